@@ -1,0 +1,1 @@
+//! The workload and its command line.
