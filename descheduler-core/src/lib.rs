@@ -1,1 +1,3 @@
 //! Every decision of the descheduler.
+
+pub mod resource;

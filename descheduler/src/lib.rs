@@ -1,1 +1,3 @@
 //! The workload and its command line.
+
+mod commands;

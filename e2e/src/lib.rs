@@ -1,1 +1,4 @@
 //! The local cluster.
+
+pub mod kubevirt;
+pub mod machine_config;

@@ -1,1 +1,3 @@
 //! The operator.
+
+pub mod rules;

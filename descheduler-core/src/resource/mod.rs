@@ -1,0 +1,1 @@
+//! The `KubeDescheduler` resource, and the policy that it means.
