@@ -1,0 +1,64 @@
+//! What the process tells its probes.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+/// Two separate facts. A *problem*, such as an unreachable API server, fails `/readyz` and is
+/// named by `/healthz`, which still passes because a restart would not cure it. A *missed
+/// deadline* means that the process is stuck, and fails both.
+#[derive(Clone, Debug, Default)]
+pub struct Health(Arc<Mutex<State>>);
+
+#[derive(Debug, Default)]
+struct State {
+    problem: Option<String>,
+    deadline: Option<Instant>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Well,
+    Unwell(String),
+    Stuck,
+}
+
+impl Health {
+    /// Names what keeps the process from its work, or clears that with `None`.
+    pub fn set_problem(&self, problem: Option<String>) {
+        self.state().problem = problem;
+    }
+
+    /// Promises to call this again within `limit`.
+    pub fn expect_progress_within(&self, limit: Duration) {
+        self.state().deadline = Instant::now().checked_add(limit);
+    }
+
+    pub(crate) fn verdict(&self) -> Verdict {
+        let state = self.state();
+        if state.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Verdict::Stuck;
+        }
+        state.problem.clone().map_or(Verdict::Well, Verdict::Unwell)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missed_deadline_outranks_a_problem_and_both_clear() {
+        let health = Health::default();
+        health.set_problem(Some("no API".into()));
+        assert_eq!(health.verdict(), Verdict::Unwell("no API".into()));
+        health.expect_progress_within(Duration::ZERO);
+        assert_eq!(health.verdict(), Verdict::Stuck);
+        health.expect_progress_within(Duration::MAX);
+        health.set_problem(None);
+        assert_eq!(health.verdict(), Verdict::Well);
+    }
+}

@@ -1,0 +1,109 @@
+//! `/healthz`, `/readyz` and `/metrics` over HTTPS, without authentication.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::registry::Registry;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tracing::{debug, info, warn};
+
+use crate::health::{Health, Verdict};
+use crate::tls::{self, Tls};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Outlasts the usual scrape intervals, so that Prometheus keeps its connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot listen on {address}")]
+    Listen { address: SocketAddr, source: io::Error },
+    #[error(transparent)]
+    Tls(#[from] tls::Error),
+}
+
+/// Serves in the background for the rest of the process's life, and returns the bound address.
+/// Without a registry there is no `/metrics`.
+pub async fn serve(
+    address: SocketAddr,
+    tls: &Tls,
+    health: Health,
+    metrics: Option<Registry>,
+) -> Result<SocketAddr, Error> {
+    let acceptor = TlsAcceptor::from(Arc::new(tls.server_config()?));
+    let cannot_listen = |source| Error::Listen { address, source };
+    let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
+    let address = listener.local_addr().map_err(cannot_listen)?;
+    info!(%address, "Serving securely");
+
+    let routes = routes(health, metrics);
+    tokio::spawn(async move {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => drop(tokio::spawn(answer(stream, acceptor.clone(), routes.clone()))),
+                Err(err) => {
+                    warn!(%err, "Cannot accept a connection");
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+            }
+        }
+    });
+    Ok(address)
+}
+
+async fn answer(stream: TcpStream, acceptor: TlsAcceptor, routes: Router) {
+    let stream = match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await {
+        Ok(Ok(stream)) => stream,
+        Ok(Err(err)) => return debug!(%err, "TLS handshake failed"),
+        Err(_) => return,
+    };
+    // A client that goes away is no concern of ours.
+    let _ = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(IDLE_TIMEOUT)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes))
+        .await;
+}
+
+fn routes(health: Health, metrics: Option<Registry>) -> Router {
+    let probe = |when_unwell| {
+        let health = health.clone();
+        get(move || async move { report(health.verdict(), when_unwell) })
+    };
+    let routes = Router::new()
+        .route("/healthz", probe(StatusCode::OK))
+        .route("/readyz", probe(StatusCode::SERVICE_UNAVAILABLE));
+    match metrics.map(Arc::new) {
+        Some(registry) => routes.route("/metrics", get(move || async move { expose(&registry) })),
+        None => routes,
+    }
+}
+
+fn report(verdict: Verdict, when_unwell: StatusCode) -> (StatusCode, String) {
+    match verdict {
+        Verdict::Well => (StatusCode::OK, "ok".into()),
+        Verdict::Unwell(problem) => (when_unwell, format!("unwell: {problem}")),
+        Verdict::Stuck => (StatusCode::INTERNAL_SERVER_ERROR, "stuck: no progress in time".into()),
+    }
+}
+
+fn expose(registry: &Registry) -> Response {
+    let mut text = String::new();
+    match prometheus_text::encode(&mut text, registry) {
+        Ok(()) => ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}
