@@ -1,0 +1,145 @@
+//! Durations as Go writes them, such as `1h30m`.
+
+use std::{fmt, str::FromStr};
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+use crate::quantity::split_decimal;
+
+const SECOND: i128 = 1_000_000_000;
+const UNITS: [(&str, i128); 8] = [
+    ("ns", 1),
+    ("us", 1_000),
+    ("µs", 1_000),
+    ("μs", 1_000),
+    ("ms", 1_000_000),
+    ("s", SECOND),
+    ("m", 60 * SECOND),
+    ("h", 3600 * SECOND),
+];
+
+/// A duration that reads and prints like Go's `time.Duration`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct GoDuration(pub SignedDuration);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not a duration; write one like 90s, 15m or 1h30m (the largest unit is h)")]
+pub struct InvalidDuration(String);
+
+impl FromStr for GoDuration {
+    type Err = InvalidDuration;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let nanos = nanoseconds(text).ok_or_else(|| InvalidDuration(text.to_owned()))?;
+        Ok(Self(SignedDuration::from_nanos(nanos)))
+    }
+}
+
+fn nanoseconds(text: &str) -> Option<i64> {
+    let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
+    if rest == "0" {
+        return Some(0);
+    }
+    let mut total: i128 = 0;
+    loop {
+        let (whole, fraction, tail) = split_decimal(rest)?;
+        let unit_end = tail.find(|c: char| c == '.' || c.is_ascii_digit()).unwrap_or(tail.len());
+        let (unit, tail) = tail.split_at(unit_end);
+        let &(_, scale) = UNITS.iter().find(|(name, _)| *name == unit)?;
+        let fraction = &fraction[..fraction.len().min(18)];
+        let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
+        total = total.checked_add(digits.checked_mul(scale)? / 10_i128.pow(fraction.len() as u32))?;
+        if tail.is_empty() {
+            return i64::try_from(if text.starts_with('-') { -total } else { total }).ok();
+        }
+        rest = tail;
+    }
+}
+
+impl fmt::Display for GoDuration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.is_negative() {
+            f.write_str("-")?;
+        }
+        let nanos = self.0.as_nanos().abs();
+        let (unit, scale) = match nanos {
+            1..1_000 => ("ns", 1),
+            1_000..1_000_000 => ("µs", 1_000),
+            1_000_000..SECOND => ("ms", 1_000_000),
+            _ => ("s", SECOND),
+        };
+        match nanos / (60 * SECOND) {
+            0 => {}
+            minutes @ 1..60 => write!(f, "{minutes}m")?,
+            minutes => write!(f, "{}h{}m", minutes / 60, minutes % 60)?,
+        }
+        let rest = nanos % (60 * SECOND);
+        let decimal = format!("{}.{:0width$}", rest / scale, rest % scale, width = scale.ilog10() as usize);
+        write!(f, "{}{unit}", decimal.trim_end_matches('0').trim_end_matches('.'))
+    }
+}
+
+impl TryFrom<String> for GoDuration {
+    type Error = InvalidDuration;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<GoDuration> for String {
+    fn from(duration: GoDuration) -> Self {
+        duration.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn reads_and_prints_as_go_does() {
+        let table = [
+            ("1h", "1h0m0s"),
+            ("3600s", "1h0m0s"),
+            ("1.5h", "1h30m0s"),
+            ("0", "0s"),
+            ("10s", "10s"),
+            ("-90s", "-1m30s"),
+            (".5s", "500ms"),
+            ("1m0.25s", "1m0.25s"),
+            ("1500ns", "1.5µs"),
+        ];
+        for (text, printed) in table {
+            assert_eq!(text.parse::<GoDuration>().unwrap().to_string(), printed);
+        }
+    }
+
+    #[test]
+    fn refuses_what_go_refuses() {
+        for text in ["", "5", "1d", "h", ".s", "1h 5m", "--1s", "9999999999h"] {
+            assert!(text.parse::<GoDuration>().is_err(), "{text:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(512))]
+
+        #[test]
+        fn survives_printing(nanos: i64) {
+            let duration = GoDuration(SignedDuration::from_nanos(nanos));
+            prop_assert_eq!(duration.to_string().parse(), Ok(duration));
+        }
+
+        #[test]
+        fn any_text_is_refused_or_printable(text in "[-+]?([0-9.]{0,45}(h|m|s|ms|µs|é)?){0,3}") {
+            if let Ok(duration) = text.parse::<GoDuration>() {
+                prop_assert_eq!(duration.to_string().parse(), Ok(duration));
+            }
+        }
+    }
+}

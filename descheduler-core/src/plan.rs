@@ -1,0 +1,258 @@
+//! What one cycle decided. A [`Plan`] is a value: it can be shown, saved and carried out later.
+
+use std::{collections::BTreeMap, fmt};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{Key, Name},
+    reason::{Cause, Reason},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Plan {
+    /// The format of a saved plan; see [`Plan::VERSION`].
+    pub version: u32,
+    pub time: Timestamp,
+    /// Set when nothing may be done at all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused: Option<Pause>,
+    /// Every move, migrations too, in the order in which to make them.
+    pub evictions: Vec<Move>,
+    /// The cycle's nodes, by name.
+    #[serde(default)]
+    pub nodes: Vec<NodeReport>,
+    /// Soft taints to change before the moves.
+    #[serde(default)]
+    pub taints: Vec<TaintChange>,
+    /// Pods that a strategy would have moved, by name.
+    #[serde(default)]
+    pub kept: Vec<Kept>,
+    /// Moves that were under way before this cycle, whoever began them.
+    #[serde(default)]
+    pub in_flight: Vec<Flight>,
+    #[serde(default)]
+    pub notes: Vec<Note>,
+}
+
+impl Plan {
+    pub const VERSION: u32 = 1;
+
+    /// How many pods stay for each cause.
+    pub fn kept_by_cause(&self) -> BTreeMap<Cause, usize> {
+        let mut counts = BTreeMap::new();
+        for kept in &self.kept {
+            *counts.entry(kept.reason.cause).or_default() += 1;
+        }
+        counts
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Move {
+    pub pod: Key,
+    pub uid: Name,
+    pub workload: Workload,
+    pub node: Name,
+    /// Where the replacement is booked; `None` where fit was not checked.
+    pub target: Option<Name>,
+    pub method: Method,
+    pub profile: Name,
+    pub strategy: Name,
+    /// Why it moves, in an admin's words.
+    pub reason: String,
+}
+
+impl Move {
+    /// The VirtualMachineInstance that this move migrates.
+    pub fn vm(&self) -> Option<Key> {
+        self.method.migrates().then(|| self.pod.sibling(&self.workload.name))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Method {
+    /// An ordinary eviction: the pod ends.
+    Evict,
+    /// An eviction that KubeVirt answers with a live migration. It must never be able to succeed.
+    Evacuate,
+    /// A live migration aimed at the target. Where KubeVirt cannot aim, evacuate instead.
+    Migrate,
+}
+
+impl Method {
+    pub fn migrates(self) -> bool {
+        self != Self::Evict
+    }
+}
+
+/// What outlives a pod's move: its VM, its controller or, failing those, the pod itself.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Workload {
+    pub namespace: Name,
+    pub kind: Name,
+    pub name: Name,
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Kept {
+    pub pod: Key,
+    pub node: Name,
+    pub profile: Name,
+    pub strategy: Name,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Flight {
+    pub workload: Workload,
+    pub node: Name,
+    pub target: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NodeReport {
+    pub name: Name,
+    /// `None` where no strategy classes nodes, or this one had no sample.
+    pub class: Option<Class>,
+    pub basis: Basis,
+    pub before: Load,
+    /// A move without a target leaves its node and arrives nowhere.
+    pub after: Load,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Class {
+    Underutilized,
+    Appropriate,
+    Overutilized,
+}
+
+impl fmt::Display for Class {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Underutilized => "underutilized",
+            Self::Appropriate => "appropriate",
+            Self::Overutilized => "overutilized",
+        })
+    }
+}
+
+/// What a node was judged by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Basis {
+    Requests,
+    /// `cpu` and `memory` are measured, not requested.
+    Usage,
+    /// `score` is a Prometheus query's answer; `cpu` and `memory` are requests.
+    Score,
+}
+
+/// Percentages of a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Load {
+    pub cpu: f64,
+    pub memory: f64,
+    pub pods: f64,
+    /// A score cannot be predicted, so a node that a move touches has none afterwards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TaintChange {
+    pub node: Name,
+    /// All the soft taints that the node should have; it loses the others.
+    pub taints: Vec<SoftTaint>,
+}
+
+/// Our own two taints, which steer replacements towards idle nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SoftTaint {
+    Appropriate,
+    Overutilized,
+}
+
+impl SoftTaint {
+    pub const ALL: [Self; 2] = [Self::Appropriate, Self::Overutilized];
+    pub const VALUE: &str = "true";
+    pub const EFFECT: &str = "PreferNoSchedule";
+
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Appropriate => "nodeutilization.descheduler.openshift.io/appropriate",
+            Self::Overutilized => "nodeutilization.descheduler.openshift.io/overutilized",
+        }
+    }
+
+    /// Which of ours a node's taint is, if any.
+    pub fn of(key: &str, effect: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|taint| taint.key() == key && effect == Self::EFFECT)
+    }
+}
+
+/// Why nothing is being done, with a message that says what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pause {
+    pub reason: PauseReason,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum PauseReason {
+    InvalidPolicy,
+    /// The policy file is not the one that the operator named by its hash.
+    PolicyMismatch,
+    /// The machine config operator is updating nodes.
+    NodesUpdating,
+    /// The view of the cluster is incomplete or too old.
+    StaleView,
+    /// Written by a later release.
+    #[serde(other)]
+    Other,
+}
+
+/// Something about the cycle as a whole that an admin should know.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Note {
+    pub severity: Severity,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strategy: Option<Name>,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Severity {
+    /// Why there was nothing to do.
+    Info,
+    /// Something was left out.
+    Warning,
+    /// A strategy could not run.
+    Error,
+}

@@ -1,0 +1,127 @@
+//! Why a pod stays where it is.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Name;
+
+macro_rules! causes {
+    ($($name:ident: $summary:literal, $remedy:literal;)*) => {
+        /// The rule that keeps a pod. The set is bounded, so its names serve as metric labels.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum Cause {
+            $(#[doc = $summary] $name,)*
+        }
+
+        impl Cause {
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$name => stringify!($name)),* }
+            }
+
+            /// The rule in an admin's words.
+            pub fn summary(self) -> &'static str {
+                match self { $(Self::$name => $summary),* }
+            }
+
+            /// What would change the answer.
+            pub fn remedy(self) -> &'static str {
+                match self { $(Self::$name => $remedy),* }
+            }
+        }
+    };
+}
+
+causes! {
+    Terminating: "it is already terminating", "Wait for it to end.";
+    StaticPod: "it is a static or mirror pod", "Only its node's kubelet configuration can move it.";
+    ProtectedNamespace: "its namespace is protected",
+        "Nothing lifts this; a policy of your own lists them in protectedNamespaces.";
+    OutOfScope: "it is outside the strategy's namespaces or label selector",
+        "Widen the namespaces or the label selector.";
+    NoOwner: "no controller would replace it",
+        "Run it under a controller, or annotate it descheduler.alpha.kubernetes.io/evict.";
+    DaemonSet: "it belongs to a DaemonSet", "List DaemonSetPods in podProtections.defaultDisabled.";
+    SystemCritical: "it has a system-critical priority",
+        "List SystemCriticalPods in podProtections.defaultDisabled.";
+    Priority: "its priority is at or above the threshold", "Raise the priority threshold.";
+    LocalStorage: "it uses local storage",
+        "Add the EvictPodsWithLocalStorage profile, or list PodsWithLocalStorage in podProtections.defaultDisabled.";
+    PersistentVolumeClaim: "it uses a persistent volume claim",
+        "Add the EvictPodsWithPVC profile, or turn the PodsWithPVC protection off.";
+    ResourceClaims: "it uses resource claims", "Turn the PodsWithResourceClaims protection off.";
+    NoBudget: "no disruption budget covers it", "Give it a PodDisruptionBudget, or turn PodsWithoutPDB off.";
+    LabelSelector: "it does not match the evictor's label selector", "Label it, or widen labelSelector.";
+    NamespaceSelector: "its namespace does not match the evictor's selector",
+        "Label the namespace, or widen namespaceLabelSelector.";
+    MinReplicas: "its owner has too few replicas", "Scale it up, or lower minReplicas.";
+    MinPodAge: "it is too young", "Wait, or lower minPodAge.";
+    PreferNoEviction: "it is annotated descheduler.alpha.kubernetes.io/prefer-no-eviction",
+        "Remove the annotation, whatever its value; on a VM it is under spec.template.metadata.";
+    HotplugPod: "it attaches a hotplugged disk to a VM", "It follows its VM, and is never moved alone.";
+    VmEvictionStrategy: "eviction would not live-migrate this VM",
+        "Set the VM's evictionStrategy to LiveMigrate, and restart it.";
+    VmNotMigratable: "this VM cannot live-migrate",
+        "Remove the obstacle that its LiveMigratable condition names.";
+    VmUnknown: "it is not the running pod of a known VirtualMachineInstance",
+        "Wait for the VM to run; a saved cluster must include its VirtualMachineInstance.";
+    MissingRight: "a right that makes moving it safe is missing", "Grant that right to the descheduler.";
+    Moving: "it is already moving", "Wait for the move to end.";
+    Cooldown: "it migrated recently", "Wait, or shorten the migration cooldown.";
+    BackedOff: "moving it did not work last time", "Find out why the move failed or came back, or wait.";
+    Budget: "its disruption budget allows no disruption now", "Wait for its pods to be ready, or loosen the budget.";
+    SeveralBudgets: "more than one disruption budget selects it, which the API refuses",
+        "Make the budgets' selectors disjoint.";
+    TotalLimit: "the limit for a cycle is reached", "Wait for the next cycle, or raise the total limit.";
+    NodeLimit: "the limit for its node is reached", "Wait for the next cycle, or raise the limit per node.";
+    NamespaceLimit: "the limit for its namespace is reached",
+        "Wait for the next cycle, or raise the limit per namespace.";
+    MigrationLimit: "KubeVirt has no migration slot free",
+        "Wait for the migrations in flight, or raise KubeVirt's limits.";
+    SingleNode: "the cycle has only one node", "Add a ready node, or widen nodeSelector.";
+    NoFit: "no node that the strategy may use fits it", "Free room, or loosen what rules the other nodes out.";
+    Quota: "its namespace's quota has no room for the migration's second pod", "Raise the quota.";
+    NoUsage: "its usage is not known", "Check that metrics are collected for it, or wait for history.";
+    NotWorthMoving: "moving it would gain less than it costs", "Raise aggressiveness, or add capacity.";
+    Refused: "the API refused its eviction", "See the refusal in the log.";
+    Stale: "the cluster changed since the plan was made", "Make a new plan.";
+    Plugin: "a plugin keeps it", "See that plugin's arguments.";
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl Cause {
+    /// This cause, with the object or figure behind it.
+    pub fn with(self, detail: impl fmt::Display) -> Reason {
+        Reason { cause: self, detail: Some(detail.to_string().into()) }
+    }
+}
+
+/// A [`Cause`], and the object or figure behind it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Reason {
+    pub cause: Cause,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Name>,
+}
+
+impl From<Cause> for Reason {
+    fn from(cause: Cause) -> Self {
+        Self { cause, detail: None }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.cause.summary())?;
+        self.detail.iter().try_for_each(|detail| write!(f, " ({detail})"))
+    }
+}

@@ -1,0 +1,155 @@
+//! What the workload stores in its status ConfigMap, for the operator, the CLI and its own next start.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    history::History,
+    model::{Key, Name},
+    plan::{Class, Flight, Move, Note, Pause, Plan},
+};
+
+/// The ConfigMap's name under the operator.
+pub const CONFIG_MAP: &str = "descheduler-status";
+/// The ConfigMap's one key.
+pub const DATA_KEY: &str = "status.json";
+/// The longest that any list outside the history gets.
+pub const MAX_LISTED: usize = 20;
+
+const VERSION: u32 = 1;
+/// A ConfigMap holds 1 MiB.
+const MAX_BYTES: usize = 900 * 1024;
+
+/// Start from [`Status::default`] and set what you know.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct Status {
+    /// The [`content_hash`](crate::policy::content_hash) of the policy that the writer runs.
+    pub policy_hash: String,
+    pub dry_run: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused: Option<Pause>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_cycle: Option<CycleSummary>,
+    /// Absent until Prometheus has been asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pressure: Option<PressureCoverage>,
+    /// VMs that a drain of their node would stop or wait on: at most one for each node.
+    /// Absent unless asked for, and while VMs cannot be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain_blockers: Option<Vec<DrainBlocker>>,
+    pub history: History,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct CycleSummary {
+    pub time: Timestamp,
+    /// Moves planned. A dry run makes none of them.
+    pub planned: usize,
+    /// Moves begun.
+    pub started: usize,
+    /// Moves that the API refused.
+    pub refused: usize,
+    /// The first of the planned moves.
+    pub moves: Vec<Move>,
+    pub in_flight_count: usize,
+    /// The first of the moves in flight.
+    pub in_flight: Vec<Flight>,
+    /// Pods that stay, by the name of the cause.
+    pub kept: BTreeMap<String, usize>,
+    pub nodes: BTreeMap<Class, usize>,
+    /// The gravest notes.
+    pub notes: Vec<Note>,
+}
+
+impl From<&Plan> for CycleSummary {
+    fn from(plan: &Plan) -> Self {
+        let mut nodes = BTreeMap::new();
+        for class in plan.nodes.iter().filter_map(|node| node.class) {
+            *nodes.entry(class).or_default() += 1;
+        }
+        let mut notes = plan.notes.clone();
+        notes.sort_by_key(|note| std::cmp::Reverse(note.severity));
+        notes.truncate(MAX_LISTED);
+        for note in &mut notes {
+            note.message.truncate(note.message.floor_char_boundary(1000));
+        }
+        Self {
+            time: plan.time,
+            planned: plan.evictions.len(),
+            started: 0,
+            refused: 0,
+            moves: plan.evictions.iter().take(MAX_LISTED).cloned().collect(),
+            in_flight_count: plan.in_flight.len(),
+            in_flight: plan.in_flight.iter().take(MAX_LISTED).cloned().collect(),
+            kept: plan.kept_by_cause().into_iter().map(|(cause, count)| (cause.to_string(), count)).collect(),
+            nodes,
+            notes,
+        }
+    }
+}
+
+/// Which of the cycle's nodes export pressure (PSI) series.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PressureCoverage {
+    pub nodes_with: usize,
+    /// Nodes that export CPU use but no pressure.
+    pub nodes_without: usize,
+    /// The first [`MAX_LISTED`] of those.
+    pub missing: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DrainBlocker {
+    pub node: Name,
+    pub vm: Key,
+    pub why: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StatusError {
+    #[error("the stored status is damaged: {0}")]
+    Damaged(#[from] serde_json::Error),
+    #[error("the stored status has version {0}, and this release reads version {VERSION}")]
+    Version(u32),
+}
+
+#[derive(Serialize)]
+struct Versioned<'a> {
+    version: u32,
+    #[serde(flatten)]
+    status: &'a Status,
+}
+
+impl Status {
+    pub fn from_json(text: &str) -> Result<Self, StatusError> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+        match serde_json::from_str::<Header>(text)?.version {
+            VERSION => Ok(serde_json::from_str(text)?),
+            other => Err(StatusError::Version(other)),
+        }
+    }
+
+    /// JSON that fits a ConfigMap. If long names would overflow it, the oldest history is left out.
+    pub fn to_json(&self) -> String {
+        let mut status = self.clone();
+        loop {
+            let text = serde_json::json!(Versioned { version: VERSION, status: &status }).to_string();
+            if text.len() <= MAX_BYTES {
+                return text;
+            }
+            if !status.history.forget_older_half() && status.drain_blockers.take().is_none() {
+                return text;
+            }
+        }
+    }
+}
