@@ -1,0 +1,79 @@
+# `make help` lists the targets. Rust, make and Python 3.10 or later are all that they need.
+
+CARGO ?= cargo
+PYTHON ?= python3
+
+# Where the local cluster's programs are installed. Checkouts can share one folder.
+E2E_TOOLS ?= .tools
+export E2E_TOOLS := $(abspath $(E2E_TOOLS))
+
+# Named for their inputs' content, so that a fresh checkout reinstalls nothing.
+stamp = $(E2E_TOOLS)/$(1)-$(firstword $(shell cat $(2) | cksum))
+TOOLS_STAMP := $(call stamp,tools,scripts/install_tools.py scripts/requirements.txt)
+LINTERS_STAMP := $(call stamp,linters,scripts/requirements.txt scripts/requirements-lint.txt)
+VENV := $(E2E_TOOLS)/venv/bin
+
+E2E_SUITES := $(patsubst e2e/tests/%/main.rs,%,$(wildcard e2e/tests/*/main.rs))
+OTHER_SUITES := $(filter-out $(E2E_SUITES),$(notdir \
+	$(patsubst %.rs,%,$(patsubst %/main.rs,%,$(wildcard */tests/*.rs */tests/*/main.rs examples/*/tests/*.rs)))))
+
+SUITES ?= $(E2E_SUITES)
+SOAK_SECONDS ?= 1800
+SOAK_SEED ?= $(shell date +%s)
+
+.DEFAULT_GOAL := build
+.PHONY: build help tools test test-unit test-e2e demo demo-pods cluster soak generate lint
+
+build: ## Build everything (the default)
+	$(CARGO) build --workspace
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+tools: $(TOOLS_STAMP) ## Install the local cluster's programs from conda-forge
+
+test: test-unit test-e2e ## Run all tests
+
+test-unit: ## Run the tests that need no cluster
+	$(CARGO) test --workspace --lib --bins $(addprefix --test ,$(OTHER_SUITES))
+	$(CARGO) test --workspace --doc
+
+test-e2e: build tools ## Run the tests on the local cluster; SUITES="pods vms" picks some
+	$(CARGO) test --workspace --no-fail-fast $(addprefix --test ,$(SUITES))
+
+demo: build tools ## Watch virtual machines being balanced on the local cluster
+	@$(CARGO) run --quiet --bin e2e -- demo
+
+demo-pods: build tools ## Watch ordinary pods being balanced on the local cluster
+	@$(CARGO) run --quiet --bin e2e -- demo-pods
+
+cluster: build tools ## Start the local cluster and leave it up until Ctrl-C
+	@$(CARGO) run --quiet --bin e2e -- cluster
+
+soak: build tools ## Inject faults for SOAK_SECONDS, from SOAK_SEED
+	@$(CARGO) run --quiet --bin e2e -- soak --seconds $(SOAK_SECONDS) --seed $(SOAK_SEED)
+
+generate: ## Rewrite the generated manifests from the Rust definitions
+	$(CARGO) run --quiet --bin crd-gen
+
+lint: $(LINTERS_STAMP) ## Check formatting, lints and types
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets -- -D warnings
+	$(VENV)/ruff format --check --no-cache --config scripts/ruff.toml .
+	$(VENV)/ruff check --no-cache --config scripts/ruff.toml .
+	$(VENV)/mypy --strict --cache-dir target/mypy $$(git ls-files '*.py')
+
+$(VENV)/pip:
+	$(PYTHON) -m venv $(E2E_TOOLS)/venv
+
+$(TOOLS_STAMP): | $(VENV)/pip
+	$(VENV)/pip install --quiet -r scripts/requirements.txt
+	$(VENV)/python scripts/install_tools.py $(E2E_TOOLS)/conda
+	@touch $@
+
+$(LINTERS_STAMP): | $(VENV)/pip
+	$(VENV)/pip install --quiet -r scripts/requirements.txt -r scripts/requirements-lint.txt
+	@touch $@
+
+-include packaging.mk
+-include bench.mk

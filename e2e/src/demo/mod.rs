@@ -1,0 +1,5 @@
+//! Stories that narrate themselves. Each checks what it says, so each is a test too.
+
+mod narration;
+
+pub use self::narration::{Bar, Narrator};

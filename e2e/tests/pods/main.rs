@@ -1,0 +1,3 @@
+//! The local cluster itself, and ordinary pods under the operator.
+
+mod harness;
