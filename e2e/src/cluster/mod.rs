@@ -7,17 +7,15 @@ mod diagnosis;
 mod objects;
 mod operator;
 mod programs;
+mod serving;
 mod workloads;
 
-use std::net::SocketAddr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use axum::Router;
 use kube::Client;
 use serde_json::Value;
-use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 pub use self::accounts::Account;
@@ -32,7 +30,6 @@ use crate::kubelet::Kubelet;
 use crate::pki::Authority;
 use crate::process::{Process, Sandbox};
 use crate::prometheus::Prometheus;
-use crate::web;
 
 /// A handle to the cluster, with an admin's rights. The cluster goes when the last clone does.
 #[derive(Clone)]
@@ -124,14 +121,6 @@ impl Cluster {
     /// Runs a task for as long as the cluster lasts.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.0.tasks.lock().unwrap().spawn(task);
-    }
-
-    /// Serves HTTPS on a free port for as long as the cluster lasts.
-    pub async fn serve_tls(&self, router: Router) -> Result<SocketAddr> {
-        let listener = TcpListener::bind((self.0.sandbox.address(), 0)).await?;
-        let address = listener.local_addr()?;
-        self.spawn(web::serve_tls(listener, self.0.control_plane.identity.server_config()?.into(), router));
-        Ok(address)
     }
 }
 

@@ -1,4 +1,4 @@
-//! `metrics.k8s.io`, registered with the real aggregation layer, which checks RBAC before it calls us.
+//! `metrics.k8s.io` as metrics-server gives it.
 
 use anyhow::Result;
 use axum::extract::{Path, State};
@@ -11,13 +11,11 @@ use serde_json::{Value, json};
 use super::{Load, Usage};
 use crate::Json as _;
 use crate::cluster::Cluster;
-use crate::wait::eventually;
 
 const API_VERSION: &str = "metrics.k8s.io/v1beta1";
 
 pub(crate) async fn serve(cluster: &Cluster) -> Result<()> {
     let routes = Router::new()
-        .route("/", get(async || Json(discovery())))
         .route("/nodes", get(async |State(load)| list("NodeMetricsList", nodes(&load))))
         .route("/nodes/{name}", get(async |State(load), Path(name): Path<String>| one(nodes(&load), &name)))
         .route("/pods", get(async |State(load)| list("PodMetricsList", pods(&load, None))))
@@ -31,38 +29,12 @@ pub(crate) async fn serve(cluster: &Cluster) -> Result<()> {
                 one(pods(&load, Some(namespace)), &name)
             }),
         );
-    let router =
-        Router::new().nest(&format!("/apis/{API_VERSION}"), routes).with_state(cluster.load().clone());
-    let address = cluster.serve_tls(router).await?;
-
-    let service = json!({"namespace": "kube-system", "name": "metrics-server", "port": address.port()});
-    cluster
-        .apply(json!({
-            "apiVersion": "v1", "kind": "Service",
-            "metadata": {"namespace": service["namespace"], "name": service["name"]},
-            "spec": {"type": "ExternalName", "externalName": address.ip()},
-        }))
-        .await?;
-    cluster
-        .apply(json!({
-            "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",
-            "metadata": {"name": "v1beta1.metrics.k8s.io"},
-            "spec": {
-                "group": "metrics.k8s.io", "version": "v1beta1", "service": service,
-                "insecureSkipTLSVerify": true, "groupPriorityMinimum": 100, "versionPriority": 100,
-            },
-        }))
-        .await?;
-    eventually("metrics.k8s.io is served", async || cluster.list("nodes.metrics.k8s.io", "").await.map(drop))
-        .await
+    cluster.serve_api(API_VERSION, resources(), routes.with_state(cluster.load().clone())).await
 }
 
-fn discovery() -> Value {
+fn resources() -> Value {
     let resource = |name: &str, kind: &str, namespaced: bool| json!({"name": name, "singularName": "", "kind": kind, "namespaced": namespaced, "verbs": ["get", "list"]});
-    json!({
-        "apiVersion": "v1", "kind": "APIResourceList", "groupVersion": API_VERSION,
-        "resources": [resource("nodes", "NodeMetrics", false), resource("pods", "PodMetrics", true)],
-    })
+    json!([resource("nodes", "NodeMetrics", false), resource("pods", "PodMetrics", true)])
 }
 
 fn list(kind: &str, items: Vec<Value>) -> Json<Value> {

@@ -11,10 +11,14 @@ use anyhow::{Result, ensure};
 use http::Request;
 use jiff::Timestamp;
 use kube::Client;
+use kube::runtime::reflector::store::Writer;
+use kube::runtime::watcher::Event;
 use serde_json::{Value, json};
 
 use self::remote_write::Batch;
+use crate::builders::NodeBuilder;
 use crate::exporters::{Exporters, Load};
+use crate::kubelet::View;
 use crate::process::{Daemon, Sandbox};
 use crate::{Json, text, web};
 
@@ -59,6 +63,17 @@ impl Feed {
 }
 
 impl Prometheus {
+    /// A Prometheus with no cluster, whose exporters report these nodes. It gets samples from
+    /// [`Self::backfill`], and from [`Self::feed`] if that is run.
+    pub async fn alone(nodes: impl IntoIterator<Item = NodeBuilder>) -> Result<Self> {
+        let mut store = Writer::default();
+        for node in nodes {
+            store.apply_watcher_event(&Event::Apply(serde_json::from_value(json!(node))?));
+        }
+        let view = View { nodes: store.as_reader(), pods: Writer::default().as_reader() };
+        Self::start(&Arc::new(Sandbox::new()?), Load::new(view)).await
+    }
+
     pub(crate) async fn start(sandbox: &Arc<Sandbox>, load: Load) -> Result<Self> {
         let address = sandbox.free_port()?;
         write_config(sandbox, &BTreeMap::new())?;
@@ -85,6 +100,10 @@ impl Prometheus {
         &self.0.url
     }
 
+    pub fn load(&self) -> &Load {
+        &self.0.load
+    }
+
     /// Begins an outage.
     pub fn stop(&self) {
         self.0.server.stop();
@@ -96,7 +115,8 @@ impl Prometheus {
         self.0.server.ready(&self.0.client, "/-/ready").await
     }
 
-    pub(crate) async fn feed(self) {
+    /// Writes a sample of the load every second, for ever.
+    pub async fn feed(self) {
         loop {
             tokio::time::sleep(LIVE_STEP).await;
             let (mut feed, mut batch) = (self.0.feed.lock().await, Batch::new());
@@ -125,6 +145,20 @@ impl Prometheus {
             }
             ago = ago.saturating_sub(if ago > 2 * HISTORY_STEP { HISTORY_STEP } else { LIVE_STEP });
         }
+    }
+
+    /// Stores samples of any one series, oldest first, each with how long ago it was taken.
+    pub async fn insert(
+        &self,
+        name: &str,
+        labels: &[(&'static str, &str)],
+        samples: &[(Duration, f64)],
+    ) -> Result<()> {
+        let pairs = labels.iter().copied().chain([("__name__", name)]);
+        let labels = pairs.map(|(key, value)| (key, value.to_owned())).collect();
+        let now = Timestamp::now();
+        let samples = samples.iter().map(|&(ago, value)| ((now - ago).as_millisecond(), Some(value)));
+        self.write(&Batch::from([(labels, samples.collect())])).await
     }
 
     /// Replaces the rules with those of these PrometheusRule objects, all evaluated every second.
