@@ -1,1 +1,30 @@
 //! The `KubeDescheduler` resource, and the policy that it means.
+//!
+//! [`Spec::configuration`] is the one place where a spec is checked and given its meaning, so the
+//! operator and the command line cannot disagree about either.
+
+mod choices;
+mod configuration;
+mod duration;
+mod profile;
+mod query;
+mod read;
+mod schema;
+mod spec;
+mod status;
+mod strategies;
+#[cfg(test)]
+mod tests;
+
+pub use choices::*;
+pub use configuration::{Configuration, Invalid, KUBEVIRT_NODE_LABEL};
+pub use profile::Profile;
+pub use query::Query;
+pub use schema::definition;
+pub use spec::*;
+pub use status::*;
+
+/// The only name that the resource may have.
+pub const NAME: &str = "cluster";
+/// Where Red Hat's operator keeps the resource, and where HyperConverged looks for it.
+pub const DEFAULT_NAMESPACE: &str = "openshift-kube-descheduler-operator";

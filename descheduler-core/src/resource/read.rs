@@ -1,0 +1,49 @@
+//! Reads the resource from a file or from the API server.
+
+use kube::Resource;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
+
+use super::{Invalid, KubeDescheduler, NAME, Spec};
+use crate::strict::{self, Path, Problem};
+
+impl KubeDescheduler {
+    /// Reads a manifest as strictly as `kubectl apply` would, and names the nearest valid name for a
+    /// misspelt one. The status is left out.
+    pub fn from_value(manifest: Value) -> Result<Self, Invalid> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Manifest {
+            api_version: String,
+            kind: String,
+            #[serde(default)]
+            metadata: Value,
+            spec: Spec,
+            #[serde(rename = "status")]
+            _status: Option<IgnoredAny>,
+        }
+
+        let Manifest { api_version, kind, metadata, spec, .. } = strict::from_value(&manifest)?;
+        let name = metadata["name"].as_str().unwrap_or(NAME);
+        for (key, written, expected) in [
+            ("apiVersion", api_version.as_str(), Self::api_version(&())),
+            ("kind", kind.as_str(), Self::kind(&())),
+            ("metadata.name", name, NAME.into()),
+        ] {
+            if written != expected {
+                return Err(Problem::new(key, format!("must be {expected:?}, not {written:?}")).into());
+            }
+        }
+        let mut resource = Self::new(NAME, spec);
+        resource.metadata.namespace = metadata["namespace"].as_str().map(str::to_owned);
+        Ok(resource)
+    }
+}
+
+impl Spec {
+    /// Reads a spec that the API server stores. It has pruned what its schema lacks, so a key that is
+    /// unknown here comes from a later schema, and is refused rather than ignored.
+    pub fn from_value(spec: &Value) -> Result<Self, Invalid> {
+        strict::from_value(spec).map_err(|problem| problem.under(&Path::default().key("spec")).into())
+    }
+}

@@ -1,0 +1,136 @@
+//! What the operator reports. The comments on fields become the descriptions in the schema.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Mode;
+
+/// Whether the descheduler works, and what it did.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct Status {
+    /// Available, Progressing, Degraded, PSIAvailable and TargetConfigControllerDegraded.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The generation of the spec that was last acted on in full.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The mode in force. Nothing is evicted while this says Predictive.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<Mode>,
+    /// Settings that have no effect, and other things worth a look.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// The descheduler's latest cycle under the present policy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_cycle: Option<LastCycle>,
+    /// In Predictive mode, the first moves that Automatic mode would make.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub recommendations: Vec<Move>,
+    /// The first of the moves that are under way.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub moves_in_flight: Vec<Move>,
+    /// The latest moves that ended, newest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub recent_moves: Vec<Move>,
+    /// How many of the descheduler's pods are ready.
+    pub ready_replicas: i32,
+    /// The operator's version.
+    pub version: String,
+    /// The Deployment that the operator manages.
+    #[schemars(extend(
+        "x-kubernetes-list-type" = "map",
+        "x-kubernetes-list-map-keys" = ["group", "resource", "namespace", "name"],
+    ))]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub generations: Vec<Generation>,
+    /// Unused.
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self >= oldSelf", "message": "must only increase"}]))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latest_available_revision: Option<i32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    #[schemars(length(max = 316), regex(pattern = QUALIFIED_NAME))]
+    pub kind: String,
+    pub status: Truth,
+    /// One word for the cause.
+    #[serde(default)]
+    pub reason: String,
+    /// The cause, and what to do about it.
+    #[serde(default)]
+    pub message: String,
+    pub last_transition_time: Time,
+}
+
+const QUALIFIED_NAME: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Truth {
+    True,
+    False,
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct LastCycle {
+    /// When it ran. While cycles come out the same, this is refreshed every five minutes.
+    pub time: Option<Time>,
+    /// Moves recommended in Predictive mode, or begun in Automatic mode.
+    pub moves: i64,
+    /// Moves that the API server refused.
+    pub refused: i64,
+    /// Moves under way, whoever began them.
+    pub in_flight: i64,
+    /// How many nodes were underutilized, appropriate and overutilized.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub nodes: BTreeMap<String, i64>,
+    /// How many pods stayed for each reason.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub kept: BTreeMap<String, i64>,
+    /// What was left out, or why there was nothing to do.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Move {
+    /// The kind, namespace and name of what moves.
+    pub workload: String,
+    /// The pod, as namespace/name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    /// The node that it leaves.
+    pub node: String,
+    /// The node that has room for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// Why it moves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// How it ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Generation {
+    pub group: String,
+    pub resource: String,
+    pub namespace: String,
+    pub name: String,
+    #[serde(default)]
+    pub last_generation: i64,
+    #[serde(default)]
+    pub hash: String,
+}

@@ -1,0 +1,104 @@
+//! What the operator knows of the cluster.
+//!
+//! Each object is reduced on arrival to what decisions read. That keeps the process small, and makes a
+//! change that no decision reads, such as a node's heartbeat, no change at all.
+
+mod machines;
+mod node;
+mod slim;
+mod view;
+mod watches;
+
+use std::collections::BTreeMap;
+
+use descheduler_core::status::{self, Status as Report};
+use kube::api::DynamicObject;
+pub use machines::{MachineConfig, Pool};
+pub use node::Node;
+use serde_json::{Value, json};
+pub use view::{Load, View};
+pub use watches::Watches;
+
+use crate::{
+    catalog::{self, Id},
+    rollout::Revision,
+};
+
+pub type Labels = BTreeMap<String, String>;
+
+/// A snapshot, which is cheap to clone.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    /// The operator's namespace.
+    pub namespace: String,
+    /// Whether OpenShift's Prometheus reads the rules in that namespace.
+    pub monitored: View<bool>,
+    /// Everything in the catalog.
+    pub objects: BTreeMap<Id, View<Value>>,
+    pub nodes: View<Node>,
+    /// Unfinished descheduler pods. Those of Red Hat's operator have no revision.
+    pub pods: View<Option<Revision>>,
+    pub pools: View<Pool>,
+    pub machine_configs: View<MachineConfig>,
+}
+
+impl Facts {
+    pub fn object(&self, id: Id) -> Option<&Value> {
+        self.objects.get(&id)?.get(id.name)
+    }
+
+    /// Whether the cluster has the API that `id` belongs to.
+    pub fn serves(&self, id: Id) -> bool {
+        self.objects.get(&id).is_some_and(View::is_served)
+    }
+
+    pub fn is_openshift(&self) -> bool {
+        self.serves(catalog::INFRASTRUCTURE)
+    }
+
+    pub fn has_machine_configs(&self) -> bool {
+        self.pools.is_served() && self.machine_configs.is_served()
+    }
+
+    /// What a workload last wrote, if it can be read.
+    pub fn report(&self) -> Option<Report> {
+        Report::from_json(self.object(catalog::REPORT)?["data"][status::DATA_KEY].as_str()?).ok()
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.loads().all(|load| matches!(load, Load::Done | Load::NotServed))
+    }
+
+    /// Why the facts are not complete, if that is more than a matter of time.
+    pub fn failure(&self) -> Option<&str> {
+        self.loads().find_map(|load| match load {
+            Load::Failed(why) => Some(why.as_str()),
+            _ => None,
+        })
+    }
+
+    fn loads(&self) -> impl Iterator<Item = &Load> {
+        let Self { namespace: _, monitored, objects, nodes, pods, pools, machine_configs } = self;
+        [&monitored.load, &nodes.load, &pods.load, &pools.load, &machine_configs.load]
+            .into_iter()
+            .chain(objects.values().map(|view| &view.load))
+    }
+}
+
+/// An object of the catalog, less the API server's bookkeeping.
+pub fn manifest(mut object: DynamicObject) -> Value {
+    // A list leaves the type out of its items, and a watch does not.
+    object.types = None;
+    object.metadata.managed_fields = None;
+    object.metadata.resource_version = None;
+    json!(object)
+}
+
+#[cfg(test)]
+impl Facts {
+    /// Adds or replaces an object of the catalog, whose API is then served.
+    pub fn with(mut self, id: Id, object: Value) -> Self {
+        self.objects.insert(id, View::of([(id.name, object)]));
+        self
+    }
+}

@@ -1,0 +1,113 @@
+//! The controller: one pass over the resource whenever it or the facts change.
+
+mod objects;
+mod pass;
+mod resource;
+mod taints;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use descheduler_runtime::client;
+use futures::{Stream, StreamExt};
+use kube::{
+    Api, Client,
+    api::DynamicObject,
+    runtime::{
+        Controller,
+        controller::{self, Action},
+        watcher,
+    },
+};
+use tracing::{debug, warn};
+
+use crate::{catalog::kinds, facts::Watches, metrics::Metrics};
+
+/// Some conditions change with time alone.
+const RECHECK: Duration = Duration::from_secs(120);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The pass worked on an old copy, and the watch is about to start another.
+    #[error("the resource has changed")]
+    Outdated,
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// For `map_err`: says what a failed request was for.
+fn failed_to(action: impl std::fmt::Display) -> impl FnOnce(kube::Error) -> Error {
+    move |error| Error::Failed(format!("cannot {action}: {}", client::describe(&error)))
+}
+
+pub struct Context {
+    client: Client,
+    watches: Watches,
+    image: String,
+    metrics: Metrics,
+    failures: AtomicU32,
+}
+
+impl Context {
+    pub fn new(client: Client, watches: Watches, image: String, metrics: Metrics) -> Self {
+        Self { client, watches, image, metrics, failures: AtomicU32::new(0) }
+    }
+
+    /// Never returns.
+    pub async fn control(self, watching: Client, changes: impl Stream<Item = ()> + Send + 'static) {
+        // In every namespace, so that a misplaced resource can be told so.
+        let kind = kinds::KUBE_DESCHEDULER.resource();
+        Controller::new_with(Api::all_with(watching, &kind), watcher::Config::default(), kind)
+            .reconcile_all_on(changes)
+            .run(reconcile, back_off, Arc::new(self))
+            .for_each(|result| async move {
+                match result {
+                    Err(controller::Error::ReconcilerFailed(error, _)) => {
+                        warn!(err = %error, "A pass failed")
+                    }
+                    Err(controller::Error::QueueError(error)) => {
+                        warn!(err = %error, "Cannot watch the resource")
+                    }
+                    _ => debug!("Finished a pass"),
+                }
+            })
+            .await;
+    }
+}
+
+async fn reconcile(resource: Arc<DynamicObject>, context: Arc<Context>) -> Result<Action, Error> {
+    let started = Instant::now();
+    let result = pass::run(&context, Arc::unwrap_or_clone(resource)).await;
+    context.metrics.passed(started.elapsed(), matches!(result, Err(Error::Failed(_))));
+    match result {
+        Ok(()) => context.failures.store(0, Ordering::Relaxed),
+        Err(Error::Outdated) => {}
+        Err(error) => return Err(error),
+    }
+    Ok(Action::requeue(RECHECK))
+}
+
+fn back_off(_: Arc<DynamicObject>, _: &Error, context: Arc<Context>) -> Action {
+    Action::requeue(retry_after(context.failures.fetch_add(1, Ordering::Relaxed)))
+}
+
+fn retry_after(earlier_failures: u32) -> Duration {
+    FIRST_RETRY.saturating_mul(2_u32.saturating_pow(earlier_failures)).min(LONGEST_RETRY)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_slow_down_to_once_a_minute() {
+        assert_eq!([0, 1, 4, u32::MAX].map(|n| retry_after(n).as_millis()), [250, 500, 4000, 60_000]);
+    }
+}

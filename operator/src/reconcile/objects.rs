@@ -1,0 +1,147 @@
+//! Writes to the objects that the operator manages. None is sent if the facts show that it is not needed.
+
+use descheduler_runtime::client;
+use kube::{
+    Api,
+    api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, ValidationDirective},
+};
+use serde_json::{Value, json};
+use tracing::info;
+
+use super::{Context, Error, failed_to};
+use crate::{
+    catalog::{self, Id, MANAGED_BY, kinds},
+    facts::{self, Facts},
+    psi,
+    render::Object,
+    rollout::Rollout,
+};
+
+/// The facts of one pass, which its own writes keep up to date.
+pub struct Objects<'a> {
+    pub context: &'a Context,
+    pub facts: Facts,
+}
+
+impl Objects<'_> {
+    pub async fn apply(&mut self, object: &Object) -> Result<(), Error> {
+        let id = object.id;
+        match self.facts.object(id) {
+            Some(live) if object.matches(live) => return Ok(()),
+            Some(live) if self.needs_adopting(id, live) => self.adopt(id).await?,
+            _ => {}
+        }
+        let mut manifest = object.manifest.clone();
+        manifest["apiVersion"] = id.kind.resource().api_version.into();
+        manifest["kind"] = id.kind.name.into();
+        let params = PatchParams::apply(crate::NAME).force().validation(ValidationDirective::Strict);
+        self.patch(id, "apply", &params, Patch::Apply(manifest)).await
+    }
+
+    pub async fn scale_to_zero(&mut self) -> Result<(), Error> {
+        if !Rollout::of(&self.facts).is_scaled_up() {
+            return Ok(());
+        }
+        self.merge(catalog::DEPLOYMENT, "stop", json!({"spec": {"replicas": 0}})).await
+    }
+
+    /// Leaves alone a namesake that is someone else's.
+    pub async fn delete(&self, id: Id) -> Result<(), Error> {
+        let Some(live) = self.facts.object(id) else { return Ok(()) };
+        let mut owners = live["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+        // Red Hat's operator gives its ServiceMonitor no owner.
+        let left_to_us = owners.any(|owner| owner["kind"] == kinds::KUBE_DESCHEDULER.name)
+            || catalog::RETIRED.contains(&id)
+            || id == catalog::SERVICE_MONITOR;
+        if !(is_labelled(live) || left_to_us) || !live["metadata"]["deletionTimestamp"].is_null() {
+            return Ok(());
+        }
+        match self.api(id).delete(id.name, &DeleteParams::background()).await {
+            Ok(_) => info!(v = 2, object = %id, "Deleted"),
+            Err(error) if client::status_code(&error) == Some(404) => {}
+            Err(error) => return Err(failed_to(format!("delete {id}"))(error)),
+        }
+        Ok(())
+    }
+
+    /// Returns whether it was this call that created it.
+    pub async fn create_machine_config(&mut self, role: &str) -> Result<bool, Error> {
+        let (name, config) = (psi::config_name(role), psi::own_config(role));
+        let api = kinds::MACHINE_CONFIG.api(&self.context.client, "");
+        let object =
+            serde_json::from_value(psi::manifest(role, &config.labels)).map_err(kube::Error::SerdeError);
+        match async { api.create(&PostParams::default(), &object?).await }.await {
+            Ok(_) => {
+                self.context.watches.remember(&mut self.facts, |it| &mut it.machine_configs, &name, config)
+            }
+            Err(error) if client::status_code(&error) == Some(409) => return Ok(false),
+            Err(error) => return Err(failed_to(format!("create MachineConfig {name}"))(error)),
+        }
+        Ok(true)
+    }
+
+    fn needs_adopting(&self, id: Id, live: &Value) -> bool {
+        let inherited = id == catalog::DEPLOYMENT && Rollout::of(&self.facts).is_inherited();
+        inherited || !is_labelled(live) && live["spec"].is_object()
+    }
+
+    /// Server-side apply keeps the fields of other managers, such as the volumes of the Go descheduler.
+    /// Making the whole spec ours first lets the next apply remove what we do not render.
+    async fn adopt(&mut self, id: Id) -> Result<(), Error> {
+        let live = self.api(id).get(id.name).await.map_err(failed_to(format!("read {id}")))?;
+        let mut spec = json!({});
+        for entry in live.metadata.managed_fields.into_iter().flatten() {
+            unite(&mut spec, &entry.fields_v1.unwrap_or_default().0["f:spec"]);
+        }
+        let ours = json!({
+            "manager": crate::NAME,
+            "operation": "Apply",
+            "apiVersion": id.kind.resource().api_version,
+            "fieldsType": "FieldsV1",
+            "fieldsV1": {"f:spec": spec},
+        });
+        self.merge(id, "adopt", json!({"metadata": {"managedFields": [ours]}})).await
+    }
+
+    async fn merge(&mut self, id: Id, verb: &str, patch: Value) -> Result<(), Error> {
+        let params = PatchParams { field_manager: Some(crate::NAME.to_owned()), ..PatchParams::default() };
+        self.patch(id, verb, &params, Patch::Merge(patch)).await
+    }
+
+    async fn patch(
+        &mut self,
+        id: Id,
+        verb: &str,
+        params: &PatchParams,
+        patch: Patch<Value>,
+    ) -> Result<(), Error> {
+        let written = self.api(id).patch(id.name, params, &patch).await;
+        let written = facts::manifest(written.map_err(failed_to(format!("{verb} {id}")))?);
+        info!(v = 2, object = %id, action = verb, "Wrote");
+        self.context.watches.remember(
+            &mut self.facts,
+            |it| it.objects.entry(id).or_default(),
+            id.name,
+            written,
+        );
+        Ok(())
+    }
+
+    fn api(&self, id: Id) -> Api<DynamicObject> {
+        id.kind.api(&self.context.client, &self.facts.namespace)
+    }
+}
+
+fn is_labelled(live: &Value) -> bool {
+    live["metadata"]["labels"][MANAGED_BY] == crate::NAME
+}
+
+/// The union of two sets of managed fields, which are trees of keys.
+fn unite(all: &mut Value, more: &Value) {
+    for (key, below) in more.as_object().into_iter().flatten() {
+        if all[key].is_null() {
+            all[key] = json!({});
+        }
+        unite(&mut all[key], below);
+    }
+}

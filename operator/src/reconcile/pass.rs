@@ -1,0 +1,224 @@
+//! One pass. It keeps nothing for the next, so it may be cut short at any step.
+
+use descheduler_core::{
+    resource::{self, LogLevel, Mode},
+    status::Status as Report,
+};
+use descheduler_runtime::logging;
+use jiff::Timestamp;
+use kube::api::DynamicObject;
+use serde::Deserialize;
+
+use super::{Context, Error, objects::Objects, resource::Resource, taints};
+use crate::{
+    catalog::{self, Id},
+    facts::{Facts, Node},
+    finding::{Finding, listed},
+    intent::{Intent, Setup},
+    psi, render,
+    rollout::Rollout,
+    status::{self, Outcome, events::Event},
+    tls_profile,
+};
+
+pub async fn run(context: &Context, object: DynamicObject) -> Result<(), Error> {
+    let mut resource = Resource::new(&context.client, object);
+    let facts = context.watches.snapshot();
+    let now = Timestamp::now();
+    if let Some(why) = misplacement(&resource, &facts) {
+        return resource.set_status(status::refuse(&resource.status(), &why, now)).await;
+    }
+    let level = LogLevel::deserialize(&resource.spec()["operatorLogLevel"]).unwrap_or_default();
+    logging::set_verbosity(level.verbosity());
+
+    resource.note_takeover(Rollout::of(&facts).is_inherited()).await?;
+    if !facts.is_complete() {
+        // Half a picture could stop a healthy descheduler, so nothing is touched.
+        let Some(why) = facts.failure().map(|why| Finding::new("CannotWatch", why)) else { return Ok(()) };
+        return resource.set_status(status::refuse(&resource.status(), &why, now)).await;
+    }
+    let objects = Objects { context, facts };
+    Pass { resource, objects, now, failures: Vec::new(), waiting: None, report: None, psi: None }.run().await
+}
+
+fn misplacement(resource: &Resource, facts: &Facts) -> Option<Finding> {
+    let (meta, namespace, name) = (resource.meta(), &facts.namespace, resource::NAME);
+    let in_place = meta.namespace.as_ref() == Some(namespace) && meta.name.as_deref() == Some(name);
+    let message = format!("the operator reads only the KubeDescheduler {name} in the namespace {namespace}");
+    (!in_place).then(|| Finding::new("Misplaced", format!("{message}; create this one there")))
+}
+
+struct Pass<'a> {
+    resource: Resource,
+    objects: Objects<'a>,
+    now: Timestamp,
+    /// A failed step stops no other: above all, not the one that ends evictions.
+    failures: Vec<String>,
+    waiting: Option<Finding>,
+    report: Option<Report>,
+    psi: Option<psi::Verdict>,
+}
+
+impl Pass<'_> {
+    async fn run(mut self) -> Result<(), Error> {
+        let deleted = self.resource.meta().deletion_timestamp.is_some();
+        let intent = if deleted { Intent::Remove } else { self.prepare().await? };
+        match &intent {
+            Intent::Run(setup) => self.deploy(setup).await?,
+            Intent::Stop(_) => self.stop().await,
+            Intent::Remove => self.remove().await,
+            Intent::LeaveAlone => {}
+        }
+        if matches!(intent, Intent::Remove) && self.failures.is_empty() && self.waiting.is_none() {
+            self.resource.set_finalizer(false).await?;
+            if deleted {
+                return Ok(());
+            }
+        }
+
+        let failure =
+            (!self.failures.is_empty()).then(|| Finding::new("RequestFailed", self.failures.join("; ")));
+        let outcome = Outcome {
+            intent: &intent,
+            facts: &self.objects.facts,
+            generation: self.resource.meta().generation,
+            report: self.report.as_ref(),
+            psi: self.psi.as_ref(),
+            waiting: self.waiting.as_ref(),
+            failure: failure.as_ref(),
+            now: self.now,
+        };
+        self.resource.set_status(status::compose(&self.resource.status(), &outcome)).await?;
+        failure.map_or(Ok(()), |failure| Err(Error::Failed(failure.message)))
+    }
+
+    /// Makes the operator's own changes to the resource, and reads it.
+    async fn prepare(&mut self) -> Result<Intent, Error> {
+        let intent = Intent::of(self.resource.spec(), &self.objects.facts);
+        if matches!(intent, Intent::Remove | Intent::LeaveAlone) {
+            return Ok(intent);
+        }
+        let finalized = self.resource.set_finalizer(true).await;
+        self.unless_outdated(finalized)?;
+        let Some(api_server) = self.objects.facts.object(catalog::API_SERVER) else { return Ok(intent) };
+        let observed = self.resource.observe(tls_profile::serving_info(api_server)).await;
+        self.unless_outdated(observed)?;
+        Ok(Intent::of(self.resource.spec(), &self.objects.facts))
+    }
+
+    async fn deploy(&mut self, setup: &Setup) -> Result<(), Error> {
+        if Rollout::of(&self.objects.facts).has_predecessor() {
+            self.stop().await;
+            let pods = listed(Rollout::of(&self.objects.facts).strangers());
+            let message = format!("waiting for the pods of the earlier descheduler to end: [{pods}]");
+            self.waiting = Some(Finding::new("TakingOver", message));
+            return Ok(());
+        }
+        let mut status = self.resource.status();
+        if setup.spec.mode == Mode::Automatic && status.mode.take_if(|it| *it == Mode::Predictive).is_some() {
+            // Status must stop promising Predictive before a pod that evicts can exist.
+            self.resource.set_status(status).await?;
+        }
+
+        self.report = self.objects.facts.report().filter(|report| setup.revision.wrote(report));
+        let psi_roles = self.turn_on_psi(setup).await;
+        let wanted = render::objects(&render::Inputs {
+            setup,
+            facts: &self.objects.facts,
+            image: &self.objects.context.image,
+            owner: self.resource.meta().uid.as_deref().unwrap_or_default(),
+            psi_roles: &psi_roles,
+        });
+        for object in &wanted {
+            let applied = self.apply(object).await;
+            self.note(applied);
+        }
+        self.prune(|id| wanted.iter().all(|object| object.id != id)).await;
+
+        let is_down = Rollout::of(&self.objects.facts).ready() == 0;
+        let abandoned = is_down && status::is_stalled(&self.resource.status(), self.now);
+        self.untaint(|node| setup.writes_taints() && setup.covers(node) && !abandoned).await;
+        Ok(())
+    }
+
+    async fn apply(&mut self, object: &render::Object) -> Result<(), Error> {
+        let facts = &self.objects.facts;
+        if object.id == catalog::TAINT_BINDING && facts.object(object.id).is_none() {
+            let node = facts.nodes.keys().next().map_or("", String::as_str);
+            taints::await_guard(&self.objects.context.client, node).await?;
+        }
+        self.objects.apply(object).await
+    }
+
+    /// Returns the roles whose MachineConfig is to be published.
+    async fn turn_on_psi(&mut self, setup: &Setup) -> Vec<String> {
+        let verdict = psi::decide(&psi::Inputs {
+            setup,
+            facts: &self.objects.facts,
+            report: self.report.as_ref(),
+            inherited: self.resource.is_inherited(),
+            now: self.now,
+        });
+        for role in &verdict.create {
+            match self.objects.create_machine_config(role).await {
+                Ok(true) => {
+                    let note = format!("created {}, which reboots its pools", psi::config_name(role));
+                    self.resource.publish(Event::normal("MachineConfigCreated", note)).await;
+                }
+                other => self.note(other.map(drop)),
+            }
+        }
+        self.psi.insert(verdict).publish.clone()
+    }
+
+    async fn stop(&mut self) {
+        let stopped = self.objects.scale_to_zero().await;
+        self.note(stopped);
+        self.prune(|id| id == catalog::TAINT_BINDING || catalog::RETIRED.contains(&id)).await;
+        self.untaint(|_| false).await;
+    }
+
+    async fn remove(&mut self) {
+        let acts = |id| {
+            [catalog::DEPLOYMENT, catalog::TAINT_BINDING].contains(&id) || catalog::RETIRED.contains(&id)
+        };
+        self.prune(acts).await;
+        self.untaint(|_| false).await;
+        let pods = &self.objects.facts.pods;
+        if pods.is_empty() {
+            self.prune(|id| !acts(id)).await;
+        } else {
+            // Until then a pod keeps its rights, to give up its Lease with.
+            let message = format!("waiting for the descheduler's pods to end: {}", listed(pods.keys()));
+            self.waiting = Some(Finding::new("Removing", message));
+        }
+    }
+
+    async fn prune(&mut self, unwanted: impl Fn(Id) -> bool) {
+        let ids = catalog::RETIRED.into_iter().chain(catalog::MANAGED);
+        for id in ids.filter(|&id| id != catalog::PSI_RECORD && unwanted(id)) {
+            let deleted = self.objects.delete(id).await;
+            self.note(deleted);
+        }
+    }
+
+    async fn untaint(&mut self, is_maintained: impl Fn(&Node) -> bool) {
+        let nodes = self.objects.facts.nodes.clone();
+        for (name, _) in nodes.iter().filter(|(_, node)| node.soft_tainted && !is_maintained(node)) {
+            let removed = taints::remove(&self.objects.context.client, name).await;
+            self.note(removed);
+        }
+    }
+
+    fn note(&mut self, result: Result<(), Error>) {
+        self.failures.extend(result.err().map(|error| error.to_string()));
+    }
+
+    fn unless_outdated(&mut self, result: Result<(), Error>) -> Result<(), Error> {
+        if matches!(result, Err(Error::Outdated)) {
+            return result;
+        }
+        self.note(result);
+        Ok(())
+    }
+}

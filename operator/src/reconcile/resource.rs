@@ -1,0 +1,153 @@
+//! Writes to the KubeDescheduler itself. Each is refused if the resource has changed meanwhile.
+
+use descheduler_core::{policy::content_hash, resource::Status};
+use descheduler_runtime::client;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::{
+    Api, Client, Resource as _, ResourceExt,
+    api::{DynamicObject, Patch, PatchParams, PostParams},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tracing::{info, warn};
+
+use super::{Error, failed_to};
+use crate::{
+    catalog::kinds,
+    status::{
+        self,
+        events::{self, Event},
+    },
+};
+
+/// A namespaced owner cannot collect cluster-scoped objects, nor taints.
+const FINALIZER: &str = "descheduler.openshift.io/cleanup";
+/// Holds the hash of the spec as it was when we took the resource over, until that is edited.
+const INHERITED_SPEC: &str = "descheduler.openshift.io/inherited-spec";
+
+/// Held untyped, so that a stored resource which breaks the schema can still be told so.
+pub struct Resource {
+    client: Client,
+    object: DynamicObject,
+}
+
+impl Resource {
+    pub fn new(client: &Client, object: DynamicObject) -> Self {
+        Self { client: client.clone(), object }
+    }
+
+    pub fn meta(&self) -> &kube::api::ObjectMeta {
+        &self.object.metadata
+    }
+
+    pub fn spec(&self) -> &Value {
+        &self.object.data["spec"]
+    }
+
+    pub fn status(&self) -> Status {
+        Status::deserialize(&self.object.data["status"]).unwrap_or_default()
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.object.annotations().get(INHERITED_SPEC) == Some(&self.spec_hash())
+    }
+
+    /// Must come before any other write, since those erase the signs of another operator.
+    pub async fn note_takeover(&mut self, foreign_deployment: bool) -> Result<(), Error> {
+        let found = !self.has_finalizer() && (foreign_deployment || !status::is_ours(&self.status()));
+        let wanted = (found || self.is_inherited()).then(|| self.spec_hash());
+        if wanted.as_ref() == self.object.annotations().get(INHERITED_SPEC) {
+            return Ok(());
+        }
+        self.patch(json!({"metadata": {"annotations": {INHERITED_SPEC: wanted}}})).await
+    }
+
+    pub async fn set_finalizer(&mut self, wanted: bool) -> Result<(), Error> {
+        if self.has_finalizer() == wanted {
+            return Ok(());
+        }
+        let others = self.object.finalizers().iter().map(String::as_str).filter(|&name| name != FINALIZER);
+        let finalizers: Vec<&str> = others.chain(wanted.then_some(FINALIZER)).collect();
+        self.patch(json!({"metadata": {"finalizers": finalizers}})).await
+    }
+
+    /// Leaves the rest of the spec as its author wrote it.
+    pub async fn observe(&mut self, serving_info: Value) -> Result<(), Error> {
+        if self.spec()["observedConfig"]["servingInfo"] == serving_info {
+            return Ok(());
+        }
+        self.patch(json!({"spec": {"observedConfig": {"servingInfo": serving_info}}})).await
+    }
+
+    /// Writes only a change, and publishes the news in it.
+    pub async fn set_status(&mut self, new: Status) -> Result<(), Error> {
+        let old = self.status();
+        if old == new {
+            return Ok(());
+        }
+        let mut object = self.object.clone();
+        object.data["status"] = json!(new);
+        let written = self.api().replace_status(&object.name_any(), &PostParams::default(), &object).await;
+        self.keep(written, "write the status")?;
+        for event in events::between(&old, &new) {
+            self.publish(event).await;
+        }
+        Ok(())
+    }
+
+    /// An event is a courtesy, so a failure to write it fails nothing.
+    pub async fn publish(&self, Event { warning, reason, note }: Event) {
+        info!(reason, note, "Event");
+        let kind = kinds::EVENT.resource();
+        let mut event = DynamicObject::new("", &kind).data(json!({
+            "regarding": self.object.object_ref(&kinds::KUBE_DESCHEDULER.resource()),
+            "type": if warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "note": note,
+            "action": "Reconcile",
+            "eventTime": MicroTime(Timestamp::now()),
+            "reportingController": crate::NAME,
+            "reportingInstance": crate::NAME,
+        }));
+        event.metadata.generate_name = Some(format!("{}-", self.object.name_any()));
+        let api = kinds::EVENT.api(&self.client, self.namespace());
+        if let Err(error) = api.create(&PostParams::default(), &event).await {
+            warn!(err = client::describe(&error), "Cannot publish an event");
+        }
+    }
+
+    fn has_finalizer(&self) -> bool {
+        self.object.finalizers().iter().any(|name| name == FINALIZER)
+    }
+
+    /// Our own `observedConfig` is no edit.
+    fn spec_hash(&self) -> String {
+        let fields =
+            self.spec().as_object().into_iter().flatten().filter(|(key, _)| *key != "observedConfig");
+        content_hash(&fields.map(|(key, value)| (key, value.clone())).collect::<Value>().to_string())
+    }
+
+    async fn patch(&mut self, mut patch: Value) -> Result<(), Error> {
+        patch["metadata"]["resourceVersion"] = json!(self.object.resource_version());
+        let params = PatchParams { field_manager: Some(crate::NAME.to_owned()), ..PatchParams::default() };
+        let written = self.api().patch(&self.object.name_any(), &params, &Patch::Merge(patch)).await;
+        self.keep(written, "update the KubeDescheduler")
+    }
+
+    fn keep(&mut self, written: kube::Result<DynamicObject>, action: &str) -> Result<(), Error> {
+        self.object = written.map_err(|error| match client::status_code(&error) {
+            Some(404 | 409) => Error::Outdated,
+            _ => failed_to(action)(error),
+        })?;
+        Ok(())
+    }
+
+    fn namespace(&self) -> &str {
+        self.meta().namespace.as_deref().unwrap_or_default()
+    }
+
+    fn api(&self) -> Api<DynamicObject> {
+        kinds::KUBE_DESCHEDULER.api(&self.client, self.namespace())
+    }
+}

@@ -1,0 +1,171 @@
+//! The objects that a setup needs.
+
+mod access;
+mod deployment;
+pub mod guard;
+mod monitoring;
+
+use serde_json::{Value, json};
+
+use crate::{
+    catalog::{self, Id, MANAGED_BY, kinds},
+    facts::Facts,
+    intent::Setup,
+    psi,
+};
+
+pub struct Object {
+    pub id: Id,
+    /// All but `apiVersion` and `kind`.
+    pub manifest: Value,
+}
+
+pub struct Inputs<'a> {
+    pub setup: &'a Setup,
+    pub facts: &'a Facts,
+    pub image: &'a str,
+    /// The UID of the KubeDescheduler.
+    pub owner: &'a str,
+    /// MachineConfigs to publish for an admin.
+    pub psi_roles: &'a [String],
+}
+
+/// In the order in which to apply them. Those whose API the cluster lacks are left out.
+pub fn objects(inputs: &Inputs) -> Vec<Object> {
+    let Inputs { setup, facts, .. } = inputs;
+    // The workload fills in its report.
+    let mut parts =
+        vec![(catalog::POLICY, data([("policy.yaml", &setup.policy_text)])), (catalog::REPORT, json!({}))];
+    let own: Vec<_> = psi::own_configs(facts).map(|name| (name, "created")).collect();
+    if !own.is_empty() {
+        parts.push((catalog::PSI_RECORD, data(own)));
+    }
+    if uses_service_ca(setup, facts) {
+        let inject = json!({"service.beta.openshift.io/inject-cabundle": "true"});
+        parts.push((catalog::SERVICE_CA, json!({"metadata": {"annotations": inject}})));
+    }
+    parts.extend(guard::parts(&facts.namespace));
+    parts.extend(access::parts(setup, facts));
+    parts.push((catalog::DEPLOYMENT, deployment::body(inputs)));
+    parts.extend(monitoring::parts(setup, facts));
+    if !inputs.psi_roles.is_empty() {
+        let files = inputs.psi_roles.iter().map(|role| (format!("{role}.yaml"), psi::manifest_text(role)));
+        parts.push((catalog::PSI_MANIFEST, data(files)));
+    }
+    parts.retain(|&(id, _)| facts.serves(id));
+    parts.into_iter().map(|(id, body)| complete(id, body, inputs)).collect()
+}
+
+fn data(entries: impl IntoIterator<Item = (impl Into<String>, impl ToString)>) -> Value {
+    json!({"data": entries.into_iter().map(|(key, text)| (key, text.to_string())).collect::<Value>()})
+}
+
+/// Whether the workload talks to OpenShift's own Prometheus, whose certificate the service CA signs.
+fn uses_service_ca(setup: &Setup, facts: &Facts) -> bool {
+    let own_ca = setup.spec.prometheus.as_ref().is_some_and(|it| it.ca_config_map.is_some());
+    let in_cluster = setup.spec.prometheus.as_ref().is_none_or(|it| it.url.contains(".svc"));
+    facts.is_openshift() && setup.reads_prometheus() && in_cluster && !own_ca
+}
+
+fn complete(id: Id, mut manifest: Value, inputs: &Inputs) -> Object {
+    let metadata = &mut manifest["metadata"];
+    metadata["name"] = id.name.into();
+    metadata["labels"][MANAGED_BY] = crate::NAME.into();
+    if id.kind.namespaced {
+        metadata["namespace"] = inputs.facts.namespace.as_str().into();
+    }
+    if id.kind.namespaced && id != catalog::PSI_RECORD {
+        metadata["ownerReferences"] = json!([{
+            "apiVersion": kinds::KUBE_DESCHEDULER.resource().api_version,
+            "kind": kinds::KUBE_DESCHEDULER.name,
+            "name": descheduler_core::resource::NAME,
+            "uid": inputs.owner,
+            "controller": true,
+        }]);
+    }
+    // Comparing fields cannot show that one is no longer wanted. This can.
+    let hash = descheduler_core::policy::content_hash(&manifest.to_string());
+    manifest["metadata"]["annotations"]["descheduler.openshift.io/manifest-hash"] = hash.into();
+    Object { id, manifest }
+}
+
+impl Object {
+    /// Whether `live` has every field as rendered. Defaults and others' fields do not count.
+    pub fn matches(&self, live: &Value) -> bool {
+        is_within(&self.manifest, live)
+    }
+}
+
+fn is_within(wanted: &Value, live: &Value) -> bool {
+    match (wanted, live) {
+        (Value::Object(wanted), _) => wanted.iter().all(|(key, value)| is_within(value, &live[key])),
+        (Value::Array(wanted), Value::Array(live)) => {
+            wanted.len() == live.len()
+                && wanted.iter().zip(live).all(|(wanted, live)| is_within(wanted, live))
+        }
+        _ => wanted == live,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::intent::tests::{openshift, plain};
+
+    fn rendered(spec: Value, facts: Facts) -> Vec<Object> {
+        let facts = catalog::MANAGED.into_iter().fold(facts, |facts, id| facts.with(id, json!({})));
+        let setup = &Setup::new(&spec, &facts).unwrap();
+        objects(&Inputs { setup, facts: &facts, image: "image", owner: "uid", psi_roles: &[] })
+    }
+
+    fn find(objects: &[Object], id: Id) -> Option<&Value> {
+        objects.iter().find(|object| object.id == id).map(|object| &object.manifest)
+    }
+
+    fn kubevirt(mode: &str, custom: Value) -> Value {
+        json!({"profiles": ["KubeVirtRelieveAndMigrate"], "mode": mode, "profileCustomizations": custom})
+    }
+
+    #[test]
+    fn only_an_automatic_soft_tainter_may_patch_nodes_and_only_after_its_guard() {
+        let may_patch = |spec| find(&rendered(spec, openshift()), catalog::TAINT_BINDING).is_some();
+        assert!(!may_patch(kubevirt("Predictive", json!({}))));
+        assert!(!may_patch(kubevirt("Automatic", json!({"softTainter": false}))));
+        let objects = rendered(kubevirt("Automatic", json!({})), openshift());
+        let order = [catalog::GUARD, catalog::GUARD_BINDING, catalog::TAINT_BINDING, catalog::DEPLOYMENT];
+        assert!(order.map(|id| objects.iter().position(|object| object.id == id).unwrap()).is_sorted());
+    }
+
+    #[test]
+    fn the_psi_alert_follows_the_query_and_not_the_tainter() {
+        let alerts = |spec| find(&rendered(spec, openshift()), catalog::PSI_ALERT).is_some();
+        let query = |name| json!({"devActualUtilizationProfile": name});
+        assert!(alerts(kubevirt("Automatic", json!({"softTainter": false}))));
+        assert!(!alerts(kubevirt("Automatic", query("PrometheusCPUUsage"))));
+        let pods =
+            json!({"profiles": ["LongLifecycle"], "profileCustomizations": query("PrometheusIOPSIPressure")});
+        assert!(alerts(pods));
+    }
+
+    #[test]
+    fn prometheus_credentials_are_mounted_and_never_copied() {
+        let mut spec = kubevirt("Predictive", json!({}));
+        spec["prometheus"] = json!({"url": "https://own", "tokenSecret": {"name": "login"}, "caConfigMap": {"name": "trust", "key": "pem"}});
+        let objects = rendered(spec, plain());
+        let pod = &find(&objects, catalog::DEPLOYMENT).unwrap()["spec"]["template"]["spec"];
+        assert_eq!(pod["volumes"][1]["secret"]["secretName"], "login");
+        assert_eq!(pod["volumes"][2]["configMap"]["name"], "trust");
+        let args = pod["containers"][0]["args"].as_array().unwrap();
+        assert!(args.contains(&json!("--prometheus-token-file=/prometheus-token/token")), "{args:?}");
+        assert!(args.contains(&json!("--prometheus-ca-file=/prometheus-ca/pem")), "{args:?}");
+        assert!(find(&objects, catalog::MONITORING_VIEW_BINDING).is_none());
+    }
+
+    #[test]
+    fn drift_is_a_change_to_our_fields_and_not_an_addition_beside_them() {
+        let object = Object { id: catalog::ROLE, manifest: json!({"rules": [{"verbs": ["get"]}]}) };
+        assert!(object.matches(&json!({"rules": [{"verbs": ["get"], "default": 1}], "other": 1})));
+        assert!(!object.matches(&json!({"rules": [{"verbs": ["get", "delete"]}]})));
+        assert!(!object.matches(&json!({})));
+    }
+}

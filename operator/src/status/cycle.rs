@@ -1,0 +1,78 @@
+//! The summary of the workload's report.
+
+use descheduler_core::{
+    history::{Outcome, Record},
+    plan::{self, Flight},
+    resource::{LastCycle, Move, Status},
+    status::Status as Report,
+};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::MAX_LISTED;
+use crate::finding::line;
+
+/// A cycle that differs from the last only in its time is no news until this has passed.
+const REFRESH: SignedDuration = SignedDuration::from_mins(5);
+
+pub fn mirror(report: &Report, old: &Status, status: &mut Status) {
+    status.recent_moves = report.history.records().iter().rev().filter_map(ended).take(MAX_LISTED).collect();
+    let Some(cycle) = &report.last_cycle else { return };
+    if report.dry_run {
+        status.recommendations = cycle.moves.iter().take(MAX_LISTED).map(planned).collect();
+    }
+    // Our own moves are in the history at once, and in the cycle's list only from the next cycle.
+    let pending = report.history.records().iter().filter(|it| it.outcome.is_pending() && !report.dry_run);
+    let unlisted: Vec<_> =
+        pending.filter(|record| record.started >= cycle.time).map(|record| planned(&record.made)).collect();
+
+    let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
+    let mut last = LastCycle::default();
+    last.moves = count(if report.dry_run { cycle.planned } else { cycle.started });
+    last.refused = count(cycle.refused);
+    last.in_flight = count(cycle.in_flight_count.saturating_add(unlisted.len()));
+    last.nodes = cycle.nodes.iter().map(|(class, &nodes)| (class.to_string(), count(nodes))).collect();
+    last.kept = cycle.kept.iter().take(4 * MAX_LISTED).map(|(why, &pods)| (line(why), count(pods))).collect();
+    last.notes = cycle.notes.iter().take(MAX_LISTED).map(|note| line(&note.message)).collect();
+    status.moves_in_flight =
+        unlisted.into_iter().chain(cycle.in_flight.iter().map(flying)).take(MAX_LISTED).collect();
+
+    last.time = old.last_cycle.as_ref().and_then(|before| before.time.clone());
+    let recent =
+        last.time.as_ref().is_some_and(|Time(time)| cycle.time.duration_since(*time).abs() < REFRESH);
+    let same = old.last_cycle.as_ref() == Some(&last)
+        && (&old.recommendations, &old.moves_in_flight) == (&status.recommendations, &status.moves_in_flight);
+    if !(recent && same) {
+        // The API keeps whole seconds.
+        last.time = Timestamp::from_second(cycle.time.as_second()).ok().map(Time);
+    }
+    status.last_cycle = Some(last);
+}
+
+fn planned(planned: &plan::Move) -> Move {
+    Move {
+        workload: line(&planned.workload),
+        pod: Some(line(&planned.pod)),
+        node: line(&planned.node),
+        target: planned.target.as_ref().map(line),
+        reason: Some(line(&planned.reason)),
+        outcome: None,
+    }
+}
+
+fn flying(flight: &Flight) -> Move {
+    let (workload, node, target) =
+        (line(&flight.workload), line(&flight.node), flight.target.as_ref().map(line));
+    Move { workload, pod: None, node, target, reason: None, outcome: None }
+}
+
+fn ended(record: &Record) -> Option<Move> {
+    let outcome = match &record.outcome {
+        Outcome::Landed { node } => format!("landed on {node}"),
+        Outcome::CameBack => "came back to the same node".to_owned(),
+        Outcome::Failed { why } => format!("failed: {why}"),
+        Outcome::Gone => "ended, and nothing took its place".to_owned(),
+        _ => return None,
+    };
+    Some(Move { outcome: Some(line(outcome)), ..planned(&record.made) })
+}
