@@ -1,12 +1,12 @@
 //! Our operator, installed as users install it.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::Cluster;
 use crate::process::Process;
 use crate::wait::eventually;
-use crate::{Json, paths};
+use crate::{Json, paths, text};
 
 pub const OPERATOR_NAMESPACE: &str = "openshift-kube-descheduler-operator";
 pub(super) const OPERATOR: &str = "descheduler-operator";
@@ -38,6 +38,12 @@ impl Cluster {
     /// The `KubeDescheduler` that the operator reads.
     pub async fn kube_descheduler(&self) -> Result<Value> {
         self.get("kubedeschedulers", RESOURCE_KEY).await
+    }
+
+    /// What the operator's descheduler has stored in its status ConfigMap.
+    pub async fn workload_status(&self) -> Result<Value> {
+        let stored = self.get("configmaps", &format!("{OPERATOR_NAMESPACE}/descheduler-status")).await?;
+        serde_json::from_str(text(&stored["data"]["status.json"])).context("no status is stored")
     }
 
     /// Gives the `KubeDescheduler` this spec, and waits until the operator has applied it.

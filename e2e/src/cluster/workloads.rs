@@ -123,6 +123,13 @@ impl Cluster {
         Ok(counts)
     }
 
+    /// Says that a running pod's first container has restarted so many times.
+    pub async fn set_restarts(&self, pod: &Value, count: u32) -> Result<()> {
+        let mut containers = pod["status"]["containerStatuses"].clone();
+        containers[0]["restartCount"] = json!(count);
+        self.patch_status("pods", &pod.key(), json!({"containerStatuses": containers})).await.map(drop)
+    }
+
     /// Makes the cluster fit for the next test. It ends what [`Self::start_as`] started, deletes every
     /// KubeDescheduler and every workload but the operator, restores the first nodes, clears the load
     /// and forgets the audit log. Namespaces, RBAC and other objects stay.

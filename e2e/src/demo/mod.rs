@@ -1,5 +1,6 @@
 //! Stories that narrate themselves. Each checks what it says, so each is a test too.
 
 mod narration;
+pub mod pods;
 
 pub use self::narration::{Bar, Narrator};

@@ -1,6 +1,7 @@
-//! The stand-ins report what other tests rely on.
+//! The stand-ins report what other tests rely on, and the cluster cleans up after itself.
 
 use e2e::prelude::*;
+use e2e::process::Sandbox;
 use e2e::prometheus::Windows;
 
 static CLUSTER: Shared =
@@ -36,4 +37,30 @@ fn load_reaches_prometheus_and_the_metrics_api() -> Result<()> {
         })
         .await
     })
+}
+
+#[tokio::test]
+async fn a_killed_run_leaves_no_process_and_no_file() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let mut command = sandbox.command(env!("CARGO_BIN_EXE_e2e"));
+    command.arg("cluster").envs(std::env::vars()).env("TMPDIR", sandbox.folder());
+    let run = sandbox.start("cluster", &mut command, sandbox.address())?;
+    let folder = eventually("its etcd runs", async || {
+        let mut folders = std::fs::read_dir(sandbox.folder())?.flatten().map(|entry| entry.path());
+        folders.find(|folder| folder.join("etcd").exists()).with_context(|| run.logs())
+    })
+    .await?;
+    let survivors = || -> Result<usize> {
+        let processes = std::fs::read_dir("/proc")?.flatten();
+        let homes = processes.filter_map(|process| std::fs::read_link(process.path().join("cwd")).ok());
+        Ok(homes.filter(|home| home.to_string_lossy().starts_with(&*folder.to_string_lossy())).count())
+    };
+    assert!(survivors()? > 0);
+
+    run.stop(Signal::KILL).await?;
+    eventually("all is gone", async || {
+        ensure!(survivors()? == 0 && !folder.exists(), "{} processes are left in {folder:?}", survivors()?);
+        Ok(())
+    })
+    .await
 }
