@@ -24,6 +24,7 @@ pub mod builders;
 pub mod cluster;
 pub mod demo;
 pub mod exporters;
+pub mod faults;
 pub mod kubelet;
 pub mod kubevirt;
 pub mod machine_config;

@@ -5,9 +5,11 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use kube::Client;
 use rcgen::KeyPair;
+use serde_json::{Value, json};
 
 use super::accounts::{client_from, write_kubeconfig};
 use super::audit;
+use crate::builders::merge;
 use crate::pki::{Authority, Identity, random_token};
 use crate::process::{Daemon, Sandbox};
 use crate::web;
@@ -123,25 +125,31 @@ impl ControlPlane {
     }
 
     pub(super) fn start_scheduler(&self) -> Result<()> {
-        self.start_client("kube-scheduler", "")
+        self.clients.lock().unwrap().push(self.scheduler_with(json!({}))?);
+        Ok(())
+    }
+
+    /// A scheduler with these KubeSchedulerConfiguration settings, which runs until it is dropped.
+    pub fn scheduler_with(&self, settings: Value) -> Result<Daemon> {
+        let mut config = json!({
+            "apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": self.kubeconfig, "qps": 500, "burst": 1000},
+            "leaderElection": {"leaderElect": false},
+        });
+        merge(&mut config, settings);
+        self.sandbox.write("scheduler.json", config.to_string())?;
+        Daemon::launch(&self.sandbox, "kube-scheduler", flags("--config=scheduler.json --secure-port=0"))
     }
 
     pub(super) fn start_controllers(&self, names: &[&str]) -> Result<()> {
-        // A node stays Ready until a test says otherwise, however long the machine stalls.
-        let args = format!(
-            "--controllers={} --root-ca-file=ca.crt --node-monitor-grace-period=24h",
+        // The grace period keeps a node Ready until a test says otherwise, however long the machine stalls.
+        let args = flags(&format!(
+            "--controllers={} --node-monitor-grace-period=24h --root-ca-file=ca.crt
+             --kubeconfig=admin/kubeconfig --kube-api-qps=500 --kube-api-burst=1000
+             --leader-elect=false --secure-port=0",
             names.join(",")
-        );
-        self.start_client("kube-controller-manager", &args)
-    }
-
-    fn start_client(&self, tool: &'static str, args: &str) -> Result<()> {
-        let mut args = flags(&format!(
-            "{args} --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000"
         ));
-        args.push(format!("--kubeconfig={}", self.kubeconfig));
-        let daemon = Daemon::launch(&self.sandbox, tool, args)?;
-        self.clients.lock().unwrap().push(daemon);
+        self.clients.lock().unwrap().push(Daemon::launch(&self.sandbox, "kube-controller-manager", args)?);
         Ok(())
     }
 }
