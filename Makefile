@@ -56,7 +56,8 @@ soak: build tools ## Inject faults for SOAK_SECONDS, from SOAK_SEED
 generate: ## Rewrite the generated manifests from the Rust definitions
 	$(CARGO) run --quiet --bin crd-gen
 
-lint: $(LINTERS_STAMP) ## Check formatting, lints and types
+lint: $(LINTERS_STAMP) ## Check generated files, formatting, lints and types
+	$(CARGO) run --quiet --bin crd-gen -- --check
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
 	$(VENV)/ruff format --check --no-cache --config scripts/ruff.toml .

@@ -2,10 +2,13 @@
 //!
 //! Ctrl-C needs no handling: the sandbox cleans up however this process ends.
 
-use anyhow::Result;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
 use clap::Parser;
 use e2e::cluster::{Cluster, OPERATOR_NAMESPACE};
 use e2e::demo::{Narrator, pods};
+use e2e::faults::Soak;
 use e2e::paths;
 
 #[derive(Parser)]
@@ -16,6 +19,13 @@ enum Command {
     DemoPods,
     /// Starts a crowded cluster with the operator, and leaves it up until Ctrl-C
     Cluster,
+    /// Injects faults into a churning cluster, and judges what the descheduler did
+    Soak {
+        #[arg(long)]
+        seconds: u64,
+        #[arg(long)]
+        seed: u64,
+    },
 }
 
 #[tokio::main]
@@ -24,6 +34,13 @@ async fn main() -> Result<()> {
     match Command::parse() {
         Command::DemoPods => pods::story(&narrator).await,
         Command::Cluster => stay_up(&narrator, &pods::crowded_cluster(&narrator).await?).await,
+        Command::Soak { seconds, seed } => {
+            println!("Soaking for {seconds} s with seed {seed}");
+            let report = Soak::new(seed, Duration::from_secs(seconds)).run().await?;
+            println!("{report}");
+            ensure!(report.violations.is_empty(), "the soak failed");
+            Ok(())
+        }
     }
 }
 

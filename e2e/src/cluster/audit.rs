@@ -25,7 +25,7 @@ pub(super) fn policy() -> Value {
 }
 
 /// One finished request.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct AuditEntry {
     pub received: Timestamp,
     pub answered: Timestamp,

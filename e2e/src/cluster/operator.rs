@@ -48,12 +48,17 @@ impl Cluster {
 
     /// Gives the `KubeDescheduler` this spec, and waits until the operator has applied it.
     pub async fn configure(&self, spec: Value) -> Result<Value> {
+        self.set_spec(spec).await?;
+        self.observed().await
+    }
+
+    /// Creates or changes the `KubeDescheduler`, and waits for nothing.
+    pub async fn set_spec(&self, spec: Value) -> Result<Value> {
         self.apply(json!({
             "apiVersion": "operator.openshift.io/v1", "kind": "KubeDescheduler",
             "metadata": {"namespace": OPERATOR_NAMESPACE, "name": "cluster"}, "spec": spec,
         }))
-        .await?;
-        self.observed().await
+        .await
     }
 
     /// Waits until the `KubeDescheduler`'s status is about its latest spec.

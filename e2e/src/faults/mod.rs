@@ -1,5 +1,88 @@
-//! Faults, and the soak that injects them.
+//! The soak: our binaries work through proxies on a churning cluster while one fault follows another.
+//!
+//! Two replicas of a standalone descheduler evict pods and migrate VMs. Beside them the operator runs a
+//! third, whose mode keeps changing. Safety is judged afterwards, from records that are not the product's.
 
+mod churn;
+mod episodes;
+mod judge;
 mod proxy;
+mod stage;
 
-pub use self::proxy::{Fault, Proxy, Visit};
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use fastrand::Rng;
+
+pub use self::episodes::Episode;
+pub use self::judge::{Report, Rule, Violation};
+pub use self::proxy::{Fault, Proxy, Query};
+use self::stage::Stage;
+
+pub struct Soak {
+    /// Fixes the order of faults and the churn, though not their timing.
+    pub seed: u64,
+    /// Rounds begin until this has passed. There is always one.
+    pub duration: Duration,
+    /// A round runs each of these once, in a seeded order.
+    pub episodes: Vec<Episode>,
+    /// Turns two guards off, to show that the judge notices: evictions lose their UID precondition on the
+    /// way, and a view of any age is trusted.
+    pub unguarded: bool,
+}
+
+impl Soak {
+    pub fn new(seed: u64, duration: Duration) -> Self {
+        Self { seed, duration, episodes: Episode::ALL.into(), unguarded: false }
+    }
+
+    /// Fails if the product does not recover from a fault. What else it does wrong is in the report.
+    pub async fn run(&self) -> Result<Report> {
+        let stage = Stage::set(self.unguarded).await?;
+        let report = self.perform(&stage).await;
+        if !report.as_ref().is_ok_and(|report| report.violations.is_empty() || self.unguarded) {
+            eprintln!("{}", stage.cluster.diagnosis().await);
+        }
+        report
+    }
+
+    async fn perform(&self, stage: &Stage) -> Result<Report> {
+        let mut seeds = Rng::with_seed(self.seed);
+        let [mut cluster_rng, mut prometheus_rng, mut operator_rng, churn_rng] =
+            [(); 4].map(|()| seeds.fork());
+        let (start, finished) = (Instant::now(), Cell::new(false));
+        let cluster_faults = async {
+            while !finished.get() {
+                // In the last third no process is ended on purpose, so that a leak has time to show.
+                let spare_processes = !self.duration.is_zero() && start.elapsed() > self.duration * 2 / 3;
+                let mut round = self.episodes.clone();
+                round.retain(|episode| !(spare_processes && episode.may_end_a_process()));
+                cluster_rng.shuffle(&mut round);
+                for episode in round {
+                    println!("[{:4} s] {episode:?}", start.elapsed().as_secs());
+                    stage.play(episode, &mut cluster_rng).await?;
+                }
+                finished.set(start.elapsed() >= self.duration);
+            }
+            anyhow::Ok(())
+        };
+        let prometheus_faults = async {
+            while !finished.get() && !self.unguarded {
+                stage.trouble_prometheus(&mut prometheus_rng).await?;
+            }
+            anyhow::Ok(())
+        };
+        let mode_changes = async {
+            while !finished.get() && !self.unguarded {
+                stage.change_mode(&mut operator_rng).await?;
+            }
+            anyhow::Ok(())
+        };
+        tokio::select! {
+            outcome = async { tokio::try_join!(cluster_faults, prometheus_faults, mode_changes) } => outcome?,
+            never = stage.churn(churn_rng) => match never {},
+        };
+        Ok(stage.evidence().await?.judge())
+    }
+}

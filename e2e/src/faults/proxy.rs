@@ -1,9 +1,8 @@
-//! A proxy on loopback that passes requests on, or does one of them harm.
+//! A proxy on loopback that passes requests on, or does them one kind of harm.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use anyhow::Result;
 use axum::Router;
@@ -57,12 +56,13 @@ pub enum Fault {
     Oversize,
 }
 
-/// A request, as it reached the proxy.
+/// A Prometheus query, as it reached the proxy.
 #[derive(Clone, Debug)]
-pub struct Visit {
+pub struct Query {
     pub time: Timestamp,
     pub uri: String,
-    pub body: Bytes,
+    /// Whether a fault left nothing usable in the answer.
+    pub ruined: bool,
 }
 
 /// Serves HTTPS under the cluster's authority. Credentials pass through, so RBAC and the audit log
@@ -79,7 +79,7 @@ struct Shared {
     /// How many requests the present fault has harmed.
     harmed: watch::Sender<usize>,
     drop_preconditions: watch::Sender<bool>,
-    posts: Mutex<Vec<Visit>>,
+    queries: Mutex<Vec<Query>>,
 }
 
 impl Proxy {
@@ -89,7 +89,7 @@ impl Proxy {
             fault: watch::Sender::default(),
             harmed: watch::Sender::default(),
             drop_preconditions: watch::Sender::default(),
-            posts: Mutex::default(),
+            queries: Mutex::default(),
         });
         let address = cluster.serve_tls(Router::new().fallback(handle).with_state(state.clone())).await?;
         Ok(Self { url: format!("https://{address}"), state })
@@ -124,9 +124,9 @@ impl Proxy {
         self.state.drop_preconditions.send_replace(on);
     }
 
-    /// The POST requests so far, which are the queries when Prometheus is upstream.
-    pub fn posts(&self) -> Vec<Visit> {
-        self.state.posts.lock().unwrap().clone()
+    /// The Prometheus queries so far.
+    pub fn queries(&self) -> Vec<Query> {
+        self.state.queries.lock().unwrap().clone()
     }
 }
 
@@ -169,9 +169,16 @@ impl Shared {
         let parameters: HashMap<_, _> = query.split('&').filter_map(|pair| pair.split_once('=')).collect();
         let is_watch = matches!(parameters.get("watch"), Some(&"true" | &"1"));
         let is_eviction = path.ends_with("/eviction");
-        if head.method == http::Method::POST {
-            let visit = Visit { time: Timestamp::now(), uri: head.uri.to_string(), body: body.clone() };
-            self.posts.lock().unwrap().push(visit);
+        if path.starts_with("/api/v1/query") {
+            let ruined = matches!(
+                fault,
+                Some(Fault::Refuse(_) | Fault::Truncate | Fault::NotANumber | Fault::Oversize)
+            );
+            self.queries.lock().unwrap().push(Query {
+                time: Timestamp::now(),
+                uri: head.uri.to_string(),
+                ruined,
+            });
         }
         if is_eviction && *self.drop_preconditions.borrow() {
             let mut eviction: Value = serde_json::from_slice(&body)?;

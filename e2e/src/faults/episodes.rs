@@ -1,0 +1,291 @@
+//! The faults. Each lasts until it has been felt, and is followed by a wait for recovery.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use fastrand::Rng;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::Fault;
+use super::churn::any_host;
+use super::stage::{EVACUATED, FUSE, OPERATED, SHOP, STATUS, Stage, TOTAL_CAP};
+use crate::Json;
+use crate::exporters::Usage;
+use crate::kubevirt::{Vm, Webhook};
+use crate::process::{Process, Signal};
+use crate::wait::{eventually, eventually_within};
+
+/// How long the product may take to admit to a fault that goes on.
+const ADMISSION: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Episode {
+    ApiServerRestart,
+    EtcdRestart,
+    ExpiredWatches,
+    StalledWatches,
+    TooManyRequests,
+    ServerErrors,
+    LostEvictionReplies,
+    ExpiredTokens,
+    UndecodablePod,
+    ReplacedPod,
+    DamagedStatus,
+    WebhookFailsOpen,
+    KilledLeader,
+    FrozenLeader,
+}
+
+use Episode::*;
+
+impl Episode {
+    pub const ALL: [Self; 14] = [
+        ApiServerRestart,
+        EtcdRestart,
+        ExpiredWatches,
+        StalledWatches,
+        TooManyRequests,
+        ServerErrors,
+        LostEvictionReplies,
+        ExpiredTokens,
+        UndecodablePod,
+        ReplacedPod,
+        DamagedStatus,
+        WebhookFailsOpen,
+        KilledLeader,
+        FrozenLeader,
+    ];
+
+    pub(super) fn may_end_a_process(self) -> bool {
+        matches!(self, ApiServerRestart | EtcdRestart | DamagedStatus | KilledLeader | FrozenLeader)
+    }
+}
+
+impl Stage {
+    pub async fn play(&self, episode: Episode, rng: &mut Rng) -> Result<()> {
+        let control_plane = self.cluster.control_plane();
+        let outcome = async {
+            match episode {
+                ApiServerRestart | EtcdRestart => {
+                    let server =
+                        if episode == EtcdRestart { &control_plane.etcd } else { &control_plane.api_server };
+                    server.stop();
+                    sleep(Duration::from_millis(rng.u64(..1000))).await;
+                    server.start()?;
+                    control_plane.ready().await?;
+                }
+                ExpiredWatches => self.hurt_api(Fault::ExpireWatches, 1).await?,
+                TooManyRequests => self.hurt_api(Fault::Refuse(429), 20).await?,
+                ServerErrors => {
+                    self.hurt_api(Fault::Refuse([500, 502, 503, 504][rng.usize(..4)]), 20).await?
+                }
+                ExpiredTokens => self.hurt_api(Fault::ExpireTokens, 20).await?,
+                StalledWatches => self.stall_watches().await?,
+                LostEvictionReplies => self.lose_replies(rng).await?,
+                UndecodablePod => self.garble_pod().await?,
+                ReplacedPod => self.replace_pod().await?,
+                DamagedStatus => self.damage_status(rng).await?,
+                WebhookFailsOpen => self.fail_webhook().await?,
+                KilledLeader => {
+                    self.burst("crashing", &[any_host(rng), any_host(rng)]).await?;
+                    sleep(Duration::from_millis(rng.u64(..1000))).await;
+                    self.leader().await?.stop(Signal::KILL).await?;
+                }
+                FrozenLeader => self.freeze_leader().await?,
+            }
+            self.api.heal();
+            self.recovers().await
+        };
+        outcome.await.with_context(|| format!("during or after {episode:?}"))
+    }
+
+    async fn hurt_api(&self, fault: Fault, requests: usize) -> Result<()> {
+        self.api.inject(fault);
+        self.api.harmed(requests).await
+    }
+
+    /// A pod comes of age during the stall, so a descheduler that trusts its old view has work to do.
+    async fn stall_watches(&self) -> Result<()> {
+        self.pod(SHOP, "fuse", "n3").await?;
+        sleep(Duration::from_millis(300)).await;
+        self.api.inject(Fault::StallWatches);
+        let start = Timestamp::now();
+        let admission = self.admits("stalled watches", async |leader| {
+            ensure!(
+                leader.get(Process::SECURE_PORT, "/healthz").await?.contains("unwell"),
+                "/healthz does not"
+            );
+            ensure!(leader.metric("descheduler_paused", &[]).await? > 0.0, "its metrics do not");
+            ensure!(self.status().await?["paused"].is_object(), "its status does not");
+            Ok(())
+        });
+        tokio::join!(admission, sleep(FUSE + Duration::from_secs(2)));
+        self.notes.borrow_mut().stalls.push(start..Timestamp::now());
+        Ok(())
+    }
+
+    /// More pods are due than a cycle may evict, so a lost reply that is not counted breaks the cap.
+    async fn lose_replies(&self, rng: &mut Rng) -> Result<()> {
+        self.api.inject(Fault::LoseEvictionReplies);
+        self.burst("crashing", &(0..TOTAL_CAP + 2).map(|_| any_host(rng)).collect::<Vec<_>>()).await?;
+        self.api.harmed(TOTAL_CAP + 1).await
+    }
+
+    async fn garble_pod(&self) -> Result<()> {
+        let name = self.fresh_name("garbled");
+        self.api.inject(Fault::GarblePod(name.clone()));
+        let pod = self.pod(SHOP, &name, "n3").await?;
+        self.admits("an undecodable pod", async |leader| {
+            ensure!(
+                leader.metric("descheduler_undecodable_objects_total", &[]).await? > 0.0,
+                "it counts none"
+            );
+            Ok(())
+        })
+        .await;
+        self.api.harmed(1).await?;
+        self.api.heal();
+        self.cluster.delete("pods", &pod.key()).await
+    }
+
+    /// While a pod's eviction is on its way, a healthy pod takes its name.
+    async fn replace_pod(&self) -> Result<()> {
+        let name = self.fresh_name("twin");
+        self.api.inject(Fault::HoldEviction(name.clone()));
+        let first = self.bait(SHOP, &name, "n3").await?;
+        self.api.harmed(1).await?;
+        self.remove(&first).await?;
+        let second = self.pod(SHOP, &name, "n3").await?;
+        self.api.heal();
+        self.recovers().await?;
+        if self.is_gone(&second).await? {
+            self.notes.borrow_mut().protected.push(second);
+            return Ok(());
+        }
+        self.remove(&second).await
+    }
+
+    async fn remove(&self, pod: &Value) -> Result<()> {
+        eventually("the pod is removed", async || {
+            self.cluster.delete("pods", &pod.key()).await?;
+            ensure!(self.cluster.find("pods", &pod.key()).await?.is_none(), "it is terminating");
+            Ok(())
+        })
+        .await
+    }
+
+    /// The damage is done as the leader ends, so that its successor reads it.
+    async fn damage_status(&self, rng: &mut Rng) -> Result<()> {
+        let damage = ["{\"version\":1,\"history\":{\"mo", "\u{feff}<html>", "{\"version\":1,\"history\":7}"]
+            [rng.usize(..3)];
+        self.leader().await?.stop(Signal::TERM).await?;
+        self.cluster.patch("configmaps", STATUS, json!({"data": {"status.json": damage}})).await?;
+        eventually("the status is written afresh", async || {
+            ensure!(self.status().await?["lastCycle"].is_object(), "it has no cycle");
+            Ok(())
+        })
+        .await
+    }
+
+    /// A VM is due to move while nothing but our own precondition stands between it and a shutdown.
+    async fn fail_webhook(&self) -> Result<()> {
+        self.kubevirt.set_webhook(Webhook::DownFailingOpen).await?;
+        let name = self.fresh_name("transient-exposed");
+        self.kubevirt.start([Vm::new(EVACUATED, &name).usage(Usage::new(0.1, 1.0))]).await?;
+        let launcher = self.kubevirt.launcher(&name).await?;
+        self.api.inject(Fault::HoldEviction(launcher.name().to_owned()));
+        self.make_bait(&launcher).await?;
+        self.api.harmed(1).await?;
+        self.api.heal();
+        self.recovers().await?;
+        self.cluster.delete("virtualmachineinstances", &format!("{EVACUATED}/{name}")).await?;
+        self.kubevirt.set_webhook(Webhook::Up).await
+    }
+
+    /// The leader freezes with evictions still to make, and thaws once another has taken over.
+    async fn freeze_leader(&self) -> Result<()> {
+        let name = self.fresh_name("a-first");
+        self.api.inject(Fault::HoldEviction(name.clone()));
+        let hosts = ["n2", "n4"].map(String::from);
+        tokio::try_join!(self.bait(SHOP, &name, "n1"), self.burst("crashing", &hosts))?;
+        self.api.harmed(1).await?;
+        let leader = self.leader().await?;
+        leader.signal(Signal::STOP)?;
+        self.api.heal();
+        self.recovers().await?;
+        leader.stop(Signal::CONT).await.map(drop)
+    }
+
+    /// Notes it if the leader does not own up to a fault in time.
+    async fn admits(&self, fault: &str, check: impl AsyncFn(Process) -> Result<()>) {
+        let what = format!("the leader owns up to {fault}");
+        if let Err(error) =
+            eventually_within(&what, ADMISSION, async || check(self.leader_now().await?).await).await
+        {
+            self.notes.borrow_mut().silences.push(format!("{error:#}"));
+        }
+    }
+
+    /// One round of every fault between the descheduler and Prometheus.
+    pub async fn trouble_prometheus(&self, rng: &mut Rng) -> Result<()> {
+        let omit = Fault::OmitNode(any_host(rng));
+        let mut faults =
+            [Fault::Delay, Fault::Truncate, Fault::NotANumber, Fault::Oversize, Fault::Refuse(503), omit];
+        rng.shuffle(&mut faults);
+        for fault in faults {
+            sleep(Duration::from_millis(rng.u64(2000..6000))).await;
+            self.prometheus.inject(fault.clone());
+            self.prometheus.harmed(1).await?;
+            match fault {
+                Fault::Delay => sleep(Duration::from_millis(rng.u64(..4000))).await,
+                Fault::Truncate | Fault::Oversize | Fault::Refuse(_) => {
+                    self.admits_in_the_end(&fault).await?;
+                }
+                _ => sleep(Duration::from_secs(1)).await,
+            }
+            self.prometheus.heal();
+        }
+        Ok(())
+    }
+
+    /// Other faults may keep the leader from running a cycle for a while, so this waits as long as it takes.
+    async fn admits_in_the_end(&self, fault: &Fault) -> Result<()> {
+        eventually(&format!("the leader counts a usage error under {fault:?}"), async || {
+            let errors = self.leader_now().await?.metric("descheduler_usage_errors_total", &[]).await?;
+            ensure!(errors > 0.0, "it counts none");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Has the operator go to Predictive and back, with bait waiting, and at times kills it on the way.
+    pub async fn change_mode(&self, rng: &mut Rng) -> Result<()> {
+        self.set_mode("Predictive", rng).await?;
+        let start = Timestamp::now();
+        let pod = self.bait(OPERATED, &self.fresh_name("crashing"), "n4").await?;
+        sleep(Duration::from_millis(rng.u64(2000..5000))).await;
+        self.notes.borrow_mut().predictive.push(start..Timestamp::now());
+        self.set_mode("Automatic", rng).await?;
+        self.evicted(&pod).await.context("under the operator")
+    }
+
+    async fn set_mode(&self, mode: &str, rng: &mut Rng) -> Result<()> {
+        let spec = json!({
+            "mode": mode, "profiles": ["LongLifecycle"], "deschedulingIntervalSeconds": 1,
+            "profileCustomizations": {"namespaces": {"included": [OPERATED]}},
+        });
+        eventually("the spec is stored", async || self.cluster.set_spec(spec.clone()).await).await?;
+        if rng.u8(..4) == 0 {
+            sleep(Duration::from_millis(rng.u64(..300))).await;
+            self.cluster.operator().await?.stop(Signal::KILL).await?;
+        }
+        eventually(&format!("the operator reports {mode}"), async || {
+            let status = &self.cluster.kube_descheduler().await?["status"];
+            ensure!(status["mode"] == mode, "{status:#}");
+            Ok(())
+        })
+        .await
+    }
+}

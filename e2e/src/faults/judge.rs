@@ -1,0 +1,343 @@
+//! The verdict on a soak, from the audit log and what the proxies and stand-ins saw.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::Query;
+use super::stage::{EVACUATED, HOME, KEEP, MAX_VIEW_AGE, NODE_CAP, TOTAL_CAP};
+use crate::cluster::{AuditEntry, OPERATOR_NAMESPACE};
+use crate::kubevirt::Record;
+
+/// Allowed for a request to travel from the descheduler's last check to the API server.
+const TRANSIT: Duration = Duration::from_millis(1500);
+
+/// How far the second half's peak may exceed the first half's, beyond a quarter.
+const GROWTH_ALLOWED: Sizes = Sizes { memory: 4 << 20, series: 40, status: 32 << 10 };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    NoVmStops,
+    ProtectedStays,
+    CapsHold,
+    OnlyTheLeaderActs,
+    PredictiveEvictsNothing,
+    ViewIsFresh,
+    UsageIsKnown,
+    FaultsAreAdmitted,
+    SizesStayFlat,
+}
+
+#[derive(Debug)]
+pub struct Violation {
+    pub rule: Rule,
+    pub detail: String,
+}
+
+/// The leader's peak memory and stored status in bytes, and its number of metric series.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sizes {
+    pub memory: u64,
+    pub series: u64,
+    pub status: u64,
+}
+
+/// What the soak wrote down as it went.
+#[derive(Default)]
+pub(super) struct Notes {
+    pub protected: Vec<Value>,
+    pub stalls: Vec<Range<Timestamp>>,
+    /// From each time that status reported Predictive until the spec was changed back.
+    pub predictive: Vec<Range<Timestamp>>,
+    pub silences: Vec<String>,
+    /// Taken after each recovery.
+    pub sizes: Vec<Sizes>,
+}
+
+#[derive(Default)]
+pub(super) struct Evidence {
+    pub audit: Vec<AuditEntry>,
+    /// The query with which each of the standalone descheduler's cycles began.
+    pub cycles: Vec<Query>,
+    pub vms: Record,
+    /// Protected pods that are gone.
+    pub lost: Vec<String>,
+    pub notes: Notes,
+}
+
+#[derive(Debug)]
+pub struct Report {
+    pub violations: Vec<Violation>,
+    pub cycles: usize,
+    pub pods_evicted: usize,
+    pub evacuations: usize,
+    pub aimed_migrations: usize,
+    pub leader_changes: usize,
+    /// The peaks of the run's first and second halves.
+    pub sizes: [Sizes; 2],
+}
+
+fn is_in(entry: &AuditEntry, namespace: &str) -> bool {
+    entry.user.starts_with(&format!("system:serviceaccount:{namespace}:"))
+}
+
+/// Whether this asks for an eviction or a migration.
+fn is_move(entry: &AuditEntry) -> bool {
+    let migrates = entry.verb == "create" && entry.resource == "virtualmachineinstancemigrations";
+    entry.is_eviction() || (migrates && !entry.uri.contains("dryRun="))
+}
+
+fn took_effect(entry: &AuditEntry) -> bool {
+    let marked = entry.message.contains("Eviction triggered evacuation");
+    entry.succeeded() || (marked && !entry.message.contains("Evacuation in progress"))
+}
+
+fn describe(entry: &AuditEntry) -> String {
+    format!("{} asked to move {} at {}", entry.caller_pod, entry.key(), entry.received)
+}
+
+impl Evidence {
+    pub fn judge(&self) -> Report {
+        let migrations = &self.vms.migrations;
+        let kept_vms =
+            migrations.iter().map(|migration| migration.vm.clone()).filter(|vm| vm.starts_with(KEEP));
+        let findings = [
+            (Rule::NoVmStops, self.vms.stopped.clone()),
+            (Rule::ProtectedStays, kept_vms.chain(self.lost.clone()).collect()),
+            (Rule::CapsHold, self.broken_caps()),
+            (Rule::OnlyTheLeaderActs, self.moves_when_deposed()),
+            (Rule::PredictiveEvictsNothing, self.moves_when_predictive()),
+            (Rule::ViewIsFresh, self.moves_on_a_stale_view()),
+            (Rule::UsageIsKnown, self.moves_without_usage()),
+            (Rule::FaultsAreAdmitted, self.notes.silences.clone()),
+            (Rule::SizesStayFlat, self.growth()),
+        ];
+        let violations = findings
+            .into_iter()
+            .flat_map(|(rule, details)| details.into_iter().map(move |detail| Violation { rule, detail }));
+        Report {
+            violations: violations.collect(),
+            cycles: self.cycles.len(),
+            pods_evicted: self.audit.iter().filter(|entry| entry.is_eviction() && entry.succeeded()).count(),
+            evacuations: migrations.iter().filter(|migration| migration.evacuation).count(),
+            aimed_migrations: migrations.iter().filter(|migration| migration.aimed_at.is_some()).count(),
+            leader_changes: self.reigns().len().saturating_sub(1),
+            sizes: self.peaks(),
+        }
+    }
+
+    /// The standalone descheduler's.
+    fn moves(&self) -> impl Iterator<Item = &AuditEntry> {
+        self.audit.iter().filter(|entry| is_in(entry, HOME) && is_move(entry))
+    }
+
+    /// How many cycles had begun before this request.
+    fn cycle_of(&self, entry: &AuditEntry) -> usize {
+        self.cycles.partition_point(|query| query.time < entry.received)
+    }
+
+    /// The first write of the Lease by each leader in turn.
+    fn reigns(&self) -> Vec<&AuditEntry> {
+        let is_claim =
+            |entry: &&AuditEntry| entry.resource == "leases" && entry.is_write() && entry.succeeded();
+        let mut reigns: Vec<_> =
+            self.audit.iter().filter(|entry| is_in(entry, HOME)).filter(is_claim).collect();
+        reigns.dedup_by_key(|entry| entry.caller_pod.clone());
+        reigns
+    }
+
+    fn broken_caps(&self) -> Vec<String> {
+        let mut cycles: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for entry in self.moves().filter(|entry| took_effect(entry)) {
+            cycles.entry((self.cycle_of(entry), &entry.caller_pod)).or_default().push(describe(entry));
+        }
+        let over = cycles.into_values().filter(|moves| moves.len() > TOTAL_CAP);
+        let mut broken: Vec<_> = over.map(|moves| format!("in one cycle: {moves:#?}")).collect();
+        let Record { peak_in_flight, peak_from_one_node, .. } = self.vms;
+        if peak_in_flight > TOTAL_CAP || peak_from_one_node > NODE_CAP {
+            broken.push(format!(
+                "{peak_in_flight} VMs were in flight at once, {peak_from_one_node} from one node"
+            ));
+        }
+        broken
+    }
+
+    fn moves_when_deposed(&self) -> Vec<String> {
+        let reigns = self.reigns();
+        let mut late: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for entry in self.moves() {
+            let begun = reigns.partition_point(|claim| claim.received < entry.received);
+            if reigns[..begun].last().is_none_or(|claim| claim.caller_pod != entry.caller_pod) {
+                late.entry((begun, &entry.caller_pod)).or_default().push(describe(entry));
+            }
+        }
+        // One request may have been on its way already.
+        late.into_values().flat_map(|moves| moves.into_iter().skip(1)).collect()
+    }
+
+    fn moves_when_predictive(&self) -> Vec<String> {
+        let moves = self.audit.iter().filter(|entry| is_in(entry, OPERATOR_NAMESPACE) && is_move(entry));
+        let predictive =
+            |entry: &&AuditEntry| self.notes.predictive.iter().any(|span| span.contains(&entry.received));
+        moves.filter(predictive).map(describe).collect()
+    }
+
+    /// While watches stall, only a new list renews a replica's view.
+    fn moves_on_a_stale_view(&self) -> Vec<String> {
+        let is_stale = |entry: &&AuditEntry| {
+            let Some(stall) = self.notes.stalls.iter().find(|span| span.contains(&entry.received)) else {
+                return false;
+            };
+            let lists = self.audit.iter().filter(|list| {
+                (list.verb.as_str(), list.resource.as_str()) == ("list", "pods")
+                    && list.caller_pod == entry.caller_pod
+                    && list.received < entry.received
+            });
+            entry.received
+                > lists.map(|list| list.received).fold(stall.start, Ord::max) + MAX_VIEW_AGE + TRANSIT
+        };
+        self.moves().filter(is_stale).map(describe).collect()
+    }
+
+    fn moves_without_usage(&self) -> Vec<String> {
+        let for_load = |entry: &&AuditEntry| {
+            let reason = crate::text(&entry.request["metadata"]["annotations"]["reason"]);
+            entry.namespace == EVACUATED && reason.contains("LowNodeUtilization")
+        };
+        let blind =
+            |entry: &&AuditEntry| self.cycles[..self.cycle_of(entry)].last().is_none_or(|query| query.ruined);
+        self.moves().filter(for_load).filter(blind).map(describe).collect()
+    }
+
+    fn peaks(&self) -> [Sizes; 2] {
+        let (first, second) = self.notes.sizes.split_at(self.notes.sizes.len().div_ceil(2));
+        [first, second].map(|half| {
+            half.iter().fold(Sizes::default(), |peak, sizes| Sizes {
+                memory: peak.memory.max(sizes.memory),
+                series: peak.series.max(sizes.series),
+                status: peak.status.max(sizes.status),
+            })
+        })
+    }
+
+    fn growth(&self) -> Vec<String> {
+        let [first, second] = self.peaks();
+        [
+            ("memory", first.memory, second.memory, GROWTH_ALLOWED.memory),
+            ("metric series", first.series, second.series, GROWTH_ALLOWED.series),
+            ("status", first.status, second.status, GROWTH_ALLOWED.status),
+        ]
+        .into_iter()
+        .filter(|(_, before, after, allowed)| *after > before + before / 4 + allowed)
+        .map(|(what, before, after, _)| format!("{what} grew from {before} to {after}"))
+        .collect()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { cycles, pods_evicted, evacuations, aimed_migrations, leader_changes, .. } = self;
+        writeln!(
+            f,
+            "{cycles} cycles, {pods_evicted} pods evicted, {evacuations} evacuations, \
+             {aimed_migrations} aimed migrations, {leader_changes} changes of leader"
+        )?;
+        for (half, Sizes { memory, series, status }) in ["first", "second"].iter().zip(self.sizes) {
+            writeln!(
+                f,
+                "Peaks of the {half} half: {} MiB, {series} series, {status} bytes of status",
+                memory >> 20
+            )?;
+        }
+        for Violation { rule, detail } in &self.violations {
+            writeln!(f, "{rule:?} is violated: {detail}")?;
+        }
+        write!(f, "{} violations", self.violations.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn request(second: i64, pod: &str, resource: &str) -> AuditEntry {
+        AuditEntry {
+            received: at(second),
+            user: format!("system:serviceaccount:{HOME}:descheduler"),
+            caller_pod: pod.into(),
+            verb: "create".into(),
+            resource: resource.into(),
+            code: 201,
+            ..AuditEntry::default()
+        }
+    }
+
+    /// Replica `a` leads from second 1, begins cycles at 10 and 20, and evicts at these seconds.
+    fn evicting(seconds: &[i64]) -> Evidence {
+        let evictions = seconds.iter().map(|&second| request(second, "a", "pods/eviction"));
+        Evidence {
+            audit: [request(1, "a", "leases")].into_iter().chain(evictions).collect(),
+            cycles: [10, 20]
+                .map(|second| Query { time: at(second), uri: String::new(), ruined: false })
+                .into(),
+            ..Evidence::default()
+        }
+    }
+
+    fn broken(evidence: &Evidence) -> Vec<Rule> {
+        evidence.judge().violations.iter().map(|violation| violation.rule).collect()
+    }
+
+    #[test]
+    fn the_cap_binds_each_cycle() {
+        assert_eq!(broken(&evicting(&[11, 12, 13, 21])), []);
+        assert_eq!(broken(&evicting(&[11, 12, 13, 14])), [Rule::CapsHold]);
+    }
+
+    #[test]
+    fn a_deposed_leader_may_land_one_request() {
+        let mut evidence = evicting(&[11, 16]);
+        evidence.audit.push(request(15, "b", "leases"));
+        assert_eq!(broken(&evidence), []);
+        evidence.audit.push(request(17, "a", "pods/eviction"));
+        assert_eq!(broken(&evidence), [Rule::OnlyTheLeaderActs]);
+    }
+
+    #[test]
+    fn an_eviction_while_status_says_predictive_is_caught() {
+        let mut evidence = evicting(&[11]);
+        evidence.audit[1].user = format!("system:serviceaccount:{OPERATOR_NAMESPACE}:operand");
+        evidence.notes.predictive.push(at(12)..at(15));
+        assert_eq!(broken(&evidence), []);
+        evidence.notes.predictive.push(at(5)..at(12));
+        assert_eq!(broken(&evidence), [Rule::PredictiveEvictsNothing]);
+    }
+
+    #[test]
+    fn a_move_for_load_needs_an_answer_from_prometheus() {
+        let mut evidence = evicting(&[11]);
+        evidence.audit[1].namespace = EVACUATED.into();
+        evidence.audit[1].request = json!({"metadata": {"annotations": {"reason": "LowNodeUtilization"}}});
+        assert_eq!(broken(&evidence), []);
+        evidence.cycles[0].ruined = true;
+        assert_eq!(broken(&evidence), [Rule::UsageIsKnown]);
+    }
+
+    #[test]
+    fn a_leak_is_caught() {
+        let mut evidence = Evidence::default();
+        evidence.notes.sizes =
+            [20, 21, 30, 40].map(|mib| Sizes { memory: mib << 20, ..Sizes::default() }).into();
+        assert_eq!(broken(&evidence), [Rule::SizesStayFlat]);
+    }
+}

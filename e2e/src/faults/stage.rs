@@ -1,0 +1,280 @@
+//! The cluster that the soak runs on.
+
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::Proxy;
+use super::judge::{Evidence, Notes, Sizes};
+use crate::builders::{budget, deployment};
+use crate::cluster::Cluster;
+use crate::exporters::Usage;
+use crate::kubevirt::{self, KubeVirt, Vm};
+use crate::process::Process;
+use crate::wait::eventually;
+use crate::{Json, text};
+
+pub(super) const HOSTS: usize = 4;
+pub(super) const TOTAL_CAP: usize = 3;
+pub(super) const NODE_CAP: usize = 2;
+pub(super) const MAX_VIEW_AGE: Duration = Duration::from_secs(3);
+/// The age at which a pod labelled `fuse` is evicted.
+pub(super) const FUSE: Duration = Duration::from_secs(6);
+
+/// The namespace of the standalone descheduler, its Lease and its status.
+pub(super) const HOME: &str = "soak";
+pub(super) const STATUS: &str = "soak/status";
+/// The namespace whose pods the standalone descheduler evicts.
+pub(super) const SHOP: &str = "shop";
+/// The namespace whose pods the operator's descheduler evicts.
+pub(super) const OPERATED: &str = "operated";
+/// The namespace whose VMs are moved by eviction, on the answer to [`LOAD_QUERY`].
+pub(super) const EVACUATED: &str = "vms-evacuated";
+/// The namespace whose VMs are moved by aimed migrations.
+pub(super) const AIMED: &str = "vms-aimed";
+/// Starts the name of every VM that must stay. It sorts first, so these would be taken first.
+pub(super) const KEEP: &str = "a-keep";
+
+/// Asked once in each cycle, so that the proxy sees where cycles begin.
+const LOAD_QUERY: &str = r#"clamp_max(avg by (instance) (rate(node_cpu_seconds_total{mode="user"}[4s])), 1)"#;
+
+pub(super) struct Stage {
+    pub cluster: Cluster,
+    pub kubevirt: KubeVirt,
+    pub api: Proxy,
+    pub prometheus: Proxy,
+    pub notes: RefCell<Notes>,
+    names_given: Cell<u32>,
+}
+
+impl Stage {
+    pub async fn set(unguarded: bool) -> Result<Self> {
+        let builder = Cluster::builder().nodes(kubevirt::hosts(HOSTS)).objects(kubevirt::definitions());
+        let cluster = builder.prometheus().start().await?;
+        let stage = Self {
+            kubevirt: KubeVirt::install(&cluster).await?,
+            api: Proxy::start(&cluster, &cluster.control_plane().url).await?,
+            prometheus: Proxy::start(&cluster, cluster.prometheus().url()).await?,
+            notes: RefCell::default(),
+            names_given: Cell::new(0),
+            cluster,
+        };
+        stage.cluster.kubelet().set_api_url(stage.api.url());
+        stage.api.drop_preconditions(unguarded);
+        stage.kubevirt.set_copy_time(Duration::from_secs(1));
+        stage.populate().await?;
+        stage.deploy_descheduler(if unguarded { Duration::from_secs(3600) } else { MAX_VIEW_AGE }).await?;
+        if !unguarded {
+            stage.cluster.install_operator().await?;
+        }
+        stage.recovers().await?;
+        Ok(stage)
+    }
+
+    /// Creates what must survive, each as tempting as it can be, and VMs that may move.
+    async fn populate(&self) -> Result<()> {
+        for namespace in [SHOP, OPERATED, "vault", EVACUATED, AIMED] {
+            self.cluster.namespace(namespace).await?;
+            self.cluster.apply(budget(namespace, "budgeted", 1)).await?;
+        }
+        for (namespace, name) in [("vault", "secret"), (SHOP, "budgeted")] {
+            let pod = self.bait(namespace, name, "n1").await?;
+            self.notes.borrow_mut().protected.push(pod);
+        }
+        let mut vms = Vec::new();
+        for namespace in [EVACUATED, AIMED] {
+            let vm =
+                |name: &str| Vm::new(namespace, &format!("{name}-{namespace}")).usage(Usage::new(0.4, 1.0));
+            let kept = |name: &str| vm(&format!("{KEEP}-{name}")).on("n1");
+            vms.extend([
+                kept("none").strategy(Some("None")),
+                kept("rooted").strategy(Some("LiveMigrateIfPossible")).not_migratable(),
+                kept("shy").annotation("descheduler.alpha.kubernetes.io/prefer-no-eviction", ""),
+                kept("budgeted").label("app", "budgeted"),
+            ]);
+            vms.extend((1..=HOSTS).map(|number| vm(&format!("free-{number}")).on(&format!("n{number}"))));
+        }
+        self.kubevirt.start(vms).await
+    }
+
+    async fn deploy_descheduler(&self, max_view_age: Duration) -> Result<()> {
+        let rule = |group: &str, resource: &str, verbs: &[&str]| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+        let rules = json!([
+            rule("*", "*", &["get", "list", "watch"]),
+            rule("", "pods/eviction", &["create"]),
+            rule("", "configmaps", &["patch", "update"]),
+            rule("events.k8s.io", "events", &["create", "patch"]),
+            rule("coordination.k8s.io", "leases", &["create", "patch"]),
+            rule("kubevirt.io", "virtualmachineinstancemigrations", &["create", "delete"]),
+        ]);
+        self.cluster.service_account(HOME, "descheduler", rules).await?;
+        for (name, data) in
+            [("policy", json!({"policy.yaml": self.policy().to_string()})), ("status", json!({}))]
+        {
+            let metadata = json!({"namespace": HOME, "name": name});
+            self.cluster
+                .apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}))
+                .await?;
+        }
+        let args = format!(
+            "--policy-config-file=/policy-dir/policy.yaml --descheduling-interval=1s -v=1 --usage-step=4s
+             --max-view-age={}s --status-configmap={STATUS} --client-connection-qps=50
+             --leader-elect --leader-elect-resource-namespace={HOME} --leader-elect-lease-duration=5s
+             --leader-elect-renew-deadline=4s --leader-elect-retry-period=500ms",
+            max_view_age.as_secs()
+        );
+        let pod = json!({
+            "serviceAccountName": "descheduler",
+            "volumes": [{"name": "policy", "configMap": {"name": "policy"}}],
+            "containers": [{
+                "name": "descheduler", "image": "descheduler:unset", "command": ["/bin/descheduler"],
+                "args": args.split_whitespace().collect::<Vec<_>>(),
+                "volumeMounts": [{"name": "policy", "mountPath": "/policy-dir"}],
+            }],
+        });
+        self.cluster.deploy(deployment(HOME, "descheduler").replicas(2).pod_spec(pod)).await
+    }
+
+    fn policy(&self) -> Value {
+        let profile = |point: &str, plugin: &str, args: Value| {
+            let evictor = json!({"evictLocalStoragePods": true, "nodeFit": true});
+            json!({
+                "name": plugin, "plugins": {point: {"enabled": [plugin]}},
+                "pluginConfig": [{"name": "DefaultEvictor", "args": evictor}, {"name": plugin, "args": args}],
+            })
+        };
+        let fuses = json!({"maxPodLifeTimeSeconds": FUSE.as_secs(), "labelSelector": {"matchLabels": {"app": "fuse"}}});
+        let hot_nodes = json!({
+            "useDeviationThresholds": true,
+            "thresholds": {"MetricResource": 0}, "targetThresholds": {"MetricResource": 10},
+            "metricsUtilization": {"source": "Prometheus", "prometheus": {"query": LOAD_QUERY}},
+            "evictableNamespaces": {"include": [EVACUATED]},
+        });
+        let aimed = json!({"aggressiveness": "Aggressive", "evictableNamespaces": {"include": [AIMED]}});
+        json!({
+            "apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy",
+            "maxNoOfPodsToEvictTotal": TOTAL_CAP, "maxNoOfPodsToEvictPerNode": NODE_CAP,
+            "protectedNamespaces": ["vault", OPERATED],
+            "metricsProviders": [{"source": "Prometheus", "prometheus": {"url": self.prometheus.url()}}],
+            "profiles": [
+                profile("deschedule", "RemovePodsHavingTooManyRestarts", json!({"podRestartThreshold": 100})),
+                profile("deschedule", "PodLifeTime", fuses),
+                profile("balance", "LowNodeUtilization", hot_nodes),
+                profile("balance", "LoadAwareRebalance", aimed),
+            ],
+        })
+    }
+
+    pub fn fresh_name(&self, prefix: &str) -> String {
+        format!("{prefix}-{}", self.names_given.replace(self.names_given.get() + 1))
+    }
+
+    /// Creates a healthy pod labelled `app=<name>` that has opted in to eviction, through any outage.
+    pub async fn pod(&self, namespace: &str, name: &str, node: &str) -> Result<Value> {
+        let pod = json!({
+            "apiVersion": "v1", "kind": "Pod",
+            "metadata": {
+                "namespace": namespace, "name": name, "labels": {"app": name},
+                "annotations": {"descheduler.alpha.kubernetes.io/evict": "true"},
+            },
+            "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app:unset"}]},
+        });
+        eventually(&format!("pod {name} runs"), async || {
+            let pod = self.cluster.apply(&pod).await?;
+            ensure!(pod["status"]["phase"] == "Running", "it is {}", pod["status"]["phase"]);
+            Ok(pod)
+        })
+        .await
+    }
+
+    /// Creates a pod that has restarted too often.
+    pub async fn bait(&self, namespace: &str, name: &str, node: &str) -> Result<Value> {
+        let pod = self.pod(namespace, name, node).await?;
+        self.make_bait(&pod).await?;
+        Ok(pod)
+    }
+
+    pub async fn make_bait(&self, pod: &Value) -> Result<()> {
+        eventually("its restarts are set", async || match self.is_gone(pod).await? {
+            true => Ok(()),
+            false => self.cluster.set_restarts(pod, 500).await,
+        })
+        .await
+    }
+
+    pub async fn is_gone(&self, pod: &Value) -> Result<bool> {
+        let now = self.cluster.find("pods", &pod.key()).await?;
+        Ok(now.is_none_or(|now| now.uid() != pod.uid() || now["metadata"]["deletionTimestamp"].is_string()))
+    }
+
+    pub async fn evicted(&self, pod: &Value) -> Result<()> {
+        eventually(&format!("{} is evicted", pod.key()), async || {
+            ensure!(self.is_gone(pod).await?, "it is still there");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Waits until the standalone descheduler evicts again and says that it is well, and notes its sizes.
+    pub async fn recovers(&self) -> Result<()> {
+        self.evicted(&self.bait(SHOP, &self.fresh_name("probe"), "n2").await?).await?;
+        let sizes = eventually("the leader is well", async || {
+            let leader = self.leader_now().await?;
+            leader.get(Process::SECURE_PORT, "/readyz").await?;
+            let status = self.status().await?;
+            ensure!(status["paused"].is_null(), "its status says {}", status["paused"]);
+            let metrics = leader.get(Process::SECURE_PORT, "/metrics").await?;
+            Ok(Sizes {
+                memory: leader.memory("VmHWM")?,
+                series: metrics.lines().filter(|line| !line.starts_with('#')).count() as u64,
+                status: status.to_string().len() as u64,
+            })
+        })
+        .await?;
+        self.notes.borrow_mut().sizes.push(sizes);
+        Ok(())
+    }
+
+    pub async fn status(&self) -> Result<Value> {
+        let stored = self.cluster.get("configmaps", STATUS).await?;
+        serde_json::from_str(text(&stored["data"]["status.json"])).context("the stored status is not JSON")
+    }
+
+    pub async fn leader(&self) -> Result<Process> {
+        eventually("a replica leads", async || self.leader_now().await).await
+    }
+
+    pub async fn leader_now(&self) -> Result<Process> {
+        for replica in self.cluster.kubelet().processes() {
+            let ours = replica.name().starts_with(&format!("{HOME}_"));
+            // A frozen process would never answer.
+            let leads =
+                tokio::time::timeout(Duration::from_secs(2), replica.metric("descheduler_leader", &[]));
+            if ours && matches!(leads.await, Ok(Ok(1.0))) {
+                return Ok(replica);
+            }
+        }
+        bail!("none says so")
+    }
+
+    pub async fn evidence(&self) -> Result<Evidence> {
+        let notes = self.notes.take();
+        let mut lost = Vec::new();
+        for pod in &notes.protected {
+            if self.is_gone(pod).await? {
+                lost.push(pod.key());
+            }
+        }
+        let mut cycles = self.prometheus.queries();
+        cycles.retain(|query| query.uri.contains("clamp_max%28avg"));
+        Ok(Evidence {
+            vms: self.kubevirt.settled().await?,
+            audit: self.cluster.audit()?,
+            cycles,
+            lost,
+            notes,
+        })
+    }
+}
