@@ -1,9 +1,41 @@
-//! The rules and dashboards in manifests/monitoring.
+//! `manifests/monitoring`: the dashboard, and the rules for clusters that run no operator.
 
 use anyhow::Result;
+use descheduler_operator::rules;
+use serde_json::{Value, json};
 
 use crate::File;
 
 pub fn files() -> Result<Vec<File>> {
-    Ok(Vec::new())
+    let console = json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {
+            "name": "descheduler-dashboard",
+            "namespace": "openshift-config-managed",
+            "labels": {"console.openshift.io/dashboard": "true"},
+        },
+        "data": {"descheduler.json": pretty(&rules::console_dashboard())?},
+    });
+    Ok(vec![
+        rule_file("alerts", rules::health_alerts())?,
+        rule_file("load-rules", rules::recording_rules())?,
+        rule_file("psi-alert", rules::psi_alert())?,
+        File::yaml("manifests/monitoring/console-dashboard.yaml", &[console])?,
+        File::text("manifests/monitoring/grafana-dashboard.json", pretty(&rules::grafana_dashboard())?),
+    ])
+}
+
+fn rule_file(name: &str, group: Value) -> Result<File> {
+    let rule = json!({
+        "apiVersion": "monitoring.coreos.com/v1",
+        "kind": "PrometheusRule",
+        "metadata": {"name": format!("descheduler-{name}")},
+        "spec": {"groups": [group]},
+    });
+    File::yaml(&format!("manifests/monitoring/{name}.yaml"), &[rule])
+}
+
+fn pretty(dashboard: &Value) -> Result<String> {
+    Ok(serde_json::to_string_pretty(dashboard)? + "\n")
 }
