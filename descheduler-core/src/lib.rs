@@ -1,15 +1,37 @@
-//! Every decision of the descheduler.
+//! Every decision of the descheduler. Nothing here does I/O or reads a clock.
+//!
+//! ```text
+//! API objects ──▶ Store ──▶ Cluster ─┐
+//! policy file ──▶ Policy ────────────┤
+//! metrics ──────▶ Usage ─────────────┼──▶ plan() ──▶ Plan
+//! outcomes ─────▶ History ───────────┘
+//! ```
+//!
+//! A [`Store`] reduces each object to the compact [`model`] as it arrives. [`plan()`] lays the pods out
+//! on their nodes and runs the policy's strategies, which are plugins of the [`framework`]. A strategy
+//! only proposes: each move passes the guards, filters, budgets, caps and fit check in one place,
+//! [`framework::Cycle::evict`]. What it refuses goes into the [`plan::Plan`] too, with a [`reason`].
 
 pub mod duration;
+mod fit;
+pub mod framework;
 pub mod history;
+mod layout;
 pub mod model;
 pub mod plan;
+mod planner;
+mod plugins;
 pub mod policy;
+pub mod preview;
 pub mod quantity;
 pub mod reason;
 pub mod resource;
 pub mod status;
+mod store;
 pub mod strict;
 #[cfg(test)]
 mod testing;
 pub mod usage;
+
+pub use planner::{Input, Measure, Observation, Refusals, plan, plan_observed, recheck, verify};
+pub use store::{Applied, DecodeError, NodeEvent, Store, redact};

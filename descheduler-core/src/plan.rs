@@ -62,6 +62,9 @@ pub struct Move {
     /// Where the replacement is booked; `None` where fit was not checked.
     pub target: Option<Name>,
     pub method: Method,
+    /// The pod has ended, so evicting it only cleans up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub finished: bool,
     pub profile: Name,
     pub strategy: Name,
     /// Why it moves, in an admin's words.
@@ -231,6 +234,8 @@ pub enum PauseReason {
     NodesUpdating,
     /// The view of the cluster is incomplete or too old.
     StaleView,
+    /// RBAC hides something that nothing can be planned without.
+    MissingRights,
     /// Written by a later release.
     #[serde(other)]
     Other,

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::Name;
+use crate::{duration::GoDuration, model::Name};
 
 macro_rules! causes {
     ($($name:ident: $summary:literal, $remedy:literal;)*) => {
@@ -100,7 +100,7 @@ impl fmt::Display for Cause {
 impl Cause {
     /// This cause, with the object or figure behind it.
     pub fn with(self, detail: impl fmt::Display) -> Reason {
-        Reason { cause: self, detail: Some(detail.to_string().into()) }
+        Reason { detail: Some(detail.to_string().into()), ..self.into() }
     }
 }
 
@@ -111,11 +111,14 @@ pub struct Reason {
     pub cause: Cause,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<Name>,
+    /// The whole length of the rest, for [`Cause::Cooldown`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cooldown: Option<GoDuration>,
 }
 
 impl From<Cause> for Reason {
     fn from(cause: Cause) -> Self {
-        Self { cause, detail: None }
+        Self { cause, detail: None, cooldown: None }
     }
 }
 

@@ -40,7 +40,6 @@ pub struct Usage {
     /// By VirtualMachineInstance, across its migrations. It wins over its launcher's entry in `pods`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub vms: BTreeMap<Key, WorkloadHistory>,
-    /// Only the latest samples are read, to find the load that no pod explains.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub nodes: BTreeMap<Name, NodeHistory>,
 
@@ -84,10 +83,10 @@ pub struct WorkloadHistory {
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct NodeHistory {
-    /// Cores.
-    pub cpu: Samples,
-    /// Bytes.
-    pub memory: Samples,
+    /// Cores in use, less those of the measured pods and VMs that were on the node at that step.
+    pub unexplained_cpu: Samples,
+    /// The same in bytes.
+    pub unexplained_memory: Samples,
     /// The share of time, 0 to 1, in which some task now waits for CPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_pressure: Option<f32>,

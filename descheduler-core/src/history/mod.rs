@@ -1,6 +1,9 @@
 //! The moves that we made, how they ended, and which workloads to leave alone for a while.
 
+mod observe;
+
 use jiff::{SignedDuration, Timestamp};
+pub use observe::Stuck;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -91,6 +94,9 @@ impl History {
 
     /// Notes a move that was begun, or may have been. `migration` names the one that we created.
     pub fn started(&mut self, made: &Move, method: Method, migration: Option<Name>, now: Timestamp) {
+        if made.finished {
+            return;
+        }
         let made = Move { method, ..made.clone() };
         let outcome = Outcome::Requested;
         self.moves.push(Record { made, started: now, migration, outcome, ended: None, replacement: None });
@@ -107,6 +113,15 @@ impl History {
         let index =
             self.moves.iter().rposition(|record| &*record.made.uid == uid && record.outcome.is_pending())?;
         Some(self.settle(index, Outcome::Failed { why: why.chars().take(MAX_FAILURE_CHARS).collect() }, now))
+    }
+
+    /// Notes a move as begun and ended at once, for looking ahead.
+    pub(crate) fn foresee(&mut self, made: &Move, landing: Option<&Name>, now: Timestamp) {
+        self.started(made, made.method, None, now);
+        let elsewhere = landing.filter(|node| **node != made.node).cloned();
+        if let Some(index) = self.moves.iter().rposition(|record| record.made.uid == made.uid) {
+            self.settle(index, elsewhere.map_or(Outcome::CameBack, |node| Outcome::Landed { node }), now);
+        }
     }
 
     /// Returns whether there was anything to forget.

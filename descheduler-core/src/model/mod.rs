@@ -1,2 +1,39 @@
+//! The cluster, reduced to what decisions read. Replicas share whatever they have in common.
+
+mod budget;
+mod cluster;
 mod key;
+mod kind;
+mod labels;
+mod many;
+mod node;
+mod placement;
+mod pod;
+mod resources;
+mod selector;
+mod storage;
+mod vm;
+
+pub(crate) use budget::{Budget, Quota};
+pub use cluster::{Access, Cluster};
+pub(crate) use cluster::{Namespace, Table};
 pub use key::{Key, Name};
+pub use kind::Kind;
+pub use labels::Labels;
+pub(crate) use many::Many;
+pub use node::{Effect, Node, Taint};
+pub(crate) use placement::{
+    NodePolicy, NodeRules, NodeTerms, PodTerm, Preference, Rules, Spread, Toleration, Unsatisfiable,
+};
+pub(crate) use pod::{
+    Condition, ContainerClass, ContainerState, HostPort, Marks, PodSpec, PodState, Qos, Role,
+};
+pub use pod::{Owner, Phase, Pod};
+pub use resources::{ResourceName, Resources};
+pub use selector::{InvalidSelector, Selector};
+pub(crate) use selector::{Operator, Requirement};
+pub(crate) use storage::{Claim, CsiNode, DeviceClaim, Disk, Mount, Volume};
+pub(crate) use vm::{CpuModel, EvictionStrategy, KubeVirt, LastMigration, VM_KIND};
+pub use vm::{Migration, MigrationPhase, Vm};
+
+pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";

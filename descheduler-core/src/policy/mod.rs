@@ -1,11 +1,112 @@
-//! The policy file.
+//! The policy file: read, checked, and with its plugins built.
 
+mod compile;
 mod document;
+mod source;
+
+use std::{any::Any, sync::Arc};
 
 pub use document::*;
 use sha2::{Digest, Sha256};
+pub use source::{MAX_POLICY_BYTES, PolicyError, line_of};
+
+use crate::{
+    framework::{Balance, Deschedule, Filter, Needs, PreEvictionFilter, PreSort, Registry, Sort},
+    model::{Cluster, Name, Selector},
+    strict::Problem,
+};
 
 /// The name by which the operator and its workload agree on a policy: SHA-256, in hexadecimal.
 pub fn content_hash(text: &str) -> String {
     format!("{:x}", Sha256::digest(text))
 }
+
+/// A valid policy. The default one has no profile, and so moves nothing.
+#[derive(Clone, Default)]
+pub struct Policy {
+    document: Document,
+    warnings: Vec<String>,
+    needs: Needs,
+    pub(crate) node_selector: Selector,
+    pub(crate) pipelines: Vec<Pipeline>,
+}
+
+/// A profile's plugins, in the order in which they run.
+#[derive(Clone, Default)]
+pub(crate) struct Pipeline {
+    pub name: Name,
+    pub pre_sort: Vec<Arc<dyn PreSort>>,
+    pub sort: Vec<Arc<dyn Sort>>,
+    pub deschedule: Vec<(Name, Arc<dyn Deschedule>)>,
+    pub balance: Vec<(Name, Arc<dyn Balance>)>,
+    pub filter: Vec<Arc<dyn Filter>>,
+    pub pre_eviction_filter: Vec<Arc<dyn PreEvictionFilter>>,
+    pub evict: Vec<Arc<dyn Any + Send + Sync>>,
+    /// Where replacements may go, if every move must have a node that fits.
+    pub node_fit: Option<Selector>,
+}
+
+impl Policy {
+    /// Reads YAML or JSON. Among several documents, exactly one must be a policy.
+    pub fn parse(text: &str, registry: &Registry) -> Result<Self, PolicyError> {
+        let source = source::Source::read(text)?;
+        let (document, mut warnings) = source.document().map_err(|problem| source.locate(problem))?;
+        let policy =
+            compile::compile(document, registry, &mut warnings).map_err(|problem| source.locate(problem))?;
+        Ok(Self { warnings: source.locate_all(warnings), ..policy })
+    }
+
+    pub fn from_document(document: Document, registry: &Registry) -> Result<Self, Problem> {
+        let mut warnings = Vec::new();
+        let policy = compile::compile(document, registry, &mut warnings)?;
+        Ok(Self { warnings: warnings.iter().map(Problem::to_string).collect(), ..policy })
+    }
+
+    pub fn document(&self) -> &Document {
+        &self.document
+    }
+
+    /// What the file says that has no effect.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub fn needs(&self) -> &Needs {
+        &self.needs
+    }
+
+    pub fn prometheus(&self) -> Option<&Prometheus> {
+        let mut providers = self.document.metrics_providers.iter();
+        providers.find(|provider| provider.source == MetricsSource::Prometheus)?.prometheus.as_ref()
+    }
+
+    /// Checks what the policy says about this cluster, such as that a priority class exists.
+    pub fn check(&self, cluster: &Cluster) -> Result<(), String> {
+        self.pipelines
+            .iter()
+            .flat_map(|pipeline| &pipeline.filter)
+            .try_for_each(|filter| filter.check(cluster))
+    }
+
+    /// The values that a profile's `evict` plugins gave to [`Roles::evict`](crate::framework::Roles::evict).
+    pub fn evict_plugins<T: Any>(&self, profile: &str) -> impl Iterator<Item = &T> {
+        self.pipeline(profile)
+            .into_iter()
+            .flat_map(|pipeline| &pipeline.evict)
+            .filter_map(|plugin| plugin.downcast_ref())
+    }
+
+    pub(crate) fn pipeline(&self, profile: &str) -> Option<&Pipeline> {
+        self.pipelines.iter().find(|pipeline| *pipeline.name == *profile)
+    }
+
+    pub(crate) fn protects(&self, namespace: &str) -> bool {
+        self.document.protected_namespaces.iter().any(|pattern| match pattern.strip_suffix('*') {
+            Some(prefix) => namespace.starts_with(prefix),
+            None => pattern == namespace,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,132 @@
+//! The volume filters, and the reach of claimed devices.
+//!
+//! A claim or volume that is not in view, because RBAC or a saved file left it out, rules nothing out.
+
+use foldhash::HashSet;
+
+use super::Misfit;
+use crate::{
+    layout::{Layout, NodeId, PodId},
+    model::{Cluster, Disk, Mount, Name, Node, NodeTerms, Pod, Selector, Volume},
+};
+
+/// The zone labels, each with the newer one that a node may carry instead.
+const ZONE_LABELS: [(&str, &str); 4] = [
+    ("topology.kubernetes.io/zone", "topology.kubernetes.io/zone"),
+    ("topology.kubernetes.io/region", "topology.kubernetes.io/region"),
+    ("failure-domain.beta.kubernetes.io/zone", "topology.kubernetes.io/zone"),
+    ("failure-domain.beta.kubernetes.io/region", "topology.kubernetes.io/region"),
+];
+
+#[derive(Default)]
+pub(super) struct Storage<'a> {
+    /// Set if a claim keeps the replacement off every node.
+    stranded: Option<Misfit<'a>>,
+    volumes: Vec<&'a Volume>,
+    disks: Vec<&'a Disk>,
+    /// Driver and handle.
+    attachments: Vec<&'a (Name, Name)>,
+    devices: Vec<(&'a Name, &'a NodeTerms)>,
+}
+
+impl<'a> Storage<'a> {
+    pub fn of(layout: &Layout<'a>, id: PodId) -> Self {
+        let (pod, cluster) = (layout.pod(id), layout.cluster());
+        let reach = |name| Some((name, cluster.device_claims.get(&pod.key.sibling(name))?.reach.as_ref()?));
+        let mut storage = Self {
+            attachments: attachments(cluster, pod).collect(),
+            devices: pod.spec.device_claims.iter().filter_map(reach).collect(),
+            ..Self::default()
+        };
+        for mount in pod.spec.mounts.iter() {
+            match mount {
+                Mount::Claim(name) => {
+                    let key = pod.key.sibling(name);
+                    let Some(claim) = cluster.claims.get(&key) else { continue };
+                    storage.volumes.extend(cluster.volume_of(&key));
+                    let shares_it = |&(other, _): &(PodId, NodeId)| {
+                        other != id && layout.pod(other).spec.mounts.contains(mount)
+                    };
+                    if claim.terminating {
+                        storage.stranded = Some(Misfit::ClaimDeleted(name));
+                    } else if claim.single_pod
+                        && (pod.runs_vm()
+                            || layout.matching(&key.namespace, &Selector::default()).iter().any(shares_it))
+                    {
+                        storage.stranded = Some(Misfit::VolumeInUse(name));
+                    }
+                }
+                Mount::Disk(disk) => storage.disks.push(disk),
+                Mount::Ephemeral(_) => {}
+            }
+        }
+        storage
+    }
+
+    pub fn check(&self, layout: &Layout<'a>, id: NodeId) -> Result<(), Misfit<'a>> {
+        let node = layout.node(id);
+        if let Some(misfit) = self.stranded {
+            return Err(misfit);
+        }
+        if let Some(volume) = self.volumes.iter().find(|volume| !reaches(node, volume)) {
+            return Err(Misfit::VolumeReach(&volume.name));
+        }
+        if let Some((claim, _)) = self.devices.iter().find(|(_, reach)| !reach.matches(node)) {
+            return Err(Misfit::DeviceReach(claim));
+        }
+        let residents = || layout.running_on(id).map(|other| layout.pod(other));
+        for disk in &self.disks {
+            let clashes = |mount: &Mount| matches!(mount, Mount::Disk(other) if other.id == disk.id && !(other.read_only && disk.read_only));
+            if residents().any(|other| other.spec.mounts.iter().any(clashes)) {
+                return Err(Misfit::VolumeInUse(&disk.id));
+            }
+        }
+        self.check_attach_limits(layout.cluster(), node, residents())
+    }
+
+    fn check_attach_limits(
+        &self,
+        cluster: &'a Cluster,
+        node: &Node,
+        residents: impl Iterator<Item = &'a Pod>,
+    ) -> Result<(), Misfit<'a>> {
+        if self.attachments.is_empty() {
+            return Ok(());
+        }
+        let Some(csi_node) = cluster.csi_nodes.named(&node.name) else { return Ok(()) };
+        let attached: HashSet<_> = residents.flat_map(|other| attachments(cluster, other)).collect();
+        let added: HashSet<_> =
+            self.attachments.iter().copied().filter(|volume| !attached.contains(volume)).collect();
+        for (driver, limit) in csi_node.limits.iter() {
+            let count =
+                |volumes: &HashSet<&(Name, Name)>| volumes.iter().filter(|(of, _)| of == driver).count();
+            if count(&added) > 0 && count(&added) + count(&attached) > *limit {
+                return Err(Misfit::AttachLimit { driver });
+            }
+        }
+        Ok(())
+    }
+}
+
+fn attachments<'a>(cluster: &'a Cluster, pod: &'a Pod) -> impl Iterator<Item = &'a (Name, Name)> {
+    pod.spec.mounts.iter().filter_map(|mount| match mount {
+        Mount::Claim(name) | Mount::Ephemeral(name) => {
+            cluster.volume_of(&pod.key.sibling(name))?.csi.as_ref()
+        }
+        Mount::Disk(_) => None,
+    })
+}
+
+fn reaches(node: &Node, volume: &Volume) -> bool {
+    let in_zone = |(label, newer): &(&str, &str)| {
+        let ours = node.labels.get(label).or(node.labels.get(newer));
+        volume
+            .labels
+            .get(label)
+            .is_none_or(|zones| ours.is_some_and(|ours| zones.split("__").any(|zone| *zone == **ours)))
+    };
+    // A node with no zone label at all is taken to be in a cluster without zones.
+    let zoneless = || ZONE_LABELS.iter().all(|(label, _)| node.labels.get(label).is_none());
+    volume.affinity.as_ref().is_none_or(|terms| terms.matches(node))
+        && (ZONE_LABELS.iter().all(in_zone) || zoneless())
+}

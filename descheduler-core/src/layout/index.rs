@@ -1,0 +1,93 @@
+//! Finds pods by selector without scanning the cluster. Each index is built when first used.
+
+use std::cell::OnceCell;
+
+use foldhash::HashMap;
+
+use super::{Layout, Namespace, NodeId, PodId};
+use crate::model::{Name, Pod, PodTerm, Requirement, Selector};
+
+type Label<'a> = (&'a str, &'a str);
+
+/// One namespace's pods, by label.
+#[derive(Default)]
+pub(super) struct LabelIndex<'a>(OnceCell<HashMap<Label<'a>, Vec<PodId>>>);
+
+/// Every required anti-affinity term, by a label that a pod must have to match it.
+#[derive(Default)]
+pub(super) struct AntiAffinityIndex<'a>(OnceCell<HashMap<Option<Label<'a>>, Vec<(PodId, &'a PodTerm)>>>);
+
+impl<'a> Layout<'a> {
+    /// The running pods of a namespace that match, each with its node.
+    pub(crate) fn matching(&self, namespace: &Name, selector: &Selector) -> Vec<(PodId, NodeId)> {
+        let found = self.namespaces.binary_search_by(|known| known.name.cmp(namespace));
+        found.map(|index| self.matching_in(&self.namespaces[index], selector)).unwrap_or_default()
+    }
+
+    /// The running pods that a term selects, each with its node.
+    pub(crate) fn selected_by(&self, term: &PodTerm) -> Vec<(PodId, NodeId)> {
+        let Some(selector) = &term.selector else { return Vec::new() };
+        if term.namespace_selector.is_none() {
+            return term.namespaces.iter().flat_map(|namespace| self.matching(namespace, selector)).collect();
+        }
+        let covered = self.namespaces.iter().filter(|namespace| term.covers(namespace.name, self.cluster));
+        covered.flat_map(|namespace| self.matching_in(namespace, selector)).collect()
+    }
+
+    fn matching_in(&self, namespace: &Namespace<'a>, selector: &Selector) -> Vec<(PodId, NodeId)> {
+        let all = || namespace.pods.clone().map(PodId);
+        let index = namespace.labels.0.get_or_init(|| {
+            let mut index = HashMap::<_, Vec<_>>::default();
+            for id in all() {
+                for (key, value) in self.pod(id).labels.iter() {
+                    index.entry((&**key, &**value)).or_default().push(id);
+                }
+            }
+            index
+        });
+        let size = |anchor: &&Requirement| {
+            labels_of(anchor).filter_map(|label| index.get(&label)).map(Vec::len).sum::<usize>()
+        };
+        let mut candidates: Vec<PodId> = match selector.anchors().min_by_key(size) {
+            Some(anchor) => {
+                labels_of(anchor).filter_map(|label| index.get(&label)).flatten().copied().collect()
+            }
+            None => all().collect(),
+        };
+        candidates.sort_unstable();
+        candidates.dedup();
+        candidates
+            .into_iter()
+            .filter(|id| self.is_running(*id) && selector.matches(&self.pod(*id).labels))
+            .filter_map(|id| Some((id, self.location(id)?)))
+            .collect()
+    }
+
+    /// The running pods that refuse to be near `newcomer`, each with its node and its term.
+    pub(crate) fn repelling(&self, newcomer: &'a Pod) -> impl Iterator<Item = (PodId, NodeId, &'a PodTerm)> {
+        let index = self.anti_affinity.0.get_or_init(|| {
+            let mut index = HashMap::<_, Vec<_>>::default();
+            for id in self.running() {
+                for term in self.pod(id).spec.rules.anti_affinity.iter() {
+                    match term.selector.iter().flat_map(Selector::anchors).next() {
+                        Some(anchor) => labels_of(anchor)
+                            .for_each(|label| index.entry(Some(label)).or_default().push((id, term))),
+                        None => index.entry(None).or_default().push((id, term)),
+                    }
+                }
+            }
+            index
+        });
+        let labels = newcomer.labels.iter().map(|(key, value)| Some((&**key, &**value)));
+        labels
+            .chain([None])
+            .filter_map(|label| index.get(&label))
+            .flatten()
+            .filter(|(_, term)| term.matches(newcomer, self.cluster))
+            .filter_map(|&(holder, term)| Some((holder, self.location(holder)?, term)))
+    }
+}
+
+fn labels_of(anchor: &Requirement) -> impl Iterator<Item = Label<'_>> {
+    anchor.values.iter().map(|value| (&*anchor.key, &**value))
+}

@@ -1,0 +1,58 @@
+//! What a namespace's owners allow: disruptions, and resources.
+
+use super::{Many, Name, Phase, Pod, Qos, Requirement, ResourceName, Selector};
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Budget {
+    pub name: Name,
+    /// `None` selects no pod.
+    pub selector: Option<Selector>,
+    /// Zero while the status lags behind the spec, as the API then refuses.
+    pub allowed: usize,
+    /// Whether a pod that is not ready goes without spending the budget.
+    pub spares_unready: bool,
+    /// KubeVirt up to 1.5 makes one for each VM, which says nothing about the user's wishes.
+    pub owned_by_vm: bool,
+}
+
+impl Budget {
+    pub fn selects(&self, pod: &Pod) -> bool {
+        self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+    }
+
+    /// Whether the Eviction API consults budgets for this pod at all.
+    pub fn can_bind(pod: &Pod) -> bool {
+        !pod.is_finished() && pod.phase() != Phase::Pending
+    }
+}
+
+/// A ResourceQuota.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Quota {
+    pub name: Name,
+    /// Keyed by the scope's name.
+    pub scopes: Many<Requirement>,
+    pub requests_left: Many<(ResourceName, i64)>,
+    pub limits_left: Many<(ResourceName, i64)>,
+}
+
+impl Quota {
+    /// A resource of which too little is left for a second copy of the pod.
+    pub fn shortage(&self, pod: &Pod) -> Option<&ResourceName> {
+        let spec = &pod.spec;
+        let applies = self.scopes.iter().all(|scope| match &*scope.key {
+            "BestEffort" => spec.qos == Qos::BestEffort,
+            "NotBestEffort" => spec.qos != Qos::BestEffort,
+            "NotTerminating" => true,
+            "PriorityClass" => scope.accepts(Some(&spec.priority_class).filter(|class| !class.is_empty())),
+            _ => false,
+        });
+        let asked = [(&self.requests_left, &spec.requests), (&self.limits_left, &spec.limits)];
+        asked.into_iter().filter(|_| applies).find_map(|(left, wanted)| {
+            left.iter()
+                .find(|(resource, left)| wanted.get(resource) > (*left).max(0))
+                .map(|(resource, _)| resource)
+        })
+    }
+}

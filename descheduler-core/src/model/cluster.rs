@@ -1,0 +1,173 @@
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    Budget, Claim, CsiNode, DeviceClaim, EvictionStrategy, Key, Kind, KubeVirt, Labels, Migration, Name,
+    Node, Pod, Quota, Selector, Vm, Volume,
+};
+
+/// One moment of a cluster. Cloning it copies no object. A [`Store`](crate::Store) makes one.
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    pub(crate) nodes: Table<Node>,
+    pub(crate) pods: Table<Pod>,
+    pub(crate) namespaces: Table<Namespace>,
+    pub(crate) priority_classes: Table<i32>,
+    pub(crate) budgets: Table<Budget>,
+    pub(crate) claims: Table<Claim>,
+    pub(crate) volumes: Table<Volume>,
+    pub(crate) csi_nodes: Table<CsiNode>,
+    pub(crate) device_claims: Table<DeviceClaim>,
+    pub(crate) quotas: Table<Quota>,
+    pub(crate) vms: Table<Vm>,
+    pub(crate) migrations: Table<Migration>,
+    pub(crate) kubevirts: Table<KubeVirt>,
+    pub(crate) access: BTreeMap<Kind, Access>,
+    /// Objects that exist but could not be decoded, with the node of each that names one.
+    pub(crate) unreadable: BTreeMap<(Kind, Key), Option<Name>>,
+}
+
+/// Whether the objects of a kind can be seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Access {
+    #[default]
+    Visible,
+    /// RBAC hides them.
+    Forbidden,
+    /// The cluster has no such API.
+    Absent,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Namespace {
+    pub labels: Labels,
+    /// What admission adds to the node selector of each new pod.
+    pub node_selector: Selector,
+}
+
+impl Cluster {
+    /// By name.
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values()
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(&Key::global(name))
+    }
+
+    /// By namespace and name.
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.values()
+    }
+
+    pub fn pod(&self, key: &Key) -> Option<&Pod> {
+        self.pods.get(key)
+    }
+
+    pub fn vms(&self) -> impl Iterator<Item = &Vm> {
+        self.vms.values()
+    }
+
+    pub fn vm(&self, key: &Key) -> Option<&Vm> {
+        self.vms.get(key)
+    }
+
+    /// The pod in which a VM runs now.
+    pub fn launcher(&self, vm: &Vm) -> Option<&Pod> {
+        self.pods
+            .within(&vm.key.namespace)
+            .find(|pod| pod.runs_vm() && pod.node == vm.node && pod.vm().as_ref() == Some(&vm.key))
+    }
+
+    pub fn migrations_of(&self, vm: &Key) -> impl Iterator<Item = &Migration> {
+        self.migrations.within(&vm.namespace).filter(|migration| migration.vm == vm.name)
+    }
+
+    pub fn namespace_labels(&self, name: &Name) -> Option<&Labels> {
+        self.namespaces.named(name).map(|namespace| &namespace.labels)
+    }
+
+    pub fn access(&self, kind: Kind) -> Access {
+        self.access.get(&kind).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn hides(&self, kind: Kind) -> bool {
+        self.access(kind) == Access::Forbidden
+    }
+
+    pub(crate) fn kubevirt(&self) -> KubeVirt {
+        self.kubevirts.values().next().cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn eviction_strategy(&self, vm: &Vm) -> EvictionStrategy {
+        vm.eviction_strategy.unwrap_or_else(|| self.kubevirt().eviction_strategy)
+    }
+
+    pub(crate) fn budgets_of<'c>(&'c self, pod: &Pod) -> impl Iterator<Item = &'c Budget> {
+        self.budgets.within(&pod.key.namespace).filter(|budget| budget.selects(pod))
+    }
+
+    pub(crate) fn volume_of(&self, claim: &Key) -> Option<&Volume> {
+        self.volumes.named(self.claims.get(claim)?.volume.as_ref()?)
+    }
+}
+
+/// The objects of one kind, in key order. It is copied only when written while a snapshot holds it.
+#[derive(Debug)]
+pub(crate) struct Table<T>(Arc<BTreeMap<Key, Arc<T>>>);
+
+impl<T> Table<T> {
+    pub fn get(&self, key: &Key) -> Option<&T> {
+        self.0.get(key).map(Arc::as_ref)
+    }
+
+    pub fn named(&self, name: &Name) -> Option<&T> {
+        self.get(&Key::global(name.clone()))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.0.keys()
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.0.values().map(Arc::as_ref)
+    }
+
+    pub fn within(&self, namespace: &Name) -> impl Iterator<Item = &T> {
+        self.0
+            .range(Key::new(namespace.clone(), Name::default())..)
+            .take_while(move |(key, _)| key.namespace == *namespace)
+            .map(|(_, value)| value.as_ref())
+    }
+
+    pub fn insert(&mut self, key: Key, value: T)
+    where
+        T: PartialEq,
+    {
+        // Most updates, and a whole relist, change nothing that decisions read.
+        if self.get(&key) != Some(&value) {
+            // The old key goes too, or it would keep a second copy of the name alive.
+            self.remove(&key);
+            Arc::make_mut(&mut self.0).insert(key, Arc::new(value));
+        }
+    }
+
+    pub fn remove(&mut self, key: &Key) {
+        Arc::make_mut(&mut self.0).remove(key);
+    }
+}
+
+impl<T> Clone for Table<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}

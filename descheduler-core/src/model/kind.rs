@@ -1,0 +1,84 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! kinds {
+    ($($name:ident: $kind:literal, $api_version:literal, $plural:literal;)*) => {
+        /// The kinds of object that decisions read.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum Kind {
+            $(#[serde(rename = $kind)] $name,)*
+        }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$name => $kind),* }
+            }
+
+            pub fn api_version(self) -> &'static str {
+                match self { $(Self::$name => $api_version),* }
+            }
+
+            pub fn plural(self) -> &'static str {
+                match self { $(Self::$name => $plural),* }
+            }
+        }
+    };
+}
+
+kinds! {
+    Node: "Node", "v1", "nodes";
+    Pod: "Pod", "v1", "pods";
+    Namespace: "Namespace", "v1", "namespaces";
+    PriorityClass: "PriorityClass", "scheduling.k8s.io/v1", "priorityclasses";
+    PodDisruptionBudget: "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets";
+    PersistentVolumeClaim: "PersistentVolumeClaim", "v1", "persistentvolumeclaims";
+    PersistentVolume: "PersistentVolume", "v1", "persistentvolumes";
+    CsiNode: "CSINode", "storage.k8s.io/v1", "csinodes";
+    ResourceClaim: "ResourceClaim", "resource.k8s.io/v1", "resourceclaims";
+    ResourceQuota: "ResourceQuota", "v1", "resourcequotas";
+    VirtualMachineInstance: "VirtualMachineInstance", "kubevirt.io/v1", "virtualmachineinstances";
+    VirtualMachineInstanceMigration:
+        "VirtualMachineInstanceMigration", "kubevirt.io/v1", "virtualmachineinstancemigrations";
+    KubeVirt: "KubeVirt", "kubevirt.io/v1", "kubevirts";
+}
+
+impl Kind {
+    /// The kind of an object with this `apiVersion` and `kind`, whichever version of its group it has.
+    pub fn of(api_version: &str, kind: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|known| known.name() == kind && known.group() == group_of(api_version))
+    }
+
+    pub fn group(self) -> &'static str {
+        group_of(self.api_version())
+    }
+
+    /// The path that lists and watches it across all namespaces.
+    pub fn path(self) -> String {
+        let root = if self.group().is_empty() { "api" } else { "apis" };
+        format!("/{root}/{}/{}", self.api_version(), self.plural())
+    }
+
+    /// The name that RBAC rules and kubectl use, such as `csinodes.storage.k8s.io`.
+    pub fn resource(self) -> String {
+        format!("{}.{}", self.plural(), self.group()).trim_end_matches('.').to_owned()
+    }
+
+    /// Whether nothing can be planned without it.
+    pub fn is_essential(self) -> bool {
+        matches!(self, Self::Node | Self::Pod)
+    }
+}
+
+fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,63 @@
+use std::fmt;
+
+use serde::Deserialize;
+
+use super::{HOSTNAME_LABEL, Labels, Name, Resources};
+use crate::plan::SoftTaint;
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Node {
+    pub name: Name,
+    pub labels: Labels,
+    /// Every taint but our own, which no decision may depend on.
+    pub taints: Vec<Taint>,
+    pub soft_taints: Vec<SoftTaint>,
+    pub cordoned: bool,
+    /// Its Ready condition is True or absent.
+    pub ready: bool,
+    pub allocatable: Resources,
+    pub(crate) capacity: Resources,
+    /// The machine config operator has a new configuration for it.
+    pub(crate) updating: bool,
+}
+
+impl Node {
+    /// The label by which a migration is aimed at this node. It may differ from the node's name.
+    pub fn hostname(&self) -> Option<&Name> {
+        self.labels.get(HOSTNAME_LABEL)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[non_exhaustive]
+pub struct Taint {
+    pub key: Name,
+    #[serde(default)]
+    pub value: Name,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum Effect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+impl Effect {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::NoSchedule => "NoSchedule",
+            Self::PreferNoSchedule => "PreferNoSchedule",
+            Self::NoExecute => "NoExecute",
+        }
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sign = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{sign}{}:{}", self.key, self.value, self.effect.as_str())
+    }
+}

@@ -1,0 +1,162 @@
+//! A pod's rules on where it may run.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::{Cluster, Effect, Labels, Many, Name, Node, Pod, Requirement, Selector, Taint};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Rules {
+    /// Apart from the rest, as far more workloads have these in common.
+    pub node: Arc<NodeRules>,
+    pub affinity: Many<PodTerm>,
+    pub anti_affinity: Many<PodTerm>,
+    pub spread: Many<Spread>,
+}
+
+/// The rules that a node meets or fails whatever runs on it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct NodeRules {
+    pub selector: Selector,
+    pub required: Option<NodeTerms>,
+    pub preferred: Many<Preference>,
+    pub tolerations: Many<Toleration>,
+}
+
+impl NodeRules {
+    /// Whether the node meets the selector and the required node affinity.
+    pub fn selects(&self, node: &Node) -> bool {
+        self.selector.matches(&node.labels) && self.required.as_ref().is_none_or(|terms| terms.matches(node))
+    }
+
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.covers(taint))
+    }
+
+    /// A taint that keeps the pod off the node.
+    pub fn barred_by<'n>(&self, node: &'n Node) -> Option<&'n Taint> {
+        node.taints.iter().find(|taint| taint.effect != Effect::PreferNoSchedule && !self.tolerates(taint))
+    }
+
+    pub fn allows(&self, node: &Node) -> bool {
+        self.selects(node) && self.barred_by(node).is_none()
+    }
+
+    /// The sum of the weights of the preferences that the node meets.
+    pub fn preference_for(&self, node: &Node) -> i64 {
+        self.preferred
+            .iter()
+            .filter(|wish| wish.preference.matches(node))
+            .map(|wish| i64::from(wish.weight))
+            .sum()
+    }
+}
+
+/// Alternatives, of which a node must meet one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct NodeTerms {
+    node_selector_terms: Many<NodeTerm>,
+}
+
+impl NodeTerms {
+    pub fn matches(&self, node: &Node) -> bool {
+        self.node_selector_terms.iter().any(|term| term.matches(node))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct NodeTerm {
+    match_expressions: Many<Requirement>,
+    match_fields: Many<Requirement>,
+}
+
+impl NodeTerm {
+    /// An empty term matches no node, and the only field that can be selected is the name.
+    fn matches(&self, node: &Node) -> bool {
+        !(self.match_expressions.is_empty() && self.match_fields.is_empty())
+            && self.match_expressions.iter().all(|requirement| requirement.matches(&node.labels))
+            && self.match_fields.iter().all(|requirement| requirement.accepts(Some(&node.name)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+pub(crate) struct Preference {
+    pub weight: i32,
+    preference: NodeTerm,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub(crate) struct Toleration {
+    pub key: Name,
+    operator: Name,
+    value: Name,
+    effect: Name,
+}
+
+impl Toleration {
+    fn covers(&self, taint: &Taint) -> bool {
+        let numbers = || Some((taint.value.parse::<i64>().ok()?, self.value.parse::<i64>().ok()?));
+        (self.effect.is_empty() || *self.effect == *taint.effect.as_str())
+            && (self.key.is_empty() || self.key == taint.key)
+            && match &*self.operator {
+                "Exists" => true,
+                "" | "Equal" => self.value == taint.value,
+                "Gt" => numbers().is_some_and(|(value, bound)| value > bound),
+                "Lt" => numbers().is_some_and(|(value, bound)| value < bound),
+                _ => false,
+            }
+    }
+}
+
+/// A required pod affinity or anti-affinity term, with its holder's defaults filled in.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PodTerm {
+    /// `None` matches no pod.
+    pub selector: Option<Selector>,
+    pub namespaces: Many<Name>,
+    pub namespace_selector: Option<Selector>,
+    pub topology_key: Name,
+}
+
+impl PodTerm {
+    pub fn covers(&self, namespace: &Name, cluster: &Cluster) -> bool {
+        self.namespaces.contains(namespace)
+            || self.namespace_selector.as_ref().is_some_and(|selector| {
+                selector.matches(cluster.namespace_labels(namespace).unwrap_or(&Labels::default()))
+            })
+    }
+
+    pub fn matches(&self, pod: &Pod, cluster: &Cluster) -> bool {
+        self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+            && self.covers(&pod.key.namespace, cluster)
+    }
+}
+
+/// A topology spread constraint, with `matchLabelKeys` folded into the selector.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Spread {
+    pub max_skew: usize,
+    pub min_domains: usize,
+    pub topology_key: Name,
+    pub when: Unsatisfiable,
+    /// `None` matches no pod.
+    pub selector: Option<Selector>,
+    pub node_affinity: NodePolicy,
+    pub node_taints: NodePolicy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+pub(crate) enum Unsatisfiable {
+    DoNotSchedule,
+    ScheduleAnyway,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+pub(crate) enum NodePolicy {
+    Honor,
+    Ignore,
+}

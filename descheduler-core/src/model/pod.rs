@@ -1,0 +1,227 @@
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{Key, Labels, Many, Mount, Name, Resources, Rules, VM_KIND};
+use crate::plan::Workload;
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Pod {
+    pub key: Key,
+    pub uid: Name,
+    pub node: Option<Name>,
+    pub labels: Labels,
+    pub owners: Arc<[Owner]>,
+    pub created: Option<Timestamp>,
+    pub started: Option<Timestamp>,
+    pub terminating: bool,
+    pub(crate) role: Role,
+    pub(crate) marks: Marks,
+    pub(crate) spec: Arc<PodSpec>,
+    pub(crate) state: Arc<PodState>,
+    /// When each of `state.conditions` last changed, in Unix seconds.
+    pub(crate) transitions: Many<Option<u32>>,
+}
+
+impl Pod {
+    pub fn phase(&self) -> Phase {
+        self.state.phase
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase(), Phase::Succeeded | Phase::Failed)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.state
+            .conditions
+            .iter()
+            .any(|condition| &*condition.kind == "Ready" && &*condition.status == "True")
+    }
+
+    /// What the scheduler reserves for it.
+    pub fn requests(&self) -> &Resources {
+        &self.spec.requests
+    }
+
+    pub fn priority(&self) -> Option<i32> {
+        self.spec.priority
+    }
+
+    /// Its controller or, failing that, its first owner.
+    pub fn owner(&self) -> Option<&Owner> {
+        self.owners.iter().find(|owner| owner.controller).or(self.owners.first())
+    }
+
+    /// The VirtualMachineInstance that it runs, or ran.
+    pub fn vm(&self) -> Option<Key> {
+        match &self.role {
+            Role::Launcher { vm } => Some(self.key.sibling(vm)),
+            _ => None,
+        }
+    }
+
+    /// Whether ending it could stop a VM.
+    pub fn runs_vm(&self) -> bool {
+        matches!(self.role, Role::Launcher { .. }) && !self.is_finished()
+    }
+
+    pub fn workload(&self) -> Workload {
+        let (kind, name) = match (&self.role, self.owner()) {
+            (Role::Launcher { vm }, _) => (VM_KIND.into(), vm),
+            (_, Some(owner)) => (owner.kind.clone(), &owner.name),
+            (_, None) => ("Pod".into(), &self.key.name),
+        };
+        Workload { namespace: self.key.namespace.clone(), kind, name: name.clone() }
+    }
+
+    pub(crate) fn owned_by_any(&self, kinds: &[String]) -> bool {
+        self.owners.iter().any(|owner| kinds.iter().any(|kind| **kind == *owner.kind))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Owner {
+    pub kind: Name,
+    pub name: Name,
+    pub uid: Name,
+    pub controller: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Ordinary,
+    /// A static pod, or its mirror.
+    Static,
+    Launcher {
+        vm: Name,
+    },
+    Hotplug,
+}
+
+/// The descheduler's annotations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Marks {
+    pub evict: bool,
+    pub prefer_no_eviction: bool,
+    /// Both `request-evict-only` and `eviction-in-progress`.
+    pub evicting_in_background: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PodSpec {
+    pub requests: Resources,
+    pub limits: Resources,
+    pub priority: Option<i32>,
+    pub priority_class: Name,
+    pub qos: Qos,
+    pub rules: Rules,
+    /// Sorted.
+    pub images: Many<Name>,
+    pub host_ports: Many<HostPort>,
+    /// The name of an `emptyDir` or `hostPath` volume.
+    pub local_volume: Option<Name>,
+    pub mounts: Many<Mount>,
+    pub uses_device_claims: bool,
+    pub device_claims: Many<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+pub(crate) enum Qos {
+    BestEffort,
+    Burstable,
+    Guaranteed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub(crate) struct HostPort {
+    #[serde(rename = "hostPort")]
+    pub port: u16,
+    protocol: Name,
+    #[serde(rename = "hostIP")]
+    ip: Name,
+}
+
+impl HostPort {
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        fn or<'t>(text: &'t str, default: &'t str) -> &'t str {
+            if text.is_empty() { default } else { text }
+        }
+        const EVERY_ADDRESS: &str = "0.0.0.0";
+        let (ours, theirs) = (or(&self.ip, EVERY_ADDRESS), or(&other.ip, EVERY_ADDRESS));
+        self.port == other.port
+            && or(&self.protocol, "TCP") == or(&other.protocol, "TCP")
+            && (ours == theirs || ours == EVERY_ADDRESS || theirs == EVERY_ADDRESS)
+    }
+}
+
+/// A pod's status without its times, so that healthy replicas share one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct PodState {
+    pub phase: Phase,
+    pub reason: Option<Name>,
+    pub conditions: Many<Condition>,
+    /// Only containers that have restarted, are waiting or have ended.
+    pub containers: Many<ContainerState>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+pub enum Phase {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl Phase {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pending => "Pending",
+            Self::Running => "Running",
+            Self::Succeeded => "Succeeded",
+            Self::Failed => "Failed",
+            Self::Unknown => "Unknown",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Condition {
+    pub kind: Name,
+    pub status: Name,
+    pub reason: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ContainerState {
+    pub class: ContainerClass,
+    pub restarts: u32,
+    /// Why it is waiting or, with an exit code, why it ended.
+    pub reason: Option<Name>,
+    pub exit_code: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ContainerClass {
+    Regular,
+    Init,
+    Ephemeral,
+}
+
+impl PodState {
+    pub fn containers(&self, init: bool, ephemeral: bool) -> impl Iterator<Item = &ContainerState> + Clone {
+        self.containers.iter().filter(move |container| match container.class {
+            ContainerClass::Regular => true,
+            ContainerClass::Init => init,
+            ContainerClass::Ephemeral => ephemeral,
+        })
+    }
+}

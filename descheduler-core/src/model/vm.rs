@@ -1,0 +1,126 @@
+//! KubeVirt's objects.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{Key, Labels, Many, Name, Requirement, Rules};
+
+pub(crate) const VM_KIND: &str = "VirtualMachineInstance";
+
+/// A VirtualMachineInstance.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Vm {
+    pub key: Key,
+    pub uid: Name,
+    pub node: Option<Name>,
+    /// The node that KubeVirt was told to move it off.
+    pub evacuating_from: Option<Name>,
+    pub(crate) running: bool,
+    pub(crate) eviction_strategy: Option<EvictionStrategy>,
+    /// `Err` holds the reason that its `LiveMigratable` condition gives.
+    pub(crate) migratable: Result<(), Name>,
+    pub(crate) prefer_no_eviction: bool,
+    pub(crate) last_migration: Option<LastMigration>,
+    pub(crate) rules: Rules,
+    pub(crate) cpu_model: CpuModel,
+    /// What its CPU model and features ask of a node's labels.
+    pub(crate) cpu_labels: Many<Requirement>,
+    pub(crate) vcpus: u32,
+    pub(crate) dedicated_cpus: bool,
+}
+
+impl Vm {
+    /// Whether its memory is being copied now.
+    pub(crate) fn is_copying(&self) -> bool {
+        self.last_migration.as_ref().is_some_and(|last| last.started.is_some() && last.ended.is_none())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub(crate) enum EvictionStrategy {
+    None,
+    LiveMigrate,
+    LiveMigrateIfPossible,
+    External,
+    #[serde(other)]
+    Unknown,
+}
+
+impl EvictionStrategy {
+    pub fn migrates(self) -> bool {
+        matches!(self, Self::LiveMigrate | Self::LiveMigrateIfPossible)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CpuModel {
+    HostModel,
+    HostPassthrough,
+    Named,
+}
+
+/// A VM's `status.migrationState`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct LastMigration {
+    #[serde(rename = "startTimestamp")]
+    pub started: Option<Timestamp>,
+    #[serde(rename = "endTimestamp")]
+    pub ended: Option<Timestamp>,
+    pub failed: bool,
+    pub failure_reason: Option<Name>,
+    pub target_node: Option<Name>,
+}
+
+/// A VirtualMachineInstanceMigration.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Migration {
+    pub key: Key,
+    pub uid: Name,
+    pub vm: Name,
+    pub phase: MigrationPhase,
+    /// KubeVirt made it in answer to an eviction.
+    pub evacuation: bool,
+    pub(crate) created: Option<Timestamp>,
+    pub(crate) ended: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum MigrationPhase {
+    Running,
+    Succeeded,
+    Failed,
+    /// Any phase before the copy begins.
+    #[default]
+    #[serde(other)]
+    Waiting,
+}
+
+impl Migration {
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase, MigrationPhase::Succeeded | MigrationPhase::Failed)
+    }
+}
+
+/// The cluster-wide settings in the KubeVirt resource.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct KubeVirt {
+    pub eviction_strategy: EvictionStrategy,
+    pub migrations_per_cluster: usize,
+    pub migrations_per_node: usize,
+    pub node_selector: Labels,
+}
+
+/// KubeVirt's own defaults, which also serve while its resource cannot be read.
+impl Default for KubeVirt {
+    fn default() -> Self {
+        Self {
+            eviction_strategy: EvictionStrategy::None,
+            migrations_per_cluster: 5,
+            migrations_per_node: 2,
+            node_selector: Labels::default(),
+        }
+    }
+}

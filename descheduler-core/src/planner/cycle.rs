@@ -1,0 +1,318 @@
+//! A strategy's handle on the cycle.
+
+use std::{cmp::Ordering, fmt::Display, rc::Rc};
+
+use foldhash::HashSet;
+
+use super::{Eviction, Finding, Observation, State, Stop, Verdict, eviction::Among, guards};
+use crate::{
+    fit::{Fit, Misfit, Misfits},
+    framework::{Scope, View},
+    layout::{Layout, NodeId, PodId, Targets},
+    model::{Name, Pod},
+    plan::{Kept, Method, Move, Severity},
+    policy::Pipeline,
+    reason::{Cause, Reason},
+    usage::Usage,
+};
+
+/// What one strategy sees of the cycle, and its only way to move a pod.
+pub struct Cycle<'s, 'a> {
+    state: &'s mut State<'a>,
+    pipeline: &'s Pipeline,
+    strategy: Name,
+    /// Nodes that were found at their cap, which is reported once for each.
+    capped: HashSet<NodeId>,
+}
+
+impl<'s, 'a> Cycle<'s, 'a> {
+    pub(crate) fn new(state: &'s mut State<'a>, pipeline: &'s Pipeline, strategy: Name) -> Self {
+        Self { state, pipeline, strategy, capped: HashSet::default() }
+    }
+
+    pub fn view(&self) -> &View<'a> {
+        &self.state.view
+    }
+
+    pub fn layout(&self) -> &Layout<'a> {
+        &self.state.layout
+    }
+
+    pub fn usage(&self) -> &'a Usage {
+        self.state.input.usage
+    }
+
+    /// The ready nodes that the policy selects, by name.
+    pub fn nodes(&self) -> Rc<[NodeId]> {
+        self.state.nodes.clone()
+    }
+
+    /// Whether the profile checks fit for every move.
+    pub fn checks_fit(&self) -> bool {
+        self.pipeline.node_fit.is_some()
+    }
+
+    /// How many moves away from a node were under way before this cycle.
+    pub fn in_flight_from(&self, node: NodeId) -> usize {
+        self.state.in_flight.iter().filter(|flight| flight.node == self.layout().node(node).name).count()
+    }
+
+    /// The pod that stands for this one in the layout: its VM's target pod, if it has one already.
+    pub(crate) fn successor(&self, pod: PodId) -> PodId {
+        self.state.arrivals.get(&pod).copied().unwrap_or(pod)
+    }
+
+    /// The pods still on `nodes`, finished ones too, that are `wanted`, in victim order.
+    pub fn victims(&self, nodes: &[NodeId], wanted: impl Fn(&Pod) -> bool) -> Vec<PodId> {
+        self.victims_by(nodes, wanted, |_| ())
+    }
+
+    /// The same, but ordered by `key` before victim order.
+    pub fn victims_by<K: Ord>(
+        &self,
+        nodes: &[NodeId],
+        wanted: impl Fn(&Pod) -> bool,
+        key: impl Fn(&Pod) -> K,
+    ) -> Vec<PodId> {
+        let layout = self.layout();
+        let pods = nodes.iter().flat_map(|node| layout.pods_on(*node)).copied();
+        let mut pods: Vec<PodId> =
+            pods.filter(|id| wanted(layout.pod(*id)) && !layout.has_moved(*id)).collect();
+        pods.sort_by_cached_key(|id| (key(layout.pod(*id)), layout.victim_rank(*id)));
+        self.apply_sort_plugins(&mut pods);
+        pods
+    }
+
+    /// Puts pods in victim order, or in that of the profile's sort plugins.
+    pub fn order(&self, pods: &mut [PodId]) {
+        pods.sort_by_cached_key(|id| self.layout().victim_rank(*id));
+        self.apply_sort_plugins(pods);
+    }
+
+    fn apply_sort_plugins(&self, pods: &mut [PodId]) {
+        let (view, plugins) = (self.view(), self.pipeline);
+        pods.sort_by(|a, b| {
+            let (a, b) = (self.layout().pod(*a), self.layout().pod(*b));
+            let tiers = plugins.pre_sort.iter().map(|plugin| plugin.tier(a, view).cmp(&plugin.tier(b, view)));
+            let orders = plugins.sort.iter().map(|plugin| plugin.compare(a, b, view));
+            tiers.chain(orders).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+        });
+    }
+
+    /// Whether a pod is a candidate: in scope, and kept by no guard or filter.
+    pub fn check(&self, id: PodId, scope: &Scope) -> Result<(), Reason> {
+        let pod = self.layout().pod(id);
+        guards::check(self.state.input.policy, self.view().cluster, pod)?;
+        scope.check(pod)?;
+        self.pipeline.filter.iter().try_for_each(|plugin| plugin.filter(pod, self.view()))
+    }
+
+    /// Node by node and in victim order, evicts each pod for which `fault` gives a reason.
+    pub fn evict_each<R: Display>(
+        &mut self,
+        scope: &Scope,
+        fault: impl Fn(&Pod) -> Option<R>,
+    ) -> Result<(), Stop> {
+        for &node in self.nodes().iter() {
+            self.enter(node);
+            for id in self.victims(&[node], |pod| fault(pod).is_some()) {
+                if let Some(reason) = fault(self.layout().pod(id)) {
+                    self.evict(id, Eviction::new(scope, &reason))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves a pod unless a protection, budget, cap or lack of room keeps it, which the plan then says.
+    pub fn evict(&mut self, id: PodId, mut eviction: Eviction<'_>) -> Result<Verdict, Stop> {
+        let home = self.layout().home(id);
+        if self.capped.contains(&home) && self.state.focus.as_ref().is_none_or(|focus| focus.pod != id) {
+            return Ok(Verdict::Kept(Cause::NodeLimit));
+        }
+        match self.decide(id, &mut eviction) {
+            Ok(target) => {
+                self.commit(id, target, &eviction);
+                Ok(Verdict::Moved { target })
+            }
+            Err(reason) => {
+                let cause = reason.cause;
+                self.keep(id, reason);
+                if cause == Cause::NodeLimit {
+                    self.capped.insert(home);
+                }
+                if cause == Cause::TotalLimit { Err(Stop::Full) } else { Ok(Verdict::Kept(cause)) }
+            }
+        }
+    }
+
+    /// Everything that [`Self::evict`] checks, short of finding a target.
+    pub fn check_move(&self, id: PodId, scope: &Scope) -> Result<(), Reason> {
+        let (state, pod) = (&*self.state, self.layout().pod(id));
+        if state.layout.has_moved(id) || state.underway.contains(&id) {
+            return Err(Cause::Moving.into());
+        }
+        self.check(id, scope)?;
+        if state.nodes.len() < 2 && !pod.is_finished() {
+            return Err(Cause::SingleNode.into());
+        }
+        self.pipeline
+            .pre_eviction_filter
+            .iter()
+            .try_for_each(|plugin| plugin.pre_eviction_filter(pod, self.view()))?;
+        let node = &state.layout.node(state.layout.home(id)).name;
+        let backoffs = state.backoffs.get(&(&pod.key.namespace, node)).into_iter().flatten();
+        if let Some(backoff) =
+            backoffs.filter(|_| !pod.is_finished()).find(|backoff| backoff.workload == pod.workload())
+        {
+            return Err(Cause::BackedOff.with(format_args!("{}; until {:.0}", backoff.why, backoff.until)));
+        }
+        if let Some(refusal) = state.input.refused.get(&pod.uid) {
+            return Err(refusal.clone());
+        }
+        state.ledger.check_budgets(pod)?;
+        state.ledger.check_caps(pod, node)
+    }
+
+    pub(crate) fn decide(
+        &mut self,
+        id: PodId,
+        eviction: &mut Eviction<'_>,
+    ) -> Result<Option<NodeId>, Reason> {
+        self.check_move(id, eviction.scope)?;
+        let pod = self.layout().pod(id);
+        if pod.is_finished() || !(eviction.checks_fit || self.checks_fit()) {
+            return Ok(None);
+        }
+        guards::check_quota(self.view().cluster, pod)?;
+        self.find_target(id, eviction).map(Some)
+    }
+
+    /// Of `nodes`, in their order, the first that fits the pod.
+    pub fn first_fit(
+        &mut self,
+        id: PodId,
+        nodes: impl IntoIterator<Item = NodeId>,
+    ) -> Result<NodeId, Reason> {
+        let (fit, mut misfits) = (Fit::new(self.layout(), id), Misfits::default());
+        let mut nodes = nodes.into_iter();
+        let fits = |node: &NodeId| {
+            judge(self.pipeline, self.layout(), &fit, *node).map_err(|misfit| misfits.count(misfit)).is_ok()
+        };
+        nodes.find(fits).ok_or_else(|| Cause::NoFit.with(misfits))
+    }
+
+    fn find_target(&mut self, id: PodId, eviction: &mut Eviction<'_>) -> Result<NodeId, Reason> {
+        let State { layout, anywhere, focus, .. } = &mut *self.state;
+        let fit = Fit::new(layout, id);
+        let suits = |node| match eviction.condition {
+            Some((suits, otherwise)) if node != layout.home(id) && !suits(layout, node) => {
+                Err(Misfit::Unsuitable(otherwise))
+            }
+            _ => judge(self.pipeline, layout, &fit, node),
+        };
+        if let Some(focus) = focus.as_mut().filter(|focus| focus.pod == id) {
+            let verdict = |node| match &eviction.among {
+                Among::Ranked(targets) if !targets.contains(node) => fit
+                    .check(node)
+                    .and(Err(Misfit::Unsuitable("not one of the nodes that the strategy fills"))),
+                _ => suits(node),
+            };
+            focus.verdicts = layout
+                .nodes()
+                .map(|node| (node, verdict(node).err().map(|misfit| misfit.to_string())))
+                .collect();
+        }
+
+        let mut misfits = Misfits::default();
+        let mut accept = |node| suits(node).map_err(|misfit| misfits.count(misfit)).is_ok();
+        let requests = layout.pod(id).requests();
+        let target = match &mut eviction.among {
+            Among::AllNodes => anywhere
+                .get_or_insert_with(|| Targets::new(layout, layout.nodes()))
+                .emptiest(layout, requests, accept),
+            Among::Ranked(targets) => targets.emptiest(layout, requests, accept),
+            Among::Only(node) => accept(*node).then_some(*node),
+        };
+        target.ok_or_else(|| Cause::NoFit.with(misfits))
+    }
+
+    fn commit(&mut self, id: PodId, target: Option<NodeId>, eviction: &Eviction<'_>) {
+        let state = &mut *self.state;
+        let (pod, node) = (state.layout.pod(id), state.layout.node(state.layout.home(id)));
+        let target_node = target.map(|target| state.layout.node(target));
+        let can_aim = eviction.aimed && target_node.is_some_and(|target| target.hostname().is_some());
+        let planned = Move {
+            pod: pod.key.clone(),
+            uid: pod.uid.clone(),
+            workload: pod.workload(),
+            node: node.name.clone(),
+            target: target_node.map(|target| target.name.clone()),
+            method: match (pod.runs_vm(), can_aim) {
+                (false, _) => Method::Evict,
+                (true, false) => Method::Evacuate,
+                (true, true) => Method::Migrate,
+            },
+            finished: pod.is_finished(),
+            profile: self.pipeline.name.clone(),
+            strategy: self.strategy.clone(),
+            reason: eviction.reason.to_string(),
+        };
+        state.ledger.count_move(&pod.key.namespace, &node.name, pod.runs_vm());
+        state.ledger.count_disruption(pod);
+        state.layout.relocate(id, target);
+        state.kept.remove(&id);
+        state.observe(Observation::Moved(&planned));
+        state.moves.push(planned);
+    }
+
+    /// Records why a pod that the strategy would have moved stays. The first reason given stands.
+    pub fn keep(&mut self, id: PodId, reason: Reason) {
+        let layout = self.layout();
+        if layout.has_moved(id) {
+            return;
+        }
+        let kept = Kept {
+            pod: layout.pod(id).key.clone(),
+            node: layout.node(layout.home(id)).name.clone(),
+            profile: self.pipeline.name.clone(),
+            strategy: self.strategy.clone(),
+            reason,
+        };
+        self.observe(Observation::Kept(&kept));
+        self.state.kept.entry(id).or_insert(kept);
+    }
+
+    /// Tells the admin something about the run as a whole, such as why there was nothing to do.
+    pub fn note(&mut self, severity: Severity, message: impl Into<String>) {
+        self.state.note(severity, Some(self.strategy.clone()), message.into());
+    }
+
+    /// Reports how the strategy judged the nodes. The first report of a cycle goes into the plan.
+    pub fn report(&mut self, findings: impl IntoIterator<Item = (NodeId, Finding)>) {
+        self.state.findings.get_or_insert_with(|| findings.into_iter().collect());
+    }
+
+    pub fn observe(&mut self, observation: Observation<'_>) {
+        self.state.observe(observation);
+    }
+
+    /// Says that the strategy now looks at this node.
+    pub fn enter(&mut self, node: NodeId) {
+        let node = &self.layout().node(node).name;
+        self.observe(Observation::ProcessingNode { node });
+    }
+}
+
+/// Whether the profile lets a replacement onto a node, and whether it fits there.
+fn judge<'f>(
+    pipeline: &Pipeline,
+    layout: &Layout<'_>,
+    fit: &'f Fit<'_, '_>,
+    node: NodeId,
+) -> Result<(), Misfit<'f>> {
+    fit.check(node)?;
+    let allowed =
+        pipeline.node_fit.as_ref().is_none_or(|selector| selector.matches(&layout.node(node).labels));
+    if allowed { Ok(()) } else { Err(Misfit::Unsuitable("outside the evictor's nodeSelector")) }
+}

@@ -1,0 +1,79 @@
+//! What a strategy asks of the planner, and what it hears back.
+
+use std::fmt::Display;
+
+use crate::{
+    framework::Scope,
+    layout::{Layout, NodeId, Targets},
+    reason::Cause,
+};
+
+type Suits<'e> = &'e dyn Fn(&Layout<'_>, NodeId) -> bool;
+
+/// A request to move one pod. What it says about targets applies only where fit is checked.
+pub struct Eviction<'e> {
+    pub(super) scope: &'e Scope,
+    pub(super) reason: &'e dyn Display,
+    pub(super) among: Among<'e>,
+    pub(super) condition: Option<(Suits<'e>, &'static str)>,
+    pub(super) checks_fit: bool,
+    pub(super) aimed: bool,
+}
+
+pub(super) enum Among<'e> {
+    AllNodes,
+    Ranked(&'e mut Targets),
+    Only(NodeId),
+}
+
+impl<'e> Eviction<'e> {
+    /// `reason` says, in an admin's words, why the pod should move.
+    pub fn new(scope: &'e Scope, reason: &'e dyn Display) -> Self {
+        Self { scope, reason, among: Among::AllNodes, condition: None, checks_fit: false, aimed: false }
+    }
+
+    /// Takes the target from these nodes rather than from all.
+    pub fn among(self, targets: &'e mut Targets) -> Self {
+        Self { among: Among::Ranked(targets), ..self }
+    }
+
+    /// Takes only a target that `suits`. `otherwise` tells an admin what is wrong with the rest.
+    pub fn only_where(self, suits: Suits<'e>, otherwise: &'static str) -> Self {
+        Self { condition: Some((suits, otherwise)), ..self }
+    }
+
+    /// Checks fit even if the profile's evictor does not.
+    pub fn checking_fit(self) -> Self {
+        Self { checks_fit: true, ..self }
+    }
+
+    /// Moves the pod only if it fits this node. A VM is migrated straight there.
+    pub fn to(self, node: NodeId) -> Self {
+        Self { among: Among::Only(node), checks_fit: true, aimed: true, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// `target` is `None` where fit was not checked.
+    Moved {
+        target: Option<NodeId>,
+    },
+    Kept(Cause),
+}
+
+impl Verdict {
+    pub fn moved(self) -> bool {
+        matches!(self, Self::Moved { .. })
+    }
+}
+
+/// Why a strategy ends early. Pass it on with `?`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stop {
+    /// The cycle has made as many moves as it may.
+    Full,
+    /// The strategy cannot run. The plan notes why, and the other strategies go on.
+    Failed(String),
+}

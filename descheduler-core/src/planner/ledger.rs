@@ -1,0 +1,127 @@
+//! What is left of the caps and the disruption budgets.
+
+use foldhash::HashMap;
+
+use crate::{
+    model::{Budget, Cluster, Kind, KubeVirt, Name, Pod},
+    policy::Document,
+    reason::{Cause, Reason},
+};
+
+pub(crate) struct Ledger<'a> {
+    cluster: &'a Cluster,
+    caps: &'a Document,
+    kubevirt: KubeVirt,
+    moves: Tally,
+    migrations: Tally,
+    by_namespace: HashMap<Name, usize>,
+    /// By namespace and name.
+    disruptions: HashMap<(Name, Name), usize>,
+}
+
+#[derive(Default)]
+struct Tally {
+    total: usize,
+    by_node: HashMap<Name, usize>,
+}
+
+impl Tally {
+    fn count(&mut self, node: &Name) {
+        self.total += 1;
+        *self.by_node.entry(node.clone()).or_default() += 1;
+    }
+
+    fn on(&self, node: &Name) -> usize {
+        self.by_node.get(node).copied().unwrap_or(0)
+    }
+}
+
+impl<'a> Ledger<'a> {
+    pub fn new(cluster: &'a Cluster, caps: &'a Document) -> Self {
+        Self {
+            cluster,
+            caps,
+            kubevirt: cluster.kubevirt(),
+            moves: Tally::default(),
+            migrations: Tally::default(),
+            by_namespace: HashMap::default(),
+            disruptions: HashMap::default(),
+        }
+    }
+
+    pub fn check_caps(&self, pod: &Pod, node: &Name) -> Result<(), Reason> {
+        let in_namespace = self.by_namespace.get(&pod.key.namespace).copied().unwrap_or(0);
+        let caps = [
+            (Cause::TotalLimit, self.caps.max_no_of_pods_to_evict_total, self.moves.total),
+            (Cause::NodeLimit, self.caps.max_no_of_pods_to_evict_per_node, self.moves.on(node)),
+            (Cause::NamespaceLimit, self.caps.max_no_of_pods_to_evict_per_namespace, in_namespace),
+        ];
+        for (cause, cap, used) in caps {
+            if let Some(cap) = cap.filter(|cap| used >= *cap as usize) {
+                return Err(cause.with(cap));
+            }
+        }
+        let limits = [
+            ("parallelMigrationsPerCluster", self.kubevirt.migrations_per_cluster, self.migrations.total),
+            (
+                "parallelOutboundMigrationsPerNode",
+                self.kubevirt.migrations_per_node,
+                self.migrations.on(node),
+            ),
+        ];
+        let reached = limits.into_iter().find(|(_, limit, used)| pod.runs_vm() && used >= limit);
+        reached.map_or(Ok(()), |(name, limit, _)| {
+            Err(Cause::MigrationLimit.with(format_args!("{name} is {limit}")))
+        })
+    }
+
+    /// Answers as the Eviction API would, after the moves so far.
+    pub fn check_budgets(&self, pod: &Pod) -> Result<(), Reason> {
+        let namespace = &pod.key.namespace;
+        let mut unreadable = self.cluster.unreadable.keys();
+        if let Some((_, key)) = unreadable.find(|(kind, key)| {
+            *kind == Kind::PodDisruptionBudget && key.namespace == *namespace && Budget::can_bind(pod)
+        }) {
+            return Err(Cause::Budget.with(format_args!("PodDisruptionBudget {key} cannot be read")));
+        }
+        match self.budgets(pod).collect::<Vec<_>>()[..] {
+            [] => Ok(()),
+            [budget] => {
+                let spent =
+                    self.disruptions.get(&(namespace.clone(), budget.name.clone())).copied().unwrap_or(0);
+                let allowed = is_spared(budget, pod) || spent < budget.allowed;
+                if allowed {
+                    Ok(())
+                } else {
+                    Err(Cause::Budget.with(format_args!("PodDisruptionBudget {namespace}/{}", budget.name)))
+                }
+            }
+            [first, second, ..] => {
+                Err(Cause::SeveralBudgets.with(format_args!("{} and {}", first.name, second.name)))
+            }
+        }
+    }
+
+    pub fn count_move(&mut self, namespace: &Name, node: &Name, is_vm: bool) {
+        self.moves.count(node);
+        *self.by_namespace.entry(namespace.clone()).or_default() += 1;
+        if is_vm {
+            self.migrations.count(node);
+        }
+    }
+
+    pub fn count_disruption(&mut self, pod: &Pod) {
+        for budget in self.budgets(pod).filter(|budget| !is_spared(budget, pod)).collect::<Vec<_>>() {
+            *self.disruptions.entry((pod.key.namespace.clone(), budget.name.clone())).or_default() += 1;
+        }
+    }
+
+    fn budgets(&self, pod: &Pod) -> impl Iterator<Item = &'a Budget> {
+        self.cluster.budgets_of(pod).filter(|budget| !budget.owned_by_vm && Budget::can_bind(pod))
+    }
+}
+
+/// A VM serves on whether or not its pod counts as ready, so it always spends the budget.
+fn is_spared(budget: &Budget, pod: &Pod) -> bool {
+    budget.spares_unready && !pod.is_ready() && !pod.runs_vm()
+}

@@ -1,0 +1,108 @@
+//! The nodes' part of a plan: their load before and after, and their soft taints.
+
+use foldhash::HashSet;
+
+use super::State;
+use crate::{
+    layout::NodeId,
+    model::{Node, Resources},
+    plan::{Basis, Class, Load, NodeReport, SoftTaint, TaintChange},
+};
+
+/// How a strategy judged one node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Finding {
+    Requests(Class),
+    /// Measured CPU and memory, in percent.
+    Usage {
+        class: Class,
+        before: [f64; 2],
+        after: [f64; 2],
+    },
+    /// A query's answer, in percent.
+    Score {
+        class: Class,
+        score: f64,
+    },
+}
+
+impl Finding {
+    fn class(self) -> Class {
+        match self {
+            Self::Requests(class) | Self::Usage { class, .. } | Self::Score { class, .. } => class,
+        }
+    }
+}
+
+impl State<'_> {
+    fn finding(&self, node: NodeId) -> Option<Finding> {
+        self.findings.as_ref()?.get(&node).copied()
+    }
+
+    pub(super) fn node_reports(&self) -> Vec<NodeReport> {
+        let touched: HashSet<_> =
+            self.moves.iter().flat_map(|made| made.target.iter().chain([&made.node])).collect();
+        let report = |&id: &NodeId| {
+            let node = self.layout.node(id);
+            let mut before = load(&self.requested_before[id.index()], node);
+            let mut after = load(self.layout.requested(id), node);
+            let basis = match self.finding(id) {
+                None | Some(Finding::Requests(_)) => Basis::Requests,
+                Some(Finding::Usage { before: was, after: will_be, .. }) => {
+                    [before.cpu, before.memory] = was.map(rounded);
+                    [after.cpu, after.memory] = will_be.map(rounded);
+                    Basis::Usage
+                }
+                Some(Finding::Score { score, .. }) => {
+                    before.score = Some(rounded(score));
+                    after.score = before.score.filter(|_| !touched.contains(&node.name));
+                    Basis::Score
+                }
+            };
+            NodeReport {
+                name: node.name.clone(),
+                class: self.finding(id).map(Finding::class),
+                basis,
+                before,
+                after,
+            }
+        };
+        self.nodes.iter().map(report).collect()
+    }
+
+    /// A node that was not classed, for whatever reason, loses its taints: nothing maintains them.
+    pub(super) fn taint_changes(&self) -> Vec<TaintChange> {
+        if !self.input.policy.document().soft_tainter {
+            return Vec::new();
+        }
+        let class = |node| self.finding(node).map(Finding::class);
+        let any_idle = self.nodes.iter().any(|node| class(*node) == Some(Class::Underutilized));
+        let change = |id| {
+            let taints = match class(id) {
+                Some(Class::Overutilized) => SoftTaint::ALL.to_vec(),
+                Some(Class::Appropriate) if any_idle => vec![SoftTaint::Appropriate],
+                _ => Vec::new(),
+            };
+            let node = self.layout.node(id);
+            (taints != node.soft_taints).then(|| TaintChange { node: node.name.clone(), taints })
+        };
+        self.layout.nodes().filter_map(change).collect()
+    }
+}
+
+fn load(requested: &Resources, node: &Node) -> Load {
+    let share = |amount: fn(&Resources) -> i64| {
+        rounded(percent(amount(requested) as f64, amount(&node.allocatable) as f64))
+    };
+    Load { cpu: share(|of| of.cpu), memory: share(|of| of.memory), pods: share(|of| of.pods), score: None }
+}
+
+/// None of nothing is 0%.
+pub(crate) fn percent(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { 100.0 * part / whole } else { 0.0 }
+}
+
+fn rounded(percent: f64) -> f64 {
+    (percent * 100.0).round() / 100.0
+}

@@ -1,0 +1,74 @@
+//! `RemovePodsViolatingInterPodAntiAffinity`: parts pods that must not be together.
+
+use foldhash::HashMap;
+use serde::Deserialize;
+
+use crate::{
+    framework::{Cycle, Deschedule, Eviction, Layout, Namespaces, PodId, Problem, Roles, Scope, Setup, Stop},
+    model::{Name, PodTerm, Selector},
+};
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct Args {
+    namespaces: Namespaces,
+    label_selector: Selector,
+}
+
+struct AntiAffinity {
+    scope: Scope,
+}
+
+pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
+    Ok(Roles::default().deschedule(AntiAffinity { scope: Scope::new(args.namespaces, args.label_selector)? }))
+}
+
+/// For each term, the pods that it selects by topology value. Replicas ask about the same term.
+#[derive(Default)]
+struct Peers<'a>(HashMap<&'a PodTerm, HashMap<&'a Name, Vec<PodId>>>);
+
+impl<'a> Peers<'a> {
+    /// A pod that is staying, and that `term` of the pod `id` does not want so near.
+    fn conflict(&mut self, layout: &Layout<'a>, id: PodId, term: &'a PodTerm) -> Option<PodId> {
+        let domain = |node| layout.node(node).labels.get(&term.topology_key);
+        let by_domain = self.0.entry(term).or_insert_with(|| {
+            let mut by_domain = HashMap::<_, Vec<_>>::default();
+            for (peer, value) in
+                layout.selected_by(term).into_iter().filter_map(|(peer, node)| Some((peer, domain(node)?)))
+            {
+                by_domain.entry(value).or_default().push(peer);
+            }
+            by_domain
+        });
+        let pod = layout.pod(id);
+        let stays = |peer: &PodId| !layout.has_moved(*peer) && !layout.pod(*peer).terminating;
+        let is_same_vm = |peer: &PodId| pod.runs_vm() && layout.pod(*peer).vm() == pod.vm();
+        by_domain
+            .get(domain(layout.home(id))?)?
+            .iter()
+            .copied()
+            .find(|peer| *peer != id && stays(peer) && !is_same_vm(peer))
+    }
+}
+
+impl Deschedule for AntiAffinity {
+    fn deschedule(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
+        let mut peers = Peers::default();
+        for id in cycle
+            .victims(&cycle.nodes(), |pod| !pod.spec.rules.anti_affinity.is_empty() && !pod.is_finished())
+        {
+            let layout = cycle.layout();
+            let mut terms = layout.pod(id).spec.rules.anti_affinity.iter();
+            if let Some((term, peer)) = terms.find_map(|term| Some((term, peers.conflict(layout, id, term)?)))
+            {
+                let reason = format!(
+                    "it shares its {} with {}, against its anti-affinity",
+                    term.topology_key,
+                    layout.pod(peer).key
+                );
+                cycle.evict(id, Eviction::new(&self.scope, &reason))?;
+            }
+        }
+        Ok(())
+    }
+}

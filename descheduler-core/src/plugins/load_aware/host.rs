@@ -1,0 +1,102 @@
+//! One node as the balancer sees it: what it carries, and where overload begins.
+
+use super::{
+    cost::{CPU_NEAR_CAPACITY, MEMORY_LIMIT},
+    demand::{Demand, PERIODS},
+};
+use crate::{framework::NodeId, plan::Class, planner::percent};
+
+pub(super) struct Host {
+    pub id: NodeId,
+    pub cores: f64,
+    pub bytes: f64,
+    pub load: Demand,
+    /// Workloads wait for its CPU, so it is using less than is asked of it.
+    pub saturated: bool,
+    pub memory_pressed: bool,
+    /// The share of memory, in percent, above which it is overloaded.
+    pub memory_line: f64,
+    /// The mean CPU use of the nodes that it is compared with, in percent.
+    pub mean: Mean,
+    pub band: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Mean {
+    pub level: f64,
+    pub past: [f64; PERIODS],
+}
+
+/// How long a node has been overloaded.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(super) enum Overload {
+    None,
+    Recent,
+    Lasting,
+}
+
+impl Host {
+    /// CPU and memory under `load`, in percent.
+    pub fn shares(&self, load: &Demand) -> [f64; 2] {
+        [percent(load.cpu.level, self.cores), percent(load.memory.level, self.bytes)]
+    }
+
+    fn cpu_line(&self, mean: f64) -> f64 {
+        (mean + self.band).min(CPU_NEAR_CAPACITY)
+    }
+
+    /// The expected overload, in points, with `change` added to its load or, for a `sign` of -1, taken off.
+    pub fn cost_with(&self, change: &Demand, sign: f64) -> f64 {
+        let shifted = |ours, theirs| if sign < 0.0 { ours - theirs } else { ours + theirs };
+        let cpu: super::cost::Forecast = shifted(self.load.cpu, change.cpu);
+        let cpu = cpu.scaled(100.0 / self.cores);
+        let memory = shifted(self.load.memory, change.memory).scaled(100.0 / self.bytes);
+        cpu.excess(self.mean.level + self.band)
+            + cpu.excess(CPU_NEAR_CAPACITY)
+            + memory.excess(self.memory_line)
+    }
+
+    pub fn cost(&self) -> f64 {
+        self.cost_with(&Demand::default(), 1.0)
+    }
+
+    /// Whether it can take `more` without becoming overloaded itself.
+    pub fn can_take(&self, more: &Demand) -> bool {
+        !self.saturated
+            && !self.memory_pressed
+            && percent(self.load.cpu.level + more.cpu.level, self.cores) <= self.cpu_line(self.mean.level)
+            && percent(self.load.memory.level + more.memory.level, self.bytes) <= MEMORY_LIMIT
+    }
+
+    pub fn is_short_of_memory(&self) -> bool {
+        percent(self.load.last_memory.min(self.load.memory.level), self.bytes) > self.memory_line
+    }
+
+    pub fn overload(&self) -> Overload {
+        let hot = |period: usize| {
+            percent(self.load.past_cpu[period], self.cores) > self.cpu_line(self.mean.past[period])
+        };
+        if self.is_short_of_memory() || (0..PERIODS).all(hot) {
+            Overload::Lasting
+        } else if hot(PERIODS - 1)
+            || (hot(PERIODS - 2) && self.shares(&self.load)[0] > self.cpu_line(self.mean.level))
+        {
+            Overload::Recent
+        } else {
+            Overload::None
+        }
+    }
+
+    pub fn class(&self, cordoned: bool) -> Class {
+        if self.overload() > Overload::None {
+            Class::Overutilized
+        } else if !cordoned
+            && self.can_take(&Demand::default())
+            && self.shares(&self.load)[0] <= self.mean.level
+        {
+            Class::Underutilized
+        } else {
+            Class::Appropriate
+        }
+    }
+}

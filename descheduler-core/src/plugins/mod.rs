@@ -1,0 +1,53 @@
+//! The built-in plugins, one to a file or folder.
+
+mod anti_affinity;
+mod default_evictor;
+mod duplicates;
+mod failed_pods;
+mod load_aware;
+mod migration_aware;
+mod node_affinity;
+mod node_taints;
+mod pod_life_time;
+mod restarts;
+mod spread;
+mod utilization;
+
+use crate::framework::Registry;
+
+pub(crate) const DEFAULT_EVICTOR: &str = "DefaultEvictor";
+
+pub(crate) fn register(registry: &mut Registry) {
+    registry
+        .register(DEFAULT_EVICTOR, default_evictor::build)
+        .register("HighNodeUtilization", utilization::build_high)
+        .register("KubevirtMigrationAware", migration_aware::build)
+        .register("LoadAwareRebalance", load_aware::build)
+        .register("LowNodeUtilization", utilization::build_low)
+        .register("PodLifeTime", pod_life_time::build)
+        .register("RemoveDuplicates", duplicates::build)
+        .register("RemoveFailedPods", failed_pods::build)
+        .register("RemovePodsHavingTooManyRestarts", restarts::build)
+        .register("RemovePodsViolatingInterPodAntiAffinity", anti_affinity::build)
+        .register("RemovePodsViolatingNodeAffinity", node_affinity::build)
+        .register("RemovePodsViolatingNodeTaints", node_taints::build)
+        .register("RemovePodsViolatingTopologySpreadConstraint", spread::build);
+}
+
+/// An age as an admin would say it, such as `3d` or `5h`.
+fn roughly(age: jiff::SignedDuration) -> String {
+    let seconds = age.as_secs();
+    let (unit, length) = [("d", 86_400), ("h", 3600), ("m", 60)]
+        .into_iter()
+        .find(|(_, length)| seconds >= 2 * length)
+        .unwrap_or(("s", 1));
+    format!("{}{unit}", seconds / length)
+}
+
+/// The `evictionLimits` argument of a balancer.
+#[derive(Clone, Copy, Default, serde::Deserialize)]
+#[serde(default)]
+struct EvictionLimits {
+    /// The most moves away from one node, those in flight included.
+    node: Option<usize>,
+}

@@ -1,0 +1,79 @@
+//! `RemovePodsViolatingNodeTaints`: moves pods off a node that was tainted after they came.
+
+use serde::Deserialize;
+
+use crate::{
+    framework::{Cycle, Deschedule, Eviction, Layout, Namespaces, Problem, Roles, Scope, Setup, Stop},
+    model::{Effect, Node, Pod, Selector, Taint},
+};
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct Args {
+    namespaces: Namespaces,
+    label_selector: Selector,
+    include_prefer_no_schedule: bool,
+    excluded_taints: Vec<String>,
+    included_taints: Option<Vec<String>>,
+}
+
+struct NodeTaints {
+    scope: Scope,
+    with_preferences: bool,
+    excluded: Vec<String>,
+    included: Option<Vec<String>>,
+}
+
+pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
+    if !args.excluded_taints.is_empty()
+        && args.included_taints.as_ref().is_some_and(|listed| !listed.is_empty())
+    {
+        return Err(Problem::new("includedTaints", "give includedTaints or excludedTaints, not both"));
+    }
+    Ok(Roles::default().deschedule(NodeTaints {
+        scope: Scope::new(args.namespaces, args.label_selector)?,
+        with_preferences: args.include_prefer_no_schedule,
+        excluded: args.excluded_taints,
+        included: args.included_taints,
+    }))
+}
+
+impl NodeTaints {
+    fn is_enforced(&self, taint: &Taint) -> bool {
+        let listed_in = |list: &Vec<String>| {
+            list.iter().any(|entry| match entry.split_once('=') {
+                Some(pair) => pair == (&taint.key, &taint.value),
+                None => **entry == *taint.key,
+            })
+        };
+        (taint.effect == Effect::NoSchedule
+            || (taint.effect == Effect::PreferNoSchedule && self.with_preferences))
+            && self.included.as_ref().is_none_or(listed_in)
+            && !listed_in(&self.excluded)
+    }
+
+    fn offence<'n>(&self, pod: &Pod, node: &'n Node) -> Option<&'n Taint> {
+        node.taints.iter().find(|taint| self.is_enforced(taint) && !pod.spec.rules.node.tolerates(taint))
+    }
+}
+
+impl Deschedule for NodeTaints {
+    fn deschedule(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
+        for &home in cycle.nodes().iter() {
+            cycle.enter(home);
+            let node = cycle.layout().node(home);
+            for id in cycle.victims(&[home], |pod| self.offence(pod, node).is_some() && !pod.is_finished()) {
+                let pod = cycle.layout().pod(id);
+                let Some(taint) = self.offence(pod, node) else { continue };
+                let reason = format!("it does not tolerate its node's taint {taint}");
+                let is_clear = |layout: &Layout, other| self.offence(pod, layout.node(other)).is_none();
+                cycle.evict(
+                    id,
+                    Eviction::new(&self.scope, &reason)
+                        .only_where(&is_clear, "has a taint that the pod would be evicted for"),
+                )?;
+            }
+        }
+        Ok(())
+    }
+}

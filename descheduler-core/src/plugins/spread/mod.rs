@@ -1,0 +1,166 @@
+//! `RemovePodsViolatingTopologySpreadConstraint`: brings each skew within bounds in the fewest moves.
+
+mod tally;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use foldhash::HashSet;
+use serde::Deserialize;
+
+use self::tally::Tally;
+use crate::{
+    framework::{
+        Balance, Cycle, Eviction, Layout, Namespaces, PodId, Problem, Roles, Scope, Setup, Stop, Targets,
+        Verdict,
+    },
+    layout::{Domain, Regions},
+    model::{Name, NodeRules, Selector, Spread, Unsatisfiable},
+    reason::Cause,
+};
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct Args {
+    namespaces: Namespaces,
+    label_selector: Selector,
+    constraints: Vec<Unsatisfiable>,
+    topology_balance_node_fit: Option<bool>,
+}
+
+struct TopologySpread {
+    scope: Scope,
+    enforced: Vec<Unsatisfiable>,
+    checks_fit: bool,
+}
+
+type Constraint<'a> = (&'a Spread, &'a Arc<NodeRules>);
+
+pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
+    let checks_fit = args.topology_balance_node_fit.unwrap_or(true);
+    let roles = Roles::default().balance(TopologySpread {
+        scope: Scope::new(args.namespaces, args.label_selector)?,
+        enforced: if args.constraints.is_empty() {
+            vec![Unsatisfiable::DoNotSchedule]
+        } else {
+            args.constraints
+        },
+        checks_fit,
+    });
+    Ok(if checks_fit { roles.checks_fit() } else { roles })
+}
+
+impl TopologySpread {
+    /// Each namespace's distinct constraints, in the order of the first pod that has each.
+    fn constraints<'a>(&self, layout: &Layout<'a>) -> BTreeMap<&'a Name, Vec<Constraint<'a>>> {
+        let (mut constraints, mut seen) = (BTreeMap::<_, Vec<_>>::new(), HashSet::default());
+        for pod in layout.running().map(|id| layout.pod(id)).filter(|pod| !pod.terminating) {
+            let (namespace, rules) = (&pod.key.namespace, &pod.spec.rules);
+            for spread in rules.spread.iter().filter(|spread| self.enforced.contains(&spread.when)) {
+                if self.scope.covers_namespace(namespace)
+                    && seen.insert((namespace, spread, Arc::as_ptr(&rules.node)))
+                {
+                    constraints.entry(namespace).or_default().push((spread, &rules.node));
+                }
+            }
+        }
+        constraints
+    }
+
+    /// Makes one move that narrows the skew of `tallies[index]`, if there is one.
+    fn narrow(
+        &self,
+        cycle: &mut Cycle<'_, '_>,
+        targets: &mut Targets,
+        tallies: &mut [Tally<'_>],
+        index: usize,
+        tried: &mut HashSet<PodId>,
+    ) -> Result<bool, Stop> {
+        for source in tallies[index].sources() {
+            let mut pods = tallies[index].members(source).to_vec();
+            pods.retain(|id| !tried.contains(id) && !cycle.layout().has_moved(*id));
+            cycle.order(&mut pods);
+            for id in pods {
+                tried.insert(id);
+                if self.try_pod(cycle, targets, tallies, index, source, id)? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Offers a pod to the emptiest domains first.
+    fn try_pod(
+        &self,
+        cycle: &mut Cycle<'_, '_>,
+        targets: &mut Targets,
+        tallies: &mut [Tally<'_>],
+        index: usize,
+        source: Domain,
+        id: PodId,
+    ) -> Result<bool, Stop> {
+        let (pod, home) = (cycle.layout().pod(id), cycle.layout().home(id));
+        let (key, region, fullest) = (
+            &tallies[index].spread.topology_key,
+            tallies[index].region.clone(),
+            tallies[index].count(source),
+        );
+        for level in tallies[index].levels() {
+            let tally = &tallies[index];
+            if !tally.is_skewed(fullest, level) {
+                break;
+            }
+            let reason = format!(
+                "{key} {} has {fullest} matching pods and another has {level}, over a maxSkew of {}",
+                region.name(source),
+                tally.spread.max_skew
+            );
+            let affected: Vec<&Tally> = tallies.iter().filter(|other| other.selects(pod)).collect();
+            let helps = |_: &Layout, node| {
+                region.domain_of(node).is_some_and(|domain| tally.count(domain) == level)
+                    && affected.iter().all(|other| other.tolerates(home, node))
+            };
+            let eviction = Eviction::new(&self.scope, &reason)
+                .among(targets)
+                .only_where(&helps, "would not even out the spread");
+            match cycle.evict(id, if self.checks_fit { eviction.checking_fit() } else { eviction })? {
+                Verdict::Kept(Cause::NoFit) => {}
+                Verdict::Kept(_) => break,
+                Verdict::Moved { target } => {
+                    // Without a target, trust the scheduler to honour this constraint.
+                    let assumed = tally.domain_with(level).map(|domain| region.name(domain));
+                    for other in tallies.iter_mut().filter(|other| other.selects(pod)) {
+                        let arrival = match target {
+                            Some(target) => other.region.domain_of(target),
+                            None => assumed
+                                .filter(|_| other.spread.topology_key == *key)
+                                .and_then(|value| other.region.domain_named(value)),
+                        };
+                        other.relocate(id, home, arrival);
+                    }
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Balance for TopologySpread {
+    fn balance(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
+        let regions = Regions::over(cycle.nodes().iter().copied());
+        let mut targets = Targets::new(cycle.layout(), cycle.nodes().iter().copied());
+        for (namespace, constraints) in self.constraints(cycle.layout()) {
+            let layout = cycle.layout();
+            let tally = |(spread, rules)| {
+                Tally::new(layout, namespace, spread, regions.get(layout, spread, rules, Vec::new()))
+            };
+            let mut tallies: Vec<Tally> = constraints.into_iter().map(tally).collect();
+            for index in 0..tallies.len() {
+                let mut tried = HashSet::default();
+                while self.narrow(cycle, &mut targets, &mut tallies, index, &mut tried)? {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,203 @@
+//! `LowNodeUtilization` relieves full nodes into idle ones. `HighNodeUtilization` empties the idle ones.
+
+mod args;
+mod gauge;
+mod survey;
+
+pub(super) use args::{build_high, build_low};
+
+use self::{
+    args::Thresholds,
+    gauge::{Amounts, Source},
+    survey::Survey,
+};
+use crate::{
+    framework::{Balance, Cycle, Eviction, Layout, NodeId, PodId, Scope, Stop, Targets, Verdict},
+    plan::{Class, Severity},
+    planner::Observation,
+    reason::{Cause, Reason},
+};
+
+/// Room below this is rounding, not room.
+const NO_ROOM: f64 = 1e-9;
+
+struct Utilization {
+    direction: Direction,
+    scope: Scope,
+    source: Source,
+    low: Thresholds,
+    high: Thresholds,
+    /// Whether the thresholds are distances from the mean.
+    around_mean: bool,
+    number_of_nodes: usize,
+    per_node: Option<usize>,
+    only_listed_resources: bool,
+}
+
+#[derive(PartialEq)]
+enum Direction {
+    Relieve,
+    Compact,
+}
+
+/// The nodes that receive pods.
+struct Receivers {
+    nodes: Vec<NodeId>,
+    targets: Targets,
+    /// Pooled over all of them, for each tracked resource.
+    room: Amounts,
+}
+
+impl Receivers {
+    fn are_full(&self) -> bool {
+        self.room.iter().any(|room| *room <= NO_ROOM)
+    }
+}
+
+impl Utilization {
+    fn relieves(&self) -> bool {
+        self.direction == Direction::Relieve
+    }
+
+    /// Sources in the order in which to take them, and destinations; or why there is nothing to do.
+    fn sides(&self, layout: &Layout<'_>, survey: &Survey<'_>) -> Result<(Vec<NodeId>, Vec<NodeId>), String> {
+        let idle = survey.nodes(Class::Underutilized);
+        if idle.is_empty() {
+            return Err(
+                "No node is underutilized, nothing to do here, you might tune your thresholds further"
+                    .to_owned(),
+            );
+        }
+        if idle.len() <= self.number_of_nodes {
+            return Err(format!(
+                "Only {} node(s) are underutilized, and numberOfNodes asks for more than {}",
+                idle.len(),
+                self.number_of_nodes
+            ));
+        }
+        let (mut sources, mut destinations) = match self.direction {
+            Direction::Relieve => (survey.nodes(Class::Overutilized), idle),
+            Direction::Compact => (idle, survey.nodes(Class::Appropriate)),
+        };
+        destinations.retain(|node| !layout.node(*node).cordoned);
+        if sources.is_empty() {
+            return Err("All nodes are under target utilization, nothing to do here".to_owned());
+        }
+        if destinations.is_empty() {
+            return Err("No node is available to schedule the pods, nothing to do here".to_owned());
+        }
+        let sign = if self.relieves() { -1.0 } else { 1.0 };
+        sources.sort_by(|a, b| (sign * survey.peak(*a).1).total_cmp(&(sign * survey.peak(*b).1)));
+        Ok((sources, destinations))
+    }
+
+    fn unload(
+        &self,
+        cycle: &mut Cycle<'_, '_>,
+        survey: &mut Survey<'_>,
+        receivers: &mut Receivers,
+        source: NodeId,
+    ) -> Result<(), Stop> {
+        let node = &cycle.layout().node(source).name;
+        let pods = cycle.victims(&[source], |pod| !pod.is_finished());
+        let removable = pods.iter().filter(|id| cycle.check(**id, &self.scope).is_ok()).count();
+        cycle.observe(Observation::PodsOnNode { node, all: pods.len(), removable });
+
+        let mut leaving = if self.per_node.is_some() { cycle.in_flight_from(source) } else { 0 };
+        for id in pods {
+            if receivers.are_full() || self.per_node.is_some_and(|most| leaving >= most) {
+                break;
+            }
+            let (resource, percent, target) = match (&self.direction, survey.excess(source)) {
+                (Direction::Relieve, None) => break,
+                (Direction::Relieve, Some((resource, percent, high))) => (resource, percent, Some(high)),
+                (Direction::Compact, _) => (survey.peak(source).0, survey.peak(source).1, None),
+            };
+            let weight = match self.weigh(cycle, survey, receivers, id) {
+                Ok(weight) => weight,
+                Err(reason) => {
+                    cycle.keep(id, reason);
+                    continue;
+                }
+            };
+            let measure = if matches!(self.source, Source::Query(_)) { "load" } else { resource.as_str() };
+            let reason = std::fmt::from_fn(|f| match target {
+                Some(high) => write!(
+                    f,
+                    "{node} is overutilized: {measure} at {percent:.0}%, over the target of {high:.0}%"
+                ),
+                None => write!(
+                    f,
+                    "{node} is underutilized, with {measure} at {percent:.0}%, and is being emptied"
+                ),
+            });
+            let has_room = |_: &Layout, node| survey.has_room(node, &weight);
+            let eviction = Eviction::new(&self.scope, &reason).among(&mut receivers.targets);
+            if let Verdict::Moved { target } =
+                cycle.evict(id, eviction.only_where(&has_room, "would go over its target utilization"))?
+            {
+                leaving += 1;
+                survey.shift(source, &weight, -1.0);
+                target.into_iter().for_each(|target| survey.shift(target, &weight, 1.0));
+                receivers.room.iter_mut().zip(&weight).for_each(|(room, weight)| *room -= weight);
+            }
+        }
+        Ok(())
+    }
+
+    /// A pod's weight, if the strategy has a use for moving it.
+    fn weigh(
+        &self,
+        cycle: &Cycle<'_, '_>,
+        survey: &Survey<'_>,
+        receivers: &Receivers,
+        id: PodId,
+    ) -> Result<Amounts, Reason> {
+        cycle.check(id, &self.scope)?;
+        let pod = cycle.layout().pod(id);
+        if self.only_listed_resources && self.low.keys().all(|resource| pod.requests().get(resource) == 0) {
+            return Err(Cause::OutOfScope.with("it requests none of the resources in thresholds"));
+        }
+        let is_tolerated = |node: &NodeId| {
+            cycle.layout().node(*node).taints.iter().all(|taint| pod.spec.rules.node.tolerates(taint))
+        };
+        if !receivers.nodes.iter().any(is_tolerated) {
+            return Err(Cause::NoFit.with("each receiving node has a taint that it does not tolerate"));
+        }
+        survey.scale.weigh(cycle, id).ok_or_else(|| Cause::NoUsage.into())
+    }
+
+    fn rebalance(&self, cycle: &mut Cycle<'_, '_>, survey: &mut Survey<'_>) -> Result<(), Stop> {
+        let (sources, nodes) = match self.sides(cycle.layout(), survey) {
+            Ok(sides) => sides,
+            Err(why) => {
+                cycle.note(Severity::Info, why);
+                return Ok(());
+            }
+        };
+        let mut receivers = Receivers {
+            room: survey.room(&nodes),
+            targets: Targets::new(cycle.layout(), nodes.iter().copied()),
+            nodes,
+        };
+        let room: Vec<_> = survey.scale.tracked.iter().cloned().zip(receivers.room.iter().copied()).collect();
+        cycle.observe(Observation::Room(&room));
+        for source in sources {
+            if receivers.are_full() {
+                cycle.note(Severity::Info, "The receiving nodes have no room left below their targets");
+                break;
+            }
+            self.unload(cycle, survey, &mut receivers, source)?;
+        }
+        Ok(())
+    }
+}
+
+impl Balance for Utilization {
+    fn balance(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
+        let mut survey = Survey::take(self, cycle)?;
+        let outcome = self.rebalance(cycle, &mut survey);
+        cycle.report(survey.findings());
+        outcome
+    }
+}

@@ -1,0 +1,120 @@
+//! Why one pod moves or stays.
+
+use serde::Serialize;
+
+use crate::{
+    fit::Fit,
+    framework::{Cycle, Scope},
+    history::{Backoff, Record},
+    model::{Key, Name},
+    plan::{Flight, Kept, Move, NodeReport, Note, Pause, Workload},
+    planner::{Focus, Input, Observation, State},
+    reason::Reason,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Explanation {
+    pub pod: Key,
+    pub workload: Workload,
+    pub node: Name,
+    /// How its node was judged; `None` if the node is not ready or the policy does not select it.
+    pub node_report: Option<NodeReport>,
+    pub paused: Option<Pause>,
+    /// Its move in this cycle's plan.
+    pub planned: Option<Move>,
+    /// Its move that is already under way.
+    pub in_flight: Option<Flight>,
+    /// Each strategy that wanted to move it and could not. If it stays and this is empty, none wanted to.
+    pub kept: Vec<Kept>,
+    /// For each profile, what would keep it if it were the cycle's first choice.
+    pub candidacy: Vec<Candidacy>,
+    /// Every other node, as a strategy found it or, if none looked, by fit alone.
+    pub nodes: Vec<NodeVerdict>,
+    pub notes: Vec<Note>,
+    /// Its workload's recent moves, oldest first.
+    pub history: Vec<Record>,
+    pub backoffs: Vec<Backoff>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Candidacy {
+    pub profile: Name,
+    pub obstacle: Option<Reason>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct NodeVerdict {
+    pub name: Name,
+    /// `None` if the node could take the pod.
+    pub ruled_out: Option<String>,
+}
+
+/// Plans a cycle with an eye on one pod. `None` if there is no such pod on a known node.
+pub fn explain(input: &Input<'_>, key: &Key) -> Option<Explanation> {
+    let mut kept: Vec<Kept> = Vec::new();
+    let mut observer = |observation: Observation<'_>| match observation {
+        Observation::Kept(found) if found.pod == *key && !kept.contains(found) => kept.push(found.clone()),
+        _ => {}
+    };
+    let mut state = State::new(*input, &mut observer);
+    let id = state.layout.find_pod(key)?;
+    let (pod, home) = (state.layout.pod(id), state.layout.home(id));
+
+    let ask = |pipeline| {
+        let obstacle =
+            Cycle::new(&mut state, pipeline, Name::default()).check_move(id, &Scope::default()).err();
+        Candidacy { profile: pipeline.name.clone(), obstacle }
+    };
+    let candidacy = input.policy.pipelines.iter().map(ask).collect();
+    let fit = Fit::new(&state.layout, id);
+    let verdicts = state
+        .layout
+        .nodes()
+        .map(|node| (node, fit.check(node).err().map(|misfit| misfit.to_string())))
+        .collect();
+    drop(fit);
+    state.focus = Some(Focus { pod: id, verdicts });
+
+    let paused = state.run();
+    let others = state.focus.take()?.verdicts.into_iter().filter(|(node, _)| *node != home);
+    let nodes = others
+        .map(|(node, ruled_out)| NodeVerdict { name: state.layout.node(node).name.clone(), ruled_out })
+        .collect();
+    let (workload, node) = (pod.workload(), state.layout.node(home).name.clone());
+    let is_leaving = state.layout.has_moved(id);
+    let plan = state.into_plan(paused);
+    let planned = plan.evictions.into_iter().find(|planned| planned.pod == *key);
+    Some(Explanation {
+        pod: key.clone(),
+        node_report: plan.nodes.into_iter().find(|report| report.name == node),
+        paused: plan.paused,
+        in_flight: plan.in_flight.into_iter().find(|flight| {
+            flight.workload == workload && flight.node == node && is_leaving && planned.is_none()
+        }),
+        planned,
+        kept,
+        candidacy,
+        nodes,
+        notes: plan.notes,
+        history: input
+            .history
+            .records()
+            .iter()
+            .filter(|record| record.made.workload == workload)
+            .cloned()
+            .collect(),
+        backoffs: input
+            .history
+            .backoffs(input.now)
+            .filter(|backoff| backoff.workload == workload)
+            .cloned()
+            .collect(),
+        workload,
+        node,
+    })
+}

@@ -1,0 +1,9 @@
+//! Questions that an admin asks of the planner: why this pod, what next, and what if a node goes.
+
+mod drain;
+mod explain;
+mod outlook;
+
+pub use drain::{Departure, Drain, Fate, drain, drain_blockers};
+pub use explain::{Candidacy, Explanation, NodeVerdict, explain};
+pub use outlook::{Ending, Outlook, look_ahead};

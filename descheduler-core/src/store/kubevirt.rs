@@ -1,0 +1,217 @@
+//! KubeVirt's objects on the wire.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{
+    placement::{Affinity, Constraint, Placement},
+    pool::Pools,
+    wire::{Condition, Object, Wire, non_empty, stored_in},
+};
+use crate::model::{
+    CpuModel, EvictionStrategy, KubeVirt, Labels, LastMigration, Many, Migration, MigrationPhase, Name,
+    Requirement, Toleration, Vm,
+};
+
+pub(super) type WireVm = Object<VmSpec, VmStatus>;
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct VmSpec {
+    eviction_strategy: Option<EvictionStrategy>,
+    domain: Domain,
+    node_selector: Labels,
+    affinity: Affinity,
+    tolerations: Many<Toleration>,
+    topology_spread_constraints: Many<Constraint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Domain {
+    cpu: Cpu,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Cpu {
+    model: Name,
+    features: Many<Feature>,
+    cores: u32,
+    sockets: u32,
+    threads: u32,
+    dedicated_cpu_placement: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Feature {
+    name: Name,
+    policy: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct VmStatus {
+    phase: Name,
+    node_name: Option<Name>,
+    evacuation_node_name: Option<Name>,
+    conditions: Many<Condition>,
+    migration_state: Option<LastMigration>,
+}
+
+impl Cpu {
+    fn model(&self) -> CpuModel {
+        match &*self.model {
+            "" | "host-model" => CpuModel::HostModel,
+            "host-passthrough" => CpuModel::HostPassthrough,
+            _ => CpuModel::Named,
+        }
+    }
+
+    fn labels(&self) -> Many<Requirement> {
+        let named = self.model() == CpuModel::Named;
+        let model =
+            named.then(|| Requirement::equal(&format!("cpu-model.node.kubevirt.io/{}", self.model), "true"));
+        let features = self.features.iter().filter_map(|feature| {
+            let label = format!("cpu-feature.node.kubevirt.io/{}", feature.name);
+            match &*feature.policy {
+                "" | "require" => Some(Requirement::equal(&label, "true")),
+                "forbid" => Some(Requirement::absent(&label)),
+                _ => None,
+            }
+        });
+        model.into_iter().chain(features).collect()
+    }
+}
+
+impl Wire for WireVm {
+    stored_in!(vms: Vm);
+
+    fn reduce(self, pools: &mut Pools) -> Vm {
+        let Self { mut metadata, spec, status } = self;
+        let cpu = spec.domain.cpu;
+        let placement = Placement {
+            node_selector: spec.node_selector,
+            affinity: spec.affinity,
+            tolerations: spec.tolerations,
+            constraints: spec.topology_spread_constraints,
+        };
+        Vm {
+            key: metadata.key(),
+            node: non_empty(status.node_name).map(|name| pools.names.share(name)),
+            evacuating_from: non_empty(status.evacuation_node_name),
+            running: &*status.phase == "Running" && metadata.deletion_timestamp.is_none(),
+            eviction_strategy: spec.eviction_strategy,
+            migratable: match Condition::find(&status.conditions, "LiveMigratable") {
+                Some(condition) if condition.holds() => Ok(()),
+                Some(condition) if !condition.reason.is_empty() => Err(condition.reason.clone()),
+                _ => Err("its LiveMigratable condition is not True".into()),
+            },
+            prefer_no_eviction: metadata.take_annotations().prefer_no_eviction.is_some(),
+            last_migration: status.migration_state,
+            rules: placement.reduce(&metadata, pools),
+            cpu_model: cpu.model(),
+            cpu_labels: cpu.labels(),
+            vcpus: [cpu.cores, cpu.sockets, cpu.threads]
+                .into_iter()
+                .map(|count| count.max(1))
+                .fold(1, u32::saturating_mul),
+            dedicated_cpus: cpu.dedicated_cpu_placement,
+            uid: metadata.uid,
+        }
+    }
+}
+
+pub(super) type WireMigration = Object<MigrationSpec, MigrationStatus>;
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct MigrationSpec {
+    vmi_name: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct MigrationStatus {
+    phase: MigrationPhase,
+    migration_state: Option<LastMigration>,
+    phase_transition_timestamps: Many<Transition>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Transition {
+    phase_transition_timestamp: Option<Timestamp>,
+}
+
+impl Wire for WireMigration {
+    stored_in!(migrations: Migration);
+
+    fn reduce(self, _: &mut Pools) -> Migration {
+        let Self { mut metadata, spec, status } = self;
+        let last_change = status
+            .phase_transition_timestamps
+            .iter()
+            .filter_map(|step| step.phase_transition_timestamp)
+            .max();
+        Migration {
+            key: metadata.key(),
+            vm: spec.vmi_name,
+            phase: status.phase,
+            evacuation: metadata.take_annotations().evacuation.is_some(),
+            created: metadata.creation_timestamp,
+            ended: status.migration_state.and_then(|state| state.ended).or(last_change),
+            uid: metadata.uid,
+        }
+    }
+}
+
+pub(super) type WireKubeVirt = Object<KubeVirtSpec>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct KubeVirtSpec {
+    configuration: Configuration,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Configuration {
+    eviction_strategy: Option<EvictionStrategy>,
+    migrations: MigrationLimits,
+    developer_configuration: DeveloperConfiguration,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct MigrationLimits {
+    parallel_migrations_per_cluster: Option<usize>,
+    parallel_outbound_migrations_per_node: Option<usize>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct DeveloperConfiguration {
+    node_selectors: Labels,
+}
+
+impl Wire for WireKubeVirt {
+    stored_in!(kubevirts: KubeVirt);
+
+    fn reduce(self, _: &mut Pools) -> KubeVirt {
+        let Configuration { eviction_strategy, migrations, developer_configuration } =
+            self.spec.configuration;
+        let defaults = KubeVirt::default();
+        KubeVirt {
+            eviction_strategy: eviction_strategy.unwrap_or(defaults.eviction_strategy),
+            migrations_per_cluster: migrations
+                .parallel_migrations_per_cluster
+                .unwrap_or(defaults.migrations_per_cluster),
+            migrations_per_node: migrations
+                .parallel_outbound_migrations_per_node
+                .unwrap_or(defaults.migrations_per_node),
+            node_selector: developer_configuration.node_selectors,
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Nodes on the wire, and the changes to them that are worth an early cycle.
+
+use serde::Deserialize;
+
+use super::{
+    pool::Pools,
+    wire::{Condition, Object, Wire, non_empty, stored_in},
+};
+use crate::{
+    model::{Many, Node, Resources, Taint},
+    plan::SoftTaint,
+};
+
+pub(super) type WireNode = Object<Spec, Status>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Spec {
+    unschedulable: bool,
+    taints: Many<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Status {
+    allocatable: Option<Resources>,
+    capacity: Option<Resources>,
+    conditions: Many<Condition>,
+}
+
+impl Wire for WireNode {
+    stored_in!(nodes: Node);
+
+    fn reduce(self, pools: &mut Pools) -> Node {
+        let Self { mut metadata, spec, status } = self;
+        let annotations = metadata.take_annotations();
+        let soft = |taint: &Taint| SoftTaint::of(&taint.key, taint.effect.as_str());
+        let has = |wanted: &SoftTaint| spec.taints.iter().any(|taint| soft(taint) == Some(*wanted));
+        let allocatable = status.allocatable.or_else(|| status.capacity.clone()).unwrap_or_default();
+        Node {
+            name: pools.names.share(metadata.name),
+            labels: pools.labels(&metadata.labels),
+            soft_taints: SoftTaint::ALL.into_iter().filter(has).collect(),
+            taints: spec.taints.into_iter().filter(|taint| soft(taint).is_none()).collect(),
+            cordoned: spec.unschedulable,
+            ready: Condition::find(&status.conditions, "Ready").is_none_or(Condition::holds),
+            capacity: status.capacity.unwrap_or_else(|| allocatable.clone()),
+            allocatable,
+            updating: non_empty(annotations.desired_config)
+                .is_some_and(|desired| Some(desired) != annotations.current_config),
+        }
+    }
+}
+
+/// A change to a node after which pods may belong elsewhere. Our own soft taints are never one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NodeEvent {
+    /// It is new, or ready again.
+    Joined,
+    Uncordoned,
+    Tainted,
+    Relabelled,
+}
+
+impl NodeEvent {
+    pub(super) fn between(old: Option<&Node>, new: &Node) -> Option<Self> {
+        let Some(old) = old.filter(|old| old.ready) else {
+            return new.ready.then_some(Self::Joined);
+        };
+        if old.cordoned && !new.cordoned {
+            Some(Self::Uncordoned)
+        } else if old.taints != new.taints {
+            Some(Self::Tainted)
+        } else {
+            (old.labels != new.labels).then_some(Self::Relabelled)
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! Pods on the wire.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{
+    placement::{Affinity, Constraint, Placement},
+    pool::Pools,
+    storage::PodVolume,
+    wire::{self, Annotations, Metadata, Object, Wire, non_empty, stored_in},
+};
+use crate::model::{
+    Condition, ContainerClass, ContainerState, HostPort, Labels, Many, Marks, Name, Phase, Pod, PodSpec,
+    PodState, Qos, Resources, Role, Toleration, VM_KIND,
+};
+
+pub(super) type WirePod = Object<Spec, Status>;
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct Spec {
+    node_name: Option<Name>,
+    priority: Option<i32>,
+    priority_class_name: Name,
+    containers: Many<Container>,
+    init_containers: Many<Container>,
+    resources: Requirements,
+    overhead: Resources,
+    node_selector: Labels,
+    affinity: Affinity,
+    tolerations: Many<Toleration>,
+    topology_spread_constraints: Many<Constraint>,
+    volumes: Many<PodVolume>,
+    resource_claims: Many<DeviceClaimName>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Container {
+    image: Name,
+    resources: Requirements,
+    ports: Many<HostPort>,
+    restart_policy: Option<Name>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Requirements {
+    requests: Resources,
+    limits: Resources,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct DeviceClaimName {
+    resource_claim_name: Option<Name>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct Status {
+    phase: Phase,
+    reason: Option<Name>,
+    qos_class: Option<Qos>,
+    start_time: Option<Timestamp>,
+    conditions: Many<wire::Condition>,
+    container_statuses: Many<ContainerStatus>,
+    init_container_statuses: Many<ContainerStatus>,
+    ephemeral_container_statuses: Many<ContainerStatus>,
+    resource_claim_statuses: Many<DeviceClaimName>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct ContainerStatus {
+    restart_count: u32,
+    state: States,
+}
+
+#[derive(Default, Deserialize)]
+struct States {
+    waiting: Option<State>,
+    terminated: Option<State>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct State {
+    reason: Option<Name>,
+    exit_code: Option<i32>,
+}
+
+impl Wire for WirePod {
+    stored_in!(pods: Pod);
+
+    fn reduce(self, pools: &mut Pools) -> Pod {
+        let Self { mut metadata, mut spec, status } = self;
+        let annotations = metadata.take_annotations();
+        let node = non_empty(spec.node_name.take()).map(|name| pools.names.share(name));
+        let spec = spec.reduce(&metadata, &status, pools);
+        let seconds = |time: Timestamp| u32::try_from(time.as_second()).ok();
+        Pod {
+            key: metadata.key(),
+            node,
+            labels: pools.labels(&metadata.labels),
+            created: metadata.creation_timestamp,
+            started: status.start_time,
+            terminating: metadata.deletion_timestamp.is_some(),
+            role: role(&metadata, &annotations),
+            marks: Marks {
+                evict: annotations.evict.is_some_and(|value| !value.eq_ignore_ascii_case("false")),
+                prefer_no_eviction: annotations.prefer_no_eviction.is_some(),
+                evicting_in_background: annotations
+                    .request_evict_only
+                    .and(annotations.eviction_in_progress)
+                    .is_some(),
+            },
+            spec: pools.specs.share(spec),
+            transitions: status
+                .conditions
+                .iter()
+                .map(|found| found.last_transition_time.and_then(seconds))
+                .collect(),
+            state: pools.states.share(status.reduce()),
+            owners: pools.owners.share(&*metadata.owner_references),
+            uid: metadata.uid,
+        }
+    }
+}
+
+/// Any one sign of a launcher is enough: mistaking one for an ordinary pod would stop a VM.
+fn role(metadata: &Metadata, annotations: &Annotations) -> Role {
+    let owner = |kind: &str| metadata.owner_references.iter().find(|owner| *owner.kind == *kind);
+    let labelled = |value| metadata.labels.has("kubevirt.io", value);
+    if annotations.mirror.is_some() || annotations.source.as_deref().is_some_and(|source| source != "api") {
+        Role::Static
+    } else if labelled("hotplug-disk") || (metadata.name.starts_with("hp-volume-") && owner("Pod").is_some())
+    {
+        Role::Hotplug
+    } else if let Some(vm) = owner(VM_KIND).map(|owner| &owner.name).or(annotations.domain.as_ref()) {
+        Role::Launcher { vm: vm.clone() }
+    } else if labelled("virt-launcher") {
+        Role::Launcher { vm: Name::default() }
+    } else {
+        Role::Ordinary
+    }
+}
+
+impl Container {
+    fn is_sidecar(&self) -> bool {
+        self.restart_policy.as_deref() == Some("Always")
+    }
+}
+
+impl Spec {
+    fn reduce(self, metadata: &Metadata, status: &Status, pools: &mut Pools) -> PodSpec {
+        let mut images: Vec<_> = self.containers.iter().map(|container| container.image.clone()).collect();
+        images.sort();
+        let lasting =
+            self.containers.iter().chain(self.init_containers.iter().filter(|init| init.is_sidecar()));
+        let claims = self.resource_claims.iter().chain(status.resource_claim_statuses.iter());
+        PodSpec {
+            requests: self.total(|requirements| &requirements.requests),
+            limits: self.total(|requirements| &requirements.limits),
+            qos: status.qos_class.unwrap_or_else(|| self.qos()),
+            images: images.into_iter().map(|image| pools.names.share(image)).collect(),
+            host_ports: lasting
+                .flat_map(|container| container.ports.iter())
+                .filter(|port| port.port != 0)
+                .cloned()
+                .collect(),
+            local_volume: self
+                .volumes
+                .iter()
+                .find_map(PodVolume::local)
+                .map(|name| pools.names.share(name.clone())),
+            mounts: self.volumes.iter().flat_map(|volume| volume.mounts(&metadata.name)).collect(),
+            uses_device_claims: !self.resource_claims.is_empty(),
+            device_claims: claims.filter_map(|claim| claim.resource_claim_name.clone()).collect(),
+            priority: self.priority,
+            priority_class: self.priority_class_name,
+            rules: Placement {
+                node_selector: self.node_selector,
+                affinity: self.affinity,
+                tolerations: self.tolerations,
+                constraints: self.topology_spread_constraints,
+            }
+            .reduce(metadata, pools),
+        }
+    }
+
+    /// The pod's whole requests or limits, as the scheduler adds them up.
+    fn total(&self, side: impl Fn(&Requirements) -> &Resources) -> Resources {
+        let (mut total, mut init_peak) = (Resources::default(), Resources::default());
+        for init in self.init_containers.iter() {
+            let mut with_sidecars = total.clone();
+            with_sidecars.add(side(&init.resources));
+            init_peak.combine(&with_sidecars, i64::max);
+            if init.is_sidecar() {
+                total = with_sidecars;
+            }
+        }
+        for container in self.containers.iter() {
+            total.add(side(&container.resources));
+        }
+        total.combine(&init_peak, i64::max);
+        total.combine(
+            side(&self.resources),
+            |summed, pod_level| if pod_level > 0 { pod_level } else { summed },
+        );
+        total.add(&self.overhead);
+        total.pods = 1;
+        total
+    }
+
+    /// For a pod in a file that has no status yet.
+    fn qos(&self) -> Qos {
+        let pair = |resources: &Resources| [resources.cpu, resources.memory];
+        let all = self.containers.iter().chain(self.init_containers.iter());
+        let mut sides =
+            all.map(|container| (pair(&container.resources.requests), pair(&container.resources.limits)));
+        if sides.clone().all(|sides| sides == ([0, 0], [0, 0])) {
+            Qos::BestEffort
+        } else if sides.all(|(requests, limits)| requests == limits && !limits.contains(&0)) {
+            Qos::Guaranteed
+        } else {
+            Qos::Burstable
+        }
+    }
+}
+
+impl Status {
+    fn reduce(self) -> PodState {
+        let classes = [
+            (ContainerClass::Regular, self.container_statuses),
+            (ContainerClass::Init, self.init_container_statuses),
+            (ContainerClass::Ephemeral, self.ephemeral_container_statuses),
+        ];
+        let containers = classes
+            .into_iter()
+            .flat_map(|(class, statuses)| statuses.into_iter().map(move |status| status.reduce(class)))
+            .filter(|state| state.restarts > 0 || state.reason.is_some() || state.exit_code.is_some());
+        let condition = |found: wire::Condition| Condition {
+            kind: found.kind,
+            status: found.status,
+            reason: found.reason,
+        };
+        PodState {
+            phase: self.phase,
+            reason: non_empty(self.reason),
+            conditions: self.conditions.into_iter().map(condition).collect(),
+            containers: containers.collect(),
+        }
+    }
+}
+
+impl ContainerStatus {
+    fn reduce(self, class: ContainerClass) -> ContainerState {
+        let States { waiting, terminated } = self.state;
+        ContainerState {
+            class,
+            restarts: self.restart_count,
+            exit_code: terminated.as_ref().map(|state| state.exit_code.unwrap_or_default()),
+            reason: waiting.or(terminated).and_then(|state| state.reason),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! What all objects have in common on the wire.
+//!
+//! The types here and beside it name only the fields that decisions read. The decoder skips the rest.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::pool::Pools;
+use crate::model::{Cluster, Key, Labels, Many, Name, Owner, Table};
+
+/// An object as the API server sends it, and how it is reduced.
+pub(super) trait Wire: DeserializeOwned {
+    type Reduced: PartialEq;
+
+    fn metadata(&mut self) -> &mut Metadata;
+    fn reduce(self, pools: &mut Pools) -> Self::Reduced;
+    fn table(cluster: &mut Cluster) -> &mut Table<Self::Reduced>;
+}
+
+/// Fills in the two mechanical methods of [`Wire`].
+macro_rules! stored_in {
+    ($table:ident: $reduced:ty) => {
+        type Reduced = $reduced;
+
+        fn metadata(&mut self) -> &mut $crate::store::wire::Metadata {
+            &mut self.metadata
+        }
+
+        fn table(cluster: &mut $crate::model::Cluster) -> &mut $crate::model::Table<$reduced> {
+            &mut cluster.$table
+        }
+    };
+}
+pub(super) use stored_in;
+
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "Spec: Default + Deserialize<'de>, Status: Default + Deserialize<'de>"))]
+pub(super) struct Object<Spec, Status = Unread> {
+    pub metadata: Metadata,
+    #[serde(default)]
+    pub spec: Spec,
+    #[serde(default)]
+    pub status: Status,
+}
+
+/// An object that matters only by being there.
+#[derive(Default, Deserialize)]
+pub(super) struct Unread {}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Metadata {
+    pub name: Name,
+    #[serde(default)]
+    pub namespace: Name,
+    #[serde(default)]
+    pub uid: Name,
+    #[serde(default)]
+    pub generation: i64,
+    pub resource_version: Option<String>,
+    pub creation_timestamp: Option<Timestamp>,
+    pub deletion_timestamp: Option<Timestamp>,
+    #[serde(default)]
+    pub labels: Labels,
+    pub annotations: Option<Box<Annotations>>,
+    #[serde(default)]
+    pub owner_references: Many<Owner>,
+}
+
+impl Metadata {
+    pub fn key(&self) -> Key {
+        Key::new(self.namespace.clone(), self.name.clone())
+    }
+
+    pub fn take_annotations(&mut self) -> Annotations {
+        self.annotations.take().map(|boxed| *boxed).unwrap_or_default()
+    }
+}
+
+#[derive(Default, Deserialize)]
+pub(super) struct Annotations {
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    pub mirror: Option<Name>,
+    #[serde(rename = "kubernetes.io/config.source")]
+    pub source: Option<Name>,
+    #[serde(rename = "descheduler.alpha.kubernetes.io/evict")]
+    pub evict: Option<Name>,
+    #[serde(rename = "descheduler.alpha.kubernetes.io/prefer-no-eviction")]
+    pub prefer_no_eviction: Option<Name>,
+    #[serde(rename = "descheduler.alpha.kubernetes.io/request-evict-only")]
+    pub request_evict_only: Option<Name>,
+    #[serde(rename = "descheduler.alpha.kubernetes.io/eviction-in-progress")]
+    pub eviction_in_progress: Option<Name>,
+    #[serde(rename = "kubevirt.io/domain")]
+    pub domain: Option<Name>,
+    #[serde(rename = "kubevirt.io/evacuationMigration")]
+    pub evacuation: Option<Name>,
+    #[serde(rename = "machineconfiguration.openshift.io/currentConfig")]
+    pub current_config: Option<Name>,
+    #[serde(rename = "machineconfiguration.openshift.io/desiredConfig")]
+    pub desired_config: Option<Name>,
+    #[serde(rename = "openshift.io/node-selector")]
+    pub project_node_selector: Option<Name>,
+    #[serde(rename = "scheduler.alpha.kubernetes.io/node-selector")]
+    pub namespace_node_selector: Option<Name>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct Condition {
+    #[serde(rename = "type")]
+    pub kind: Name,
+    pub status: Name,
+    pub reason: Name,
+    pub last_transition_time: Option<Timestamp>,
+}
+
+impl Condition {
+    pub fn find<'c>(conditions: &'c [Self], kind: &str) -> Option<&'c Self> {
+        conditions.iter().find(|condition| *condition.kind == *kind)
+    }
+
+    pub fn holds(&self) -> bool {
+        &*self.status == "True"
+    }
+}
+
+pub(super) type Quantities = BTreeMap<Name, crate::quantity::Quantity>;
+
+/// Go writes an unset string as `""` or not at all.
+pub(super) fn non_empty(text: Option<Name>) -> Option<Name> {
+    text.filter(|text| !text.is_empty())
+}
