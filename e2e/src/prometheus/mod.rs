@@ -23,7 +23,9 @@ use crate::process::{Daemon, Sandbox};
 use crate::{Json, text, web};
 
 const LIVE_STEP: Duration = Duration::from_secs(1);
-const HISTORY_STEP: Duration = Duration::from_secs(15);
+const HISTORY_STEP: Duration = Duration::from_secs(5);
+/// The end of a history that is as dense as live samples. `rate` reads low over uneven ones.
+const RECENT: Duration = Duration::from_secs(65);
 
 /// How to treat the range windows in rules.
 #[derive(Clone, Copy, PartialEq)]
@@ -143,7 +145,7 @@ impl Prometheus {
             if ago.is_zero() {
                 return self.write(&batch).await;
             }
-            ago = ago.saturating_sub(if ago > 2 * HISTORY_STEP { HISTORY_STEP } else { LIVE_STEP });
+            ago = ago.saturating_sub(if ago > RECENT { HISTORY_STEP } else { LIVE_STEP });
         }
     }
 
