@@ -1,1 +1,183 @@
+//! The cases that need a clock or an unusual cluster. The end-to-end tests show each plain one.
 
+use descheduler_core::{resource::KUBEVIRT_NODE_LABEL, status::CycleSummary};
+use jiff::SignedDuration;
+use kube::core::{Expression, Selector};
+
+use super::*;
+use crate::{
+    facts::{self, Node, View},
+    intent::tests::openshift,
+};
+
+/// Pools whose rendered configs have `psi=0`, under Automatic mode with nothing in the way.
+struct Scene {
+    nodes: Vec<(&'static str, Node)>,
+    pools: Vec<(&'static str, facts::Pool)>,
+    configs: Vec<(&'static str, MachineConfig)>,
+    setting: &'static str,
+    report: Report,
+    now: Timestamp,
+}
+
+fn node(role: &str, runs_vms: bool) -> Node {
+    let labels = [("role".into(), role.into()), (KUBEVIRT_NODE_LABEL.into(), runs_vms.to_string())].into();
+    Node { labels, in_service: true, ..Node::default() }
+}
+
+fn pool(name: &'static str, roles: &[&str]) -> (&'static str, facts::Pool) {
+    let roles = roles.iter().map(|&role| role.to_owned()).collect();
+    let pool = facts::Pool {
+        node_selector: Some(Selector::from_iter([("role", name)])),
+        config_selector: Some(Expression::In(ROLE_LABEL.into(), roles).into()),
+        target: "off".into(),
+        current: "off".into(),
+        ..facts::Pool::default()
+    };
+    (name, pool)
+}
+
+fn config(role: &str, psi: bool) -> MachineConfig {
+    MachineConfig { labels: [(ROLE_LABEL.into(), role.into())].into(), psi: Some(psi) }
+}
+
+impl Scene {
+    fn new() -> Self {
+        let mut report = Report::default();
+        report.last_cycle = Some(CycleSummary::default());
+        report.drain_blockers = Some(Vec::new());
+        Self {
+            nodes: vec![("m", node("master", false)), ("w", node("worker", true))],
+            pools: vec![pool("master", &["master"]), pool("worker", &["worker"])],
+            configs: vec![
+                ("off", config("", false)),
+                ("on", config("", true)),
+                ("bare", MachineConfig::default()),
+            ],
+            setting: "Auto",
+            report,
+            now: Timestamp::UNIX_EPOCH,
+        }
+    }
+
+    /// The reason, and the roles for which a MachineConfig is created.
+    fn decide(&self) -> (&'static str, String) {
+        let facts = &Facts {
+            nodes: View::of(self.nodes.clone()),
+            pools: View::of(self.pools.clone()),
+            machine_configs: View::of(self.configs.clone()),
+            ..openshift()
+        };
+        let spec = json!({"profiles": ["KubeVirtRelieveAndMigrate"], "mode": "Automatic", "psiMachineConfig": self.setting});
+        let setup = &Setup::new(&spec, facts).unwrap();
+        let verdict =
+            decide(&Inputs { setup, facts, report: Some(&self.report), inherited: false, now: self.now });
+        (verdict.finding.reason, verdict.create.join(" "))
+    }
+
+    #[track_caller]
+    fn creates(&self, roles: &str) {
+        assert_eq!(self.decide(), ("RollingOut", roles.to_owned()));
+    }
+
+    #[track_caller]
+    fn holds(&self, reason: &str) {
+        assert_eq!(self.decide(), (reason, String::new()));
+    }
+}
+
+#[test]
+fn masters_that_run_no_vms_are_not_rebooted_and_do_not_hold_the_workers_back() {
+    let mut scene = Scene::new();
+    scene.pools[0].1.paused = true;
+    scene.report.drain_blockers =
+        serde_json::from_value(json!([{"node": "m", "vm": "a/b", "why": ""}])).unwrap();
+    scene.creates("worker");
+}
+
+#[test]
+fn an_old_or_missing_list_of_drain_blockers_reboots_nothing() {
+    let mut scene = Scene::new();
+    scene.now += SignedDuration::from_mins(6);
+    scene.holds("AwaitingReport");
+    let mut scene = Scene::new();
+    scene.report.drain_blockers = None;
+    scene.holds("AwaitingReport");
+}
+
+#[test]
+fn two_roles_are_rebooted_one_after_the_other() {
+    let mut scene = Scene::new();
+    scene.nodes[0].1 = node("master", true);
+    scene.creates("master");
+    scene.configs.push(("99-openshift-machineconfig-master-psi-karg", own_config("master")));
+    scene.holds("RollingOut");
+    scene.pools[0].1.target = "on".into();
+    scene.holds("RollingOut");
+    scene.pools[0].1.current = "on".into();
+    scene.creates("worker");
+}
+
+#[test]
+fn a_pool_that_would_reboot_along_must_be_healthy_too() {
+    let mut scene = Scene::new();
+    scene.nodes.push(("i", node("infra", false)));
+    scene.pools.push(pool("infra", &["worker", "infra"]));
+    scene.pools[2].1.degraded = true;
+    scene.holds("PoolDegraded");
+}
+
+#[test]
+fn a_custom_roles_config_beats_ours_whatever_its_name() {
+    let mut scene = Scene::new();
+    scene.setting = "Always";
+    scene.nodes[1].1 = node("virt", true);
+    scene.pools.push(pool("virt", &["worker", "virt"]));
+    scene.configs.push(("10-worker", config("worker", false)));
+    scene.creates("worker");
+    scene.configs.push(("10-virt", config("virt", false)));
+    scene.holds("Overridden");
+}
+
+#[test]
+fn a_pool_that_takes_no_worker_configs_gets_its_own_role() {
+    let mut scene = Scene::new();
+    scene.nodes[1].1 = node("virt", true);
+    scene.pools.push(pool("virt", &["virt"]));
+    scene.creates("virt");
+    scene.pools[2] = pool("virt", &["another"]);
+    scene.holds("KernelArgumentNeeded");
+}
+
+#[test]
+fn an_admins_edit_that_is_not_rendered_yet_is_waited_for() {
+    let mut scene = Scene::new();
+    scene.configs.push(("98-admin", config("worker", true)));
+    scene.pools[1].1.sources.push("98-admin".into());
+    scene.holds("AdminConfigPending");
+}
+
+#[test]
+fn silence_from_prometheus_is_not_a_missing_series() {
+    let mut scene = Scene::new();
+    scene.pools[1].1.target = "bare".into();
+    scene.pools[1].1.current = "bare".into();
+    scene.holds("AwaitingReport");
+    scene.report.pressure = Some(PressureCoverage::default());
+    scene.holds("AwaitingReport");
+    scene.report.pressure =
+        Some(PressureCoverage { nodes_with: 0, nodes_without: 1, missing: vec!["w".into()] });
+    scene.creates("worker");
+}
+
+#[test]
+fn series_missing_despite_psi_1_reboot_nothing() {
+    let mut scene = Scene::new();
+    scene.setting = "Always";
+    scene.pools[1].1.target = "on".into();
+    scene.pools[1].1.current = "on".into();
+    scene.holds("Enabled");
+    scene.report.pressure =
+        Some(PressureCoverage { nodes_with: 0, nodes_without: 1, missing: vec!["w".into()] });
+    scene.holds("SeriesMissing");
+}

@@ -1,0 +1,91 @@
+//! Management states, deletion, and what comes and goes around the operator.
+
+use e2e::prelude::*;
+
+use crate::support::*;
+
+/// The names of all that carries the operator's label.
+async fn managed(cluster: &Cluster) -> Result<String> {
+    let kinds = "deployments,configmaps,services,serviceaccounts,roles,rolebindings,clusterroles,\
+                 clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings";
+    let label = "app.kubernetes.io/managed-by=descheduler-operator";
+    cluster.kubectl(&["get", kinds, "-A", "-l", label, "-o", "name"]).await
+}
+
+#[test]
+fn unmanaged_is_hands_off_and_removed_takes_everything_away() -> Result<()> {
+    on_plain(async |cluster| {
+        cluster.configure(simple("Predictive")).await?;
+        edit(cluster, json!({"managementState": "Unmanaged"})).await?;
+        cluster.patch("configmaps", &own("cluster"), json!({"data": {"policy.yaml": "mine: true"}})).await?;
+        set_taints(cluster, "n1", json!([soft_taint()])).await?;
+        edit(cluster, json!({"mode": "Automatic"})).await?;
+        assert_eq!(policy(cluster).await?, json!({"mine": true}));
+        assert!(workload_args(cluster).await?.contains(&"--dry-run=true".to_owned()));
+        has_taints(cluster, "n1", &[soft_taint()]).await?;
+
+        let resource = edit(cluster, json!({"managementState": "Removed"})).await?;
+        assert_eq!(resource.condition("Available")["reason"], "Removed");
+        assert_eq!(resource["metadata"]["finalizers"], Value::Null);
+        assert_eq!(managed(cluster).await?, "");
+        has_taints(cluster, "n1", &[]).await
+    })
+}
+
+#[test]
+fn deletion_removes_taints_and_cluster_scoped_objects_but_no_namesake() -> Result<()> {
+    on_plain(async |cluster| {
+        cluster.apply(own_object("rbac.authorization.k8s.io/v1", "Role", "prometheus-k8s")).await?;
+        cluster.configure(for_vms(cluster, "Automatic", "query:vector(0)")).await?;
+        running(cluster).await?;
+        // A frozen descheduler cannot tidy up after itself.
+        let workload = cluster.workload().await?;
+        workload.signal(Signal::STOP)?;
+        set_taints(cluster, "n1", json!([soft_taint()])).await?;
+        assert!(managed(cluster).await?.contains("openshift-descheduler-operand-taints"));
+
+        cluster.delete("kubedeschedulers", &own("cluster")).await?;
+        reason(cluster, "Progressing", "Removing").await?;
+        has_taints(cluster, "n1", &[]).await?;
+        workload.stop(Signal::KILL).await?;
+        gone(cluster, "kubedeschedulers", &own("cluster")).await?;
+        assert_eq!(managed(cluster).await?, "");
+        cluster.get("roles", &own("prometheus-k8s")).await?;
+        cluster.delete("leases", &own("descheduler")).await
+    })
+}
+
+#[test]
+fn a_resource_in_another_namespace_is_told_so() -> Result<()> {
+    on_plain(async |cluster| {
+        let mut stray = resource(simple("Automatic"));
+        stray["metadata"]["namespace"] = json!("default");
+        cluster.create(stray).await?;
+        eventually("its status names the right namespace", async || {
+            let stray = cluster.get("kubedeschedulers", "default/cluster").await?;
+            Ok(ensure!(text(&stray.condition("Degraded")["message"]).contains(OPERATOR_NAMESPACE), "{stray}"))
+        })
+        .await?;
+        assert_eq!(managed(cluster).await?, "");
+        Ok(())
+    })
+}
+
+#[test]
+fn an_api_that_arrives_later_gets_its_objects() -> Result<()> {
+    on_plain(async |cluster| {
+        // A new operator looks for absent APIs most often.
+        scale_operator(cluster, 0).await?;
+        scale_operator(cluster, 1).await?;
+        let resource = cluster.configure(simple("Predictive")).await?;
+        assert_eq!(resource.condition("Degraded")["status"], "False");
+        let definition = cluster.create(monitoring_definition("ServiceMonitor")).await?;
+        let monitor = exists(cluster, "servicemonitors", &own("kube-descheduler")).await?;
+        assert_eq!(monitor["spec"]["endpoints"][0]["tlsConfig"], json!({"insecureSkipVerify": true}));
+        cluster.workload().await?.get(Process::SECURE_PORT, "/metrics").await?;
+
+        cluster.delete("customresourcedefinitions", definition.name()).await?;
+        gone(cluster, "customresourcedefinitions", definition.name()).await?;
+        cluster.reports("Degraded", "False").await.map(drop)
+    })
+}

@@ -1,0 +1,121 @@
+//! The operator as a process: idle, killed, doubled, and short of rights.
+
+use e2e::prelude::*;
+
+use crate::support::*;
+
+#[test]
+fn a_settled_operator_writes_nothing_and_ignores_heartbeats() -> Result<()> {
+    on_plain(async |cluster| {
+        cluster.configure(simple("Automatic")).await?;
+        running(cluster).await?;
+        let (operator, workload) = (cluster.operator().await?, cluster.workload().await?);
+        workload.cycles(1).await?;
+        cluster.forget_audit();
+        workload.cycles(2).await?;
+        assert!(operator_writes(cluster)?.is_empty(), "{:#?}", operator_writes(cluster)?);
+
+        edit(cluster, json!({"deschedulingIntervalSeconds": 3600})).await?;
+        running(cluster).await?;
+        let passes = at_rest(&operator).await?;
+        cluster.forget_audit();
+        cluster.kubelet().heartbeat().await?;
+        let beat = json!({"metadata": {"annotations": {"kubevirt.io/heartbeat": "now"}}});
+        cluster.patch("nodes", "n1", beat).await?;
+        assert_eq!(at_rest(&operator).await?, passes);
+        cluster.cordon("n3").await?;
+        assert!(at_rest(&operator).await? > passes);
+
+        scale_operator(cluster, 0).await?;
+        scale_operator(cluster, 1).await?;
+        let restarted = cluster.operator().await?;
+        eventually("it has made a pass", async || Ok(ensure!(reconciles(&restarted).await? > 0))).await?;
+        at_rest(&restarted).await?;
+        assert!(operator_writes(cluster)?.is_empty(), "{:#?}", operator_writes(cluster)?);
+        Ok(())
+    })
+}
+
+#[test]
+fn killed_after_each_write_it_converges() -> Result<()> {
+    on_plain(async |cluster| {
+        scale_operator(cluster, 0).await?;
+        let account = cluster.account(OPERATOR_NAMESPACE, OPERATOR_ACCOUNT).await?;
+        let mut kills = 0;
+        for spec in [for_vms(cluster, "Automatic", "query:vector(0)"), simple("Predictive")] {
+            let generation = cluster.apply(resource(spec)).await?["metadata"]["generation"].take();
+            while cluster.kube_descheduler().await?["status"]["observedGeneration"] != generation {
+                let operator = start_operator(cluster, &account)?;
+                let has_acted =
+                    || ["Wrote", "Deleted", "Event"].iter().any(|word| operator.logs().contains(word));
+                // Finer than `eventually`, as writes are milliseconds apart.
+                let acted = tokio::time::timeout(Duration::from_secs(5), async {
+                    while !has_acted() {
+                        tokio::time::sleep(Duration::from_millis(1)).await;
+                    }
+                });
+                kills += usize::from(acted.await.is_ok());
+                operator.stop(Signal::KILL).await?;
+                ensure!(kills < 100, "it makes no progress");
+            }
+        }
+        assert!(kills >= 6, "only {kills} kills");
+
+        scale_operator(cluster, 1).await?;
+        status_has(cluster, "/mode", json!("Predictive")).await?;
+        assert_eq!(running(cluster).await?.condition("Degraded")["status"], "False");
+        assert_eq!(policy(cluster).await?["profiles"][0]["name"], "AffinityAndTaints");
+        gone(cluster, "clusterrolebindings", "openshift-descheduler-operand-taints").await
+    })
+}
+
+#[test]
+fn nothing_is_stopped_on_half_a_picture() -> Result<()> {
+    on_plain(async |cluster| {
+        cluster.configure(for_vms(cluster, "Predictive", "query:vector(0)")).await?;
+        scale_operator(cluster, 0).await?;
+        // The shipped rights, lifted to the whole cluster as by OLM, but blind to nodes.
+        let shipped = [("clusterroles", OPERATOR_ACCOUNT.to_owned()), ("roles", own(OPERATOR_ACCOUNT))];
+        let mut rules = Vec::new();
+        for (resource, key) in shipped {
+            rules.extend_from_slice(cluster.get(resource, &key).await?["rules"].items());
+        }
+        let sees_nodes = |rule: &&Value| rule["resources"].items().contains(&json!("nodes"));
+        let blind: Vec<&Value> = rules.iter().filter(|rule| !sees_nodes(rule)).collect();
+        let account = cluster.service_account("default", "blind", json!(blind)).await?;
+        let operator = start_operator(cluster, &account)?;
+
+        assert!(reason(cluster, "Degraded", "CannotWatch").await?.contains("forbidden"));
+        assert!(operator.get(OPERATOR_PORT, "/readyz").await.is_err());
+        assert_eq!(workload_deployment(cluster).await?["spec"]["replicas"], 1);
+
+        cluster.service_account("default", "blind", json!(rules)).await?;
+        cluster.reports("Degraded", "False").await?;
+        operator.get(OPERATOR_PORT, "/readyz").await?;
+        assert_eq!(workload_deployment(cluster).await?["metadata"]["generation"], 1);
+        edit(cluster, json!({"mode": "Automatic"})).await.map(drop)
+    })
+}
+
+#[test]
+fn a_standby_acts_only_once_the_leader_has_gone() -> Result<()> {
+    on_plain(async |cluster| {
+        cluster.configure(simple("Predictive")).await?;
+        let account = cluster.account(OPERATOR_NAMESPACE, OPERATOR_ACCOUNT).await?;
+        let standby =
+            cluster.start_as(&account, "descheduler-operator", &["--operand-image=descheduler:next"])?;
+        standby.logged("Attempting to acquire").await?;
+        edit(cluster, json!({"logLevel": "Trace"})).await?;
+        assert_eq!(workload_args(cluster).await?.last().context("no args")?, "-v=6");
+        assert_eq!(reconciles(&standby).await?, 0);
+
+        scale_operator(cluster, 0).await?;
+        eventually("the standby has applied its image", async || {
+            let pod = workload_deployment(cluster).await?["spec"]["template"]["spec"].take();
+            Ok(ensure!(pod["containers"][0]["image"] == "descheduler:next"))
+        })
+        .await?;
+        assert!(standby.stop(Signal::TERM).await?.success());
+        Ok(())
+    })
+}

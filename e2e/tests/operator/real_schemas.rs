@@ -1,0 +1,75 @@
+//! What the operator sends, against other projects' own CustomResourceDefinitions.
+
+use e2e::kubevirt::hosts;
+use e2e::machine_config::{CONFIGS, MachineConfigs};
+use e2e::prelude::*;
+
+use crate::psi::on_pressure;
+use crate::support::*;
+
+const DEFINITION: &str = "kubedeschedulers.operator.openshift.io";
+
+static CLUSTER: Shared = Shared::new(|| Box::pin(Cluster::builder().nodes(hosts(2)).prometheus().start()));
+
+/// Asserts that `ours` is a safe upgrade of `theirs`, by OLM's rules.
+fn assert_admits(ours: &Value, theirs: &Value, path: &str) {
+    for keyword in ["type", "format", "default", "nullable", "minimum", "maxItems", "required"] {
+        assert_eq!(ours[keyword], theirs[keyword], "{keyword} of {path}");
+    }
+    for value in theirs["enum"].items() {
+        assert!(ours["enum"].items().contains(value), "{path} lacks {value}");
+    }
+    for (name, field) in theirs["properties"].as_object().into_iter().flatten() {
+        assert_admits(&ours["properties"][name], field, &format!("{path}.{name}"));
+    }
+    if theirs["items"].is_object() {
+        assert_admits(&ours["items"], &theirs["items"], &format!("{path}[]"));
+    }
+}
+
+#[test]
+#[ignore = "needs REAL_SCHEMAS"]
+fn real_schemas_accept_every_object_and_red_hats_resource_carries_over() -> Result<()> {
+    CLUSTER.run(async |cluster| {
+        for name in ["openshift", "monitoring", "red-hat-operator"] {
+            cluster.install_real_schemas(name).await?;
+        }
+        let schema = async || {
+            let mut definition = cluster.get("customresourcedefinitions", DEFINITION).await?;
+            anyhow::Ok(definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take())
+        };
+        let theirs = schema().await?;
+        cluster.namespace(OPERATOR_NAMESPACE).await?;
+        issue_serving_certificate(cluster).await?;
+        cluster.apply(setting("APIServer", json!({}))).await?;
+        cluster.apply(resource(simple("Predictive"))).await?;
+        let machines = MachineConfigs::install(cluster).await?;
+
+        cluster.install_operator().await?;
+        let ours = schema().await?;
+        for part in ["spec", "status"] {
+            assert_admits(&ours["properties"][part], &theirs["properties"][part], part);
+        }
+        running(cluster).await?;
+
+        // The operator applies with strict validation, so a stray field fails the pass.
+        cluster.configure(on_pressure(cluster, "Automatic", "Never")).await?;
+        assert_eq!(cluster.list("prometheusrules", "").await?.len(), 2);
+        assert_eq!(cluster.list("servicemonitors", "").await?.len(), 1);
+        edit(cluster, json!({"psiMachineConfig": "Always"})).await?;
+        reason(cluster, "PSIAvailable", "Enabled").await?;
+        assert_eq!(machines.rebooted(), ["n1", "n2"]);
+        let sent = operator_writes(cluster)?.into_iter().find(|write| write.resource == CONFIGS);
+        let mut sent = sent.context("no MachineConfig was sent")?.request;
+        sent["metadata"]["name"] = json!("strictly-validated-copy");
+        cluster.create(sent).await?;
+
+        // Whatever the API server adds to them, our objects still count as unchanged.
+        edit(cluster, json!({"operatorLogLevel": "Debug"})).await?;
+        cluster.forget_audit();
+        edit(cluster, json!({"operatorLogLevel": "Normal"})).await?;
+        let writes = operator_writes(cluster)?;
+        assert!(writes.iter().all(|write| write.verb != "patch"), "{writes:#?}");
+        Ok(())
+    })
+}

@@ -1,0 +1,129 @@
+//! A cluster on which Red Hat's operator was removed and left its resource and objects.
+
+use e2e::builders::merge;
+use e2e::kubelet::LINGER_ANNOTATION;
+use e2e::prelude::*;
+
+use crate::support::*;
+
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+const TAINTER: &str = "openshift-descheduler-softtainter";
+
+fn with(mut object: Value, patch: Value) -> Value {
+    merge(&mut object, patch);
+    object
+}
+
+/// Its pods run no process here.
+fn go_deployment(name: &str, app: &str, container: &str) -> Value {
+    let labels = json!({"app": app});
+    let template = json!({
+        "metadata": {"labels": labels, "annotations": {"configmaps/cluster": "41"}},
+        "spec": {
+            "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+            "volumes": [{"name": "policy-volume", "configMap": {"name": "cluster"}}],
+            "containers": [{
+                "name": container,
+                "image": "go-descheduler:unset",
+                "volumeMounts": [{"name": "policy-volume", "mountPath": "/policy-dir"}],
+                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+            }],
+        },
+    });
+    let spec = json!({"replicas": 1, "selector": {"matchLabels": labels}, "template": template});
+    with(own_object("apps/v1", "Deployment", name), json!({"spec": spec}))
+}
+
+fn binding(kind: &str, name: &str) -> Value {
+    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": TAINTER});
+    with(own_object(RBAC, kind, name), json!({"roleRef": role}))
+}
+
+fn cluster_scoped(object: Value) -> Value {
+    with(object, json!({"metadata": {"namespace": null}}))
+}
+
+/// Creates the resource as Red Hat's operator leaves it. Ours must not be running.
+pub async fn inherit(cluster: &Cluster, spec: Value) -> Result<()> {
+    cluster.create(resource(spec)).await?;
+    let condition =
+        |kind| json!({"type": kind, "status": "False", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    let conditions = ["TargetConfigControllerDegraded", "ResourceSyncControllerDegraded"].map(condition);
+    cluster
+        .patch_status("kubedeschedulers", &own("cluster"), json!({"conditions": conditions}))
+        .await
+        .map(drop)
+}
+
+#[test]
+fn objects_are_adopted_in_place_once_the_go_descheduler_has_gone() -> Result<()> {
+    on_plain(async |cluster| {
+        scale_operator(cluster, 0).await?;
+        inherit(cluster, simple("Automatic")).await?;
+        let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]});
+        let guard = json!({
+            "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingAdmissionPolicy",
+            "metadata": {"name": "openshift-descheduler-softtainter-vap"},
+            "spec": {
+                "matchConstraints": {"resourceRules": [rule]},
+                "matchConditions": [{"name": "theirs", "expression": "false"}],
+                "validations": [{"expression": "true"}],
+            },
+        });
+        let adopted = [
+            (
+                "configmaps",
+                with(own_object("v1", "ConfigMap", "cluster"), json!({"data": {"policy.yaml": "go: 1"}})),
+            ),
+            ("deployments", go_deployment("descheduler", "descheduler", "openshift-descheduler")),
+            ("serviceaccounts", own_object("v1", "ServiceAccount", WORKLOAD_ACCOUNT)),
+            ("validatingadmissionpolicies", guard),
+        ];
+        let retired = [
+            ("deployments", go_deployment("softtainter", "softtainer", "openshift-softtainer")),
+            ("serviceaccounts", own_object("v1", "ServiceAccount", TAINTER)),
+            ("roles", own_object(RBAC, "Role", TAINTER)),
+            ("rolebindings", binding("RoleBinding", TAINTER)),
+            ("clusterroles", cluster_scoped(own_object(RBAC, "ClusterRole", TAINTER))),
+            ("clusterrolebindings", cluster_scoped(binding("ClusterRoleBinding", TAINTER))),
+            (
+                "clusterrolebindings",
+                cluster_scoped(binding("ClusterRoleBinding", &format!("{TAINTER}-monitoring"))),
+            ),
+        ];
+        let mut uids = Vec::new();
+        for (_, object) in adopted.iter().chain(&retired) {
+            uids.push(cluster.create(object).await?.uid().to_owned());
+        }
+        set_taints(cluster, "n1", json!([soft_taint()])).await?;
+        cluster.rolled_out(&own("descheduler")).await?;
+        let pods = cluster.running_pods(OPERATOR_NAMESPACE).await?;
+        let go =
+            pods.iter().find(|pod| pod["metadata"]["labels"]["app"] == "descheduler").context("no pod")?;
+        let linger = |on: Value| json!({"metadata": {"annotations": {LINGER_ANNOTATION: on}}});
+        cluster.patch("pods", &go.key(), linger(json!(""))).await?;
+
+        scale_operator(cluster, 1).await?;
+        assert!(reason(cluster, "Progressing", "TakingOver").await?.contains(go.name()));
+        at_rest(&cluster.operator().await?).await?;
+        assert_eq!(workload_deployment(cluster).await?["spec"]["replicas"], 0);
+        assert_eq!(policy(cluster).await?, json!({"go": 1}));
+
+        cluster.patch("pods", &go.key(), linger(Value::Null)).await?;
+        let resource = running(cluster).await?;
+        assert_eq!(resource.condition("ResourceSyncControllerDegraded"), &Value::Null);
+        for ((kind, object), uid) in adopted.iter().zip(&uids) {
+            let object = cluster.get(kind, &object.key()).await?;
+            assert_eq!(object.uid(), uid);
+            let spec = object["spec"].to_string();
+            assert!(
+                !["policy-volume", "configmaps/cluster", "theirs"].iter().any(|it| spec.contains(it)),
+                "{spec}"
+            );
+        }
+        for (kind, object) in &retired {
+            gone(cluster, kind, &object.key()).await?;
+        }
+        has_taints(cluster, "n1", &[]).await
+    })
+}
