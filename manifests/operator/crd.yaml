@@ -52,6 +52,12 @@ spec:
           KubeDescheduler configures the descheduler, which moves pods and virtual
           machines to better nodes.
         properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
           spec:
             description: What the descheduler should do.
             properties:

@@ -13,6 +13,9 @@ pub fn definition() -> Value {
 
     let root = &mut version["schema"]["openAPIV3Schema"];
     drop_nulls_and_defaults(root);
+    for (field, kind) in [("apiVersion", "string"), ("kind", "string"), ("metadata", "object")] {
+        root["properties"][field] = json!({"type": kind});
+    }
     root["x-kubernetes-validations"] = json!([{
         "rule": format!("self.metadata.name == '{NAME}'"),
         "message": format!("there is one KubeDescheduler, and its name must be '{NAME}'"),

@@ -6,6 +6,7 @@ use proptest::{
 use serde_json::{Value, json};
 
 use super::*;
+use crate::{framework::Registry, policy::Policy};
 
 const KUBEVIRT: &str = "KubeVirtRelieveAndMigrate";
 
@@ -307,7 +308,9 @@ proptest! {
     fn an_accepted_spec_gives_a_policy_that_the_workload_accepts(spec in any_spec()) {
         if let Ok(Configuration { policy, .. }) = configure(spec) {
             let text = serde_saphyr::to_string(&policy).unwrap();
-            prop_assert_eq!(serde_saphyr::from_str::<crate::policy::Document>(&text).unwrap(), policy);
+            let parsed = Policy::parse(&text, &Registry::default()).unwrap();
+            prop_assert_eq!(parsed.document(), &policy);
+            prop_assert!(parsed.warnings().is_empty(), "{:?}", parsed.warnings());
         }
     }
 }

@@ -46,10 +46,7 @@ fn real_schemas_accept_every_object_and_red_hats_resource_carries_over() -> Resu
         let machines = MachineConfigs::install(cluster).await?;
 
         cluster.install_operator().await?;
-        let ours = schema().await?;
-        for part in ["spec", "status"] {
-            assert_admits(&ours["properties"][part], &theirs["properties"][part], part);
-        }
+        assert_admits(&schema().await?, &theirs, "");
         running(cluster).await?;
 
         // The operator applies with strict validation, so a stray field fails the pass.
