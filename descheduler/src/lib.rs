@@ -1,16 +1,70 @@
-//! The workload and its command line.
+//! A workload balancer for Kubernetes and KubeVirt, as a library for those who add plugins.
+//!
+//! ```text
+//! watch ───▶ Cluster ─┐                  ┌─▶ act:  taints, evictions, migrations
+//! measure ─▶ Usage ───┼─▶ plan() ─▶ Plan ┤
+//! status ──▶ History ─┘                  └─▶ tell: logs, metrics, events, traces, status
+//! ```
+//!
+//! Every decision is made in `descheduler-core`. This crate feeds it and carries its plans out.
+//! [`main`] is the whole program, with whatever plugins its [`Registry`] holds:
+//!
+//! ```no_run
+//! fn main() -> std::process::ExitCode {
+//!     descheduler::main(descheduler::Registry::default())
+//! }
+//! ```
 
+mod act;
+mod api;
 mod commands;
+mod flags;
+mod measure;
+mod tell;
+mod watch;
+mod workload;
+
+use std::process::ExitCode;
 
 use clap::Parser;
+pub use descheduler_core::framework::Registry;
 
-#[derive(Parser)]
-#[command(name = "descheduler")]
-struct Cli {
-    #[command(subcommand)]
-    command: commands::Command,
+/// All that a plugin needs.
+pub mod plugin {
+    pub use descheduler_core::framework::*;
+    pub use descheduler_core::model;
+    pub use descheduler_core::plan::{Move, Severity};
+    pub use descheduler_core::reason::{Cause, Reason};
+    pub use {k8s_openapi, kube};
+
+    pub use crate::act::{Evict, EvictRole, Handling};
 }
 
-pub fn main() -> std::process::ExitCode {
-    Cli::parse().command.run(&Default::default())
+const EXAMPLES: &str = "\
+Examples:
+  descheduler plan                                     Preview what the cluster's KubeDescheduler would do
+  descheduler explain shop/web-1                       See why a pod moves or stays
+  descheduler --policy-config-file=policy.yaml -v=1    Run one cycle, evicting for real";
+
+/// Balances pods and virtual machines across a Kubernetes cluster.
+///
+/// With a command it answers a question or carries out a saved plan. Without one it is the
+/// workload, which runs a policy and evicts.
+#[derive(Debug, Parser)]
+#[command(name = "descheduler", version, after_help = EXAMPLES)]
+#[command(args_conflicts_with_subcommands = true, args_override_self = true, arg_required_else_help = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<commands::Command>,
+    #[command(flatten)]
+    flags: flags::Flags,
+}
+
+/// Runs the workload or the command that the process's arguments name.
+pub fn main(registry: Registry) -> ExitCode {
+    let Cli { command, flags } = Cli::parse();
+    match command {
+        Some(command) => command.run(&registry),
+        None => workload::main(flags, registry),
+    }
 }

@@ -1,3 +1,5 @@
-fn main() -> std::process::ExitCode {
-    descheduler::main()
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    descheduler::main(descheduler::Registry::default())
 }

@@ -1,0 +1,212 @@
+//! Plain JSON over HTTP, with a deadline on every call and a bound on every reply.
+//!
+//! kube's typed calls hold a whole page in memory and fail it for one bad object, so we use its
+//! client for the connection and read the replies ourselves.
+
+mod split;
+mod throttle;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use descheduler_runtime::client::describe;
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{Method, Request};
+use http_body_util::{BodyExt, Limited};
+use kube::Client;
+use kube::client::Body;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
+use tokio::time::timeout;
+
+pub use self::split::{SplitError, Splitter};
+pub use self::throttle::Throttle;
+
+/// Longer than an admission webhook may take.
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(35);
+/// The API server gives up on a list after a minute.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(65);
+const PAGE_SIZE: &str = "2000";
+const MAX_REPLY_BYTES: usize = 4 << 20;
+const MAX_MESSAGE_CHARS: usize = 600;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The server said no.
+    #[error("{message}")]
+    Status { code: u16, message: String },
+    /// No usable answer came, so a write may or may not have happened.
+    #[error("{0}")]
+    NoAnswer(String),
+}
+
+impl Error {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Status { code, .. } => Some(*code),
+            Self::NoAnswer(_) => None,
+        }
+    }
+
+    pub fn malformed(what: impl std::fmt::Display) -> Self {
+        Self::NoAnswer(format!("the reply is malformed: {}", shorten(&what.to_string())))
+    }
+
+    /// Reads the failure that Kubernetes or Prometheus put in a reply.
+    pub fn from_reply(code: u16, body: &[u8]) -> Self {
+        #[derive(Deserialize)]
+        struct Failure {
+            #[serde(alias = "error")]
+            message: String,
+        }
+        let message = match serde_json::from_slice::<Failure>(body) {
+            Ok(failure) => failure.message,
+            Err(_) => format!("HTTP {code} {}", String::from_utf8_lossy(body)),
+        };
+        Self::Status { code, message: shorten(&message) }
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        Self::NoAnswer(describe(&error))
+    }
+}
+
+impl From<SplitError> for Error {
+    fn from(error: SplitError) -> Self {
+        Self::NoAnswer(error.to_string())
+    }
+}
+
+fn shorten(text: &str) -> String {
+    text.trim().chars().take(MAX_MESSAGE_CHARS).collect()
+}
+
+pub async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let late = |_| Error::NoAnswer(format!("no answer within {:.0} s", limit.as_secs_f64()));
+    timeout(limit, call).await.map_err(late)?
+}
+
+/// `path` with these query parameters, less the empty ones.
+pub fn with_query(path: &str, parameters: &[(&str, &str)]) -> String {
+    let given = parameters.iter().filter(|(_, value)| !value.is_empty());
+    format!("{path}?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish())
+}
+
+/// The path of a named object. Names are escaped, since a saved plan may hold anything.
+pub fn object_path(api: &str, namespace: &str, resource: &str, name: &str) -> String {
+    format!("{}/{}", collection_path(api, namespace, resource), escape(name))
+}
+
+pub fn collection_path(api: &str, namespace: &str, resource: &str) -> String {
+    match namespace {
+        "" => format!("{api}/{resource}"),
+        namespace => format!("{api}/namespaces/{}/{resource}", escape(namespace)),
+    }
+}
+
+fn escape(segment: &str) -> String {
+    form_urlencoded::byte_serialize(segment.as_bytes()).collect()
+}
+
+/// Sends a request once, and returns the body of a successful reply unread.
+async fn open(client: &Client, method: Method, path: &str, body: Option<&Value>) -> Result<Body, Error> {
+    let content_type =
+        if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+    let request = Request::builder()
+        .method(method)
+        .uri(path)
+        .header(ACCEPT, "application/json")
+        .header(CONTENT_TYPE, content_type)
+        .body(body.map_or_else(Body::empty, |body| body.to_string().into_bytes().into()))
+        .map_err(|err| Error::Status { code: 400, message: err.to_string() })?;
+    let (head, body) = client.send(request).await?.into_parts();
+    if head.status.is_success() {
+        return Ok(body);
+    }
+    Err(Error::from_reply(head.status.as_u16(), &read(body).await?))
+}
+
+async fn read(body: Body) -> Result<Bytes, Error> {
+    let collected = Limited::new(body, MAX_REPLY_BYTES).collect().await;
+    Ok(collected.map_err(|err| Error::NoAnswer(err.to_string()))?.to_bytes())
+}
+
+/// Writes once. A `PATCH` is a merge patch.
+pub async fn write(client: &Client, method: Method, path: &str, body: &Value) -> Result<Bytes, Error> {
+    within(CALL_TIMEOUT, async { read(open(client, method, path, Some(body)).await?).await }).await
+}
+
+pub async fn get<T: DeserializeOwned>(client: &Client, path: &str) -> Result<T, Error> {
+    let body =
+        within(CALL_TIMEOUT, async { read(open(client, Method::GET, path, None).await?).await }).await?;
+    // serde's own message may quote a value, and the object may be a Secret.
+    serde_json::from_slice(&body).map_err(|err| Error::malformed(format_args!("at column {}", err.column())))
+}
+
+/// Hands over each object of a reply as it arrives, and returns what was around them.
+pub async fn stream(
+    client: &Client,
+    path: &str,
+    mut splitter: Splitter,
+    max_bytes: usize,
+    mut on_object: impl FnMut(&[u8]),
+) -> Result<Vec<u8>, Error> {
+    let mut body = open(client, Method::GET, path, None).await?;
+    let mut left = max_bytes;
+    while let Some(frame) = body.frame().await {
+        if let Some(chunk) = frame?.data_ref() {
+            left = left.checked_sub(chunk.len()).ok_or(SplitError::TooLarge(max_bytes))?;
+            splitter.feed(chunk, &mut on_object)?;
+        }
+    }
+    Ok(splitter.finish()?)
+}
+
+/// Hands over each object of a collection, and returns the version from which to watch it.
+pub async fn list(client: &Client, path: &str, mut on_object: impl FnMut(&[u8])) -> Result<String, Error> {
+    #[derive(Deserialize)]
+    struct Page {
+        #[serde(default)]
+        metadata: kube::core::ListMeta,
+        /// Must be there, or any JSON object would pass for an empty list.
+        #[serde(rename = "items", deserialize_with = "Option::deserialize")]
+        strays: Option<Vec<IgnoredAny>>,
+    }
+    let mut token = String::new();
+    loop {
+        let path = with_query(path, &[("limit", PAGE_SIZE), ("continue", &token)]);
+        let page = stream(client, &path, Splitter::array("items", 1), usize::MAX, &mut on_object);
+        let page: Page =
+            serde_json::from_slice(&within(PAGE_TIMEOUT, page).await?).map_err(Error::malformed)?;
+        if page.strays.is_some_and(|strays| !strays.is_empty()) {
+            return Err(Error::malformed("an item is not an object"));
+        }
+        token = page.metadata.continue_.unwrap_or_default();
+        if token.is_empty() {
+            return Ok(page.metadata.resource_version.unwrap_or_default());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_queries_stay_text() {
+        assert_eq!(object_path("/api/v1", "a/b", "pods", "c?d#e"), "/api/v1/namespaces/a%2Fb/pods/c%3Fd%23e");
+        assert_eq!(with_query("/q", &[("query", "a&b=c"), ("time", "")]), "/q?query=a%26b%3Dc");
+    }
+
+    #[test]
+    fn a_failure_is_told_in_the_servers_words_and_briefly() {
+        let message = |body: &[u8]| Error::from_reply(503, body).to_string();
+        assert_eq!(message(br#"{"kind":"Status","message":"busy"}"#), "busy");
+        assert_eq!(message(br#"{"status":"error","error":"bad query"}"#), "bad query");
+        assert_eq!(message(b"no backend\n"), "HTTP 503 no backend");
+        assert_eq!(message(&[b'x'; 9000]).len(), MAX_MESSAGE_CHARS);
+    }
+}

@@ -1,0 +1,228 @@
+//! Measures what a policy needs to know about real usage.
+
+mod history;
+mod metrics_api;
+mod prometheus;
+mod tally;
+mod window;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Context;
+use descheduler_core::model::{Cluster, Key, Name};
+use descheduler_core::policy::Policy;
+use descheduler_core::status::PressureCoverage;
+use descheduler_core::usage::{Reading, Usage};
+use jiff::Timestamp;
+use kube::{Client, Config};
+use tokio::time::{Instant, sleep};
+use tracing::debug;
+
+use self::history::Source;
+pub use self::prometheus::PrometheusAccess;
+use self::prometheus::{Labels, Prometheus};
+use self::tally::Tally;
+use self::window::{PRESENT, Resource, Window};
+use crate::api;
+
+pub const DEFAULT_STEP: Duration = Duration::from_secs(300);
+/// How often `metrics.k8s.io` is asked about nodes.
+const SAMPLING_PERIOD: Duration = Duration::from_secs(5);
+const FIRST_SAMPLE_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Holds the usage between cycles, so that history is fetched or gathered only once.
+pub struct Meter {
+    client: Client,
+    config: Config,
+    access: PrometheusAccess,
+    window: Window,
+    usage: Usage,
+    /// When the smoothed node readings last took in a sample.
+    sampled: Option<Instant>,
+    reports_pressure: bool,
+    pressure: Option<PressureCoverage>,
+    failure: Option<String>,
+}
+
+impl Meter {
+    pub fn new(client: Client, config: Config, access: PrometheusAccess, step: Duration) -> Self {
+        Self {
+            client,
+            config,
+            access,
+            window: Window::new(step),
+            usage: Usage::default(),
+            sampled: None,
+            reports_pressure: false,
+            pressure: None,
+            failure: None,
+        }
+    }
+
+    /// Also finds out which nodes export pressure series.
+    pub fn reporting_pressure(self, reports_pressure: bool) -> Self {
+        Self { reports_pressure, ..self }
+    }
+
+    pub fn usage(&self) -> &Usage {
+        &self.usage
+    }
+
+    pub fn pressure(&self) -> Option<&PressureCoverage> {
+        self.pressure.as_ref()
+    }
+
+    /// What went wrong in the last [`Meter::measure`].
+    pub fn failure(&self) -> Option<&str> {
+        self.failure.as_deref()
+    }
+
+    /// Brings the usage up to date. What cannot be measured is left out, and named in its `problems`.
+    pub async fn measure(&mut self, policy: &Policy, cluster: &Cluster) -> &Usage {
+        let keeps_history = self.keeps_history(policy);
+        self.usage.queries.clear();
+        self.usage.pod_metrics.clear();
+        self.pressure = None;
+        if policy.needs().history {
+            self.window.advance(&mut self.usage, Timestamp::now());
+        } else {
+            self.window.forget(&mut self.usage);
+        }
+
+        let mut failures = Vec::new();
+        if let Err(err) = self.ask_prometheus(policy, cluster, &mut failures).await {
+            // Half a picture would make the unmeasured half look idle.
+            window::clear(&mut self.usage, PRESENT);
+            failures.push(format!("Cannot use Prometheus: {err:#}"));
+        }
+        if (policy.needs().metrics || keeps_history)
+            && let Err(err) = self.ask_metrics_api(policy, cluster).await
+        {
+            self.usage.node_metrics.clear();
+            failures.push(format!("Cannot read metrics.k8s.io: {err}"));
+        }
+        self.failure = failures.first().cloned();
+        self.usage.problems = failures;
+        if keeps_history && self.failure.is_none() && !window::has_past(&self.usage) {
+            let note = "Without Prometheus, usage history is gathered while the descheduler runs, and there is none yet";
+            self.usage.problems.push(note.to_owned());
+        }
+        &self.usage
+    }
+
+    /// Takes the samples that are due between cycles, since `metrics.k8s.io` remembers nothing.
+    pub async fn sample(&mut self, policy: &Policy, cluster: impl FnOnce() -> Cluster) {
+        let result = if self.keeps_history(policy) && self.window.is_due(Timestamp::now()) {
+            self.window.advance(&mut self.usage, Timestamp::now());
+            self.ask_metrics_api(policy, &cluster()).await
+        } else if policy.needs().metrics {
+            self.read_nodes().await.map(drop)
+        } else {
+            Ok(())
+        };
+        if let Err(err) = result {
+            debug!(%err, "Missed a sample of metrics.k8s.io");
+        }
+    }
+
+    fn keeps_history(&self, policy: &Policy) -> bool {
+        policy.needs().history && policy.prometheus().is_none() && self.access.url.is_none()
+    }
+
+    async fn ask_prometheus(
+        &mut self,
+        policy: &Policy,
+        cluster: &Cluster,
+        failures: &mut Vec<String>,
+    ) -> anyhow::Result<()> {
+        let needs = policy.needs();
+        let fetches_history = needs.history && !self.keeps_history(policy);
+        if needs.queries.is_empty() && !fetches_history {
+            return Ok(());
+        }
+        let prometheus =
+            Prometheus::connect(policy.prometheus(), &self.access, &self.config, &self.client).await?;
+        for query in &needs.queries {
+            match scores(&prometheus, query).await {
+                Ok(scores) => drop(self.usage.queries.insert(query.clone(), scores)),
+                // The fault is in this query, and the others may be fine.
+                Err(err) if matches!(err.code(), Some(400 | 422)) => {
+                    failures.push(format!("Prometheus refused a query: {err}"));
+                }
+                Err(err) => return Err(err.into()),
+            }
+        }
+        if fetches_history || self.reports_pressure {
+            let source = Source::new(&prometheus, cluster).await?;
+            if fetches_history {
+                source.update(&mut self.window, &mut self.usage).await.context("usage history")?;
+            }
+            if self.reports_pressure {
+                let selector = policy.document().node_selector.as_deref().unwrap_or_default().parse()?;
+                self.pressure = Some(source.pressure_coverage(&selector).await?);
+            }
+        }
+        Ok(())
+    }
+
+    async fn ask_metrics_api(&mut self, policy: &Policy, cluster: &Cluster) -> Result<(), api::Error> {
+        let (started, is_first) = (Instant::now(), self.sampled.is_none() && self.failure.is_none());
+        let nodes = loop {
+            match self.read_nodes().await {
+                // metrics-server may be starting too.
+                Ok(nodes) if !nodes.is_empty() => break nodes,
+                Err(err) if err.code() != Some(503) => return Err(err),
+                result if !is_first || started.elapsed() > FIRST_SAMPLE_PATIENCE => break result?,
+                _ => sleep(Duration::from_secs(1)).await,
+            }
+        };
+        let pods = metrics_api::pods(&self.client).await?;
+        if self.keeps_history(policy) {
+            self.record_present(cluster, &nodes, &pods);
+        }
+        if policy.needs().metrics {
+            self.usage.pod_metrics = pods;
+        }
+        Ok(())
+    }
+
+    /// Returns the readings as they are, and blends them into the smoothed ones.
+    async fn read_nodes(&mut self) -> Result<BTreeMap<Name, Reading>, api::Error> {
+        let fresh = metrics_api::nodes(&self.client).await?;
+        // Short cycles must not speed up the smoothing.
+        let is_due = self.sampled.is_none_or(|at| at.elapsed() >= SAMPLING_PERIOD.mul_f32(0.9));
+        if is_due || !fresh.keys().eq(self.usage.node_metrics.keys()) {
+            self.usage.node_metrics = metrics_api::smooth(&self.usage.node_metrics, &fresh);
+            self.sampled = Some(Instant::now());
+        }
+        Ok(fresh)
+    }
+
+    fn record_present(
+        &mut self,
+        cluster: &Cluster,
+        nodes: &BTreeMap<Name, Reading>,
+        pods: &BTreeMap<Key, Reading>,
+    ) {
+        for resource in [Resource::Cpu, Resource::Memory] {
+            let amount =
+                |reading: &Reading| if resource == Resource::Cpu { reading.cpu } else { reading.memory };
+            let totals = nodes.iter().map(|(node, reading)| (node.clone(), amount(reading))).collect();
+            let mut tally = Tally::new(cluster, resource, totals);
+            pods.iter().for_each(|(pod, reading)| tally.add_pod(pod, "", amount(reading)));
+            tally.record(&mut self.usage, PRESENT);
+        }
+    }
+}
+
+/// Replicas of a Prometheus may each answer for a node, and then the highest score counts.
+async fn scores(prometheus: &Prometheus, query: &str) -> Result<BTreeMap<Name, f64>, api::Error> {
+    let mut scores = BTreeMap::<Name, f64>::new();
+    let on_sample = |labels: Labels<'_>, value: f64| {
+        let score = scores.entry(labels.instance.into()).or_insert(value);
+        *score = score.max(value);
+    };
+    prometheus.query(query, None, on_sample).await?;
+    Ok(scores)
+}

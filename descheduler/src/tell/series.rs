@@ -1,0 +1,99 @@
+//! Counters whose labels come from the cluster, and whose number must therefore be bounded.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use descheduler_core::model::Name;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType;
+
+const MAX_SERIES: usize = 5000;
+
+/// A family of counters that, when full, drops the series that has been idle longest.
+#[derive(Debug)]
+pub struct BoundedCounters<const N: usize> {
+    name: &'static str,
+    help: &'static str,
+    keys: [&'static str; N],
+    /// Also expose it under its bare name, without `_total`.
+    has_twin: bool,
+    state: Mutex<State<N>>,
+}
+
+#[derive(Debug)]
+struct State<const N: usize> {
+    series: BTreeMap<[Name; N], Series>,
+    clock: u64,
+}
+
+#[derive(Debug, Default)]
+struct Series {
+    count: u64,
+    touched: u64,
+}
+
+impl<const N: usize> BoundedCounters<N> {
+    pub fn new(name: &'static str, help: &'static str, keys: [&'static str; N]) -> Self {
+        Self {
+            name,
+            help,
+            keys,
+            has_twin: false,
+            state: Mutex::new(State { series: BTreeMap::new(), clock: 0 }),
+        }
+    }
+
+    pub fn with_twin(self) -> Self {
+        Self { has_twin: true, ..self }
+    }
+
+    pub fn inc(&self, values: [Name; N]) {
+        let state = &mut *self.state();
+        state.clock += 1;
+        let series = state.series.entry(values).or_default();
+        *series = Series { count: series.count + 1, touched: state.clock };
+        if state.series.len() > MAX_SERIES {
+            let idlest = state.series.values().map(|series| series.touched).min();
+            state.series.retain(|_, series| Some(series.touched) != idlest);
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State<N>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<const N: usize> Collector for BoundedCounters<N> {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let state = self.state();
+        // The encoder puts `_total` after a counter's name, so the twin goes untyped.
+        for kind in std::iter::once(MetricType::Counter).chain(self.has_twin.then_some(MetricType::Unknown)) {
+            let mut family = encoder.encode_descriptor(self.name, self.help, None, kind)?;
+            for (values, series) in &state.series {
+                let labels: [(&str, &str); N] = std::array::from_fn(|i| (self.keys[i], &*values[i]));
+                family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&series.count, None)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_idlest_series_makes_room() {
+        let counters = BoundedCounters::new("moves", "", ["node"]);
+        for node in 0..MAX_SERIES + 10 {
+            counters.inc(["busy".into()]);
+            counters.inc([node.to_string().into()]);
+        }
+        let series = &counters.state().series;
+        assert_eq!(series.len(), MAX_SERIES);
+        assert_eq!(series[&["busy".into()]].count, MAX_SERIES as u64 + 10);
+        assert!(!series.contains_key(&["0".into()]));
+    }
+}

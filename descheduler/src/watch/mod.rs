@@ -1,0 +1,192 @@
+//! Our view of the cluster, and how old it may be.
+//!
+//! A watch that has stalled looks just like a quiet cluster. So each watch asks the server to end
+//! it after a third of the age limit, and only an ending that arrives proves that nothing was
+//! missed. The view is as old as its oldest proof.
+
+mod feed;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use descheduler_core::Store;
+use descheduler_core::model::{Cluster, Kind};
+use descheduler_core::plan::{Pause, PauseReason};
+use kube::{Client, Config};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
+
+use self::feed::Feed;
+pub use self::feed::read_once;
+use crate::api;
+use crate::tell::Metrics;
+
+pub const DEFAULT_MAX_AGE: Duration = Duration::from_secs(60);
+const LEAST_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Dropping it ends the watches.
+pub struct View {
+    shared: Arc<Shared>,
+    feeds: JoinSet<()>,
+}
+
+struct Shared {
+    client: Client,
+    max_age: Duration,
+    metrics: Arc<Metrics>,
+    state: Mutex<State>,
+    changes: watch::Sender<()>,
+    node_events: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct State {
+    store: Store,
+    kinds: BTreeMap<Kind, Freshness>,
+}
+
+#[derive(Default)]
+struct Freshness {
+    /// The store is known to hold everything that happened before this.
+    proven: Option<Instant>,
+    /// Why the last attempt at a proof failed.
+    failure: Option<api::Error>,
+}
+
+impl Freshness {
+    fn is_forbidden(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.code() == Some(403))
+    }
+}
+
+impl View {
+    pub fn new(config: &Config, max_age: Duration, metrics: Arc<Metrics>) -> kube::Result<Self> {
+        let mut config = config.clone();
+        config.read_timeout = Some(LEAST_PATIENCE.max(max_age / 2));
+        config.reset_reader_on_write = true;
+        let shared = Shared {
+            client: descheduler_runtime::client::for_watches(&config)?,
+            max_age,
+            metrics,
+            state: Mutex::default(),
+            changes: watch::Sender::new(()),
+            node_events: watch::Sender::new(()),
+        };
+        Ok(Self { shared: Arc::new(shared), feeds: JoinSet::new() })
+    }
+
+    /// Watches these kinds too, and waits until each has been listed or has failed to be.
+    pub async fn follow(&mut self, kinds: impl IntoIterator<Item = Kind>) {
+        for kind in kinds {
+            let mut state = self.shared.state();
+            if !state.kinds.contains_key(&kind) {
+                state.kinds.insert(kind, Freshness::default());
+                self.feeds.spawn(Feed::new(kind, Arc::clone(&self.shared)).run());
+            }
+        }
+        let is_tried = |kind: &Freshness| kind.proven.is_some() || kind.failure.is_some();
+        self.until(|state| state.kinds.values().all(is_tried)).await;
+    }
+
+    /// The cluster as it is now, unless the view is incomplete or too old.
+    pub fn snapshot(&self) -> Result<Cluster, Pause> {
+        let state = self.shared.state();
+        state.check(self.shared.max_age).map(|()| state.store.cluster().clone())
+    }
+
+    /// The cluster as last seen, however long ago.
+    pub fn last_seen(&self) -> Cluster {
+        self.shared.state().store.cluster().clone()
+    }
+
+    pub fn check(&self) -> Result<(), Pause> {
+        self.shared.state().check(self.shared.max_age)
+    }
+
+    pub fn age(&self) -> Option<Duration> {
+        self.shared.state().proven().map(|proven| proven.elapsed())
+    }
+
+    /// Completes once [`View::check`] passes.
+    pub async fn recovered(&self) {
+        self.until(|state| state.check(self.shared.max_age).is_ok()).await;
+    }
+
+    /// Waits up to `limit` for the view to show what was written at `written`: either `shows` says
+    /// so, or every watch has since been proven. Returns whether it does.
+    pub async fn caught_up(
+        &self,
+        written: Instant,
+        limit: Duration,
+        shows: impl Fn(&Cluster) -> bool,
+    ) -> bool {
+        let is_shown = |state: &State| state.proven() > Some(written) || shows(state.store.cluster());
+        timeout(limit, self.until(is_shown)).await.is_ok()
+    }
+
+    /// Changes when a node joins, or its labels, taints or cordon change.
+    pub fn node_events(&self) -> watch::Receiver<()> {
+        self.shared.node_events.subscribe()
+    }
+
+    async fn until(&self, condition: impl Fn(&State) -> bool) {
+        let mut changes = self.shared.changes.subscribe();
+        while !condition(&self.shared.state()) {
+            // The sender lives as long as `self`.
+            let _ = changes.changed().await;
+        }
+    }
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn proven(&self) -> Option<Instant> {
+        self.kinds.values().map(|kind| kind.proven).min().flatten()
+    }
+
+    fn check(&self, max_age: Duration) -> Result<(), Pause> {
+        let oldest =
+            self.kinds.iter().min_by_key(|(_, freshness)| (freshness.proven, freshness.failure.is_none()));
+        let Some((kind, freshness)) = oldest else { return Ok(()) };
+        let resource = kind.resource();
+        let what = match freshness.proven {
+            Some(proven) if proven.elapsed() <= max_age => return Ok(()),
+            Some(_) => format!("the view of {resource} is more than {} s old", max_age.as_secs()),
+            None => format!("{resource} have not been listed yet"),
+        };
+        let reason =
+            if freshness.is_forbidden() { PauseReason::MissingRights } else { PauseReason::StaleView };
+        let why = freshness
+            .failure
+            .as_ref()
+            .map_or("the API server is slow to answer".to_owned(), ToString::to_string);
+        Err(Pause { reason, message: format!("{what}: {why}") })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_view_is_as_old_as_its_oldest_kind() {
+        let limit = Duration::from_secs(5);
+        let mut state = State::default();
+        state.kinds.insert(Kind::Node, Freshness { proven: Some(Instant::now()), failure: None });
+        state.kinds.insert(
+            Kind::Pod,
+            Freshness { proven: None, failure: Some(api::Error::NoAnswer("reset".into())) },
+        );
+        assert_eq!(state.check(limit).unwrap_err().message, "pods have not been listed yet: reset");
+        state.kinds.get_mut(&Kind::Pod).unwrap().proven = Some(Instant::now() - 2 * limit);
+        assert_eq!(state.check(limit).unwrap_err().message, "the view of pods is more than 5 s old: reset");
+        assert_eq!(state.check(1000 * limit), Ok(()));
+    }
+}

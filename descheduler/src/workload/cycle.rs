@@ -1,0 +1,257 @@
+//! One cycle: make sure of the inputs, plan, act, and plan again after each refusal.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use descheduler_core::model::{Cluster, Name};
+use descheduler_core::plan::{Move, Pause, PauseReason, Plan};
+use descheduler_core::policy::Policy;
+use descheduler_core::preview::drain_blockers;
+use descheduler_core::reason::{Cause, Reason};
+use descheduler_core::status::CycleSummary;
+use descheduler_core::{Input, Refusals, plan, plan_observed};
+use jiff::Timestamp;
+use tokio::time::{Instant, timeout};
+use tracing::{info, warn};
+
+use super::Workload;
+use crate::act::{Answer, Guards, Obstacle};
+use crate::tell::{CycleTrace, Narrator};
+
+/// How long the watches may take to show our own evictions.
+const CATCH_UP: Duration = Duration::from_secs(5);
+/// Each refusal costs a plan. Past this many, the cluster is telling us something.
+const MAX_REFUSALS: usize = 1000;
+
+/// What a cycle has done so far.
+#[derive(Default)]
+struct Progress {
+    /// Each move that counts against the caps, and whether it goes on in the background.
+    made: Vec<(Move, bool)>,
+    refusals: Refusals,
+    started: usize,
+    refused: usize,
+}
+
+enum Step {
+    Made,
+    Refused(Reason),
+    Halted(String),
+}
+
+impl Workload {
+    /// Returns whether it got as far as planning.
+    pub(super) async fn cycle(&mut self) -> bool {
+        let (started, trace) = (Instant::now(), self.traces.cycle());
+        self.show_health();
+        let Some(inputs) = self.stop.clone().run_until_cancelled(self.prepare()).await else { return false };
+        let has_planned = inputs.is_ok();
+        match inputs {
+            Ok((policy, cluster)) => self.plan_and_act(&policy, &cluster, &trace).await,
+            Err(pause) => {
+                // A mismatch lasts only as long as a rollout.
+                let will_last = pause.reason != PauseReason::PolicyMismatch;
+                self.set_paused(Some(pause));
+                self.show_health();
+                if will_last {
+                    self.stop.clone().run_until_cancelled(self.remove_taints()).await;
+                }
+            }
+        }
+        self.stop.clone().run_until_cancelled(self.publish()).await;
+        self.teller.metrics.count_cycle(self.status.paused.is_some(), started.elapsed());
+        has_planned
+    }
+
+    async fn prepare(&mut self) -> Result<(Rc<Policy>, Cluster), Pause> {
+        let restored = self.restore().await;
+        let policy = self.policy_file.load()?;
+        self.view.follow(policy.needs().kinds.iter().copied()).await;
+        if self.flags.descheduling_interval.is_zero() {
+            // There is no next cycle to try again in.
+            let _ = timeout(self.flags.max_view_age, self.view.recovered()).await;
+        }
+        self.view.check()?;
+        restored?;
+        self.see_own_evictions().await?;
+
+        self.meter.measure(&policy, &self.view.snapshot()?).await;
+        self.status.pressure = self.meter.pressure().cloned();
+        if self.meter.failure().is_some() {
+            self.teller.metrics.counters.usage_errors.inc();
+        }
+        self.cancel_stuck_moves().await;
+        // Those may have taken a while.
+        let cluster = self.view.snapshot()?;
+        self.observe_moves(&cluster);
+        Ok((policy, cluster))
+    }
+
+    async fn restore(&mut self) -> Result<(), Pause> {
+        if let Some(store) = self.store.as_ref().filter(|_| !self.is_restored) {
+            let stored = store
+                .load()
+                .await
+                .map_err(|err| stale(format!("cannot read the status ConfigMap: {err}")))?;
+            self.status.history = stored.unwrap_or_default().history;
+        }
+        self.is_restored = true;
+        Ok(())
+    }
+
+    /// A view that lacks our last evictions would have us make as many again.
+    async fn see_own_evictions(&mut self) -> Result<(), Pause> {
+        let Some((pods, written)) = &self.unseen else { return Ok(()) };
+        let are_leaving = |cluster: &Cluster| {
+            pods.iter()
+                .all(|(key, uid)| cluster.pod(key).is_none_or(|pod| pod.uid != *uid || pod.terminating))
+        };
+        if !self.view.caught_up(*written, CATCH_UP.min(self.flags.max_view_age / 3), are_leaving).await {
+            return Err(stale("the view of pods does not show our last evictions yet".to_owned()));
+        }
+        self.unseen = None;
+        Ok(())
+    }
+
+    async fn plan_and_act(&mut self, policy: &Policy, cluster: &Cluster, trace: &CycleTrace) {
+        // Every plan of this cycle starts from the same moment.
+        let (now, history) = (Timestamp::now(), self.status.history.clone());
+        let mut narrator = Narrator::new(&self.teller.metrics, trace);
+        let input = Input::new(policy, cluster, self.meter.usage(), &history, now);
+        let mut current = plan_observed(&input, &mut |observation| narrator.observe(observation));
+        let strategies = narrator.strategies;
+        self.teller.notes(&current);
+        self.set_paused(current.paused.clone());
+        self.show_health();
+
+        let mut progress = Progress::default();
+        if self.flags.dry_run {
+            current.evictions.iter().for_each(|planned| self.teller.would_move(planned));
+            progress.made = current.evictions.iter().map(|planned| (planned.clone(), false)).collect();
+        } else {
+            self.stop.clone().run_until_cancelled(self.write_taints(policy, &current)).await;
+            while self.follow(&current, policy, cluster, trace, &mut progress).await {
+                let input = Input::new(policy, cluster, self.meter.usage(), &history, now);
+                current = plan(&input.refusing(&progress.refusals));
+            }
+        }
+
+        self.teller.kept(&current, cluster, policy);
+        self.teller.totals(&strategies, &progress.made);
+        let mut summary = CycleSummary::from(&current);
+        (summary.started, summary.refused) = (progress.started, progress.refused);
+        self.status.last_cycle = Some(summary);
+        if self.flags.report_drain_blockers {
+            self.status.drain_blockers = drain_blockers(cluster);
+        }
+        self.show_moves(progress.made.iter().any(|(_, in_background)| *in_background));
+    }
+
+    /// Makes a plan's moves until one is refused. Returns whether to plan again.
+    async fn follow(
+        &mut self,
+        plan: &Plan,
+        policy: &Policy,
+        cluster: &Cluster,
+        trace: &CycleTrace,
+        progress: &mut Progress,
+    ) -> bool {
+        let made: HashSet<Name> = progress.made.iter().map(|(made, _)| made.uid.clone()).collect();
+        let (known, remaining): (Vec<_>, Vec<_>) =
+            plan.evictions.iter().partition(|planned| made.contains(&planned.uid));
+        let why = 'halt: {
+            // Its caps would not count what it has forgotten.
+            if known.len() < made.len() {
+                break 'halt "a plugin chose differently when asked again".to_owned();
+            }
+            for planned in remaining {
+                match self.make(planned, policy, cluster, trace, progress).await {
+                    Step::Made => {}
+                    Step::Halted(why) => break 'halt why,
+                    Step::Refused(reason) => {
+                        let is_new = progress.refusals.insert(planned.uid.clone(), reason).is_none();
+                        if is_new && progress.refusals.len() < MAX_REFUSALS {
+                            return true;
+                        }
+                        break 'halt "too many moves were refused".to_owned();
+                    }
+                }
+            }
+            return false;
+        };
+        warn!(why, "Ended the cycle early");
+        false
+    }
+
+    async fn make(
+        &mut self,
+        planned: &Move,
+        policy: &Policy,
+        cluster: &Cluster,
+        trace: &CycleTrace,
+        progress: &mut Progress,
+    ) -> Step {
+        self.show_health();
+        let permit = || {
+            if !self.policy_file.is_unchanged() {
+                return Err("the policy file has changed".to_owned());
+            }
+            self.leader
+                .as_ref()
+                .is_none_or(|leader| leader.is_held())
+                .then_some(())
+                .ok_or("the Lease was lost".to_owned())
+        };
+        let (usage, history) = (self.meter.usage(), &self.status.history);
+        let guards =
+            Guards { view: &self.view, planned_on: cluster, policy, usage, history, permit: &permit };
+        let attempt = match self.actor.carry_out(planned, &guards).await {
+            Ok(attempt) => attempt,
+            Err(Obstacle::Halt(why)) => return Step::Halted(why),
+            Err(Obstacle::Stale(reason)) => {
+                info!(v = 2, pod = %planned.pod, %reason, "Skipped a move that no longer holds");
+                return Step::Refused(reason);
+            }
+        };
+        attempt.record(planned, &mut self.status.history);
+        self.teller.attempted(planned, &attempt, policy);
+        trace_move(trace, planned, attempt.sent.into(), &attempt.answer);
+        if let Answer::Refused(why) = &attempt.answer {
+            progress.refused += 1;
+            return Step::Refused(Cause::Refused.with(why));
+        }
+
+        progress.made.push((planned.clone(), attempt.method.migrates()));
+        progress.started += usize::from(attempt.is_ours());
+        if attempt.deleted_the_pod() {
+            let mut pods = self.unseen.take().map(|(pods, _)| pods).unwrap_or_default();
+            pods.push((planned.pod.clone(), planned.uid.clone()));
+            self.unseen = Some((pods, Instant::now()));
+        }
+        if attempt.method.migrates() {
+            // Only the stored history can tell our next start that this one is ours to cancel.
+            self.publish().await;
+        }
+        Step::Made
+    }
+}
+
+fn trace_move(trace: &CycleTrace, planned: &Move, start: SystemTime, answer: &Answer) {
+    let attributes = [
+        ("podName", &*planned.pod.name),
+        ("podNamespace", &*planned.pod.namespace),
+        ("node", &*planned.node),
+        ("reason", &*planned.reason),
+        ("operation", "evict"),
+    ];
+    let error = match answer {
+        Answer::Refused(why) | Answer::Unknown(why) => Some(why.as_str()),
+        _ => None,
+    };
+    trace.step("EvictPod", start, &attributes, error);
+}
+
+fn stale(message: String) -> Pause {
+    Pause { reason: PauseReason::StaleView, message }
+}

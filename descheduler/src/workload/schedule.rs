@@ -1,0 +1,61 @@
+//! When the next cycle is due.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// Nodes that never stop changing put an early cycle off by this many debounce periods at most.
+const MAX_DEBOUNCES: u32 = 6;
+
+#[derive(Debug)]
+pub struct Schedule {
+    interval: Duration,
+    debounce: Duration,
+    min_gap: Duration,
+    last_start: Instant,
+    /// The first and the last node event since then.
+    events: Option<(Instant, Instant)>,
+}
+
+impl Schedule {
+    pub fn new(interval: Duration, debounce: Duration, min_gap: Duration, now: Instant) -> Self {
+        Self { interval, debounce: debounce.min(interval), min_gap, last_start: now, events: None }
+    }
+
+    pub fn cycle_started(&mut self, now: Instant) {
+        self.last_start = now;
+        self.events = None;
+    }
+
+    pub fn node_changed(&mut self, now: Instant) {
+        self.events = Some((self.events.map_or(now, |(first, _)| first), now));
+    }
+
+    pub fn due(&self) -> Instant {
+        let regular = self.last_start + self.interval;
+        let Some((first, last)) = self.events else { return regular };
+        let settled = (last + self.debounce).min(first + self.debounce * MAX_DEBOUNCES);
+        regular.min(settled.max(self.last_start + self.min_gap))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn due_after(events: impl IntoIterator<Item = u64>) -> u64 {
+        let (start, seconds) = (Instant::now(), Duration::from_secs);
+        let mut schedule = Schedule::new(seconds(300), seconds(5), seconds(30), start);
+        events.into_iter().for_each(|at| schedule.node_changed(start + seconds(at)));
+        (schedule.due() - start).as_secs()
+    }
+
+    #[test]
+    fn an_early_cycle_waits_for_quiet_and_for_the_gap_but_not_for_ever() {
+        assert_eq!(due_after([]), 300);
+        assert_eq!(due_after([100, 103]), 108);
+        assert_eq!(due_after([1]), 30);
+        assert_eq!(due_after(100..200), 130);
+        assert_eq!(due_after([299]), 300);
+    }
+}
