@@ -1,4 +1,4 @@
-"""Installs the local cluster's programs from conda-forge: install_tools.py PREFIX"""
+"""Installs the programs that tests and checks need from conda-forge: install_tools.py PREFIX"""
 
 import asyncio
 import sys
@@ -7,6 +7,7 @@ from pathlib import Path
 import rattler
 
 PACKAGES = [
+    "cargo-deny ==0.19.0",
     "etcd ==3.4.16",
     "kubernetes-client ==1.34.3",
     "kubernetes-helm ==4.2.0",

@@ -88,7 +88,7 @@ async fn balance(narrator: &Narrator, cluster: &Cluster) -> Result<()> {
     narrator.kubectl(cluster, &["-n", OPERATOR_NAMESPACE, "get", "kubedescheduler"]).await.map(drop)
 }
 
-async fn patch(narrator: &Narrator, cluster: &Cluster, spec: Value) -> Result<()> {
+pub(crate) async fn patch(narrator: &Narrator, cluster: &Cluster, spec: Value) -> Result<()> {
     let patch = json!({"spec": spec}).to_string();
     let args =
         ["-n", OPERATOR_NAMESPACE, "patch", "kubedescheduler", "cluster", "--type", "merge", "-p", &patch];
@@ -97,7 +97,11 @@ async fn patch(narrator: &Narrator, cluster: &Cluster, spec: Value) -> Result<()
 }
 
 /// Waits until at least so many moves are recommended, lists them, and returns their number.
-async fn recommendations(narrator: &Narrator, cluster: &Cluster, at_least: usize) -> Result<usize> {
+pub(crate) async fn recommendations(
+    narrator: &Narrator,
+    cluster: &Cluster,
+    at_least: usize,
+) -> Result<usize> {
     let moves = eventually(&format!("{at_least} or more moves are recommended"), async || {
         let status = cluster.workload_status().await?;
         let moves = status["lastCycle"]["moves"].items();
