@@ -4,6 +4,7 @@ mod file;
 mod monitoring;
 mod olm;
 mod operator;
+mod standalone;
 
 use std::{env, fs, path::Path};
 
@@ -18,8 +19,10 @@ With --check it writes nothing, and fails if one of them is out of date.";
 
 fn main() -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let files: Vec<File> =
-        [operator::files()?, monitoring::files()?, olm::files()?].into_iter().flatten().collect();
+    let files: Vec<File> = [operator::files()?, monitoring::files()?, olm::files()?, standalone::files()?]
+        .into_iter()
+        .flatten()
+        .collect();
     match env::args().skip(1).collect::<Vec<_>>().join(" ").as_str() {
         "" => write(&root, &files),
         "--check" => check(&root, &files),

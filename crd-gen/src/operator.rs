@@ -15,8 +15,8 @@ pub fn files() -> Result<Vec<File>> {
     let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": ACCOUNT}});
     let rbac = [
         vec![account],
-        grant("ClusterRole", rights::operator_cluster_rules()),
-        grant("Role", rights::operator_namespace_rules()),
+        grant("ClusterRole", ACCOUNT, rights::operator_cluster_rules()),
+        grant("Role", ACCOUNT, rights::operator_namespace_rules()),
     ];
     let deployment = json!({
         "apiVersion": "apps/v1",
@@ -46,18 +46,18 @@ pub fn namespace() -> Value {
     })
 }
 
-/// A role of `kind`, and its binding. Kustomize fills in the namespaces.
-fn grant(kind: &str, rules: Vec<PolicyRule>) -> Vec<Value> {
+/// A role of `kind` and its binding, both named after the account. Kustomize fills in the namespaces.
+pub fn grant(kind: &str, account: &str, rules: Vec<PolicyRule>) -> Vec<Value> {
     let group = "rbac.authorization.k8s.io";
-    let (api_version, metadata) = (format!("{group}/v1"), json!({"name": ACCOUNT}));
+    let (api_version, metadata) = (format!("{group}/v1"), json!({"name": account}));
     vec![
         json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}),
         json!({
             "apiVersion": api_version,
             "kind": format!("{kind}Binding"),
             "metadata": metadata,
-            "roleRef": {"apiGroup": group, "kind": kind, "name": ACCOUNT},
-            "subjects": [{"kind": "ServiceAccount", "name": ACCOUNT}],
+            "roleRef": {"apiGroup": group, "kind": kind, "name": account},
+            "subjects": [{"kind": "ServiceAccount", "name": account}],
         }),
     ]
 }

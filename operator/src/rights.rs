@@ -64,7 +64,8 @@ pub fn workload_cluster_rules() -> Vec<PolicyRule> {
     ]
 }
 
-pub(crate) fn workload_namespace_rules() -> Vec<PolicyRule> {
+/// The descheduler's rights on its Lease and its status ConfigMap.
+pub fn workload_namespace_rules() -> Vec<PolicyRule> {
     vec![
         leases(&["create"]),
         named(&[WORKLOAD_LEASE], leases(&["get", "patch"])),
@@ -72,7 +73,8 @@ pub(crate) fn workload_namespace_rules() -> Vec<PolicyRule> {
     ]
 }
 
-pub(crate) fn taint_rules() -> Vec<PolicyRule> {
+/// What soft taints need. Grant it only behind [`crate::taint_guard`].
+pub fn taint_rules() -> Vec<PolicyRule> {
     vec![on(kinds::NODE, &["patch"])]
 }
 
@@ -125,6 +127,18 @@ fn owned(words: &[&str]) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_workload_may_watch_every_kind_that_the_planner_reads() {
+        let rules = workload_cluster_rules();
+        for kind in descheduler_core::model::Kind::ALL {
+            let mut watching = rules.iter().filter(|rule| rule.verbs == READ);
+            assert!(
+                watching.any(|rule| rule.resources.iter().flatten().any(|it| it == kind.plural())),
+                "{kind:?}"
+            );
+        }
+    }
 
     /// OLM's AllNamespaces mode turns the namespaced rules into cluster-wide ones.
     #[test]

@@ -126,6 +126,11 @@ impl Spec {
             let message = format!("{name:?} is a protected namespace; remove it from the list");
             return Err(bad_customization("namespaces.included", message));
         }
+        // Its author meant to protect something, and it would protect nothing.
+        if let Some(name) = namespaces.excluded.iter().find(|name| !is_namespace_name(name)) {
+            let message = format!("{name:?} is not a namespace's name; list each one in full");
+            return Err(bad_customization("namespaces.excluded", message));
+        }
         match custom.threshold_priority {
             Some(_) if !custom.threshold_priority_class_name.is_empty() => {
                 Err(bad_customization("thresholdPriority", "set it or thresholdPriorityClassName, not both"))
@@ -158,10 +163,12 @@ impl Spec {
     fn prometheus_url(&self) -> Result<Option<&str>, Problem> {
         let Some(prometheus) = &self.prometheus else { return Ok(None) };
         let url = prometheus.url.as_str();
-        let address = url.strip_prefix("https://").or(url.strip_prefix("http://")).unwrap_or_default();
-        let host = address.split('/').next().unwrap_or_default();
+        let is_plain = |url: http::Uri| {
+            matches!(url.scheme_str(), Some("http" | "https"))
+                && url.authority().is_some_and(|it| !it.host().is_empty() && !it.as_str().contains('@'))
+        };
         // The URL is not repeated, as it may hold a password.
-        if host.is_empty() || host.contains('@') || !url.chars().all(|c| c.is_ascii_graphic()) {
+        if !url.parse().is_ok_and(is_plain) {
             let message = "write a URL such as https://prometheus.monitoring.svc:9090, with no user name";
             return Err(Problem::new("spec.prometheus.url", message));
         }
@@ -192,9 +199,9 @@ impl Spec {
 
     fn warnings(&self) -> Vec<String> {
         let custom = &self.profile_customizations;
-        let listed = custom.namespaces.included.iter().chain(&custom.namespaces.excluded);
-        let impossible = listed.filter(|name| !is_namespace_name(name)).map(|name| {
-            format!("spec.profileCustomizations.namespaces: {name:?} matches nothing; write exact names")
+        let included = custom.namespaces.included.iter();
+        let impossible = included.filter(|name| !is_namespace_name(name)).map(|name| {
+            bad_customization("namespaces.included", format!("{name:?} matches nothing")).to_string()
         });
         let others = [
             (
@@ -276,5 +283,5 @@ fn is_protected(namespace: &str) -> bool {
 }
 
 fn is_namespace_name(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }

@@ -149,14 +149,14 @@ fn thresholds_may_be_in_lower_case() {
 fn settings_without_effect_are_accepted_and_reported() {
     let warnings = |spec| configure(spec).unwrap().warnings;
     let idle =
-        json!({"podLifetime": "1h", "devDeviationThresholds": "Low", "namespaces": {"excluded": ["a*"]}});
+        json!({"podLifetime": "1h", "devDeviationThresholds": "Low", "namespaces": {"included": ["a*"]}});
     assert_eq!(
         warnings(customized("LongLifecycle", idle)),
         [
             "spec.profileCustomizations.podLifetime has no effect without the profile LifecycleAndUtilization",
             "spec.profileCustomizations.devDeviationThresholds has no effect without the profile \
              KubeVirtRelieveAndMigrate or the balancer LoadAwareRebalance",
-            r#"spec.profileCustomizations.namespaces: "a*" matches nothing; write exact names"#,
+            r#"spec.profileCustomizations.namespaces.included: "a*" matches nothing"#,
         ]
     );
     let overrides = json!({"profiles": ["LongLifecycle"], "unsupportedConfigOverrides": {"a": 1}});
@@ -194,6 +194,7 @@ fn values_that_the_schema_admits_are_checked_before_they_run() {
         (lifecycle(json!({"namespaces": {"included": ["openshift-x"]}})), "is a protected namespace"),
         (lifecycle(json!({"namespaces": {"included": ["a"], "excluded": ["b"]}})), "not both"),
         (lifecycle(json!({"thresholdPriority": 1, "thresholdPriorityClassName": "a"})), "not both"),
+        (lifecycle(json!({"namespaces": {"excluded": ["team-*"]}})), "is not a namespace's name"),
         (lifecycle(json!({"thresholdPriority": 2_000_000_001})), "at most 2000000000"),
         (kubevirt(json!({"devMigrationCooldown": "7h"})), "7h0m0s is longer than devMaxMigrationCooldown"),
         (

@@ -13,12 +13,22 @@ pub const REFUSAL: &str = "the descheduler may change only its own soft taints";
 
 pub fn parts(namespace: &str) -> [(Id, Value); 2] {
     let accounts = [crate::ACCOUNT, catalog::ACCOUNT.name];
-    let accounts = json!(accounts.map(|account| format!("system:serviceaccount:{namespace}:{account}")));
+    let users = accounts.map(|account| format!("system:serviceaccount:{namespace}:{account}"));
+    let binding = json!({"policyName": catalog::GUARD.name, "validationActions": ["Deny"]});
+    [
+        (catalog::GUARD, json!({"spec": taint_guard(&users)})),
+        (catalog::GUARD_BINDING, json!({"spec": binding})),
+    ]
+}
+
+/// The `spec` of a ValidatingAdmissionPolicy that lets `users` change only the soft taints of a node.
+pub fn taint_guard(users: &[String]) -> Value {
+    let users = json!(users);
     let applies = format!(
-        "request.userInfo.username in {accounts} || \
+        "request.userInfo.username in {users} || \
          request.dryRun && has(object.metadata.annotations) && '{PROBE}' in object.metadata.annotations"
     );
-    let policy = json!({"spec": {
+    json!({
         "failurePolicy": "Fail",
         "matchConstraints": {"resourceRules": [
             {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]},
@@ -37,9 +47,7 @@ pub fn parts(namespace: &str) -> [(Id, Value); 2] {
                 "message": format!("{REFUSAL}, and no other taint"),
             },
         ],
-    }});
-    let binding = json!({"spec": {"policyName": catalog::GUARD.name, "validationActions": ["Deny"]}});
-    [(catalog::GUARD, policy), (catalog::GUARD_BINDING, binding)]
+    })
 }
 
 fn foreign_taints(node: &str) -> String {
