@@ -29,6 +29,11 @@ use std::process::ExitCode;
 use clap::Parser;
 pub use descheduler_core::framework::Registry;
 
+/// Compiles the example in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/plugins.md")]
+struct PluginsPage;
+
 /// All that a plugin needs.
 pub mod plugin {
     pub use descheduler_core::framework::*;

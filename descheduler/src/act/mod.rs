@@ -109,7 +109,7 @@ impl Actor {
         let reply =
             requests::evict(&self.client, planned, method, guards.policy.document().grace_period_seconds)
                 .await;
-        let answer = Answer::to_eviction(method, reply);
+        let answer = Answer::to_eviction(method, if_sent(reply)?);
         // Not only KubeVirt may take an eviction into the background.
         let method = if answer == Answer::Migrating { Method::Evacuate } else { method };
         Ok(Attempt { answer, method, sent, migration: None, by_plugin: false })
@@ -166,7 +166,7 @@ impl Actor {
                 Ok(None)
             }
             reply => {
-                let (answer, migration) = (Answer::to_migration(reply), Some(name.into()));
+                let (answer, migration) = (Answer::to_migration(if_sent(reply)?), Some(name.into()));
                 Ok(Some(Attempt { answer, method: Method::Migrate, sent, migration, by_plugin: false }))
             }
         }
@@ -195,5 +195,18 @@ impl Actor {
             }));
         }
         Ok(None)
+    }
+}
+
+/// Stops at a failure that says nothing about this move, and that every other would meet too.
+fn if_sent(reply: Result<(), api::Error>) -> Result<Result<(), api::Error>, Obstacle> {
+    match reply {
+        Err(api::Error::Unreachable(why)) => {
+            Err(Obstacle::Halt(format!("cannot reach the API server: {why}")))
+        }
+        Err(api::Error::Status { code: 401, .. }) => {
+            Err(Obstacle::Halt("the API server rejects our token".to_owned()))
+        }
+        reply => Ok(reply),
     }
 }

@@ -6,6 +6,7 @@
 mod split;
 mod throttle;
 
+use std::error::Error as _;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,6 +14,7 @@ use descheduler_runtime::client::describe;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request};
 use http_body_util::{BodyExt, Limited};
+use hyper_util::client::legacy;
 use kube::Client;
 use kube::client::Body;
 use serde::Deserialize;
@@ -36,6 +38,9 @@ pub enum Error {
     /// The server said no.
     #[error("{message}")]
     Status { code: u16, message: String },
+    /// No connection was made, so nothing was sent.
+    #[error("{0}")]
+    Unreachable(String),
     /// No usable answer came, so a write may or may not have happened.
     #[error("{0}")]
     NoAnswer(String),
@@ -45,7 +50,7 @@ impl Error {
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Status { code, .. } => Some(*code),
-            Self::NoAnswer(_) => None,
+            Self::Unreachable(_) | Self::NoAnswer(_) => None,
         }
     }
 
@@ -70,7 +75,9 @@ impl Error {
 
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
-        Self::NoAnswer(describe(&error))
+        let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+        let is_connect = causes.any(|cause| cause.downcast_ref().is_some_and(legacy::Error::is_connect));
+        if is_connect { Self::Unreachable(describe(&error)) } else { Self::NoAnswer(describe(&error)) }
     }
 }
 
@@ -194,6 +201,20 @@ pub async fn list(client: &Client, path: &str, mut on_object: impl FnMut(&[u8]))
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_request_that_found_no_server_is_told_from_one_whose_answer_was_lost() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut config =
+            kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+        config.root_cert = Some(Vec::new());
+        let client = descheduler_runtime::client::for_calls(&config).unwrap();
+        let hang_up = async move { listener.accept().await.unwrap().0.readable().await.unwrap() };
+        let (lost, ()) = tokio::join!(write(&client, Method::POST, "/", &Value::Null), hang_up);
+        assert!(matches!(lost, Err(Error::NoAnswer(_))), "{lost:?}");
+        let refused = write(&client, Method::POST, "/", &Value::Null).await;
+        assert!(matches!(refused, Err(Error::Unreachable(_))), "{refused:?}");
+    }
 
     #[test]
     fn names_and_queries_stay_text() {

@@ -73,29 +73,24 @@ impl Splitter {
 
     /// Returns how much of `chunk` belongs to the present object.
     fn scan_object(&mut self, chunk: &[u8]) -> usize {
-        let mut at = 0;
-        while at < chunk.len() {
-            if self.in_string && !self.escaped {
-                // Most of the text is inside strings.
-                match chunk[at..].iter().position(|&byte| byte == b'"' || byte == b'\\') {
-                    Some(plain) => at += plain,
-                    None => break,
-                }
-            }
-            let byte = chunk[at];
+        let (mut depth, mut in_string) = (self.object_depth, self.in_string);
+        let mut at = usize::from(self.escaped);
+        // Every byte of a list passes here. Strings are too short for branching on quotes to pay.
+        while let Some(&byte) = chunk.get(at) {
             at += 1;
-            if self.is_structure(byte) {
-                match byte {
-                    b'{' => self.object_depth += 1,
-                    b'}' => self.object_depth -= 1,
-                    _ => continue,
-                }
-                if self.object_depth == 0 {
-                    return at;
-                }
+            if byte == b'\\' {
+                at += 1;
+                continue;
+            }
+            in_string ^= byte == b'"';
+            let step = isize::from(byte == b'{') - isize::from(byte == b'}');
+            depth = depth.wrapping_add_signed(step * isize::from(!in_string));
+            if depth == 0 {
+                break;
             }
         }
-        chunk.len()
+        (self.object_depth, self.in_string, self.escaped) = (depth, in_string, at > chunk.len());
+        at.min(chunk.len())
     }
 
     fn keep(&mut self, byte: u8) -> Result<(), SplitError> {
@@ -121,7 +116,6 @@ impl Splitter {
     }
 
     /// Steps over `byte`, and tells whether it stands outside every string.
-    #[inline]
     fn is_structure(&mut self, byte: u8) -> bool {
         match (self.in_string, byte) {
             _ if self.escaped => self.escaped = false,
@@ -179,7 +173,8 @@ mod tests {
         fn garbage_never_panics(text in r#"(\{"items":\[)?[{}\[\]",:\\a]{0,40}"#, chunk in 1..9usize) {
             for splitter in [Splitter::array("items", 1), Splitter::sequence()] {
                 if let Ok((objects, _)) = split(splitter, text.as_bytes(), chunk) {
-                    prop_assert!(objects.iter().all(|object| object.starts_with(b"{") && object.ends_with(b"}")));
+                    let are_braced = objects.iter().all(|object| object.starts_with(b"{") && object.ends_with(b"}"));
+                    prop_assert!(are_braced);
                 }
             }
         }

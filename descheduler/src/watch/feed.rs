@@ -1,5 +1,6 @@
 //! Lists and watches one kind into the store.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,7 +38,7 @@ pub async fn read_once(
     for kind in kinds {
         let path = kind.path();
         let listed = api::list(client, &path, |json| {
-            let json = String::from_utf8_lossy(json);
+            let json = text(json);
             // The store remembers what it cannot decode, and the plan says so.
             let _ = store.apply(kind, &json);
             on_object(kind, &json);
@@ -48,6 +49,11 @@ pub async fn read_once(
         }
     }
     Ok(store.cluster().clone())
+}
+
+/// The strict check is several times quicker, and all but always passes.
+fn text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
 
 pub(super) struct Feed {
@@ -114,7 +120,7 @@ impl Feed {
         let mut count = 0_usize;
         let listed = api::list(&self.shared.client, &kind.path(), |json| {
             count += 1;
-            self.store(Store::apply, &String::from_utf8_lossy(json));
+            self.store(Store::apply, &text(json));
         })
         .await;
         match listed {
@@ -191,7 +197,7 @@ impl Feed {
             metadata: kube::core::ListMeta,
         }
         self.version = None;
-        let text = String::from_utf8_lossy(event);
+        let text = text(event);
         let event: Event<'_> = serde_json::from_str(&text).map_err(|_| api::Error::malformed("an event"))?;
         let object = event.object.get();
         let version = match event.kind {

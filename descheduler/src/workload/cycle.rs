@@ -8,9 +8,10 @@ use descheduler_core::model::{Cluster, Name};
 use descheduler_core::plan::{Move, Pause, PauseReason, Plan};
 use descheduler_core::policy::Policy;
 use descheduler_core::preview::drain_blockers;
-use descheduler_core::reason::{Cause, Reason};
+use descheduler_core::reason::Cause;
 use descheduler_core::status::CycleSummary;
 use descheduler_core::{Input, Refusals, plan, plan_observed};
+use descheduler_runtime::lease::Leader;
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 use tracing::{info, warn};
@@ -23,6 +24,10 @@ use crate::tell::{CycleTrace, Narrator};
 const CATCH_UP: Duration = Duration::from_secs(5);
 /// Each refusal costs a plan. Past this many, the cluster is telling us something.
 const MAX_REFUSALS: usize = 1000;
+/// After this many moves in a row that no longer hold, the snapshot has had its day.
+const MAX_STALE_STREAK: usize = 20;
+/// After this many unclear answers in a row, we no longer know what we are doing to the cluster.
+const MAX_UNKNOWN_STREAK: usize = 3;
 
 /// What a cycle has done so far.
 #[derive(Default)]
@@ -32,12 +37,34 @@ struct Progress {
     refusals: Refusals,
     started: usize,
     refused: usize,
+    stale_streak: usize,
+    unknown_streak: usize,
 }
 
+impl Progress {
+    fn reason_to_stop(&self) -> Option<&'static str> {
+        [
+            (self.refusals.len() >= MAX_REFUSALS, "too many moves were refused"),
+            (self.stale_streak >= MAX_STALE_STREAK, "the cluster has changed too much since the plan"),
+            (self.unknown_streak >= MAX_UNKNOWN_STREAK, "the API server keeps giving no clear answer"),
+        ]
+        .into_iter()
+        .find_map(|(holds, why)| holds.then_some(why))
+    }
+}
+
+/// What all the moves of a cycle share.
+struct Cycle<'a> {
+    policy: &'a Policy,
+    cluster: &'a Cluster,
+    trace: &'a CycleTrace,
+}
+
+#[derive(PartialEq)]
 enum Step {
-    Made,
-    Refused(Reason),
-    Halted(String),
+    Done,
+    /// The rest of the plan is void.
+    Refused,
 }
 
 impl Workload {
@@ -131,7 +158,11 @@ impl Workload {
             progress.made = current.evictions.iter().map(|planned| (planned.clone(), false)).collect();
         } else {
             self.stop.clone().run_until_cancelled(self.write_taints(policy, &current)).await;
-            while self.follow(&current, policy, cluster, trace, &mut progress).await {
+            let cycle = Cycle { policy, cluster, trace };
+            let end_early = |why: &String| warn!(why, "Ended the cycle early");
+            while self.follow(&current, &cycle, &mut progress).await.inspect_err(end_early)
+                == Ok(Step::Refused)
+            {
                 let input = Input::new(policy, cluster, self.meter.usage(), &history, now);
                 current = plan(&input.refusing(&progress.refusals));
             }
@@ -148,78 +179,70 @@ impl Workload {
         self.show_moves(progress.made.iter().any(|(_, in_background)| *in_background));
     }
 
-    /// Makes a plan's moves until one is refused. Returns whether to plan again.
+    /// Makes a plan's moves until one is refused. An error says why the cycle must end.
     async fn follow(
         &mut self,
         plan: &Plan,
-        policy: &Policy,
-        cluster: &Cluster,
-        trace: &CycleTrace,
+        cycle: &Cycle<'_>,
         progress: &mut Progress,
-    ) -> bool {
+    ) -> Result<Step, String> {
         let made: HashSet<Name> = progress.made.iter().map(|(made, _)| made.uid.clone()).collect();
         let (known, remaining): (Vec<_>, Vec<_>) =
             plan.evictions.iter().partition(|planned| made.contains(&planned.uid));
-        let why = 'halt: {
-            // Its caps would not count what it has forgotten.
-            if known.len() < made.len() {
-                break 'halt "a plugin chose differently when asked again".to_owned();
+        // The new plan's caps would not count a move that it has forgotten.
+        if known.len() < made.len()
+            || remaining.iter().any(|planned| progress.refusals.contains_key(&planned.uid))
+        {
+            return Err("a plugin chose differently when asked again".to_owned());
+        }
+        for planned in remaining {
+            if let Some(why) = progress.reason_to_stop() {
+                return Err(why.to_owned());
             }
-            for planned in remaining {
-                match self.make(planned, policy, cluster, trace, progress).await {
-                    Step::Made => {}
-                    Step::Halted(why) => break 'halt why,
-                    Step::Refused(reason) => {
-                        let is_new = progress.refusals.insert(planned.uid.clone(), reason).is_none();
-                        if is_new && progress.refusals.len() < MAX_REFUSALS {
-                            return true;
-                        }
-                        break 'halt "too many moves were refused".to_owned();
-                    }
-                }
+            if self.make(planned, cycle, progress).await? == Step::Refused {
+                return Ok(Step::Refused);
             }
-            return false;
-        };
-        warn!(why, "Ended the cycle early");
-        false
+        }
+        Ok(Step::Done)
     }
 
     async fn make(
         &mut self,
         planned: &Move,
-        policy: &Policy,
-        cluster: &Cluster,
-        trace: &CycleTrace,
+        cycle: &Cycle<'_>,
         progress: &mut Progress,
-    ) -> Step {
+    ) -> Result<Step, String> {
+        let &Cycle { policy, cluster, trace } = cycle;
         self.show_health();
-        let permit = || {
-            if !self.policy_file.is_unchanged() {
-                return Err("the policy file has changed".to_owned());
-            }
-            self.leader
-                .as_ref()
-                .is_none_or(|leader| leader.is_held())
-                .then_some(())
-                .ok_or("the Lease was lost".to_owned())
-        };
+        let permit =
+            || match (self.policy_file.is_unchanged(), self.leader.as_ref().is_none_or(Leader::is_held)) {
+                (_, false) => Err("the Lease was lost".to_owned()),
+                (false, _) => Err("the policy file has changed".to_owned()),
+                (true, true) => Ok(()),
+            };
         let (usage, history) = (self.meter.usage(), &self.status.history);
         let guards =
             Guards { view: &self.view, planned_on: cluster, policy, usage, history, permit: &permit };
         let attempt = match self.actor.carry_out(planned, &guards).await {
             Ok(attempt) => attempt,
-            Err(Obstacle::Halt(why)) => return Step::Halted(why),
+            Err(Obstacle::Halt(why)) => return Err(why),
             Err(Obstacle::Stale(reason)) => {
                 info!(v = 2, pod = %planned.pod, %reason, "Skipped a move that no longer holds");
-                return Step::Refused(reason);
+                progress.stale_streak += 1;
+                progress.refusals.insert(planned.uid.clone(), reason);
+                return Ok(Step::Refused);
             }
         };
         attempt.record(planned, &mut self.status.history);
         self.teller.attempted(planned, &attempt, policy);
         trace_move(trace, planned, attempt.sent.into(), &attempt.answer);
+        let is_unknown = matches!(attempt.answer, Answer::Unknown(_));
+        progress.unknown_streak = if is_unknown { progress.unknown_streak + 1 } else { 0 };
+        progress.stale_streak = 0;
         if let Answer::Refused(why) = &attempt.answer {
             progress.refused += 1;
-            return Step::Refused(Cause::Refused.with(why));
+            progress.refusals.insert(planned.uid.clone(), Cause::Refused.with(why));
+            return Ok(Step::Refused);
         }
 
         progress.made.push((planned.clone(), attempt.method.migrates()));
@@ -233,7 +256,7 @@ impl Workload {
             // Only the stored history can tell our next start that this one is ours to cancel.
             self.publish().await;
         }
-        Step::Made
+        Ok(Step::Done)
     }
 }
 
