@@ -294,6 +294,14 @@ struct InertFlags {
     _log_json_info_buffer_size: Option<String>,
 }
 
+/// Leaves all but the main flags to `--help`, so that `-h` fits a screen.
+pub fn shorten_help(flag: Arg) -> Arg {
+    const MAIN: [&str; 5] =
+        ["policy_config_file", "descheduling_interval", "dry_run", "kubeconfig", "verbosity"];
+    let is_main = MAIN.contains(&flag.get_id().as_str());
+    flag.hide_short_help(!is_main)
+}
+
 /// Go's boolean flags: `--name` or `--name=false`.
 trait Switch {
     fn switch(self, _: ()) -> Self;
@@ -372,7 +380,7 @@ mod tests {
             assert_eq!(parse(verbosity).unwrap().logs.verbosity(), 3, "{verbosity}");
         }
         for (line, dry) in
-            [("", false), ("--dry-run", true), ("--dry-run=True", true), ("--dry-run --dry-run=0", false)]
+            [("-v=1", false), ("--dry-run", true), ("--dry-run=True", true), ("--dry-run --dry-run=0", false)]
         {
             assert_eq!(parse(line).unwrap().dry_run, dry, "{line}");
         }

@@ -47,9 +47,14 @@ pub mod plugin {
 
 const EXAMPLES: &str = "\
 Examples:
-  descheduler plan                                     Preview what the cluster's KubeDescheduler would do
-  descheduler explain shop/web-1                       See why a pod moves or stays
-  descheduler --policy-config-file=policy.yaml -v=1    Run one cycle, evicting for real";
+  # Preview what the cluster's KubeDescheduler would do
+  descheduler plan
+
+  # See why a pod moves or stays
+  descheduler explain shop/web-1
+
+  # Run one cycle of a policy, evicting for real
+  descheduler --policy-config-file=policy.yaml -v=1";
 
 /// Balances pods and virtual machines across a Kubernetes cluster.
 ///
@@ -58,6 +63,7 @@ Examples:
 #[derive(Debug, Parser)]
 #[command(name = "descheduler", version, after_help = EXAMPLES)]
 #[command(args_conflicts_with_subcommands = true, args_override_self = true, arg_required_else_help = true)]
+#[command(mut_args = flags::shorten_help)]
 struct Cli {
     #[command(subcommand)]
     command: Option<commands::Command>,
