@@ -332,7 +332,7 @@ fn duration(text: &str) -> Result<Duration, String> {
     signed.try_into().map_err(|_| "it must not be negative".to_owned())
 }
 
-fn duration_from<const SECONDS: u64>(text: &str) -> Result<Duration, String> {
+pub fn duration_from<const SECONDS: u64>(text: &str) -> Result<Duration, String> {
     Some(duration(text)?)
         .filter(|duration| duration.as_secs() >= SECONDS)
         .ok_or_else(|| format!("it must be at least {SECONDS}s"))

@@ -1,36 +1,95 @@
 //! The commands that an admin runs by hand.
+//!
+//! ```text
+//! input (files) ──┐                            ┌─▶ JSON, YAML
+//!                 ├─▶ Situation ─▶ the planner ┤
+//! live (cluster) ─┘                            └─▶ Report ─▶ terminal, HTML
+//! ```
 
+mod apply;
+mod explain;
 mod input;
+mod live;
+mod misplaced;
+mod output;
 mod plan;
+mod policy;
+mod report;
+mod saved;
+mod settings;
+mod situation;
+mod snapshot;
 
 use std::process::ExitCode;
 
-use clap::Subcommand;
+use anyhow::Result;
+use clap::{CommandFactory, Subcommand};
 use descheduler_core::framework::Registry;
+
+use self::output::{Console, PipeClosed};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Show what would move, and why the rest stays
     Plan(plan::Args),
+    /// Say why a pod, a VM or a node's workloads move or stay
+    Explain(explain::Args),
+    /// Carry out the moves of a saved plan that still hold
+    Apply(apply::Args),
+    /// Save the cluster, its usage and its history, to plan on elsewhere
+    Snapshot(snapshot::Args),
+    /// Check a policy or KubeDescheduler, and print the policy that it means
+    Policy(policy::Args),
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = "Examples:\n  source <(descheduler completion bash)")]
+    Completion { shell: clap_complete::Shell },
     /// Print the version
     Version,
 }
 
+/// How a command ends. Status 2 is clap's, for a wrong command line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Exit {
+    Done = 0,
+    Failed = 1,
+    /// The command worked and the answer is no: a drain is not clear, or a move was not made.
+    No = 3,
+    Interrupted = 130,
+}
+
 impl Command {
     pub fn run(self, registry: &Registry) -> ExitCode {
-        let outcome = match self {
-            Self::Plan(args) => plan::run(args, registry),
-            Self::Version => {
-                println!("descheduler {}", env!("CARGO_PKG_VERSION"));
-                Ok(())
+        let console = Console::new();
+        let exit = match self.block_on(registry, &console) {
+            Ok(exit) => exit,
+            Err(error) if error.is::<PipeClosed>() => Exit::Done,
+            Err(error) => {
+                console.error(format_args!("{error:#}"));
+                Exit::Failed
             }
         };
-        outcome.map_or_else(
-            |error| {
-                eprintln!("error: {error:#}");
-                ExitCode::FAILURE
-            },
-            |()| ExitCode::SUCCESS,
-        )
+        ExitCode::from(exit as u8)
+    }
+
+    fn block_on(self, registry: &Registry, console: &Console) -> Result<Exit> {
+        // The worker keeps the watches going while this thread plans or waits at a prompt.
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let exit = runtime.block_on(async {
+            match self {
+                Self::Plan(args) => plan::run(args, registry, console).await,
+                Self::Explain(args) => explain::run(args, registry, console).await,
+                Self::Apply(args) => apply::run(args, registry, console).await,
+                Self::Snapshot(args) => snapshot::run(args, registry, console).await,
+                Self::Policy(args) => policy::run(args, registry, console).await,
+                Self::Completion { shell } => {
+                    let mut script = Vec::new();
+                    clap_complete::generate(shell, &mut crate::Cli::command(), "descheduler", &mut script);
+                    console.print(script).map(|()| Exit::Done)
+                }
+                Self::Version => console.print(crate::Cli::command().render_version()).map(|()| Exit::Done),
+            }
+        });
+        runtime.shutdown_background();
+        exit
     }
 }

@@ -1,49 +1,86 @@
-use std::{io::Write, path::PathBuf};
+//! `descheduler plan`
 
-use anyhow::Result;
-use descheduler_core::{Input, Store, framework::Registry, history::History, usage::Usage};
-use jiff::Timestamp;
+use anyhow::{Context, Result};
+use descheduler_core::{framework::Registry, plan::Plan, preview};
+use jiff::SignedDuration;
 
-use super::input;
+use super::{
+    Exit,
+    output::{Console, Presentation},
+    report,
+    saved::SavedPlan,
+    situation::{Need, Sources},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  descheduler plan                          What would the cluster's descheduler do now?
+  descheduler plan --policy edited.yaml     What would it do after this edit?
+  descheduler plan --cycles 20              How long until the cluster is at rest?
+  descheduler plan --drain worker-3         Can I take this node down?
+  descheduler plan -o html > report.html    A page to attach to a change request
+  descheduler plan -o json > plan.json      A plan for `descheduler apply`";
+
+/// For a policy that comes without one; it is the KubeDescheduler's default.
+const USUAL_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
-    #[arg(long)]
-    policy: PathBuf,
-    #[arg(long)]
-    cluster: PathBuf,
-    #[arg(long)]
-    usage: Option<PathBuf>,
-    #[arg(long)]
-    now: Option<Timestamp>,
-    #[arg(short, long, default_value = "table", value_parser = ["table", "json"])]
-    output: String,
+    /// Look up to this many cycles ahead, until nothing moves
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    cycles: Option<u16>,
+    /// Show what draining this node would do, in place of a cycle
+    #[arg(long, value_name = "NODE", conflicts_with_all = ["cycles", "namespace"])]
+    drain: Option<String>,
+    /// List only this namespace's workloads; the whole cluster is still planned
+    #[arg(short, long)]
+    namespace: Option<String>,
+    #[command(flatten)]
+    presentation: Presentation,
+    #[command(flatten)]
+    sources: Sources,
 }
 
-pub fn run(args: Args, registry: &Registry) -> Result<()> {
-    let policy = descheduler_core::policy::Policy::parse(&std::fs::read_to_string(args.policy)?, registry)?;
-    let mut store = Store::default();
-    input::objects::read(std::fs::File::open(args.cluster)?, &mut |object| {
-        if let Some(kind) = descheduler_core::model::Kind::of(object.api_version, object.kind) {
-            store.apply(kind, object.json)?;
-        }
-        Ok(())
-    })?;
-    let usage: Usage = match args.usage {
-        Some(path) => serde_json::from_slice(&std::fs::read(path)?)?,
-        None => Usage::default(),
-    };
-    let now = args.now.unwrap_or_else(Timestamp::now);
-    let plan =
-        descheduler_core::plan(&Input::new(&policy, store.cluster(), &usage, &History::default(), now));
-    let mut out = std::io::BufWriter::new(std::io::stdout().lock());
-    if args.output == "json" {
-        serde_json::to_writer_pretty(&mut out, &plan)?;
-    } else {
-        for made in &plan.evictions {
-            let target = made.target.as_deref().unwrap_or("?");
-            writeln!(out, "{}  {} -> {target}  {}", made.pod, made.node, made.reason)?;
-        }
+pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
+    let Args { cycles, drain, namespace, presentation, sources } = args;
+    let need = if drain.is_some() { Need::Nothing } else { Need::Policy };
+    let situation = sources.load(need, registry, console).await?;
+
+    if let Some(node) = drain {
+        let node = node.strip_prefix("node/").unwrap_or(&node);
+        let drain =
+            preview::drain(&situation.cluster, node).with_context(|| format!("there is no node {node}"))?;
+        let shown = console.present(&presentation, &drain, || report::drain(&situation, &drain));
+        return if drain.is_clear() {
+            shown.map(|()| Exit::Done)
+        } else {
+            super::output::even_unread(shown, Exit::No)
+        };
     }
-    Ok(out.flush()?)
+    let namespace = namespace.as_deref();
+    if let Some(cycles) = cycles {
+        let interval = situation.settings.interval.unwrap_or(USUAL_INTERVAL);
+        let mut outlook = preview::look_ahead(&situation.input(), cycles.into(), interval);
+        let elsewhere = outlook.plans.iter_mut().map(|plan| narrow(plan, namespace)).sum();
+        let report = || report::outlook(&situation, &outlook, interval).narrowed(namespace, elsewhere);
+        console.present(&presentation, &outlook, report)?;
+    } else {
+        let mut plan = descheduler_core::plan(&situation.input());
+        let elsewhere = narrow(&mut plan, namespace);
+        let saved = SavedPlan { plan, policy: (&situation.settings).into() };
+        let report = || report::plan(&situation, &saved.plan).narrowed(namespace, elsewhere);
+        console.present(&presentation, &saved, report)?;
+    }
+    Ok(Exit::Done)
+}
+
+/// Leaves out the workloads of other namespaces, and returns how many of them move.
+fn narrow(plan: &mut Plan, namespace: Option<&str>) -> usize {
+    let Some(namespace) = namespace else { return 0 };
+    let planned = plan.evictions.len();
+    plan.evictions.retain(|made| *made.pod.namespace == *namespace);
+    plan.kept.retain(|kept| *kept.pod.namespace == *namespace);
+    plan.in_flight.retain(|flight| *flight.workload.namespace == *namespace);
+    planned - plan.evictions.len()
 }

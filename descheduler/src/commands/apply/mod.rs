@@ -1,0 +1,211 @@
+//! `descheduler apply`
+
+mod session;
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use clap::ValueHint::FilePath;
+use descheduler_core::{
+    framework::Registry,
+    history::Outcome,
+    plan::Move,
+    policy::{Document, Policy},
+};
+use serde::Serialize;
+
+use self::session::Session;
+use super::{
+    Exit,
+    input::Source,
+    live::{Activity, Connection, Installation, Live},
+    output::{Console, Presentation, count, even_unread},
+    report,
+    saved::{SavedPlan, SavedPolicy},
+    settings::PLATFORM_PROMETHEUS,
+};
+use crate::flags::duration_from;
+
+const EXAMPLES: &str = "\
+Examples:
+  descheduler plan -o json > plan.json
+  descheduler apply plan.json --dry-run            See which of its moves still hold
+  descheduler apply plan.json                      Make them, after a question
+  descheduler apply plan.json --only 1,prod/db     Make only the first, and that of one VM";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A plan saved with `plan -o json` or `plan -o yaml`
+    #[arg(value_hint = FilePath)]
+    plan: Source,
+    /// Make only these moves, each given by its number or by its pod's or VM's [NAMESPACE/]NAME
+    #[arg(long, value_name = "MOVE", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Make only this namespace's moves
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Check the moves, and make none
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    /// How long to follow the moves once they have begun; 0 does not follow them
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration_from::<0>)]
+    wait: Duration,
+    /// While following, cancel a migration that has not begun to copy in this time
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration_from::<1>)]
+    migration_timeout: Duration,
+    #[command(flatten)]
+    presentation: Presentation,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// A move of the plan, and how far it got.
+#[derive(Debug, Serialize)]
+pub struct Step {
+    /// Its place in the plan, from 1.
+    pub number: usize,
+    #[serde(rename = "move")]
+    pub planned: Move,
+    #[serde(flatten)]
+    pub state: State,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "result", content = "detail", rename_all = "camelCase")]
+pub enum State {
+    /// It passes every check, and has not been sent.
+    Holds,
+    Skipped(String),
+    /// The API server or KubeVirt said no.
+    Refused(String),
+    /// It was sent, and has not been seen to end.
+    Begun,
+    /// It now runs on this node.
+    Landed(String),
+    /// The pod is gone, and nothing takes its place.
+    Removed,
+    Failed(String),
+}
+
+impl From<&Outcome> for State {
+    fn from(outcome: &Outcome) -> Self {
+        match outcome {
+            Outcome::Landed { node } => Self::Landed(node.to_string()),
+            Outcome::CameBack => Self::Failed("its replacement came back to the same node".to_owned()),
+            Outcome::Failed { why } => Self::Failed(why.clone()),
+            Outcome::Gone => Self::Removed,
+            _ => Self::Begun,
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Results<'a> {
+    moves: &'a [Step],
+}
+
+pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
+    let SavedPlan { plan, policy: saved } = SavedPlan::read(&args.plan)?;
+    let mut steps = choose(plan.evictions, &args.only, args.namespace.as_deref())?;
+    let policy = saved.written().check(None, registry, console)?.policy;
+    let live = Live::connect(&args.connection, console).await?;
+    let installation = match live.installation().await {
+        Ok(installation) => Some(installation),
+        Err(error) if saved.installed => bail!("cannot tell whether {} has changed: {error:#}", saved.origin),
+        Err(_) => None,
+    };
+    if let Some(installation) = installation.as_ref().filter(|_| saved.installed) {
+        check_unchanged(&saved, &policy, installation, registry)?;
+    }
+    check_alone(installation.as_ref().filter(|_| !args.dry_run), console)?;
+
+    let mut session =
+        Session::open(&live, &policy, live.history(installation.as_ref()).await, console).await?;
+    session.check(&mut steps)?;
+    let report = |steps: &[Step]| report::steps(&live.address(), plan.time, steps);
+    let holding = steps.iter().filter(|step| step.state == State::Holds).count();
+    let mut was_interrupted = false;
+    if holding > 0 && !args.dry_run {
+        if !args.yes {
+            console.preview(&report(&steps));
+            if !console.confirm(format_args!("Make {} on {}?", count(holding, "move"), live.address()))? {
+                console.note("Nothing was moved. Answer y, or pass --yes, to make the moves.");
+                return Ok(Exit::No);
+            }
+        }
+        was_interrupted = session.carry_out(&mut steps, args.wait, args.migration_timeout).await?;
+    }
+
+    let is_as_asked = |step: &Step| match step.state {
+        State::Holds | State::Landed(_) | State::Removed => true,
+        State::Begun => args.wait.is_zero(),
+        State::Skipped(_) | State::Refused(_) | State::Failed(_) => false,
+    };
+    let exit = match (was_interrupted, steps.iter().all(is_as_asked)) {
+        (true, _) => Exit::Interrupted,
+        (false, true) => Exit::Done,
+        (false, false) => Exit::No,
+    };
+    even_unread(console.present(&args.presentation, &Results { moves: &steps }, || report(&steps)), exit)
+}
+
+fn choose(moves: Vec<Move>, only: &[String], namespace: Option<&str>) -> Result<Vec<Step>> {
+    let numbered = (1..).zip(moves).map(|(number, planned)| Step { number, planned, state: State::Holds });
+    let mut steps: Vec<Step> =
+        numbered.filter(|step| namespace.is_none_or(|it| *step.planned.pod.namespace == *it)).collect();
+    let is_named = |step: &Step, name: &String| {
+        let mut keys = step.planned.vm().into_iter().chain([step.planned.pod.clone()]);
+        *name == step.number.to_string() || keys.any(|key| *name == *key.name || *name == key.to_string())
+    };
+    for name in only {
+        match steps.iter().filter(|step| is_named(step, name)).count() {
+            0 => bail!("--only: the plan has no move {name}"),
+            1 => {}
+            several => bail!("--only: {name} fits {several} moves; write NAMESPACE/NAME"),
+        }
+    }
+    steps.retain(|step| only.is_empty() || only.iter().any(|name| is_named(step, name)));
+    Ok(steps)
+}
+
+/// An edit since the plan was made may have been meant to protect something.
+fn check_unchanged(
+    saved: &SavedPolicy,
+    policy: &Policy,
+    installation: &Installation,
+    registry: &Registry,
+) -> Result<()> {
+    let present = installation.settings(Some(PLATFORM_PROMETHEUS), registry, &Console::silent())?.policy;
+    // Where load is read depends on who asks.
+    let decisions = |policy: &Policy| {
+        let mut document: Document = policy.document().clone();
+        document.metrics_providers.clear();
+        document
+    };
+    ensure!(
+        decisions(&present) == decisions(policy),
+        "{} has changed since the plan was made; make a new plan",
+        saved.origin
+    );
+    Ok(())
+}
+
+/// Two evictors would each count only their own moves against the limits.
+fn check_alone(installation: Option<&Installation>, console: &Console) -> Result<()> {
+    match installation.map(|found| (found.activity, found.origin())) {
+        Some((Activity::Evicting, origin)) => {
+            bail!(
+                "the descheduler of {origin} evicts by itself; put it in Predictive mode or a dry run first"
+            )
+        }
+        Some((Activity::Occasional, origin)) => {
+            console.warn(format_args!("The descheduler of {origin} evicts too, whenever its Job runs"));
+        }
+        _ => {}
+    }
+    Ok(())
+}

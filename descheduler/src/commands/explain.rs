@@ -1,0 +1,172 @@
+//! `descheduler explain`
+
+use anyhow::{Context, Result, bail, ensure};
+use descheduler_core::{
+    framework::Registry,
+    history::Record,
+    model::{Cluster, Key, Name},
+    plan::{Flight, Kept, Move, NodeReport, Note, Pause},
+    preview::{self, Explanation},
+};
+use serde::Serialize;
+
+use super::{
+    Exit,
+    misplaced::Mistake,
+    output::{Console, Presentation},
+    report,
+    situation::{Need, Situation, Sources},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  descheduler explain vm/db -n prod                       Why was this VM not moved?
+  descheduler explain shop/web-5d9c7-x2k8f                The same for a pod
+  descheduler explain node/worker-3                       Why is this node still busy?
+  descheduler explain vm/prod/db --policy edited.yaml     Would this edit move it?";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A pod, VM or node, as [pod/|vm/|node/][NAMESPACE/]NAME, or as a kind and a name
+    #[arg(value_name = "SUBJECT", required = true, num_args = 1..=2)]
+    subject: Vec<String>,
+    /// The pod's or VM's namespace [default: the context's, or the only one that has the name]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    #[command(flatten)]
+    presentation: Presentation,
+    #[command(flatten)]
+    sources: Sources,
+}
+
+#[derive(Serialize)]
+pub struct WorkloadAnswer<'a> {
+    #[serde(flatten)]
+    pub explanation: Explanation,
+    pub misplaced: Option<&'a Mistake>,
+}
+
+/// One node's share of a plan.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeAnswer {
+    pub node: Name,
+    /// `None` if the node is not ready or the policy does not select it.
+    pub node_report: Option<NodeReport>,
+    pub paused: Option<Pause>,
+    /// The moves that leave it or arrive on it, as with the flights and the history.
+    pub evictions: Vec<Move>,
+    pub in_flight: Vec<Flight>,
+    pub kept: Vec<Kept>,
+    pub notes: Vec<Note>,
+    pub history: Vec<Record>,
+}
+
+pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
+    let situation = args.sources.load(Need::Policy, registry, console).await?;
+    let cluster = &situation.cluster;
+    let pod = match find(cluster, &args.subject.join("/"), args.namespace.as_deref(), &situation.namespace)? {
+        (Type::Node, node) => {
+            let answer = node_answer(&situation, node.name);
+            console.present(&args.presentation, &answer, || report::node(&situation, &answer))?;
+            return Ok(Exit::Done);
+        }
+        (Type::Vm, vm) => {
+            let launcher = cluster.vm(&vm).and_then(|vm| cluster.launcher(vm));
+            launcher
+                .with_context(|| format!("VM {vm} is not running, so there is nothing to move"))?
+                .key
+                .clone()
+        }
+        (Type::Pod, pod) => pod,
+    };
+    let explanation = preview::explain(&situation.input(), &pod)
+        .with_context(|| format!("pod {pod} is on no node, so there is nothing to move"))?;
+    let vm = cluster.pod(&pod).and_then(|pod| pod.vm());
+    let answer = WorkloadAnswer { explanation, misplaced: vm.and_then(|vm| situation.misplaced.of(&vm)) };
+    console.present(&args.presentation, &answer, || report::workload(&situation, &answer))?;
+    Ok(Exit::Done)
+}
+
+fn node_answer(situation: &Situation, node: Name) -> NodeAnswer {
+    let mut plan = descheduler_core::plan(&situation.input());
+    let touches = |from: &Name, to: &Option<Name>| *from == node || to.as_ref() == Some(&node);
+    plan.evictions.retain(|made| touches(&made.node, &made.target));
+    plan.in_flight.retain(|flight| touches(&flight.node, &flight.target));
+    plan.kept.retain(|kept| kept.node == node);
+    let records = situation.history.records().iter();
+    NodeAnswer {
+        history: records.filter(|record| touches(&record.made.node, &record.made.target)).cloned().collect(),
+        node_report: plan.nodes.into_iter().find(|report| report.name == node),
+        paused: plan.paused,
+        evictions: plan.evictions,
+        in_flight: plan.in_flight,
+        kept: plan.kept,
+        notes: plan.notes,
+        node,
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Type {
+    Pod,
+    Vm,
+    Node,
+}
+
+impl Type {
+    /// Takes the names that kubectl takes and prints.
+    fn named(word: &str) -> Option<Self> {
+        match word.to_lowercase().trim_end_matches(".kubevirt.io").trim_end_matches('s') {
+            "po" | "pod" => Some(Self::Pod),
+            "vm" | "vmi" | "virtualmachine" | "virtualmachineinstance" => Some(Self::Vm),
+            "no" | "node" => Some(Self::Node),
+            _ => None,
+        }
+    }
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Pod => "pod",
+            Self::Vm => "vm",
+            Self::Node => "node",
+        }
+    }
+}
+
+fn find(
+    cluster: &Cluster,
+    subject: &str,
+    namespace: Option<&str>,
+    usual_namespace: &str,
+) -> Result<(Type, Key)> {
+    // `vms/db` may name a kind or a namespace, so both readings are tried.
+    let typed =
+        subject.split_once('/').and_then(|(word, rest)| Some((Some(Type::named(word)?), Key::from(rest))));
+    let readings: Vec<_> = typed.into_iter().chain([(None, Key::from(subject))]).collect();
+    let is_meant = |(kind, key): &(Type, Key)| {
+        readings.iter().any(|(wanted_kind, wanted)| {
+            let wanted_namespace = Some(&*wanted.namespace).filter(|it| !it.is_empty()).or(namespace);
+            let is_named_node = *wanted_kind == Some(Type::Node);
+            wanted.name == key.name
+                && wanted_kind.is_none_or(|wanted| wanted == *kind)
+                && (is_named_node || wanted_namespace.is_none_or(|wanted| *wanted == *key.namespace))
+        })
+    };
+    let nodes = cluster.nodes().map(|node| (Type::Node, Key::global(node.name.clone())));
+    let vms = cluster.vms().map(|vm| (Type::Vm, vm.key.clone()));
+    let pods = cluster.pods().map(|pod| (Type::Pod, pod.key.clone()));
+    let mut found: Vec<_> = nodes.chain(vms).chain(pods).filter(is_meant).collect();
+    if found.iter().any(|(_, key)| *key.namespace == *usual_namespace) {
+        found.retain(|(kind, key)| *kind == Type::Node || *key.namespace == *usual_namespace);
+    }
+    let place = namespace.map(|namespace| format!(" in the namespace {namespace}")).unwrap_or_default();
+    ensure!(!found.is_empty(), "found no pod, running VM or node called {subject}{place}");
+    if found.len() > 1 {
+        let names: Vec<_> =
+            found.iter().take(5).map(|(kind, key)| format!("{}/{key}", kind.word())).collect();
+        bail!("{subject} fits {} objects; name one, such as {}", found.len(), names.join(" or "));
+    }
+    Ok(found.remove(0))
+}

@@ -1,0 +1,79 @@
+//! A cluster in a file: kubectl's output, or a snapshot.
+
+use anyhow::{Context, Result, ensure};
+use descheduler_core::{
+    Store,
+    model::{Access, Cluster, Kind},
+    status::{DATA_KEY, Status},
+};
+use serde_json::Value;
+
+use super::{MAX_DUMP_BYTES, Source, objects, objects::Object};
+use crate::commands::{misplaced::Misplaced, output::Console, saved::Snapshot, settings::Written};
+
+#[derive(Default)]
+pub struct Dump {
+    pub cluster: Cluster,
+    pub snapshot: Option<Snapshot>,
+    pub misplaced: Misplaced,
+    /// The KubeDeschedulers and policy ConfigMaps that were saved with it.
+    pub policies: Vec<Written>,
+    pub status: Option<Status>,
+}
+
+pub fn read(source: &Source, console: &Console) -> Result<Dump> {
+    let read = || {
+        let (mut dump, mut store) = (Dump::default(), Store::default());
+        let mut progress = console.counting(format!("Reading {source}"));
+        objects::read(source.open(MAX_DUMP_BYTES)?, &mut |object| {
+            progress();
+            let Some(kind) = Kind::of(object.api_version, object.kind) else {
+                return dump.take(object, console);
+            };
+            match store.apply(kind, object.json) {
+                // The planner steers clear of it, as in a live cluster.
+                Err(error) if error.key.is_some() => console.warn(format_args!("{source}: {error}")),
+                Err(error) => anyhow::bail!(error.to_string()),
+                Ok(_) => {}
+            }
+            Ok(())
+        })?;
+        for &kind in dump.snapshot.iter().flat_map(|snapshot| &snapshot.forbidden) {
+            store.set_access(kind, Access::Forbidden);
+        }
+        dump.cluster = store.cluster().clone();
+        ensure!(
+            dump.cluster.nodes().next().is_some(),
+            "it holds no Node; save the cluster with `descheduler snapshot`"
+        );
+        if dump.cluster.pods().next().is_none() {
+            console.warn(format_args!("{source} holds no Pod"));
+        }
+        Ok(dump)
+    };
+    read().with_context(|| source.to_string())
+}
+
+impl Dump {
+    /// Takes in an object that the planner does not read.
+    fn take(&mut self, object: Object<'_>, console: &Console) -> Result<()> {
+        match object.kind {
+            "List" => self.snapshot = Snapshot::of_list(object.json)?.or(self.snapshot.take()),
+            "VirtualMachine" => drop(self.misplaced.inspect(object.json.as_bytes())),
+            "KubeDescheduler" | "DeschedulerPolicy" | "ConfigMap" => {
+                let object: Value = serde_json::from_str(object.json)?;
+                match object["data"][DATA_KEY].as_str().map(Status::from_json) {
+                    Some(Ok(status)) => self.status = Some(status),
+                    Some(Err(error))
+                        if object["metadata"]["name"] == descheduler_core::status::CONFIG_MAP =>
+                    {
+                        console.warn(format_args!("Earlier moves are left out: {error}"));
+                    }
+                    _ => self.policies.extend(Written::within(&object)),
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

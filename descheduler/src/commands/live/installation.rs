@@ -1,0 +1,254 @@
+//! Finds the descheduler that a cluster runs: ours or the Go one, with or without an operator.
+
+use std::{collections::BTreeMap, path::Path};
+
+use anyhow::{Context, Result, bail};
+use descheduler_core::{
+    duration::GoDuration,
+    framework::Registry,
+    model::Key,
+    resource::{DEFAULT_NAMESPACE, NAME},
+    status,
+};
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use super::Live;
+use crate::{
+    api,
+    commands::{
+        output::Console,
+        settings::{Form, Settings, Written},
+    },
+};
+
+const OPERATOR_API: &str = "/apis/operator.openshift.io/v1";
+/// What may run a descheduler, and where each keeps its pod's spec.
+const RUNNERS: [(&str, &str, &str); 3] = [
+    ("/apis/apps/v1", "deployments", "/spec/template/spec"),
+    ("/apis/batch/v1", "cronjobs", "/spec/jobTemplate/spec/template/spec"),
+    ("/apis/batch/v1", "jobs", "/spec/template/spec"),
+];
+
+pub struct Installation {
+    written: Written,
+    /// Its status ConfigMap.
+    pub status: Option<Key>,
+    pub activity: Activity,
+    interval: Option<SignedDuration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    /// It only reports, or is stopped.
+    Idle,
+    /// It evicts when its Job runs.
+    Occasional,
+    Evicting,
+}
+
+impl Installation {
+    pub fn origin(&self) -> &str {
+        &self.written.origin
+    }
+
+    pub fn settings(
+        &self,
+        prometheus: Option<&str>,
+        registry: &Registry,
+        console: &Console,
+    ) -> Result<Settings> {
+        let settings = self.written.check(prometheus, registry, console)?;
+        Ok(Settings { installed: true, interval: settings.interval.or(self.interval), ..settings })
+    }
+}
+
+impl Live<'_> {
+    pub async fn installation(&self) -> Result<Installation> {
+        self.console.working("Looking for the descheduler");
+        let mut denied = Vec::new();
+        match self.resource(&mut denied).await? {
+            Some(installation) => Ok(installation),
+            None => self.standalone(&mut denied).await?.with_context(|| {
+                let denied = denied.join(", ");
+                let why = if denied.is_empty() { denied } else { format!(" (you may not list {denied})") };
+                format!("found no KubeDescheduler and no descheduler's policy{why}; pass --policy")
+            }),
+        }
+    }
+
+    async fn resource(&self, denied: &mut Vec<&str>) -> Result<Option<Installation>> {
+        let usual = self.descheduler_namespace.unwrap_or(DEFAULT_NAMESPACE);
+        let mut found = BTreeMap::new();
+        let mut keep = |resource: Value| {
+            if resource["metadata"]["name"] == NAME {
+                found.insert(text(&resource["metadata"]["namespace"]).to_owned(), resource);
+            }
+        };
+        match self.get(OPERATOR_API, usual, "kubedeschedulers", NAME).await {
+            Ok(resource) => keep(resource),
+            Err(_) => self.each(OPERATOR_API, "kubedeschedulers", denied, keep).await?,
+        }
+        let Some((namespace, resource)) = only(found)? else { return Ok(None) };
+        let evicts = resource["spec"]["mode"] == "Automatic" || resource["status"]["mode"] == "Automatic";
+        let evicts = evicts && resource["spec"]["managementState"] != "Removed";
+        Ok(Written::within(&resource).pop().map(|written| Installation {
+            written,
+            status: Some(Key::new(namespace, status::CONFIG_MAP)),
+            activity: if evicts { Activity::Evicting } else { Activity::Idle },
+            interval: None,
+        }))
+    }
+
+    /// Follows `--policy-config-file` of a Deployment, CronJob or Job to the ConfigMap behind it.
+    async fn standalone(&self, denied: &mut Vec<&str>) -> Result<Option<Installation>> {
+        let mut found = BTreeMap::new();
+        for (api, resource, pod_spec) in RUNNERS {
+            let keep = |object: Value| {
+                if let Some(runner) = Runner::of(&object, pod_spec, resource == "deployments") {
+                    found.entry(runner.config_map.to_string()).or_insert(runner);
+                }
+            };
+            self.each(api, resource, denied, keep).await?;
+        }
+        let Some((name, Runner { config_map, key, status, activity, interval })) = only(found)? else {
+            return Ok(None);
+        };
+        let object = self.get("/api/v1", &config_map.namespace, "configmaps", &config_map.name).await;
+        let object = object.with_context(|| format!("cannot read the policy in ConfigMap {name}"))?;
+        let policy =
+            object["data"][&key].as_str().with_context(|| format!("ConfigMap {name} has no key {key}"))?;
+        let written = Written { origin: format!("ConfigMap {name}"), form: Form::Policy(policy.to_owned()) };
+        Ok(Some(Installation { written, status, activity, interval }))
+    }
+
+    async fn each<'r>(
+        &self,
+        api: &str,
+        resource: &'r str,
+        denied: &mut Vec<&'r str>,
+        on_object: impl FnMut(Value),
+    ) -> Result<()> {
+        let mut on_object = on_object;
+        let path = api::collection_path(api, self.descheduler_namespace.unwrap_or_default(), resource);
+        let parse = |json: &[u8]| serde_json::from_slice(json).into_iter().for_each(&mut on_object);
+        match api::list(&self.client, &path, parse).await {
+            Err(error) if error.code() == Some(403) => denied.push(resource),
+            Err(error) if error.code() != Some(404) => bail!("cannot list {resource}: {error}"),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn only<T>(mut found: BTreeMap<String, T>) -> Result<Option<(String, T)>> {
+    if found.len() > 1 {
+        let places = found.into_keys().collect::<Vec<_>>().join(", ");
+        bail!("found several deschedulers ({places}); choose with --descheduler-namespace or --policy");
+    }
+    Ok(found.pop_first())
+}
+
+/// What a descheduler's pod template says.
+#[derive(Debug, PartialEq)]
+struct Runner {
+    config_map: Key,
+    key: String,
+    status: Option<Key>,
+    activity: Activity,
+    interval: Option<SignedDuration>,
+}
+
+impl Runner {
+    fn of(object: &Value, pod_spec: &str, is_lasting: bool) -> Option<Self> {
+        let pod = object.pointer(pod_spec)?;
+        let (container, words) = items(&pod["containers"]).find_map(|container| {
+            let words: Vec<&str> =
+                items(&container["command"]).chain(items(&container["args"])).map(text).collect();
+            // Old schedulers have a flag of the same name.
+            let program = [text(&container["image"]), words.first()?];
+            let is_ours = program.iter().any(|name| name.contains("descheduler"));
+            (is_ours && flag(&words, "--policy-config-file").is_some()).then_some((container, words))
+        })?;
+        let file = Path::new(flag(&words, "--policy-config-file")?);
+        let mounts = items(&container["volumeMounts"]);
+        let (mount, inside) = mounts
+            .filter_map(|mount| Some((mount, file.strip_prefix(text(&mount["mountPath"])).ok()?.to_str()?)))
+            .min_by_key(|(_, inside)| inside.len())?;
+        let path = [text(&mount["subPath"]), inside].join("/");
+        let path = path.trim_matches('/');
+        let source = &items(&pod["volumes"]).find(|volume| volume["name"] == mount["name"])?["configMap"];
+        let renamed = items(&source["items"]).find(|item| item["path"] == path);
+
+        let is_dry = words.contains(&"--dry-run") || flag(&words, "--dry-run") == Some("true");
+        let is_stopped = object["spec"]["replicas"] == 0 || object["spec"]["suspend"] == true;
+        Some(Self {
+            config_map: Key::new(text(&object["metadata"]["namespace"]), source["name"].as_str()?),
+            key: renamed.map_or(path, |item| text(&item["key"])).to_owned(),
+            status: flag(&words, "--status-configmap").map(Key::from),
+            activity: match (is_dry || is_stopped, is_lasting) {
+                (true, _) => Activity::Idle,
+                (false, true) => Activity::Evicting,
+                (false, false) => Activity::Occasional,
+            },
+            interval: flag(&words, "--descheduling-interval")
+                .and_then(|text| text.parse().ok())
+                .map(|GoDuration(interval)| interval)
+                .filter(SignedDuration::is_positive),
+        })
+    }
+}
+
+/// The last value given as `name=value` or `name value`.
+fn flag<'w>(words: &[&'w str], name: &str) -> Option<&'w str> {
+    words.iter().enumerate().rev().find_map(|(index, word)| match word.strip_prefix(name)? {
+        "" => words.get(index + 1).copied(),
+        rest => rest.strip_prefix('='),
+    })
+}
+
+fn items(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn runner(command: &[&str], mount: Value, config_map: Value) -> Option<Runner> {
+        let pod = json!({
+            "containers": [{"command": command, "volumeMounts": [{"name": "tmp", "mountPath": "/"}, mount]}],
+            "volumes": [{"name": "tmp"}, {"name": "v", "configMap": config_map}],
+        });
+        Runner::of(&json!({"metadata": {"namespace": "ns"}, "pod": pod}), "/pod", true)
+    }
+
+    #[test]
+    fn the_flag_leads_through_the_mount_to_the_key() {
+        let command = ["/bin/descheduler", "--policy-config-file", "/etc/p/policy.yaml"];
+        let key = |mount, config_map| runner(&command, mount, config_map).unwrap().key;
+        let (folder, plain) = (json!({"name": "v", "mountPath": "/etc/p/"}), json!({"name": "c"}));
+        assert_eq!(key(folder.clone(), plain.clone()), "policy.yaml");
+        assert_eq!(key(folder, json!({"name": "c", "items": [{"key": "k", "path": "policy.yaml"}]})), "k");
+        assert_eq!(key(json!({"name": "v", "mountPath": "/etc/p/policy.yaml", "subPath": "s"}), plain), "s");
+    }
+
+    #[test]
+    fn only_a_descheduler_that_is_not_dry_evicts() {
+        let activity = |program, dry_run| {
+            let command = [program, "--policy-config-file=/p/f", dry_run];
+            runner(&command, json!({"name": "v", "mountPath": "/p"}), json!({"name": "c"}))
+                .map(|it| it.activity)
+        };
+        assert_eq!(activity("descheduler", "--dry-run"), Some(Activity::Idle));
+        assert_eq!(activity("descheduler", "--dry-run=true"), Some(Activity::Idle));
+        assert_eq!(activity("descheduler", "--dry-run=false"), Some(Activity::Evicting));
+        assert_eq!(activity("kube-scheduler", "-v=1"), None);
+    }
+}

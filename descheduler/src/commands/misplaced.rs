@@ -1,0 +1,59 @@
+//! Our annotations on a VirtualMachine's own metadata, from where KubeVirt does not pass them on.
+
+use std::collections::BTreeMap;
+
+use descheduler_core::model::Key;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::output::shell_word;
+
+pub const PREFER_NO_EVICTION: &str = "descheduler.alpha.kubernetes.io/prefer-no-eviction";
+const ANNOTATIONS: [&str; 2] = [PREFER_NO_EVICTION, "descheduler.alpha.kubernetes.io/evict"];
+
+#[derive(Debug, Default)]
+pub struct Misplaced(BTreeMap<Key, Mistake>);
+
+#[derive(Debug, Serialize)]
+pub struct Mistake {
+    pub annotations: Vec<&'static str>,
+    /// The command that moves them to where they count.
+    pub fix: String,
+}
+
+impl Misplaced {
+    pub fn of(&self, vm: &Key) -> Option<&Mistake> {
+        self.0.get(vm)
+    }
+
+    /// Looks at a VirtualMachine. If it has the mistake, returns as little of it as shows that.
+    pub fn inspect(&mut self, json: &[u8]) -> Option<Value> {
+        let vm: Value = serde_json::from_slice(json).ok()?;
+        let has =
+            |holder: &Value, annotation: &str| holder["metadata"]["annotations"].get(annotation).is_some();
+        let annotations: Vec<_> =
+            ANNOTATIONS.into_iter().filter(|it| has(&vm, it) && !has(&vm["spec"]["template"], it)).collect();
+        let (namespace, name) = (vm["metadata"]["namespace"].as_str()?, vm["metadata"]["name"].as_str()?);
+        if annotations.is_empty() {
+            return None;
+        }
+        let all =
+            |value: Value| annotations.iter().map(|&it| (it.into(), value.clone())).collect::<Map<_, _>>();
+        let patch = json!({
+            "metadata": {"annotations": all(Value::Null)},
+            "spec": {"template": {"metadata": {"annotations": all("true".into())}}},
+        });
+        let evidence = json!({
+            "apiVersion": "kubevirt.io/v1",
+            "kind": "VirtualMachine",
+            "metadata": {"namespace": namespace, "name": name, "annotations": all("".into())},
+        });
+        let fix = format!(
+            "kubectl patch vm {} -n {} --type=merge -p '{patch}'",
+            shell_word(name),
+            shell_word(namespace)
+        );
+        self.0.insert(Key::new(namespace, name), Mistake { annotations, fix });
+        Some(evidence)
+    }
+}

@@ -1,0 +1,126 @@
+//! A page as one HTML file, which runs no script and makes no request.
+
+use askama::Template;
+use descheduler_core::plan::Class;
+
+use super::{
+    count,
+    page::{Bar, Block, Page, Picture, Span, Table, Tone},
+};
+
+/// Up to this many nodes, each bar has room for its name and its number.
+const MAX_LABELLED: usize = 10;
+/// The rows of a table that show before it is unfolded.
+const FOLD: usize = 15;
+
+#[derive(Template)]
+#[template(path = "report.html")]
+struct Html<'a> {
+    page: &'a Page,
+    version: &'static str,
+}
+
+pub fn render(page: &Page) -> askama::Result<String> {
+    Html { page, version: env!("CARGO_PKG_VERSION") }.render()
+}
+
+impl Span {
+    fn class(&self) -> &'static str {
+        match self.tone {
+            Tone::Plain => "plain",
+            Tone::Strong => "strong",
+            Tone::Muted => "muted",
+            Tone::Cool => "cool",
+            Tone::Good => "good",
+            Tone::Warn => "warn",
+            Tone::Bad => "bad",
+        }
+    }
+
+    /// Whether it may wrap, as a name should not.
+    fn is_prose(&self) -> bool {
+        self.width() > 24 && self.to_string().contains(' ')
+    }
+}
+
+impl Table {
+    fn fold(&self) -> usize {
+        let fold = self.glance.min(FOLD);
+        if self.rows.len() <= fold + 3 { self.rows.len() } else { fold }
+    }
+
+    fn folded(&self) -> String {
+        count(self.rows.len() - self.fold(), "more row")
+    }
+}
+
+/// One half of a picture. Heights are percentages of the panel.
+struct Panel<'a> {
+    title: &'static str,
+    columns: Vec<Column<'a>>,
+    /// The load at the panel's top edge.
+    ceiling: f64,
+    /// The lowest, mean and highest load, if all are known.
+    range: Option<[f64; 3]>,
+    is_labelled: bool,
+}
+
+struct Column<'a> {
+    node: &'a Span,
+    class: &'static str,
+    load: f64,
+    is_known: bool,
+}
+
+impl Picture {
+    fn panels(&self) -> [Panel<'_>; 2] {
+        [self.panel("Before", |bar| Some(bar.before)), self.panel("After", |bar| bar.after)]
+    }
+
+    fn panel(&self, title: &'static str, load: fn(&Bar) -> Option<f64>) -> Panel<'_> {
+        let mut columns: Vec<Column<'_>> = (self.bars.iter())
+            .map(|bar| Column {
+                node: &bar.node,
+                class: match bar.class {
+                    Some(Class::Overutilized) => "over",
+                    Some(Class::Underutilized) => "under",
+                    Some(Class::Appropriate) | None => "even",
+                },
+                load: load(bar).unwrap_or(bar.before),
+                is_known: load(bar).is_some(),
+            })
+            .collect();
+        let is_labelled = columns.len() <= MAX_LABELLED;
+        if !is_labelled {
+            columns.sort_by(|a, b| b.load.total_cmp(&a.load).then(b.class.cmp(a.class)));
+        }
+        let loads = || columns.iter().map(|column| column.load);
+        let mean = loads().sum::<f64>() / columns.len() as f64;
+        let range = [loads().fold(f64::MAX, f64::min), mean, loads().fold(0.0, f64::max)];
+        let highest =
+            self.bars.iter().map(|bar| bar.after.unwrap_or(0.0).max(bar.before)).fold(100.0, f64::max);
+        let range = columns.iter().all(|column| column.is_known).then_some(range);
+        Panel { title, columns, ceiling: (highest / 20.0).ceil() * 20.0, range, is_labelled }
+    }
+
+    fn is_classed(&self) -> bool {
+        self.bars.iter().any(|bar| bar.class.is_some())
+    }
+}
+
+impl Panel<'_> {
+    fn height(&self, load: &f64) -> String {
+        format!("{:.1}", (100.0 * load / self.ceiling).clamp(0.0, 100.0))
+    }
+
+    /// Bars too thin to tell apart are drawn as one area.
+    fn bar_width(&self) -> &'static str {
+        if self.columns.len() <= 100 { ".8" } else { "1" }
+    }
+}
+
+/// The part of a gauge that stays, and the part that comes or goes, as widths in percent.
+fn gauge_parts((before, after): &(f64, f64)) -> (String, String, &'static str) {
+    let (low, high) = (before.min(*after).clamp(0.0, 100.0), before.max(*after).clamp(0.0, 100.0));
+    (format!("{low:.0}"), format!("{:.0}", high - low), if after > before { "comes" } else { "goes" })
+}

@@ -1,0 +1,42 @@
+//! `descheduler policy`
+
+use anyhow::Result;
+use clap::ValueHint::FilePath;
+use descheduler_core::framework::Registry;
+
+use super::{
+    Exit,
+    input::{self, Source},
+    live::{Connection, Live},
+    output::{Console, Data},
+    settings::PLATFORM_PROMETHEUS,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  descheduler policy kubedescheduler.yaml    Check a file, and see what its profiles stand for
+  descheduler policy                         See the policy that the cluster runs";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A policy, KubeDescheduler or policy ConfigMap [default: the cluster's own]
+    #[arg(value_hint = FilePath)]
+    file: Option<Source>,
+    #[arg(short, long, value_name = "FORMAT", default_value = "yaml", ignore_case = true)]
+    output: Data,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
+    let settings = if let Some(file) = &args.file {
+        input::policy::read(file)?.check(Some(PLATFORM_PROMETHEUS), registry, console)?
+    } else {
+        let live = Live::connect(&args.connection, console).await?;
+        let prometheus = live.is_openshift().await.then_some(PLATFORM_PROMETHEUS);
+        live.installation().await?.settings(prometheus, registry, console)?
+    };
+    console.data(args.output, settings.policy.document())?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,71 @@
+//! A saved plan's moves, before and after they are made.
+
+use jiff::Timestamp;
+
+use super::{listed, plain, time, toned, workloads};
+use crate::commands::{
+    apply::{State, Step},
+    output::{
+        count,
+        page::{Block, Page, Span, Table, Tone},
+    },
+};
+
+pub fn steps(cluster: &str, planned: Timestamp, steps: &[Step]) -> Page {
+    let words = ["still good", "landed", "removed", "under way", "skipped", "refused", "failed"];
+    let counts = words.map(|word| (steps.iter().filter(|step| outcome(&step.state).1 == word).count(), word));
+    let counts = listed(
+        counts.into_iter().filter(|(number, _)| *number > 0).map(|(number, word)| format!("{number} {word}")),
+    );
+    let tone = if steps.iter().any(|step| result(step).is_alarming()) { Tone::Warn } else { Tone::Good };
+    let verdict = match steps.len() {
+        0 => Span::new(tone, "There is no move to make."),
+        all => Span::new(tone, format_args!("{}: {counts}.", count(all, "move"))),
+    };
+    let age = Timestamp::now().duration_since(planned).as_mins().max(0).unsigned_abs() as usize;
+    let age = if age < 120 { count(age, "minute") } else { count(age / 60, "hour") };
+    let facts =
+        vec![("Cluster", cluster.into()), ("Planned", format!("{}, {age} ago", time(planned)).into())];
+    let mut page = Page { title: "Descheduler moves".into(), verdict, facts, ..Page::default() };
+
+    let row = |step: &Step| {
+        let made = &step.planned;
+        let name = toned(Tone::Strong, workloads::name_of(made));
+        let action = plain(workloads::action(made));
+        vec![
+            toned(Tone::Muted, step.number),
+            name,
+            action,
+            plain(&made.node),
+            workloads::target(made),
+            result(step).into(),
+        ]
+    };
+    let table = Table::new(&["#", "Workload", "Action", "From", "To", "Result"], steps.iter().map(row));
+    let legend = workloads::target_legend(steps.iter().map(|step| &step.planned));
+    page.section("Moves", [Block::Table(table)].into_iter().chain(legend));
+    page
+}
+
+/// One line for a step whose state has just changed.
+pub fn progress(step: &Step) -> Span {
+    let result = result(step);
+    Span::new(result.tone, format_args!("[{}] {}: {result}", step.number, workloads::name_of(&step.planned)))
+}
+
+fn result(step: &Step) -> Span {
+    let (tone, word, detail) = outcome(&step.state);
+    Span::new(tone, format_args!("{word}{detail}"))
+}
+
+fn outcome(state: &State) -> (Tone, &'static str, String) {
+    match state {
+        State::Holds => (Tone::Plain, "still good", String::new()),
+        State::Begun => (Tone::Plain, "under way", String::new()),
+        State::Landed(node) => (Tone::Good, "landed", format!(" on {node}")),
+        State::Removed => (Tone::Good, "removed", String::new()),
+        State::Skipped(why) => (Tone::Warn, "skipped", format!(": {why}")),
+        State::Refused(why) => (Tone::Bad, "refused", format!(": {why}")),
+        State::Failed(why) => (Tone::Bad, "failed", format!(": {why}")),
+    }
+}

@@ -1,0 +1,69 @@
+//! What draining a node would do.
+
+use descheduler_core::{
+    model::{Access, Kind},
+    preview::{Departure, Drain, Fate},
+    reason::Reason,
+};
+
+use super::{figure, listed, number, page, plain, toned, workloads};
+use crate::commands::{
+    output::{
+        count,
+        page::{Block, Cell, Page, Span, Table, Tone},
+    },
+    situation::Situation,
+};
+
+pub fn drain(situation: &Situation, drain: &Drain) -> Page {
+    let [mut blocking, mut stopped, mut moving, mut staying] = [const { Vec::<Vec<Cell>>::new() }; 4];
+    for Departure { pod, fate, .. } in &drain.pods {
+        let name = toned(Tone::Strong, workloads::name(&situation.cluster, pod));
+        let why = |reason: &Reason| [plain(reason), toned(Tone::Muted, reason.cause.remedy())];
+        let (rows, cells) = match fate {
+            Fate::Blocks { reason } => (&mut blocking, why(reason).into()),
+            Fate::Stops { reason } => (&mut stopped, why(reason).into()),
+            Fate::Stays { reason } => (&mut staying, vec![plain(reason)]),
+            Fate::Migrates { target } => (&mut moving, vec![plain("live-migrates"), plain(target)]),
+            Fate::Restarts { target, loses_local_data: true } => {
+                (&mut moving, vec![toned(Tone::Warn, "restarts without its local data"), plain(target)])
+            }
+            Fate::Restarts { target, .. } => (&mut moving, vec![plain("restarts"), plain(target)]),
+            _ => continue,
+        };
+        rows.push([name].into_iter().chain(cells).collect());
+    }
+
+    let node = &drain.node;
+    let verdict = if drain.is_clear() {
+        Span::new(
+            Tone::Good,
+            format_args!("Yes, {node} can be drained: {} would move.", count(moving.len(), "workload")),
+        )
+    } else {
+        let troubles = [(blocking.len(), "would block it"), (stopped.len(), "would be stopped")];
+        let troubles = troubles.into_iter().filter(|(number, _)| *number > 0);
+        let troubles = listed(troubles.map(|(number, what)| format!("{} {what}", count(number, "workload"))));
+        Span::new(Tone::Bad, format_args!("No, a drain of {node} is not clear: {troubles}."))
+    };
+    let mut page = page(format_args!("Drain of {node}"), verdict, situation);
+    for kind in Kind::ALL.iter().filter(|kind| situation.cluster.access(**kind) == Access::Forbidden) {
+        let gap = format!("You may not list {}, so the answer leaves them out", kind.resource());
+        page.notices.push(Span::new(Tone::Warn, gap));
+    }
+    let alarm = |rows: &[Vec<Cell>]| {
+        Span::new(if rows.is_empty() { Tone::Good } else { Tone::Bad }, number(rows.len()))
+    };
+    page.figures = vec![
+        figure("Would block", alarm(&blocking), "the drain waits for ever"),
+        figure("Would be stopped", alarm(&stopped), "nothing takes over"),
+        figure("Would move", number(moving.len()), "there is room elsewhere"),
+        figure("Would stay", number(staying.len()), "a drain leaves them"),
+    ];
+    let troubles = ["Workload", "Why", "To change that"];
+    page.section("Would block the drain", [Block::Table(Table::new(&troubles, blocking))]);
+    page.section("Would be stopped", [Block::Table(Table::new(&troubles, stopped))]);
+    page.section("Would move", [Block::Table(Table::new(&["Workload", "How", "Room on"], moving))]);
+    page.section("Would stay", [Block::Table(Table::new(&["Workload", "Why"], staying).at_a_glance(5))]);
+    page
+}

@@ -1,0 +1,200 @@
+//! Why one workload, or one node's workloads, move or stay.
+
+use std::{collections::BTreeMap, slice};
+
+use descheduler_core::{
+    model::{Name, Node},
+    plan::{Class, NodeReport},
+    preview::{Explanation, NodeVerdict},
+    reason::Reason,
+};
+
+use super::{listed, nodes, notices, page, plain, time, toned, workloads};
+use crate::commands::{
+    explain::{NodeAnswer, WorkloadAnswer},
+    misplaced::Mistake,
+    output::{
+        count,
+        page::{Block, Page, Span, Table, Tone},
+    },
+    situation::Situation,
+};
+
+pub fn workload(situation: &Situation, answer: &WorkloadAnswer<'_>) -> Page {
+    let it = &answer.explanation;
+    let name = workloads::name(&situation.cluster, &it.pod);
+    let mut page = page(format_args!("Why {name} moves or stays"), verdict(situation, &name, it), situation);
+    page.notices = notices(it.paused.as_ref(), &it.notes);
+    page.section("An annotation is in the wrong place", answer.misplaced.into_iter().flat_map(mistake));
+    page.section("Its move", workloads::moves("#", it.planned.iter().map(|made| (None, made))));
+    if it.planned.is_none() && it.in_flight.is_none() {
+        page.section("What keeps it", obstacles(it));
+    }
+    let backoffs = it.backoffs.iter().map(|it| vec![plain(&it.node), plain(time(it.until)), plain(&it.why)]);
+    page.section("Left alone for now", [Block::Table(Table::new(&["On", "Until", "Why"], backoffs))]);
+    page.section("Its node", judgement(situation, &it.node, it.node_report.as_ref()));
+    page.section("Other nodes", [other_nodes(&it.nodes)]);
+    page.section("Its recent moves", [workloads::history(&it.history)]);
+    page
+}
+
+fn verdict(situation: &Situation, name: &str, it: &Explanation) -> Span {
+    let node = &it.node;
+    if let Some(made) = &it.planned {
+        let to = made.target.as_ref().map(|target| format!(" to {target}")).unwrap_or_default();
+        let verb = if made.finished { "be cleaned up" } else { workloads::action(made) };
+        return Span::new(Tone::Strong, format_args!("{name} would {verb} from {node}{to}."));
+    }
+    if let Some(flight) = &it.in_flight {
+        let to = flight.target.as_ref().map(|target| format!(" to {target}")).unwrap_or_default();
+        return Span::new(Tone::Strong, format_args!("{name} is already moving from {node}{to}."));
+    }
+    let obstacles: Option<Vec<&Reason>> =
+        it.candidacy.iter().map(|profile| profile.obstacle.as_ref()).collect();
+    let reason = it.kept.first().map(|kept| &kept.reason).or(obstacles.and_then(|all| all.first().copied()));
+    let (tone, why) = match reason {
+        _ if it.paused.is_some() => (Tone::Bad, "the descheduler is paused".to_owned()),
+        _ if it.node_report.is_none() => {
+            (Tone::Warn, format!("its node is {}", outside(situation.cluster.node(node))))
+        }
+        Some(reason) => (Tone::Warn, reason.to_string()),
+        None => (Tone::Strong, "no strategy picks it in this cycle".to_owned()),
+    };
+    Span::new(tone, format_args!("{name} stays on {node}: {why}."))
+}
+
+fn obstacles(it: &Explanation) -> Vec<Block> {
+    let wanted = it.kept.iter().map(|kept| (format!("{} would move it, but", kept.strategy), &kept.reason));
+    let unasked =
+        it.candidacy.iter().filter(|profile| it.kept.iter().all(|kept| kept.profile != profile.profile));
+    let unasked = unasked.filter_map(|candidacy| {
+        let lead = format!("No strategy of the profile {} picks it, and none could:", candidacy.profile);
+        Some((lead, candidacy.obstacle.as_ref()?))
+    });
+    let say = |lead: String, advice: &str| {
+        [
+            Block::Text(lead.into()),
+            Block::Text(Span::new(Tone::Cool, format_args!("To change that: {advice}"))),
+        ]
+    };
+    let blocks: Vec<Block> = wanted
+        .chain(unasked)
+        .flat_map(|(lead, reason)| say(format!("{lead} {reason}."), reason.cause.remedy()))
+        .collect();
+    if !blocks.is_empty() || it.paused.is_some() || it.node_report.is_none() {
+        return blocks;
+    }
+    let (why, advice) = match it.node_report.as_ref().and_then(|report| report.class) {
+        Some(Class::Overutilized) => (
+            "Its node is overutilized, but other moves come first, or no node is idle enough to take load."
+                .to_owned(),
+            "See the node's moves with `descheduler explain node/NAME`, or later ones with `descheduler plan --cycles`.",
+        ),
+        Some(class) => (
+            format!("Its node counts as {class}, and it breaks no rule that the policy checks."),
+            "Tighten the balancer's thresholds, or add a strategy that applies to it.",
+        ),
+        None => (
+            "It breaks no rule that the policy checks, and no strategy has judged its node's load."
+                .to_owned(),
+            "Add a strategy or profile that applies to it; `descheduler policy` shows the present ones.",
+        ),
+    };
+    say(format!("Nothing protects it. {why}"), advice).into()
+}
+
+fn mistake(mistake: &Mistake) -> [Block; 3] {
+    let annotations = listed(mistake.annotations.iter().map(|it| it.to_string()));
+    [
+        Block::Text(Span::new(
+            Tone::Warn,
+            format_args!("The VM has {annotations} on its own metadata, where it has no effect."),
+        )),
+        Block::Text("KubeVirt passes on only what is under spec.template.metadata. To move it there:".into()),
+        Block::Command(mistake.fix.as_str().into()),
+    ]
+}
+
+/// A row for each reason, the nodes that fit first.
+fn other_nodes(verdicts: &[NodeVerdict]) -> Block {
+    let mut by_reason = BTreeMap::<Option<&str>, Vec<&str>>::new();
+    verdicts.iter().for_each(|it| by_reason.entry(it.ruled_out.as_deref()).or_default().push(&it.name));
+    let mut groups: Vec<_> = by_reason.into_iter().collect();
+    groups.sort_by_key(|(reason, names)| (reason.is_some(), std::cmp::Reverse(names.len())));
+    // Each reason shows once before any shows twice, so a glance gives them all.
+    let reasons = groups.len();
+    let answer = |reason: Option<&str>| match reason {
+        Some(reason) => plain(format_args!("no: {reason}")),
+        None => toned(Tone::Good, "yes"),
+    };
+    let (mut firsts, mut rest) = (Vec::new(), Vec::new());
+    let is_long = verdicts.len() > 12;
+    for (reason, names) in groups {
+        for (index, name) in names.iter().enumerate() {
+            let others = names.len() - 1;
+            let is_first = is_long && index == 0;
+            let alike = if is_first && others > 0 { count(others, "other node") } else { String::new() };
+            let row = vec![plain(name), answer(reason), toned(Tone::Muted, alike)];
+            if is_first { firsts.push(row) } else { rest.push(row) }
+        }
+    }
+    let table =
+        Table::new(&["Node", "Could take it", "The same for"], firsts.into_iter().chain(rest)).compact();
+    Block::Table(if is_long { table.at_a_glance(reasons.min(20)) } else { table })
+}
+
+/// Why a node is not one of the cycle's.
+fn outside(node: Option<&Node>) -> &'static str {
+    if node.is_some_and(|node| node.ready) {
+        "not selected by the policy's nodeSelector"
+    } else {
+        "not ready"
+    }
+}
+
+fn judgement(situation: &Situation, name: &Name, report: Option<&NodeReport>) -> Vec<Block> {
+    let Some(node) = situation.cluster.node(name) else { return Vec::new() };
+    let taints = listed(node.taints.iter().map(ToString::to_string));
+    let remarks = [
+        report
+            .is_none()
+            .then(|| format!("It is {}, so the descheduler leaves it alone.", outside(Some(node)))),
+        node.cordoned.then(|| "It is cordoned, so nothing moves to it.".to_owned()),
+        (!taints.is_empty()).then(|| format!("It is tainted {taints}.")),
+    ];
+    let load = report.map(|report| nodes::table(slice::from_ref(report), []));
+    load.into_iter().chain(remarks.into_iter().flatten().map(|remark| Block::Text(remark.into()))).collect()
+}
+
+pub fn node(situation: &Situation, it: &NodeAnswer) -> Page {
+    let node = &it.node;
+    let leaving = it.evictions.iter().filter(|made| made.node == *node).count();
+    let verdict = match &it.node_report {
+        None => Span::new(
+            Tone::Warn,
+            format_args!("{node} is left alone: it is {}.", outside(situation.cluster.node(node))),
+        ),
+        Some(report) => {
+            let class = report.class.map(|class| format!(" is {class}")).unwrap_or_default();
+            let (arriving, kept) = (it.evictions.len() - leaving, it.kept.len());
+            let leaving = count(leaving, "workload");
+            Span::new(
+                Tone::Strong,
+                format_args!(
+                    "{node}{class}: {leaving} would leave, {arriving} would arrive, {kept} held back."
+                ),
+            )
+        }
+    };
+    let mut page = page(format_args!("Node {node}"), verdict, situation);
+    page.notices = notices(it.paused.as_ref(), &it.notes);
+    page.section(
+        nodes::title(it.node_report.as_slice()),
+        judgement(situation, node, it.node_report.as_ref()),
+    );
+    page.section("Moves", workloads::moves("#", it.evictions.iter().map(|made| (None, made))));
+    page.section("Held back", workloads::kept(&situation.cluster, &it.kept));
+    page.section("Already under way", [workloads::flights(&it.in_flight)]);
+    page.section("Recent moves", [workloads::history(&it.history)]);
+    page
+}

@@ -1,0 +1,95 @@
+//! Puts each command's answer into words and tables.
+
+mod apply;
+mod drain;
+mod explain;
+mod nodes;
+mod plan;
+mod workloads;
+
+use std::fmt::Display;
+
+use descheduler_core::{
+    model::Key,
+    plan::{Note, Pause, Severity},
+};
+use jiff::Timestamp;
+
+pub use self::{
+    apply::{progress, steps},
+    drain::drain,
+    explain::{node, workload},
+    plan::{outlook, plan},
+};
+use super::{
+    output::{
+        page::{Cell, Figure, Page, Span, Tone},
+        shell_word,
+    },
+    situation::Situation,
+};
+
+/// A page that opens with what it rests on.
+fn page(title: impl Display, verdict: Span, situation: &Situation) -> Page {
+    let mut facts = vec![("Cluster", situation.origin.as_str().into())];
+    if !situation.settings.origin.is_empty() {
+        facts.push(("Policy", situation.settings.origin.as_str().into()));
+    }
+    facts.push(("Time", time(situation.now).into()));
+    Page { title: title.to_string().into(), verdict, facts, ..Page::default() }
+}
+
+/// The gravest first.
+fn notices(paused: Option<&Pause>, notes: &[Note]) -> Vec<Span> {
+    let mut notes: Vec<&Note> = notes.iter().collect();
+    notes.sort_by_key(|note| std::cmp::Reverse(note.severity));
+    let notice = |note: &Note| {
+        let tone = match note.severity {
+            Severity::Info => Tone::Muted,
+            Severity::Warning => Tone::Warn,
+            Severity::Error => Tone::Bad,
+        };
+        match &note.strategy {
+            Some(strategy) => Span::new(tone, format_args!("{strategy}: {}", note.message)),
+            None => Span::new(tone, &note.message),
+        }
+    };
+    let pause = paused.map(|pause| Span::new(Tone::Bad, format_args!("Paused: {}", pause.message)));
+    pause.into_iter().chain(notes.into_iter().map(notice)).collect()
+}
+
+/// For a VM that is to move although its owner tried to keep it.
+pub fn unprotected(vm: &Key) -> String {
+    format!(
+        "VM {vm} has prefer-no-eviction on its own metadata, where it has no effect; \
+         `descheduler explain {}` prints the fix",
+        shell_word(&format!("vm/{vm}"))
+    )
+}
+
+fn figure(label: &str, value: impl Into<Span>, detail: impl Into<Span>) -> Figure {
+    Figure { label: label.into(), value: value.into(), detail: detail.into() }
+}
+
+fn time(time: Timestamp) -> String {
+    time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
+}
+
+fn number(number: usize) -> String {
+    indicatif::HumanCount(number as u64).to_string()
+}
+
+fn plain(text: impl Display) -> Cell {
+    toned(Tone::Plain, text)
+}
+
+fn toned(tone: Tone, text: impl Display) -> Cell {
+    Span::new(tone, text).into()
+}
+
+/// `a`, `a and b`, `a, b and c`.
+fn listed(items: impl IntoIterator<Item = String>) -> String {
+    let mut items: Vec<String> = items.into_iter().collect();
+    let last = items.pop().unwrap_or_default();
+    if items.is_empty() { last } else { format!("{} and {last}", items.join(", ")) }
+}

@@ -1,0 +1,154 @@
+//! Each node's load before and after.
+
+use std::collections::HashMap;
+
+use descheduler_core::plan::{Basis, Class, Load, Move, NodeReport};
+
+use super::{figure, number, plain, toned};
+use crate::commands::output::{
+    count,
+    page::{Bar, Block, Cell, Figure, Picture, Span, Table, Tone},
+};
+
+const GLANCE: usize = 20;
+
+type Measure = fn(&Load) -> Option<f64>;
+const SCORE: Measure = |load| load.score;
+const CPU: Measure = |load| Some(load.cpu);
+const MEMORY: Measure = |load| Some(load.memory);
+const PODS: Measure = |load| Some(load.pods);
+
+/// What the nodes were judged by. One that had no sample shows its requests instead.
+fn basis(nodes: &[NodeReport]) -> Basis {
+    nodes.iter().map(|node| node.basis).find(|basis| *basis != Basis::Requests).unwrap_or(Basis::Requests)
+}
+
+/// The measures worth drawing, the one that matters most first.
+fn measures(nodes: &[NodeReport]) -> [(&'static str, Measure); 2] {
+    match basis(nodes) {
+        Basis::Score => [("Load by the Prometheus query", SCORE), ("Memory requested", MEMORY)],
+        Basis::Usage => [("CPU in use", CPU), ("Memory in use", MEMORY)],
+        _ => {
+            let mut all = [("CPU requested", CPU), ("Memory requested", MEMORY), ("Pod slots taken", PODS)];
+            let peak = |measure| highest(nodes.iter().map(|node| &node.before), measure);
+            all.sort_by(|a, b| peak(b.1).total_cmp(&peak(a.1)));
+            [all[0], all[1]]
+        }
+    }
+}
+
+fn highest<'a>(loads: impl Iterator<Item = &'a Load>, measure: Measure) -> f64 {
+    loads.filter_map(measure).fold(0.0, f64::max)
+}
+
+fn judged(nodes: &[NodeReport]) -> impl Iterator<Item = &NodeReport> + Clone {
+    let basis = basis(nodes);
+    nodes.iter().filter(move |node| node.basis == basis)
+}
+
+pub fn figures(nodes: &[NodeReport]) -> [Figure; 2] {
+    let classed = |class| nodes.iter().filter(|node| node.class == Some(class)).count();
+    let classes = match nodes.iter().any(|node| node.class.is_some()) {
+        true => {
+            format!("{} overutilized, {} under", classed(Class::Overutilized), classed(Class::Underutilized))
+        }
+        false => "ready, and covered by the policy".to_owned(),
+    };
+    let [(title, measure), _] = measures(nodes);
+    let before = highest(judged(nodes).map(|node| &node.before), measure);
+    let is_known = judged(nodes).all(|node| measure(&node.after).is_some());
+    let after = is_known.then(|| highest(judged(nodes).map(|node| &node.after), measure));
+    let tone =
+        if after.is_some_and(|after| after.round() < before.round()) { Tone::Good } else { Tone::Plain };
+    [
+        figure("Busiest node", Span::new(tone, change(before, after)), title),
+        figure("Nodes", number(nodes.len()), classes),
+    ]
+}
+
+pub fn title(nodes: &[NodeReport]) -> &'static str {
+    match basis(nodes) {
+        Basis::Score => "Nodes, by a Prometheus query (CPU and memory are requests)",
+        Basis::Usage => "Nodes, by measured use",
+        _ => "Nodes, by requests",
+    }
+}
+
+pub fn pictures(nodes: &[NodeReport]) -> Option<Block> {
+    let picture = |(title, measure): (_, Measure)| {
+        let bar = |node: &NodeReport| Bar {
+            node: (*node.name).into(),
+            class: node.class,
+            before: measure(&node.before).unwrap_or_default(),
+            after: measure(&node.after),
+        };
+        Picture { title, bars: judged(nodes).map(bar).collect() }
+    };
+    (!nodes.is_empty()).then(|| Block::Pictures(measures(nodes).map(picture).into()))
+}
+
+pub fn table<'a>(nodes: &[NodeReport], moves: impl IntoIterator<Item = &'a Move>) -> Block {
+    let mut traffic = HashMap::<&str, [usize; 2]>::new();
+    for made in moves {
+        traffic.entry(&made.node).or_default()[0] += 1;
+        made.target.iter().for_each(|target| traffic.entry(target).or_default()[1] += 1);
+    }
+    let mut listed: Vec<&NodeReport> = nodes.iter().collect();
+    if listed.len() > GLANCE {
+        // The first rows are all that most readers see.
+        let [(_, measure), _] = measures(nodes);
+        let rank = |node: &NodeReport| {
+            (traffic.contains_key(&*node.name), measure(&node.before).unwrap_or_default())
+        };
+        listed.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
+    }
+    let basis = basis(nodes);
+    let row = |node: &NodeReport| {
+        let moves = traffic.get(&*node.name).into_iter().flat_map(|counts| counts.iter().zip(["out", "in"]));
+        let moves: Vec<_> =
+            moves.filter(|(count, _)| **count > 0).map(|(count, way)| format!("{count} {way}")).collect();
+        let class = match node.class {
+            _ if node.basis != basis => toned(Tone::Warn, "unmeasured: requests"),
+            Some(class) => toned(tone(class), class),
+            None => Cell::default(),
+        };
+        let mut row = vec![plain(&node.name), class];
+        row.extend([SCORE, CPU, MEMORY, PODS].map(|measure| gauge(node, measure)));
+        row.push(plain(moves.join(", ")));
+        row
+    };
+    let headers = ["Node", "Judged", "Load", "CPU", "Memory", "Pods", "Moves"];
+    Block::Table(Table::new(&headers, listed.into_iter().map(row)).compact().at_a_glance(GLANCE))
+}
+
+/// Warns that the picture is too kind where moves have no target.
+pub fn caveat<'a>(moves: impl IntoIterator<Item = &'a Move>) -> Option<Block> {
+    let unplaced = moves.into_iter().filter(|made| made.target.is_none() && !made.finished).count();
+    let text = format!(
+        "Fit was not checked for {}, so where that load lands is not shown.",
+        count(unplaced, "move")
+    );
+    (unplaced > 0).then(|| Block::Text(Span::new(Tone::Muted, text)))
+}
+
+fn tone(class: Class) -> Tone {
+    match class {
+        Class::Overutilized => Tone::Warn,
+        Class::Appropriate => Tone::Muted,
+        Class::Underutilized => Tone::Cool,
+    }
+}
+
+fn gauge(node: &NodeReport, measure: Measure) -> Cell {
+    let Some(before) = measure(&node.before) else { return Cell::default() };
+    let after = measure(&node.after);
+    Cell { span: change(before, after).into(), gauge: Some((before, after.unwrap_or(before))) }
+}
+
+fn change(before: f64, after: Option<f64>) -> String {
+    match after.map(f64::round) {
+        Some(after) if after == before.round() => format!("{after}%"),
+        Some(after) => format!("{}% → {after}%", before.round()),
+        None => format!("{}% → ?", before.round()),
+    }
+}

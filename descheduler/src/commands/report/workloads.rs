@@ -1,0 +1,137 @@
+//! Tables of workloads: those that move, stay, are under way, or moved before.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use descheduler_core::{
+    history::{Outcome, Record},
+    model::{Cluster, Key},
+    plan::{Flight, Kept, Method, Move},
+    reason::Cause,
+};
+
+use super::{listed, number, plain, time, toned};
+use crate::commands::output::{
+    count,
+    page::{Block, Cell, Group, Span, Table, Tone},
+};
+
+/// The name that `explain` takes: a VM's own, rather than its launcher's.
+pub fn name(cluster: &Cluster, pod: &Key) -> String {
+    let vm = cluster.pod(pod).filter(|pod| pod.runs_vm()).and_then(|pod| pod.vm());
+    vm.map_or_else(|| format!("pod/{pod}"), |vm| format!("vm/{vm}"))
+}
+
+pub fn name_of(made: &Move) -> String {
+    made.vm().map_or_else(|| format!("pod/{}", made.pod), |vm| format!("vm/{vm}"))
+}
+
+pub fn action(made: &Move) -> &'static str {
+    match (made.method.migrates(), made.finished) {
+        (true, _) => "live-migrate",
+        (false, false) => "restart",
+        (false, true) => "clean up",
+    }
+}
+
+/// Only an aimed migration is sure of its target; for the rest it is where room was found.
+pub fn target(made: &Move) -> Cell {
+    match &made.target {
+        Some(target) if made.method == Method::Migrate => plain(target),
+        Some(target) => plain(format_args!("~{target}")),
+        None if made.finished => toned(Tone::Muted, "-"),
+        None => toned(Tone::Muted, "anywhere"),
+    }
+}
+
+pub fn target_legend<'a>(moves: impl IntoIterator<Item = &'a Move>) -> Option<Block> {
+    let is_expected = |made: &Move| made.target.is_some() && made.method != Method::Migrate;
+    let legend = "~ marks a node with room for it; the scheduler has the last word.";
+    moves.into_iter().any(is_expected).then(|| Block::Text(Span::new(Tone::Muted, legend)))
+}
+
+/// `2 live migrations and 1 pod restart`.
+pub fn summary<'a>(moves: impl Iterator<Item = &'a Move> + Clone) -> String {
+    let kinds = [("live-migrate", "live migration"), ("restart", "pod restart"), ("clean up", "clean-up")];
+    let counts = kinds.map(|(verb, noun)| (moves.clone().filter(|made| action(made) == verb).count(), noun));
+    listed(counts.into_iter().filter(|(number, _)| *number > 0).map(|(number, noun)| count(number, noun)))
+}
+
+/// `label` heads the first column, which holds each move's number.
+pub fn moves<'a>(
+    label: &'static str,
+    moves: impl Iterator<Item = (Option<usize>, &'a Move)> + Clone,
+) -> Vec<Block> {
+    let row = |(number, made): (Option<usize>, &Move)| {
+        vec![
+            number.map_or_else(Cell::default, |number| toned(Tone::Muted, number)),
+            toned(Tone::Strong, name_of(made)),
+            plain(action(made)),
+            plain(&made.node),
+            target(made),
+            plain(format_args!("{} ({})", made.reason, made.strategy)),
+        ]
+    };
+    let table = Table::new(&[label, "Workload", "Action", "From", "To", "Why"], moves.clone().map(row));
+    [Block::Table(table.compact())].into_iter().chain(target_legend(moves.map(|(_, made)| made))).collect()
+}
+
+/// A group for each cause, the commonest first.
+pub fn kept(cluster: &Cluster, kept: &[Kept]) -> Vec<Block> {
+    let mut by_cause = BTreeMap::<Cause, Vec<&Kept>>::new();
+    kept.iter().for_each(|kept| by_cause.entry(kept.reason.cause).or_default().push(kept));
+    let mut groups: Vec<_> = by_cause.into_iter().collect();
+    groups.sort_by_key(|(_, members)| Reverse(members.len()));
+    let row = |kept: &Kept| {
+        let detail = kept.reason.detail.as_deref().unwrap_or_default();
+        vec![plain(name(cluster, &kept.pod)), plain(&kept.node), toned(Tone::Muted, detail)]
+    };
+    let group = |(cause, members): (Cause, Vec<&Kept>)| {
+        let title = format!("{} ({})", sentence(cause.summary()), number(members.len()));
+        let table = Table::new(&["Workload", "Node", "Detail"], members.into_iter().map(row));
+        Block::Group(Group {
+            title: title.into(),
+            advice: Some(cause.remedy().into()),
+            table: table.compact().at_a_glance(5),
+        })
+    };
+    groups.into_iter().map(group).collect()
+}
+
+pub fn sentence(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
+pub fn flights(flights: &[Flight]) -> Block {
+    let row = |flight: &Flight| {
+        vec![
+            plain(&flight.workload),
+            plain(&flight.node),
+            plain(flight.target.as_deref().unwrap_or("not yet known")),
+        ]
+    };
+    Block::Table(Table::new(&["Workload", "From", "To"], flights.iter().map(row)).at_a_glance(10))
+}
+
+/// The latest first.
+pub fn history(records: &[Record]) -> Block {
+    let row = |record: &Record| {
+        let outcome = match &record.outcome {
+            Outcome::Landed { node } => toned(Tone::Good, format_args!("landed on {node}")),
+            Outcome::CameBack => toned(Tone::Warn, "came back"),
+            Outcome::Failed { why } => toned(Tone::Bad, why),
+            Outcome::Gone => plain("ended"),
+            _ => plain("under way"),
+        };
+        let made = &record.made;
+        vec![
+            plain(time(record.started)),
+            plain(name_of(made)),
+            plain(&made.node),
+            outcome,
+            plain(&made.reason),
+        ]
+    };
+    let headers = ["When", "Workload", "From", "Outcome", "Why"];
+    Block::Table(Table::new(&headers, records.iter().rev().map(row)).at_a_glance(10))
+}

@@ -1,0 +1,122 @@
+//! From a policy or KubeDescheduler, wherever it was found, to what the planner runs.
+
+use anyhow::{Context, Result, anyhow};
+use descheduler_core::{
+    framework::Registry,
+    policy::{self, Document, Policy, line_of},
+    resource::{Invalid, KubeDescheduler},
+};
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use super::output::Console;
+
+/// What a KubeDescheduler without `spec.prometheus` means on OpenShift.
+pub const PLATFORM_PROMETHEUS: &str = "https://thanos-querier.openshift-monitoring.svc:9091";
+
+/// Settings that have not been checked yet.
+#[derive(Clone, Debug)]
+pub struct Written {
+    /// Where they were found, for messages.
+    pub origin: String,
+    pub form: Form,
+}
+
+#[derive(Clone, Debug)]
+pub enum Form {
+    Policy(String),
+    /// `place` is the file's text and the manifest's position among its documents.
+    Resource {
+        manifest: Value,
+        place: Option<(String, usize)>,
+    },
+    /// From a snapshot or a saved plan.
+    Saved(Box<Document>),
+}
+
+#[derive(Default)]
+pub struct Settings {
+    pub origin: String,
+    pub policy: Policy,
+    /// The time between cycles, where it is known.
+    pub interval: Option<SignedDuration>,
+    /// Whether it is the cluster's own, rather than one that is being tried.
+    pub installed: bool,
+}
+
+impl Written {
+    /// The settings that an object is or holds.
+    pub fn within(object: &Value) -> Vec<Self> {
+        let origin = describe(object);
+        match object["kind"].as_str() {
+            Some("KubeDescheduler") => {
+                vec![Self { origin, form: Form::Resource { manifest: object.clone(), place: None } }]
+            }
+            Some(policy::KIND) => vec![Self { origin, form: Form::Policy(object.to_string()) }],
+            Some("ConfigMap") => (object["data"].as_object().into_iter().flatten())
+                .filter_map(|(key, text)| {
+                    Some((key, text.as_str().filter(|text| text.contains(policy::KIND))?))
+                })
+                .map(|(key, text)| Self {
+                    origin: format!("{origin}, key {key}"),
+                    form: Form::Policy(text.into()),
+                })
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn is_resource(&self) -> bool {
+        matches!(self.form, Form::Resource { .. })
+    }
+
+    /// `prometheus` is the URL for a KubeDescheduler that names none.
+    pub fn check(
+        &self,
+        prometheus: Option<&str>,
+        registry: &Registry,
+        console: &Console,
+    ) -> Result<Settings> {
+        let origin = self.origin.clone();
+        let (policy, interval, warnings) = self.compile(prometheus, registry).context(origin.clone())?;
+        for warning in warnings.iter().chain(policy.warnings()) {
+            console.warn(format_args!("{origin}: {warning}"));
+        }
+        Ok(Settings { origin, policy, interval, installed: false })
+    }
+
+    fn compile(
+        &self,
+        prometheus: Option<&str>,
+        registry: &Registry,
+    ) -> Result<(Policy, Option<SignedDuration>, Vec<String>)> {
+        let (manifest, place) = match &self.form {
+            Form::Policy(text) => return Ok((Policy::parse(text, registry)?, None, Vec::new())),
+            Form::Saved(document) => {
+                return Ok((Policy::from_document((**document).clone(), registry)?, None, Vec::new()));
+            }
+            Form::Resource { manifest, place } => (manifest, place),
+        };
+        let locate = |invalid: Invalid| match (&invalid, place) {
+            (Invalid::Setting(problem), Some((text, position))) => {
+                match line_of(text, *position, &problem.path) {
+                    Some(line) => anyhow!("line {line}: {problem}"),
+                    None => invalid.into(),
+                }
+            }
+            (Invalid::NoPrometheus, _) => anyhow!("{invalid}, or pass --prometheus-url"),
+            _ => invalid.into(),
+        };
+        let spec = KubeDescheduler::from_value(manifest.clone()).map_err(locate)?.spec;
+        let configuration = spec.configuration(prometheus).map_err(locate)?;
+        let interval = SignedDuration::from_secs(spec.interval_seconds().into());
+        Ok((Policy::from_document(configuration.policy, registry)?, Some(interval), configuration.warnings))
+    }
+}
+
+/// `Kind namespace/name`, with as much of that as the object has.
+pub fn describe(object: &Value) -> String {
+    let key: Vec<&str> =
+        ["namespace", "name"].iter().filter_map(|part| object["metadata"][part].as_str()).collect();
+    format!("{} {}", object["kind"].as_str().unwrap_or_default(), key.join("/")).trim().to_owned()
+}

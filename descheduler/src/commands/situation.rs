@@ -1,0 +1,162 @@
+//! Everything that the planner reads, from a live cluster or from files.
+
+use anyhow::{Result, bail};
+use clap::ValueHint::FilePath;
+use descheduler_core::{Input, framework::Registry, history::History, model::Cluster, usage::Usage};
+use jiff::Timestamp;
+
+use super::{
+    input::{self, Source, dump::Dump},
+    live::{Connection, Live, Monitoring},
+    misplaced::Misplaced,
+    output::Console,
+    settings::{PLATFORM_PROMETHEUS, Settings, Written},
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Sources {
+    /// A policy, KubeDescheduler or policy ConfigMap to use in place of the cluster's own
+    #[arg(long, value_name = "FILE", value_hint = FilePath, help_heading = "Files")]
+    policy: Option<Source>,
+    /// A snapshot, or the output of `kubectl get`, to use in place of a live cluster
+    #[arg(long, value_name = "FILE", value_hint = FilePath, help_heading = "Files")]
+    #[arg(conflicts_with_all = ["prometheus_url", "descheduler_namespace"])]
+    cluster: Option<Source>,
+    /// Usage to use in place of what would be measured
+    #[arg(long, value_name = "FILE", value_hint = FilePath, help_heading = "Files")]
+    usage: Option<Source>,
+    /// Plan as at this time, such as 2026-01-31T12:00:00Z [default: now, or a snapshot's time]
+    #[arg(long, value_name = "TIME", help_heading = "Files")]
+    now: Option<Timestamp>,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    monitoring: Monitoring,
+}
+
+/// What a question needs beside the cluster.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Policy,
+    Nothing,
+}
+
+pub struct Situation {
+    /// The API server's address, or the file's name.
+    pub origin: String,
+    /// That of the kubeconfig's context.
+    pub namespace: String,
+    pub settings: Settings,
+    pub cluster: Cluster,
+    pub usage: Usage,
+    pub history: History,
+    pub misplaced: Misplaced,
+    pub now: Timestamp,
+}
+
+impl Situation {
+    pub fn input(&self) -> Input<'_> {
+        Input::new(&self.settings.policy, &self.cluster, &self.usage, &self.history, self.now)
+    }
+}
+
+impl Sources {
+    pub async fn load(&self, need: Need, registry: &Registry, console: &Console) -> Result<Situation> {
+        // The small files come first, so that a slip in one costs no wait.
+        let written = self.policy.as_ref().map(input::policy::read).transpose()?;
+        let usage = self.usage.as_ref().map(Source::parse).transpose()?;
+        let mut situation = match &self.cluster {
+            Some(source) => from_file(source, written, usage, need, registry, console)?,
+            None => self.read_live(written, usage, need, registry, console).await?,
+        };
+        situation.now = self.now.unwrap_or(situation.now);
+        situation.history.observe(&situation.cluster, situation.now);
+        console.working("Planning");
+        Ok(situation)
+    }
+
+    async fn read_live(
+        &self,
+        written: Option<Written>,
+        usage: Option<Usage>,
+        need: Need,
+        registry: &Registry,
+        console: &Console,
+    ) -> Result<Situation> {
+        let live = Live::connect(&self.connection, console).await?;
+        let prometheus = self.monitoring.find(&live).await;
+        let (settings, history) = match need {
+            Need::Nothing => Default::default(),
+            Need::Policy => {
+                let installation = live.installation().await;
+                let history = live.history(installation.as_ref().ok()).await;
+                let settings = match written {
+                    Some(written) => written.check(prometheus.url(), registry, console)?,
+                    None => installation?.settings(prometheus.url(), registry, console)?,
+                };
+                (settings, history)
+            }
+        };
+        let (cluster, misplaced) = live.read(|_, _| {}, |_| {}).await?;
+        let usage = match usage {
+            Some(usage) => usage,
+            None => prometheus.measure(&live, &settings.policy, &cluster).await,
+        };
+        let (origin, namespace) = (live.address(), live.config.default_namespace.clone());
+        Ok(Situation {
+            origin,
+            namespace,
+            settings,
+            cluster,
+            usage,
+            history,
+            misplaced,
+            now: Timestamp::now(),
+        })
+    }
+}
+
+fn from_file(
+    source: &Source,
+    written: Option<Written>,
+    usage: Option<Usage>,
+    need: Need,
+    registry: &Registry,
+    console: &Console,
+) -> Result<Situation> {
+    // Nothing is measured, so any URL will do.
+    let check = |written: &Written| written.check(Some(PLATFORM_PROMETHEUS), registry, console);
+    let given = written.as_ref().map(check).transpose()?;
+    let Dump { cluster, snapshot, misplaced, mut policies, status } = input::dump::read(source, console)?;
+    // A KubeDescheduler outranks the ConfigMap that was made from it.
+    if policies.iter().any(Written::is_resource) {
+        policies.retain(Written::is_resource);
+    }
+    let settings = match (given, snapshot.as_ref().and_then(|it| it.policy.as_ref()), &policies[..]) {
+        (Some(given), ..) => given,
+        _ if need == Need::Nothing => Settings::default(),
+        (_, Some(saved), _) => Settings {
+            installed: saved.installed,
+            interval: saved.interval.map(|it| it.0),
+            ..check(&saved.written())?
+        },
+        (_, _, [only]) => Settings { installed: true, ..check(only)? },
+        (_, _, []) => bail!("{source} holds no policy; pass --policy"),
+        (_, _, several) => bail!("{source} holds {} policies; pass one with --policy", several.len()),
+    };
+    let (measured, history, now) = match snapshot {
+        Some(snapshot) => (snapshot.usage, snapshot.history, snapshot.time),
+        None => (Usage::default(), status.unwrap_or_default().history, Timestamp::now()),
+    };
+    let (origin, namespace) = (source.to_string(), "default".to_owned());
+    Ok(Situation {
+        origin,
+        namespace,
+        settings,
+        cluster,
+        usage: usage.unwrap_or(measured),
+        history,
+        misplaced,
+        now,
+    })
+}
