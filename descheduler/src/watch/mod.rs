@@ -5,6 +5,8 @@
 //! missed. The view is as old as its oldest proof.
 
 mod feed;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -168,25 +170,5 @@ impl State {
             .as_ref()
             .map_or("the API server is slow to answer".to_owned(), ToString::to_string);
         Err(Pause { reason, message: format!("{what}: {why}") })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_view_is_as_old_as_its_oldest_kind() {
-        let limit = Duration::from_secs(5);
-        let mut state = State::default();
-        state.kinds.insert(Kind::Node, Freshness { proven: Some(Instant::now()), failure: None });
-        state.kinds.insert(
-            Kind::Pod,
-            Freshness { proven: None, failure: Some(api::Error::NoAnswer("reset".into())) },
-        );
-        assert_eq!(state.check(limit).unwrap_err().message, "pods have not been listed yet: reset");
-        state.kinds.get_mut(&Kind::Pod).unwrap().proven = Some(Instant::now() - 2 * limit);
-        assert_eq!(state.check(limit).unwrap_err().message, "the view of pods is more than 5 s old: reset");
-        assert_eq!(state.check(1000 * limit), Ok(()));
     }
 }
