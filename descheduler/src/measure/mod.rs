@@ -26,7 +26,6 @@ use self::tally::Tally;
 use self::window::{PRESENT, Resource, Window};
 use crate::api;
 
-pub const DEFAULT_STEP: Duration = Duration::from_secs(300);
 /// How often `metrics.k8s.io` is asked about nodes.
 const SAMPLING_PERIOD: Duration = Duration::from_secs(5);
 const FIRST_SAMPLE_PATIENCE: Duration = Duration::from_secs(60);
