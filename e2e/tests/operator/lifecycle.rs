@@ -89,3 +89,21 @@ fn an_api_that_arrives_later_gets_its_objects() -> Result<()> {
         cluster.reports("Degraded", "False").await.map(drop)
     })
 }
+
+#[test]
+fn the_documented_commands_finish_an_uninstall_without_the_operator() -> Result<()> {
+    on_plain(async |cluster| {
+        cluster.configure(simple("Predictive")).await?;
+        scale_operator(cluster, 0).await?;
+        set_taints(cluster, "n2", json!([soft_taint()])).await?;
+        cluster.delete("kubedeschedulers", &own("cluster")).await?;
+        run_documented(cluster, "docs/resource.md", "finalizers").await?;
+        gone(cluster, "kubedeschedulers", &own("cluster")).await?;
+        has_taints(cluster, "n2", &[]).await?;
+        eventually("nothing is left", async || {
+            let left = managed(cluster).await?;
+            Ok(ensure!(left.is_empty(), "{left}"))
+        })
+        .await
+    })
+}

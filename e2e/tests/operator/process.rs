@@ -90,7 +90,7 @@ fn nothing_is_stopped_on_half_a_picture() -> Result<()> {
         assert_eq!(workload_deployment(cluster).await?["spec"]["replicas"], 1);
 
         cluster.service_account("default", "blind", json!(rules)).await?;
-        cluster.reports("Degraded", "False").await?;
+        cluster.reports("TargetConfigControllerDegraded", "False").await?;
         operator.get(OPERATOR_PORT, "/readyz").await?;
         assert_eq!(workload_deployment(cluster).await?["metadata"]["generation"], 1);
         edit(cluster, json!({"mode": "Automatic"})).await.map(drop)

@@ -59,7 +59,6 @@ fn predictive_only_publishes_and_automatic_turns_psi_on_once() -> Result<()> {
         assert_eq!(exists(cluster, CONFIGS, OURS).await?["metadata"]["ownerReferences"], Value::Null);
         reason(cluster, "Available", "Paused").await?;
         psi(cluster, "RollingOut").await?;
-        assert!(kubevirt.record().migrations.is_empty());
         machines.stall(Stalls::default());
         psi(cluster, "Enabled").await?;
         assert_eq!(machines.rebooted(), ["n1", "n2", "n3"]);

@@ -67,6 +67,22 @@ fn real_schemas_accept_every_object_and_red_hats_resource_carries_over() -> Resu
         edit(cluster, json!({"operatorLogLevel": "Normal"})).await?;
         let writes = operator_writes(cluster)?;
         assert!(writes.iter().all(|write| write.verb != "patch"), "{writes:#?}");
+
+        // The documented way back leaves a resource that Red Hat's schema takes.
+        let custom = json!({"nodeFit": true, "balancer": "LoadAwareRebalance", "aggressiveness": "Moderate"});
+        edit(cluster, json!({"profileCustomizations": custom})).await?;
+        edit(cluster, json!({"profileCustomizations": {"softTainter": true, "reactToNodeEvents": true}}))
+            .await?;
+        run_documented(cluster, "docs/takeover.md", "Removed").await?;
+        cluster.observed().await?;
+        scale_operator(cluster, 0).await?;
+        run_documented(cluster, "docs/takeover.md", "psiMachineConfig").await?;
+        let spec = cluster.kube_descheduler().await?["spec"].take();
+        cluster.delete("customresourcedefinitions", DEFINITION).await?;
+        gone(cluster, "customresourcedefinitions", DEFINITION).await?;
+        cluster.install_real_schemas("red-hat-operator").await?;
+        eventually("Red Hat's schema takes the spec", async || cluster.create(resource(spec.clone())).await)
+            .await?;
         Ok(())
     })
 }

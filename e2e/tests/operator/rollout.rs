@@ -182,3 +182,31 @@ fn the_schema_refuses_what_can_never_run() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_refused_rollout_stops_the_old_descheduler_and_is_retried() -> Result<()> {
+    on_plain(async |cluster| {
+        cluster.configure(simple("Automatic")).await?;
+        let freeze = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "freeze"}, "spec": spec});
+        let rule = json!({"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["deployments"]});
+        let frozen = json!({"expression": "object.spec.template == oldObject.spec.template", "message": "change freeze"});
+        let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [frozen]});
+        cluster.apply(freeze("ValidatingAdmissionPolicy", policy)).await?;
+        let binding = json!({"policyName": "freeze", "validationActions": ["Deny"]});
+        cluster.apply(freeze("ValidatingAdmissionPolicyBinding", binding)).await?;
+        let refused = async {
+            let probe =
+                ["set", "env", "deploy/descheduler", "A=b", "--dry-run=server", "-n", OPERATOR_NAMESPACE];
+            eventually("the freeze is in force", async || {
+                Ok(ensure!(cluster.kubectl(&probe).await.is_err()))
+            })
+            .await?;
+            cluster.apply(resource(simple("Predictive"))).await?;
+            ensure!(reason(cluster, "Degraded", "RequestFailed").await?.contains("change freeze"));
+            ensure!(workload_deployment(cluster).await?["spec"]["replicas"] == 0);
+            Ok(ensure!(cluster.kube_descheduler().await?["status"]["observedGeneration"] == 1))
+        };
+        refused.await.and(cluster.delete("validatingadmissionpolicybindings", "freeze").await)?;
+        status_has(cluster, "/mode", json!("Predictive")).await.map(drop)
+    })
+}

@@ -241,3 +241,16 @@ pub async fn at_rest(operator: &Process) -> Result<u64> {
     })
     .await
 }
+
+/// Runs the first shell block of a page that contains `word`, with kubectl for `oc` too.
+pub async fn run_documented(cluster: &Cluster, page: &str, word: &str) -> Result<()> {
+    let page = std::fs::read_to_string(e2e::paths::repository(page))?;
+    let mut blocks = page.split("```").filter_map(|block| block.strip_prefix("sh\n"));
+    let block = blocks.find(|block| block.contains(word)).context("no such block")?;
+    let script = format!(r#"kubectl() {{ "$KUBECTL" "$@"; }}; oc() {{ kubectl "$@"; }}; {block}"#);
+    let mut shell = cluster.command("/bin/sh".as_ref());
+    shell.args(["-c", &script]).env("KUBECTL", e2e::paths::tool("kubectl")?).env("ns", OPERATOR_NAMESPACE);
+    let output = shell.output().await?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}

@@ -103,7 +103,8 @@ pub fn decide(inputs: &Inputs) -> Verdict {
         None => by_series(
             inputs,
             "SeriesMissing",
-            "no MachineConfig is lacking, so check that monitoring does not use the minimal collection profile",
+            "no MachineConfig is lacking, so unless the next cycle finds them, check that monitoring does \
+             not use the minimal collection profile",
         ),
     }
 }

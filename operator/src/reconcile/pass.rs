@@ -133,6 +133,11 @@ impl Pass<'_> {
             let applied = self.apply(object).await;
             self.note(applied);
         }
+        if Rollout::of(&self.objects.facts).revision().is_some_and(|live| live != setup.revision) {
+            // The new Deployment was refused, and the old one must not go on under a spec that is gone.
+            let stopped = self.objects.scale_to_zero().await;
+            self.note(stopped);
+        }
         self.prune(|id| wanted.iter().all(|object| object.id != id)).await;
 
         let is_down = Rollout::of(&self.objects.facts).ready() == 0;
