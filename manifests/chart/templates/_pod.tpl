@@ -1,0 +1,66 @@
+{{- define "descheduler.policy" -}}
+{{- with .Values.deschedulerPolicy -}}
+apiVersion: {{ $.Values.deschedulerPolicyAPIVersion }}
+kind: DeschedulerPolicy
+{{ tpl (toYaml .) $ }}
+{{- end }}
+{{- end }}
+
+{{- /* The flags, as a YAML list. Of a repeated flag, the last wins. */ -}}
+{{- define "descheduler.args" -}}
+- --policy-config-file=/policy-dir/policy.yaml
+{{- if eq .Values.kind "Deployment" }}
+- --descheduling-interval={{ required "a Deployment needs deschedulingInterval" .Values.deschedulingInterval }}
+{{- end }}
+{{- if (.Values.statusConfigMap).enabled }}
+- --status-configmap={{ include "descheduler.namespace" . }}/{{ include "descheduler.statusName" . }}
+{{- end }}
+{{- range $flag, $value := .Values.cmdOptions }}
+{{- if kindIs "invalid" $value }}
+- {{ print "--" $flag | quote }}
+{{- else }}
+{{- /* As JSON, a large number keeps its digits. */}}
+- {{ print "--" $flag "=" (kindIs "string" $value | ternary $value (toJson $value)) | quote }}
+{{- end }}
+{{- end }}
+{{- if include "descheduler.elects" . }}
+- --leader-elect=true
+- --leader-elect-resource-namespace={{ include "descheduler.leaseNamespace" . }}
+- --leader-elect-resource-name={{ include "descheduler.leaseName" . }}
+{{- range $key, $value := pick .Values.leaderElection "leaseDuration" "renewDeadline" "retryPeriod" "resourceLock" }}
+{{- if $value }}
+- --leader-elect-{{ kebabcase $key }}={{ $value }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* The pod template of either kind. */ -}}
+{{- define "descheduler.pod" -}}
+{{- $values := .Values }}
+{{- $repository := required "no image is published, so set image.repository to yours; `make push REGISTRY=...` pushes one" ($values.image).repository }}
+{{- $volumes := list (dict "name" "policy-volume" "configMap" (dict "name" (include "descheduler.fullname" .))) }}
+{{- $mounts := list (dict "name" "policy-volume" "mountPath" "/policy-dir" "readOnly" true) }}
+{{- if not $values.automountServiceAccountToken }}
+{{- $volumes = concat $volumes ($values.extraServiceAccountVolumes | default list) }}
+{{- $mounts = concat $mounts ($values.extraServiceAccountVolumeMounts | default list) }}
+{{- end }}
+{{- $checksum := dict "checksum/config" (include "descheduler.policy" . | sha256sum) -}}
+metadata:
+  labels: {{- merge (include "descheduler.selector" . | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 4 }}
+  annotations: {{- merge $checksum ($values.podAnnotations | default dict) | toYaml | nindent 4 }}
+spec:
+  serviceAccountName: {{ include "descheduler.account" . | quote }}
+  restartPolicy: {{ eq $values.kind "Deployment" | ternary "Always" "Never" }}
+  {{- $pod := pick $values "affinity" "automountServiceAccountToken" "dnsConfig" "imagePullSecrets" "initContainers" "nodeSelector" "priorityClassName" "tolerations" "topologySpreadConstraints" }}
+  {{- include "descheduler.given" (set $pod "securityContext" $values.podSecurityContext) | nindent 2 }}
+  volumes: {{- toYaml $volumes | nindent 4 }}
+  containers:
+    - name: descheduler
+      image: {{ print $repository ":" ($values.image.tag | default (print "v" .Chart.AppVersion) | toString) | quote }}
+      args: {{- include "descheduler.args" . | nindent 8 }}
+      {{- $container := pick $values "command" "livenessProbe" "ports" "resources" "securityContext" }}
+      {{- include "descheduler.given" (set $container "imagePullPolicy" $values.image.pullPolicy) | nindent 6 }}
+      volumeMounts: {{- toYaml $mounts | nindent 8 }}
+      terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}

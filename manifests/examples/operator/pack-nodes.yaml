@@ -1,0 +1,13 @@
+# Empties nodes with at most 20% requested, so that an autoscaler can remove them. The scheduler must
+# pack too: on OpenShift, give the Scheduler the profile HighNodeUtilization.
+apiVersion: operator.openshift.io/v1
+kind: KubeDescheduler
+metadata:
+  name: cluster
+  namespace: openshift-kube-descheduler-operator
+spec:
+  mode: Predictive # Automatic makes the moves that this recommends.
+  deschedulingIntervalSeconds: 1800
+  profiles: [CompactAndScale]
+  profileCustomizations:
+    devHighNodeUtilizationThresholds: Modest

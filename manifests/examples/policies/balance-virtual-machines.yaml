@@ -1,0 +1,30 @@
+# Live-migrates KubeVirt virtual machines by measured load, and moves nothing else.
+apiVersion: descheduler/v1alpha2
+kind: DeschedulerPolicy
+nodeSelector: kubevirt.io/schedulable=true
+maxNoOfPodsToEvictTotal: 5
+maxNoOfPodsToEvictPerNode: 2
+metricsProviders:
+  - source: Prometheus
+    prometheus:
+      url: http://prometheus-operated.monitoring.svc:9090
+profiles:
+  - name: virtual-machines
+    plugins:
+      balance:
+        enabled: [LoadAwareRebalance]
+      filter:
+        enabled: [KubevirtMigrationAware]
+      preevictionfilter:
+        enabled: [KubevirtMigrationAware]
+    pluginConfig:
+      - name: DefaultEvictor
+        args:
+          labelSelector:
+            matchLabels: {kubevirt.io: virt-launcher}
+          podProtections:
+            defaultDisabled: [PodsWithLocalStorage]
+      - name: KubevirtMigrationAware
+      - name: LoadAwareRebalance
+        args:
+          aggressiveness: Moderate
