@@ -1,4 +1,4 @@
-//! Small builders for tests.
+//! Settings for property tests.
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -52,7 +52,9 @@ impl Record {
     }
 
     fn vm_outcome(&self, cluster: &Cluster, now: Timestamp) -> Outcome {
-        let Some(vm) = self.made.vm().and_then(|key| cluster.vm(&key)) else { return Outcome::Gone };
+        let Some(vm) = self.made.vm().and_then(|key| cluster.vm(&key)).filter(|vm| vm.running) else {
+            return Outcome::Gone;
+        };
         if let Some(node) = vm.node.clone().filter(|node| *node != self.made.node) {
             return Outcome::Landed { node };
         }

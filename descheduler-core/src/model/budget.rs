@@ -1,6 +1,6 @@
 //! What a namespace's owners allow: disruptions, and resources.
 
-use super::{Many, Name, Phase, Pod, Qos, Requirement, ResourceName, Selector};
+use super::{Many, Name, Phase, Pod, PodSpec, Qos, Requirement, ResourceName, Resources, Selector};
 
 /// A PodDisruptionBudget.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,21 +38,26 @@ pub(crate) struct Quota {
 }
 
 impl Quota {
-    /// A resource of which too little is left for a second copy of the pod.
-    pub fn shortage(&self, pod: &Pod) -> Option<&ResourceName> {
+    /// A resource of which too little is left for a second copy of `pod`, after one of each of `before`.
+    pub fn shortage(&self, pod: &Pod, before: &[&Pod]) -> Option<&ResourceName> {
+        let short = |left: &(ResourceName, i64), side: fn(&PodSpec) -> &Resources| {
+            let amount = |pod: &Pod| if self.counts(pod) { side(&pod.spec).get(&left.0) } else { 0 };
+            amount(pod) > before.iter().map(|other| amount(other)).fold(left.1, i64::saturating_sub).max(0)
+        };
+        let requests = self.requests_left.iter().find(|left| short(left, |spec| &spec.requests));
+        requests
+            .or_else(|| self.limits_left.iter().find(|left| short(left, |spec| &spec.limits)))
+            .map(|(resource, _)| resource)
+    }
+
+    fn counts(&self, pod: &Pod) -> bool {
         let spec = &pod.spec;
-        let applies = self.scopes.iter().all(|scope| match &*scope.key {
+        self.scopes.iter().all(|scope| match &*scope.key {
             "BestEffort" => spec.qos == Qos::BestEffort,
             "NotBestEffort" => spec.qos != Qos::BestEffort,
             "NotTerminating" => true,
             "PriorityClass" => scope.accepts(Some(&spec.priority_class).filter(|class| !class.is_empty())),
             _ => false,
-        });
-        let asked = [(&self.requests_left, &spec.requests), (&self.limits_left, &spec.limits)];
-        asked.into_iter().filter(|_| applies).find_map(|(left, wanted)| {
-            left.iter()
-                .find(|(resource, left)| wanted.get(resource) > (*left).max(0))
-                .map(|(resource, _)| resource)
         })
     }
 }

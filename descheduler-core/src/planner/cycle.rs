@@ -184,7 +184,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
         if pod.is_finished() || !(eviction.checks_fit || self.checks_fit()) {
             return Ok(None);
         }
-        guards::check_quota(self.view().cluster, pod)?;
+        self.state.ledger.check_quotas(pod)?;
         self.find_target(id, eviction).map(Some)
     }
 
@@ -260,6 +260,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
         };
         state.ledger.count_move(&pod.key.namespace, &node.name, pod.runs_vm());
         state.ledger.count_disruption(pod);
+        state.ledger.count_target_pod(pod);
         state.layout.relocate(id, target);
         state.kept.remove(&id);
         state.observe(Observation::Moved(&planned));

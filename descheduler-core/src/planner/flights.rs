@@ -47,7 +47,8 @@ pub(super) fn find(layout: &Layout<'_>, view: &View<'_>) -> Vec<Underway> {
         }
     }
 
-    for vm in cluster.vms() {
+    // KubeVirt leaves the evacuation mark on a VM that has ended.
+    for vm in cluster.vms().filter(|vm| vm.running) {
         let Some(node) = vm.node.clone() else { continue };
         let pods = launchers.get(&vm.key).map(Vec::as_slice).unwrap_or_default();
         let source = pods.iter().copied().find(|id| layout.pod(*id).node == vm.node);

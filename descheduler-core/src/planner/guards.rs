@@ -58,12 +58,3 @@ pub(crate) fn migrates_when_evicted(cluster: &Cluster, vm: &Vm) -> Result<(), Re
         other => Err(Cause::VmEvictionStrategy.with(format_args!("evictionStrategy {other:?}"))),
     }
 }
-
-/// Whether the namespace's quotas have room for the second pod that a migration needs.
-pub(crate) fn check_quota(cluster: &Cluster, pod: &Pod) -> Result<(), Reason> {
-    let quotas = cluster.quotas.within(&pod.key.namespace).filter(|_| pod.runs_vm());
-    let shortage = quotas.filter_map(|quota| Some((quota, quota.shortage(pod)?))).next();
-    shortage.map_or(Ok(()), |(quota, resource)| {
-        Err(Cause::Quota.with(format_args!("{resource} in ResourceQuota {}", quota.name)))
-    })
-}

@@ -1,4 +1,4 @@
-//! What is left of the caps and the disruption budgets.
+//! What is left of the caps, the disruption budgets and the quotas.
 
 use foldhash::HashMap;
 
@@ -10,13 +10,16 @@ use crate::{
 
 pub(crate) struct Ledger<'a> {
     cluster: &'a Cluster,
-    caps: &'a Document,
+    /// For the cycle, a node and a namespace.
+    caps: [Option<u32>; 3],
     kubevirt: KubeVirt,
     moves: Tally,
     migrations: Tally,
     by_namespace: HashMap<Name, usize>,
     /// By namespace and name.
     disruptions: HashMap<(Name, Name), usize>,
+    /// By namespace, the launchers whose target pods no quota has counted yet.
+    doubling: HashMap<&'a Name, Vec<&'a Pod>>,
 }
 
 #[derive(Default)]
@@ -37,26 +40,31 @@ impl Tally {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(cluster: &'a Cluster, caps: &'a Document) -> Self {
+    pub fn new(cluster: &'a Cluster, policy: &Document) -> Self {
         Self {
             cluster,
-            caps,
+            caps: [
+                policy.max_no_of_pods_to_evict_total,
+                policy.max_no_of_pods_to_evict_per_node,
+                policy.max_no_of_pods_to_evict_per_namespace,
+            ],
             kubevirt: cluster.kubevirt(),
             moves: Tally::default(),
             migrations: Tally::default(),
             by_namespace: HashMap::default(),
             disruptions: HashMap::default(),
+            doubling: HashMap::default(),
         }
     }
 
     pub fn check_caps(&self, pod: &Pod, node: &Name) -> Result<(), Reason> {
         let in_namespace = self.by_namespace.get(&pod.key.namespace).copied().unwrap_or(0);
-        let caps = [
-            (Cause::TotalLimit, self.caps.max_no_of_pods_to_evict_total, self.moves.total),
-            (Cause::NodeLimit, self.caps.max_no_of_pods_to_evict_per_node, self.moves.on(node)),
-            (Cause::NamespaceLimit, self.caps.max_no_of_pods_to_evict_per_namespace, in_namespace),
+        let counts = [
+            (Cause::TotalLimit, self.moves.total),
+            (Cause::NodeLimit, self.moves.on(node)),
+            (Cause::NamespaceLimit, in_namespace),
         ];
-        for (cause, cap, used) in caps {
+        for ((cause, used), cap) in counts.into_iter().zip(self.caps) {
             if let Some(cap) = cap.filter(|cap| used >= *cap as usize) {
                 return Err(cause.with(cap));
             }
@@ -99,6 +107,24 @@ impl<'a> Ledger<'a> {
             [first, second, ..] => {
                 Err(Cause::SeveralBudgets.with(format_args!("{} and {}", first.name, second.name)))
             }
+        }
+    }
+
+    /// Whether the namespace's quotas have room for the second pod that a migration needs.
+    pub fn check_quotas(&self, pod: &Pod) -> Result<(), Reason> {
+        let before = self.doubling.get(&pod.key.namespace).map_or(&[][..], Vec::as_slice);
+        let mut quotas = self.cluster.quotas.within(&pod.key.namespace).filter(|_| pod.runs_vm());
+        match quotas.find_map(|quota| Some((quota, quota.shortage(pod, before)?))) {
+            Some((quota, resource)) => {
+                Err(Cause::Quota.with(format_args!("{resource} in ResourceQuota {}", quota.name)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn count_target_pod(&mut self, source: &'a Pod) {
+        if source.runs_vm() {
+            self.doubling.entry(&source.key.namespace).or_default().push(source);
         }
     }
 

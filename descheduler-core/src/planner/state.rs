@@ -90,6 +90,9 @@ impl<'a> State<'a> {
                     self.ledger.count_disruption(pod);
                 }
                 self.ledger.count_disruption(self.layout.pod(source));
+                if arrival.is_none() {
+                    self.ledger.count_target_pod(self.layout.pod(source));
+                }
                 let target = flight
                     .target
                     .as_deref()

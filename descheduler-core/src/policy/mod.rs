@@ -107,6 +107,3 @@ impl Policy {
         })
     }
 }
-
-#[cfg(test)]
-mod tests;

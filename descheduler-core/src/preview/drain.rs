@@ -67,12 +67,9 @@ pub fn drain(cluster: &Cluster, node: &str) -> Option<Drain> {
     pods.sort_by_key(|pod| {
         Reverse((rehearsal.layout.pod(*pod).requests().memory, rehearsal.layout.pod(*pod).requests().cpu))
     });
-    let no_caps = Document::default();
-    let budgets = Ledger::new(cluster, &no_caps);
     let depart = |id| {
         let pod = rehearsal.layout.pod(id);
-        // A drain waits for each replacement, so only a budget that allows nothing at all blocks it.
-        let fate = match (rehearsal.fate(id), budgets.check_budgets(pod)) {
+        let fate = match (rehearsal.fate(id), rehearsal.ledger.check_budgets(pod)) {
             (Fate::Restarts { .. } | Fate::Stops { .. }, Err(reason)) => Fate::Blocks { reason },
             (fate, _) => fate,
         };
@@ -100,12 +97,18 @@ pub fn drain_blockers(cluster: &Cluster) -> Option<Vec<DrainBlocker>> {
 struct Rehearsal<'a> {
     layout: Layout<'a>,
     targets: Targets,
+    /// Never spent: a drain waits for one move to end before it needs the room for the next.
+    ledger: Ledger<'a>,
 }
 
 impl<'a> Rehearsal<'a> {
     fn new(cluster: &'a Cluster) -> Self {
         let layout = Layout::new(cluster);
-        Self { targets: Targets::new(&layout, layout.nodes()), layout }
+        Self {
+            targets: Targets::new(&layout, layout.nodes()),
+            layout,
+            ledger: Ledger::new(cluster, &Document::default()),
+        }
     }
 
     fn first_blocker(&mut self, node: NodeId) -> Option<DrainBlocker> {
@@ -158,7 +161,9 @@ impl<'a> Rehearsal<'a> {
                 Fate::Blocks { reason }
             }
             Err(reason) => Fate::Stops { reason },
-            Ok(()) => guards::check_quota(cluster, pod)
+            Ok(()) => self
+                .ledger
+                .check_quotas(pod)
                 .and_then(|()| self.target(id))
                 .map_or_else(|reason| Fate::Blocks { reason }, |target| Fate::Migrates { target }),
         }

@@ -15,7 +15,7 @@ const COSTLY_DIRTY_RATE: f64 = 200.0 * 1024.0 * 1024.0;
 /// How many live migrations a restart is worth.
 const RESTART: f64 = 2.0;
 /// What is left of the price when the node has been overloaded for the whole history.
-const LASTING_DISCOUNT: f64 = 0.15;
+const LASTING_DISCOUNT: f64 = 0.3;
 
 /// An uncertain amount, taken to be normally distributed. Those of separate workloads add up.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -81,9 +81,9 @@ impl Aggressiveness {
     /// The expected overload that a move must remove to be worth making.
     pub fn price(self, effort: &Effort, lasting: bool) -> f64 {
         let base = match self {
-            Self::Conservative => 2.5,
-            Self::Moderate => 1.0,
-            Self::Aggressive => 0.4,
+            Self::Conservative => 1.2,
+            Self::Moderate => 0.45,
+            Self::Aggressive => 0.2,
         };
         let copying = 1.0 + effort.bytes / COSTLY_BYTES + effort.dirty_rate / COSTLY_DIRTY_RATE;
         let kind = if effort.restarts { RESTART * copying } else { copying };

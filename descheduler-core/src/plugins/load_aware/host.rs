@@ -73,14 +73,14 @@ impl Host {
     }
 
     pub fn overload(&self) -> Overload {
-        let hot = |period: usize| {
-            percent(self.load.past_cpu[period], self.cores) > self.cpu_line(self.mean.past[period])
+        let excess = |period: usize| {
+            percent(self.load.past_cpu[period], self.cores) - self.cpu_line(self.mean.past[period])
         };
-        if self.is_short_of_memory() || (0..PERIODS).all(hot) {
+        // A node that hovers at the line is still hot; one that has fallen well below it is not.
+        let hovers = excess(PERIODS - 2) > 0.0 && excess(PERIODS - 1) > -self.band / 2.0;
+        if self.is_short_of_memory() || (0..PERIODS).all(|period| excess(period) > 0.0) {
             Overload::Lasting
-        } else if hot(PERIODS - 1)
-            || (hot(PERIODS - 2) && self.shares(&self.load)[0] > self.cpu_line(self.mean.level))
-        {
+        } else if excess(PERIODS - 1) > 0.0 || hovers {
             Overload::Recent
         } else {
             Overload::None
