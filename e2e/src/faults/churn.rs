@@ -14,7 +14,7 @@ use crate::builders::node;
 use crate::exporters::Usage;
 use crate::kubevirt::Vm;
 
-const STEP: Duration = Duration::from_millis(700);
+const STEP: Duration = Duration::from_secs(1);
 /// How many of the nodes, and of the VMs, that come and go exist at once.
 const TRANSIENTS: usize = 2;
 
@@ -30,7 +30,10 @@ impl Stage {
                 0 | 1 => self.crash_pods(&mut rng).await,
                 2 => self.replace_node(&mut rng).await,
                 3 => self.replace_vm(&mut rng).await,
-                _ => Ok(self.shift_load(&mut rng)),
+                _ => {
+                    self.shift_load(&mut rng);
+                    Ok(())
+                }
             };
             tokio::time::sleep(STEP).await;
         }

@@ -65,6 +65,7 @@ impl Episode {
 
 impl Stage {
     pub async fn play(&self, episode: Episode, rng: &mut Rng) -> Result<()> {
+        self.announce(format_args!("{episode:?}"));
         let control_plane = self.cluster.control_plane();
         let outcome = async {
             match episode {
@@ -236,11 +237,14 @@ impl Stage {
         rng.shuffle(&mut faults);
         for fault in faults {
             sleep(Duration::from_millis(rng.u64(2000..6000))).await;
+            self.announce(format_args!("    Prometheus: {fault:?}"));
             self.prometheus.inject(fault.clone());
             self.prometheus.harmed(1).await?;
             match fault {
                 Fault::Delay => sleep(Duration::from_millis(rng.u64(..4000))).await,
-                Fault::Truncate | Fault::Oversize | Fault::Refuse(_) => {
+                // One is enough: reading it takes seconds.
+                Fault::Oversize => {}
+                Fault::Truncate | Fault::Refuse(_) => {
                     self.admits_in_the_end(&fault).await?;
                 }
                 _ => sleep(Duration::from_secs(1)).await,
@@ -272,6 +276,7 @@ impl Stage {
     }
 
     async fn set_mode(&self, mode: &str, rng: &mut Rng) -> Result<()> {
+        self.announce(format_args!("        Operator: {mode}"));
         let spec = json!({
             "mode": mode, "profiles": ["LongLifecycle"], "deschedulingIntervalSeconds": 1,
             "profileCustomizations": {"namespaces": {"included": [OPERATED]}},
@@ -279,6 +284,7 @@ impl Stage {
         eventually("the spec is stored", async || self.cluster.set_spec(spec.clone()).await).await?;
         if rng.u8(..4) == 0 {
             sleep(Duration::from_millis(rng.u64(..300))).await;
+            self.announce(format_args!("        Operator: SIGKILL"));
             self.cluster.operator().await?.stop(Signal::KILL).await?;
         }
         eventually(&format!("the operator reports {mode}"), async || {

@@ -60,7 +60,6 @@ impl Soak {
                 round.retain(|episode| !(spare_processes && episode.may_end_a_process()));
                 cluster_rng.shuffle(&mut round);
                 for episode in round {
-                    println!("[{:4} s] {episode:?}", start.elapsed().as_secs());
                     stage.play(episode, &mut cluster_rng).await?;
                 }
                 finished.set(start.elapsed() >= self.duration);

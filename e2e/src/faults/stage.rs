@@ -1,7 +1,8 @@
 //! The cluster that the soak runs on.
 
 use std::cell::{Cell, RefCell};
-use std::time::Duration;
+use std::fmt;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
@@ -19,9 +20,9 @@ use crate::{Json, text};
 pub(super) const HOSTS: usize = 4;
 pub(super) const TOTAL_CAP: usize = 3;
 pub(super) const NODE_CAP: usize = 2;
-pub(super) const MAX_VIEW_AGE: Duration = Duration::from_secs(3);
+pub(super) const MAX_VIEW_AGE: Duration = Duration::from_secs(6);
 /// The age at which a pod labelled `fuse` is evicted.
-pub(super) const FUSE: Duration = Duration::from_secs(6);
+pub(super) const FUSE: Duration = Duration::from_secs(9);
 
 /// The namespace of the standalone descheduler, its Lease and its status.
 pub(super) const HOME: &str = "soak";
@@ -47,6 +48,7 @@ pub(super) struct Stage {
     pub prometheus: Proxy,
     pub notes: RefCell<Notes>,
     names_given: Cell<u32>,
+    start: Instant,
 }
 
 impl Stage {
@@ -59,12 +61,14 @@ impl Stage {
             prometheus: Proxy::start(&cluster, cluster.prometheus().url()).await?,
             notes: RefCell::default(),
             names_given: Cell::new(0),
+            start: Instant::now(),
             cluster,
         };
         stage.cluster.kubelet().set_api_url(stage.api.url());
         stage.api.drop_preconditions(unguarded);
         stage.kubevirt.set_copy_time(Duration::from_secs(1));
         stage.populate().await?;
+        stage.cluster.prometheus().backfill(Duration::from_secs(150), |_, _| ()).await?;
         stage.deploy_descheduler(if unguarded { Duration::from_secs(3600) } else { MAX_VIEW_AGE }).await?;
         if !unguarded {
             stage.cluster.install_operator().await?;
@@ -119,10 +123,10 @@ impl Stage {
                 .await?;
         }
         let args = format!(
-            "--policy-config-file=/policy-dir/policy.yaml --descheduling-interval=1s -v=1 --usage-step=4s
+            "--policy-config-file=/policy-dir/policy.yaml --descheduling-interval=1s -v=1 --usage-step=10s
              --max-view-age={}s --status-configmap={STATUS} --client-connection-qps=50
-             --leader-elect --leader-elect-resource-namespace={HOME} --leader-elect-lease-duration=5s
-             --leader-elect-renew-deadline=4s --leader-elect-retry-period=500ms",
+             --leader-elect --leader-elect-resource-namespace={HOME} --leader-elect-lease-duration=7s
+             --leader-elect-renew-deadline=6s --leader-elect-retry-period=1s",
             max_view_age.as_secs()
         );
         let pod = json!({
@@ -131,6 +135,8 @@ impl Stage {
             "containers": [{
                 "name": "descheduler", "image": "descheduler:unset", "command": ["/bin/descheduler"],
                 "args": args.split_whitespace().collect::<Vec<_>>(),
+                // Reading the system's roots in every cycle is slow in a debug build.
+                "env": [{"name": "SSL_CERT_FILE", "value": "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt"}],
                 "volumeMounts": [{"name": "policy", "mountPath": "/policy-dir"}],
             }],
         });
@@ -165,6 +171,10 @@ impl Stage {
                 profile("balance", "LoadAwareRebalance", aimed),
             ],
         })
+    }
+
+    pub fn announce(&self, event: fmt::Arguments<'_>) {
+        println!("[{:4} s] {event}", self.start.elapsed().as_secs());
     }
 
     pub fn fresh_name(&self, prefix: &str) -> String {
