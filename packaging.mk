@@ -43,11 +43,10 @@ need-registry:
 
 need-image:
 	$(if $(REGISTRY)$(filter-out file,$(origin IMAGE)),,$(error no image is published, so name yours: make $(MAKECMDGOALS) IMAGE=registry.example.com/you/descheduler:v$(VERSION)))
-	$(if $(call tag,$(IMAGE)),,$(error IMAGE needs a tag, as in descheduler:v$(VERSION)))
 
 # With --target, the flag stays off procedural macros, which cannot be linked statically.
 static:
-	$(if $(findstring linux,$(TARGET)),,$(error images and archives hold Linux binaries: build on Linux, or set TARGET to a Linux target that you can link))
+	$(if $(findstring linux,$(TARGET)),,$(error images and archives hold Linux binaries: build them on Linux))
 	GIT_COMMIT='$(GIT_COMMIT)' GIT_BRANCH='$(GIT_BRANCH)' RUSTFLAGS="$$RUSTFLAGS -C target-feature=+crt-static" \
 		$(CARGO) build --release --locked --target $(TARGET) $(RELEASED)
 
@@ -69,20 +68,16 @@ push: need-image image ## Build the image and push it to REGISTRY
 olm: need-registry push ## Build and push image, bundle and catalog to REGISTRY; write dist/subscribe.yaml
 	rm -rf $(OLM)
 	cp -R olm-bundle $(OLM)
-	for file in manifests/descheduler-rs.clusterserviceversion.yaml catalog/catalog.yaml; do \
-		sed $(call pin,$(IMAGE),descheduler) -e 's|/arch\.amd64:|/arch.$(ARCH):|' olm-bundle/$$file > $(OLM)/$$file || exit; \
-	done
+	sed -i $(call pin,$(IMAGE),descheduler) -e 's|/arch\.amd64:|/arch.$(ARCH):|' $(OLM)/manifests/* $(OLM)/catalog/*
 	chmod -R a+rX $(OLM)
 	$(call build,$(BUNDLE_IMAGE),$(OLM)/bundle.Containerfile,$(OLM))
 	$(call push,$(BUNDLE_IMAGE),descheduler-bundle)
-	sed $(call pin,$(BUNDLE_IMAGE),descheduler-bundle) $(OLM)/catalog/catalog.yaml > $(OLM)/pinned.yaml
-	cat $(OLM)/pinned.yaml > $(OLM)/catalog/catalog.yaml
+	sed -i $(call pin,$(BUNDLE_IMAGE),descheduler-bundle) $(OLM)/catalog/catalog.yaml
 	$(call build,$(CATALOG_IMAGE),$(OLM)/catalog.Containerfile,$(OLM),--build-arg BASE=$(CATALOG_BASE))
 	$(call push,$(CATALOG_IMAGE),descheduler-catalog)
 	mkdir -p dist
-	for file in subscribe.yaml operatorhub.yaml; do \
-		sed $(call pin,$(CATALOG_IMAGE),descheduler-catalog) olm-bundle/$$file > dist/$$file || exit; \
-	done
+	sed -i $(call pin,$(CATALOG_IMAGE),descheduler-catalog) $(OLM)/*.yaml
+	cp $(OLM)/*.yaml dist
 	@echo 'To install the operator: kubectl apply -f dist/subscribe.yaml'
 
 dist: stage ## Pack both binaries into dist/, with a checksum
@@ -102,6 +97,7 @@ undeploy: ## Remove the operator, its KubeDescheduler and its namespace
 # The add-on's values are one string. All of it is kept but the `image` block.
 ADDON = $(KUBECTL) --namespace kube-system
 harvester-addon: need-image ## Point Harvester's auto-balance add-on at IMAGE, and grant it the rights for VMs
+	$(if $(call tag,$(IMAGE)),,$(error IMAGE needs a tag, as in descheduler:v$(VERSION)))
 	set -e; \
 	values=$$($(ADDON) get addons.harvesterhci.io descheduler -o jsonpath='{.spec.valuesContent}'); \
 	$(KUBECTL) apply -f manifests/harvester/addon-rbac.yaml; \
@@ -111,4 +107,4 @@ harvester-addon: need-image ## Point Harvester's auto-balance add-on at IMAGE, a
 		printf '    image:\n      repository: %s\n      tag: "%s"\n' $(call repository,$(IMAGE)) $(call tag,$(IMAGE)))"
 
 licenses: tools ## Check the licence and the source of every dependency
-	$(E2E_TOOLS)/conda/bin/cargo-deny --locked check licenses sources
+	$(E2E_TOOLS)/conda/bin/cargo-deny --locked check --hide-inclusion-graph licenses sources
