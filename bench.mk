@@ -1,0 +1,28 @@
+# The benchmarks of docs/performance.md. They measure the binaries that go into the image.
+
+# The folder with the traces, the balance benchmark and the cluster generator.
+BENCH_DATA ?= ../shared
+BENCH_SEEDS ?= 0 1 2
+BENCH_NODES ?= 500 1000 5000
+# The path of a Go descheduler to measure beside ours, and at which sizes.
+GO_DESCHEDULER ?=
+BENCH_PEER_NODES ?= 1000
+
+bench_test = E2E_BIN_DIR=$(abspath $(BINARIES)) $(CARGO) test --workspace --test $(1) -- --ignored --nocapture bench_
+
+.PHONY: bench bench-balance bench-plan bench-scale bench-operator
+
+bench: bench-balance bench-plan bench-scale bench-operator ## Run every benchmark; GO_DESCHEDULER=PATH adds the Go one
+
+bench-balance: static
+	$(PYTHON) scripts/check_balance.py $(BENCH_DATA)/tools/balance_bench.py $(BINARIES)/descheduler $(BENCH_SEEDS)
+
+bench-plan: static
+	$(PYTHON) scripts/bench_plan.py $(BENCH_DATA) $(BINARIES)/descheduler
+
+bench-scale: static tools
+	BENCH_DATA=$(abspath $(BENCH_DATA)) BENCH_NODES='$(BENCH_NODES)' BENCH_PEER_NODES='$(BENCH_PEER_NODES)' \
+		GO_DESCHEDULER=$(abspath $(GO_DESCHEDULER)) $(call bench_test,scale)
+
+bench-operator: static tools
+	$(call bench_test,operator)
