@@ -77,7 +77,9 @@ impl Prometheus {
             match (&access.token_file, provider.and_then(|provider| provider.auth_token.as_ref())) {
                 (Some(file), _) => bearer(&std::fs::read(file).with_context(|| cannot_read(file))?)?,
                 (None, _) if access.anonymous => AuthInfo::default(),
-                (None, Some(token)) if access.url.is_none() => bearer(&read_secret(api, &token.secret_reference).await?)?,
+                (None, Some(token)) if access.url.is_none() => {
+                    bearer(&read_secret(api, &token.secret_reference).await?)?
+                }
                 (None, _) => own_login(&cluster.auth_info),
             };
         let client = descheduler_runtime::client::for_calls(&config).map_err(api::Error::from)?;

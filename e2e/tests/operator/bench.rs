@@ -70,10 +70,11 @@ fn bench_operator_latency_and_memory() -> Result<()> {
 
             let times = latencies(cluster).await?;
             let [median, slowest] = [times[PATCHES / 2], times[PATCHES - 1]];
-            let [resident, peak] = [operator.memory("VmRSS")?, operator.memory("VmHWM")?].map(|it| it as f64 / MIB);
+            let mib = |field| operator.memory(field).map(|bytes| bytes as f64 / MIB);
+            let (resident, heap, peak) = (mib("VmRSS")?, mib("RssAnon")?, mib("VmHWM")?);
             println!(
                 "{nodes} nodes: patch to Deployment {median:.1?} (median of {PATCHES}), {slowest:.1?} (slowest); \
-                 resident {resident:.1} MiB, peak {peak:.1} MiB"
+                 resident {resident:.1} MiB ({heap:.1} anonymous), peak {peak:.1} MiB"
             );
             operator.stop(Signal::TERM).await?;
         }
