@@ -31,7 +31,7 @@ impl Instance<'_> {
                 self.evacuate().await
             }
             None => {
-                self.patch(json!({"status": {"phase": "Failed", "evacuationNodeName": null}})).await?;
+                self.patch(json!({"status": {"phase": "Failed"}})).await?;
                 self.shared.record().stopped.push(self.vmi.name().into());
                 Ok(())
             }

@@ -12,6 +12,7 @@ mod migrations;
 mod objects;
 mod pods;
 mod record;
+pub mod story;
 mod subresources;
 mod vm;
 mod webhooks;

@@ -201,7 +201,8 @@ impl World {
     }
 
     pub fn is_moving(&self, vmi: &Object) -> bool {
-        is_marked(vmi) || self.migrations_of(vmi).any(|migration| !migration.is_finished())
+        (is_marked(vmi) && !vmi.is_finished())
+            || self.migrations_of(vmi).any(|migration| !migration.is_finished())
     }
 
     pub fn live_launchers<'a>(&'a self, vmi: &'a Object) -> impl Iterator<Item = &'a Object> {

@@ -1,0 +1,177 @@
+//! The VM story: a node comes back from maintenance, and VMs live-migrate until the load is even.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use super::{KubeVirt, Outcome, Vm, definitions, hosts};
+use crate::cluster::{Cluster, OPERATOR_NAMESPACE};
+use crate::demo::Narrator;
+use crate::demo::pods::{patch, recommendations};
+use crate::exporters::Usage;
+use crate::machine_config::{self, MachineConfigs};
+use crate::prometheus::Windows;
+use crate::wait::eventually;
+
+const NAMESPACE: &str = "vms";
+const VMS_PER_NODE: usize = 8;
+/// Long enough for the shortened rules to show one cycle's moves before the next cycle begins.
+const INTERVAL_SECONDS: u32 = 10;
+
+/// Starts four hosts and the operator. Three hosts are full of busy VMs, and the fourth was cordoned.
+pub async fn busy_cluster(narrator: &Narrator) -> Result<KubeVirt> {
+    narrator.act("Start a cluster");
+    narrator.say("Real etcd, API server, scheduler, controller manager and Prometheus.");
+    narrator.say("Stand-ins play the kubelets, KubeVirt, the exporters and the machine config operator.");
+    let rules = machine_config::open_definition("monitoring.coreos.com", "PrometheusRule", "Namespaced");
+    let kinds = definitions().into_iter().chain(machine_config::definitions()).chain([rules]);
+    let cluster = Cluster::builder().prometheus().nodes(hosts(4)).objects(kinds).start().await?;
+    let kubevirt = KubeVirt::install(&cluster).await?;
+    narrator.command("kubectl", &["apply", "-k", "manifests/operator"]);
+    cluster.install_operator().await?;
+
+    narrator.act("Run busy VMs while one node is in maintenance");
+    narrator.kubectl(&cluster, &["cordon", "n4"]).await?;
+    let vm = |number: usize| {
+        let vm = Vm::new(NAMESPACE, &format!("vm-{:02}", number + 1)).vcpus(4).memory_gib(2);
+        vm.usage(Usage::new(0.9, 1.5)).on(&format!("n{}", number / VMS_PER_NODE + 1))
+    };
+    kubevirt.start((0..3 * VMS_PER_NODE).map(vm)).await?;
+    narrator.kubectl(&cluster, &["uncordon", "n4"]).await?;
+    narrator.cpu_chart(&cluster, "The node is back, and Kubernetes alone leaves it empty. CPU in use:");
+    Ok(kubevirt)
+}
+
+pub async fn story(narrator: &Narrator) -> Result<()> {
+    let kubevirt = busy_cluster(narrator).await?;
+    let outcome = async {
+        relieve(narrator, &kubevirt).await?;
+        rebalance(narrator, &kubevirt).await
+    };
+    let outcome = outcome.await;
+    if outcome.is_err() {
+        eprintln!("{}", kubevirt.cluster().diagnosis().await);
+    }
+    outcome
+}
+
+async fn relieve(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
+    let cluster = kubevirt.cluster();
+    let machines = MachineConfigs::install(cluster).await?;
+
+    narrator.act("Ask what the descheduler would do");
+    let spec = json!({
+        "profiles": ["DevKubeVirtRelieveAndMigrate"],
+        "mode": "Predictive",
+        "deschedulingIntervalSeconds": 1,
+        "prometheus": {"url": cluster.prometheus().url()},
+        "profileCustomizations": {
+            "devEnableSoftTainter": true,
+            "devDeviationThresholds": "AsymmetricLow",
+            "devActualUtilizationProfile": "PrometheusCPUCombined",
+        },
+    });
+    narrator.say("Create a KubeDescheduler with this spec:");
+    narrator.quote(&serde_saphyr::to_string(&spec)?);
+    cluster.configure(spec).await?;
+    let rules = cluster.list("prometheusrules", OPERATOR_NAMESPACE).await?;
+    cluster.prometheus().load_rules(&rules, Windows::Short).await?;
+    narrator.say("Prometheus runs the operator's rules, with each minute cut to four seconds.");
+    recommendations(narrator, cluster, 5).await?;
+    machines.show_psi_is_off(narrator).await?;
+
+    narrator.act("Ask for a gentler pace");
+    patch(narrator, cluster, json!({"evictionLimits": {"node": 1}})).await?;
+    planned(cluster, 3).await?;
+    recommendations(narrator, cluster, 3).await?;
+    ensure!(cluster.evictions()?.is_empty(), "Predictive mode evicted: {:?}", cluster.evictions()?);
+
+    narrator.act("Let it act");
+    patch(narrator, cluster, json!({"mode": "Automatic", "deschedulingIntervalSeconds": INTERVAL_SECONDS}))
+        .await?;
+    machines.show_psi_rollout(narrator).await?;
+    narrator
+        .say("Soft taints steer the scheduler, and KubeVirt answers each eviction with a live migration:");
+    let moves = follow(narrator, kubevirt, 0).await?;
+    narrator.cpu_chart(cluster, "CPU in use, after:");
+
+    narrator.act("See that it rests");
+    planned(cluster, 0).await?;
+    let record = kubevirt.settled().await?;
+    ensure!(record.migrations.len() == moves && record.stopped.is_empty(), "{record:#?}");
+    narrator
+        .say(&format!("The next cycle found nothing to move. {moves} migrations, and no VM was stopped."));
+    narrator.kubectl(cluster, &["-n", OPERATOR_NAMESPACE, "get", "kubedescheduler"]).await.map(drop)
+}
+
+async fn rebalance(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
+    let cluster = kubevirt.cluster();
+    narrator.act("Pick the right VM and the right node");
+    patch(narrator, cluster, json!({"mode": "Predictive", "deschedulingIntervalSeconds": 1})).await?;
+    cluster.workload().await?;
+
+    // One VM on n1 gets busy while its neighbours and all of n2 calm down.
+    let placement = kubevirt.placement().await?;
+    let on = |node: &'static str| placement.iter().filter(move |(_, at)| *at == node).map(|(vm, _)| vm);
+    let noisy = on("n1").next_back().cloned().unwrap_or_default();
+    let (calm, busy) = (on("n1").map(|vm| (vm, 0.8)).chain(on("n2").map(|vm| (vm, 0.2))), (&noisy, 3.5));
+    for (vm, cores) in calm.chain([busy]) {
+        cluster.load().set(&format!("{NAMESPACE}/{vm}"), Usage::new(cores, 1.5));
+    }
+    cluster.prometheus().backfill(Duration::from_secs(65 * 60), |_, _| ()).await?;
+    narrator.cpu_chart(
+        cluster,
+        &format!("An hour passes, in which {noisy} gets busy and the VMs on n2 go quiet:"),
+    );
+
+    narrator.say("So far it knew only which node is hot. LoadAwareRebalance knows each VM's load.");
+    patch(narrator, cluster, json!({"profileCustomizations": {"balancer": "LoadAwareRebalance"}})).await?;
+    let plan = planned(cluster, 1).await?;
+    narrator.descheduler(cluster, &["plan"]).await?;
+    let before = kubevirt.record().migrations.len();
+    patch(narrator, cluster, json!({"mode": "Automatic"})).await?;
+    follow(narrator, kubevirt, before).await?;
+    cluster.workload().await?.cycles(2).await?;
+
+    let record = kubevirt.settled().await?;
+    let as_planned =
+        plan["moves"][0]["workload"]["name"] == noisy.as_str() && plan["moves"][0]["target"] == "n2";
+    let landed = record.migrations.len() == before + 1 && record.landings().last() == Some(&(&noisy, "n2"));
+    ensure!(as_planned && landed && record.stopped.is_empty(), "{plan:#}\n{record:#?}");
+    narrator.cpu_chart(cluster, "One migration, aimed at the node that the plan named. CPU in use:");
+    Ok(())
+}
+
+/// Waits until a cycle under the present policy has classed the nodes and planned this many moves.
+async fn planned(cluster: &Cluster, moves: usize) -> Result<Value> {
+    cluster.workload().await?;
+    let since = jiff::Timestamp::now();
+    eventually(&format!("a cycle plans {moves} moves"), async || {
+        let cycle = cluster.workload_status().await?["lastCycle"].take();
+        let fresh = serde_json::from_value::<jiff::Timestamp>(cycle["time"].clone())? > since;
+        let classed = cycle["nodes"].as_object().is_some_and(|classes| !classes.is_empty());
+        ensure!(fresh && classed && cycle["planned"] == moves, "{cycle:#}");
+        Ok(cycle)
+    })
+    .await
+}
+
+/// Tells of each migration after the first `told` until no node is hot, and returns how many there were in all.
+async fn follow(narrator: &Narrator, kubevirt: &KubeVirt, mut told: usize) -> Result<usize> {
+    eventually("no node is ten points above the mean", async || {
+        let record = kubevirt.record();
+        for migration in &record.migrations[told..] {
+            let Some(Outcome::Landed(node)) = &migration.outcome else { break };
+            narrator.quote(&format!("{}  {} -> {node}", migration.vm, migration.from));
+            told += 1;
+        }
+        let nodes = kubevirt.cluster().load().nodes();
+        let shares: Vec<f64> = nodes.iter().map(|node| node.used.cores / node.capacity.cores).collect();
+        let mean = shares.iter().sum::<f64>() / shares.len() as f64;
+        ensure!(shares.iter().all(|share| *share <= mean + 0.1), "{shares:?}");
+        ensure!(told == record.migrations.len(), "{record:#?}");
+        Ok(told)
+    })
+    .await
+}

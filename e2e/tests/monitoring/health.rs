@@ -1,0 +1,135 @@
+//! The dashboards and the health alerts, on a real descheduler's metrics.
+
+use std::collections::BTreeSet;
+
+use e2e::kubevirt::{Fault, KubeVirt, Vm, definitions, hosts};
+use e2e::prelude::*;
+use e2e::prometheus::Windows;
+
+use crate::{manifest, rules};
+
+static KUBEVIRT: Shared<KubeVirt> = Shared::new(|| {
+    Box::pin(async {
+        KubeVirt::install(
+            &Cluster::builder().prometheus().nodes(hosts(2)).objects(definitions()).start().await?,
+        )
+        .await
+    })
+});
+
+/// Classes the nodes, and moves every VM that has been on its node for a second.
+fn policy() -> String {
+    let utilization = json!({"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}});
+    let plugins = json!([
+        {"name": "DefaultEvictor", "args": {"evictLocalStoragePods": true}},
+        {"name": "PodLifeTime", "args": {"maxPodLifeTimeSeconds": 0}},
+        {"name": "LowNodeUtilization", "args": utilization},
+    ]);
+    let enabled =
+        json!({"deschedule": {"enabled": ["PodLifeTime"]}, "balance": {"enabled": ["LowNodeUtilization"]}});
+    let profile = json!({"name": "default", "pluginConfig": plugins, "plugins": enabled});
+    json!({"apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy", "profiles": [profile]})
+        .to_string()
+}
+
+/// Every `expr` in a dashboard.
+fn queries(dashboard: &Value) -> BTreeSet<&str> {
+    match dashboard {
+        Value::Object(fields) => {
+            fields.values().flat_map(queries).chain(dashboard["expr"].as_str()).collect()
+        }
+        other => other.items().iter().flat_map(queries).collect(),
+    }
+}
+
+/// Waits until exactly these alerts are pending or firing, and returns their labels.
+async fn raised(cluster: &Cluster, expected: &[&str]) -> Result<Vec<Value>> {
+    eventually(&format!("the alerts are {expected:?}"), async || {
+        let alerts = cluster.prometheus().query("ALERTS").await?;
+        let names: BTreeSet<&str> = alerts.iter().map(|alert| text(&alert["metric"]["alertname"])).collect();
+        ensure!(names == expected.iter().copied().collect(), "they are {names:?}");
+        Ok(alerts.iter().map(|alert| alert["metric"].clone()).collect())
+    })
+    .await
+}
+
+#[test]
+fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
+    const NO_CYCLE: &str = "DeschedulerNoCycle";
+    const PAUSED: &str = "DeschedulerPaused";
+    const UPDATING: &str = "DeschedulerPausedByNodeUpdate";
+    const RESTLESS: &str = "DeschedulerWorkloadMovedRepeatedly";
+    const FAILING: &str = "DeschedulerMigrationsFailing";
+    let alerts = manifest("alerts.yaml")?;
+    ensure!(
+        rules(&alerts)
+            .iter()
+            .map(|rule| text(&rule["alert"]))
+            .eq([NO_CYCLE, PAUSED, UPDATING, RESTLESS, FAILING])
+    );
+    let grafana = manifest("grafana-dashboard.json")?;
+    let console: Value =
+        serde_json::from_str(text(&manifest("console-dashboard.yaml")?["data"]["descheduler.json"]))?;
+    ensure!(!queries(&grafana).is_empty() && queries(&grafana) == queries(&console));
+
+    KUBEVIRT.run(async |kubevirt| {
+        let (cluster, prometheus) = (kubevirt.cluster(), kubevirt.cluster().prometheus());
+        prometheus.load_rules(std::slice::from_ref(&alerts), Windows::AsWritten).await?;
+        raised(cluster, &[NO_CYCLE]).await?;
+
+        let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
+        let account = cluster.service_account("kube-system", "descheduler", everything).await?;
+        let file = format!("--policy-config-file={}", cluster.write_file("policy.json", policy())?);
+        let descheduler =
+            cluster.start_as(&account, "descheduler", &[&file, "--descheduling-interval=1s"])?;
+        // A ServiceMonitor attaches the target's namespace like this.
+        let attach =
+            json!({"relabel_configs": [{"target_label": "namespace", "replacement": "kube-system"}]});
+        prometheus
+            .scrape_with("descheduler", (descheduler.address(), Process::SECURE_PORT).into(), attach)
+            .await?;
+        raised(cluster, &[]).await?;
+
+        let unlucky = ["unlucky-a", "unlucky-b", "unlucky-c"];
+        kubevirt.set_retry_backoff(Duration::ZERO);
+        kubevirt.configure(json!({"migrations": {"parallelOutboundMigrationsPerNode": 5}})).await?;
+        unlucky.iter().for_each(|vm| kubevirt.set_fault(vm, Some(Fault::FailsMidCopy)));
+        let vm = |name| Vm::new("vms", name).on("n1");
+        kubevirt.start(unlucky.map(vm).into_iter().chain([vm("restless")])).await?;
+        eventually("one VM has moved four times", async || {
+            ensure!(kubevirt.record().landings().len() >= 4, "{:#?}", kubevirt.record());
+            Ok(())
+        })
+        .await?;
+        let stay =
+            json!({"metadata": {"annotations": {"descheduler.alpha.kubernetes.io/prefer-no-eviction": ""}}});
+        cluster.patch("virtualmachineinstances", "vms/restless", stay).await?;
+        let labels = raised(cluster, &[RESTLESS, FAILING]).await?;
+        let names_it = |labels: &Value| {
+            labels["workload_namespace"] == "vms" && text(&labels["workload"]).contains("restless")
+        };
+        ensure!(labels.iter().any(names_it), "{labels:?}");
+
+        for query in queries(&grafana) {
+            eventually(&format!("{query} has data"), async || {
+                let samples = prometheus.query(query).await?;
+                ensure!(
+                    !samples.is_empty() && samples.iter().all(|sample| sample["value"][1] != "NaN"),
+                    "{samples:?}"
+                );
+                Ok(())
+            })
+            .await?;
+        }
+
+        let config = |name: &str| format!("machineconfiguration.openshift.io/{name}Config");
+        let updating =
+            json!({"metadata": {"annotations": {config("current"): "old", config("desired"): "new"}}});
+        cluster.patch("nodes", "n2", updating).await?;
+        raised(cluster, &[RESTLESS, FAILING, UPDATING]).await?;
+        cluster.write_file("policy.json", "not a policy")?;
+        raised(cluster, &[RESTLESS, FAILING, PAUSED]).await?;
+        descheduler.stop(Signal::KILL).await?;
+        raised(cluster, &[FAILING, NO_CYCLE]).await.map(drop)
+    })
+}

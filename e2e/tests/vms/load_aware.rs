@@ -1,0 +1,186 @@
+//! `LoadAwareRebalance` from end to end: history in, aimed migrations out.
+
+use crate::fixture::*;
+use crate::safety::fleet;
+
+const HISTORY: Duration = Duration::from_secs(70 * 60);
+
+fn balancer() -> Descheduler {
+    Descheduler::new("balance", "LoadAwareRebalance", json!({}))
+}
+
+fn on_prometheus(cluster: &Cluster) -> Descheduler {
+    let provider = json!({"source": "Prometheus", "prometheus": {"url": cluster.prometheus().url()}});
+    balancer().with(json!({"metricsProviders": [provider]}))
+}
+
+fn busy(name: &str, cores: f64) -> Vm {
+    vm(name).vcpus(4).usage(Usage::new(cores, 1.0))
+}
+
+/// Gives Prometheus an hour in which the nodes had this load besides that of their VMs.
+async fn steady_hour(cluster: &Cluster, background: [f64; 3]) -> Result<()> {
+    for (node, cores) in ["n1", "n2", "n3"].into_iter().zip(background) {
+        cluster.load().set_background(node, Usage::new(cores, 1.0));
+    }
+    cluster.prometheus().backfill(HISTORY, |_, _| ()).await
+}
+
+/// `n1` is hot. `n3` is idle but has the most requested, so the scheduler alone would choose `n2`.
+async fn one_hot_node(kubevirt: &KubeVirt, cluster: &Cluster) -> Result<()> {
+    let sleeper = busy("sleeper", 0.0).on("n3").vcpus(40).memory_gib(16);
+    kubevirt.start([busy("mover", 2.5), sleeper]).await?;
+    steady_hour(cluster, [5.0, 4.0, 0.0]).await
+}
+
+pub async fn lands_where_planned(kubevirt: &KubeVirt, cluster: &Cluster) -> Result<()> {
+    one_hot_node(kubevirt, cluster).await?;
+    let preview = on_prometheus(cluster).flag("--dry-run").start(cluster).await?;
+    let planned = eventually("a move is planned", async || {
+        let cycle = status(cluster).await?["lastCycle"].take();
+        ensure!(cycle["planned"] == 1, "{cycle:#}");
+        Ok(cycle["moves"][0].clone())
+    })
+    .await?;
+    ensure!(planned["workload"]["name"] == "mover" && planned["target"] == "n3", "{planned:#}");
+    preview.stop(Signal::TERM).await?;
+    ensure!(kubevirt.record().migrations.is_empty());
+
+    let descheduler = on_prometheus(cluster).start(cluster).await?;
+    landed(kubevirt, 1).await?;
+    descheduler.cycles(2).await?;
+    let record = kubevirt.record();
+    ensure!(record.landings() == [("mover", "n3")] && record.migrations.len() == 1, "{record:#?}");
+    ensure!(
+        record.migrations[0].aimed_at.as_deref() == Some("n3") && record.evictions.is_empty(),
+        "{record:#?}"
+    );
+    descheduler.stop(Signal::TERM).await.map(drop)
+}
+
+#[test]
+fn a_vm_lands_where_planned_and_moves_again_despite_the_selector_on_its_pod() -> Result<()> {
+    with_kubevirt(async |kubevirt, cluster| {
+        lands_where_planned(kubevirt, cluster).await?;
+        ensure!(kubevirt.launcher("mover").await?["spec"]["nodeSelector"]["kubernetes.io/hostname"] == "n3");
+
+        // The aim must use the label, which need not be the node's name.
+        let relabel = json!({"metadata": {"labels": {"kubernetes.io/hostname": "first.example"}}});
+        cluster.patch("nodes", "n1", relabel).await?;
+        steady_hour(cluster, [0.0, 4.0, 5.4]).await?;
+        on_prometheus(cluster).start(cluster).await?;
+        let record = landed(kubevirt, 2).await?;
+        ensure!(record.landings() == [("mover", "n3"), ("mover", "n1")], "{record:#?}");
+        Ok(())
+    })
+}
+
+#[test]
+fn an_aimed_migration_bypasses_no_guard() -> Result<()> {
+    with_kubevirt(async |kubevirt, cluster| {
+        set_limits(kubevirt, 50, 50).await?;
+        let (vms, movable) = fleet("None");
+        // Those that must stay are the ones most worth moving.
+        let loaded = vms.into_iter().map(|vm| {
+            let cores = if movable.contains(vm.name()) { 0.15 } else { 0.19 };
+            vm.usage(Usage::new(cores, 0.1))
+        });
+        kubevirt.start(loaded.chain([busy("budgeted", 0.5).label("app", "budgeted")])).await?;
+        let key = cluster.create(budget(NAMESPACE, "budgeted", 1)).await?.key();
+        eventually("the budget has its status", async || {
+            ensure!(cluster.get("poddisruptionbudgets", &key).await?["status"]["currentHealthy"] == 1);
+            Ok(())
+        })
+        .await?;
+        steady_hour(cluster, [0.0; 3]).await?;
+
+        on_prometheus(cluster).once(cluster).await?;
+        let record = kubevirt.settled().await?;
+        ensure!(moved(&record).into_iter().eq(&movable), "{record:#?}");
+        Ok(())
+    })
+}
+
+#[test]
+fn our_stuck_migration_frees_its_slot_and_anothers_is_left_alone() -> Result<()> {
+    with_kubevirt(async |kubevirt, cluster| {
+        set_limits(kubevirt, 2, 1).await?;
+        kubevirt.start([busy("stuck", 2.5), busy("next", 1.5), busy("theirs", 0.0).on("n2")]).await?;
+        kubevirt.set_fault("stuck", Some(Fault::Unschedulable));
+        kubevirt.set_fault("theirs", Some(Fault::Unschedulable));
+        kubevirt.migrate(NAMESPACE, "theirs", None).await?;
+        steady_hour(cluster, [3.5, 4.0, 0.0]).await?;
+
+        let impatient = on_prometheus(cluster).flag("--migration-timeout=3s");
+        let first = impatient.start(cluster).await?;
+        let record = landed(kubevirt, 1).await?;
+        let outcomes: Vec<_> = record.migrations.iter().map(|m| (m.vm.as_str(), m.outcome.clone())).collect();
+        let expected = [
+            ("theirs", None),
+            ("stuck", Some(Outcome::Aborted)),
+            ("next", Some(Outcome::Landed("n3".into()))),
+        ];
+        ensure!(outcomes == expected, "{record:#?}");
+
+        first.cycles(1).await?;
+        first.stop(Signal::KILL).await?;
+        steady_hour(cluster, [5.0, 4.0, 0.0]).await?;
+        keeps(&impatient.start(cluster).await?, "BackedOff").await?;
+        let record = kubevirt.record();
+        ensure!(record.migrations.len() == 3 && record.migrations[0].outcome.is_none(), "{record:#?}");
+        Ok(())
+    })
+}
+
+#[test]
+fn where_kubevirt_cannot_aim_it_evicts_and_soft_taints_steer() -> Result<()> {
+    with_kubevirt(async |kubevirt, cluster| {
+        kubevirt.set_release(Release::V1_5).await?;
+        one_hot_node(kubevirt, cluster).await?;
+        on_prometheus(cluster).with(json!({"softTainter": true})).start(cluster).await?;
+        let record = landed(kubevirt, 1).await?;
+        ensure!(record.landings() == [("mover", "n3")] && record.migrations[0].evacuation, "{record:#?}");
+        ensure!(record.evictions.iter().all(|eviction| !eviction.could_delete), "{record:#?}");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_vms_history_follows_it_across_a_migration() -> Result<()> {
+    with_kubevirt(async |kubevirt, cluster| {
+        kubevirt.start([busy("heavy", 4.0).on("n2"), busy("light", 1.0)]).await?;
+        steady_hour(cluster, [2.0, 1.0, 0.0]).await?;
+        kubevirt.migrate(NAMESPACE, "heavy", Some("n1")).await?;
+        landed(kubevirt, 1).await?;
+        eventually("Prometheus has the series of both nodes", async || {
+            let query = r#"rate(kubevirt_vmi_cpu_usage_seconds_total{name="heavy"}[5m])"#;
+            ensure!(cluster.prometheus().query(query).await?.len() == 2);
+            Ok(())
+        })
+        .await?;
+
+        // The nodes' own series still say 38% and 62%, but the VM has taken its four cores along.
+        let descheduler = on_prometheus(cluster).flag("--dry-run").start(cluster).await?;
+        descheduler.cycles(1).await?;
+        for (node, expected) in [("n1", 7.0 / 8.0), ("n2", 1.0 / 8.0)] {
+            let load = descheduler.metric("descheduler_node_load_ratio", &[("node", node)]).await?;
+            ensure!((load - expected).abs() < 0.05, "{node} is at {load}, not {expected}");
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn the_metrics_api_alone_is_enough() -> Result<()> {
+    with_kubevirt(async |kubevirt, cluster| {
+        one_hot_node(kubevirt, cluster).await?;
+        let one_shot = balancer().once(cluster).await?;
+        ensure!(one_shot.logs().contains("history"), "it does not say why it did nothing");
+        ensure!(kubevirt.settled().await?.migrations.is_empty());
+
+        balancer().flag("--usage-step=1s").start(cluster).await?;
+        let record = landed(kubevirt, 1).await?;
+        ensure!(record.landings() == [("mover", "n3")], "{record:#?}");
+        Ok(())
+    })
+}
