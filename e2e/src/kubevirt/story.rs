@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{KubeVirt, Outcome, Vm, definitions, hosts};
@@ -94,14 +95,11 @@ async fn relieve(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
     narrator
         .say("Soft taints steer the scheduler, and KubeVirt answers each eviction with a live migration:");
     let moves = follow(narrator, kubevirt, 0).await?;
-    narrator.cpu_chart(cluster, "CPU in use, after:");
-
-    narrator.act("See that it rests");
-    planned(cluster, 0).await?;
-    let record = kubevirt.settled().await?;
-    ensure!(record.migrations.len() == moves && record.stopped.is_empty(), "{record:#?}");
-    narrator
-        .say(&format!("The next cycle found nothing to move. {moves} migrations, and no VM was stopped."));
+    narrator.cpu_chart(cluster, "CPU in use, once a whole cycle has found nothing more to move:");
+    let record = kubevirt.record();
+    let moved_twice = record.migrations.iter().any(|migration| record.of(&migration.vm).count() > 1);
+    ensure!(!moved_twice && record.stopped.is_empty(), "{record:#?}");
+    narrator.say(&format!("{moves} migrations. No VM moved twice, and none was stopped."));
     narrator.kubectl(cluster, &["-n", OPERATOR_NAMESPACE, "get", "kubedescheduler"]).await.map(drop)
 }
 
@@ -114,9 +112,11 @@ async fn rebalance(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
     // One VM on n1 gets busy while its neighbours and all of n2 calm down.
     let placement = kubevirt.placement().await?;
     let on = |node: &'static str| placement.iter().filter(move |(_, at)| *at == node).map(|(vm, _)| vm);
-    let noisy = on("n1").next_back().cloned().unwrap_or_default();
-    let (calm, busy) = (on("n1").map(|vm| (vm, 0.8)).chain(on("n2").map(|vm| (vm, 0.2))), (&noisy, 3.5));
-    for (vm, cores) in calm.chain([busy]) {
+    // A VM that has just migrated would be resting.
+    let record = kubevirt.record();
+    let noisy = on("n1").find(|vm| record.of(vm).next().is_none()).cloned().unwrap_or_default();
+    let calm = on("n1").map(|vm| (vm, 0.8)).chain(on("n2").map(|vm| (vm, 0.2)));
+    for (vm, cores) in calm.chain([(&noisy, 3.5)]) {
         cluster.load().set(&format!("{NAMESPACE}/{vm}"), Usage::new(cores, 1.5));
     }
     cluster.prometheus().backfill(Duration::from_secs(65 * 60), |_, _| ()).await?;
@@ -132,7 +132,6 @@ async fn rebalance(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
     let before = kubevirt.record().migrations.len();
     patch(narrator, cluster, json!({"mode": "Automatic"})).await?;
     follow(narrator, kubevirt, before).await?;
-    cluster.workload().await?.cycles(2).await?;
 
     let record = kubevirt.settled().await?;
     let as_planned =
@@ -143,34 +142,40 @@ async fn rebalance(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
     Ok(())
 }
 
-/// Waits until a cycle under the present policy has classed the nodes and planned this many moves.
-async fn planned(cluster: &Cluster, moves: usize) -> Result<Value> {
-    cluster.workload().await?;
-    let since = jiff::Timestamp::now();
-    eventually(&format!("a cycle plans {moves} moves"), async || {
-        let cycle = cluster.workload_status().await?["lastCycle"].take();
-        let fresh = serde_json::from_value::<jiff::Timestamp>(cycle["time"].clone())? > since;
-        let classed = cycle["nodes"].as_object().is_some_and(|classes| !classes.is_empty());
-        ensure!(fresh && classed && cycle["planned"] == moves, "{cycle:#}");
-        Ok(cycle)
-    })
-    .await
+/// The last cycle, if it began after `since`, classed the nodes and planned this many moves.
+async fn last_cycle(cluster: &Cluster, since: Timestamp, moves: usize) -> Result<Value> {
+    let cycle = cluster.workload_status().await?["lastCycle"].take();
+    let fresh = serde_json::from_value::<Timestamp>(cycle["time"].clone())? > since;
+    let classed = cycle["nodes"].as_object().is_some_and(|classes| !classes.is_empty());
+    ensure!(fresh && classed && cycle["planned"] == moves, "{cycle:#}");
+    Ok(cycle)
 }
 
-/// Tells of each migration after the first `told` until no node is hot, and returns how many there were in all.
+/// Waits until a cycle under the present policy has planned this many moves.
+async fn planned(cluster: &Cluster, moves: usize) -> Result<Value> {
+    cluster.workload().await?;
+    let since = Timestamp::now();
+    eventually(&format!("a cycle plans {moves} moves"), async || last_cycle(cluster, since, moves).await)
+        .await
+}
+
+/// Tells of each migration after the first `told`, until no node is hot and a later cycle has planned
+/// nothing. Returns how many migrations there have been in all.
 async fn follow(narrator: &Narrator, kubevirt: &KubeVirt, mut told: usize) -> Result<usize> {
-    eventually("no node is ten points above the mean", async || {
+    let mut last_landing = Timestamp::now();
+    eventually("the cluster is balanced and at rest", async || {
         let record = kubevirt.record();
         for migration in &record.migrations[told..] {
-            let Some(Outcome::Landed(node)) = &migration.outcome else { break };
+            let Some(Outcome::Landed(node)) = &migration.outcome else { bail!("{migration:?}") };
             narrator.quote(&format!("{}  {} -> {node}", migration.vm, migration.from));
-            told += 1;
+            (told, last_landing) = (told + 1, Timestamp::now());
         }
         let nodes = kubevirt.cluster().load().nodes();
         let shares: Vec<f64> = nodes.iter().map(|node| node.used.cores / node.capacity.cores).collect();
         let mean = shares.iter().sum::<f64>() / shares.len() as f64;
-        ensure!(shares.iter().all(|share| *share <= mean + 0.1), "{shares:?}");
-        ensure!(told == record.migrations.len(), "{record:#?}");
+        ensure!(shares.iter().all(|share| *share <= mean + 0.1), "a node is hot: {shares:?}");
+        let cycle = last_cycle(kubevirt.cluster(), last_landing, 0).await?;
+        ensure!(cycle["inFlightCount"] == 0, "{cycle:#}");
         Ok(told)
     })
     .await
