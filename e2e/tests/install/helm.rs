@@ -43,6 +43,20 @@ fn a_deployment_previews_and_then_evicts() -> Result<()> {
 }
 
 #[test]
+fn the_chart_the_command_and_the_metric_name_one_version() -> Result<()> {
+    on_bare_cluster(async |cluster, _| {
+        let version = env!("CARGO_PKG_VERSION");
+        helm_install(cluster, "kube-system", &["--set=kind=Deployment"]).await?;
+        let labels = &cluster.get("deployments", "kube-system/descheduler").await?["metadata"]["labels"];
+        assert_eq!(labels["app.kubernetes.io/version"], version);
+        assert!(cluster.descheduler(&["version"]).await?.contains(version));
+        let process = cluster.process_of("kube-system/descheduler").await?;
+        assert_eq!(process.metric("descheduler_build_info", &[("AppVersion", version)]).await?, 1.0);
+        Ok(())
+    })
+}
+
+#[test]
 fn of_two_replicas_one_evicts_and_the_other_takes_over() -> Result<()> {
     on_bare_cluster(async |cluster, _| {
         crowd_a_node(cluster).await?;
