@@ -1,0 +1,9 @@
+//! The commands on files, run as a user runs them. Those on a live cluster are in `e2e/tests/cli`.
+
+mod answers;
+mod browser;
+mod conventions;
+mod estate;
+mod formats;
+mod input;
+mod shell;
