@@ -17,11 +17,11 @@ use super::{
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SavedPolicy {
     pub origin: String,
-    /// Whether it was the cluster's own.
-    pub installed: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub interval: Option<GoDuration>,
     pub document: Document,
+    /// Whether it was the cluster's own. It is written last, so YAML that is cut off lacks it.
+    pub installed: bool,
 }
 
 impl From<&Settings> for SavedPolicy {
@@ -67,8 +67,7 @@ impl SavedPlan {
                 }
                 None => bail!("it is not a whole plan; save one with `descheduler plan -o json`"),
             }
-            // The policy is written last.
-            ensure!(saved["policy"].is_object(), "it has no policy, so it is cut off; save it again");
+            ensure!(saved["policy"]["installed"].is_boolean(), "it is cut off; save it again");
             Ok(Self::deserialize(&saved)?)
         };
         read().with_context(|| source.to_string())

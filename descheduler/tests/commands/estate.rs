@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::shell::Shell;
 
-pub const FILES: &str = "--policy policy.yaml --cluster cluster.json --usage usage.json --now 2026-03-02T09:30:00Z";
+pub const FILES: &str =
+    "--policy policy.yaml --cluster cluster.json --usage usage.json --now 2026-03-02T09:30:00Z";
 pub const PREFER_NO_EVICTION: &str = "descheduler.alpha.kubernetes.io/prefer-no-eviction";
 pub const RESOURCE: &str = "\
 apiVersion: operator.openshift.io/v1
@@ -28,7 +29,8 @@ pub struct Estate {
 impl Estate {
     /// Nodes `worker-1` and so on. On `worker-1`, `prod/ledger-1` cannot migrate and `prod/erp-1` asks to stay.
     pub fn of(nodes: usize) -> Self {
-        const VMS: [&str; 6] = ["prod/ledger", "prod/erp", "prod/search", "data/etl", "data/kafka", "dev/build"];
+        const VMS: [&str; 6] =
+            ["prod/ledger", "prod/erp", "prod/search", "data/etl", "data/kafka", "dev/build"];
         let mut estate = Self { objects: Vec::new(), usage: json!({"stepSeconds": 300, "vms": {}}) };
         for number in 1..=nodes {
             let node = format!("worker-{number}");
@@ -37,12 +39,18 @@ impl Estate {
             let vms = if cores < 10.0 { &VMS[3..] } else { &VMS[..] };
             for (index, vm) in vms.iter().enumerate() {
                 let share = (0.6 + 0.8 * ((index + number) % 3) as f64 / 2.0) / vms.len() as f64;
-                estate.add_vm(&format!("{vm}-{number}"), &node, cores * share, 8 + 4 * ((index * number) % 4));
+                estate.add_vm(
+                    &format!("{vm}-{number}"),
+                    &node,
+                    cores * share,
+                    8 + 4 * ((index * number) % 4),
+                );
             }
         }
         estate.edit("VirtualMachineInstance", "ledger-1")["status"]["conditions"] =
             json!([{"type": "LiveMigratable", "status": "False", "reason": "DisksNotLiveMigratable"}]);
-        estate.edit("VirtualMachineInstance", "erp-1")["metadata"]["annotations"] = json!({PREFER_NO_EVICTION: ""});
+        estate.edit("VirtualMachineInstance", "erp-1")["metadata"]["annotations"] =
+            json!({PREFER_NO_EVICTION: ""});
         estate
     }
 
@@ -103,7 +111,8 @@ pub fn node(name: &str) -> Value {
 }
 
 /// Text that would clear a terminal, forge a line, and run in a page.
-pub const HOSTILE: &str = "\u{1b}[2J\nforged\u{9b}\u{202e}</td><script>document.title='owned'</script><img src=x>";
+pub const HOSTILE: &str =
+    "\u{1b}[2J\nforged\u{9b}\u{202e}</td><script>document.title='owned'</script><img src=x>";
 
 /// An estate whose VM `prod/ledger-1` cannot migrate for a [`HOSTILE`] reason.
 pub fn hostile(nodes: usize) -> Estate {

@@ -1,0 +1,163 @@
+//! Files as people save them give the result of a clean one, or a message that names cause and place.
+
+use std::fs::File;
+
+use serde_json::{Value, json};
+
+use crate::{
+    estate::{Estate, FILES, RESOURCE, list},
+    shell::{Shell, says},
+};
+
+fn yaml(value: &Value) -> String {
+    serde_saphyr::to_string(value).unwrap()
+}
+
+/// Asserts that each of these contents of one of the [`FILES`] gives the same plan.
+fn plan_alike(file: &str, forms: impl IntoIterator<Item = (&'static str, Vec<u8>)>) {
+    let shell = Estate::of(4).saved();
+    let decisions = || {
+        let plan = shell.json(&format!("plan {FILES}"));
+        json!([plan["evictions"], plan["nodes"], plan["kept"]])
+    };
+    let clean = decisions();
+    assert!(clean[0][0].is_object());
+    for (form, content) in forms {
+        shell.write(file, content);
+        assert_eq!(decisions(), clean, "{file} as {form}");
+    }
+}
+
+fn encodings(text: &str) -> [(&'static str, Vec<u8>); 3] {
+    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    [
+        ("UTF-16LE", windows.encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        ("UTF-16BE", windows.encode_utf16().flat_map(u16::to_be_bytes).collect()),
+        ("UTF-8 with a BOM and CRLF", windows.into()),
+    ]
+}
+
+#[test]
+fn a_dump_loads_in_any_form() {
+    let Estate { objects, .. } = Estate::of(4);
+    let joined = |form: &dyn Fn(&Value) -> String| objects.iter().map(form).collect::<String>();
+    // As the API server sends them, but with the keys sorted, so that the kind comes last.
+    let typed_list = |kind: &str| {
+        let mut items: Vec<Value> = objects.iter().filter(|it| it["kind"] == kind).cloned().collect();
+        let api_version = items[0]["apiVersion"].clone();
+        items
+            .iter_mut()
+            .for_each(|it| it.as_object_mut().unwrap().retain(|key, _| key != "kind" && key != "apiVersion"));
+        format!(r#"{{"apiVersion":{api_version},"items":{},"kind":"{kind}List"}}"#, json!(items))
+    };
+    let strangers =
+        [json!({"apiVersion": "v1", "kind": "Service"}), json!({"apiVersion": "x.test/v1", "kind": "Node"})];
+    let forms = [
+        ("a YAML List", yaml(&list(&objects))),
+        ("YAML documents", joined(&|it| format!("---\n# a comment\n{}", yaml(it))) + "---\n"),
+        ("JSON documents", joined(&|it| format!("{it}\n"))),
+        ("a bare array", json!(objects).to_string()),
+        ("typed lists", ["Node", "Pod", "VirtualMachineInstance"].map(typed_list).join("\n")),
+        ("a List with other kinds", list(&[&objects[..], &strangers].concat()).to_string()),
+    ];
+    let encoded = [encodings(&format!("{:#}", list(&objects))), encodings(&yaml(&list(&objects)))].concat();
+    plan_alike("cluster.json", forms.map(|(form, text)| (form, text.into())).into_iter().chain(encoded));
+}
+
+#[test]
+fn a_policy_loads_in_any_form() {
+    let policy = Estate::of(4).saved().text("policy policy.yaml");
+    let resource: Value = serde_saphyr::from_str(RESOURCE).unwrap();
+    let config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "p"}, "data": {"policy.yaml": policy}});
+    let forms = [
+        ("JSON", resource.to_string()),
+        ("a List", yaml(&list(&[resource]))),
+        ("one document of several", format!("kind: Namespace\n---\n{RESOURCE}status: {{}}\n---\n")),
+        ("a ConfigMap", yaml(&config_map)),
+        ("a List with a ConfigMap", list(&[config_map]).to_string()),
+    ];
+    let latin_1 = ("Latin-1", [b"# caf\xe9\n", RESOURCE.as_bytes()].concat());
+    let encoded = [encodings(RESOURCE), encodings(&policy)].concat();
+    plan_alike(
+        "policy.yaml",
+        forms.map(|(form, text)| (form, text.into())).into_iter().chain(encoded).chain([latin_1]),
+    );
+}
+
+#[test]
+fn usage_loads_in_any_form() {
+    let Estate { usage, .. } = Estate::of(4);
+    plan_alike(
+        "usage.json",
+        encodings(&format!("{usage:#}")).into_iter().chain([("YAML", yaml(&usage).into())]),
+    );
+}
+
+#[test]
+fn a_dump_may_come_on_standard_input_and_hold_its_own_resource() {
+    let shell = Estate::of(4).with(serde_saphyr::from_str(RESOURCE).unwrap()).saved();
+    let mut command = shell.command("plan --cluster - --usage usage.json");
+    let table = command.stdin(File::open(shell.path("cluster.json")).unwrap()).output().unwrap().stdout;
+    says(
+        &String::from_utf8_lossy(&table),
+        &["live migration", "Cluster standard input", "Policy KubeDescheduler"],
+    );
+}
+
+#[test]
+fn a_slip_in_a_resource_is_refused_with_its_line_and_the_nearest_name() {
+    let shell = Shell::new();
+    let refusal = |text: String| shell.write("kd.yaml", text).refusal("policy kd.yaml");
+    let misspelt = |right, wrong| refusal(RESOURCE.replace(right, wrong));
+    says(&misspelt("balancer", "balancr"), &["kd.yaml: line 11:", r#"the nearest valid one is "balancer""#]);
+    says(&misspelt("Migrate", "Migrat"), &["line 9:", r#""KubeVirtRelieveAndMigrate""#]);
+    says(
+        &misspelt("kind: KubeDescheduler", "kind: KubeDeschedular"),
+        &["line 2:", r#"must be "KubeDescheduler""#],
+    );
+    says(&refusal(format!("{RESOURCE}---\n{RESOURCE}")), &["there are 2", "keep one"]);
+    says(&refusal("kind: Namespace".to_owned()), &["there is no DeschedulerPolicy"]);
+    says(&refusal(String::new()), &["kd.yaml: it is empty"]);
+}
+
+#[test]
+fn a_dump_cut_anywhere_is_refused_by_name() {
+    let estate = Estate::of(2);
+    let shell = estate.saved();
+    for whole in [format!("{:#}", list(&estate.objects)), yaml(&list(&estate.objects))] {
+        for end in (0..whole.len() - 2).step_by(whole.len() / 12).chain([whole.len() - 2]) {
+            says(
+                &shell.write("cluster.json", &whole[..end]).refusal(&format!("plan {FILES}")),
+                &["error: cluster.json: "],
+            );
+        }
+    }
+}
+
+#[test]
+fn an_object_that_cannot_be_read_is_named_and_left_alone() {
+    let mut estate = Estate::of(4);
+    estate.edit("Pod", "virt-launcher-etl-2")["spec"]["containers"] = json!("none");
+    let (table, warnings) = estate.saved().run(0, &format!("plan {FILES}"));
+    says(&warnings, &["warning: cluster.json: cannot read Pod data/virt-launcher-etl-2"]);
+    says(&table, &["Cannot read Pod data/virt-launcher-etl-2"]);
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
+    let laughs: String =
+        (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
+    for (file, limit) in [("cluster.json", 16 << 10), ("usage.json", 256), ("policy.yaml", 4)] {
+        let shell = Estate::of(2).saved();
+        let refusal = || shell.refusal(&format!("plan {FILES}"));
+        File::create(shell.path(file)).unwrap().set_len((limit << 20) + 1).unwrap();
+        says(&refusal(), &[&format!("{file}: it is larger than the limit of {limit} MiB")]);
+        for text in
+            [format!(r#"{{"items":[{{"a":{deep}}}]}}"#), format!("a: {deep}"), format!("a0: &a0 x\n{laughs}")]
+        {
+            shell.write(file, text);
+            says(&refusal(), &[&format!("error: {file}: ")]);
+        }
+    }
+}

@@ -39,7 +39,7 @@ impl Span {
 
     /// Whether it may wrap, as a name should not.
     fn is_prose(&self) -> bool {
-        self.width() > 24 && self.to_string().contains(' ')
+        self.width() > 24 && self.words().nth(1).is_some()
     }
 }
 

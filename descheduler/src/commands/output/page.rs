@@ -145,6 +145,11 @@ impl Span {
         matches!(self.tone, Tone::Warn | Tone::Bad)
     }
 
+    /// Each with the space that follows it.
+    pub fn words(&self) -> impl Iterator<Item = &str> {
+        self.text.split_inclusive(' ')
+    }
+
     pub fn width(&self) -> usize {
         self.text.chars().count()
     }

@@ -1,6 +1,6 @@
 //! A page as plain columns, in the manner of kubectl.
 
-use std::io::IsTerminal;
+use std::{io::IsTerminal, os::fd::AsFd};
 
 use clap::builder::styling::{self, AnsiColor};
 
@@ -11,17 +11,22 @@ use super::{
 
 /// One long cell should not push every other row's next column off the screen.
 const MAX_COLUMN_WIDTH: usize = 64;
+/// With less room than this, a long last column goes under its row.
+const MIN_PROSE_WIDTH: usize = 36;
 
 #[derive(Clone, Copy)]
 pub struct Style {
     has_colour: bool,
+    /// `None` in a pipe, where a row stays on one line.
+    width: Option<usize>,
 }
 
 impl Style {
-    pub fn of(stream: &impl IsTerminal) -> Self {
+    pub fn of(stream: &(impl IsTerminal + AsFd)) -> Self {
         let is_unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|name| name == "dumb");
-        Self { has_colour: stream.is_terminal() && !is_unwanted }
+        let width = terminal_size::terminal_size_of(stream).map(|(width, _)| width.0.into());
+        Self { has_colour: stream.is_terminal() && !is_unwanted, width }
     }
 
     pub fn paint(self, span: &Span) -> String {
@@ -52,7 +57,8 @@ pub fn render(page: &Page, style: Style, all: bool) -> String {
         let label = if notice.is_alarming() { "Warning" } else { "Note" };
         screen.line(0, &Span::new(notice.tone, format_args!("{label}: {notice}")));
     }
-    for section in &page.sections {
+    let is_text = |block: &Block| !matches!(block, Block::Pictures(_));
+    for section in page.sections.iter().filter(|section| section.blocks.iter().any(is_text)) {
         screen.gap();
         screen.line(0, &Span::new(Tone::Strong, &section.title));
         section.blocks.iter().for_each(|block| screen.block(block));
@@ -80,7 +86,8 @@ impl Screen {
     fn block(&mut self, block: &Block) {
         match block {
             Block::Text(text) => self.line(2, text),
-            Block::Command(command) => self.line(4, command),
+            // Never wrapped, so that it can be pasted.
+            Block::Command(command) => self.text += &format!("    {command}\n"),
             Block::Table(table) => self.table(2, table, true),
             Block::Group(group) => {
                 self.line(2, &group.title);
@@ -114,14 +121,63 @@ impl Screen {
         for (column, span) in rows.iter().flat_map(|row| row.iter().enumerate()) {
             widths[column] = span.width().min(MAX_COLUMN_WIDTH).max(widths[column]);
         }
-        for row in rows {
-            let mut line = " ".repeat(indent);
-            for (span, width) in row.iter().zip(&widths) {
+        for (last, others) in rows.iter().filter_map(|row| row.split_last()) {
+            let (mut line, mut start) = (" ".repeat(indent), indent);
+            for (span, &width) in others.iter().zip(&widths) {
                 line += &self.style.paint(span);
                 line += &" ".repeat(width.saturating_sub(span.width()) + 2);
+                start += width.max(span.width()) + 2;
             }
+            let room = |start| self.style.width.map_or(usize::MAX, |width| width.saturating_sub(start));
+            if !others.is_empty() && room(start) < last.width().min(MIN_PROSE_WIDTH) {
+                start = indent + 4;
+                line = format!("{}\n{}", line.trim_end(), " ".repeat(start));
+            }
+            let parts: Vec<_> = wrap(last, room(start)).iter().map(|part| self.style.paint(part)).collect();
+            line += &parts.join(&format!("\n{}", " ".repeat(start)));
             self.text += line.trim_end();
             self.text.push('\n');
         }
+    }
+}
+
+/// Breaks only between words, so that a name can still be copied.
+fn wrap(span: &Span, width: usize) -> Vec<Span> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in span.words() {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + word.trim_end().chars().count() <= width => *line += word,
+            _ => lines.push(word.to_owned()),
+        }
+    }
+    lines.iter().map(|line| Span::new(span.tone, line.trim_end())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn row_on(width: Option<usize>) -> String {
+        let mut screen =
+            Screen { text: String::new(), style: Style { has_colour: false, width }, all: false };
+        let row = ["vm/prod/db".into(), "worker-1 is hot, and the move takes its CPU from 85% to 65%".into()];
+        screen.columns(2, &[row.iter().collect()]);
+        screen.text
+    }
+
+    #[test]
+    fn a_long_last_column_wraps_beside_or_under_its_row() {
+        assert_eq!(
+            row_on(None),
+            "  vm/prod/db  worker-1 is hot, and the move takes its CPU from 85% to 65%\n"
+        );
+        assert_eq!(
+            row_on(Some(57)),
+            "  vm/prod/db  worker-1 is hot, and the move takes its CPU\n              from 85% to 65%\n"
+        );
+        assert_eq!(
+            row_on(Some(41)),
+            "  vm/prod/db\n      worker-1 is hot, and the move takes\n      its CPU from 85% to 65%\n"
+        );
     }
 }

@@ -86,21 +86,23 @@ fn obstacles(it: &Explanation) -> Vec<Block> {
     }
     let (why, advice) = match it.node_report.as_ref().and_then(|report| report.class) {
         Some(Class::Overutilized) => (
-            "Its node is overutilized, but other moves come first, or no node is idle enough to take load."
+            "Its node is overutilized, but other workloads come first or no other node can take more."
                 .to_owned(),
-            "See the node's moves with `descheduler explain node/NAME`, or later ones with `descheduler plan --cycles`.",
+            format!(
+                "`descheduler explain node/{}` shows what leaves instead; it may go in a later cycle.",
+                it.node
+            ),
         ),
         Some(class) => (
-            format!("Its node counts as {class}, and it breaks no rule that the policy checks."),
-            "Tighten the balancer's thresholds, or add a strategy that applies to it.",
+            format!("Its node counts as {class}, and no strategy chose it."),
+            "Tighten the balancer's thresholds, or add a strategy that applies to it.".to_owned(),
         ),
         None => (
-            "It breaks no rule that the policy checks, and no strategy has judged its node's load."
-                .to_owned(),
-            "Add a strategy or profile that applies to it; `descheduler policy` shows the present ones.",
+            "No strategy chose it, and none has judged its node's load.".to_owned(),
+            "Add a strategy that applies to it; `descheduler policy` shows the present ones.".to_owned(),
         ),
     };
-    say(format!("Nothing protects it. {why}"), advice).into()
+    say(format!("No guard, filter or budget keeps it. {why}"), &advice).into()
 }
 
 fn mistake(mistake: &Mistake) -> [Block; 3] {
@@ -138,8 +140,7 @@ fn other_nodes(verdicts: &[NodeVerdict]) -> Block {
             if is_first { firsts.push(row) } else { rest.push(row) }
         }
     }
-    let table =
-        Table::new(&["Node", "Could take it", "The same for"], firsts.into_iter().chain(rest)).compact();
+    let table = Table::new(&["Node", "Fits it", "The same for"], firsts.into_iter().chain(rest)).compact();
     Block::Table(if is_long { table.at_a_glance(reasons.min(20)) } else { table })
 }
 

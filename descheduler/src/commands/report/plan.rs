@@ -68,7 +68,8 @@ pub fn outlook(situation: &Situation, outlook: &Outlook, interval: SignedDuratio
     let mut page = page("Descheduler outlook", verdict, situation);
     page.facts.push(("Cycles", format!("{} apart, under the present load", GoDuration(interval)).into()));
     // What stopped the last cycle says more about where the cluster comes to rest.
-    page.notices = notices(last.paused.as_ref(), &last.notes);
+    let in_last = |it: Span| Span::new(it.tone, format_args!("In cycle {}, {it}", outlook.plans.len()));
+    page.notices = notices(last.paused.as_ref(), &last.notes).into_iter().map(in_last).collect();
     if outlook.ending == Ending::Unpredictable {
         let why = "Nodes are judged by a Prometheus query, whose answer after a move cannot be predicted; \
                    LoadAwareRebalance can look ahead";
@@ -132,15 +133,15 @@ fn describe(
     ));
     page.figures.extend(nodes::figures(nodes));
 
-    let table = nodes::table(nodes, moves());
-    page.section(
-        nodes::title(nodes),
-        nodes::pictures(nodes).into_iter().chain([table]).chain(nodes::caveat(moves())),
-    );
+    page.section("Before and after", nodes::pictures(nodes));
     page.section("Moves", workloads::moves(label, numbered.iter().copied()));
     page.section(
-        "Held back: a strategy would move these, and may not",
+        "Held back: a strategy would move these, but may not",
         workloads::kept(&situation.cluster, &last.kept),
+    );
+    page.section(
+        nodes::title(nodes),
+        [nodes::table(nodes, moves())].into_iter().chain(nodes::caveat(moves())),
     );
 }
 

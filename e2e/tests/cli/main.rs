@@ -1,0 +1,8 @@
+//! The commands against a live cluster. Those on files are in `descheduler/tests/commands`.
+
+mod apply;
+mod explain;
+mod fixture;
+mod plan;
+mod prometheus;
+mod snapshot;
