@@ -88,13 +88,8 @@ impl Sources {
         let (settings, history) = match need {
             Need::Nothing => Default::default(),
             Need::Policy => {
-                let installation = live.installation().await;
-                let history = live.history(installation.as_ref().ok()).await;
-                let settings = match written {
-                    Some(written) => written.check(prometheus.url(), registry, console)?,
-                    None => installation?.settings(prometheus.url(), registry, console)?,
-                };
-                (settings, history)
+                let (settings, history) = live.settings(written.as_ref(), prometheus.url(), registry).await;
+                (settings?, history)
             }
         };
         let (cluster, misplaced) = live.read(|_, _| {}, |_| {}).await?;

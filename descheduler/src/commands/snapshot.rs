@@ -41,14 +41,13 @@ pub struct Args {
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
     let written = args.policy.as_ref().map(input::policy::read).transpose()?;
     let live = Live::connect(&args.connection, console).await?;
-    let (prometheus, installation) = (args.monitoring.find(&live).await, live.installation().await);
-    let history = live.history(installation.as_ref().ok()).await;
+    let prometheus = args.monitoring.find(&live).await;
+    let (settings, history) = live.settings(written.as_ref(), prometheus.url(), registry).await;
     let settings = match written {
-        Some(written) => Some(written.check(prometheus.url(), registry, console)?),
-        None => installation
-            .and_then(|found| found.settings(prometheus.url(), registry, console))
-            .inspect_err(|error| console.warn(format_args!("No policy is saved: {error:#}")))
-            .ok(),
+        Some(_) => Some(settings?),
+        None => {
+            settings.inspect_err(|error| console.warn(format_args!("No policy is saved: {error:#}"))).ok()
+        }
     };
 
     let (mut list, mut mistakes) = (List::open(console), Vec::new());

@@ -1,4 +1,4 @@
-//! Saved plans and snapshots. The fixtures were written by the first release, and must never be edited.
+//! Saved plans and snapshots. The fixtures are of the first release, and must never be edited.
 
 use serde_json::{Value, json};
 

@@ -33,6 +33,9 @@ fn it_asks_first_makes_the_chosen_moves_and_skips_stale_ones() -> Result<()> {
         let said = descheduler(cluster, "apply plan.json --only 2")?.answering("y\n").exits(0).await?;
         says(&said.stderr, &format!("[2] pod/{}: landed on n", pod(1)));
         assert_eq!(evicted_pods(cluster)?, [pod(1)].into());
+        let events = cluster.list("events", "shop").await?;
+        let is_about_it = |event: &&Value| pod(1).ends_with(text(&event["involvedObject"]["name"]));
+        assert!(events.iter().filter(is_about_it).any(|event| event["action"] == "Descheduled"));
 
         let applied = descheduler(cluster, "apply plan.json --yes")?.json(3).await?;
         assert_eq!(results(&applied), ["landed", "skipped", "landed"], "{applied:#}");

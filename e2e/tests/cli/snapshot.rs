@@ -42,10 +42,8 @@ fn a_snapshot_remembers_what_its_author_could_not_see() -> Result<()> {
         cluster.write_file("snapshot.json", said.stdout)?;
         cluster.write_file("taints.json", leave_tainted().to_string())?;
         let plan = descheduler(cluster, "plan --cluster snapshot.json --policy taints.json")?.json(0).await?;
-        assert_eq!(
-            (&plan["evictions"], text(&plan["kept"][0]["reason"]["cause"])),
-            (&json!([]), "MissingRight")
-        );
+        assert_eq!(plan["evictions"], json!([]));
+        says(&plan["kept"].to_string(), "list and watch on poddisruptionbudgets.policy");
         Ok(())
     })
 }

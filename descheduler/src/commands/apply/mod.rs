@@ -4,7 +4,7 @@ mod session;
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueHint::FilePath;
 use descheduler_core::{
     framework::Registry,
@@ -113,14 +113,14 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     let mut steps = choose(plan.evictions, &args.only, args.namespace.as_deref())?;
     let policy = saved.written().check(None, registry, console)?.policy;
     let live = Live::connect(&args.connection, console).await?;
-    let installation = match live.installation().await {
-        Ok(installation) => Some(installation),
-        Err(error) if saved.installed => bail!("cannot tell whether {} has changed: {error:#}", saved.origin),
-        Err(_) => None,
+    let installation = if saved.installed {
+        let found = live.installation().await;
+        let found = found.with_context(|| format!("cannot tell whether {} has changed", saved.origin))?;
+        check_unchanged(&saved, &policy, &found, registry)?;
+        Some(found)
+    } else {
+        live.installation_if_any().await
     };
-    if let Some(installation) = installation.as_ref().filter(|_| saved.installed) {
-        check_unchanged(&saved, &policy, installation, registry)?;
-    }
     check_alone(installation.as_ref().filter(|_| !args.dry_run), console)?;
 
     let mut session =

@@ -117,6 +117,7 @@ fn large_yaml() -> serde_saphyr::Options {
             max_documents: usize::MAX,
             max_total_scalar_bytes: usize::MAX,
             max_depth: MAX_DEPTH,
+            max_recorded_anchor_events: 100_000,
         },
         strict_booleans: true,
     }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use descheduler_core::{
     duration::GoDuration,
     framework::Registry,
+    history::History,
     model::Key,
     resource::{DEFAULT_NAMESPACE, NAME},
     status,
@@ -63,18 +64,51 @@ impl Installation {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("found no KubeDescheduler and no descheduler's policy; pass --policy")]
+struct NotInstalled;
+
 impl Live<'_> {
     pub async fn installation(&self) -> Result<Installation> {
         self.console.working("Looking for the descheduler");
         let mut denied = Vec::new();
-        match self.resource(&mut denied).await? {
+        let found = match self.resource(&mut denied).await? {
+            None => self.standalone(&mut denied).await?,
+            found => found,
+        };
+        match found {
             Some(installation) => Ok(installation),
-            None => self.standalone(&mut denied).await?.with_context(|| {
-                let denied = denied.join(", ");
-                let why = if denied.is_empty() { denied } else { format!(" (you may not list {denied})") };
-                format!("found no KubeDescheduler and no descheduler's policy{why}; pass --policy")
-            }),
+            None if denied.is_empty() => Err(NotInstalled.into()),
+            None => bail!("cannot look for the descheduler without the right to list {}", denied.join(", ")),
         }
+    }
+
+    /// For a command that was given its policy, and can do without the rest.
+    pub async fn installation_if_any(&self) -> Option<Installation> {
+        let found = self.installation().await;
+        if let Some(error) = found.as_ref().err().filter(|error| !error.is::<NotInstalled>()) {
+            self.console.warn(format_args!("Going on as if no descheduler were installed: {error:#}"));
+        }
+        found.ok()
+    }
+
+    /// The given settings or else the installed ones, and the moves that the installation remembers.
+    pub async fn settings(
+        &self,
+        given: Option<&Written>,
+        prometheus: Option<&str>,
+        registry: &Registry,
+    ) -> (Result<Settings>, History) {
+        let (settings, installation) = match given {
+            Some(given) => {
+                (given.check(prometheus, registry, self.console), self.installation_if_any().await)
+            }
+            None => match self.installation().await {
+                Ok(found) => (found.settings(prometheus, registry, self.console), Some(found)),
+                Err(error) => (Err(error), None),
+            },
+        };
+        (settings, self.history(installation.as_ref()).await)
     }
 
     async fn resource(&self, denied: &mut Vec<&str>) -> Result<Option<Installation>> {
@@ -144,7 +178,7 @@ impl Live<'_> {
 fn only<T>(mut found: BTreeMap<String, T>) -> Result<Option<(String, T)>> {
     if found.len() > 1 {
         let places = found.into_keys().collect::<Vec<_>>().join(", ");
-        bail!("found several deschedulers ({places}); choose with --descheduler-namespace or --policy");
+        bail!("found several deschedulers ({places}); choose with --descheduler-namespace");
     }
     Ok(found.pop_first())
 }

@@ -162,10 +162,14 @@ impl Console {
     }
 
     pub fn data(&self, format: Data, data: &impl Serialize) -> Result<()> {
-        match format {
-            Data::Json => self.print(inert_json(serde_json::to_string_pretty(data)?) + "\n"),
-            Data::Yaml => self.print(serde_saphyr::to_string(data)?),
+        if let Data::Yaml = format {
+            let yaml = serde_saphyr::to_string(data)?;
+            // The YAML writer lets a few active characters stand. JSON escapes them, and is YAML too.
+            if yaml.split('\n').all(text::is_inert) {
+                return self.print(yaml);
+            }
         }
+        self.print(inert_json(serde_json::to_string_pretty(data)?) + "\n")
     }
 
     pub fn print(&self, output: impl AsRef<[u8]>) -> Result<()> {

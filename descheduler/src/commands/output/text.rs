@@ -17,6 +17,10 @@ fn escaping(text: String, applies: impl Fn(char) -> bool, escape: impl Fn(char) 
     text.chars().map(|c| if applies(c) { escape(c) } else { c.to_string() }).collect()
 }
 
+pub fn is_inert(text: &str) -> bool {
+    !text.contains(is_active)
+}
+
 /// One line, with each active character spelt out.
 pub fn inert(text: impl Display) -> String {
     escaping(text.to_string(), is_active, |c| c.escape_default().to_string())
