@@ -236,7 +236,7 @@ impl Stage {
             [Fault::Delay, Fault::Truncate, Fault::NotANumber, Fault::Oversize, Fault::Refuse(503), omit];
         rng.shuffle(&mut faults);
         for fault in faults {
-            sleep(Duration::from_millis(rng.u64(2000..6000))).await;
+            sleep(Duration::from_millis(rng.u64(2000..5000))).await;
             self.announce(format_args!("    Prometheus: {fault:?}"));
             self.prometheus.inject(fault.clone());
             self.prometheus.harmed(1).await?;
@@ -244,21 +244,21 @@ impl Stage {
                 Fault::Delay => sleep(Duration::from_millis(rng.u64(..4000))).await,
                 // One is enough: reading it takes seconds.
                 Fault::Oversize => {}
-                Fault::Truncate | Fault::Refuse(_) => {
-                    self.admits_in_the_end(&fault).await?;
-                }
+                Fault::Truncate | Fault::Refuse(_) => self.health_blames_prometheus(true).await?,
                 _ => sleep(Duration::from_secs(1)).await,
             }
             self.prometheus.heal();
+            self.health_blames_prometheus(false).await?;
         }
         Ok(())
     }
 
     /// Other faults may keep the leader from running a cycle for a while, so this waits as long as it takes.
-    async fn admits_in_the_end(&self, fault: &Fault) -> Result<()> {
-        eventually(&format!("the leader counts a usage error under {fault:?}"), async || {
-            let errors = self.leader_now().await?.metric("descheduler_usage_errors_total", &[]).await?;
-            ensure!(errors > 0.0, "it counts none");
+    async fn health_blames_prometheus(&self, blames: bool) -> Result<()> {
+        let verb = if blames { "blames" } else { "no longer blames" };
+        eventually(&format!("the leader's health {verb} Prometheus"), async || {
+            let health = self.leader_now().await?.get(Process::SECURE_PORT, "/healthz").await?;
+            ensure!(health.contains("Prometheus") == blames, "{health}");
             Ok(())
         })
         .await

@@ -232,7 +232,9 @@ impl Stage {
         self.evicted(&self.bait(SHOP, &self.fresh_name("probe"), "n2").await?).await?;
         let sizes = eventually("the leader is well", async || {
             let leader = self.leader_now().await?;
-            leader.get(Process::SECURE_PORT, "/readyz").await?;
+            // Prometheus has faults of its own meanwhile, with their own wait for recovery.
+            let health = leader.get(Process::SECURE_PORT, "/healthz").await?;
+            ensure!(!health.contains("unwell") || health.contains("Prometheus"), "{health}");
             let status = self.status().await?;
             ensure!(status["paused"].is_null(), "its status says {}", status["paused"]);
             let metrics = leader.get(Process::SECURE_PORT, "/metrics").await?;
