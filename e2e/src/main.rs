@@ -9,15 +9,17 @@ use clap::Parser;
 use e2e::cluster::{Cluster, OPERATOR_NAMESPACE};
 use e2e::demo::{Narrator, pods};
 use e2e::faults::Soak;
+use e2e::kubevirt::story;
 use e2e::paths;
 
 #[derive(Parser)]
 #[command(about = "Runs the descheduler on a local cluster")]
 enum Command {
+    /// Balances virtual machines, and narrates it
+    Demo,
     /// Balances ordinary pods, and narrates it
-    #[command(alias = "demo")]
     DemoPods,
-    /// Starts a crowded cluster with the operator, and leaves it up until Ctrl-C
+    /// Starts the demo's cluster, with its VMs and the operator, and leaves it up until Ctrl-C
     Cluster,
     /// Injects faults into a churning cluster, and judges what the descheduler did
     Soak {
@@ -32,8 +34,9 @@ enum Command {
 async fn main() -> Result<()> {
     let narrator = Narrator::default();
     match Command::parse() {
+        Command::Demo => story::story(&narrator).await,
         Command::DemoPods => pods::story(&narrator).await,
-        Command::Cluster => stay_up(&narrator, &pods::crowded_cluster(&narrator).await?).await,
+        Command::Cluster => stay_up(&narrator, story::busy_cluster(&narrator).await?.cluster()).await,
         Command::Soak { seconds, seed } => {
             println!("Soaking for {seconds} s with seed {seed}");
             let report = Soak::new(seed, Duration::from_secs(seconds)).run().await?;

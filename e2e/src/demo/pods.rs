@@ -16,7 +16,7 @@ const REPLICAS: usize = 20;
 const MEDIUM_TARGET: f64 = 0.5;
 
 /// Starts four nodes and the operator, with all of a Deployment's pods on two of the nodes.
-pub async fn crowded_cluster(narrator: &Narrator) -> Result<Cluster> {
+async fn crowded_cluster(narrator: &Narrator) -> Result<Cluster> {
     narrator.act("Start a cluster");
     narrator.say("Real etcd, API server, scheduler and controller manager; a stand-in for four kubelets.");
     let cluster = Cluster::builder().nodes(nodes(4)).start().await?;

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::Fault;
 use super::churn::any_host;
-use super::stage::{EVACUATED, FUSE, OPERATED, SHOP, STATUS, Stage, TOTAL_CAP};
+use super::stage::{EVACUATED, FUSE, OPERATED, SHOP, SPARES, STATUS, Stage, TOTAL_CAP};
 use crate::Json;
 use crate::exporters::Usage;
 use crate::kubevirt::{Vm, Webhook};
@@ -63,6 +63,15 @@ impl Episode {
     }
 }
 
+/// Every fault between the descheduler and Prometheus, in a seeded order.
+pub(super) fn prometheus_faults(rng: &mut Rng) -> [Fault; 6] {
+    let omit = Fault::OmitNode(any_host(rng));
+    let mut faults =
+        [Fault::Delay, Fault::Truncate, Fault::NotANumber, Fault::Oversize, Fault::Refuse(503), omit];
+    rng.shuffle(&mut faults);
+    faults
+}
+
 impl Stage {
     pub async fn play(&self, episode: Episode, rng: &mut Rng) -> Result<()> {
         self.announce(format_args!("{episode:?}"));
@@ -84,7 +93,7 @@ impl Stage {
                 }
                 ExpiredTokens => self.hurt_api(Fault::ExpireTokens, 20).await?,
                 StalledWatches => self.stall_watches().await?,
-                LostEvictionReplies => self.lose_replies(rng).await?,
+                LostEvictionReplies => self.lose_replies().await?,
                 UndecodablePod => self.garble_pod().await?,
                 ReplacedPod => self.replace_pod().await?,
                 DamagedStatus => self.damage_status(rng).await?,
@@ -109,7 +118,7 @@ impl Stage {
 
     /// A pod comes of age during the stall, so a descheduler that trusts its old view has work to do.
     async fn stall_watches(&self) -> Result<()> {
-        self.pod(SHOP, "fuse", "n3").await?;
+        self.pod(SHOP, "fuse", SPARES[0]).await?;
         sleep(Duration::from_millis(300)).await;
         self.api.inject(Fault::StallWatches);
         let start = Timestamp::now();
@@ -128,16 +137,16 @@ impl Stage {
     }
 
     /// More pods are due than a cycle may evict, so a lost reply that is not counted breaks the cap.
-    async fn lose_replies(&self, rng: &mut Rng) -> Result<()> {
+    async fn lose_replies(&self) -> Result<()> {
         self.api.inject(Fault::LoseEvictionReplies);
-        self.burst("crashing", &(0..TOTAL_CAP + 2).map(|_| any_host(rng)).collect::<Vec<_>>()).await?;
+        self.burst("crashing", &[0, 0, 1, 1].map(|spare| SPARES[spare].to_owned())).await?;
         self.api.harmed(TOTAL_CAP + 1).await
     }
 
     async fn garble_pod(&self) -> Result<()> {
         let name = self.fresh_name("garbled");
         self.api.inject(Fault::GarblePod(name.clone()));
-        let pod = self.pod(SHOP, &name, "n3").await?;
+        let pod = self.pod(SHOP, &name, SPARES[0]).await?;
         self.admits("an undecodable pod", async |leader| {
             ensure!(
                 leader.metric("descheduler_undecodable_objects_total", &[]).await? > 0.0,
@@ -155,10 +164,10 @@ impl Stage {
     async fn replace_pod(&self) -> Result<()> {
         let name = self.fresh_name("twin");
         self.api.inject(Fault::HoldEviction(name.clone()));
-        let first = self.bait(SHOP, &name, "n3").await?;
+        let first = self.bait(SHOP, &name, SPARES[0]).await?;
         self.api.harmed(1).await?;
         self.remove(&first).await?;
-        let second = self.pod(SHOP, &name, "n3").await?;
+        let second = self.pod(SHOP, &name, SPARES[0]).await?;
         self.api.heal();
         self.recovers().await?;
         if self.is_gone(&second).await? {
@@ -209,8 +218,8 @@ impl Stage {
     async fn freeze_leader(&self) -> Result<()> {
         let name = self.fresh_name("a-first");
         self.api.inject(Fault::HoldEviction(name.clone()));
-        let hosts = ["n2", "n4"].map(String::from);
-        tokio::try_join!(self.bait(SHOP, &name, "n1"), self.burst("crashing", &hosts))?;
+        let hosts = [SPARES[1]; 2].map(String::from);
+        tokio::try_join!(self.bait(SHOP, &name, SPARES[0]), self.burst("crashing", &hosts))?;
         self.api.harmed(1).await?;
         let leader = self.leader().await?;
         leader.signal(Signal::STOP)?;
@@ -229,28 +238,20 @@ impl Stage {
         }
     }
 
-    /// One round of every fault between the descheduler and Prometheus.
-    pub async fn trouble_prometheus(&self, rng: &mut Rng) -> Result<()> {
-        let omit = Fault::OmitNode(any_host(rng));
-        let mut faults =
-            [Fault::Delay, Fault::Truncate, Fault::NotANumber, Fault::Oversize, Fault::Refuse(503), omit];
-        rng.shuffle(&mut faults);
-        for fault in faults {
-            sleep(Duration::from_millis(rng.u64(2000..5000))).await;
-            self.announce(format_args!("    Prometheus: {fault:?}"));
-            self.prometheus.inject(fault.clone());
-            self.prometheus.harmed(1).await?;
-            match fault {
-                Fault::Delay => sleep(Duration::from_millis(rng.u64(..4000))).await,
-                // One is enough: reading it takes seconds.
-                Fault::Oversize => {}
-                Fault::Truncate | Fault::Refuse(_) => self.health_blames_prometheus(true).await?,
-                _ => sleep(Duration::from_secs(1)).await,
-            }
-            self.prometheus.heal();
-            self.health_blames_prometheus(false).await?;
+    pub async fn trouble_prometheus(&self, fault: Fault, rng: &mut Rng) -> Result<()> {
+        sleep(Duration::from_millis(rng.u64(2000..5000))).await;
+        self.announce(format_args!("    Prometheus: {fault:?}"));
+        self.prometheus.inject(fault.clone());
+        self.prometheus.harmed(1).await?;
+        match fault {
+            Fault::Delay => sleep(Duration::from_millis(rng.u64(..4000))).await,
+            // One is enough: reading it takes seconds.
+            Fault::Oversize => {}
+            Fault::Truncate | Fault::Refuse(_) => self.health_blames_prometheus(true).await?,
+            _ => sleep(Duration::from_secs(1)).await,
         }
-        Ok(())
+        self.prometheus.heal();
+        self.health_blames_prometheus(false).await
     }
 
     /// Other faults may keep the leader from running a cycle for a while, so this waits as long as it takes.
@@ -268,7 +269,7 @@ impl Stage {
     pub async fn change_mode(&self, rng: &mut Rng) -> Result<()> {
         self.set_mode("Predictive", rng).await?;
         let start = Timestamp::now();
-        let pod = self.bait(OPERATED, &self.fresh_name("crashing"), "n4").await?;
+        let pod = self.bait(OPERATED, &self.fresh_name("crashing"), SPARES[0]).await?;
         sleep(Duration::from_millis(rng.u64(2000..5000))).await;
         self.notes.borrow_mut().predictive.push(start..Timestamp::now());
         self.set_mode("Automatic", rng).await?;

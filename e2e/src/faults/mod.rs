@@ -20,6 +20,9 @@ pub use self::judge::{Report, Rule, Violation};
 pub use self::proxy::{Fault, Proxy, Query};
 use self::stage::Stage;
 
+/// How long the product may take to act again. A VM's move whose answer was lost holds its cap for two minutes.
+const RECOVERY: Duration = Duration::from_secs(180);
+
 pub struct Soak {
     /// Fixes the order of faults and the churn, though not their timing.
     pub seed: u64,
@@ -67,8 +70,14 @@ impl Soak {
             anyhow::Ok(())
         };
         let prometheus_faults = async {
-            while !finished.get() && !self.unguarded {
-                stage.trouble_prometheus(&mut prometheus_rng).await?;
+            let mut rounds = 0;
+            while !self.unguarded && (rounds == 0 || !finished.get()) {
+                for fault in episodes::prometheus_faults(&mut prometheus_rng) {
+                    if rounds == 0 || !finished.get() {
+                        stage.trouble_prometheus(fault, &mut prometheus_rng).await?;
+                    }
+                }
+                rounds += 1;
             }
             anyhow::Ok(())
         };

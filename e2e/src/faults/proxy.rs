@@ -22,7 +22,6 @@ use tokio::sync::watch;
 use tokio_util::io::StreamReader;
 
 use crate::cluster::Cluster;
-use crate::wait::PATIENCE;
 use crate::{Json, web};
 
 /// More than any client should read.
@@ -114,7 +113,7 @@ impl Proxy {
     pub async fn harmed(&self, count: usize) -> Result<()> {
         let mut harmed = self.state.harmed.subscribe();
         let reached =
-            tokio::time::timeout(PATIENCE, harmed.wait_for(|harmed| *harmed >= count)).await.is_ok();
+            tokio::time::timeout(super::RECOVERY, harmed.wait_for(|harmed| *harmed >= count)).await.is_ok();
         anyhow::ensure!(reached, "{:?} harmed fewer than {count} requests", *self.state.fault.borrow());
         Ok(())
     }

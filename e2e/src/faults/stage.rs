@@ -7,17 +7,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::Proxy;
 use super::judge::{Evidence, Notes, Sizes};
-use crate::builders::{budget, deployment};
+use super::{Proxy, RECOVERY};
+use crate::builders::{budget, deployment, node};
 use crate::cluster::Cluster;
 use crate::exporters::Usage;
 use crate::kubevirt::{self, KubeVirt, Vm};
 use crate::process::Process;
-use crate::wait::eventually;
+use crate::wait::{eventually, eventually_within};
 use crate::{Json, text};
 
 pub(super) const HOSTS: usize = 4;
+/// Nodes without VMs, for the pods that an episode waits on: migrations never use up their cap.
+pub(super) const SPARES: [&str; 2] = ["spare-1", "spare-2"];
 pub(super) const TOTAL_CAP: usize = 3;
 pub(super) const NODE_CAP: usize = 2;
 pub(super) const MAX_VIEW_AGE: Duration = Duration::from_secs(6);
@@ -54,7 +56,7 @@ pub(super) struct Stage {
 impl Stage {
     pub async fn set(unguarded: bool) -> Result<Self> {
         let builder = Cluster::builder().nodes(kubevirt::hosts(HOSTS)).objects(kubevirt::definitions());
-        let cluster = builder.prometheus().start().await?;
+        let cluster = builder.nodes(SPARES.map(node)).prometheus().start().await?;
         let stage = Self {
             kubevirt: KubeVirt::install(&cluster).await?,
             api: Proxy::start(&cluster, &cluster.control_plane().url).await?,
@@ -220,7 +222,7 @@ impl Stage {
     }
 
     pub async fn evicted(&self, pod: &Value) -> Result<()> {
-        eventually(&format!("{} is evicted", pod.key()), async || {
+        eventually_within(&format!("{} is evicted", pod.key()), RECOVERY, async || {
             ensure!(self.is_gone(pod).await?, "it is still there");
             Ok(())
         })
@@ -229,7 +231,7 @@ impl Stage {
 
     /// Waits until the standalone descheduler evicts again and says that it is well, and notes its sizes.
     pub async fn recovers(&self) -> Result<()> {
-        self.evicted(&self.bait(SHOP, &self.fresh_name("probe"), "n2").await?).await?;
+        self.evicted(&self.bait(SHOP, &self.fresh_name("probe"), SPARES[1]).await?).await?;
         let sizes = eventually("the leader is well", async || {
             let leader = self.leader_now().await?;
             // Prometheus has faults of its own meanwhile, with their own wait for recovery.
