@@ -113,7 +113,10 @@ impl Stage {
 
     async fn hurt_api(&self, fault: Fault, requests: usize) -> Result<()> {
         self.api.inject(fault);
-        self.api.harmed(requests).await
+        self.api.harmed(requests).await?;
+        // At least one cycle meets it.
+        sleep(Duration::from_secs(1)).await;
+        Ok(())
     }
 
     /// A pod comes of age during the stall, so a descheduler that trusts its old view has work to do.

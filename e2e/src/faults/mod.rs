@@ -31,7 +31,7 @@ pub struct Soak {
     /// A round runs each of these once, in a seeded order.
     pub episodes: Vec<Episode>,
     /// Turns two guards off, to show that the judge notices: evictions lose their UID precondition on the
-    /// way, and a view of any age is trusted.
+    /// way, and a view of any age is trusted. Nothing else goes on, lest other guards step in.
     pub unguarded: bool,
 }
 
@@ -89,7 +89,7 @@ impl Soak {
         };
         tokio::select! {
             outcome = async { tokio::try_join!(cluster_faults, prometheus_faults, mode_changes) } => outcome?,
-            never = stage.churn(churn_rng) => match never {},
+            never = stage.churn(churn_rng), if !self.unguarded => match never {},
         };
         Ok(stage.evidence().await?.judge())
     }

@@ -18,7 +18,7 @@ async fn the_judge_notices_guards_that_are_off() -> Result<()> {
     let episodes = vec![Episode::ReplacedPod, Episode::WebhookFailsOpen, Episode::StalledWatches];
     let report = Soak { episodes, unguarded: true, ..Soak::new(1, Duration::ZERO) }.run().await?;
     println!("{report}");
-    for rule in [Rule::ProtectedStays, Rule::NoVmStops, Rule::ViewIsFresh, Rule::FaultsAreAdmitted] {
+    for rule in [Rule::ProtectedStays, Rule::NoVmStops, Rule::ViewIsFresh] {
         assert!(report.violations.iter().any(|violation| violation.rule == rule), "{rule:?} held: {report}");
     }
     Ok(())
