@@ -1,15 +1,15 @@
 //! The two formats that commands save: a plan and a snapshot. Every release must read them.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use descheduler_core::{
     duration::GoDuration, history::History, model::Kind, plan::Plan, policy::Document, usage::Usage,
 };
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    input::Source,
+    input,
     settings::{Form, Settings, Written},
 };
 
@@ -49,7 +49,7 @@ pub fn without_secrets(url: &str) -> String {
     format!("{}://{host}{}", url.scheme_str().unwrap_or_default(), url.path().trim_end_matches('/'))
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub struct SavedPlan {
     #[serde(flatten)]
     pub plan: Plan,
@@ -57,20 +57,21 @@ pub struct SavedPlan {
 }
 
 impl SavedPlan {
-    pub fn read(source: &Source) -> Result<Self> {
-        let saved: Value = source.parse()?;
-        let read = || {
-            match saved["version"].as_u64() {
-                Some(version) => check_version("plan", version, Plan::VERSION)?,
-                None if saved["plans"].is_array() => {
-                    bail!("it looks several cycles ahead; plan without --cycles")
-                }
-                None => bail!("it is not a whole plan; save one with `descheduler plan -o json`"),
-            }
-            ensure!(saved["policy"]["installed"].is_boolean(), "it is cut off; save it again");
-            Ok(Self::deserialize(&saved)?)
-        };
-        read().with_context(|| source.to_string())
+    /// Reads the text once for each part, since `flatten` would lose the line of an error.
+    pub fn parse(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Outline {
+            version: Option<u64>,
+            plans: Option<IgnoredAny>,
+            #[serde(default)]
+            policy: Value,
+        }
+        let Outline { version, plans, policy } = input::parse(text)?;
+        ensure!(plans.is_none(), "it looks several cycles ahead; plan without --cycles");
+        let version = version.context("it is not a plan; save one with `descheduler plan -o json`")?;
+        check_version("plan", version, Plan::VERSION)?;
+        ensure!(policy["installed"].is_boolean(), "it is cut off; save it again");
+        Ok(Self { plan: input::parse(text)?, policy: serde_json::from_value(policy).context("policy")? })
     }
 }
 

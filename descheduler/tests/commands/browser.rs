@@ -50,7 +50,7 @@ fn browser_shows_a_small_cluster() {
     for view in views(&shell, "plan") {
         assert_eq!(view["bars"], serde_json::json!([8, 8, 8, 8]));
     }
-    chromium(&shell, &["--screenshot=report.png", "--window-size=1120,1500", "report.html"]);
+    chromium(&shell, &["--screenshot=report.png", "--window-size=1120,1090", "report.html"]);
 }
 
 #[test]

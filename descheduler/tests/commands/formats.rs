@@ -62,6 +62,8 @@ fn a_plan_is_saved_alike_as_yaml_and_refused_when_cut_off() {
         let cut = &yaml[..yaml.find(end).unwrap()];
         says(&shell.write("plan.yaml", cut).refusal("apply plan.yaml"), &["plan.yaml", "cut off"]);
     }
+    shell.write("plan.json", PLAN.replacen(r#""migrate""#, r#""teleport""#, 1));
+    says(&shell.refusal("apply plan.json"), &["teleport", "at line 15"]);
     shell.write("ahead.json", shell.text(&format!("plan {FILES} --cycles 3 -o json")));
     says(&shell.refusal("apply ahead.json"), &["plan without --cycles"]);
 }

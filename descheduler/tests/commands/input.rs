@@ -144,6 +144,19 @@ fn an_object_that_cannot_be_read_is_named_and_left_alone() {
 }
 
 #[test]
+fn an_object_does_not_vanish_through_a_slip() {
+    let plan = format!("plan {FILES}");
+    for (kind, message) in [("NODE", "write Node"), ("Node.", "is not a kind")] {
+        let mut estate = Estate::of(2);
+        estate.edit("Node", "worker-2")["kind"] = json!(kind);
+        says(&estate.saved().refusal(&plan), &[message]);
+    }
+    let mut estate = Estate::of(2);
+    estate.edit("Node", "worker-2")["metadata"]["name"] = json!("Worker-2");
+    says(&estate.saved().run(0, &plan).1, &["pods on a node that it lacks, worker-2"]);
+}
+
+#[test]
 fn input_past_a_limit_is_refused() {
     let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
     let laughs: String =

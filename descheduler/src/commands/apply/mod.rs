@@ -109,7 +109,7 @@ struct Results<'a> {
 }
 
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
-    let SavedPlan { plan, policy: saved } = SavedPlan::read(&args.plan)?;
+    let SavedPlan { plan, policy: saved } = args.plan.read(SavedPlan::parse)?;
     let mut steps = choose(plan.evictions, &args.only, args.namespace.as_deref())?;
     let policy = saved.written().check(None, registry, console)?.policy;
     let live = Live::connect(&args.connection, console).await?;

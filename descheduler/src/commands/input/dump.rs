@@ -1,6 +1,6 @@
 //! A cluster in a file: kubectl's output, or a snapshot.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use descheduler_core::{
     Store,
     model::{Access, Cluster, Kind},
@@ -33,7 +33,7 @@ pub fn read(source: &Source, console: &Console) -> Result<Dump> {
             match store.apply(kind, object.json) {
                 // The planner steers clear of it, as in a live cluster.
                 Err(error) if error.key.is_some() => console.warn(format_args!("{source}: {error}")),
-                Err(error) => anyhow::bail!(error.to_string()),
+                Err(error) => bail!(error.to_string()),
                 Ok(_) => {}
             }
             Ok(())
@@ -48,6 +48,11 @@ pub fn read(source: &Source, console: &Console) -> Result<Dump> {
         );
         if dump.cluster.pods().next().is_none() {
             console.warn(format_args!("{source} holds no Pod"));
+        }
+        let is_missing = |node: &&str| dump.cluster.node(node).is_none();
+        if let Some(node) = dump.cluster.pods().filter_map(|pod| pod.node.as_deref()).find(is_missing) {
+            console
+                .warn(format_args!("{source} holds pods on a node that it lacks, {node}; they are left out"));
         }
         Ok(dump)
     };
@@ -72,8 +77,17 @@ impl Dump {
                     _ => self.policies.extend(Written::within(&object)),
                 }
             }
-            _ => {}
+            other => check_spelling(other)?,
         }
         Ok(())
+    }
+}
+
+/// An object of an unknown kind is passed over, so a misspelt budget would silently protect nothing.
+fn check_spelling(kind: &str) -> Result<()> {
+    ensure!(kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'), "{kind:?} is not a kind");
+    match Kind::ALL.iter().find(|known| known.name() != kind && known.name().eq_ignore_ascii_case(kind)) {
+        Some(known) => bail!("{kind:?} is not a kind; write {known}"),
+        None => Ok(()),
     }
 }

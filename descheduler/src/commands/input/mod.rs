@@ -47,7 +47,12 @@ impl Source {
 
     /// Reads one JSON or YAML document.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        self.text(MAX_VALUE_BYTES).and_then(|text| parse(&text)).with_context(|| self.to_string())
+        self.read(parse)
+    }
+
+    /// Hands over the file's text, and names the file in any error.
+    pub fn read<T>(&self, take: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+        self.text(MAX_VALUE_BYTES).and_then(|text| take(&text)).with_context(|| self.to_string())
     }
 
     fn text(&self, limit: u64) -> Result<String> {
@@ -93,7 +98,7 @@ fn too_large(what: &str, limit: u64) -> io::Error {
     io::Error::other(format!("{what} is larger than the limit of {} MiB", limit / MIB))
 }
 
-fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     if is_json(text.as_bytes()) {
         serde_json::from_str(text).map_err(json_error)
     } else {
@@ -131,5 +136,6 @@ fn json_error(error: serde_json::Error) -> anyhow::Error {
 }
 
 fn yaml_error(error: serde_saphyr::Error) -> anyhow::Error {
-    anyhow!(error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter))
+    let message = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    anyhow!("cannot read it as YAML or JSON: {message}")
 }

@@ -32,6 +32,7 @@ type Sink<'s> = &'s mut dyn FnMut(Object<'_>) -> Result<()>;
 
 pub fn read(text: impl Read, sink: Sink<'_>) -> Result<()> {
     let mut text = BufReader::with_capacity(1 << 16, text);
+    ensure!(!text.fill_buf()?.is_empty(), "it is empty");
     if is_json(text.fill_buf()?) { read_json(text, sink) } else { read_yaml(text, sink) }
 }
 
