@@ -311,7 +311,8 @@ proptest! {
             let text = serde_saphyr::to_string(&policy).unwrap();
             let parsed = Policy::parse(&text, &Registry::default()).unwrap();
             prop_assert_eq!(parsed.document(), &policy);
-            prop_assert!(parsed.warnings().is_empty(), "{:?}", parsed.warnings());
+            // Only a policy with nothing to run draws a warning.
+            prop_assert_eq!(parsed.warnings().is_empty(), !policy.profiles.is_empty());
         }
     }
 }

@@ -105,7 +105,13 @@ impl MachineConfigs {
             .filter(|node| node["spec"]["unschedulable"] == true || annotation(node, STATE) == "Working")
             .count();
         let done = updated == nodes.len() && unavailable == 0;
-        let condition = |kind, holds| json!({"type": kind, "status": if holds { "True" } else { "False" }});
+        let condition = |kind, holds| {
+            let status = if holds { "True" } else { "False" };
+            match pool.condition(kind) {
+                unchanged if unchanged["status"] == status => unchanged.clone(),
+                _ => json!({"type": kind, "status": status, "lastTransitionTime": jiff::Timestamp::now()}),
+            }
+        };
         let status = json!({
             "configuration": if updated == nodes.len() { target } else { &pool["status"]["configuration"] },
             "machineCount": nodes.len(),

@@ -63,7 +63,8 @@ fn a_resource_in_another_namespace_is_told_so() -> Result<()> {
         cluster.create(stray).await?;
         eventually("its status names the right namespace", async || {
             let stray = cluster.get("kubedeschedulers", "default/cluster").await?;
-            Ok(ensure!(text(&stray.condition("Degraded")["message"]).contains(OPERATOR_NAMESPACE), "{stray}"))
+            ensure!(text(&stray.condition("Degraded")["message"]).contains(OPERATOR_NAMESPACE), "{stray}");
+            Ok(())
         })
         .await?;
         assert_eq!(managed(cluster).await?, "");
@@ -102,7 +103,8 @@ fn the_documented_commands_finish_an_uninstall_without_the_operator() -> Result<
         has_taints(cluster, "n2", &[]).await?;
         eventually("nothing is left", async || {
             let left = managed(cluster).await?;
-            Ok(ensure!(left.is_empty(), "{left}"))
+            ensure!(left.is_empty(), "{left}");
+            Ok(())
         })
         .await
     })

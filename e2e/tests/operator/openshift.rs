@@ -58,7 +58,8 @@ fn the_tls_profile_reaches_the_workload_and_the_rest_of_the_spec_stays_as_writte
         let mut written = cluster.configure(simple("Predictive")).await?["spec"].take();
         cluster.apply(setting("APIServer", json!({"tlsSecurityProfile": {"type": "Modern"}}))).await?;
         eventually("the workload is told", async || {
-            Ok(ensure!(workload_args(cluster).await?.contains(&"--tls-min-version=VersionTLS13".to_owned())))
+            ensure!(workload_args(cluster).await?.contains(&"--tls-min-version=VersionTLS13".to_owned()));
+            Ok(())
         })
         .await?;
         let spec = running(cluster).await?["spec"].take();

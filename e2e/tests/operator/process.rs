@@ -29,7 +29,11 @@ fn a_settled_operator_writes_nothing_and_ignores_heartbeats() -> Result<()> {
         scale_operator(cluster, 0).await?;
         scale_operator(cluster, 1).await?;
         let restarted = cluster.operator().await?;
-        eventually("it has made a pass", async || Ok(ensure!(reconciles(&restarted).await? > 0))).await?;
+        eventually("it has made a pass", async || {
+            ensure!(reconciles(&restarted).await? > 0);
+            Ok(())
+        })
+        .await?;
         at_rest(&restarted).await?;
         assert!(operator_writes(cluster)?.is_empty(), "{:#?}", operator_writes(cluster)?);
         Ok(())
@@ -112,7 +116,8 @@ fn a_standby_acts_only_once_the_leader_has_gone() -> Result<()> {
         scale_operator(cluster, 0).await?;
         eventually("the standby has applied its image", async || {
             let pod = workload_deployment(cluster).await?["spec"]["template"]["spec"].take();
-            Ok(ensure!(pod["containers"][0]["image"] == "descheduler:next"))
+            ensure!(pod["containers"][0]["image"] == "descheduler:next");
+            Ok(())
         })
         .await?;
         assert!(standby.stop(Signal::TERM).await?.success());

@@ -63,7 +63,8 @@ fn predictive_only_publishes_and_automatic_turns_psi_on_once() -> Result<()> {
         psi(cluster, "Enabled").await?;
         assert_eq!(machines.rebooted(), ["n1", "n2", "n3"]);
         eventually("the VM leaves the node under pressure", async || {
-            Ok(ensure!(kubevirt.placement().await?.get("busy").is_some_and(|node| node != "n1")))
+            ensure!(kubevirt.placement().await?.get("busy").is_some_and(|node| node != "n1"));
+            Ok(())
         })
         .await?;
 
@@ -87,12 +88,19 @@ fn nothing_is_evicted_while_nodes_update_but_a_cordon_pauses_nothing() -> Result
         reason(cluster, "Available", "Paused").await?;
         misplace_a_pod(cluster).await?;
         cluster.cordon("n3").await?;
-        let nothing_evicted = async || Ok(ensure!(cluster.evictions()?.is_empty()));
+        let nothing_evicted = async || {
+            ensure!(cluster.evictions()?.is_empty());
+            Ok(())
+        };
         consistently("nothing is evicted", Duration::from_secs(3), nothing_evicted).await?;
         assert_eq!(cluster.kube_descheduler().await?.condition("Degraded")["status"], "False");
 
         machines.stall(Stalls::default());
-        eventually("the pod is evicted", async || Ok(ensure!(!cluster.evictions()?.is_empty()))).await?;
+        eventually("the pod is evicted", async || {
+            ensure!(!cluster.evictions()?.is_empty());
+            Ok(())
+        })
+        .await?;
         assert_eq!(cluster.get(POOLS, "worker").await?.condition("Updating")["status"], "True");
         Ok(())
     })
@@ -171,9 +179,8 @@ fn without_a_psi_argument_only_missing_series_call_for_one() -> Result<()> {
         machines.reset(vec![pool("master"), pool("worker")]).await?;
         cluster.load().clear();
         eventually("every node has pressure series", async || {
-            Ok(ensure!(
-                cluster.prometheus().query("node_pressure_cpu_waiting_seconds_total").await?.len() == 3
-            ))
+            ensure!(cluster.prometheus().query("node_pressure_cpu_waiting_seconds_total").await?.len() == 3);
+            Ok(())
         })
         .await?;
         cluster.configure(on_pressure(cluster, "Predictive", "Always")).await?;
@@ -191,7 +198,8 @@ fn a_compact_cluster_gets_the_master_role_and_a_custom_pool_is_named() -> Result
         cluster.configure(on_pressure(cluster, "Predictive", "Auto")).await?;
         eventually("both pools are named", async || {
             let message = holds(cluster, "AwaitingAutomaticMode").await?;
-            Ok(ensure!(message.contains("infra (1 nodes), worker (2 nodes)"), "{message}"))
+            ensure!(message.contains("infra (1 nodes), worker (2 nodes)"), "{message}");
+            Ok(())
         })
         .await?;
 
@@ -226,7 +234,8 @@ fn without_the_api_a_node_that_lacks_series_is_named_and_the_rest_are_judged() -
         let expected = "1 of 3 nodes have no pressure series (n2); boot them with the kernel argument psi=1";
         eventually("n2 is named", async || {
             let message = psi(cluster, "KernelArgumentNeeded").await?;
-            Ok(ensure!(message == expected, "{message}"))
+            ensure!(message == expected, "{message}");
+            Ok(())
         })
         .await?;
         status_has(cluster, "/lastCycle/nodes", json!({"underutilized": 2})).await?;

@@ -1,5 +1,6 @@
 //! From a spec to a running descheduler, and back to status.
 
+use e2e::exporters::Pressure;
 use e2e::kubelet::LINGER_ANNOTATION;
 use e2e::prelude::*;
 
@@ -54,8 +55,11 @@ fn a_bad_spec_stops_evictions_and_is_named_in_status() -> Result<()> {
         assert!(cluster.evictions()?.is_empty());
 
         edit(cluster, included(json!(["shop"]))).await?;
-        eventually("the cure resumes evictions", async || Ok(ensure!(!cluster.evictions()?.is_empty())))
-            .await?;
+        eventually("the cure resumes evictions", async || {
+            ensure!(!cluster.evictions()?.is_empty());
+            Ok(())
+        })
+        .await?;
         cluster.reports("Degraded", "False").await.map(drop)
     })
 }
@@ -67,8 +71,11 @@ fn an_openshift_namespace_made_later_is_protected() -> Result<()> {
         running(cluster).await?;
         cluster.deploy_on(&["n1"], deployment("openshift-x", "web")).await?;
         misplace_a_pod(cluster).await?;
-        eventually("the other pod is evicted", async || Ok(ensure!(!cluster.evictions()?.is_empty())))
-            .await?;
+        eventually("the other pod is evicted", async || {
+            ensure!(!cluster.evictions()?.is_empty());
+            Ok(())
+        })
+        .await?;
         cluster.workload().await?.cycles(1).await?;
         assert!(cluster.evictions()?.iter().all(|eviction| eviction.namespace == "shop"));
         Ok(())
@@ -96,7 +103,8 @@ fn status_says_predictive_only_while_no_pod_can_evict() -> Result<()> {
         edit(cluster, json!({"mode": "Predictive"})).await?;
         cluster.rolled_out(&own("descheduler")).await?;
         consistently("the mode is still Automatic", Duration::from_secs(1), async || {
-            Ok(ensure!(cluster.kube_descheduler().await?["status"]["mode"] == "Automatic"))
+            ensure!(cluster.kube_descheduler().await?["status"]["mode"] == "Automatic");
+            Ok(())
         })
         .await?;
         cluster.patch("pods", &old.key(), linger(Value::Null)).await?;
@@ -198,15 +206,44 @@ fn a_refused_rollout_stops_the_old_descheduler_and_is_retried() -> Result<()> {
             let probe =
                 ["set", "env", "deploy/descheduler", "A=b", "--dry-run=server", "-n", OPERATOR_NAMESPACE];
             eventually("the freeze is in force", async || {
-                Ok(ensure!(cluster.kubectl(&probe).await.is_err()))
+                ensure!(cluster.kubectl(&probe).await.is_err());
+                Ok(())
             })
             .await?;
             cluster.apply(resource(simple("Predictive"))).await?;
             ensure!(reason(cluster, "Degraded", "RequestFailed").await?.contains("change freeze"));
             ensure!(workload_deployment(cluster).await?["spec"]["replicas"] == 0);
-            Ok(ensure!(cluster.kube_descheduler().await?["status"]["observedGeneration"] == 1))
+            ensure!(cluster.kube_descheduler().await?["status"]["observedGeneration"] == 1);
+            Ok(())
         };
         refused.await.and(cluster.delete("validatingadmissionpolicybindings", "freeze").await)?;
         status_has(cluster, "/mode", json!("Predictive")).await.map(drop)
+    })
+}
+
+#[test]
+fn cpu_queries_give_shares_of_a_node_however_many_cores_are_busy() -> Result<()> {
+    on_plain(async |cluster| {
+        for (node, cores) in [("n1", 6.0), ("n2", 2.0)] {
+            cluster.load().set_background(node, Usage::new(cores, 1.0));
+            cluster.load().set_pressure(node, Pressure { cpu: 0.4, memory: 0.0, io: 0.0 });
+        }
+        for (name, expected) in
+            [("PrometheusCPUUsage", [0.75, 0.25]), ("PrometheusCPUPSIPressureByUtilization", [0.4, 0.0])]
+        {
+            cluster.configure(for_vms(cluster, "Predictive", name)).await?;
+            let args = policy(cluster).await?["profiles"][0]["pluginConfig"][0]["args"].take();
+            // A short window, so that the test need not wait a minute for it to fill.
+            let query = text(&args["metricsUtilization"]["prometheus"]["query"]).replace("[1m]", "[4s]");
+            eventually(&format!("{name} gives {expected:?}"), async || {
+                let loads = cluster.prometheus().query_by("instance", &query).await?;
+                let near =
+                    |node, expected: f64| loads.get(node).is_some_and(|load| (load - expected).abs() < 0.01);
+                ensure!(near("n1", expected[0]) && near("n2", expected[1]), "{loads:?}");
+                Ok(())
+            })
+            .await?;
+        }
+        Ok(())
     })
 }

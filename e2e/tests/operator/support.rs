@@ -236,7 +236,10 @@ pub async fn reconciles(operator: &Process) -> Result<u64> {
 pub async fn at_rest(operator: &Process) -> Result<u64> {
     eventually("the operator is at rest", async || {
         let count = reconciles(operator).await?;
-        let still = async || Ok(ensure!(reconciles(operator).await? == count));
+        let still = async || {
+            ensure!(reconciles(operator).await? == count);
+            Ok(())
+        };
         consistently("it makes no pass", Duration::from_secs(1), still).await.map(|()| count)
     })
     .await

@@ -1,5 +1,6 @@
 //! MachineConfigs and their pools.
 
+use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::LabelSelector};
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
@@ -55,6 +56,8 @@ pub struct Pool {
     pub machines: u32,
     pub updated: u32,
     pub unavailable: u32,
+    /// When its last update ended.
+    pub updated_at: Option<Timestamp>,
 }
 
 impl Pool {
@@ -119,6 +122,10 @@ impl From<Slim<PoolSpec, PoolStatus>> for Pool {
             machines: status.machine_count,
             updated: status.updated_machine_count,
             unavailable: status.unavailable_machine_count,
+            updated_at: conditions
+                .iter()
+                .find(|it| it.holds("Updated"))
+                .and_then(|it| it.last_transition_time),
         }
     }
 }

@@ -1,5 +1,6 @@
 use std::borrow::Cow;
 
+use jiff::Timestamp;
 use kube::{
     Resource,
     api::{ApiResource, ObjectMeta},
@@ -19,10 +20,11 @@ pub struct Slim<Spec: Default = IgnoredAny, Status: Default = IgnoredAny> {
 
 /// One of `status.conditions`.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Condition {
     r#type: String,
     status: String,
+    pub last_transition_time: Option<Timestamp>,
 }
 
 impl Condition {

@@ -12,7 +12,7 @@ use descheduler_core::{
     resource::{Mode, PsiMachineConfig, Truth},
     status::{PressureCoverage, Status as Report},
 };
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use self::pools::{Pool, State};
@@ -24,6 +24,8 @@ use crate::{
 };
 
 const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";
+/// How long after a reboot a node's series may take to reach a query.
+const SCRAPE_DELAY: SignedDuration = SignedDuration::from_mins(2);
 
 pub struct Inputs<'a> {
     pub setup: &'a Setup,
@@ -97,14 +99,13 @@ pub fn decide(inputs: &Inputs) -> Verdict {
     let creating = create.first().map(|role| holds::awaiting_render(role));
     match creating.or(rolling).or(holds.into_iter().next()).or(roleless) {
         Some(finding) => Verdict { available: Truth::False, finding, publish: roles, create },
-        None if pools.iter().any(|pool| pool.state == State::On) && inputs.coverage().is_none() => {
+        None if pools.iter().any(|pool| pool.state == State::On && !inputs.has_seen_series_of(pool)) => {
             Verdict::new(Truth::True, Finding::new("Enabled", "the nodes boot with psi=1"))
         }
         None => by_series(
             inputs,
             "SeriesMissing",
-            "no MachineConfig is lacking, so unless the next cycle finds them, check that monitoring does \
-             not use the minimal collection profile",
+            "no MachineConfig is lacking, so check that monitoring does not use the minimal collection profile",
         ),
     }
 }
@@ -132,6 +133,13 @@ impl Inputs<'_> {
     /// An answer about no node at all says nothing.
     fn coverage(&self) -> Option<&PressureCoverage> {
         self.report?.pressure.as_ref().filter(|it| it.nodes_with + it.nodes_without > 0)
+    }
+
+    /// Whether the report is late enough to say anything about the pool's nodes as they now run.
+    fn has_seen_series_of(&self, pool: &Pool) -> bool {
+        let cycle = self.report.and_then(|report| report.last_cycle.as_ref());
+        let since_update = cycle.zip(pool.pool.updated_at).map(|(cycle, at)| cycle.time.duration_since(at));
+        self.coverage().is_some() && since_update.is_none_or(|time| time > SCRAPE_DELAY)
     }
 
     fn setting(&self) -> PsiMachineConfig {

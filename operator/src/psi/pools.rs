@@ -92,7 +92,7 @@ impl<'a> Pool<'a> {
     pub fn last_word<'s>(&'s self, added: Option<(&'s str, &'s MachineConfig)>) -> Option<(&'s str, bool)> {
         let is_worker =
             |config: &MachineConfig| config.labels.get(ROLE_LABEL).is_some_and(|it| it == "worker");
-        let configs = self.configs().map(|(name, config)| (name, config)).chain(added);
+        let configs = self.configs().chain(added);
         let speaking = configs.filter_map(|(name, config)| Some((!is_worker(config), name, config.psi?)));
         // Worker configs are merged by name, and then all the others by name.
         speaking.max().map(|(_, name, psi)| (name, psi))

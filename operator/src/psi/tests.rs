@@ -180,4 +180,9 @@ fn series_missing_despite_psi_1_reboot_nothing() {
     scene.report.pressure =
         Some(PressureCoverage { nodes_with: 0, nodes_without: 1, missing: vec!["w".into()] });
     scene.holds("SeriesMissing");
+    // A report from just after the reboot is no sign of a fault.
+    scene.pools[1].1.updated_at = Some(scene.now - SignedDuration::from_secs(30));
+    scene.holds("Enabled");
+    scene.pools[1].1.updated_at = Some(scene.now - SignedDuration::from_mins(3));
+    scene.holds("SeriesMissing");
 }

@@ -1,6 +1,6 @@
 //! Events, which are the news in a change of status.
 
-use descheduler_core::resource::{Mode, Status, Truth};
+use descheduler_core::resource::{Status, Truth};
 
 use super::conditions::{DEGRADED, PROGRESSING, PSI_AVAILABLE, find};
 use crate::finding::{line, listed};
@@ -50,15 +50,15 @@ pub fn between(old: &Status, new: &Status) -> Vec<Event> {
 
 fn cycle(old: &Status, new: &Status) -> Option<Event> {
     let cycle = new.last_cycle.as_ref().filter(|cycle| cycle.moves > 0)?;
+    let moves = if cycle.moves == 1 { "1 move".to_owned() } else { format!("{} moves", cycle.moves) };
     let workloads = |status: &Status| status.recommendations.iter().map(|it| it.workload.clone()).collect();
     let recommended: Vec<String> = workloads(new);
     if !recommended.is_empty() {
-        let note =
-            format!("{:?} mode would make {} moves: {}", Mode::Automatic, cycle.moves, listed(&recommended));
+        let note = format!("Automatic mode would make {moves}: {}", listed(&recommended));
         return (recommended != workloads(old)).then(|| Event::normal("MovesRecommended", note));
     }
     // Within one cycle, only the moves in flight change.
     let before = old.last_cycle.as_ref().map(|before| (&before.time, before.moves));
-    let note = format!("began {} moves; each has an event on its pod", cycle.moves);
+    let note = format!("began {moves}");
     (before != Some((&cycle.time, cycle.moves))).then(|| Event::normal("MovesStarted", note))
 }
