@@ -6,13 +6,14 @@ use std::time::Duration;
 use anyhow::Result;
 use fastrand::Rng;
 use futures::future::try_join_all;
+use jiff::Timestamp;
 use serde_json::Value;
 
-use super::stage::{AIMED, EVACUATED, HOSTS, SHOP, Stage, TOTAL_CAP};
-use crate::Json;
+use super::stage::{AIMED, BAIT_LIFE, EVACUATED, HOSTS, SHOP, Stage, TOTAL_CAP};
 use crate::builders::node;
 use crate::exporters::Usage;
 use crate::kubevirt::Vm;
+use crate::{Json, text};
 
 const STEP: Duration = Duration::from_secs(1);
 /// How many of the nodes, and of the VMs, that come and go exist at once.
@@ -41,7 +42,15 @@ impl Stage {
 
     /// Makes bait, at times more than one cycle may evict, unless earlier bait is still waiting.
     async fn crash_pods(&self, rng: &mut Rng) -> Result<()> {
-        if self.cluster.list("pods", SHOP).await?.iter().all(|pod| !pod.name().starts_with("crashing")) {
+        let mut waiting = self.cluster.list("pods", SHOP).await?;
+        waiting.retain(|pod| pod.name().starts_with("crashing") || pod.name().starts_with("fuse"));
+        for pod in &waiting {
+            let created: Timestamp = text(&pod["metadata"]["creationTimestamp"]).parse()?;
+            if created + BAIT_LIFE < Timestamp::now() {
+                self.cluster.delete("pods", &pod.key()).await?;
+            }
+        }
+        if waiting.is_empty() {
             let hosts: Vec<_> = (0..rng.usize(1..=TOTAL_CAP + 2)).map(|_| any_host(rng)).collect();
             self.burst("crashing", &hosts).await?;
         }

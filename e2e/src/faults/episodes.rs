@@ -121,7 +121,7 @@ impl Stage {
 
     /// A pod comes of age during the stall, so a descheduler that trusts its old view has work to do.
     async fn stall_watches(&self) -> Result<()> {
-        self.pod(SHOP, "fuse", SPARES[0]).await?;
+        self.pod(SHOP, &self.fresh_name("fuse"), SPARES[0]).await?;
         sleep(Duration::from_millis(300)).await;
         self.api.inject(Fault::StallWatches);
         let start = Timestamp::now();
@@ -276,7 +276,7 @@ impl Stage {
         sleep(Duration::from_millis(rng.u64(2000..5000))).await;
         self.notes.borrow_mut().predictive.push(start..Timestamp::now());
         self.set_mode("Automatic", rng).await?;
-        self.evicted(&pod).await.context("under the operator")
+        self.evicts(pod).await.context("under the operator")
     }
 
     async fn set_mode(&self, mode: &str, rng: &mut Rng) -> Result<()> {

@@ -26,6 +26,10 @@ pub(super) const MAX_VIEW_AGE: Duration = Duration::from_secs(6);
 /// The age at which a pod labelled `fuse` is evicted.
 pub(super) const FUSE: Duration = Duration::from_secs(9);
 
+/// When bait is given up. A pod whose eviction got no answer and never took effect is taken to be on its
+/// way for ten minutes, and holds its place under the caps for as long as it exists.
+pub(super) const BAIT_LIFE: Duration = Duration::from_secs(15);
+
 /// The namespace of the standalone descheduler, its Lease and its status.
 pub(super) const HOME: &str = "soak";
 pub(super) const STATUS: &str = "soak/status";
@@ -183,12 +187,12 @@ impl Stage {
         format!("{prefix}-{}", self.names_given.replace(self.names_given.get() + 1))
     }
 
-    /// Creates a healthy pod labelled `app=<name>` that has opted in to eviction, through any outage.
+    /// Creates a healthy pod whose `app` label is the first word of its name and that has opted in to eviction, through any outage.
     pub async fn pod(&self, namespace: &str, name: &str, node: &str) -> Result<Value> {
         let pod = json!({
             "apiVersion": "v1", "kind": "Pod",
             "metadata": {
-                "namespace": namespace, "name": name, "labels": {"app": name},
+                "namespace": namespace, "name": name, "labels": {"app": name.split('-').next()},
                 "annotations": {"descheduler.alpha.kubernetes.io/evict": "true"},
             },
             "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app:unset"}]},
@@ -221,17 +225,32 @@ impl Stage {
         Ok(now.is_none_or(|now| now.uid() != pod.uid() || now["metadata"]["deletionTimestamp"].is_string()))
     }
 
-    pub async fn evicted(&self, pod: &Value) -> Result<()> {
-        eventually_within(&format!("{} is evicted", pod.key()), RECOVERY, async || {
-            ensure!(self.is_gone(pod).await?, "it is still there");
-            Ok(())
-        })
-        .await
+    /// Waits until this bait is evicted, or a later one that is put in its place.
+    pub async fn evicts(&self, mut bait: Value) -> Result<()> {
+        let start = Instant::now();
+        loop {
+            let what = format!("{} is evicted", bait.key());
+            let gone = eventually_within(&what, BAIT_LIFE, async || {
+                ensure!(self.is_gone(&bait).await?, "it is still there");
+                Ok(())
+            });
+            match gone.await {
+                Ok(()) => return Ok(()),
+                Err(error) if start.elapsed() > RECOVERY => {
+                    return Err(error.context(format!("no bait was evicted in {RECOVERY:?}")));
+                }
+                Err(_) => {
+                    eventually("it is deleted", async || self.cluster.delete("pods", &bait.key()).await)
+                        .await?
+                }
+            }
+            bait = self.bait(bait.namespace(), &self.fresh_name("probe"), SPARES[1]).await?;
+        }
     }
 
     /// Waits until the standalone descheduler evicts again and says that it is well, and notes its sizes.
     pub async fn recovers(&self) -> Result<()> {
-        self.evicted(&self.bait(SHOP, &self.fresh_name("probe"), SPARES[1]).await?).await?;
+        self.evicts(self.bait(SHOP, &self.fresh_name("probe"), SPARES[1]).await?).await?;
         let sizes = eventually("the leader is well", async || {
             let leader = self.leader_now().await?;
             // Prometheus has faults of its own meanwhile, with their own wait for recovery.
