@@ -33,7 +33,7 @@ fn rule_file(name: &str, group: Value) -> Result<File> {
         "metadata": {"name": format!("descheduler-{name}")},
         "spec": {"groups": [group]},
     });
-    File::yaml(&format!("manifests/monitoring/{name}.yaml"), &[rule])
+    File::yaml(format!("manifests/monitoring/{name}.yaml"), &[rule])
 }
 
 fn pretty(dashboard: &Value) -> Result<String> {

@@ -6,11 +6,11 @@ use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{KubeVirt, Outcome, Vm, definitions, hosts};
+use super::{KubeVirt, Outcome, Vm, definitions, host, hosts};
 use crate::cluster::{Cluster, OPERATOR_NAMESPACE};
 use crate::demo::Narrator;
 use crate::demo::pods::{patch, recommendations};
-use crate::exporters::Usage;
+use crate::exporters::{Pressure, Usage};
 use crate::machine_config::{self, MachineConfigs};
 use crate::prometheus::Windows;
 use crate::wait::eventually;
@@ -27,7 +27,10 @@ pub async fn busy_cluster(narrator: &Narrator) -> Result<KubeVirt> {
     narrator.say("Stand-ins play the kubelets, KubeVirt, the exporters and the machine config operator.");
     let rules = machine_config::open_definition("monitoring.coreos.com", "PrometheusRule", "Namespaced");
     let kinds = definitions().into_iter().chain(machine_config::definitions()).chain([rules]);
-    let cluster = Cluster::builder().prometheus().nodes(hosts(4)).objects(kinds).start().await?;
+    // n4 has memory for its share of the VMs and no more. On a slow machine a cycle may act on load from
+    // before the last moves, and the cooldown would then hold the surplus there.
+    let nodes = hosts(3).chain([host("n4", &["Icelake-Server"]).size("8", "13Gi")]);
+    let cluster = Cluster::builder().prometheus().nodes(nodes).objects(kinds).start().await?;
     let kubevirt = KubeVirt::install(&cluster).await?;
     narrator.command("kubectl", &["apply", "-k", "manifests/operator"]);
     cluster.install_operator().await?;
@@ -119,6 +122,8 @@ async fn rebalance(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
     for (vm, cores) in calm.chain([(&noisy, 3.5)]) {
         cluster.load().set(&format!("{NAMESPACE}/{vm}"), Usage::new(cores, 1.5));
     }
+    // The node is hot but has cores to spare, so its use is all of its demand.
+    cluster.load().set_pressure("n1", Pressure::default());
     cluster.prometheus().backfill(Duration::from_secs(65 * 60), |_, _| ()).await?;
     narrator.cpu_chart(
         cluster,

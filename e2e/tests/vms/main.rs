@@ -1,5 +1,6 @@
 //! Virtual machines: the real binaries against the KubeVirt stand-in.
 
+mod demo;
 mod fit;
 mod fixture;
 mod limits;
@@ -7,8 +8,3 @@ mod load_aware;
 mod profile;
 mod safety;
 mod stand_in;
-
-#[tokio::test(flavor = "multi_thread")]
-async fn the_demos_story() -> anyhow::Result<()> {
-    e2e::kubevirt::story::story(&e2e::demo::Narrator::default()).await
-}

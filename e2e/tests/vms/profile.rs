@@ -35,6 +35,13 @@ async fn record_load(cluster: &Cluster) -> Result<()> {
     .await
 }
 
+/// The policy that the operator writes for this spec.
+async fn rendered(cluster: &Cluster, spec: Value) -> Result<Value> {
+    cluster.configure(spec).await?;
+    let config = cluster.get("configmaps", &format!("{OPERATOR_NAMESPACE}/cluster")).await?;
+    Ok(serde_saphyr::from_str(text(&config["data"]["policy.yaml"]))?)
+}
+
 /// Our taints on `n1`, `n2` and `n3`.
 async fn soft_taints(cluster: &Cluster) -> Result<Vec<String>> {
     let ours = |node: &Value| {
@@ -102,9 +109,7 @@ fn every_named_query_scores_each_node_from_0_to_1() -> Result<()> {
             ("PrometheusCPUMemoryCombinedProfile", [distance, 0.0, 0.0]),
             ("query:descheduler:nodeutilization:memory:avg1m", [0.25; 3]),
         ] {
-            cluster.configure(spec(cluster, "Predictive", name)).await?;
-            let config = cluster.get("configmaps", &format!("{OPERATOR_NAMESPACE}/cluster")).await?;
-            let policy: Value = serde_saphyr::from_str(text(&config["data"]["policy.yaml"]))?;
+            let policy = rendered(cluster, spec(cluster, "Predictive", name)).await?;
             let plugins = policy["profiles"][0]["pluginConfig"].items();
             let query = plugins
                 .iter()
@@ -115,6 +120,33 @@ fn every_named_query_scores_each_node_from_0_to_1() -> Result<()> {
                 scores.values().zip(expected).all(|(score, expected)| (score - expected).abs() < 0.04);
             ensure!(scores.keys().eq(["n1", "n2", "n3"]) && close, "{name} gives {scores:?}");
         }
+        Ok(())
+    })
+}
+
+#[test]
+fn both_names_of_the_profile_give_one_policy() -> Result<()> {
+    with_kubevirt(async |_, cluster| {
+        let mut spec = spec(cluster, "Predictive", "PrometheusCPUCombined");
+        let policy = rendered(cluster, spec.clone()).await?;
+        spec["profiles"] = json!(["DevKubeVirtRelieveAndMigrate"]);
+        ensure!(rendered(cluster, spec).await? == policy && policy["softTainter"] == true, "{policy:#}");
+        cluster.reports("Degraded", "False").await.map(drop)
+    })
+}
+
+#[test]
+fn a_failing_evacuation_is_cancelled_between_cycles_with_the_operators_rights() -> Result<()> {
+    with_kubevirt(async |kubevirt, cluster| {
+        kubevirt.start(busy_vms("n1", 1, 4.0)).await?;
+        kubevirt.set_fault("n1-0", Some(Fault::FailsMidCopy));
+        kubevirt.set_retry_backoff(Duration::from_secs(2));
+        record_load(cluster).await?;
+
+        cluster.configure(spec(cluster, "Automatic", "PrometheusCPUCombined")).await?;
+        recorded(kubevirt, "it is cancelled", |record| record.cancelled == ["n1-0"]).await?;
+        let record = kubevirt.settled().await?;
+        ensure!(record.landings().is_empty() && record.evictions.len() == 1, "{record:#?}");
         Ok(())
     })
 }
