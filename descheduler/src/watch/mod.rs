@@ -9,6 +9,7 @@ mod feed;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -82,9 +83,8 @@ impl View {
     /// Watches these kinds too, and waits until each has been listed or has failed to be.
     pub async fn follow(&mut self, kinds: impl IntoIterator<Item = Kind>) {
         for kind in kinds {
-            let mut state = self.shared.state();
-            if !state.kinds.contains_key(&kind) {
-                state.kinds.insert(kind, Freshness::default());
+            if let Entry::Vacant(new) = self.shared.state().kinds.entry(kind) {
+                new.insert(Freshness::default());
                 self.feeds.spawn(Feed::new(kind, Arc::clone(&self.shared)).run());
             }
         }
