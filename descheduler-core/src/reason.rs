@@ -77,6 +77,8 @@ causes! {
         "Make the budgets' selectors disjoint.";
     TotalLimit: "the limit for a cycle is reached", "Wait for the next cycle, or raise the total limit.";
     NodeLimit: "the limit for its node is reached", "Wait for the next cycle, or raise the limit per node.";
+    SourceLimit: "its node is already shedding as many pods as the strategy allows",
+        "Wait for the next cycle, or raise the strategy's evictionLimits.node.";
     NamespaceLimit: "the limit for its namespace is reached",
         "Wait for the next cycle, or raise the limit per namespace.";
     MigrationLimit: "KubeVirt has no migration slot free",

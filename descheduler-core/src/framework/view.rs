@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    history::History,
+    history::{History, Outcome},
     model::{Cluster, Migration, MigrationPhase, Name, Vm},
 };
 
@@ -75,7 +75,7 @@ impl<'a> View<'a> {
         let landings = self.landings.get_or_init(|| {
             let mut landings = HashMap::<_, Vec<_>>::default();
             for record in self.history.records() {
-                if matches!(record.outcome, crate::history::Outcome::Landed { .. }) {
+                if matches!(record.outcome, Outcome::Landed { .. }) {
                     let workload = &record.made.workload;
                     landings.entry((&*workload.namespace, &*workload.name)).or_default().extend(record.ended);
                 }

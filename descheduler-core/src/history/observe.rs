@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{History, LONGEST_BACKOFF, MAX_FAILURE_CHARS, Outcome, Record, after};
-use crate::model::{Cluster, Key, Migration, MigrationPhase, Name, Pod, VM_KIND, Vm};
+use crate::model::{Cluster, Key, Kind, Migration, MigrationPhase, Name, Pod, VM_KIND, Vm};
 
 /// How long the cluster may take to show that a migration was asked for.
 const START_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
@@ -62,7 +62,7 @@ impl Record {
         let marked = self.migration.is_none() && vm.evacuating_from.is_some();
         // VMs and migrations come through separate watches, so a success may show before the new node.
         let landing = any(MigrationPhase::Succeeded)
-            && cluster.pod(&self.made.pod).is_some_and(|pod| pod.uid == self.made.uid);
+            && cluster.pod(&self.made.pod).is_some_and(|pod| pod.uid == self.made.uid && !pod.is_finished());
         if marked
             || vm.is_copying()
             || landing
@@ -111,7 +111,7 @@ impl History {
         let (vms, pods): (Vec<_>, Vec<_>) =
             pending.into_iter().partition(|index| self.moves[*index].is_for_vm());
         let mut outcomes = self.eviction_outcomes(&pods, cluster, now);
-        if !cluster.hides(crate::model::Kind::VirtualMachineInstance) {
+        if !cluster.hides(Kind::VirtualMachineInstance) {
             outcomes.extend(vms.into_iter().map(|index| (index, self.moves[index].vm_outcome(cluster, now))));
         }
         let mut ended = Vec::new();

@@ -25,7 +25,7 @@ pub(crate) use state::{Focus, State};
 use crate::{
     framework::Point,
     history::History,
-    model::{Cluster, Kind, Name},
+    model::{Cluster, Kind, Name, Pod},
     plan::{Pause, PauseReason, Plan, Severity},
     policy::{Pipeline, Policy},
     reason::Reason,
@@ -152,19 +152,20 @@ impl State<'_> {
     /// Says what this cycle cannot see.
     fn note_gaps(&mut self) {
         let Input { policy, cluster, usage, .. } = self.input;
-        let has_vms = cluster.access.values().any(|access| *access == crate::model::Access::Forbidden)
-            && cluster.pods().any(|pod| pod.runs_vm());
+        let has_vms = || cluster.pods().any(Pod::runs_vm);
         let mut gaps = usage.problems.clone();
         for &kind in policy.needs().kinds.iter().filter(|kind| cluster.hides(**kind) && !kind.is_essential())
         {
             let effect = match kind {
-                Kind::VirtualMachineInstance | Kind::PodDisruptionBudget if has_vms => "no VM is moved",
-                Kind::KubeVirt if has_vms => "KubeVirt's default migration limits are assumed",
-                Kind::VirtualMachineInstanceMigration if has_vms => "migrations are seen only once they copy",
+                Kind::VirtualMachineInstance | Kind::PodDisruptionBudget if has_vms() => "no VM is moved",
+                Kind::KubeVirt if has_vms() => "KubeVirt's default migration limits are assumed",
+                Kind::VirtualMachineInstanceMigration if has_vms() => {
+                    "migrations are seen only once they copy"
+                }
                 Kind::VirtualMachineInstance | Kind::VirtualMachineInstanceMigration | Kind::KubeVirt => {
                     continue;
                 }
-                Kind::ResourceQuota if !has_vms => continue,
+                Kind::ResourceQuota if !has_vms() => continue,
                 _ => "the checks that read them are skipped",
             };
             gaps.push(format!("Without list and watch on {}, {effect}", kind.resource()));

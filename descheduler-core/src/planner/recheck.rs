@@ -48,7 +48,7 @@ pub fn verify(input: &Input<'_>, moves: &[Move]) -> Vec<Result<(), Reason>> {
                 .find_node(target)
                 .ok_or_else(|| Cause::Stale.with(format_args!("{target} is gone")))?);
         }
-        let pipeline = input.policy.pipeline(&planned.profile).unwrap_or(&no_plugins);
+        let pipeline = input.policy.pipeline_of(planned).unwrap_or(&no_plugins);
         let mut cycle = Cycle::new(&mut state, pipeline, planned.strategy.clone());
         cycle.decide(pod, &mut eviction)?;
         match cycle.evict(pod, eviction) {

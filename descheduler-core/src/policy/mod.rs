@@ -13,6 +13,7 @@ pub use source::{MAX_POLICY_BYTES, PolicyError, line_of};
 use crate::{
     framework::{Balance, Deschedule, Filter, Needs, PreEvictionFilter, PreSort, Registry, Sort},
     model::{Cluster, Name, Selector},
+    plan::Move,
     strict::Problem,
 };
 
@@ -96,8 +97,21 @@ impl Policy {
             .filter_map(|plugin| plugin.downcast_ref())
     }
 
-    pub(crate) fn pipeline(&self, profile: &str) -> Option<&Pipeline> {
+    fn pipeline(&self, profile: &str) -> Option<&Pipeline> {
         self.pipelines.iter().find(|pipeline| *pipeline.name == *profile)
+    }
+
+    /// The profile that planned a move. Names may repeat, so its strategy helps to tell them apart.
+    pub(crate) fn pipeline_of(&self, made: &Move) -> Option<&Pipeline> {
+        let runs_it = |pipeline: &&Pipeline| {
+            let mut strategies = pipeline
+                .deschedule
+                .iter()
+                .map(|(name, _)| name)
+                .chain(pipeline.balance.iter().map(|(name, _)| name));
+            pipeline.name == made.profile && strategies.any(|name| *name == made.strategy)
+        };
+        self.pipelines.iter().find(runs_it).or_else(|| self.pipeline(&made.profile))
     }
 
     pub(crate) fn protects(&self, namespace: &str) -> bool {

@@ -32,6 +32,7 @@ fn taints(plan: &Plan) -> Vec<(&str, usize)> {
 fn soft_taints_follow_the_classes_and_change_no_decision() {
     let plan = scored(&[0.9, 0.55, 0.1]).plan(&by_score());
     assert_eq!(moves(&plan), ["web-1>n3"]);
+    assert_eq!(kept(&plan, "web-2"), Some(Cause::SourceLimit));
     assert_eq!(taints(&plan), [("n1", 2), ("n2", 1)]);
 
     let tainted = |name| node(name).tainted(SoftTaint::Appropriate.key(), SoftTaint::EFFECT);

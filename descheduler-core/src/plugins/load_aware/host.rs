@@ -1,7 +1,7 @@
 //! One node as the balancer sees it: what it carries, and where overload begins.
 
 use super::{
-    cost::{CPU_NEAR_CAPACITY, MEMORY_LIMIT},
+    cost::{CPU_NEAR_CAPACITY, Forecast, MEMORY_LIMIT},
     demand::{Demand, PERIODS},
 };
 use crate::{framework::NodeId, plan::Class, planner::percent};
@@ -45,19 +45,24 @@ impl Host {
         (mean + self.band).min(CPU_NEAR_CAPACITY)
     }
 
-    /// The expected overload, in points, with `change` added to its load or, for a `sign` of -1, taken off.
-    pub fn cost_with(&self, change: &Demand, sign: f64) -> f64 {
-        let shifted = |ours, theirs| if sign < 0.0 { ours - theirs } else { ours + theirs };
-        let cpu: super::cost::Forecast = shifted(self.load.cpu, change.cpu);
-        let cpu = cpu.scaled(100.0 / self.cores);
-        let memory = shifted(self.load.memory, change.memory).scaled(100.0 / self.bytes);
+    /// The expected overload under this load, in points.
+    fn cost(&self, cpu: Forecast, memory: Forecast) -> f64 {
+        let (cpu, memory) = (cpu.scaled(100.0 / self.cores), memory.scaled(100.0 / self.bytes));
         cpu.excess(self.mean.level + self.band)
             + cpu.excess(CPU_NEAR_CAPACITY)
             + memory.excess(self.memory_line)
     }
 
-    pub fn cost(&self) -> f64 {
-        self.cost_with(&Demand::default(), 1.0)
+    /// By how much its cost falls without `less`.
+    pub fn relief(&self, less: &Demand) -> f64 {
+        let Demand { cpu, memory, .. } = self.load;
+        self.cost(cpu, memory) - self.cost(cpu - less.cpu, memory - less.memory)
+    }
+
+    /// By how much its cost rises with `more`.
+    pub fn burden(&self, more: &Demand) -> f64 {
+        let Demand { cpu, memory, .. } = self.load;
+        self.cost(cpu + more.cpu, memory + more.memory) - self.cost(cpu, memory)
     }
 
     /// Whether it can take `more` without becoming overloaded itself.

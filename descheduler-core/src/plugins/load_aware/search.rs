@@ -114,9 +114,7 @@ impl<'p> Search<'p> {
         // A few minutes of history cannot show that an overload lasts.
         let lasting = source.overload() == Overload::Lasting
             && matches!(workload.evidence, Evidence::Enough(periods) if 2 * periods >= PERIODS);
-        source.cost()
-            - source.cost_with(&workload.demand, -1.0)
-            - self.plugin.aggressiveness.price(&effort, lasting)
+        source.relief(&workload.demand) - self.plugin.aggressiveness.price(&effort, lasting)
     }
 
     /// The best host that fits the offer's workload, and the gain of moving it there.
@@ -132,15 +130,14 @@ impl<'p> Search<'p> {
         }
         cycle.check_move(workload.id, &self.plugin.scope)?;
         if let Some(most) = self.plugin.per_node.filter(|most| self.leaving[offer.source] >= *most) {
-            return Err(Cause::NodeLimit.with(most));
+            return Err(Cause::SourceLimit.with(most));
         }
 
         let demand = &workload.demand;
         let open =
             hosts.iter().enumerate().filter(|(index, host)| *index != offer.source && host.can_take(demand));
-        let mut targets: Vec<(f64, usize)> = open
-            .map(|(index, host)| (most_gain - host.cost_with(demand, 1.0) + host.cost(), index))
-            .collect();
+        let mut targets: Vec<(f64, usize)> =
+            open.map(|(index, host)| (most_gain - host.burden(demand), index)).collect();
         if targets.is_empty() {
             return Err(Cause::NoFit.with("every other node would be overloaded by it"));
         }

@@ -105,7 +105,7 @@ impl Utilization {
 
         let mut leaving = if self.per_node.is_some() { cycle.in_flight_from(source) } else { 0 };
         for id in pods {
-            if receivers.are_full() || self.per_node.is_some_and(|most| leaving >= most) {
+            if receivers.are_full() {
                 break;
             }
             let (resource, percent, target) = match (&self.direction, survey.excess(source)) {
@@ -120,6 +120,10 @@ impl Utilization {
                     continue;
                 }
             };
+            if let Some(most) = self.per_node.filter(|most| leaving >= *most) {
+                cycle.keep(id, Cause::SourceLimit.with(most));
+                break;
+            }
             let measure = if matches!(self.source, Source::Query(_)) { "load" } else { resource.as_str() };
             let reason = std::fmt::from_fn(|f| match target {
                 Some(high) => write!(
