@@ -36,7 +36,12 @@ def host(name: str) -> Json:
         labels[f"{label}.node.kubevirt.io/x"] = "true"
     labels |= {"kubernetes.io/hostname": name, "kubevirt.io/schedulable": "true"}
     status = {"allocatable": {"cpu": "64", "memory": "512Gi", "pods": "250"}}
-    return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "status": status}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": labels},
+        "status": status,
+    }
 
 
 def vm(name: str, node: str) -> Iterator[Json]:
@@ -90,7 +95,9 @@ def main(data: Path, descheduler: str) -> None:
         # First, as a child's peak starts from the size of this process.
         dump = Path(folder, "dump.json")
         with dump.open("w") as file:
-            subprocess.run([sys.executable, data / "tools/big-cluster", "5000", "--json"], stdout=file, check=True)
+            subprocess.run(
+                [sys.executable, data / "tools/big-cluster", "5000", "--json"], stdout=file, check=True
+            )
         plan("5,000-node dump", descheduler, policy=data / "scale-policy.yaml", cluster=dump)
         for migrations in (5, 1000):
             title = f"20,000 VMs, at most {migrations} migrations"

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{History, LONGEST_BACKOFF, MAX_FAILURE_CHARS, Outcome, Record, after};
 use crate::model::{Cluster, Key, Kind, Migration, MigrationPhase, Name, Pod, VM_KIND, Vm};
 
-/// How long the cluster may take to show that a migration was asked for.
+/// How long the cluster may take to show that a move was asked for. The API server ends a request in one minute.
 const START_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 /// How long an evicted pod's replacement may take to be placed.
 const REPLACEMENT_PATIENCE: SignedDuration = SignedDuration::from_mins(10);
@@ -31,7 +31,9 @@ pub struct Stuck {
 impl Record {
     /// Whether to count it as under way although the cluster may not show that yet.
     pub(crate) fn is_assumed(&self, now: Timestamp) -> bool {
-        let patience = if self.is_for_vm() { START_PATIENCE } else { REPLACEMENT_PATIENCE };
+        // Of a background handler other than KubeVirt we know nothing, so it gets the longer wait.
+        let unknown_handler = self.made.method.migrates() && !self.is_for_vm();
+        let patience = if unknown_handler { REPLACEMENT_PATIENCE } else { START_PATIENCE };
         self.outcome == Outcome::Requested && now < after(self.started, patience)
     }
 

@@ -8,6 +8,7 @@ use super::{Layout, Namespace, NodeId, PodId};
 use crate::model::{Name, Pod, PodTerm, Requirement, Selector};
 
 type Label<'a> = (&'a str, &'a str);
+type HeldTerm<'a> = (PodId, &'a PodTerm);
 
 /// One namespace's pods, by label.
 #[derive(Default)]
@@ -15,7 +16,7 @@ pub(super) struct LabelIndex<'a>(OnceCell<HashMap<Label<'a>, Vec<PodId>>>);
 
 /// Every required anti-affinity term, by a label that a pod must have to match it.
 #[derive(Default)]
-pub(super) struct AntiAffinityIndex<'a>(OnceCell<HashMap<Option<Label<'a>>, Vec<(PodId, &'a PodTerm)>>>);
+pub(super) struct AntiAffinityIndex<'a>(OnceCell<HashMap<Option<Label<'a>>, Vec<HeldTerm<'a>>>>);
 
 impl<'a> Layout<'a> {
     /// The running pods of a namespace that match, each with its node.

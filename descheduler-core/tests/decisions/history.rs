@@ -101,6 +101,16 @@ fn a_replacement_that_finds_no_node_is_a_failure_and_none_at_all_is_not() {
 }
 
 #[test]
+fn an_eviction_that_never_took_effect_holds_its_cap_for_two_minutes() {
+    let mut scene = Scene::of(nodes(2)).and([pod("web", "n1")]);
+    scene.begin(None);
+    scene.now = minute(1);
+    assert_eq!((scene.observe(), scene.plan(&evict_all(json!({}))).in_flight.len()), (vec![], 1));
+    scene.now = minute(2);
+    assert_eq!(scene.observe(), [failed("the pod was not evicted")]);
+}
+
+#[test]
 fn a_migration_ends_as_the_cluster_shows() {
     let outcome = |changes: Vec<Value>, minutes| {
         let mut scene = Scene::of(nodes(2)).and(vm("db", "n1"));
