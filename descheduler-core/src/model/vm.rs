@@ -70,6 +70,8 @@ pub(crate) struct LastMigration {
     pub ended: Option<Timestamp>,
     pub failed: bool,
     pub failure_reason: Option<Name>,
+    pub migration_uid: Option<Name>,
+    pub source_node: Option<Name>,
     pub target_node: Option<Name>,
 }
 

@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 use crate::{
     framework::View,
     layout::{Layout, PodId},
-    model::{Key, Name, VM_KIND, Vm},
+    model::{Key, Migration, Name, Pod, VM_KIND, Vm},
     plan::{Flight, Workload},
 };
 
@@ -51,17 +51,26 @@ pub(super) fn find(layout: &Layout<'_>, view: &View<'_>) -> Vec<Underway> {
     for vm in cluster.vms().filter(|vm| vm.running) {
         let Some(node) = vm.node.clone() else { continue };
         let pods = launchers.get(&vm.key).map(Vec::as_slice).unwrap_or_default();
-        let source = pods.iter().copied().find(|id| layout.pod(*id).node == vm.node);
+        let current = pods.iter().copied().find(|id| layout.pod(*id).node == vm.node);
         // Nothing comes of the mark on a VM whose strategy is External, so it takes no slot.
         let marked = cluster.eviction_strategy(vm).migrates()
-            && (vm.evacuating_from.is_some() || source.iter().any(is_leaving));
-        if !marked && !is_migrating(view, vm) {
+            && (vm.evacuating_from.is_some() || current.iter().any(is_leaving));
+        let mut unfinished = view.migrations_of(vm);
+        unfinished.retain(|migration| !migration.is_finished());
+        if !marked && !vm.is_copying() && unfinished.is_empty() {
             continue;
         }
-        let newer =
-            |id: &PodId| source.is_none_or(|source| layout.pod(*id).created >= layout.pod(source).created);
-        let arrival =
-            pods.iter().copied().filter(newer).find(|id| Some(*id) != source && !layout.pod(*id).terminating);
+        let others = || pods.iter().copied().filter(|id| Some(*id) != current);
+        let (node, source, arrival) = match left_behind(vm, &unfinished) {
+            Some(from) => {
+                (from.clone(), others().find(|id| layout.pod(*id).node.as_ref() == Some(from)), current)
+            }
+            None => {
+                let newer =
+                    |pod: &Pod| current.is_none_or(|current| pod.created >= layout.pod(current).created);
+                (node, current, others().find(|id| newer(layout.pod(*id)) && !layout.pod(*id).terminating))
+            }
+        };
         let target = match arrival {
             Some(arrival) => layout.pod(arrival).node.clone(),
             None => source.and_then(|source| planned_target.get(&layout.pod(source).uid)).copied().cloned(),
@@ -73,6 +82,11 @@ pub(super) fn find(layout: &Layout<'_>, view: &View<'_>) -> Vec<Underway> {
     underway
 }
 
-fn is_migrating(view: &View<'_>, vm: &Vm) -> bool {
-    vm.is_copying() || view.migrations_of(vm).iter().any(|migration| !migration.is_finished())
+/// The node that a VM has just left, if it has arrived while its migration still shows as under way.
+fn left_behind<'v>(vm: &'v Vm, unfinished: &[&Migration]) -> Option<&'v Name> {
+    let last = vm.last_migration.as_ref().filter(|last| last.target_node == vm.node && !last.failed)?;
+    let is_last = |migration: &&Migration| last.migration_uid.as_ref() == Some(&migration.uid);
+    let lingers = vm.is_copying() || vm.evacuating_from.is_some() || !unfinished.is_empty();
+    let is_same_move = unfinished.iter().all(is_last) && vm.evacuating_from != vm.node;
+    last.source_node.as_ref().filter(|_| lingers && is_same_move)
 }

@@ -78,12 +78,30 @@ fn fit_and_budgets_hold() {
 }
 
 #[test]
-fn a_vm_on_its_way_counts_on_its_target() {
+fn a_migrating_vm_counts_once_on_its_target_whichever_watch_is_ahead() {
     let target = launcher("big", "n3")
         .meta(json!({"name": "big-target", "uid": "target", "creationTimestamp": minute(0)}));
-    let plan = uneven().and([migration("m", "big", "Running"), target]).rebalanced();
-    assert_eq!(moves(&plan), NOTHING);
-    assert_eq!(plan.nodes.iter().map(|node| node.before.cpu).collect::<Vec<_>>(), [40.0; 3]);
+    let state = json!({"migrationUid": "m-uid", "sourceNode": "n1", "targetNode": "n3", "startTimestamp": minute(-1)});
+    let instance = |node, state: Value| vmi("big", node).status(json!({"migrationState": state}));
+    let ended = state.clone().with(json!({"endTimestamp": minute(0), "completed": true}));
+    for instance in [instance("n1", state.clone()), instance("n3", state), instance("n3", ended)] {
+        for (source, phase) in ["Running", "Succeeded"]
+            .into_iter()
+            .flat_map(|source| [(source, "Running"), (source, "Succeeded")])
+        {
+            let source = launcher("big", "n1").status(json!({"phase": source}));
+            let mut scene =
+                uneven().and([instance.clone(), source, target.clone(), migration("m", "big", phase)]);
+            scene.usage.vms = scene.usage.pods.clone();
+            let plan = scene.rebalanced();
+            assert_eq!(
+                plan.nodes.iter().map(|node| node.before.cpu).collect::<Vec<_>>(),
+                [40.0; 3],
+                "{plan:#?}"
+            );
+            assert!(plan.evictions.is_empty() && plan.in_flight.iter().all(|flight| &*flight.node == "n1"));
+        }
+    }
 }
 
 #[test]

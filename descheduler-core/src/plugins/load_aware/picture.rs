@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     fit::Replacement,
-    framework::{Cycle, NodeId, PodId, Scope},
+    framework::{Cycle, Layout, NodeId, PodId, Scope},
     model::NodeRules,
     planner::percent,
 };
@@ -99,6 +99,15 @@ impl Picture {
     }
 }
 
+/// Whether this is a launcher that its VM has left, or never reached, and that is still running.
+fn is_husk(layout: &Layout<'_>, id: PodId) -> bool {
+    let key = layout.pod(id).vm();
+    let home = key.as_ref().and_then(|key| layout.find_node(layout.cluster().vm(key)?.node.as_ref()?));
+    // Pods and VMs come through separate watches, so a VM is only where it also has a pod.
+    let runs_there = |home| layout.running_on(home).any(|other| layout.pod(other).vm() == key);
+    home.is_some_and(|home| Some(home) != layout.location(id) && runs_there(home))
+}
+
 fn survey(
     cycle: &Cycle<'_, '_>,
     id: NodeId,
@@ -114,22 +123,13 @@ fn survey(
     let history = usage.nodes.get(&node.name);
     let mut unexplained = history.and_then(Demand::unexplained);
 
-    // For a moment after a migration, its old pod is still running. The VM is not there.
-    let is_husk = |pod: &PodId| {
-        !predecessors.contains_key(pod)
-            && layout
-                .pod(*pod)
-                .vm()
-                .and_then(|vm| layout.cluster().vm(&vm))
-                .is_some_and(|vm| vm.node.as_ref() != Some(&node.name))
-    };
     let measure = |id: PodId| {
         let pod = layout.pod(predecessors.get(&id).copied().unwrap_or(id));
         let (demand, evidence) = Demand::of(pod, usage, cycle.view());
         Workload { id, demand, evidence }
     };
     let mut workloads: Vec<Workload> =
-        layout.running_on(id).filter(|pod| !is_husk(pod)).map(measure).collect();
+        layout.running_on(id).filter(|pod| !is_husk(layout, *pod)).map(measure).collect();
     let guessed = workloads.iter_mut().filter(|workload| workload.evidence == Evidence::Guessed);
     if let Some(unexplained) = &mut unexplained {
         // What they use is in the node's own figure, as is the whole pool of huge pages.
