@@ -18,6 +18,8 @@ OTHER_SUITES := $(filter-out $(E2E_SUITES),$(notdir \
 	$(patsubst %.rs,%,$(patsubst %/main.rs,%,$(wildcard */tests/*.rs */tests/*/main.rs examples/*/tests/*.rs)))))
 
 SUITES ?= $(E2E_SUITES)
+# If set, a suite that fails is named and run once more, and only a second failure counts.
+RERUN_FAILED ?=
 SOAK_SECONDS ?= 1800
 SOAK_SEED ?= $(shell date +%s)
 
@@ -39,7 +41,8 @@ test-unit: ## Run the tests that need no cluster
 	$(CARGO) test --workspace --doc
 
 test-e2e: build tools ## Run the tests on the local cluster; SUITES="pods vms" picks some
-	$(CARGO) test --workspace --no-fail-fast $(addprefix --test ,$(SUITES))
+	@failed=; for suite in $(SUITES); do $(CARGO) test --workspace --test $$suite || failed="$$failed $$suite"; done; \
+	test -z "$$failed" || { echo "FAILED suites:$$failed"; test -n "$(RERUN_FAILED)" && $(MAKE) test-e2e SUITES="$$failed" RERUN_FAILED=; }
 
 demo: build tools ## Watch virtual machines being balanced on the local cluster
 	@$(CARGO) run --quiet --bin e2e -- demo

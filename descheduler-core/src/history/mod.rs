@@ -7,7 +7,7 @@ pub use observe::Stuck;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::Name,
+    model::{Cluster, Name},
     plan::{Method, Move, Workload},
 };
 
@@ -42,6 +42,9 @@ pub struct Record {
     /// The UID of the pod that took its place, which then stands for no other move.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     replacement: Option<Name>,
+    /// The UIDs of replicas on its node that are young enough to pass for its replacement, but were there before.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    bystanders: Vec<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,14 +95,33 @@ impl History {
         self.backoffs.iter().filter(move |backoff| backoff.until > now)
     }
 
-    /// Notes a move that was begun, or may have been. `migration` names the one that we created.
-    pub fn started(&mut self, made: &Move, method: Method, migration: Option<Name>, now: Timestamp) {
+    /// Notes a move that was begun, or may have been. `migration` names the one that we created, and
+    /// `planned_on` is the cluster before the move.
+    pub fn started(
+        &mut self,
+        made: &Move,
+        method: Method,
+        migration: Option<Name>,
+        planned_on: &Cluster,
+        now: Timestamp,
+    ) {
         if made.finished {
             return;
         }
-        let made = Move { method, ..made.clone() };
-        let outcome = Outcome::Requested;
-        self.moves.push(Record { made, started: now, migration, outcome, ended: None, replacement: None });
+        let mut record = Record {
+            made: Move { method, ..made.clone() },
+            started: now,
+            migration,
+            outcome: Outcome::Requested,
+            ended: None,
+            replacement: None,
+            bystanders: Vec::new(),
+        };
+        let young = planned_on.pods.within(&made.pod.namespace).filter(|pod| record.preceded(pod.created));
+        let beside =
+            young.filter(|pod| pod.node.as_ref() == Some(&made.node) && pod.workload() == made.workload);
+        record.bystanders = beside.map(|pod| pod.uid.clone()).collect();
+        self.moves.push(record);
         if self.moves.len() > MAX_RECORDS {
             // Migrations in flight count against the caps, so they are the last to be forgotten.
             let worth = |record: &Record| (record.outcome.is_pending(), record.made.method.migrates());
@@ -117,7 +139,7 @@ impl History {
 
     /// Notes a move as begun and ended at once, for looking ahead.
     pub(crate) fn foresee(&mut self, made: &Move, landing: Option<&Name>, now: Timestamp) {
-        self.started(made, made.method, None, now);
+        self.started(made, made.method, None, &Cluster::default(), now);
         let elsewhere = landing.filter(|node| **node != made.node).cloned();
         if let Some(index) = self.moves.iter().rposition(|record| record.made.uid == made.uid) {
             self.settle(index, elsewhere.map_or(Outcome::CameBack, |node| Outcome::Landed { node }), now);
@@ -135,6 +157,7 @@ impl History {
     fn settle(&mut self, index: usize, outcome: Outcome, now: Timestamp) -> Record {
         self.moves[index].outcome = outcome;
         self.moves[index].ended = Some(now);
+        self.moves[index].bystanders.clear();
         let record = self.moves[index].clone();
         match &record.outcome {
             Outcome::CameBack => self.strike(&record.made, "its replacement came back to the same node", now),

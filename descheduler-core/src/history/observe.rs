@@ -41,7 +41,7 @@ impl Record {
         self.made.method.migrates() && &*self.made.workload.kind == VM_KIND
     }
 
-    fn preceded(&self, time: Option<Timestamp>) -> bool {
+    pub(super) fn preceded(&self, time: Option<Timestamp>) -> bool {
         time.is_some_and(|time| after(time, CLOCK_SLACK) >= self.started)
     }
 
@@ -160,6 +160,7 @@ impl History {
                 };
                 let replaces = |pod: &&Pod| {
                     record.preceded(pod.created)
+                        && !record.bystanders.contains(&pod.uid)
                         && pod.node.as_ref().is_some_and(|node| (*node == record.made.node) == same_node)
                 };
                 if let Some(pod) = pods.iter().position(replaces).map(|position| pods.swap_remove(position)) {

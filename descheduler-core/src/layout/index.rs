@@ -1,6 +1,6 @@
 //! Finds pods by selector without scanning the cluster. Each index is built when first used.
 
-use std::cell::OnceCell;
+use std::{cell::OnceCell, sync::Arc};
 
 use foldhash::HashMap;
 
@@ -39,9 +39,11 @@ impl<'a> Layout<'a> {
         let all = || namespace.pods.clone().map(PodId);
         let index = namespace.labels.0.get_or_init(|| {
             let mut index = HashMap::<_, Vec<_>>::default();
-            for id in all() {
-                for (key, value) in self.pod(id).labels.iter() {
-                    index.entry((&**key, &**value)).or_default().push(id);
+            // Replicas are neighbours by name, and share their labels.
+            let pods: Vec<PodId> = all().collect();
+            for alike in pods.chunk_by(|a, b| Arc::ptr_eq(&self.pod(*a).labels.0, &self.pod(*b).labels.0)) {
+                for (key, value) in self.pod(alike[0]).labels.iter() {
+                    index.entry((&**key, &**value)).or_default().extend(alike);
                 }
             }
             index

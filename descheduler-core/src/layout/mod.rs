@@ -240,9 +240,14 @@ impl<'a> Layout<'a> {
         &self.regions
     }
 
+    /// Every bound pod, by namespace and name.
+    pub fn pods(&self) -> impl Iterator<Item = PodId> + use<> {
+        (0..self.residents.len() as u32).map(PodId)
+    }
+
     /// Every pod that takes up room somewhere, by namespace and name.
     pub(crate) fn running(&self) -> impl Iterator<Item = PodId> {
-        (0..self.residents.len() as u32).map(PodId).filter(|pod| self.is_running(*pod))
+        self.pods().filter(|pod| self.is_running(*pod))
     }
 
     fn is_running(&self, pod: PodId) -> bool {

@@ -9,7 +9,7 @@ use crate::{
     fit::{Fit, Misfit, Misfits},
     framework::{Scope, View},
     layout::{Layout, NodeId, PodId, Targets},
-    model::{Name, Pod},
+    model::{Name, Node, Pod},
     plan::{Kept, Method, Move, Severity},
     policy::Pipeline,
     reason::{Cause, Reason},
@@ -57,30 +57,50 @@ impl<'s, 'a> Cycle<'s, 'a> {
         self.state.in_flight.iter().filter(|flight| flight.node == self.layout().node(node).name).count()
     }
 
+    /// Whether an admin asked about this pod, and so wants to hear about each node rather than a shortcut.
+    pub(crate) fn is_explaining(&self, pod: PodId) -> bool {
+        self.state.focus.as_ref().is_some_and(|focus| focus.pod == pod)
+    }
+
     /// The pod that stands for this one in the layout: its VM's target pod, if it has one already.
     pub(crate) fn successor(&self, pod: PodId) -> PodId {
         self.state.arrivals.get(&pod).copied().unwrap_or(pod)
     }
 
-    /// The pods still on `nodes`, finished ones too, that are `wanted`, in victim order.
-    pub fn victims(&self, nodes: &[NodeId], wanted: impl Fn(&Pod) -> bool) -> Vec<PodId> {
-        self.victims_by(nodes, wanted, |_| ())
-    }
-
-    /// The same, but ordered by `key` before victim order.
-    pub fn victims_by<K: Ord>(
+    /// The pods still on the cycle's nodes, finished ones too, that are `wanted`. They are ordered by
+    /// `key`, and then in victim order.
+    pub fn victims<K: Ord>(
         &self,
-        nodes: &[NodeId],
-        wanted: impl Fn(&Pod) -> bool,
+        wanted: impl Fn(&Pod, &Node) -> bool,
         key: impl Fn(&Pod) -> K,
     ) -> Vec<PodId> {
         let layout = self.layout();
-        let pods = nodes.iter().flat_map(|node| layout.pods_on(*node)).copied();
+        let mut selected = vec![false; layout.nodes().count()];
+        self.state.nodes.iter().for_each(|node| selected[node.index()] = true);
+        // In name order pods lie close in memory, which on a large cluster beats going node by node.
+        let staying = layout.pods().filter(|id| selected[layout.home(*id).index()] && !layout.has_moved(*id));
         let mut pods: Vec<PodId> =
-            pods.filter(|id| wanted(layout.pod(*id)) && !layout.has_moved(*id)).collect();
+            staying.filter(|id| wanted(layout.pod(*id), layout.node(layout.home(*id)))).collect();
         pods.sort_by_cached_key(|id| (key(layout.pod(*id)), layout.victim_rank(*id)));
         self.apply_sort_plugins(&mut pods);
         pods
+    }
+
+    /// Calls `visit` on each of `pods`, node by node and otherwise in their order.
+    pub fn walk(
+        &mut self,
+        mut pods: Vec<PodId>,
+        mut visit: impl FnMut(&mut Self, PodId) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
+        pods.sort_by_key(|id| self.layout().home(*id));
+        let mut pods = pods.into_iter().peekable();
+        for &node in self.nodes().iter() {
+            self.observe(Observation::ProcessingNode { node: &self.layout().node(node).name });
+            while let Some(id) = pods.next_if(|id| self.layout().home(*id) <= node) {
+                visit(self, id)?;
+            }
+        }
+        Ok(())
     }
 
     /// Puts pods in victim order, or in that of the profile's sort plugins.
@@ -113,21 +133,16 @@ impl<'s, 'a> Cycle<'s, 'a> {
         scope: &Scope,
         fault: impl Fn(&Pod) -> Option<R>,
     ) -> Result<(), Stop> {
-        for &node in self.nodes().iter() {
-            self.enter(node);
-            for id in self.victims(&[node], |pod| fault(pod).is_some()) {
-                if let Some(reason) = fault(self.layout().pod(id)) {
-                    self.evict(id, Eviction::new(scope, &reason))?;
-                }
-            }
-        }
-        Ok(())
+        self.walk(self.victims(|pod, _| fault(pod).is_some(), |_| ()), |cycle, id| {
+            let Some(reason) = fault(cycle.layout().pod(id)) else { return Ok(()) };
+            cycle.evict(id, Eviction::new(scope, &reason)).map(drop)
+        })
     }
 
     /// Moves a pod unless a protection, budget, cap or lack of room keeps it, which the plan then says.
     pub fn evict(&mut self, id: PodId, mut eviction: Eviction<'_>) -> Result<Verdict, Stop> {
         let home = self.layout().home(id);
-        if self.capped.contains(&home) && self.state.focus.as_ref().is_none_or(|focus| focus.pod != id) {
+        if self.capped.contains(&home) && !self.is_explaining(id) {
             return Ok(Verdict::Kept(Cause::NodeLimit));
         }
         match self.decide(id, &mut eviction) {
@@ -296,12 +311,6 @@ impl<'s, 'a> Cycle<'s, 'a> {
 
     pub fn observe(&mut self, observation: Observation<'_>) {
         self.state.observe(observation);
-    }
-
-    /// Says that the strategy now looks at this node.
-    pub fn enter(&mut self, node: NodeId) {
-        let node = &self.layout().node(node).name;
-        self.observe(Observation::ProcessingNode { node });
     }
 }
 

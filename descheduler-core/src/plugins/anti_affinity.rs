@@ -54,8 +54,8 @@ impl<'a> Peers<'a> {
 impl Deschedule for AntiAffinity {
     fn deschedule(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
         let mut peers = Peers::default();
-        for id in cycle
-            .victims(&cycle.nodes(), |pod| !pod.spec.rules.anti_affinity.is_empty() && !pod.is_finished())
+        for id in
+            cycle.victims(|pod, _| !pod.spec.rules.anti_affinity.is_empty() && !pod.is_finished(), |_| ())
         {
             let layout = cycle.layout();
             let mut terms = layout.pod(id).spec.rules.anti_affinity.iter();

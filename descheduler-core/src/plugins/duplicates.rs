@@ -1,8 +1,8 @@
 //! `RemoveDuplicates`: spreads an owner's identical pods evenly over the nodes that they may use.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use serde::Deserialize;
 
 use crate::{
@@ -42,24 +42,27 @@ impl Duplicates {
     /// The members of each group that has two pods on some node, by node.
     fn crowded_groups<'a>(&self, cycle: &Cycle<'_, 'a>) -> BTreeMap<Group<'a>, BTreeMap<NodeId, Vec<PodId>>> {
         let (layout, nodes) = (cycle.layout(), cycle.nodes());
-        let (mut suspects, mut seen) = (HashSet::default(), HashSet::default());
-        let owner_of = |id| layout.pod(id).owner().map(|owner| &*owner.name);
-        for &node in nodes.iter() {
-            seen.clear();
-            suspects
-                .extend(layout.running_on(node).filter_map(owner_of).filter(|owner| !seen.insert(*owner)));
+        let mut by_group = HashMap::<Group, Vec<(NodeId, PodId)>>::default();
+        let placed: Vec<_> = layout.running().filter_map(|id| Some((layout.location(id)?, id))).collect();
+        let are_replicas = |a: &Pod, b: &Pod| {
+            Arc::ptr_eq(&a.owners, &b.owners)
+                && Arc::ptr_eq(&a.spec, &b.spec)
+                && a.key.namespace == b.key.namespace
+        };
+        for replicas in placed.chunk_by(|a, b| are_replicas(layout.pod(a.1), layout.pod(b.1))) {
+            if let Some(group) = self.group_of(layout.pod(replicas[0].1)) {
+                by_group.entry(group).or_default().extend(replicas);
+            }
         }
         let mut groups = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
-        for &node in nodes.iter() {
-            for id in layout
-                .running_on(node)
-                .filter(|id| owner_of(*id).is_some_and(|owner| suspects.contains(owner)))
-            {
-                if let Some(group) =
-                    self.group_of(layout.pod(id)).filter(|_| cycle.check(id, &self.scope).is_ok())
-                {
-                    groups.entry(group).or_default().entry(node).or_default().push(id);
-                }
+        for (group, mut members) in by_group {
+            members.sort_unstable();
+            if members.windows(2).any(|pair| pair[0].0 == pair[1].0) {
+                members.retain(|(node, id)| {
+                    nodes.binary_search(node).is_ok() && cycle.check(*id, &self.scope).is_ok()
+                });
+                let by_node = groups.entry(group).or_default();
+                members.into_iter().for_each(|(node, id)| by_node.entry(node).or_default().push(id));
             }
         }
         groups.retain(|_, members| members.values().any(|pods| pods.len() > 1));

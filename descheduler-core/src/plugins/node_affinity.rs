@@ -7,7 +7,7 @@ use crate::{
     framework::{
         Cycle, Deschedule, Eviction, Layout, Namespaces, Problem, Roles, Scope, Setup, Stop, Targets,
     },
-    model::{NodeRules, Pod, Selector},
+    model::{Node, NodeRules, Pod, Selector},
     plan::Severity,
     strict,
 };
@@ -38,50 +38,34 @@ pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
 
 impl NodeAffinity {
     fn enforce_required(&self, cycle: &mut Cycle<'_, '_>, targets: &mut Targets) -> Result<(), Stop> {
-        for &home in cycle.nodes().iter() {
-            cycle.enter(home);
-            let node = cycle.layout().node(home);
-            let violates = |pod: &Pod| {
-                pod.spec.rules.node.required.is_some()
-                    && !pod.spec.rules.node.selects(node)
-                    && !pod.is_finished()
-            };
-            for id in cycle.victims(&[home], violates) {
-                let eviction =
-                    Eviction::new(&self.scope, &"its node no longer meets its required node affinity");
-                cycle.evict(id, eviction.checking_fit().among(targets))?;
-            }
-        }
-        Ok(())
+        let violates = |pod: &Pod, node: &Node| {
+            pod.spec.rules.node.required.is_some() && !pod.spec.rules.node.selects(node) && !pod.is_finished()
+        };
+        cycle.walk(cycle.victims(violates, |_| ()), |cycle, id| {
+            let eviction = Eviction::new(&self.scope, &"its node no longer meets its required node affinity");
+            cycle.evict(id, eviction.checking_fit().among(targets)).map(drop)
+        })
     }
 
     fn enforce_preferred(&self, cycle: &mut Cycle<'_, '_>, targets: &mut Targets) -> Result<(), Stop> {
         let nodes = cycle.nodes();
         let mut best_weights = HashMap::<&NodeRules, i64>::default();
-        for &home in nodes.iter() {
-            cycle.enter(home);
-            for id in
-                cycle.victims(&[home], |pod| !pod.spec.rules.node.preferred.is_empty() && !pod.is_finished())
-            {
-                let rules = &*cycle.layout().pod(id).spec.rules.node;
-                let weight = |layout: &Layout, node| rules.preference_for(layout.node(node));
-                let present = weight(cycle.layout(), home);
-                let best = || nodes.iter().map(|node| weight(cycle.layout(), *node)).max().unwrap_or(present);
-                if *best_weights.entry(rules).or_insert_with(best) > present {
-                    let is_better = |layout: &Layout, node| weight(layout, node) > present;
-                    let eviction =
-                        Eviction::new(&self.scope, &"another node meets its preferred node affinity better");
-                    cycle.evict(
-                        id,
-                        eviction
-                            .checking_fit()
-                            .among(targets)
-                            .only_where(&is_better, "is not preferred to the present node"),
-                    )?;
-                }
+        let has_wishes =
+            |pod: &Pod, _: &Node| !pod.spec.rules.node.preferred.is_empty() && !pod.is_finished();
+        cycle.walk(cycle.victims(has_wishes, |_| ()), |cycle, id| {
+            let rules = &*cycle.layout().pod(id).spec.rules.node;
+            let weight = |layout: &Layout, node| rules.preference_for(layout.node(node));
+            let present = weight(cycle.layout(), cycle.layout().home(id));
+            let best = || nodes.iter().map(|node| weight(cycle.layout(), *node)).max().unwrap_or(present);
+            if *best_weights.entry(rules).or_insert_with(best) <= present {
+                return Ok(());
             }
-        }
-        Ok(())
+            let is_better = |layout: &Layout, node| weight(layout, node) > present;
+            let eviction =
+                Eviction::new(&self.scope, &"another node meets its preferred node affinity better");
+            let eviction = eviction.only_where(&is_better, "is not preferred to the present node");
+            cycle.evict(id, eviction.checking_fit().among(targets)).map(drop)
+        })
     }
 }
 

@@ -59,21 +59,17 @@ impl NodeTaints {
 
 impl Deschedule for NodeTaints {
     fn deschedule(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
-        for &home in cycle.nodes().iter() {
-            cycle.enter(home);
-            let node = cycle.layout().node(home);
-            for id in cycle.victims(&[home], |pod| self.offence(pod, node).is_some() && !pod.is_finished()) {
-                let pod = cycle.layout().pod(id);
-                let Some(taint) = self.offence(pod, node) else { continue };
-                let reason = format!("it does not tolerate its node's taint {taint}");
-                let is_clear = |layout: &Layout, other| self.offence(pod, layout.node(other)).is_none();
-                cycle.evict(
-                    id,
-                    Eviction::new(&self.scope, &reason)
-                        .only_where(&is_clear, "has a taint that the pod would be evicted for"),
-                )?;
-            }
-        }
-        Ok(())
+        let victims =
+            cycle.victims(|pod, node| self.offence(pod, node).is_some() && !pod.is_finished(), |_| ());
+        cycle.walk(victims, |cycle, id| {
+            let (pod, home) = (cycle.layout().pod(id), cycle.layout().home(id));
+            let Some(taint) = self.offence(pod, cycle.layout().node(home)) else { return Ok(()) };
+            let reason = format!("it does not tolerate its node's taint {taint}");
+            let is_clear = |layout: &Layout, other| self.offence(pod, layout.node(other)).is_none();
+            let eviction = Eviction::new(&self.scope, &reason);
+            cycle
+                .evict(id, eviction.only_where(&is_clear, "has a taint that the pod would be evicted for"))
+                .map(drop)
+        })
     }
 }

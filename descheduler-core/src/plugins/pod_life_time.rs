@@ -156,7 +156,7 @@ impl PodLifeTime {
 
 impl Deschedule for PodLifeTime {
     fn deschedule(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
-        for id in cycle.victims_by(&cycle.nodes(), |pod| self.matches(pod, cycle.view()), |pod| pod.created) {
+        for id in cycle.victims(|pod, _| self.matches(pod, cycle.view()), |pod| pod.created) {
             let age =
                 cycle.layout().pod(id).created.map(|created| cycle.view().age(created)).unwrap_or_default();
             let reason = match self.args.max_pod_life_time_seconds {

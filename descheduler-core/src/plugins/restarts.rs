@@ -63,13 +63,10 @@ impl Restarts {
 
 impl Deschedule for Restarts {
     fn deschedule(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
-        for &node in cycle.nodes().iter() {
-            cycle.enter(node);
-            for id in cycle.victims_by(&[node], |pod| self.matches(pod), |pod| Reverse(self.count(pod))) {
-                let reason = format!("it has restarted {} times", self.count(cycle.layout().pod(id)));
-                cycle.evict(id, Eviction::new(&self.scope, &reason))?;
-            }
-        }
-        Ok(())
+        let victims = cycle.victims(|pod, _| self.matches(pod), |pod| Reverse(self.count(pod)));
+        cycle.walk(victims, |cycle, id| {
+            let reason = format!("it has restarted {} times", self.count(cycle.layout().pod(id)));
+            cycle.evict(id, Eviction::new(&self.scope, &reason)).map(drop)
+        })
     }
 }

@@ -18,7 +18,7 @@ impl Scene {
         let planned = self.plan(&evict_all(json!({}))).evictions;
         for made in &planned {
             let method = if migration.is_some() { Method::Migrate } else { made.method };
-            self.history.started(made, method, migration.map(Into::into), self.now);
+            self.history.started(made, method, migration.map(Into::into), self.store.cluster(), self.now);
         }
         planned
     }
@@ -87,6 +87,16 @@ fn replicas_are_paired_with_the_node_that_they_returned_to() {
         scene.history.records().iter().map(|record| record.outcome.clone()).collect::<Vec<_>>(),
         [landed("n3"), Outcome::CameBack]
     );
+}
+
+#[test]
+fn a_young_replica_that_was_there_before_is_no_replacement() {
+    let young = pod("web-2", "n1").meta(json!({"creationTimestamp": minute(0)}));
+    let mut scene = Scene::of(nodes(2)).and([pod("web-1", "n1"), young]);
+    assert_eq!(scene.begin(None).len(), 1);
+    assert_eq!(scene.observe(), []);
+    scene.replace("web-1", "web-3", "n2");
+    assert_eq!(scene.observe(), [landed("n2")]);
 }
 
 #[test]

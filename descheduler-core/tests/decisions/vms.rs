@@ -124,7 +124,7 @@ fn every_kind_of_migration_in_flight_counts_against_the_caps() {
 
     let mut scene = fleet();
     let first = scene.plan(&policy).evictions.remove(0);
-    scene.history.started(&first, Method::Evacuate, None, scene.now);
+    scene.history.started(&first, Method::Evacuate, None, scene.store.cluster(), scene.now);
     assert_eq!(moves(&scene.plan(&policy)), ["a-2"], "one that the cluster does not show yet");
 }
 

@@ -81,9 +81,9 @@ impl Attempt {
     }
 
     /// Notes the move, if it is ours, so that it counts against the caps and is followed.
-    pub fn record(&self, planned: &Move, history: &mut History) {
+    pub fn record(&self, planned: &Move, planned_on: &Cluster, history: &mut History) {
         if self.is_ours() {
-            history.started(planned, self.method, self.migration.clone(), self.sent);
+            history.started(planned, self.method, self.migration.clone(), planned_on, self.sent);
         }
     }
 }

@@ -320,7 +320,13 @@ mod tests {
                 "pod": "a/b", "uid": "u", "workload": workload,
                 "node": "n1", "method": "evict", "profile": "p", "strategy": "s", "reason": "",
             });
-            history.started(&serde_json::from_value(made).unwrap(), Method::Evict, None, at(second));
+            history.started(
+                &serde_json::from_value(made).unwrap(),
+                Method::Evict,
+                None,
+                &Default::default(),
+                at(second),
+            );
         }
         let moved = |now| {
             most_moved(&history, at(now)).iter().map(|(w, n)| format!("{} {n}", w.name)).collect::<Vec<_>>()

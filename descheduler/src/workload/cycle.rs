@@ -233,7 +233,7 @@ impl Workload {
                 return Ok(Step::Refused);
             }
         };
-        attempt.record(planned, &mut self.status.history);
+        attempt.record(planned, cluster, &mut self.status.history);
         self.teller.attempted(planned, &attempt, policy);
         trace_move(trace, planned, attempt.sent.into(), &attempt.answer);
         let is_unknown = matches!(attempt.answer, Answer::Unknown(_));

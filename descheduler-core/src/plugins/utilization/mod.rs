@@ -46,9 +46,27 @@ struct Receivers {
     targets: Targets,
     /// Pooled over all of them, for each tracked resource.
     room: Amounts,
+    /// The lightest weights that none of them has room for. They only fill, so that stays true.
+    too_heavy: Vec<Amounts>,
 }
 
 impl Receivers {
+    fn have_room_for(&mut self, weight: &Amounts, survey: &Survey<'_>) -> bool {
+        let within =
+            |light: &Amounts, heavy: &Amounts| light.iter().zip(heavy).all(|(light, heavy)| light <= heavy);
+        if self.too_heavy.iter().any(|known| within(known, weight)) {
+            return false;
+        }
+        // Starting where there last was room skips the nodes that have filled up.
+        if let Some(roomy) = self.nodes.iter().position(|node| survey.has_room(*node, weight)) {
+            self.nodes.rotate_left(roomy);
+            return true;
+        }
+        self.too_heavy.retain(|known| !within(weight, known));
+        self.too_heavy.push(weight.clone());
+        false
+    }
+
     fn are_full(&self) -> bool {
         self.room.iter().any(|room| *room <= NO_ROOM)
     }
@@ -99,7 +117,9 @@ impl Utilization {
         source: NodeId,
     ) -> Result<(), Stop> {
         let node = &cycle.layout().node(source).name;
-        let pods = cycle.victims(&[source], |pod| !pod.is_finished());
+        let mut pods: Vec<PodId> =
+            cycle.layout().running_on(source).filter(|id| !cycle.layout().has_moved(*id)).collect();
+        cycle.order(&mut pods);
         let removable = pods.iter().filter(|id| cycle.check(**id, &self.scope).is_ok()).count();
         cycle.observe(Observation::PodsOnNode { node, all: pods.len(), removable });
 
@@ -154,7 +174,7 @@ impl Utilization {
         &self,
         cycle: &Cycle<'_, '_>,
         survey: &Survey<'_>,
-        receivers: &Receivers,
+        receivers: &mut Receivers,
         id: PodId,
     ) -> Result<Amounts, Reason> {
         cycle.check(id, &self.scope)?;
@@ -168,7 +188,11 @@ impl Utilization {
         if !receivers.nodes.iter().any(is_tolerated) {
             return Err(Cause::NoFit.with("each receiving node has a taint that it does not tolerate"));
         }
-        survey.scale.weigh(cycle, id).ok_or_else(|| Cause::NoUsage.into())
+        let weight = survey.scale.weigh(cycle, id).ok_or(Cause::NoUsage)?;
+        if cycle.checks_fit() && !cycle.is_explaining(id) && !receivers.have_room_for(&weight, survey) {
+            return Err(Cause::NoFit.with("it would take each receiving node over its target utilization"));
+        }
+        Ok(weight)
     }
 
     fn rebalance(&self, cycle: &mut Cycle<'_, '_>, survey: &mut Survey<'_>) -> Result<(), Stop> {
@@ -181,6 +205,7 @@ impl Utilization {
         };
         let mut receivers = Receivers {
             room: survey.room(&nodes),
+            too_heavy: Vec::new(),
             targets: Targets::new(cycle.layout(), nodes.iter().copied()),
             nodes,
         };

@@ -143,7 +143,7 @@ impl<'a> Session<'a> {
                     teller.attempted(&step.planned, &attempt, policy);
                     let state = state_after(&step.planned, &attempt.answer);
                     if state == State::Begun {
-                        attempt.record(&step.planned, &mut self.history);
+                        attempt.record(&step.planned, &moment.cluster, &mut self.history);
                     }
                     state
                 }
