@@ -264,8 +264,8 @@ impl Daemon {
         let mut process = self.process.lock().unwrap();
         if process.is_none() {
             let mut command = self.sandbox.command(crate::paths::tool(self.tool)?);
-            // These servers are short-lived, so trade memory for less garbage collection.
-            command.args(&self.args).env("GOGC", "300");
+            // These servers are short-lived, so trade memory for less garbage collection, up to a point.
+            command.args(&self.args).env("GOGC", "300").env("GOMEMLIMIT", "10GiB");
             *process = Some(self.sandbox.start(self.tool, &mut command, self.sandbox.address())?);
         }
         Ok(())
