@@ -1,5 +1,6 @@
 //! The real etcd, kube-apiserver, kube-scheduler and kube-controller-manager.
 
+use std::net::{Ipv4Addr, TcpListener};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use rcgen::KeyPair;
 use serde_json::{Value, json};
 
 use super::accounts::{client_from, write_kubeconfig};
-use super::audit;
+use super::{Builder, audit};
 use crate::builders::merge;
 use crate::pki::{Authority, Identity, random_token};
 use crate::process::{Daemon, Sandbox};
@@ -45,8 +46,12 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    pub(super) async fn start(sandbox: &Arc<Sandbox>, audit: bool, has_controllers: bool) -> Result<Self> {
-        let etcd_url = format!("http://{}", sandbox.free_port()?);
+    pub(super) async fn start(sandbox: &Arc<Sandbox>, parts: &Builder) -> Result<Self> {
+        let etcd_address = match parts.etcd_on_localhost {
+            true => TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?,
+            false => sandbox.free_port()?,
+        };
+        let etcd_url = format!("http://{etcd_address}");
         let peer_url = format!("http://{}", sandbox.free_port()?);
         let etcd = Daemon::launch(
             sandbox,
@@ -77,7 +82,7 @@ impl ControlPlane {
 
         // These two wait for controllers that do not run here, as does the third if none runs.
         let mut idle_plugins = "TaintNodesByCondition,StorageObjectInUseProtection".to_owned();
-        if !has_controllers {
+        if parts.controllers.is_empty() {
             idle_plugins += ",ServiceAccount";
         }
         let mut args = flags(&format!(
@@ -92,7 +97,7 @@ impl ControlPlane {
             ip = address.ip(),
             port = address.port(),
         ));
-        if audit {
+        if parts.audit {
             sandbox.write("audit-policy.json", audit::policy().to_string())?;
             args.extend(flags(&format!(
                 "--audit-policy-file=audit-policy.json --audit-log-path={} --audit-log-maxsize=4096",

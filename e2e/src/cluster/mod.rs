@@ -57,6 +57,7 @@ pub struct Builder {
     controllers: Vec<&'static str>,
     kubelet: bool,
     audit: bool,
+    etcd_on_localhost: bool,
     prometheus: bool,
     metrics_api: bool,
     operator: bool,
@@ -150,6 +151,11 @@ impl Builder {
         Self { audit: true, ..self }
     }
 
+    /// Serves etcd on 127.0.0.1, the only address that the benchmark's generator writes to.
+    pub fn etcd_on_localhost(self) -> Self {
+        Self { etcd_on_localhost: true, ..self }
+    }
+
     /// Prometheus, fed by the exporter stand-ins.
     pub fn prometheus(self) -> Self {
         Self { prometheus: true, ..self }
@@ -180,7 +186,7 @@ impl Builder {
 
     pub async fn start(self) -> Result<Cluster> {
         let sandbox = Arc::new(Sandbox::new()?);
-        let control_plane = ControlPlane::start(&sandbox, self.audit, !self.controllers.is_empty()).await?;
+        let control_plane = ControlPlane::start(&sandbox, &self).await?;
         let (kubelet, kubelet_task) = Kubelet::new(&sandbox, &control_plane);
         let load = Load::new(kubelet.view());
         let prometheus = match self.prometheus {

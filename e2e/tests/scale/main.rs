@@ -23,7 +23,7 @@ fn sizes(variable: &str) -> Result<Vec<usize>> {
 
 /// Writes the objects into etcd while the API server is down, which is far quicker than the API.
 async fn load(data: &Path, nodes: usize) -> Result<Cluster> {
-    let cluster = Cluster::bare().start().await?;
+    let cluster = Cluster::bare().etcd_on_localhost().start().await?;
     let plane = cluster.control_plane();
     plane.api_server.stop();
     let mut generator = tokio::process::Command::new("python3");
