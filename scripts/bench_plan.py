@@ -90,6 +90,16 @@ def write_fleet(folder: Path, migrations: int) -> dict[str, Path]:
     return {name: folder / f"{name}.json" for name in contents}
 
 
+def plan_fleet(folder: Path, descheduler: str) -> None:
+    for migrations in (5, 1000):
+        files = write_fleet(folder, migrations)
+        plan(f"20,000 VMs, at most {migrations} migrations", descheduler, **files)
+    files["policy"].write_text(
+        json.dumps({"apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy"})
+    )
+    plan("20,000 VMs, no strategy", descheduler, **files)
+
+
 def main(data: Path, descheduler: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         # First, as a child's peak starts from the size of this process.
@@ -99,9 +109,7 @@ def main(data: Path, descheduler: str) -> None:
                 [sys.executable, data / "tools/big-cluster", "5000", "--json"], stdout=file, check=True
             )
         plan("5,000-node dump", descheduler, policy=data / "scale-policy.yaml", cluster=dump)
-        for migrations in (5, 1000):
-            title = f"20,000 VMs, at most {migrations} migrations"
-            plan(title, descheduler, **write_fleet(Path(folder), migrations))
+        plan_fleet(Path(folder), descheduler)
 
 
 if __name__ == "__main__":

@@ -53,10 +53,10 @@ fn start(
     program: &Path,
     kubeconfig: &str,
     policy: &Path,
-    verbosity: u8,
+    flags: &[&str],
 ) -> Result<Process> {
     let mut command = cluster.sandbox().command(program);
-    command.args(["--dry-run", "--secure-port=0", "--descheduling-interval=1s", &format!("-v={verbosity}")]);
+    command.args(["--dry-run", "--secure-port=0", "--descheduling-interval=1s"]).args(flags);
     command.args(["--kubeconfig", kubeconfig, "--policy-config-file"]).arg(policy);
     let name = format!("descheduler-{}", cluster.sandbox().next_number());
     cluster.sandbox().start(&name, &mut command, cluster.sandbox().address())
@@ -66,7 +66,9 @@ fn start(
 async fn peak_with_relist(cluster: &Cluster, policy: &Path) -> Result<f64> {
     let rules = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list"]}]);
     let account = cluster.service_account("default", "lister", rules).await?;
-    let process = start(cluster, &paths::binary("descheduler")?, &account.kubeconfig, policy, 3)?;
+    // One list of the largest cluster outlasts the usual limit, and then no cycle would run beside the next.
+    let flags = ["-v=3", "--max-view-age=4m"];
+    let process = start(cluster, &paths::binary("descheduler")?, &account.kubeconfig, policy, &flags)?;
     eventually_within("pods were listed again", LOADING, async || {
         let logs = process.logs();
         let lists = logs
@@ -90,7 +92,8 @@ async fn bench_cycles_at_scale() -> Result<()> {
     for nodes in sizes("BENCH_NODES")? {
         let cluster = load(&data, nodes).await?;
         let run = async |program: &Path, cycles| -> Result<Figures> {
-            measure(start(&cluster, program, cluster.kubeconfig(), &policy, 1)?, cycles, LOADING).await
+            measure(start(&cluster, program, cluster.kubeconfig(), &policy, &["-v=1"])?, cycles, LOADING)
+                .await
         };
         let ours = run(&paths::binary("descheduler")?, 20).await?;
         println!("{nodes} nodes, ours: {ours}");
