@@ -78,13 +78,20 @@ impl State<'_> {
         }
         let class = |node| self.finding(node).map(Finding::class);
         let any_idle = self.nodes.iter().any(|node| class(*node) == Some(Class::Underutilized));
+        // With measured use the plan knows which node suits a move, and other idle ones may not.
+        let planned = self.moves.iter().map(|made| &made.target);
+        let booked: HashSet<_> =
+            planned.chain(self.in_flight.iter().map(|flight| &flight.target)).flatten().collect();
         let change = |id| {
+            let node = self.layout.node(id);
+            let steers = !booked.is_empty() && matches!(self.finding(id), Some(Finding::Usage { .. }));
             let taints = match class(id) {
                 Some(Class::Overutilized) => SoftTaint::ALL.to_vec(),
+                Some(_) if steers && booked.contains(&node.name) => Vec::new(),
+                Some(_) if steers => vec![SoftTaint::Appropriate],
                 Some(Class::Appropriate) if any_idle => vec![SoftTaint::Appropriate],
                 _ => Vec::new(),
             };
-            let node = self.layout.node(id);
             (taints != node.soft_taints).then(|| TaintChange { node: node.name.clone(), taints })
         };
         self.layout.nodes().filter_map(change).collect()

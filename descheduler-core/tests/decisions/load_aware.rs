@@ -68,6 +68,15 @@ fn the_vm_that_heats_a_node_goes_to_the_node_that_suits_it() {
 }
 
 #[test]
+fn soft_taints_steer_to_the_planned_target_and_past_other_idle_nodes() {
+    let scene = uneven().running("b", "n2", 3.5, 4.0);
+    let plan = scene.plan(&balancer(json!({})).with(json!({"softTainter": true})));
+    assert_eq!((moves(&plan), plan.nodes[1].class), (vec!["big>n3".to_owned()], Some(Class::Underutilized)));
+    let taints: Vec<_> = plan.taints.iter().map(|change| (&*change.node, change.taints.len())).collect();
+    assert_eq!(taints, [("n1", 2), ("n2", 1)]);
+}
+
+#[test]
 fn fit_and_budgets_hold() {
     assert_eq!(
         moves(&uneven().and([node("n3").tainted("infra", "NoSchedule"), node("n4")]).rebalanced())[0],
