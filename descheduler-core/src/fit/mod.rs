@@ -54,6 +54,10 @@ impl<'l, 'a> Fit<'l, 'a> {
         Self { layout, id, replacement: Replacement::of(layout, id), surroundings: OnceCell::new() }
     }
 
+    pub fn node_rules(&self) -> &NodeRules {
+        &self.replacement.node_rules
+    }
+
     pub fn check(&self, id: NodeId) -> Result<(), Misfit<'_>> {
         let node = self.layout.node(id);
         self.check_state(id, node)?;

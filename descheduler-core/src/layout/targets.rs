@@ -5,15 +5,18 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 use super::{Layout, NodeId};
-use crate::model::Resources;
+use crate::model::{NodeRules, Resources, Taint};
 
 /// A node's CPU share plus its memory share, in fixed point so that equal shares tie exactly.
 type Share = u64;
+type Ranking = BTreeSet<(Share, NodeId)>;
 
 /// Nodes that may receive pods, kept in order of load as moves are booked.
 pub struct Targets {
-    ranking: BTreeSet<(Share, NodeId)>,
-    shares: HashMap<NodeId, Share>,
+    /// One for each set of taints. Tainted nodes tend to be the emptiest, and most pods skip them all.
+    rankings: Vec<Ranking>,
+    /// For each node of the layout that is a target, its ranking and its share there.
+    places: Vec<Option<(usize, Share)>>,
     /// The most CPU and memory that any of them has.
     largest: Resources,
     changes_seen: usize,
@@ -21,49 +24,61 @@ pub struct Targets {
 
 impl Targets {
     pub fn new(layout: &Layout<'_>, nodes: impl IntoIterator<Item = NodeId>) -> Self {
-        let nothing = Resources::default();
-        let shares: HashMap<_, _> =
-            nodes.into_iter().map(|node| (node, share_with(layout, node, &nothing))).collect();
-        let mut largest = Resources::default();
-        for node in shares.keys() {
-            largest.combine(&layout.node(*node).allocatable, i64::max);
+        let (mut places, mut largest) = (vec![None; layout.hosts.len()], Resources::default());
+        let (mut rankings, mut by_taints) = (Vec::new(), HashMap::<&[Taint], usize>::default());
+        for id in nodes {
+            let (node, share) = (layout.node(id), share_with(layout, id, &Resources::default()));
+            let ranking = *by_taints.entry(&node.taints).or_insert_with(|| {
+                rankings.push(Ranking::new());
+                rankings.len() - 1
+            });
+            rankings[ranking].insert((share, id));
+            places[id.index()] = Some((ranking, share));
+            largest.combine(&node.allocatable, i64::max);
         }
-        let ranking = shares.iter().map(|(node, share)| (*share, *node)).collect();
-        Self { ranking, shares, largest, changes_seen: layout.changes.len() }
+        Self { rankings, places, largest, changes_seen: layout.changes.len() }
     }
 
     pub(crate) fn contains(&self, node: NodeId) -> bool {
-        self.shares.contains_key(&node)
+        self.places[node.index()].is_some()
     }
 
     /// Of the nodes that `accept`, the least loaded once it has `requests` too; ties go by name.
+    /// If there is none, every node was asked. `accept` must refuse a node whose taints `rules` bar.
     pub(crate) fn emptiest(
         &mut self,
         layout: &Layout<'_>,
+        rules: &NodeRules,
         requests: &Resources,
         mut accept: impl FnMut(NodeId) -> bool,
     ) -> Option<NodeId> {
         self.catch_up(layout);
+        let is_barred = |ranking: &&Ranking| {
+            ranking.first().is_some_and(|(_, node)| rules.barred_by(layout.node(*node)).is_some())
+        };
         let least_growth = share(requests.cpu, requests.memory, &self.largest);
         let mut best: Option<(Share, NodeId)> = None;
-        for &(before, node) in &self.ranking {
-            if best.is_some_and(|best| (before.saturating_add(least_growth), node) > best) {
-                break;
-            }
-            let after = || (share_with(layout, node, requests), node);
-            if best.is_none_or(|best| after() < best) && accept(node) {
-                best = Some(after());
+        for ranking in self.rankings.iter().filter(|ranking| !is_barred(ranking)) {
+            for &(before, node) in ranking {
+                if best.is_some_and(|best| (before.saturating_add(least_growth), node) > best) {
+                    break;
+                }
+                let after = || (share_with(layout, node, requests), node);
+                if best.is_none_or(|best| after() < best) && accept(node) {
+                    best = Some(after());
+                }
             }
         }
-        best.map(|(_, node)| node)
+        let mut barred = self.rankings.iter().filter(is_barred).flatten().copied();
+        best.or_else(|| barred.find(|(_, node)| accept(*node))).map(|(_, node)| node)
     }
 
     fn catch_up(&mut self, layout: &Layout<'_>) {
         for node in layout.changes.iter().skip(self.changes_seen) {
-            if let Some(known) = self.shares.get_mut(node) {
-                self.ranking.remove(&(*known, *node));
-                *known = share_with(layout, *node, &Resources::default());
-                self.ranking.insert((*known, *node));
+            if let Some((ranking, share)) = &mut self.places[node.index()] {
+                self.rankings[*ranking].remove(&(*share, *node));
+                *share = share_with(layout, *node, &Resources::default());
+                self.rankings[*ranking].insert((*share, *node));
             }
         }
         self.changes_seen = layout.changes.len();

@@ -241,18 +241,18 @@ impl<'s, 'a> Cycle<'s, 'a> {
 
         let mut misfits = Misfits::default();
         let mut accept = |node| suits(node).map_err(|misfit| misfits.count(misfit)).is_ok();
-        let requests = layout.pod(id).requests();
+        let (rules, requests) = (fit.node_rules(), layout.pod(id).requests());
         let target = match &mut eviction.among {
             Among::AllNodes => anywhere
                 .get_or_insert_with(|| Targets::new(layout, layout.nodes()))
-                .emptiest(layout, requests, accept),
-            Among::Ranked(targets) => targets.emptiest(layout, requests, accept),
+                .emptiest(layout, rules, requests, accept),
+            Among::Ranked(targets) => targets.emptiest(layout, rules, requests, accept),
             Among::Only(node) => accept(*node).then_some(*node),
         };
         target.ok_or_else(|| Cause::NoFit.with(misfits))
     }
 
-    fn commit(&mut self, id: PodId, target: Option<NodeId>, eviction: &Eviction<'_>) {
+    pub(super) fn commit(&mut self, id: PodId, target: Option<NodeId>, eviction: &Eviction<'_>) {
         let state = &mut *self.state;
         let (pod, node) = (state.layout.pod(id), state.layout.node(state.layout.home(id)));
         let target_node = target.map(|target| state.layout.node(target));

@@ -1,6 +1,6 @@
 //! Tests planned moves against the cluster as it is when they are about to be made.
 
-use super::{Cycle, Eviction, Input, State, Verdict, guards, pause};
+use super::{Cycle, Eviction, Input, State, guards, pause};
 use crate::{
     framework::Scope,
     model::{Cluster, Pod},
@@ -50,12 +50,7 @@ pub fn verify(input: &Input<'_>, moves: &[Move]) -> Vec<Result<(), Reason>> {
         }
         let pipeline = input.policy.pipeline_of(planned).unwrap_or(&no_plugins);
         let mut cycle = Cycle::new(&mut state, pipeline, planned.strategy.clone());
-        cycle.decide(pod, &mut eviction)?;
-        match cycle.evict(pod, eviction) {
-            Ok(Verdict::Moved { .. }) => Ok(()),
-            Ok(Verdict::Kept(cause)) => Err(cause.into()),
-            Err(_) => Err(Cause::TotalLimit.into()),
-        }
+        cycle.decide(pod, &mut eviction).map(|target| cycle.commit(pod, target, &eviction))
     };
     moves.iter().map(check).collect()
 }

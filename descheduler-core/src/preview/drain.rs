@@ -172,7 +172,8 @@ impl<'a> Rehearsal<'a> {
     fn target(&mut self, id: PodId) -> Result<Name, Reason> {
         let (fit, mut misfits) = (Fit::new(&self.layout, id), Misfits::default());
         let fits = |node| fit.check(node).map_err(|misfit| misfits.count(misfit)).is_ok();
-        let target = self.targets.emptiest(&self.layout, self.layout.pod(id).requests(), fits);
+        let target =
+            self.targets.emptiest(&self.layout, fit.node_rules(), self.layout.pod(id).requests(), fits);
         target.map(|node| self.layout.node(node).name.clone()).ok_or_else(|| Cause::NoFit.with(misfits))
     }
 }

@@ -99,7 +99,9 @@ impl World {
             let fit = Fit::new(&layout, id);
             let planned = made.target.as_deref().and_then(|name| layout.find_node(name));
             let target = planned.or_else(|| {
-                targets.emptiest(&layout, layout.pod(id).requests(), |node| fit.check(node).is_ok())
+                targets.emptiest(&layout, fit.node_rules(), layout.pod(id).requests(), |node| {
+                    fit.check(node).is_ok()
+                })
             });
             drop(fit);
             if target.is_some() {

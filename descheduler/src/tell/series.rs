@@ -10,8 +10,10 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
 const MAX_SERIES: usize = 5000;
+/// Making room reads every series, so a cycle with thousands of new ones must not do it for each.
+const DROPPED_AT_ONCE: usize = MAX_SERIES / 10;
 
-/// A family of counters that, when full, drops the series that has been idle longest.
+/// A family of counters that, when full, drops the series that have been idle longest.
 #[derive(Debug)]
 pub struct BoundedCounters<const N: usize> {
     name: &'static str,
@@ -55,8 +57,9 @@ impl<const N: usize> BoundedCounters<N> {
         let series = state.series.entry(values).or_default();
         *series = Series { count: series.count + 1, touched: state.clock };
         if state.series.len() > MAX_SERIES {
-            let idlest = state.series.values().map(|series| series.touched).min();
-            state.series.retain(|_, series| Some(series.touched) != idlest);
+            let mut times: Vec<u64> = state.series.values().map(|series| series.touched).collect();
+            let oldest_kept = *times.select_nth_unstable(DROPPED_AT_ONCE).1;
+            state.series.retain(|_, series| series.touched >= oldest_kept);
         }
     }
 
@@ -85,15 +88,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_idlest_series_makes_room() {
+    fn the_idlest_series_make_room() {
         let counters = BoundedCounters::new("moves", "", ["node"]);
         for node in 0..MAX_SERIES + 10 {
             counters.inc(["busy".into()]);
             counters.inc([node.to_string().into()]);
         }
         let series = &counters.state().series;
-        assert_eq!(series.len(), MAX_SERIES);
+        assert_eq!(series.len(), MAX_SERIES + 11 - DROPPED_AT_ONCE);
         assert_eq!(series[&["busy".into()]].count, MAX_SERIES as u64 + 10);
-        assert!(!series.contains_key(&["0".into()]));
+        let has = |node: usize| series.contains_key(&[node.to_string().into()]);
+        assert!(!has(DROPPED_AT_ONCE - 1) && has(DROPPED_AT_ONCE));
     }
 }

@@ -105,6 +105,7 @@ impl TopologySpread {
             tallies[index].region.clone(),
             tallies[index].count(source),
         );
+        let affected: Vec<usize> = (0..tallies.len()).filter(|other| tallies[*other].selects(pod)).collect();
         for level in tallies[index].levels() {
             let tally = &tallies[index];
             if !tally.is_skewed(fullest, level) {
@@ -115,10 +116,9 @@ impl TopologySpread {
                 region.name(source),
                 tally.spread.max_skew
             );
-            let affected: Vec<&Tally> = tallies.iter().filter(|other| other.selects(pod)).collect();
             let helps = |_: &Layout, node| {
                 region.domain_of(node).is_some_and(|domain| tally.count(domain) == level)
-                    && affected.iter().all(|other| other.tolerates(home, node))
+                    && affected.iter().all(|other| tallies[*other].tolerates(home, node))
             };
             let eviction = Eviction::new(&self.scope, &reason)
                 .among(targets)
@@ -129,7 +129,8 @@ impl TopologySpread {
                 Verdict::Moved { target } => {
                     // Without a target, trust the scheduler to honour this constraint.
                     let assumed = tally.domain_with(level).map(|domain| region.name(domain));
-                    for other in tallies.iter_mut().filter(|other| other.selects(pod)) {
+                    for other in affected {
+                        let other = &mut tallies[other];
                         let arrival = match target {
                             Some(target) => other.region.domain_of(target),
                             None => assumed

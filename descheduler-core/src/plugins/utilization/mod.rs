@@ -2,24 +2,32 @@
 
 mod args;
 mod gauge;
+mod receivers;
 mod survey;
+
+use std::sync::LazyLock;
 
 pub(super) use args::{build_high, build_low};
 
 use self::{
     args::Thresholds,
     gauge::{Amounts, Source},
+    receivers::Receivers,
     survey::Survey,
 };
 use crate::{
-    framework::{Balance, Cycle, Eviction, Layout, NodeId, PodId, Scope, Stop, Targets, Verdict},
+    framework::{Balance, Cycle, Eviction, Layout, NodeId, PodId, Scope, Stop, Verdict},
     plan::{Class, Severity},
     planner::Observation,
     reason::{Cause, Reason},
 };
 
-/// Room below this is rounding, not room.
-const NO_ROOM: f64 = 1e-9;
+// Most pods of a crowded cluster stay for one of these, and so share its text.
+static UNWELCOME: LazyLock<Reason> =
+    LazyLock::new(|| Cause::NoFit.with("each receiving node has a taint that it does not tolerate"));
+static TOO_HEAVY: LazyLock<Reason> = LazyLock::new(|| {
+    Cause::NoFit.with("it would take each receiving node that it may use over its target utilization")
+});
 
 struct Utilization {
     direction: Direction,
@@ -38,38 +46,6 @@ struct Utilization {
 enum Direction {
     Relieve,
     Compact,
-}
-
-/// The nodes that receive pods.
-struct Receivers {
-    nodes: Vec<NodeId>,
-    targets: Targets,
-    /// Pooled over all of them, for each tracked resource.
-    room: Amounts,
-    /// The lightest weights that none of them has room for. They only fill, so that stays true.
-    too_heavy: Vec<Amounts>,
-}
-
-impl Receivers {
-    fn have_room_for(&mut self, weight: &Amounts, survey: &Survey<'_>) -> bool {
-        let within =
-            |light: &Amounts, heavy: &Amounts| light.iter().zip(heavy).all(|(light, heavy)| light <= heavy);
-        if self.too_heavy.iter().any(|known| within(known, weight)) {
-            return false;
-        }
-        // Starting where there last was room skips the nodes that have filled up.
-        if let Some(roomy) = self.nodes.iter().position(|node| survey.has_room(*node, weight)) {
-            self.nodes.rotate_left(roomy);
-            return true;
-        }
-        self.too_heavy.retain(|known| !within(weight, known));
-        self.too_heavy.push(weight.clone());
-        false
-    }
-
-    fn are_full(&self) -> bool {
-        self.room.iter().any(|room| *room <= NO_ROOM)
-    }
 }
 
 impl Utilization {
@@ -109,22 +85,23 @@ impl Utilization {
         Ok((sources, destinations))
     }
 
-    fn unload(
+    fn unload<'a>(
         &self,
-        cycle: &mut Cycle<'_, '_>,
+        cycle: &mut Cycle<'_, 'a>,
         survey: &mut Survey<'_>,
-        receivers: &mut Receivers,
+        receivers: &mut Receivers<'a>,
         source: NodeId,
     ) -> Result<(), Stop> {
         let node = &cycle.layout().node(source).name;
         let mut pods: Vec<PodId> =
             cycle.layout().running_on(source).filter(|id| !cycle.layout().has_moved(*id)).collect();
         cycle.order(&mut pods);
-        let removable = pods.iter().filter(|id| cycle.check(**id, &self.scope).is_ok()).count();
+        let checks: Vec<_> = pods.iter().map(|id| cycle.check(*id, &self.scope)).collect();
+        let removable = checks.iter().flatten().count();
         cycle.observe(Observation::PodsOnNode { node, all: pods.len(), removable });
 
         let mut leaving = if self.per_node.is_some() { cycle.in_flight_from(source) } else { 0 };
-        for id in pods {
+        for (id, check) in pods.into_iter().zip(checks) {
             if receivers.are_full() {
                 break;
             }
@@ -133,7 +110,7 @@ impl Utilization {
                 (Direction::Relieve, Some((resource, percent, high))) => (resource, percent, Some(high)),
                 (Direction::Compact, _) => (survey.peak(source).0, survey.peak(source).1, None),
             };
-            let weight = match self.weigh(cycle, survey, receivers, id) {
+            let weight = match check.and_then(|()| self.weigh(cycle, survey, receivers, id)) {
                 Ok(weight) => weight,
                 Err(reason) => {
                     cycle.keep(id, reason);
@@ -169,28 +146,25 @@ impl Utilization {
         Ok(())
     }
 
-    /// A pod's weight, if the strategy has a use for moving it.
-    fn weigh(
+    /// A candidate's weight, if the strategy has a use for moving it.
+    fn weigh<'a>(
         &self,
-        cycle: &Cycle<'_, '_>,
+        cycle: &Cycle<'_, 'a>,
         survey: &Survey<'_>,
-        receivers: &mut Receivers,
+        receivers: &mut Receivers<'a>,
         id: PodId,
     ) -> Result<Amounts, Reason> {
-        cycle.check(id, &self.scope)?;
         let pod = cycle.layout().pod(id);
         if self.only_listed_resources && self.low.keys().all(|resource| pod.requests().get(resource) == 0) {
             return Err(Cause::OutOfScope.with("it requests none of the resources in thresholds"));
         }
-        let is_tolerated = |node: &NodeId| {
-            cycle.layout().node(*node).taints.iter().all(|taint| pod.spec.rules.node.tolerates(taint))
-        };
-        if !receivers.nodes.iter().any(is_tolerated) {
-            return Err(Cause::NoFit.with("each receiving node has a taint that it does not tolerate"));
+        let prospects = receivers.prospects(cycle.layout(), &pod.spec.rules.node);
+        if !prospects.are_welcome {
+            return Err(UNWELCOME.clone());
         }
         let weight = survey.scale.weigh(cycle, id).ok_or(Cause::NoUsage)?;
-        if cycle.checks_fit() && !cycle.is_explaining(id) && !receivers.have_room_for(&weight, survey) {
-            return Err(Cause::NoFit.with("it would take each receiving node over its target utilization"));
+        if cycle.checks_fit() && !cycle.is_explaining(id) && !prospects.have_room_for(&weight, survey) {
+            return Err(TOO_HEAVY.clone());
         }
         Ok(weight)
     }
@@ -203,12 +177,7 @@ impl Utilization {
                 return Ok(());
             }
         };
-        let mut receivers = Receivers {
-            room: survey.room(&nodes),
-            too_heavy: Vec::new(),
-            targets: Targets::new(cycle.layout(), nodes.iter().copied()),
-            nodes,
-        };
+        let mut receivers = Receivers::new(cycle.layout(), survey, nodes);
         let room: Vec<_> = survey.scale.tracked.iter().cloned().zip(receivers.room.iter().copied()).collect();
         cycle.observe(Observation::Room(&room));
         for source in sources {
