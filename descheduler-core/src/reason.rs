@@ -85,7 +85,7 @@ causes! {
         "Wait for the migrations in flight, or raise KubeVirt's limits.";
     SingleNode: "the cycle has only one node", "Add a ready node, or widen nodeSelector.";
     NoFit: "no node that the strategy may use fits it", "Free room, or loosen what rules the other nodes out.";
-    Quota: "its namespace's quota has no room for the migration's second pod", "Raise the quota.";
+    Quota: "its namespace's quota has no room for the pod that would take its place", "Raise the quota.";
     NoUsage: "its usage is not known", "Check that metrics are collected for it, or wait for history.";
     NotWorthMoving: "moving it would gain less than it costs", "Raise aggressiveness, or add capacity.";
     Refused: "the API refused its eviction", "See the refusal in the log.";

@@ -37,9 +37,9 @@ struct PluginsPage;
 /// All that a plugin needs.
 pub mod plugin {
     pub use descheduler_core::framework::*;
-    pub use descheduler_core::model;
-    pub use descheduler_core::plan::{Move, Severity};
+    pub use descheduler_core::plan::{Class, Move, Severity};
     pub use descheduler_core::reason::{Cause, Reason};
+    pub use descheduler_core::{Observation, model};
     pub use {k8s_openapi, kube};
 
     pub use crate::act::{Evict, EvictRole, Handling};

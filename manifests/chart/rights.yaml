@@ -33,7 +33,6 @@ cluster:
   - storage.k8s.io
   resources:
   - csinodes
-  - storageclasses
   verbs:
   - get
   - list

@@ -37,7 +37,6 @@ rules:
   - storage.k8s.io
   resources:
   - csinodes
-  - storageclasses
   verbs:
   - get
   - list

@@ -57,10 +57,9 @@ spec:
         summary: Live migrations begun by the descheduler keep failing.
       expr: >-
         round(sum(increase(descheduler_moves_total{method=~"evacuation|migration",
-        outcome=~"failed|cancelled"}[3h]))) >= 3 and
-        sum(increase(descheduler_moves_total{method=~"evacuation|migration", outcome=~"failed|cancelled"}[3h])) >=
-        sum(increase(descheduler_moves_total{method=~"evacuation|migration",
-        outcome=~"failed|cancelled|succeeded"}[3h])) / 4
+        outcome=~"failed"}[3h]))) >= 3 and
+        sum(increase(descheduler_moves_total{method=~"evacuation|migration", outcome=~"failed"}[3h])) >=
+        sum(increase(descheduler_moves_total{method=~"evacuation|migration", outcome=~"failed|succeeded"}[3h])) / 4
       for: 5m
       labels:
         severity: warning

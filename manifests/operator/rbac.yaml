@@ -189,7 +189,6 @@ rules:
   - storage.k8s.io
   resources:
   - csinodes
-  - storageclasses
   verbs:
   - get
   - list

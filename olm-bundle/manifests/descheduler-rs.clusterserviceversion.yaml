@@ -617,7 +617,6 @@ spec:
           - storage.k8s.io
           resources:
           - csinodes
-          - storageclasses
           verbs:
           - get
           - list

@@ -19,7 +19,6 @@ use crate::{
 };
 
 pub const MONITORING_LABEL: &str = "openshift.io/cluster-monitoring";
-const PLATFORM_PROMETHEUS: &str = "https://thanos-querier.openshift-monitoring.svc:9091";
 
 #[derive(Debug)]
 pub enum Intent {
@@ -59,7 +58,7 @@ impl Setup {
             _ => Finding::new("InvalidSpec", invalid),
         };
         let spec = Spec::from_value(spec).map_err(refuse)?;
-        let found = facts.is_openshift().then_some(PLATFORM_PROMETHEUS);
+        let found = facts.is_openshift().then_some(descheduler_core::resource::PLATFORM_PROMETHEUS);
         let configuration = spec.configuration(found).map_err(refuse)?;
         let policy_text = serde_saphyr::to_string(&configuration.policy)
             .map_err(|error| Finding::new("InvalidSpec", error))?;

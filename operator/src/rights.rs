@@ -49,7 +49,7 @@ pub fn workload_cluster_rules() -> Vec<PolicyRule> {
         rule("", &core, READ),
         rule("policy", &["poddisruptionbudgets"], READ),
         rule("scheduling.k8s.io", &["priorityclasses"], READ),
-        rule("storage.k8s.io", &["csinodes", "storageclasses"], READ),
+        rule("storage.k8s.io", &["csinodes"], READ),
         rule("resource.k8s.io", &["resourceclaims"], READ),
         rule("metrics.k8s.io", &["nodes", "pods"], &["get", "list"]),
         rule(

@@ -4,9 +4,11 @@
 //! aimed its last migration, so only the labels that KubeVirt itself derives are taken from there.
 
 use super::Misfit;
-use crate::model::{Cluster, CpuModel, Node, NodeRules, Pod, Requirement, Selector, Vm};
+use crate::{
+    model::{Cluster, CpuModel, Name, Node, NodeRules, Pod, Requirement, Selector, Vm},
+    resource::KUBEVIRT_NODE_LABEL,
+};
 
-const SCHEDULABLE: &str = "kubevirt.io/schedulable";
 const VENDOR: &str = "cpu-vendor.node.kubevirt.io/";
 const FEATURE: &str = "cpu-feature.node.kubevirt.io/";
 const HOST_MODEL: &str = "host-model-cpu.node.kubevirt.io/";
@@ -31,7 +33,9 @@ pub(super) fn target_rules(
     let needed = &mut rules.selector.0;
     needed.extend(present.selector.0.iter().filter(|requirement| is_derived(&requirement.key)).cloned());
     needed.extend(vm.cpu_labels.iter().cloned());
-    needed.extend(Selector::from(&cluster.kubevirt().node_selector).0);
+    let is_overridden = |key: &Name| vm.rules.node.selector.0.iter().any(|own| own.key == *key);
+    let cluster_wide = Selector::from(&cluster.kubevirt().node_selector).0;
+    needed.extend(cluster_wide.into_iter().filter(|requirement| !is_overridden(&requirement.key)));
     needed.extend(
         cluster
             .namespaces
@@ -39,7 +43,9 @@ pub(super) fn target_rules(
             .into_iter()
             .flat_map(|found| found.node_selector.0.clone()),
     );
-    needed.extend(source.labels.get(SCHEDULABLE).map(|_| Requirement::equal(SCHEDULABLE, "true")));
+    needed.extend(
+        source.labels.get(KUBEVIRT_NODE_LABEL).map(|_| Requirement::equal(KUBEVIRT_NODE_LABEL, "true")),
+    );
     needed.extend(from_source(VENDOR, VENDOR));
 
     let mut stranded = None;

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::Misfit;
 use crate::{
     layout::{Layout, NodeId, PodId},
-    model::{Cluster, Disk, Mount, Name, Node, NodeTerms, Pod, Selector, Volume},
+    model::{Cluster, Disk, Mount, Name, Node, NodeTerms, Pod, Role, Selector, Sharing, Volume},
 };
 
 /// The zone labels, each with the newer one that a node may carry instead.
@@ -17,6 +17,9 @@ const ZONE_LABELS: [(&str, &str); 4] = [
     ("failure-domain.beta.kubernetes.io/zone", "topology.kubernetes.io/zone"),
     ("failure-domain.beta.kubernetes.io/region", "topology.kubernetes.io/region"),
 ];
+
+/// KubeVirt keeps a VM's TPM and EFI state on such a claim. Unless that is shared, a migration makes a new one.
+const VM_STATE_CLAIM: &str = "persistent-state-for-";
 
 #[derive(Default)]
 pub(super) struct Storage<'a> {
@@ -33,34 +36,54 @@ impl<'a> Storage<'a> {
     pub fn of(layout: &Layout<'a>, id: PodId) -> Self {
         let (pod, cluster) = (layout.pod(id), layout.cluster());
         let reach = |name| Some((name, cluster.device_claims.get(&pod.key.sibling(name))?.reach.as_ref()?));
-        let mut storage = Self {
-            attachments: attachments(cluster, pod).collect(),
-            devices: pod.spec.device_claims.iter().filter_map(reach).collect(),
-            ..Self::default()
-        };
-        for mount in pod.spec.mounts.iter() {
-            match mount {
-                Mount::Claim(name) => {
-                    let key = pod.key.sibling(name);
-                    let Some(claim) = cluster.claims.get(&key) else { continue };
-                    storage.volumes.extend(cluster.volume_of(&key));
-                    let shares_it = |&(other, _): &(PodId, NodeId)| {
-                        other != id && layout.pod(other).spec.mounts.contains(mount)
-                    };
-                    if claim.terminating {
-                        storage.stranded = Some(Misfit::ClaimDeleted(name));
-                    } else if claim.single_pod
-                        && (pod.runs_vm()
-                            || layout.matching(&key.namespace, &Selector::default()).iter().any(shares_it))
-                    {
-                        storage.stranded = Some(Misfit::VolumeInUse(name));
-                    }
+        let mut storage =
+            Self { devices: pod.spec.device_claims.iter().filter_map(reach).collect(), ..Self::default() };
+        // A VM's hotplugged disks are mounted by a pod beside it, which has to follow it.
+        let follows =
+            |other: &&Pod| other.role == Role::Hotplug && other.owners.iter().any(|it| it.uid == pod.uid);
+        let neighbours = pod.runs_vm().then(|| layout.running_on(layout.home(id))).into_iter().flatten();
+        for user in neighbours.map(|other| layout.pod(other)).filter(follows).chain([pod]) {
+            storage.attachments.extend(attachments(cluster, user));
+            for mount in user.spec.mounts.iter() {
+                match mount {
+                    Mount::Claim(name) => storage.add_claim(layout, id, user, name),
+                    Mount::Disk(disk) => storage.disks.push(disk),
+                    Mount::Ephemeral(_) => {}
                 }
-                Mount::Disk(disk) => storage.disks.push(disk),
-                Mount::Ephemeral(_) => {}
             }
         }
         storage
+    }
+
+    /// `user` is the pod that mounts it: `id` itself, or one that follows it.
+    fn add_claim(&mut self, layout: &Layout<'a>, id: PodId, user: &Pod, name: &'a Name) {
+        let pod = layout.pod(id);
+        let (key, mount) = (pod.key.sibling(name), Mount::Claim(name.clone()));
+        let Some(claim) = layout.cluster().claims.get(&key) else { return };
+        if pod.runs_vm() && name.starts_with(VM_STATE_CLAIM) && claim.sharing != Sharing::ManyNodes {
+            return;
+        }
+        self.volumes.extend(layout.cluster().volume_of(&key));
+        let shares_it = |other: PodId| {
+            let other = layout.pod(other);
+            other.key != user.key
+                && other.key.namespace == key.namespace
+                && other.spec.mounts.contains(&mount)
+        };
+        let is_held = match claim.sharing {
+            Sharing::OnePod => {
+                let namespace = || layout.matching(&key.namespace, &Selector::default());
+                pod.runs_vm() || namespace().into_iter().any(|(other, _)| shares_it(other))
+            }
+            // The scheduler would place the replacement, and its volume would then never attach.
+            Sharing::OneNode => layout.running_on(layout.home(id)).any(shares_it),
+            Sharing::ManyNodes => false,
+        };
+        if claim.terminating {
+            self.stranded = Some(Misfit::ClaimDeleted(name));
+        } else if is_held {
+            self.stranded = Some(Misfit::VolumeInUse(name));
+        }
     }
 
     pub fn check(&self, layout: &Layout<'a>, id: NodeId) -> Result<(), Misfit<'a>> {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::Problem;
 use crate::{
-    model::{Pod, Selector},
+    model::{Namespace, Pod, Selector},
     reason::{Cause, Reason},
 };
 
@@ -29,8 +29,7 @@ impl TryFrom<Lists> for Namespaces {
             return Err("give include or exclude, not both".to_owned());
         }
         // `a, b` or `openshift-*` names no namespace, so it would exclude nothing.
-        let plain = |name: &&String| name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
-        match lists.exclude.iter().find(|name| !plain(name)) {
+        match lists.exclude.iter().find(|name| !Namespace::is_name(name)) {
             Some(name) => Err(format!(
                 "{name:?} is not a namespace's name; only protectedNamespaces takes a trailing *"
             )),

@@ -71,6 +71,15 @@ impl Outcome {
     pub fn is_pending(&self) -> bool {
         matches!(self, Self::Requested | Self::Moving)
     }
+
+    /// Why the move did not work, if it did not.
+    pub fn failure(&self) -> Option<&str> {
+        match self {
+            Self::CameBack => Some("its replacement came back to the same node"),
+            Self::Failed { why } => Some(why),
+            _ => None,
+        }
+    }
 }
 
 /// Keeps a workload's pods on one node, for twice as long after each move that did not work.
@@ -159,10 +168,9 @@ impl History {
         self.moves[index].ended = Some(now);
         self.moves[index].bystanders.clear();
         let record = self.moves[index].clone();
-        match &record.outcome {
-            Outcome::CameBack => self.strike(&record.made, "its replacement came back to the same node", now),
-            Outcome::Failed { why } => self.strike(&record.made, why, now),
-            _ => self.backoffs.retain(|backoff| !backoff.covers(&record.made) || backoff.until > now),
+        match record.outcome.failure() {
+            Some(why) => self.strike(&record.made, why, now),
+            None => self.backoffs.retain(|backoff| !backoff.covers(&record.made) || backoff.until > now),
         }
         record
     }

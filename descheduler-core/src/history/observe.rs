@@ -54,9 +54,12 @@ impl Record {
     }
 
     fn vm_outcome(&self, cluster: &Cluster, now: Timestamp) -> Outcome {
-        let Some(vm) = self.made.vm().and_then(|key| cluster.vm(&key)).filter(|vm| vm.running) else {
-            return Outcome::Gone;
-        };
+        let Some(vm) = self.made.vm().and_then(|key| cluster.vm(&key)) else { return Outcome::Gone };
+        let failure = vm.last_migration.as_ref().filter(|last| last.failed && self.preceded(last.ended));
+        if !vm.running {
+            let why = "the migration failed, and the VM no longer runs".to_owned();
+            return failure.map_or(Outcome::Gone, |_| Outcome::Failed { why });
+        }
         if let Some(node) = vm.node.clone().filter(|node| *node != self.made.node) {
             return Outcome::Landed { node };
         }
@@ -73,7 +76,6 @@ impl Record {
         {
             return Outcome::Moving;
         }
-        let failure = vm.last_migration.as_ref().filter(|last| last.failed && self.preceded(last.ended));
         let why = if let Some(reason) = failure.and_then(|last| last.failure_reason.as_ref()) {
             format!("the migration failed: {reason}")
         } else if failure.is_some() || any(MigrationPhase::Failed) {

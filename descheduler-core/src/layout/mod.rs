@@ -47,7 +47,7 @@ struct Host<'a> {
     node: &'a Node,
     pods: Vec<PodId>,
     requested: Resources,
-    /// `requested`, and the room that departing VMs hold until their migrations end.
+    /// `requested`, and the room held for nominated pods and, until their migrations end, by departing VMs.
     reserved: Resources,
     /// It runs a pod that could not be read, so its room is unknown.
     opaque: bool,
@@ -90,6 +90,10 @@ impl<'a> Layout<'a> {
         for pod in cluster.pods() {
             if let Some(home) = pod.node.as_deref().and_then(|name| layout.find_node(name)) {
                 layout.admit(pod, home);
+            } else if let Some(node) =
+                pod.state.nominated_to.as_deref().and_then(|name| layout.find_node(name))
+            {
+                layout.hosts[node.index()].reserved.add(pod.requests());
             }
         }
         for name in cluster.unreadable.values().flatten() {

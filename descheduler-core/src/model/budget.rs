@@ -38,11 +38,17 @@ pub(crate) struct Quota {
 }
 
 impl Quota {
-    /// A resource of which too little is left for a second copy of `pod`, after one of each of `before`.
+    /// A resource of which too little is left for what takes the place of `pod`. For a VM that is a second
+    /// pod, after one of each of `before`. Any other pod first gives back what it has.
     pub fn shortage(&self, pod: &Pod, before: &[&Pod]) -> Option<&ResourceName> {
         let short = |left: &(ResourceName, i64), side: fn(&PodSpec) -> &Resources| {
             let amount = |pod: &Pod| if self.counts(pod) { side(&pod.spec).get(&left.0) } else { 0 };
-            amount(pod) > before.iter().map(|other| amount(other)).fold(left.1, i64::saturating_sub).max(0)
+            let spare = if pod.runs_vm() {
+                before.iter().map(|other| amount(other)).fold(left.1, i64::saturating_sub)
+            } else {
+                left.1.saturating_add(amount(pod))
+            };
+            amount(pod) > spare.max(0)
         };
         let requests = self.requests_left.iter().find(|left| short(left, |spec| &spec.requests));
         requests

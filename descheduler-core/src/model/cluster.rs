@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Budget, Claim, CsiNode, DeviceClaim, EvictionStrategy, Key, Kind, KubeVirt, Labels, Migration, Name,
-    Node, Pod, Quota, Selector, Vm, Volume,
+    Namespace, Node, Pod, Quota, Vm, Volume,
 };
 
 /// One moment of a cluster. Cloning it copies no object. A [`Store`](crate::Store) makes one.
@@ -35,13 +35,6 @@ pub enum Access {
     Forbidden,
     /// The cluster has no such API.
     Absent,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Namespace {
-    pub labels: Labels,
-    /// What admission adds to the node selector of each new pod.
-    pub node_selector: Selector,
 }
 
 impl Cluster {

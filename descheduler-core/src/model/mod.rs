@@ -6,6 +6,7 @@ mod key;
 mod kind;
 mod labels;
 mod many;
+mod namespace;
 mod node;
 mod placement;
 mod pod;
@@ -15,12 +16,13 @@ mod storage;
 mod vm;
 
 pub(crate) use budget::{Budget, Quota};
+pub(crate) use cluster::Table;
 pub use cluster::{Access, Cluster};
-pub(crate) use cluster::{Namespace, Table};
 pub use key::{Key, Name};
 pub use kind::Kind;
 pub use labels::Labels;
 pub(crate) use many::Many;
+pub(crate) use namespace::Namespace;
 pub use node::{Effect, Node, Taint};
 pub(crate) use placement::{
     NodePolicy, NodeRules, NodeTerms, PodTerm, Preference, Rules, Spread, Toleration, Unsatisfiable,
@@ -32,8 +34,10 @@ pub use pod::{Owner, Phase, Pod};
 pub use resources::{ResourceName, Resources};
 pub use selector::{InvalidSelector, Selector};
 pub(crate) use selector::{Operator, Requirement};
-pub(crate) use storage::{Claim, CsiNode, DeviceClaim, Disk, Mount, Volume};
+pub(crate) use storage::{Claim, CsiNode, DeviceClaim, Disk, Mount, Sharing, Volume};
 pub(crate) use vm::{CpuModel, EvictionStrategy, KubeVirt, LastMigration, VM_KIND};
 pub use vm::{Migration, MigrationPhase, Vm};
 
+/// Where the priorities that Kubernetes keeps for itself begin.
+pub(crate) const SYSTEM_CRITICAL: i32 = 2_000_000_000;
 pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";

@@ -166,6 +166,8 @@ pub(crate) struct PodState {
     pub phase: Phase,
     pub reason: Option<Name>,
     pub conditions: Many<Condition>,
+    /// The node on which the scheduler holds room for it, until it is bound.
+    pub nominated_to: Option<Name>,
     /// Only containers that have restarted, are waiting or have ended.
     pub containers: Many<ContainerState>,
 }

@@ -23,9 +23,16 @@ pub(crate) struct Disk {
 pub(crate) struct Claim {
     pub class: Option<Name>,
     pub volume: Option<Name>,
-    /// `ReadWriteOncePod`.
-    pub single_pod: bool,
+    pub sharing: Sharing,
     pub terminating: bool,
+}
+
+/// Who may use a claim at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    OnePod,
+    OneNode,
+    ManyNodes,
 }
 
 /// A PersistentVolume.

@@ -113,6 +113,8 @@ pub(crate) struct KubeVirt {
     pub migrations_per_cluster: usize,
     pub migrations_per_node: usize,
     pub node_selector: Labels,
+    /// A setting, if one is on, that lets KubeVirt put finishing a migration before the VM.
+    pub disruptive_setting: Option<&'static str>,
 }
 
 /// KubeVirt's own defaults, which also serve while its resource cannot be read.
@@ -123,6 +125,7 @@ impl Default for KubeVirt {
             migrations_per_cluster: 5,
             migrations_per_node: 2,
             node_selector: Labels::default(),
+            disruptive_setting: None,
         }
     }
 }

@@ -110,10 +110,10 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// Whether the namespace's quotas have room for the second pod that a migration needs.
+    /// Whether the namespace's quotas have room for a replacement, or for the second pod of a migration.
     pub fn check_quotas(&self, pod: &Pod) -> Result<(), Reason> {
         let before = self.doubling.get(&pod.key.namespace).map_or(&[][..], Vec::as_slice);
-        let mut quotas = self.cluster.quotas.within(&pod.key.namespace).filter(|_| pod.runs_vm());
+        let mut quotas = self.cluster.quotas.within(&pod.key.namespace);
         match quotas.find_map(|quota| Some((quota, quota.shortage(pod, before)?))) {
             Some((quota, resource)) => {
                 Err(Cause::Quota.with(format_args!("{resource} in ResourceQuota {}", quota.name)))

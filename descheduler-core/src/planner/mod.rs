@@ -149,7 +149,7 @@ impl State<'_> {
         });
     }
 
-    /// Says what this cycle cannot see.
+    /// Says what this cycle cannot see or vouch for.
     fn note_gaps(&mut self) {
         let Input { policy, cluster, usage, .. } = self.input;
         let has_vms = || cluster.pods().any(Pod::runs_vm);
@@ -165,7 +165,6 @@ impl State<'_> {
                 Kind::VirtualMachineInstance | Kind::VirtualMachineInstanceMigration | Kind::KubeVirt => {
                     continue;
                 }
-                Kind::ResourceQuota if !has_vms() => continue,
                 _ => "the checks that read them are skipped",
             };
             gaps.push(format!("Without list and watch on {}, {effect}", kind.resource()));
@@ -175,6 +174,11 @@ impl State<'_> {
             unreadable
                 .map(|objects| format!("Cannot read {objects}; whatever depends on them is left alone")),
         );
+        if let Some(setting) = cluster.kubevirt().disruptive_setting.filter(|_| has_vms()) {
+            gaps.push(format!(
+                "KubeVirt's {setting} is on, so a slow migration may pause its VM, and a failed post-copy stops it"
+            ));
+        }
         for gap in gaps {
             self.note(Severity::Warning, None, gap);
         }

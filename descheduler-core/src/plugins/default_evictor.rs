@@ -7,11 +7,9 @@ use serde::Deserialize;
 use crate::{
     duration::GoDuration,
     framework::{Filter, PreEvictionFilter, Problem, Roles, Setup, View},
-    model::{Cluster, Kind, Mount, Name, Phase, Pod, Selector},
+    model::{Cluster, Kind, Mount, Name, Phase, Pod, SYSTEM_CRITICAL, Selector},
     reason::{Cause, Reason},
 };
-
-const SYSTEM_CRITICAL: i32 = 2_000_000_000;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -11,6 +11,9 @@ use crate::{
     reason::{Cause, Reason},
 };
 
+pub(crate) const DEFAULT_COOLDOWN: SignedDuration = SignedDuration::from_mins(15);
+pub(crate) const DEFAULT_MAX_COOLDOWN: SignedDuration = SignedDuration::from_hours(6);
+
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct Args {
@@ -33,12 +36,8 @@ pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
         given => Ok(given),
     };
     let cooldown = Cooldown {
-        base: or_default("migrationCooldown", args.migration_cooldown, SignedDuration::from_mins(15))?,
-        longest: or_default(
-            "maxMigrationCooldown",
-            args.max_migration_cooldown,
-            SignedDuration::from_hours(6),
-        )?,
+        base: or_default("migrationCooldown", args.migration_cooldown, DEFAULT_COOLDOWN)?,
+        longest: or_default("maxMigrationCooldown", args.max_migration_cooldown, DEFAULT_MAX_COOLDOWN)?,
         window: or_default(
             "migrationHistoryWindow",
             args.migration_history_window,

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{API_VERSION, Document, KIND, MetricsSource, Pipeline, Policy, Profile};
 use crate::{
     framework::{Needs, Point, Registry, Roles, Setup},
+    model::Namespace,
     model::{Kind, Selector},
     plugins::DEFAULT_EVICTOR,
     strict::{Path, Problem},
@@ -60,9 +61,7 @@ pub(super) fn compile(
 }
 
 fn check_protected_namespaces(patterns: &[String]) -> Result<(), Problem> {
-    let valid = |pattern: &String| {
-        pattern.strip_suffix('*').unwrap_or(pattern).chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
-    };
+    let valid = |pattern: &String| Namespace::is_name(pattern.strip_suffix('*').unwrap_or(pattern));
     patterns.iter().position(|pattern| !valid(pattern)).map_or(Ok(()), |index| {
         let message = format!("{:?} is neither a namespace's name nor a prefix ending in *", patterns[index]);
         Err(Problem::at(Path::default().key("protectedNamespaces").index(index), message))
@@ -87,11 +86,7 @@ fn providers(document: &Document) -> Result<Vec<MetricsSource>, Problem> {
             continue;
         }
         let Some(prometheus) = &provider.prometheus else { return refuse("", "prometheus.url is required") };
-        let has_host = |url: http::Uri| {
-            matches!(url.scheme_str(), Some("http" | "https"))
-                && url.host().is_some_and(|host| !host.is_empty())
-        };
-        if !prometheus.url.parse().is_ok_and(has_host) {
+        if super::web_url(&prometheus.url).is_none() {
             return refuse("prometheus.url", "expected a URL that starts with https:// or http://");
         }
         let secret = prometheus.auth_token.as_ref().map(|token| &token.secret_reference);

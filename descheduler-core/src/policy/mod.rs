@@ -12,7 +12,7 @@ pub use source::{MAX_POLICY_BYTES, PolicyError, line_of};
 
 use crate::{
     framework::{Balance, Deschedule, Filter, Needs, PreEvictionFilter, PreSort, Registry, Sort},
-    model::{Cluster, Name, Selector},
+    model::{Cluster, Name, Namespace, Selector},
     plan::Move,
     strict::Problem,
 };
@@ -115,9 +115,14 @@ impl Policy {
     }
 
     pub(crate) fn protects(&self, namespace: &str) -> bool {
-        self.document.protected_namespaces.iter().any(|pattern| match pattern.strip_suffix('*') {
-            Some(prefix) => namespace.starts_with(prefix),
-            None => pattern == namespace,
-        })
+        self.document.protected_namespaces.iter().any(|pattern| Namespace::matches(pattern, namespace))
     }
+}
+
+/// `None` unless this is an HTTP or HTTPS URL with a host.
+pub(crate) fn web_url(text: &str) -> Option<http::Uri> {
+    let is_web = |url: &http::Uri| {
+        matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some_and(|host| !host.is_empty())
+    };
+    text.parse().ok().filter(is_web)
 }

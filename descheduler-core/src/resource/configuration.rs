@@ -8,7 +8,8 @@ use super::{
     Query, Spec, query, strategies,
 };
 use crate::{
-    policy::{Document, MetricsProvider, MetricsSource, Prometheus},
+    model::{Namespace, SYSTEM_CRITICAL},
+    policy::{Document, MetricsProvider, MetricsSource, Prometheus, web_url},
     strict::Problem,
 };
 
@@ -17,7 +18,6 @@ pub const KUBEVIRT_NODE_LABEL: &str = "kubevirt.io/schedulable";
 
 const PROTECTED_NAMESPACES: [&str; 4] = ["kube-system", "hypershift", "openshift", "openshift-*"];
 const DEFAULT_INTERVAL_SECONDS: i32 = 3600;
-const SYSTEM_CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 /// What a spec means.
 #[derive(Clone, Debug, PartialEq)]
@@ -127,7 +127,7 @@ impl Spec {
             return Err(bad_customization("namespaces.included", message));
         }
         // Its author meant to protect something, and it would protect nothing.
-        if let Some(name) = namespaces.excluded.iter().find(|name| !is_namespace_name(name)) {
+        if let Some(name) = namespaces.excluded.iter().find(|name| !Namespace::is_name(name)) {
             let message = format!("{name:?} is not a namespace's name; list each one in full");
             return Err(bad_customization("namespaces.excluded", message));
         }
@@ -135,10 +135,9 @@ impl Spec {
             Some(_) if !custom.threshold_priority_class_name.is_empty() => {
                 Err(bad_customization("thresholdPriority", "set it or thresholdPriorityClassName, not both"))
             }
-            Some(priority) if priority > SYSTEM_CRITICAL_PRIORITY => Err(bad_customization(
-                "thresholdPriority",
-                format!("must be at most {SYSTEM_CRITICAL_PRIORITY}"),
-            )),
+            Some(priority) if priority > SYSTEM_CRITICAL => {
+                Err(bad_customization("thresholdPriority", format!("must be at most {SYSTEM_CRITICAL}")))
+            }
             _ => Ok(()),
         }
     }
@@ -163,12 +162,9 @@ impl Spec {
     fn prometheus_url(&self) -> Result<Option<&str>, Problem> {
         let Some(prometheus) = &self.prometheus else { return Ok(None) };
         let url = prometheus.url.as_str();
-        let is_plain = |url: http::Uri| {
-            matches!(url.scheme_str(), Some("http" | "https"))
-                && url.authority().is_some_and(|it| !it.host().is_empty() && !it.as_str().contains('@'))
-        };
+        let has_no_user = |url: http::Uri| url.authority().is_some_and(|it| !it.as_str().contains('@'));
         // The URL is not repeated, as it may hold a password.
-        if !url.parse().is_ok_and(is_plain) {
+        if !web_url(url).is_some_and(has_no_user) {
             let message = "write a URL such as https://prometheus.monitoring.svc:9090, with no user name";
             return Err(Problem::new("spec.prometheus.url", message));
         }
@@ -200,7 +196,7 @@ impl Spec {
     fn warnings(&self) -> Vec<String> {
         let custom = &self.profile_customizations;
         let included = custom.namespaces.included.iter();
-        let impossible = included.filter(|name| !is_namespace_name(name)).map(|name| {
+        let impossible = included.filter(|name| !Namespace::is_name(name)).map(|name| {
             bad_customization("namespaces.included", format!("{name:?} matches nothing")).to_string()
         });
         let others = [
@@ -276,12 +272,5 @@ fn limit(key: &str, written: Option<i32>) -> Result<Option<u32>, Problem> {
 }
 
 fn is_protected(namespace: &str) -> bool {
-    PROTECTED_NAMESPACES.iter().any(|protected| match protected.strip_suffix('*') {
-        Some(prefix) => namespace.starts_with(prefix),
-        None => namespace == *protected,
-    })
-}
-
-fn is_namespace_name(name: &str) -> bool {
-    name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    PROTECTED_NAMESPACES.iter().any(|pattern| Namespace::matches(pattern, namespace))
 }

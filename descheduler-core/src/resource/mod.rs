@@ -28,3 +28,5 @@ pub use status::*;
 pub const NAME: &str = "cluster";
 /// Where Red Hat's operator keeps the resource, and where HyperConverged looks for it.
 pub const DEFAULT_NAMESPACE: &str = "openshift-kube-descheduler-operator";
+/// What a resource without `spec.prometheus` means on OpenShift.
+pub const PLATFORM_PROMETHEUS: &str = "https://thanos-querier.openshift-monitoring.svc:9091";

@@ -12,13 +12,12 @@ use super::{
 };
 use crate::{
     duration::GoDuration,
+    plugins::{DEFAULT_COOLDOWN, DEFAULT_MAX_COOLDOWN},
     policy::{self, PluginConfig},
     strict::Problem,
 };
 
 const DEFAULT_POD_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
-const DEFAULT_COOLDOWN: SignedDuration = SignedDuration::from_mins(15);
-const DEFAULT_MAX_COOLDOWN: SignedDuration = SignedDuration::from_hours(6);
 
 /// One policy profile for each declared profile that has strategies, in the order declared.
 pub(super) fn profiles(

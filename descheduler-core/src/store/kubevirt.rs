@@ -179,15 +179,17 @@ pub(super) struct KubeVirtSpec {
 #[serde(rename_all = "camelCase", default)]
 struct Configuration {
     eviction_strategy: Option<EvictionStrategy>,
-    migrations: MigrationLimits,
+    migrations: MigrationSettings,
     developer_configuration: DeveloperConfiguration,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct MigrationLimits {
+struct MigrationSettings {
     parallel_migrations_per_cluster: Option<usize>,
     parallel_outbound_migrations_per_node: Option<usize>,
+    allow_post_copy: Option<bool>,
+    allow_workload_disruption: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -212,6 +214,12 @@ impl Wire for WireKubeVirt {
                 .parallel_outbound_migrations_per_node
                 .unwrap_or(defaults.migrations_per_node),
             node_selector: developer_configuration.node_selectors,
+            disruptive_setting: [
+                ("allowPostCopy", migrations.allow_post_copy),
+                ("allowWorkloadDisruption", migrations.allow_workload_disruption),
+            ]
+            .into_iter()
+            .find_map(|(name, is_on)| is_on?.then_some(name)),
         }
     }
 }

@@ -62,6 +62,7 @@ pub(super) struct Status {
     phase: Phase,
     reason: Option<Name>,
     qos_class: Option<Qos>,
+    nominated_node_name: Option<Name>,
     start_time: Option<Timestamp>,
     conditions: Many<wire::Condition>,
     container_statuses: Many<ContainerStatus>,
@@ -248,6 +249,7 @@ impl Status {
         PodState {
             phase: self.phase,
             reason: non_empty(self.reason),
+            nominated_to: non_empty(self.nominated_node_name),
             conditions: self.conditions.into_iter().map(condition).collect(),
             containers: containers.collect(),
         }

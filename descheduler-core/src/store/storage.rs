@@ -6,7 +6,7 @@ use super::{
     pool::Pools,
     wire::{Object, Unread, Wire, non_empty, stored_in},
 };
-use crate::model::{Claim, CsiNode, DeviceClaim, Disk, Many, Mount, Name, NodeTerms, Volume};
+use crate::model::{Claim, CsiNode, DeviceClaim, Disk, Many, Mount, Name, NodeTerms, Sharing, Volume};
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -81,10 +81,18 @@ impl Wire for WireClaim {
     stored_in!(claims: Claim);
 
     fn reduce(self, pools: &mut Pools) -> Claim {
+        let has = |wanted: &str| self.spec.access_modes.iter().any(|mode| **mode == *wanted);
+        let sharing = if has("ReadWriteOncePod") {
+            Sharing::OnePod
+        } else if has("ReadWriteOnce") && !has("ReadWriteMany") && !has("ReadOnlyMany") {
+            Sharing::OneNode
+        } else {
+            Sharing::ManyNodes
+        };
         Claim {
             class: non_empty(self.spec.storage_class_name).map(|class| pools.names.share(class)),
             volume: non_empty(self.spec.volume_name),
-            single_pod: self.spec.access_modes.iter().any(|mode| &**mode == "ReadWriteOncePod"),
+            sharing,
             terminating: self.metadata.deletion_timestamp.is_some(),
         }
     }

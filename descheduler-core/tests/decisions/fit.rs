@@ -1,6 +1,6 @@
 //! Each scheduler filter, on a pod on `n1` and a single other node.
 
-use descheduler_core::{model::Kind, preview::explain};
+use descheduler_core::{model::Kind, preview::explain, reason::Cause};
 use serde_json::{Value, json};
 
 use crate::build::*;
@@ -64,6 +64,46 @@ fn requests_add_up_as_the_scheduler_adds_them() {
 }
 
 #[test]
+fn a_nominated_pod_holds_its_room() {
+    let waiting = || pod("urgent", "").requests(json!({"cpu": 10})).status(json!({"phase": "Pending"}));
+    assert_eq!(fit(web(), [waiting()]), "fits");
+    assert_eq!(fit(web(), [waiting().status(json!({"nominatedNodeName": "n2"}))]), "insufficient cpu");
+}
+
+#[test]
+fn a_pod_stays_if_its_namespace_is_over_quota() {
+    let why = |used: &str| {
+        let status = json!({"hard": {"requests.cpu": "4"}, "used": {"requests.cpu": used}});
+        let scene = Scene::of(nodes(2)).and([web(), object(Kind::ResourceQuota, "q").status(status)]);
+        kept(&scene.plan(&evict_all(json!({"nodeFit": true}))), "web")
+    };
+    assert_eq!([why("4"), why("4100m")], [None, Some(Cause::Quota)]);
+}
+
+#[test]
+fn a_vms_hotplugged_disks_go_with_it_and_its_own_state_is_copied() {
+    let local = |name: &str| {
+        let claim = json!({"volumeName": name, "accessModes": ["ReadWriteOnce"]});
+        let volume = global(Kind::PersistentVolume, name).label(ZONE, "a");
+        [object(Kind::PersistentVolumeClaim, name).spec(claim), volume, vmi("db", "n1")]
+    };
+    let state = "persistent-state-for-db-x";
+    assert_eq!(fit(launcher("db", "n1").claiming(state), local(state)), "fits");
+    let hotplug = pod("hp-volume-x", "n1").owned_by("Pod", "db").claiming("disk");
+    let with_disk = local("disk").into_iter().chain([hotplug]);
+    assert_eq!(fit(launcher("db", "n1"), with_disk), "cannot reach volume disk");
+}
+
+#[test]
+fn a_vms_own_selector_overrides_kubevirts() {
+    let settings = json!({"configuration": {"developerConfiguration": {"nodeSelectors": {ZONE: "a"}}}});
+    let with =
+        |vmi| fit(launcher("db", "n1"), [vmi, object(Kind::KubeVirt, "kubevirt").spec(settings.clone())]);
+    assert_eq!(with(vmi("db", "n1")), format!("fails the node selector on label {ZONE}"));
+    assert_eq!(with(vmi("db", "n1").spec(json!({"nodeSelector": {ZONE: "b"}}))), "fits");
+}
+
+#[test]
 fn host_ports() {
     let listening = |pod: Value, port: Value| {
         pod.spec(json!({"containers": [{"ports": [port.with(json!({"hostPort": 80}))]}]}))
@@ -123,6 +163,14 @@ fn volumes_and_devices() {
         fit(web(), [exclusive(), pod("twin", "n1").claiming("data")]),
         "volume data is in exclusive use"
     );
+
+    let single_node = || claim("data").spec(json!({"accessModes": ["ReadWriteOnce"]}));
+    assert_eq!(fit(web(), [single_node()]), "fits");
+    assert_eq!(
+        fit(web(), [single_node(), pod("twin", "n1").claiming("data")]),
+        "volume data is in exclusive use"
+    );
+    assert_eq!(fit(web(), [claim("data"), pod("twin", "n1").claiming("data")]), "fits");
 
     let limit =
         global(Kind::CsiNode, "n2").spec(json!({"drivers": [{"name": "disk", "allocatable": {"count": 1}}]}));

@@ -111,6 +111,19 @@ fn a_replacement_that_finds_no_node_is_a_failure_and_none_at_all_is_not() {
 }
 
 #[test]
+fn a_vm_that_dies_of_its_migration_is_a_failure_and_one_that_is_shut_down_is_not() {
+    let outcome = |status: Value| {
+        let mut scene = Scene::of(nodes(2)).and(vm("db", "n1"));
+        scene.begin(Some("ours"));
+        scene.put(vmi("db", "n1").status(status));
+        scene.observe()
+    };
+    let died = json!({"phase": "Failed", "migrationState": {"failed": true, "endTimestamp": minute(0)}});
+    assert_eq!(outcome(died), [failed("the migration failed, and the VM no longer runs")]);
+    assert_eq!(outcome(json!({"phase": "Succeeded"})), [Outcome::Gone]);
+}
+
+#[test]
 fn an_eviction_that_never_took_effect_holds_its_cap_for_two_minutes() {
     let mut scene = Scene::of(nodes(2)).and([pod("web", "n1")]);
     scene.begin(None);

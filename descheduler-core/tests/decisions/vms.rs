@@ -279,3 +279,14 @@ fn a_move_is_checked_again_against_the_cluster_as_it_is() {
     edited.method = Method::Evict;
     assert_eq!(verify(&planned_on.input(&policy), &[edited])[0].clone().unwrap_err().cause, Stale);
 }
+
+#[test]
+fn post_copy_is_warned_of() {
+    let warns = |is_on: bool| {
+        let settings = json!({"configuration": {"migrations": {"allowPostCopy": is_on}}});
+        let scene =
+            Scene::of(nodes(2)).and(vm("db", "n1")).and([object(Kind::KubeVirt, "kubevirt").spec(settings)]);
+        notes(&scene.plan(&evict_all(json!({})))).contains("allowPostCopy")
+    };
+    assert_eq!([warns(true), warns(false)], [true, false]);
+}

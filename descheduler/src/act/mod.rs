@@ -207,6 +207,22 @@ fn if_sent(reply: Result<(), api::Error>) -> Result<Result<(), api::Error>, Obst
         Err(api::Error::Status { code: 401, .. }) => {
             Err(Obstacle::Halt("the API server rejects our token".to_owned()))
         }
+        // A budget and KubeVirt's webhook answer 429 too, in other words.
+        Err(api::Error::Status { code: 429, message }) if message.contains("Too many requests") => {
+            Err(Obstacle::Halt("the API server is overloaded".to_owned()))
+        }
         reply => Ok(reply),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_overloaded_server_is_not_asked_about_other_pods() {
+        let halts = |body: &str| if_sent(Err(api::Error::from_reply(429, body.as_bytes()))).is_err();
+        assert!(halts("Too many requests, please try again later.\n"));
+        assert!(!halts(r#"{"message":"Cannot evict pod as it would violate the pod's disruption budget."}"#));
     }
 }

@@ -37,16 +37,23 @@ impl Misplaced {
         if annotations.is_empty() {
             return None;
         }
-        let all =
-            |value: Value| annotations.iter().map(|&it| (it.into(), value.clone())).collect::<Map<_, _>>();
+        let all = |value: &dyn Fn(&str) -> Value| {
+            annotations.iter().map(|&it| (it.into(), value(it))).collect::<Map<_, _>>()
+        };
+        // `evict: "false"` must not become an opt-in, and any other text must not reach the shell.
+        let meant = all(&|it| {
+            let is_off =
+                vm["metadata"]["annotations"][it].as_str().is_some_and(|it| it.eq_ignore_ascii_case("false"));
+            (!is_off).to_string().into()
+        });
         let patch = json!({
-            "metadata": {"annotations": all(Value::Null)},
-            "spec": {"template": {"metadata": {"annotations": all("true".into())}}},
+            "metadata": {"annotations": all(&|_| Value::Null)},
+            "spec": {"template": {"metadata": {"annotations": meant}}},
         });
         let evidence = json!({
             "apiVersion": "kubevirt.io/v1",
             "kind": "VirtualMachine",
-            "metadata": {"namespace": namespace, "name": name, "annotations": all("".into())},
+            "metadata": {"namespace": namespace, "name": name, "annotations": meant},
         });
         let fix = format!(
             "kubectl patch vm {} -n {} --type=merge -p '{patch}'",
@@ -55,5 +62,21 @@ impl Misplaced {
         );
         self.0.insert(Key::new(namespace, name), Mistake { annotations, fix });
         Some(evidence)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fix_keeps_an_opt_out_and_survives_a_snapshot() {
+        let metadata = json!({"namespace": "a", "name": "db", "annotations": {ANNOTATIONS[1]: "False"}});
+        let (mut live, mut saved) = (Misplaced::default(), Misplaced::default());
+        let evidence = live.inspect(json!({"metadata": metadata}).to_string().as_bytes()).unwrap();
+        saved.inspect(evidence.to_string().as_bytes());
+        for found in [live, saved] {
+            assert!(found.of(&"a/db".into()).unwrap().fix.contains(r#"/evict":"false""#));
+        }
     }
 }

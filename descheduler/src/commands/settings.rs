@@ -11,8 +11,7 @@ use serde_json::Value;
 
 use super::output::Console;
 
-/// What a KubeDescheduler without `spec.prometheus` means on OpenShift.
-pub const PLATFORM_PROMETHEUS: &str = "https://thanos-querier.openshift-monitoring.svc:9091";
+pub use descheduler_core::resource::PLATFORM_PROMETHEUS;
 
 /// Settings that have not been checked yet.
 #[derive(Clone, Debug)]

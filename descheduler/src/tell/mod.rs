@@ -146,15 +146,17 @@ impl Teller {
     pub fn ended(&mut self, record: &Record) {
         let made = &record.made;
         let (workload, node) = (made.workload.to_string(), &*made.node);
-        let failure = match &record.outcome {
-            Outcome::Failed { why } => Some(why.as_str()),
-            Outcome::CameBack => Some("its replacement came back to the same node"),
+        let failure = record.outcome.failure();
+        match &record.outcome {
             Outcome::Landed { node: target } => {
                 info!(v = 2, workload, node, target = &**target, "Move has ended");
-                None
             }
-            _ => None,
-        };
+            // Its owner may have shut it down, so this is neither a success nor a failure.
+            Outcome::Gone if &*made.workload.kind == "VirtualMachineInstance" => {
+                return warn!(workload, node, "The VM ended during its move");
+            }
+            _ => {}
+        }
         if let Some(why) = failure {
             warn!(workload, node, why, "Move did not work, so the workload is backed off");
             self.move_failed(made, why);

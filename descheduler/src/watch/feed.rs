@@ -63,6 +63,14 @@ pub(super) struct Feed {
     version: Option<String>,
     /// When a list or watch last succeeded.
     readable: Option<Instant>,
+    /// Whether a request has failed since the server last vouched for `version`.
+    was_interrupted: bool,
+}
+
+/// A list or a bookmark.
+#[derive(Deserialize)]
+struct Versioned {
+    metadata: kube::core::ListMeta,
 }
 
 #[derive(Deserialize)]
@@ -85,14 +93,15 @@ enum EventKind {
 
 impl Feed {
     pub fn new(kind: Kind, shared: Arc<Shared>) -> Self {
-        Self { kind, shared, version: None, readable: None }
+        Self { kind, shared, version: None, readable: None, was_interrupted: false }
     }
 
     pub async fn run(mut self) {
         let mut backoff = FIRST_BACKOFF;
         loop {
-            let was_watch = self.version.is_some();
+            let was_watch = self.version.is_some() && !self.was_interrupted;
             let result = match self.version.clone() {
+                Some(version) if self.was_interrupted => self.confirm(&version).await,
                 Some(version) => self.watch(&version).await,
                 None => self.list().await,
             };
@@ -102,6 +111,7 @@ impl Feed {
                 Ok(()) => {}
                 Err(error) => {
                     self.fail(&error);
+                    self.was_interrupted = true;
                     sleep(backoff).await;
                     backoff = (backoff * 2).min(self.round() / 2);
                 }
@@ -127,7 +137,7 @@ impl Feed {
             Ok(version) => {
                 self.shared.state().store.finish_relist(kind);
                 info!(v = 3, resource = kind.resource(), count, "Listed objects");
-                self.version = Some(version);
+                (self.version, self.was_interrupted) = (Some(version), false);
                 self.readable = Some(started);
                 self.prove(started);
             }
@@ -140,6 +150,24 @@ impl Feed {
                 sleep(self.round()).await;
             }
         }
+        Ok(())
+    }
+
+    /// After etcd is restored from a backup, a watch from a version of its lost future is accepted, shows
+    /// nothing and ends on time. So a version that the server has not reached calls for a list.
+    async fn confirm(&mut self, version: &str) -> Result<(), api::Error> {
+        let path = api::with_query(&self.kind.path(), &[("limit", "1")]);
+        let newest = api::get::<Versioned>(&self.shared.client, &path).await;
+        let is_reached = match newest {
+            Ok(Versioned { metadata }) => {
+                let number = |version: &str| version.parse::<u128>().ok();
+                number(&metadata.resource_version.unwrap_or_default()) >= number(version)
+            }
+            Err(error) if matches!(error.code(), Some(403 | 404)) => false,
+            Err(error) => return Err(error),
+        };
+        self.version.take_if(|_| !is_reached);
+        self.was_interrupted = false;
         Ok(())
     }
 
@@ -192,10 +220,6 @@ impl Feed {
 
     /// After an error the rest of the watch is void, and a list must follow.
     fn handle(&mut self, event: &[u8]) -> Result<(), api::Error> {
-        #[derive(Deserialize)]
-        struct Bookmark {
-            metadata: kube::core::ListMeta,
-        }
         self.version = None;
         let text = text(event);
         let event: Event<'_> = serde_json::from_str(&text).map_err(|_| api::Error::malformed("an event"))?;
@@ -204,7 +228,7 @@ impl Feed {
             EventKind::Added | EventKind::Modified => self.store(Store::apply, object),
             EventKind::Deleted => self.store(Store::remove, object),
             EventKind::Bookmark => {
-                serde_json::from_str::<Bookmark>(object).ok().and_then(|mark| mark.metadata.resource_version)
+                serde_json::from_str::<Versioned>(object).ok().and_then(|mark| mark.metadata.resource_version)
             }
             EventKind::Error => return Err(api::Error::from_reply(GONE, object.as_bytes())),
         };

@@ -42,7 +42,11 @@ impl Server {
     }
 
     async fn watch_from(&self, version: &str) -> Call {
-        let call = self.next().await;
+        let mut call = self.next().await;
+        if call.line.contains("?limit=1 ") {
+            call.answer(200, &page(&[], version, "").to_string()).await;
+            call = self.next().await;
+        }
         assert!(call.line.contains(&format!("&resourceVersion={version}&")), "{}", call.line);
         call
     }
@@ -109,6 +113,17 @@ async fn an_expired_or_garbled_watch_is_followed_by_a_list() {
         server.watch_from("20").await;
         assert_eq!(nodes(&view), ["added"], "{body}");
     }
+}
+
+#[tokio::test]
+async fn a_server_that_went_back_in_time_is_listed_again() {
+    let (server, view) = Server::viewing(Kind::Node).await;
+    server.list(200, page(&["lost"], "100", "")).await;
+    server.watch_from("100").await.answer(503, "").await;
+    server.list(200, page(&["restored"], "99", "more")).await;
+    server.list(200, page(&["restored"], "99", "")).await;
+    server.watch_from("99").await;
+    assert_eq!(nodes(&view), ["restored"]);
 }
 
 #[tokio::test]

@@ -214,6 +214,9 @@ impl Workload {
     ) -> Result<Step, String> {
         let &Cycle { policy, cluster, trace } = cycle;
         self.show_health();
+        if planned.method.migrates() {
+            self.store_intent(planned, cluster).await;
+        }
         let permit =
             || match (self.policy_file.is_unchanged(), self.leader.as_ref().is_none_or(Leader::is_held)) {
                 (_, false) => Err("the Lease was lost".to_owned()),
@@ -253,10 +256,18 @@ impl Workload {
             self.unseen = Some((pods, Instant::now()));
         }
         if attempt.method.migrates() {
-            // Only the stored history can tell our next start that this one is ours to cancel.
             self.publish().await;
         }
         Ok(Step::Done)
+    }
+
+    /// Only the stored history can tell our next start that a migration is ours to cancel. So it is stored
+    /// as begun before it is, and the next save says what really happened.
+    async fn store_intent(&mut self, planned: &Move, cluster: &Cluster) {
+        let known = self.status.history.clone();
+        self.status.history.started(planned, planned.method, None, cluster, Timestamp::now());
+        self.publish().await;
+        self.status.history = known;
     }
 }
 

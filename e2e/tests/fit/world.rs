@@ -142,7 +142,7 @@ fn attach_limits(dice: &Dice, node: &str) -> Value {
 
 fn bound_volume(dice: &Dice, namespace: &str, number: usize) -> [Value; 2] {
     let (claim, volume) = (format!("data-{number}"), format!("{namespace}-{number}"));
-    let modes = [dice.pick(&["ReadWriteOnce", "ReadWriteMany", "ReadWriteOncePod"])];
+    let modes = [dice.pick(&["ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"])];
     let zone_label = dice.pick(&[ZONE, "failure-domain.beta.kubernetes.io/zone"]);
     let labels = dice.maybe(30, || json!({zone_label: dice.pick(&["a", "b", "a__c"])}));
     [

@@ -55,7 +55,8 @@ impl From<Slim<Spec, Status>> for Node {
             in_service: !spec.unschedulable && status.conditions.iter().any(|it| it.holds("Ready")),
             reserved: spec.taints.iter().any(reserves),
             soft_tainted: spec.taints.iter().any(|taint| SoftTaint::of(&taint.key, &taint.effect).is_some()),
-            updating: config("desired") != config("current"),
+            updating: config("desired")
+                .is_some_and(|desired| !desired.is_empty() && Some(desired) != config("current")),
         }
     }
 }

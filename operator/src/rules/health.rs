@@ -11,7 +11,8 @@ pub fn health_alerts() -> Value {
             r#"sum(increase(descheduler_moves_total{{method=~"evacuation|migration", outcome=~"{outcomes}"}}[3h]))"#
         )
     };
-    let (failed, finished) = (migrations("failed|cancelled"), migrations("failed|cancelled|succeeded"));
+    // One that is cancelled counts as failed too.
+    let (failed, finished) = (migrations("failed"), migrations("failed|succeeded"));
     let alerts = [
         Alert {
             name: "DeschedulerNoCycle",

@@ -21,10 +21,17 @@ pub fn mirror(report: &Report, old: &Status, status: &mut Status) {
     if report.dry_run {
         status.recommendations = cycle.moves.iter().take(MAX_LISTED).map(planned).collect();
     }
-    // Our own moves are in the history at once, and in the cycle's list only from the next cycle.
+    // The cycle lists migrations. A pod that it evicted is in flight too, until its replacement is placed.
+    let is_listed = |made: &plan::Move| {
+        made.method.migrates()
+            || cycle
+                .in_flight
+                .iter()
+                .any(|flight| (&flight.workload, &flight.node) == (&made.workload, &made.node))
+    };
     let pending = report.history.records().iter().filter(|it| it.outcome.is_pending() && !report.dry_run);
-    let unlisted: Vec<_> =
-        pending.filter(|record| record.started >= cycle.time).map(|record| planned(&record.made)).collect();
+    let recent = pending.filter(|record| record.started >= cycle.time).map(|record| &record.made);
+    let unlisted: Vec<_> = recent.filter(|made| !is_listed(made)).map(planned).collect();
 
     let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
     let mut last = LastCycle::default();

@@ -108,3 +108,22 @@ fn a_pod_that_never_gets_ready_is_degraded_once_and_with_an_event() {
     let events: Vec<_> = events.iter().map(|event| (event.warning, event.reason.as_str())).collect();
     assert_eq!(events, [(true, "RolloutStalled")]);
 }
+
+#[test]
+fn each_move_in_flight_is_counted_once() {
+    let workload = |name| json!({"namespace": "a", "kind": "Pod", "name": name});
+    let record = |name, method| {
+        let made = json!({
+            "pod": format!("a/{name}"), "uid": name, "workload": workload(name), "node": "n1",
+            "method": method, "profile": "p", "strategy": "s", "reason": "",
+        });
+        json!({"move": made, "started": at(0), "outcome": {"state": "moving"}})
+    };
+    let report = json!({
+        "lastCycle": {"time": at(0), "inFlightCount": 1, "inFlight": [{"workload": workload("vm"), "node": "n1"}]},
+        "history": {"moves": [record("vm", "migrate"), record("web", "evict")]},
+    });
+    let mut scene = Scene { report: serde_json::from_value(report).unwrap(), ..Scene::new(1) };
+    scene.pass(0);
+    assert_eq!((scene.status.last_cycle.unwrap().in_flight, scene.status.moves_in_flight.len()), (2, 2));
+}

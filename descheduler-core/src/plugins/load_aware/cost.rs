@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Sub};
 
-use serde::Deserialize;
+pub(super) use crate::resource::Aggressiveness;
 
 /// CPU above this share of a node makes workloads wait, whatever the other nodes do.
 pub(super) const CPU_NEAR_CAPACITY: f64 = 90.0;
@@ -61,14 +61,6 @@ impl Sub for Forecast {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-pub(super) enum Aggressiveness {
-    Conservative,
-    #[default]
-    Moderate,
-    Aggressive,
-}
-
 /// What makes one move dearer than another.
 pub(super) struct Effort {
     pub restarts: bool,
@@ -79,7 +71,7 @@ pub(super) struct Effort {
 
 impl Aggressiveness {
     /// The expected overload that a move must remove to be worth making.
-    pub fn price(self, effort: &Effort, lasting: bool) -> f64 {
+    pub(super) fn price(self, effort: &Effort, lasting: bool) -> f64 {
         let base = match self {
             Self::Conservative => 1.2,
             Self::Moderate => 0.45,

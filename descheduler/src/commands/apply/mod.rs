@@ -95,10 +95,8 @@ impl From<&Outcome> for State {
     fn from(outcome: &Outcome) -> Self {
         match outcome {
             Outcome::Landed { node } => Self::Landed(node.to_string()),
-            Outcome::CameBack => Self::Failed("its replacement came back to the same node".to_owned()),
-            Outcome::Failed { why } => Self::Failed(why.clone()),
             Outcome::Gone => Self::Removed,
-            _ => Self::Begun,
+            other => other.failure().map_or(Self::Begun, |why| Self::Failed(why.to_owned())),
         }
     }
 }

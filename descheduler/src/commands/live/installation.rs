@@ -161,9 +161,8 @@ impl Live<'_> {
         api: &str,
         resource: &'r str,
         denied: &mut Vec<&'r str>,
-        on_object: impl FnMut(Value),
+        mut on_object: impl FnMut(Value),
     ) -> Result<()> {
-        let mut on_object = on_object;
         let path = api::collection_path(api, self.descheduler_namespace.unwrap_or_default(), resource);
         let parse = |json: &[u8]| serde_json::from_slice(json).into_iter().for_each(&mut on_object);
         match api::list(&self.client, &path, parse).await {
@@ -214,13 +213,21 @@ impl Runner {
         let source = &items(&pod["volumes"]).find(|volume| volume["name"] == mount["name"])?["configMap"];
         let renamed = items(&source["items"]).find(|item| item["path"] == path);
 
-        let is_dry = words.contains(&"--dry-run") || flag(&words, "--dry-run") == Some("true");
+        let namespace = text(&object["metadata"]["namespace"]);
+        let is_dry = words.iter().rev().find_map(|word| match word.strip_prefix("--dry-run")? {
+            "" => Some(true),
+            rest => Some(matches!(
+                &*rest.strip_prefix('=')?.to_lowercase(),
+                "1" | "t" | "true" | "y" | "yes" | "on"
+            )),
+        });
         let is_stopped = object["spec"]["replicas"] == 0 || object["spec"]["suspend"] == true;
         Some(Self {
-            config_map: Key::new(text(&object["metadata"]["namespace"]), source["name"].as_str()?),
+            config_map: Key::new(namespace, source["name"].as_str()?),
             key: renamed.map_or(path, |item| text(&item["key"])).to_owned(),
-            status: flag(&words, "--status-configmap").map(Key::from),
-            activity: match (is_dry || is_stopped, is_lasting) {
+            status: flag(&words, "--status-configmap")
+                .map(|name| name.replace("$(POD_NAMESPACE)", namespace).into()),
+            activity: match (is_dry == Some(true) || is_stopped, is_lasting) {
                 (true, _) => Activity::Idle,
                 (false, true) => Activity::Evicting,
                 (false, false) => Activity::Occasional,
@@ -283,6 +290,15 @@ mod tests {
         assert_eq!(activity("descheduler", "--dry-run"), Some(Activity::Idle));
         assert_eq!(activity("descheduler", "--dry-run=true"), Some(Activity::Idle));
         assert_eq!(activity("descheduler", "--dry-run=false"), Some(Activity::Evicting));
+        assert_eq!(activity("descheduler", "--dry-run=1"), Some(Activity::Idle));
         assert_eq!(activity("kube-scheduler", "-v=1"), None);
+    }
+
+    #[test]
+    fn flags_are_read_as_the_running_process_reads_them() {
+        let status = "--status-configmap=$(POD_NAMESPACE)/status";
+        let command = ["descheduler", "--policy-config-file=/p/f", "--dry-run", "--dry-run=false", status];
+        let found = runner(&command, json!({"name": "v", "mountPath": "/p"}), json!({"name": "c"})).unwrap();
+        assert_eq!((found.activity, found.status), (Activity::Evicting, Some("ns/status".into())));
     }
 }

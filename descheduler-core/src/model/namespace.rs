@@ -1,0 +1,22 @@
+//! Namespaces, and the ways in which policies name them.
+
+use super::{Labels, Selector};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Namespace {
+    pub labels: Labels,
+    /// What admission adds to the node selector of each new pod.
+    pub node_selector: Selector,
+}
+
+impl Namespace {
+    /// Whether this has only the characters that a namespace's name may have.
+    pub fn is_name(text: &str) -> bool {
+        text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    }
+
+    /// A pattern is a name, or a prefix and `*`.
+    pub fn matches(pattern: &str, name: &str) -> bool {
+        pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
+    }
+}
