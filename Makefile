@@ -81,3 +81,4 @@ $(LINTERS_STAMP): | $(VENV)/pip
 
 -include packaging.mk
 -include bench.mk
+-include fuzz.mk

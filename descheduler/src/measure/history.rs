@@ -9,7 +9,8 @@ use descheduler_core::model::{Cluster, Key, Name, Node, Selector};
 use descheduler_core::status::{MAX_LISTED, PressureCoverage};
 use descheduler_core::usage::Usage;
 
-use super::prometheus::{Labels, Prometheus};
+use super::prometheus::Prometheus;
+use super::reply::Labels;
 use super::tally::Tally;
 use super::window::{self, PRESENT, Resource, Window};
 use crate::api;

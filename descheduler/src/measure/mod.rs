@@ -3,6 +3,7 @@
 mod history;
 mod metrics_api;
 mod prometheus;
+mod reply;
 mod tally;
 mod window;
 
@@ -20,8 +21,9 @@ use tokio::time::{Instant, sleep};
 use tracing::debug;
 
 use self::history::Source;
+use self::prometheus::Prometheus;
 pub use self::prometheus::PrometheusAccess;
-use self::prometheus::{Labels, Prometheus};
+use self::reply::Labels;
 use self::tally::Tally;
 use self::window::{PRESENT, Resource, Window};
 use crate::api;

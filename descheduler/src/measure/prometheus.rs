@@ -1,6 +1,5 @@
 //! Instant queries to Prometheus or Thanos.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,9 +12,9 @@ use kube::{Client, Config};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
-use crate::api::{self, Splitter};
+use super::reply::{self, Labels};
+use crate::api;
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Three times what one series for each of 150,000 pods comes to.
@@ -32,24 +31,6 @@ pub struct PrometheusAccess {
     pub token_file: Option<PathBuf>,
     /// Sends no token but that of `token_file`: neither our own login nor a Secret's.
     pub anonymous: bool,
-}
-
-/// One element of a vector, with the labels that we read.
-#[derive(Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct Labels<'a> {
-    #[serde(borrow)]
-    pub instance: Cow<'a, str>,
-    #[serde(borrow)]
-    pub node: Cow<'a, str>,
-    #[serde(borrow)]
-    pub nodename: Cow<'a, str>,
-    #[serde(borrow)]
-    pub namespace: Cow<'a, str>,
-    #[serde(borrow)]
-    pub pod: Cow<'a, str>,
-    #[serde(borrow)]
-    pub name: Cow<'a, str>,
 }
 
 /// Lasts one cycle, so that tokens and certificates are read afresh each time.
@@ -101,54 +82,12 @@ impl Prometheus {
             [("query", query), ("time", &time), ("timeout", &timeout), ("partial_response", "false")];
         let path = api::with_query("/api/v1/query", &parameters);
         let on_object = |object: &[u8]| {
-            if let Some((labels, value)) = read_sample(object) {
+            if let Some((labels, value)) = reply::read_sample(object) {
                 on_sample(labels, value);
             }
         };
-        let reply =
-            api::stream(&self.client, &path, Splitter::array("result", 2), MAX_REPLY_BYTES, on_object);
-        check_envelope(&api::within(QUERY_TIMEOUT, reply).await?)
-    }
-}
-
-fn read_sample(object: &[u8]) -> Option<(Labels<'_>, f64)> {
-    #[derive(Deserialize)]
-    struct Sample<'a> {
-        #[serde(borrow)]
-        metric: Labels<'a>,
-        value: (IgnoredAny, &'a str),
-    }
-    let sample: Sample<'_> = serde_json::from_slice(object).ok()?;
-    let value: f64 = sample.value.1.parse().ok()?;
-    value.is_finite().then_some((sample.metric, value))
-}
-
-fn check_envelope(envelope: &[u8]) -> Result<(), api::Error> {
-    #[derive(Deserialize)]
-    struct Reply {
-        status: String,
-        data: Option<Data>,
-        warnings: Option<Vec<String>>,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Data {
-        result_type: String,
-    }
-    let reply: Reply = serde_json::from_slice(envelope).map_err(api::Error::malformed)?;
-    let Some(data) = reply.data.filter(|_| reply.status == "success") else {
-        return Err(api::Error::from_reply(200, envelope));
-    };
-    if data.result_type != "vector" {
-        return Err(api::Error::malformed(format_args!(
-            "the query gives a {}, not a vector",
-            data.result_type
-        )));
-    }
-    // PromQL's remarks are about the query. Any other warning means that data is missing.
-    match reply.warnings.iter().flatten().find(|warning| !warning.starts_with("PromQL")) {
-        Some(warning) => Err(api::Error::malformed(format_args!("it may be partial: {warning}"))),
-        None => Ok(()),
+        let answer = api::stream(&self.client, &path, reply::splitter(), MAX_REPLY_BYTES, on_object);
+        reply::check_envelope(&api::within(QUERY_TIMEOUT, answer).await?).map_err(api::Error::malformed)
     }
 }
 
@@ -202,67 +141,11 @@ async fn read_secret(
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
     use super::*;
-
-    const REPLY: &str = r#"{"status":"success","data":{"resultType":"vector","result":[
-        {"metric":{"instance":"n1","job":"x"},"value":[1.5,"0.25"]},
-        {"metric":{"instance":"n2"},"value":[1.5,"NaN"]},
-        {"metric":{"instance":"n3"},"value":[1.5,"+Inf"]},
-        {"metric":{"instance":"n4"},"histogram":[1.5,{}]}]}}"#;
-
-    fn read(reply: &[u8]) -> Result<Vec<(String, f64)>, api::Error> {
-        let (mut splitter, mut samples) = (Splitter::array("result", 2), Vec::new());
-        splitter.feed(reply, |object| {
-            samples.extend(read_sample(object).map(|(labels, value)| (labels.instance.into_owned(), value)));
-        })?;
-        check_envelope(&splitter.finish()?).map(|()| samples)
-    }
-
-    #[test]
-    fn only_finite_samples_count() {
-        assert_eq!(read(REPLY.as_bytes()), Ok(vec![("n1".to_owned(), 0.25)]));
-    }
-
-    #[test]
-    fn a_failed_partial_or_scalar_answer_is_an_error_that_says_so() {
-        let vector = r#""data":{"resultType":"vector","result":[]}"#;
-        for (reply, words) in [
-            (r#"{"status":"error","error":"too many samples"}"#.to_owned(), "too many samples"),
-            (format!(r#"{{"status":"success",{vector},"warnings":["store down"]}}"#), "partial: store down"),
-            (
-                r#"{"status":"success","data":{"resultType":"scalar","result":[1,"2"]}}"#.to_owned(),
-                "a scalar",
-            ),
-            ("<html>Sign in</html>".to_owned(), "malformed"),
-        ] {
-            assert!(read(reply.as_bytes()).unwrap_err().to_string().contains(words), "{reply}");
-        }
-        let remark = format!(r#"{{"status":"success",{vector},"warnings":["PromQL warning: odd"]}}"#);
-        assert_eq!(read(remark.as_bytes()), Ok(vec![]));
-    }
 
     #[test]
     fn a_token_is_trimmed_and_cannot_add_a_header() {
         assert!(bearer("\u{feff}abc\r\n".as_bytes()).is_ok());
         assert!(!bearer(b"abc\r\nX-Other: y").unwrap_err().to_string().contains("abc"));
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
-        #[test]
-        fn a_damaged_reply_never_panics_or_yields_a_wild_number(
-            damage in prop::collection::vec((0..REPLY.len(), any::<u8>()), 1..4), end in 0..REPLY.len(),
-        ) {
-            let mut reply = REPLY.as_bytes().to_vec();
-            prop_assert!(read(&reply[..end]).is_err());
-            for (at, byte) in damage {
-                reply[at] = byte;
-            }
-            prop_assert!(read(&reply).unwrap_or_default().iter().all(|(_, value)| value.is_finite()));
-        }
     }
 }

@@ -1,0 +1,134 @@
+//! Reads Prometheus's answer to an instant query.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::api::Splitter;
+
+/// One element of a vector, with the labels that we read.
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Labels<'a> {
+    #[serde(borrow)]
+    pub instance: Cow<'a, str>,
+    #[serde(borrow)]
+    pub node: Cow<'a, str>,
+    #[serde(borrow)]
+    pub nodename: Cow<'a, str>,
+    #[serde(borrow)]
+    pub namespace: Cow<'a, str>,
+    #[serde(borrow)]
+    pub pod: Cow<'a, str>,
+    #[serde(borrow)]
+    pub name: Cow<'a, str>,
+}
+
+/// Cuts an answer into its samples and its envelope.
+pub fn splitter() -> Splitter {
+    Splitter::array("result", 2)
+}
+
+/// `None` unless the sample is a finite number.
+pub fn read_sample(object: &[u8]) -> Option<(Labels<'_>, f64)> {
+    #[derive(Deserialize)]
+    struct Sample<'a> {
+        #[serde(borrow)]
+        metric: Labels<'a>,
+        value: (IgnoredAny, &'a str),
+    }
+    let sample: Sample<'_> = serde_json::from_slice(object).ok()?;
+    let value: f64 = sample.value.1.parse().ok()?;
+    value.is_finite().then_some((sample.metric, value))
+}
+
+/// Says why the samples that this envelope held are void, if they are.
+pub fn check_envelope(envelope: &[u8]) -> Result<(), String> {
+    #[derive(Deserialize)]
+    struct Reply {
+        status: String,
+        error: Option<String>,
+        data: Option<Data>,
+        warnings: Option<Vec<String>>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Data {
+        result_type: String,
+    }
+    let reply: Reply = serde_json::from_slice(envelope).map_err(|err| err.to_string())?;
+    let Some(data) = reply.data.filter(|_| reply.status == "success") else {
+        return Err(reply.error.unwrap_or_else(|| "it holds no result".to_owned()));
+    };
+    if data.result_type != "vector" {
+        return Err(format!("the query gives a {}, not a vector", data.result_type));
+    }
+    // PromQL's remarks are about the query. Any other warning means that data is missing.
+    let warning = reply.warnings.iter().flatten().find(|warning| !warning.starts_with("PromQL"));
+    warning.map_or(Ok(()), |warning| Err(format!("it may be partial: {warning}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const REPLY: &str = r#"{"status":"success","data":{"resultType":"vector","result":[
+        {"metric":{"instance":"n1","job":"x"},"value":[1.5,"0.25"]},
+        {"metric":{"instance":"n2"},"value":[1.5,"NaN"]},
+        {"metric":{"instance":"n3"},"value":[1.5,"+Inf"]},
+        {"metric":{"instance":"n4"},"histogram":[1.5,{}]}]}}"#;
+
+    fn read(reply: &[u8]) -> Result<Vec<(String, f64)>, String> {
+        let (mut splitter, mut samples) = (splitter(), Vec::new());
+        splitter
+            .feed(reply, |object| {
+                samples
+                    .extend(read_sample(object).map(|(labels, value)| (labels.instance.into_owned(), value)));
+            })
+            .map_err(|err| err.to_string())?;
+        check_envelope(&splitter.finish().map_err(|err| err.to_string())?).map(|()| samples)
+    }
+
+    #[test]
+    fn only_finite_samples_count() {
+        assert_eq!(read(REPLY.as_bytes()), Ok(vec![("n1".to_owned(), 0.25)]));
+    }
+
+    #[test]
+    fn a_failed_partial_or_scalar_answer_is_an_error_that_says_so() {
+        let vector = r#""data":{"resultType":"vector","result":[]}"#;
+        for (reply, words) in [
+            (r#"{"status":"error","error":"too many samples"}"#.to_owned(), "too many samples"),
+            (format!(r#"{{"status":"success",{vector},"warnings":["store down"]}}"#), "partial: store down"),
+            (
+                r#"{"status":"success","data":{"resultType":"scalar","result":[1,"2"]}}"#.to_owned(),
+                "a scalar",
+            ),
+            ("<html>Sign in</html>".to_owned(), "expected value"),
+        ] {
+            assert!(read(reply.as_bytes()).unwrap_err().contains(words), "{reply}");
+        }
+        let remark = format!(r#"{{"status":"success",{vector},"warnings":["PromQL warning: odd"]}}"#);
+        assert_eq!(read(remark.as_bytes()), Ok(vec![]));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_damaged_reply_never_panics_or_yields_a_wild_number(
+            damage in prop::collection::vec((0..REPLY.len(), any::<u8>()), 1..4), end in 0..REPLY.len(),
+        ) {
+            let mut reply = REPLY.as_bytes().to_vec();
+            prop_assert!(read(&reply[..end]).is_err());
+            for (at, byte) in damage {
+                reply[at] = byte;
+            }
+            prop_assert!(read(&reply).unwrap_or_default().iter().all(|(_, value)| value.is_finite()));
+        }
+    }
+}

@@ -1,0 +1,19 @@
+# Coverage-guided fuzzing with libFuzzer, on stable Rust. It needs a C++ compiler.
+
+FUZZ_TARGETS ?= quantity duration selector reply policy resource cluster status
+FUZZ_SECONDS ?= 60
+
+FUZZ_DIR = $(BUILD_DIR)/fuzz
+FUZZ_FLAGS := -C passes=sancov-module \
+	$(addprefix -C llvm-args=-sanitizer-coverage-,level=4 inline-8bit-counters pc-table trace-compares)
+
+.PHONY: fuzz
+
+# The dev profile, for its overflow checks. With --target, the flags stay off build scripts and macros.
+fuzz: ## Fuzz each of FUZZ_TARGETS for FUZZ_SECONDS
+	RUSTFLAGS='$(FUZZ_FLAGS)' $(CARGO) build --package fuzz --features libfuzzer --target $(TARGET) --target-dir $(FUZZ_DIR)
+	set -e; for target in $(FUZZ_TARGETS); do \
+		mkdir -p $(FUZZ_DIR)/corpus/$$target; \
+		FUZZ_TARGET=$$target $(FUZZ_DIR)/$(TARGET)/debug/fuzz -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
+			-artifact_prefix=$(FUZZ_DIR)/$$target- $(FUZZ_DIR)/corpus/$$target $$(find fuzz/seeds -name $$target); \
+	done
