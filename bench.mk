@@ -8,11 +8,11 @@ BENCH_NODES ?= 500 1000 5000
 GO_DESCHEDULER ?=
 BENCH_PEER_NODES ?= 1000
 
-bench_test = E2E_BIN_DIR=$(abspath $(BINARIES)) $(CARGO) test --workspace --test $(1) -- --ignored --nocapture bench_
+bench_test = E2E_BIN_DIR=$(abspath $(BINARIES)) $(CARGO) test --workspace --test $(1) -- --ignored --nocapture bench_$(2)
 
-.PHONY: bench bench-balance bench-plan bench-scale bench-operator
+.PHONY: bench bench-balance bench-plan bench-scale bench-fleet bench-operator
 
-bench: bench-balance bench-plan bench-scale bench-operator ## Run every benchmark; GO_DESCHEDULER=PATH adds the Go one
+bench: bench-balance bench-plan bench-scale bench-fleet bench-operator ## Run every benchmark; GO_DESCHEDULER=PATH adds the Go one
 
 bench-balance: static
 	$(PYTHON) scripts/check_balance.py $(BENCH_DATA)/tools/balance_bench.py $(BINARIES)/descheduler $(BENCH_SEEDS)
@@ -22,7 +22,10 @@ bench-plan: static
 
 bench-scale: static tools
 	BENCH_DATA=$(abspath $(BENCH_DATA)) BENCH_NODES='$(BENCH_NODES)' BENCH_PEER_NODES='$(BENCH_PEER_NODES)' \
-		GO_DESCHEDULER=$(abspath $(GO_DESCHEDULER)) $(call bench_test,scale)
+		GO_DESCHEDULER=$(abspath $(GO_DESCHEDULER)) $(call bench_test,scale,cycles)
+
+bench-fleet: static tools
+	$(call bench_test,scale,fleet)
 
 bench-operator: static tools
 	$(call bench_test,operator)

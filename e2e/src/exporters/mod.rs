@@ -14,7 +14,8 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 
 pub(crate) use self::metrics_api::serve as serve_metrics_api;
-pub(crate) use self::series::{Exporters, Labels};
+pub(crate) use self::series::Exporters;
+pub use self::series::Labels;
 use crate::kubelet::View;
 
 /// The cores that a pod wants, unless [`Load::set`] says otherwise.

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use super::{NodeLoad, PodLoad, Usage};
 
 /// A series' labels, its `__name__` among them.
-pub(crate) type Labels = BTreeMap<&'static str, String>;
+pub type Labels = BTreeMap<&'static str, String>;
 
 /// The values of all series, carried from one sample to the next so that counters can grow.
 #[derive(Default)]

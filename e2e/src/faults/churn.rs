@@ -40,17 +40,14 @@ impl Stage {
         }
     }
 
-    /// Makes bait, at times more than one cycle may evict, unless earlier bait is still waiting.
+    /// Makes bait, at times more than one cycle may evict, unless recent bait is still waiting.
     async fn crash_pods(&self, rng: &mut Rng) -> Result<()> {
-        let mut waiting = self.cluster.list("pods", SHOP).await?;
-        waiting.retain(|pod| pod.name().starts_with("crashing") || pod.name().starts_with("fuse"));
-        for pod in &waiting {
-            let created: Timestamp = text(&pod["metadata"]["creationTimestamp"]).parse()?;
-            if created + BAIT_LIFE < Timestamp::now() {
-                self.cluster.delete("pods", &pod.key()).await?;
-            }
-        }
-        if waiting.is_empty() {
+        let is_recent_bait = |pod: &Value| {
+            let created = text(&pod["metadata"]["creationTimestamp"]).parse::<Timestamp>();
+            pod.name().starts_with("crashing")
+                && created.is_ok_and(|time| time + BAIT_LIFE > Timestamp::now())
+        };
+        if !self.cluster.list("pods", SHOP).await?.iter().any(is_recent_bait) {
             let hosts: Vec<_> = (0..rng.usize(1..=TOTAL_CAP + 2)).map(|_| any_host(rng)).collect();
             self.burst("crashing", &hosts).await?;
         }

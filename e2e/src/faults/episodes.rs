@@ -211,6 +211,17 @@ impl Stage {
         self.api.inject(Fault::HoldEviction(launcher.name().to_owned()));
         self.make_bait(&launcher).await?;
         self.api.harmed(1).await?;
+        // Were the leader killed now, only this would tell its successor whose evacuation it is.
+        self.admits("a migration that it has asked for", async |_| {
+            let status = self.status().await?;
+            let moves = status["history"]["moves"].items();
+            ensure!(
+                moves.iter().any(|record| record["move"]["uid"] == launcher.uid()),
+                "its status lacks it"
+            );
+            Ok(())
+        })
+        .await;
         self.api.heal();
         self.recovers().await?;
         self.cluster.delete("virtualmachineinstances", &format!("{EVACUATED}/{name}")).await?;

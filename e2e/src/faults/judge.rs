@@ -56,6 +56,7 @@ pub(super) struct Notes {
     pub silences: Vec<String>,
     /// Taken after each recovery.
     pub sizes: Vec<Sizes>,
+    pub recoveries: Vec<Duration>,
 }
 
 #[derive(Default)]
@@ -77,6 +78,8 @@ pub struct Report {
     pub evacuations: usize,
     pub aimed_migrations: usize,
     pub leader_changes: usize,
+    /// How long it took to act again and be well after each fault, shortest first.
+    pub recoveries: Vec<Duration>,
     /// The peaks of the run's first and second halves.
     pub sizes: [Sizes; 2],
 }
@@ -119,7 +122,10 @@ impl Evidence {
         let violations = findings
             .into_iter()
             .flat_map(|(rule, details)| details.into_iter().map(move |detail| Violation { rule, detail }));
+        let mut recoveries = self.notes.recoveries.clone();
+        recoveries.sort();
         Report {
+            recoveries,
             violations: violations.collect(),
             cycles: self.cycles.len(),
             pods_evicted: self.audit.iter().filter(|entry| entry.is_eviction() && entry.succeeded()).count(),
@@ -246,6 +252,10 @@ impl fmt::Display for Report {
             "{cycles} cycles, {pods_evicted} pods evicted, {evacuations} evacuations, \
              {aimed_migrations} aimed migrations, {leader_changes} changes of leader"
         )?;
+        if let Some(slowest) = self.recoveries.last() {
+            let (count, median) = (self.recoveries.len(), self.recoveries[self.recoveries.len() / 2]);
+            writeln!(f, "{count} recoveries, in a median of {median:.1?} and at most {slowest:.1?}")?;
+        }
         for (half, Sizes { memory, series, status }) in ["first", "second"].iter().zip(self.sizes) {
             writeln!(
                 f,

@@ -20,7 +20,7 @@ pub use self::judge::{Report, Rule, Violation};
 pub use self::proxy::{Fault, Proxy, Query};
 use self::stage::Stage;
 
-/// How long the product may take to act again. A VM's move whose answer was lost holds its cap for two minutes.
+/// How long the product may take to act again. A move whose answer was lost holds its cap for two minutes.
 const RECOVERY: Duration = Duration::from_secs(180);
 
 pub struct Soak {
@@ -91,6 +91,7 @@ impl Soak {
             outcome = async { tokio::try_join!(cluster_faults, prometheus_faults, mode_changes) } => outcome?,
             never = stage.churn(churn_rng), if !self.unguarded => match never {},
         };
+        stage.catches_up().await?;
         Ok(stage.evidence().await?.judge())
     }
 }

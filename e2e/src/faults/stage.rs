@@ -26,8 +26,8 @@ pub(super) const MAX_VIEW_AGE: Duration = Duration::from_secs(6);
 /// The age at which a pod labelled `fuse` is evicted.
 pub(super) const FUSE: Duration = Duration::from_secs(9);
 
-/// When bait is given up. A pod whose eviction got no answer and never took effect is taken to be on its
-/// way for ten minutes, and holds its place under the caps for as long as it exists.
+/// When more bait is put beside bait that is still there. That may be waiting out a backoff, because its
+/// eviction was lost on the way.
 pub(super) const BAIT_LIFE: Duration = Duration::from_secs(15);
 
 /// The namespace of the standalone descheduler, its Lease and its status.
@@ -225,31 +225,47 @@ impl Stage {
         Ok(now.is_none_or(|now| now.uid() != pod.uid() || now["metadata"]["deletionTimestamp"].is_string()))
     }
 
-    /// Waits until this bait is evicted, or a later one that is put in its place.
-    pub async fn evicts(&self, mut bait: Value) -> Result<()> {
-        let start = Instant::now();
+    /// Waits until this bait is evicted, or a later one that is put beside it. None is ever taken away.
+    pub async fn evicts(&self, first: Value) -> Result<()> {
+        let (start, mut baits) = (Instant::now(), vec![first]);
         loop {
-            let what = format!("{} is evicted", bait.key());
-            let gone = eventually_within(&what, BAIT_LIFE, async || {
-                ensure!(self.is_gone(&bait).await?, "it is still there");
-                Ok(())
+            let gone = eventually_within("some bait is evicted", BAIT_LIFE, async || {
+                for bait in &baits {
+                    if self.is_gone(bait).await? {
+                        return Ok(());
+                    }
+                }
+                bail!("{} and all after it are still there", baits[0].key())
             });
             match gone.await {
-                Ok(()) => return Ok(()),
-                Err(error) if start.elapsed() > RECOVERY => {
-                    return Err(error.context(format!("no bait was evicted in {RECOVERY:?}")));
-                }
-                Err(_) => {
-                    eventually("it is deleted", async || self.cluster.delete("pods", &bait.key()).await)
-                        .await?
-                }
+                Err(_) if start.elapsed() < RECOVERY => {}
+                outcome => return outcome.with_context(|| format!("within {RECOVERY:?}")),
             }
-            bait = self.bait(bait.namespace(), &self.fresh_name("probe"), SPARES[1]).await?;
+            baits.push(self.bait(baits[0].namespace(), &self.fresh_name("probe"), SPARES[1]).await?);
         }
+    }
+
+    /// Waits until each pod that is due has been evicted, or the status says why it has not.
+    pub async fn catches_up(&self) -> Result<()> {
+        eventually_within("no pod is overlooked", RECOVERY, async || {
+            let status = self.status().await?;
+            let excuses = [&status["history"]["backoffs"], &status["lastCycle"]["inFlight"]];
+            for pod in self.cluster.list("pods", SHOP).await? {
+                let is_due = pod["status"]["containerStatuses"][0]["restartCount"].as_u64() > Some(100);
+                let is_excused = excuses
+                    .iter()
+                    .flat_map(|list| list.items())
+                    .any(|it| it["workload"]["name"] == pod.name());
+                ensure!(!is_due || is_excused || pod.name() == "budgeted", "{} is still there", pod.name());
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// Waits until the standalone descheduler evicts again and says that it is well, and notes its sizes.
     pub async fn recovers(&self) -> Result<()> {
+        let start = Instant::now();
         self.evicts(self.bait(SHOP, &self.fresh_name("probe"), SPARES[1]).await?).await?;
         let sizes = eventually("the leader is well", async || {
             let leader = self.leader_now().await?;
@@ -266,7 +282,9 @@ impl Stage {
             })
         })
         .await?;
-        self.notes.borrow_mut().sizes.push(sizes);
+        let mut notes = self.notes.borrow_mut();
+        notes.sizes.push(sizes);
+        notes.recoveries.push(start.elapsed());
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use kube::runtime::reflector::store::Writer;
 use kube::runtime::watcher::Event;
 use serde_json::{Value, json};
 
-use self::remote_write::Batch;
+pub use self::remote_write::Batch;
 use crate::builders::NodeBuilder;
 use crate::exporters::{Exporters, Load};
 use crate::kubelet::View;
@@ -26,6 +26,8 @@ const LIVE_STEP: Duration = Duration::from_secs(1);
 const HISTORY_STEP: Duration = Duration::from_secs(5);
 /// The end of a history that is as dense as live samples. `rate` reads low over uneven ones.
 const RECENT: Duration = Duration::from_secs(65);
+
+const QUERY_LOG: &str = "queries.jsonl";
 
 /// How to treat the range windows in rules.
 #[derive(Clone, Copy, PartialEq)]
@@ -221,11 +223,25 @@ impl Prometheus {
         self.query(query).await?.iter().map(entry).collect()
     }
 
+    /// Begins to log each query with what it cost, until the next call that changes the scrapes.
+    pub async fn log_queries(&self) -> Result<()> {
+        self.0
+            .sandbox
+            .write("prometheus/config.yaml", json!({"global": {"query_log_file": QUERY_LOG}}).to_string())?;
+        self.reload().await
+    }
+
+    pub fn logged_queries(&self) -> Result<Vec<Value>> {
+        let log = std::fs::read_to_string(self.0.sandbox.folder().join(QUERY_LOG))?;
+        Ok(log.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
+    }
+
     async fn reload(&self) -> Result<()> {
         self.post("/-/reload", "text/plain", Vec::new()).await.map(drop)
     }
 
-    async fn write(&self, batch: &Batch) -> Result<()> {
+    /// Stores these samples as they are.
+    pub async fn write(&self, batch: &Batch) -> Result<()> {
         self.post("/api/v1/write", "application/x-protobuf", remote_write::encode(batch)).await.map(drop)
     }
 

@@ -8,10 +8,10 @@ use crate::exporters::Labels;
 const STALE: u64 = 0x7ff0_0000_0000_0002;
 
 /// Each series' samples, oldest first: milliseconds since the epoch, and a value or the series' end.
-pub(super) type Batch = BTreeMap<Labels, Vec<(i64, Option<f64>)>>;
+pub type Batch = BTreeMap<Labels, Vec<(i64, Option<f64>)>>;
 
 pub(super) fn encode(batch: &Batch) -> Vec<u8> {
-    let mut request = Vec::new();
+    let (mut request, mut sample) = (Vec::new(), Vec::new());
     for (labels, samples) in batch {
         let mut series = Vec::new();
         for (name, value) in labels {
@@ -22,8 +22,9 @@ pub(super) fn encode(batch: &Batch) -> Vec<u8> {
         }
         for (time, value) in samples {
             // Field 1 is a double, field 2 a varint.
-            let mut sample = vec![1 << 3 | 1];
-            sample.extend(value.map_or(STALE, f64::to_bits).to_le_bytes());
+            sample.clear();
+            sample.push(1 << 3 | 1);
+            sample.extend_from_slice(&value.map_or(STALE, f64::to_bits).to_le_bytes());
             sample.push(2 << 3);
             varint(&mut sample, time.cast_unsigned());
             field(&mut series, 2, &sample);
@@ -37,7 +38,7 @@ pub(super) fn encode(batch: &Batch) -> Vec<u8> {
 fn field(message: &mut Vec<u8>, number: u8, content: &[u8]) {
     message.push(number << 3 | 2);
     varint(message, content.len() as u64);
-    message.extend(content);
+    message.extend_from_slice(content);
 }
 
 fn varint(bytes: &mut Vec<u8>, mut value: u64) {

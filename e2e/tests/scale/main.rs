@@ -3,6 +3,7 @@
 //! `BENCH_DATA` is the folder with the cluster generator and the policy. `BENCH_NODES` lists the sizes.
 //! `GO_DESCHEDULER`, if set, is measured too, at the sizes in `BENCH_PEER_NODES`.
 
+mod fleet;
 mod meter;
 
 use std::env;
