@@ -5,6 +5,8 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Deserializer, de};
 
 const NANOS_PER_UNIT: i128 = 1_000_000_000;
+/// Significant digits: more than an `i64` has, and few enough for any binary suffix in a `u128`.
+const PRECISION: usize = 20;
 
 /// An amount such as `250m` or `1.5Gi`. Like Kubernetes, it rounds up and saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,15 +49,14 @@ impl FromStr for Quantity {
 fn magnitude_in_nanos(text: &str) -> Option<u128> {
     let (whole, fraction, suffix) = split_decimal(text)?;
     let (power_of_two, power_of_ten) = multiplier(suffix)?;
-    // Digits past the 18th decimal can only round up.
-    let (fraction, excess) = fraction.split_at(fraction.len().min(18));
-    let digits = whole
-        .bytes()
-        .chain(fraction.bytes())
-        .fold(0_u128, |sum, digit| sum.saturating_mul(10).saturating_add(u128::from(digit - b'0')))
-        .saturating_add(u128::from(excess.bytes().any(|digit| digit != b'0')))
-        .saturating_mul(1 << power_of_two);
-    let exponent = power_of_ten.saturating_add(9 - fraction.len() as i32);
+    let mut significant = whole.bytes().chain(fraction.bytes()).skip_while(|digit| *digit == b'0');
+    let leading =
+        significant.by_ref().take(PRECISION).fold(0, |sum, digit| sum * 10 + u128::from(digit - b'0'));
+    // The rest can only round up.
+    let (dropped, any) =
+        significant.fold((0, false), |(count, any), digit| (count + 1, any || digit != b'0'));
+    let digits = (leading + u128::from(any)) << power_of_two;
+    let exponent = power_of_ten.saturating_add(9 + dropped - i32::try_from(fraction.len()).ok()?);
     let scale = 10_u128.saturating_pow(exponent.unsigned_abs());
     Some(if exponent < 0 { digits.div_ceil(scale) } else { digits.saturating_mul(scale) })
 }
@@ -135,6 +136,8 @@ mod tests {
         assert_eq!(quantity("1E3").units(), 1000);
         assert_eq!(quantity("1288490188800m").units(), 1_288_490_189);
         assert_eq!(quantity("1.0000000000000000000001").units(), 2);
+        assert_eq!(quantity(&format!("{}e-47", "6".repeat(50))).units(), 667);
+        assert_eq!(quantity("0.0000000000000000001e19").units(), 1);
         assert_eq!(quantity("-1k").units(), -1000);
         assert_eq!(quantity("9e999999").units(), i64::MAX);
     }
