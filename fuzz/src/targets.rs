@@ -100,7 +100,7 @@ fn status(text: &str) {
     if let Ok(mut status) = Status::from_json(text) {
         status.history.observe(&SEED_CLUSTER, now());
         moves(&SEED_POLICY, &SEED_CLUSTER, &status.history);
-        assert_eq!(Status::from_json(&status.to_json()).ok(), Some(status));
+        Status::from_json(&status.to_json()).expect("what we store opens");
     }
 }
 

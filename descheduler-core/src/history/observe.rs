@@ -110,6 +110,10 @@ impl History {
     /// Brings pending moves up to date with a cluster that has synced, and returns those that ended.
     pub fn observe(&mut self, cluster: &Cluster, now: Timestamp) -> Vec<Record> {
         self.backoffs.retain(|backoff| after(backoff.until, LONGEST_BACKOFF) > now);
+        // A time that a wrong clock stored must not hold a cap or a workload until it comes.
+        self.moves.iter_mut().for_each(|record| record.started = record.started.min(now));
+        let latest = after(now, LONGEST_BACKOFF);
+        self.backoffs.iter_mut().for_each(|backoff| backoff.until = backoff.until.min(latest));
         let pending: Vec<usize> =
             (0..self.moves.len()).filter(|index| self.moves[*index].outcome.is_pending()).collect();
         let (vms, pods): (Vec<_>, Vec<_>) =

@@ -124,6 +124,19 @@ fn a_vm_that_dies_of_its_migration_is_a_failure_and_one_that_is_shut_down_is_not
 }
 
 #[test]
+fn times_from_a_clock_that_ran_ahead_are_not_waited_for() {
+    let mut scene = Scene::of(nodes(2)).and([pod("db", "n1"), pod("web", "n1")]);
+    scene.now = minute(1_000_000);
+    scene.begin(None);
+    scene.history.failed("db-uid", "refused", scene.now);
+    scene.now = minute(0);
+    assert_eq!(scene.observe(), []);
+    scene.now = minute(2);
+    assert_eq!(scene.observe(), [failed("the pod was not evicted")]);
+    assert_eq!(scene.history.backoffs(minute(24 * 60)).count(), 0);
+}
+
+#[test]
 fn an_eviction_that_never_took_effect_holds_its_cap_for_two_minutes() {
     let mut scene = Scene::of(nodes(2)).and([pod("web", "n1")]);
     scene.begin(None);

@@ -27,6 +27,7 @@ const HISTORY_STEP: Duration = Duration::from_secs(5);
 /// The end of a history that is as dense as live samples. `rate` reads low over uneven ones.
 const RECENT: Duration = Duration::from_secs(65);
 
+/// Beside the configuration.
 const QUERY_LOG: &str = "queries.jsonl";
 
 /// How to treat the range windows in rules.
@@ -232,7 +233,7 @@ impl Prometheus {
     }
 
     pub fn logged_queries(&self) -> Result<Vec<Value>> {
-        let log = std::fs::read_to_string(self.0.sandbox.folder().join(QUERY_LOG))?;
+        let log = std::fs::read_to_string(self.0.sandbox.folder().join("prometheus").join(QUERY_LOG))?;
         Ok(log.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
     }
 
