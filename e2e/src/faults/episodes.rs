@@ -58,8 +58,13 @@ impl Episode {
         FrozenLeader,
     ];
 
-    pub(super) fn may_end_a_process(self) -> bool {
-        matches!(self, ApiServerRestart | EtcdRestart | DamagedStatus | KilledLeader | FrozenLeader)
+    /// A long soak gives up what resets the history or ends a process early, so that growth has time to show.
+    pub(super) fn share_of_the_run(self) -> f32 {
+        match self {
+            DamagedStatus => 1.0 / 3.0,
+            ApiServerRestart | EtcdRestart | KilledLeader | FrozenLeader => 2.0 / 3.0,
+            _ => 1.0,
+        }
     }
 }
 

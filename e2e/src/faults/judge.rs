@@ -17,7 +17,9 @@ use crate::kubevirt::Record;
 const TRANSIT: Duration = Duration::from_millis(1500);
 
 /// How far the second half's peak may exceed the first half's, beyond a quarter.
-const GROWTH_ALLOWED: Sizes = Sizes { memory: 4 << 20, series: 40, status: 32 << 10 };
+const GROWTH_ALLOWED: Sizes = Sizes { memory: 4 << 20, series: 40, status: 4 << 10, history: 0 };
+/// The history fills up to this many moves, and as many backoffs, and must then stop growing.
+const HISTORY_LIMIT: u64 = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rule {
@@ -38,12 +40,15 @@ pub struct Violation {
     pub detail: String,
 }
 
-/// The leader's peak memory and stored status in bytes, and its number of metric series.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sizes {
+    /// The leader's peak, in bytes.
     pub memory: u64,
     pub series: u64,
+    /// The stored status without its history, in bytes.
     pub status: u64,
+    /// The entries in the longest of the history's lists.
+    pub history: u64,
 }
 
 /// What the soak wrote down as it went.
@@ -226,12 +231,14 @@ impl Evidence {
                 memory: peak.memory.max(sizes.memory),
                 series: peak.series.max(sizes.series),
                 status: peak.status.max(sizes.status),
+                history: peak.history.max(sizes.history),
             })
         })
     }
 
     fn growth(&self) -> Vec<String> {
         let [first, second] = self.peaks();
+        let history = first.history.max(second.history);
         [
             ("memory", first.memory, second.memory, GROWTH_ALLOWED.memory),
             ("metric series", first.series, second.series, GROWTH_ALLOWED.series),
@@ -240,6 +247,7 @@ impl Evidence {
         .into_iter()
         .filter(|(_, before, after, allowed)| *after > before + before / 4 + allowed)
         .map(|(what, before, after, _)| format!("{what} grew from {before} to {after}"))
+        .chain((history > HISTORY_LIMIT).then(|| format!("the history grew to {history} entries")))
         .collect()
     }
 }
@@ -256,10 +264,11 @@ impl fmt::Display for Report {
             let (count, median) = (self.recoveries.len(), self.recoveries[self.recoveries.len() / 2]);
             writeln!(f, "{count} recoveries, in a median of {median:.1?} and at most {slowest:.1?}")?;
         }
-        for (half, Sizes { memory, series, status }) in ["first", "second"].iter().zip(self.sizes) {
+        for (half, Sizes { memory, series, status, history }) in ["first", "second"].iter().zip(self.sizes) {
             writeln!(
                 f,
-                "Peaks of the {half} half: {} MiB, {series} series, {status} bytes of status",
+                "Peaks of the {half} half: {} MiB, {series} series, {status} bytes of status \
+                 and {history} entries of history",
                 memory >> 20
             )?;
         }
@@ -348,6 +357,10 @@ mod tests {
         let mut evidence = Evidence::default();
         evidence.notes.sizes =
             [20, 21, 30, 40].map(|mib| Sizes { memory: mib << 20, ..Sizes::default() }).into();
+        assert_eq!(broken(&evidence), [Rule::SizesStayFlat]);
+        evidence.notes.sizes = [9, 500].map(|history| Sizes { history, ..Sizes::default() }).into();
+        assert_eq!(broken(&evidence), []);
+        evidence.notes.sizes[1].history += 1;
         assert_eq!(broken(&evidence), [Rule::SizesStayFlat]);
     }
 }

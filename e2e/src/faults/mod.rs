@@ -57,10 +57,11 @@ impl Soak {
         let (start, finished) = (Instant::now(), Cell::new(false));
         let cluster_faults = async {
             while !finished.get() {
-                // In the last third no process is ended on purpose, so that a leak has time to show.
-                let spare_processes = !self.duration.is_zero() && start.elapsed() > self.duration * 2 / 3;
                 let mut round = self.episodes.clone();
-                round.retain(|episode| !(spare_processes && episode.may_end_a_process()));
+                round.retain(|episode| {
+                    self.duration.is_zero()
+                        || start.elapsed() < self.duration.mul_f32(episode.share_of_the_run())
+                });
                 cluster_rng.shuffle(&mut round);
                 for episode in round {
                     stage.play(episode, &mut cluster_rng).await?;

@@ -272,13 +272,15 @@ impl Stage {
             // Prometheus has faults of its own meanwhile, with their own wait for recovery.
             let health = leader.get(Process::SECURE_PORT, "/healthz").await?;
             ensure!(!health.contains("unwell") || health.contains("Prometheus"), "{health}");
-            let status = self.status().await?;
+            let mut status = self.status().await?;
+            let history = status["history"].take();
             ensure!(status["paused"].is_null(), "its status says {}", status["paused"]);
             let metrics = leader.get(Process::SECURE_PORT, "/metrics").await?;
             Ok(Sizes {
                 memory: leader.memory("VmHWM")?,
                 series: metrics.lines().filter(|line| !line.starts_with('#')).count() as u64,
                 status: status.to_string().len() as u64,
+                history: history["moves"].items().len().max(history["backoffs"].items().len()) as u64,
             })
         })
         .await?;

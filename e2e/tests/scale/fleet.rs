@@ -24,8 +24,6 @@ const SCRAPE_SECONDS: i64 = 30;
 const HISTORY_SECONDS: i64 = 65 * 60;
 /// Samples up to here keep the present fresh while the descheduler runs. Prometheus takes ten minutes at most.
 const AHEAD_SECONDS: i64 = 9 * 60;
-/// `--query.max-samples`
-const DEFAULT_MAX_SAMPLES: f64 = 50e6;
 
 /// Each VM of a node, and the cores that it uses. One node in five is hot.
 fn vms(node: usize) -> Vec<(String, f64)> {
@@ -157,14 +155,9 @@ async fn bench_fleet() -> Result<()> {
     println!("{NODES} nodes, {} VMs: {figures}", NODES * VMS_PER_NODE);
 
     let queries = prometheus.logged_queries()?;
-    let most =
-        |path| queries.iter().filter_map(|it| it.pointer(path)?.as_f64()).reduce(f64::max).context(path);
-    let (samples, seconds) = (most("/stats/samples/peakSamples")?, most("/stats/timings/execTotalTime")?);
-    println!(
-        "{} queries over {} series: at most {samples} samples at once ({:.1}% of the default limit), and {seconds:.1} s",
-        queries.len(),
-        NODES * series(0, &(0..0)).len(),
-        100.0 * samples / DEFAULT_MAX_SAMPLES
-    );
+    let times = queries.iter().filter_map(|query| query["stats"]["timings"]["execTotalTime"].as_f64());
+    let slowest = times.reduce(f64::max).context("Prometheus logged no query")?;
+    let series = NODES * series(0, &(0..0)).len();
+    println!("{} queries over {series} series, none refused, the slowest in {slowest:.1} s", queries.len());
     Ok(())
 }
