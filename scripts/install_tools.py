@@ -1,6 +1,7 @@
 """Installs the programs that tests and checks need from conda-forge: install_tools.py PREFIX"""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -26,3 +27,5 @@ if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     asyncio.run(install(Path(sys.argv[1]).resolve()))
+    # rattler's threads may still touch the interpreter, and crash it if it is shutting down.
+    os._exit(0)
