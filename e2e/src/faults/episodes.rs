@@ -210,7 +210,7 @@ impl Stage {
     /// A VM is due to move while nothing but our own precondition stands between it and a shutdown.
     async fn fail_webhook(&self) -> Result<()> {
         self.kubevirt.set_webhook(Webhook::DownFailingOpen).await?;
-        let name = self.fresh_name("transient-exposed");
+        let name = self.fresh_name("exposed");
         self.kubevirt.start([Vm::new(EVACUATED, &name).usage(Usage::new(0.1, 1.0))]).await?;
         let launcher = self.kubevirt.launcher(&name).await?;
         self.api.inject(Fault::HoldEviction(launcher.name().to_owned()));

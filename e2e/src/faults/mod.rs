@@ -46,6 +46,9 @@ impl Soak {
         let report = self.perform(&stage).await;
         if !report.as_ref().is_ok_and(|report| report.violations.is_empty() || self.unguarded) {
             eprintln!("{}", stage.cluster.diagnosis().await);
+            if let Ok((leader, status)) = tokio::try_join!(stage.leader_now(), stage.status()) {
+                eprintln!("---- the leader ----\n{}\n{:#}", leader.last_lines(25), status["lastCycle"]);
+            }
         }
         report
     }
