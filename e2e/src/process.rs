@@ -20,7 +20,7 @@ use crate::web;
 /// Waits for its input to close, as it does however our process ends, and then cleans up.
 const JANITOR: &str = r#"read -r _; kill -s KILL -- "-$1"; rm -rf "$2" || { sleep 1; rm -rf "$2"; }"#;
 
-/// Whoever listens on this port of `127.a.b.1` owns all of `127.a.b.0/24`.
+/// Whoever listens on this port of `127.a.0.1` owns all of `127.a.0.0/16`.
 const CLAIM_PORT: u16 = 20999;
 
 /// A temporary folder, a block of loopback addresses and a process group. They go when this value
@@ -37,8 +37,8 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new() -> Result<Self> {
-        let (address, claim) = (1..=u8::MAX)
-            .map(|block| Ipv4Addr::new(127, 77, block, 1))
+        let (address, claim) = (77..u8::MAX)
+            .map(|block| Ipv4Addr::new(127, block, 0, 1))
             .find_map(|address| Some((address, TcpListener::bind((address, CLAIM_PORT)).ok()?)))
             .context("no free block of loopback addresses")?;
         let folder = tempfile::Builder::new().prefix("descheduler-e2e-").tempdir()?.keep();
@@ -71,9 +71,10 @@ impl Sandbox {
         self.numbers_given.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// An address for one process, so that it can listen on its usual ports.
+    /// An address for one process, so that it can listen on its usual ports. A soak starts hundreds, and
+    /// the first may still be running.
     pub fn next_address(&self) -> Ipv4Addr {
-        let offset = 1 + self.next_number() % 253;
+        let offset = 1 + self.next_number() % 65_000;
         Ipv4Addr::from_bits(self.address.to_bits() + offset)
     }
 
