@@ -54,7 +54,17 @@ impl Record {
     }
 
     fn vm_outcome(&self, cluster: &Cluster, now: Timestamp) -> Outcome {
-        let Some(vm) = self.made.vm().and_then(|key| cluster.vm(&key)) else { return Outcome::Gone };
+        let Some(key) = self.made.vm() else { return Outcome::Gone };
+        let mut unreadable_migrations = cluster.unreadable_of(Kind::VirtualMachineInstanceMigration);
+        if cluster.unreadable_of(Kind::VirtualMachineInstance).any(|vm| *vm == key)
+            || self
+                .migration
+                .as_ref()
+                .is_some_and(|ours| unreadable_migrations.any(|it| *it == key.sibling(ours)))
+        {
+            return self.outcome.clone();
+        }
+        let Some(vm) = cluster.vm(&key) else { return Outcome::Gone };
         let failure = vm.last_migration.as_ref().filter(|last| last.failed && self.preceded(last.ended));
         if !vm.running {
             let why = "the migration failed, and the VM no longer runs".to_owned();

@@ -87,6 +87,11 @@ impl Cluster {
         self.access(kind) == Access::Forbidden
     }
 
+    /// The objects of a kind that exist but could not be decoded.
+    pub(crate) fn unreadable_of(&self, kind: Kind) -> impl Iterator<Item = &Key> {
+        self.unreadable.keys().filter(move |(of, _)| *of == kind).map(|(_, key)| key)
+    }
+
     pub(crate) fn kubevirt(&self) -> KubeVirt {
         self.kubevirts.values().next().cloned().unwrap_or_default()
     }

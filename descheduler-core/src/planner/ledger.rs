@@ -41,7 +41,7 @@ impl Tally {
 
 impl<'a> Ledger<'a> {
     pub fn new(cluster: &'a Cluster, policy: &Document) -> Self {
-        Self {
+        let mut ledger = Self {
             cluster,
             caps: [
                 policy.max_no_of_pods_to_evict_total,
@@ -54,6 +54,24 @@ impl<'a> Ledger<'a> {
             by_namespace: HashMap::default(),
             disruptions: HashMap::default(),
             doubling: HashMap::default(),
+        };
+        ledger.count_unreadable();
+        ledger
+    }
+
+    /// A VM or a migration that cannot be read may be under way, so it takes a slot.
+    fn count_unreadable(&mut self) {
+        let cluster = self.cluster;
+        for vm in cluster.unreadable_of(Kind::VirtualMachineInstance) {
+            let mut pods = cluster.pods.within(&vm.namespace);
+            let launcher = pods.find(|pod| pod.runs_vm() && pod.vm().as_ref() == Some(vm));
+            if let Some(node) = launcher.and_then(|pod| pod.node.as_ref()) {
+                self.count_move(&vm.namespace, node, true);
+            }
+        }
+        for migration in cluster.unreadable_of(Kind::VirtualMachineInstanceMigration) {
+            let unknown_node = Name::default();
+            self.count_move(&migration.namespace, &unknown_node, true);
         }
     }
 
@@ -68,6 +86,9 @@ impl<'a> Ledger<'a> {
             if let Some(cap) = cap.filter(|cap| used >= *cap as usize) {
                 return Err(cause.with(cap));
             }
+        }
+        if pod.runs_vm() && self.cluster.unreadable_of(Kind::KubeVirt).next().is_some() {
+            return Err(Cause::MigrationLimit.with("the KubeVirt resource, which sets it, cannot be read"));
         }
         let limits = [
             ("parallelMigrationsPerCluster", self.kubevirt.migrations_per_cluster, self.migrations.total),
@@ -86,10 +107,8 @@ impl<'a> Ledger<'a> {
     /// Answers as the Eviction API would, after the moves so far.
     pub fn check_budgets(&self, pod: &Pod) -> Result<(), Reason> {
         let namespace = &pod.key.namespace;
-        let mut unreadable = self.cluster.unreadable.keys();
-        if let Some((_, key)) = unreadable.find(|(kind, key)| {
-            *kind == Kind::PodDisruptionBudget && key.namespace == *namespace && Budget::can_bind(pod)
-        }) {
+        let mut unreadable = self.cluster.unreadable_of(Kind::PodDisruptionBudget);
+        if let Some(key) = unreadable.find(|key| key.namespace == *namespace && Budget::can_bind(pod)) {
             return Err(Cause::Budget.with(format_args!("PodDisruptionBudget {key} cannot be read")));
         }
         match self.budgets(pod).collect::<Vec<_>>()[..] {

@@ -135,7 +135,7 @@ impl Store {
     pub fn begin_relist(&mut self, kind: Kind) {
         let mut keys: HashSet<Key> =
             with_wire_type!(kind, W => W::table(&mut self.cluster).keys().cloned().collect());
-        keys.extend(self.cluster.unreadable.keys().filter(|(of, _)| *of == kind).map(|(_, key)| key.clone()));
+        keys.extend(self.cluster.unreadable_of(kind).cloned());
         self.unconfirmed.insert(kind, keys);
     }
 

@@ -221,3 +221,18 @@ fn a_status_stored_as_version_1_opens_whole() {
     assert!(Status::from_json(r#"{"version": 2}"#).unwrap_err().to_string().contains("version 2"));
     assert!(Status::from_json(&stored[..200]).unwrap_err().to_string().contains("damaged"));
 }
+
+#[test]
+fn a_move_stays_pending_while_its_vm_or_its_migration_cannot_be_read() {
+    for object in [vmi("db", "n1"), migration("ours", "db", "Pending")] {
+        let mut scene = Scene::of(nodes(2)).and(vm("db", "n1"));
+        scene.begin(Some("ours"));
+        scene.put(migration("ours", "db", "Pending"));
+        assert_eq!(scene.observe(), []);
+        scene.store.apply(kind_of(&object), &object.spec(json!(7)).to_string()).unwrap_err();
+        assert_eq!(scene.observe(), []);
+        scene.put(vmi("db", "n2"));
+        scene.put(migration("ours", "db", "Succeeded"));
+        assert_eq!(scene.observe(), [landed("n2")]);
+    }
+}

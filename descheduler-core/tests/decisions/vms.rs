@@ -106,6 +106,33 @@ fn kubevirt_limits_bind_without_any_cap() {
 }
 
 #[test]
+fn what_cannot_be_read_of_kubevirts_lifts_no_limit() {
+    let moves_without = |object: Value, policy: Value| {
+        let mut scene = fleet().and([pod("web", "n3")]);
+        scene.store.apply(kind_of(&object), &object.spec(json!(7)).to_string()).unwrap_err();
+        moves(&scene.plan(&evict_all(json!({})).with(policy)))
+    };
+    assert_eq!(moves_without(vmi("a-1", "n1"), json!({})), ["a-2", "b-1", "b-2", "c-1", "web"]);
+    let capped = json!({"maxNoOfPodsToEvictTotal": 2});
+    assert_eq!(moves_without(migration("odd", "c-3", "Pending"), capped), ["a-1"]);
+    assert_eq!(moves_without(kubevirt(json!({})), json!({})), ["web"]);
+}
+
+#[test]
+fn a_toleration_added_to_a_running_vm_opens_its_nodes() {
+    let args = json!({"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}});
+    let tolerant = vmi("db", "n1").spec(json!({"tolerations": [{"key": "special", "operator": "Exists"}]}));
+    let scene = Scene::of(nodes(2)).and([
+        node("n3").tainted("special", "NoSchedule"),
+        launcher("db", "n1").requests(json!({"cpu": 4})),
+        tolerant,
+        pod("agent", "n1").owned_by("DaemonSet", "agent").requests(json!({"cpu": 2})),
+        pod("web", "n2").requests(json!({"cpu": 2})),
+    ]);
+    assert_eq!(moves(&scene.plan(&policy("LowNodeUtilization", args, json!({"nodeFit": true})))), ["db>n3"]);
+}
+
+#[test]
 fn every_kind_of_migration_in_flight_counts_against_the_caps() {
     let policy = evict_all(json!({})).with(json!({"maxNoOfPodsToEvictTotal": 2}));
     let annotated = launcher("a-1", "n1")

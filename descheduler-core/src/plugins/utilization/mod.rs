@@ -163,7 +163,17 @@ impl Utilization {
             return Err(UNWELCOME.clone());
         }
         let weight = survey.scale.weigh(cycle, id).ok_or(Cause::NoUsage)?;
-        if cycle.checks_fit() && !cycle.is_explaining(id) && !prospects.have_room_for(&weight, survey) {
+        // A toleration that was added to a running VM is not on its pod, and may open more nodes.
+        let tolerates_more = || {
+            let vm = pod.vm().and_then(|key| cycle.layout().cluster().vm(&key));
+            let mut wanted = vm.into_iter().flat_map(|vm| vm.rules.node.tolerations.iter());
+            wanted.any(|toleration| !pod.spec.rules.node.tolerations.contains(toleration))
+        };
+        if cycle.checks_fit()
+            && !cycle.is_explaining(id)
+            && !prospects.have_room_for(&weight, survey)
+            && !tolerates_more()
+        {
             return Err(TOO_HEAVY.clone());
         }
         Ok(weight)
