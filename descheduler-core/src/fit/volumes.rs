@@ -76,7 +76,9 @@ impl<'a> Storage<'a> {
                 pod.runs_vm() || namespace().into_iter().any(|(other, _)| shares_it(other))
             }
             // The scheduler would place the replacement, and its volume would then never attach.
-            Sharing::OneNode => layout.running_on(layout.home(id)).any(shares_it),
+            Sharing::OneNode => layout
+                .running_on(layout.home(id))
+                .any(|other| shares_it(other) && !layout.pod(other).terminating),
             Sharing::ManyNodes => false,
         };
         if claim.terminating {

@@ -170,6 +170,8 @@ fn volumes_and_devices() {
         fit(web(), [single_node(), pod("twin", "n1").claiming("data")]),
         "volume data is in exclusive use"
     );
+    let leaving = pod("twin", "n1").claiming("data").meta(json!({"deletionTimestamp": minute(0)}));
+    assert_eq!(fit(web(), [single_node(), leaving]), "fits");
     assert_eq!(fit(web(), [claim("data"), pod("twin", "n1").claiming("data")]), "fits");
 
     let limit =
