@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     history::History,
     model::{Key, Name},
-    plan::{Class, Flight, Move, Note, Pause, Plan},
+    plan::{Class, Flight, Move, Note, Pause, Plan, Severity},
 };
 
 /// The ConfigMap's name under the operator.
@@ -65,6 +65,16 @@ pub struct CycleSummary {
     pub nodes: BTreeMap<Class, usize>,
     /// The gravest notes.
     pub notes: Vec<Note>,
+    /// Why the rest of the plan was given up, if a fault was the cause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cut_short: Option<String>,
+}
+
+impl CycleSummary {
+    /// Why a strategy could not plan.
+    pub fn strategy_failure(&self) -> Option<&str> {
+        self.notes.iter().find(|note| note.severity == Severity::Error).map(|note| note.message.as_str())
+    }
 }
 
 impl From<&Plan> for CycleSummary {
@@ -90,6 +100,7 @@ impl From<&Plan> for CycleSummary {
             kept: plan.kept_by_cause().into_iter().map(|(cause, count)| (cause.to_string(), count)).collect(),
             nodes,
             notes,
+            cut_short: None,
         }
     }
 }

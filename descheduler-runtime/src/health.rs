@@ -12,6 +12,7 @@ pub struct Health(Arc<Mutex<State>>);
 #[derive(Debug, Default)]
 struct State {
     problem: Option<String>,
+    lease_problem: Option<String>,
     deadline: Option<Instant>,
 }
 
@@ -28,6 +29,10 @@ impl Health {
         self.state().problem = problem;
     }
 
+    pub(crate) fn set_lease_problem(&self, problem: Option<String>) {
+        self.state().lease_problem = problem;
+    }
+
     /// Promises to call this again within `limit`.
     pub fn expect_progress_within(&self, limit: Duration) {
         self.state().deadline = Instant::now().checked_add(limit);
@@ -38,7 +43,12 @@ impl Health {
         if state.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             return Verdict::Stuck;
         }
-        state.problem.clone().map_or(Verdict::Well, Verdict::Unwell)
+        state
+            .problem
+            .as_ref()
+            .or(state.lease_problem.as_ref())
+            .cloned()
+            .map_or(Verdict::Well, Verdict::Unwell)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::client::{describe, status_code};
+use crate::health::Health;
 
 /// A standby looks this often at least, so that a rollout leaves no long gap.
 const LONGEST_POLL: Duration = Duration::from_secs(2);
@@ -65,6 +66,7 @@ pub struct Election {
     identity: String,
     timing: Timing,
     rival: Option<Sighting>,
+    health: Health,
 }
 
 /// A Lease held by another, and since when it has looked like this.
@@ -90,7 +92,13 @@ impl Election {
             identity: format!("{host}_{}", uuid::Uuid::new_v4()),
             timing,
             rival: None,
+            health: Health::default(),
         }
+    }
+
+    /// Makes the process unwell for as long as it cannot reach the Lease, as leader or as standby.
+    pub fn reporting_to(self, health: Health) -> Self {
+        Self { health, ..self }
     }
 
     /// Waits until this process leads, then keeps renewing in the background.
@@ -154,13 +162,20 @@ impl Election {
 
     async fn attempt(&mut self) -> Attempt {
         let until = Instant::now() + self.timing.renew_deadline;
-        match timeout(CALL_TIMEOUT.min(self.timing.renew_deadline / 2), self.claim()).await {
-            Ok(Ok(true)) => Attempt::Held { until },
-            Ok(Ok(false)) => Attempt::Taken,
-            Ok(Err(err)) if status_code(&err) == Some(409) => Attempt::Failed("another wrote first".into()),
-            Ok(Err(err)) => Attempt::Failed(describe(&err)),
-            Err(_) => Attempt::Failed("the API server did not answer in time".into()),
-        }
+        let problem = match timeout(CALL_TIMEOUT.min(self.timing.renew_deadline / 2), self.claim()).await {
+            Ok(Err(err)) if status_code(&err) != Some(409) => describe(&err),
+            Err(_) => "the API server did not answer in time".to_owned(),
+            Ok(answer) => {
+                self.health.set_lease_problem(None);
+                return match answer {
+                    Ok(true) => Attempt::Held { until },
+                    Ok(false) => Attempt::Taken,
+                    Err(_) => Attempt::Failed("another wrote first".into()),
+                };
+            }
+        };
+        self.health.set_lease_problem(Some(format!("cannot use the Lease {}: {problem}", self.name)));
+        Attempt::Failed(problem)
     }
 
     async fn claim(&mut self) -> kube::Result<bool> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::bail;
-use clap::builder::BoolishValueParser;
+use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, Args};
 use descheduler_core::duration::GoDuration;
 use descheduler_core::model::Key;
@@ -320,6 +320,11 @@ impl Switch for Arg {
             .hide_default_value(true)
             .hide_possible_values(true)
     }
+}
+
+/// What a [`Switch`] makes of the text after its `=`.
+pub fn switch_value(text: &str) -> Option<bool> {
+    BoolishValueParser::new().parse_ref(&clap::Command::default(), None, text.as_ref()).ok()
 }
 
 /// Go has no absent string, so charts pass an empty one.

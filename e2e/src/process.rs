@@ -211,6 +211,11 @@ impl Process {
         web::get(&web::client(&format!("https://{}:{port}", self.address))?, path).await
     }
 
+    /// What a descheduler's `/healthz` says.
+    pub async fn health(&self) -> Result<String> {
+        self.get(Self::SECURE_PORT, "/healthz").await
+    }
+
     /// The sum of a descheduler's series called `name` that have all these labels; 0 if there is none.
     pub async fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Result<f64> {
         let page = self.get(Self::SECURE_PORT, "/metrics").await?;

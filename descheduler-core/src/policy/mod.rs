@@ -120,7 +120,7 @@ impl Policy {
 }
 
 /// `None` unless this is an HTTP or HTTPS URL with a host.
-pub(crate) fn web_url(text: &str) -> Option<http::Uri> {
+pub fn web_url(text: &str) -> Option<http::Uri> {
     let is_web = |url: &http::Uri| {
         matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some_and(|host| !host.is_empty())
     };

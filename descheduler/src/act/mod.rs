@@ -94,10 +94,17 @@ impl Actor {
         Self { client, throttle, stop, failed_to_aim: None }
     }
 
-    pub async fn carry_out(&mut self, planned: &Move, guards: &Guards<'_>) -> Result<Attempt, Obstacle> {
+    /// `announce` hears of each request for a migration before it is sent: its method, and the name of the
+    /// object that we create for it.
+    pub async fn carry_out(
+        &mut self,
+        planned: &Move,
+        guards: &Guards<'_>,
+        mut announce: impl AsyncFnMut(Method, Option<Name>),
+    ) -> Result<Attempt, Obstacle> {
         self.stop.run_until_cancelled(self.throttle.wait()).await;
         let taken = match planned.method {
-            Method::Migrate => self.aim(planned, guards).await?,
+            Method::Migrate => self.aim(planned, guards, &mut announce).await?,
             Method::Evict => self.offer_to_plugins(planned, guards).await?,
             _ => None,
         };
@@ -105,6 +112,9 @@ impl Actor {
             return Ok(attempt);
         }
         let method = if planned.method.migrates() { Method::Evacuate } else { Method::Evict };
+        if method.migrates() {
+            announce(method, None).await;
+        }
         let sent = self.clear(planned, guards)?;
         let reply =
             requests::evict(&self.client, planned, method, guards.policy.document().grace_period_seconds)
@@ -153,12 +163,18 @@ impl Actor {
     }
 
     /// `None` where KubeVirt cannot aim, so that the VM is to be evicted instead.
-    async fn aim(&mut self, planned: &Move, guards: &Guards<'_>) -> Result<Option<Attempt>, Obstacle> {
+    async fn aim(
+        &mut self,
+        planned: &Move,
+        guards: &Guards<'_>,
+        announce: &mut impl AsyncFnMut(Method, Option<Name>),
+    ) -> Result<Option<Attempt>, Obstacle> {
         let hostname = planned.target.as_ref().and_then(|target| guards.planned_on.node(target)?.hostname());
         let may_aim = self.failed_to_aim.is_none_or(|at| at.elapsed() > RETRY_AIMING_AFTER);
         let Some(hostname) = hostname.filter(|_| may_aim) else { return Ok(None) };
+        let name = Name::from(requests::migration_name(Timestamp::now()));
+        announce(Method::Migrate, Some(name.clone())).await;
         let sent = self.clear(planned, guards)?;
-        let name = requests::migration_name(sent);
         match requests::migrate(&self.client, planned, &name, hostname).await {
             Err(err) if requests::cannot_aim(&err) => {
                 info!(%err, "Migrations cannot be aimed here, so VMs are evicted and the scheduler places them");
@@ -166,7 +182,7 @@ impl Actor {
                 Ok(None)
             }
             reply => {
-                let (answer, migration) = (Answer::to_migration(if_sent(reply)?), Some(name.into()));
+                let (answer, migration) = (Answer::to_migration(if_sent(reply)?), Some(name));
                 Ok(Some(Attempt { answer, method: Method::Migrate, sent, migration, by_plugin: false }))
             }
         }

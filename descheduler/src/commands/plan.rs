@@ -1,7 +1,7 @@
 //! `descheduler plan`
 
 use anyhow::{Context, Result};
-use descheduler_core::{framework::Registry, plan::Plan, preview};
+use descheduler_core::{framework::Registry, plan::Plan, preview, resource::Spec};
 use jiff::SignedDuration;
 
 use super::{
@@ -20,9 +20,6 @@ Examples:
   descheduler plan --drain worker-3         Can I take this node down?
   descheduler plan -o html > report.html    A page to attach to a change request
   descheduler plan -o json > plan.json      A plan for `descheduler apply`";
-
-/// For a policy that comes without one; it is the KubeDescheduler's default.
-const USUAL_INTERVAL: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -60,7 +57,8 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     }
     let namespace = namespace.as_deref();
     if let Some(cycles) = cycles {
-        let interval = situation.settings.interval.unwrap_or(USUAL_INTERVAL);
+        let usual = SignedDuration::from_secs(Spec::default().interval_seconds().into());
+        let interval = situation.settings.interval.unwrap_or(usual);
         let mut outlook = preview::look_ahead(&situation.input(), cycles.into(), interval);
         let elsewhere = outlook.plans.iter_mut().map(|plan| narrow(plan, namespace)).sum();
         let report = || report::outlook(&situation, &outlook, interval).narrowed(namespace, elsewhere);

@@ -74,6 +74,7 @@ pub struct Gauges {
     pub dry_run: Gauge,
     pub view_age: Gauge,
     pub in_flight: Gauge,
+    pub last_cycle_failed: Gauge,
     last_cycle: Gauge,
     planned: Gauge,
     imbalance: Gauge,
@@ -140,6 +141,7 @@ impl Metrics {
             "paused": gauges.paused, "Whether nothing is being moved for this reason";
             "view_age_seconds": gauges.view_age, "Time since every watch was last known to be complete";
             "last_cycle_timestamp_seconds": gauges.last_cycle, "When the last cycle that planned began";
+            "last_cycle_failed": gauges.last_cycle_failed, "Whether a strategy failed in the last cycle, or a fault cut it short";
             "last_cycle_kept_pods": gauges.kept, "Pods that stayed in the last cycle, by reason";
             "planned_moves": gauges.planned, "Moves in the last plan";
             "moves_in_flight": gauges.in_flight, "Migrations and background evictions under way";

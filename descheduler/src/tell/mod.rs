@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use descheduler_core::framework::Point;
 use descheduler_core::history::{Outcome, Record, Stuck};
-use descheduler_core::model::{Cluster, Key, Name};
+use descheduler_core::model::{Cluster, Key, Kind, Name};
 use descheduler_core::plan::{Kept, Method, Move, Note, Plan, Severity};
 use descheduler_core::policy::Policy;
 use descheduler_core::reason::Cause;
@@ -152,7 +152,7 @@ impl Teller {
                 info!(v = 2, workload, node, target = &**target, "Move has ended");
             }
             // Its owner may have shut it down, so this is neither a success nor a failure.
-            Outcome::Gone if &*made.workload.kind == "VirtualMachineInstance" => {
+            Outcome::Gone if &*made.workload.kind == Kind::VirtualMachineInstance.name() => {
                 return warn!(workload, node, "The VM ended during its move");
             }
             _ => {}

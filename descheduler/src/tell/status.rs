@@ -1,5 +1,7 @@
 //! The status ConfigMap.
 
+use std::time::{Duration, Instant};
+
 use descheduler_core::model::Key;
 use descheduler_core::status::{DATA_KEY, Status};
 use http::Method;
@@ -26,14 +28,16 @@ fn path(name: &Key) -> String {
 pub struct StatusStore {
     client: Client,
     name: Key,
-    /// What the ConfigMap holds, as far as we know.
-    written: String,
+    /// What the ConfigMap held, and when.
+    written: Option<(String, Instant)>,
+    /// How long that is trusted: anyone may damage or delete the ConfigMap.
+    max_age: Duration,
     failure: Option<String>,
 }
 
 impl StatusStore {
-    pub fn new(client: Client, name: Key) -> Self {
-        Self { client, name, written: String::new(), failure: None }
+    pub fn new(client: Client, name: Key, max_age: Duration) -> Self {
+        Self { client, name, written: None, max_age, failure: None }
     }
 
     /// Fails only where asking again may help, so that a passing fault loses no history.
@@ -49,14 +53,15 @@ impl StatusStore {
 
     pub async fn save(&mut self, status: &Status) {
         let text = status.to_json();
-        if text == self.written {
+        if self.written.as_ref().is_some_and(|(written, at)| *written == text && at.elapsed() < self.max_age)
+        {
             return;
         }
         let failure = self.write(&text).await.err().map(|err| err.to_string());
         if let (Some(err), None) = (&failure, &self.failure) {
             warn!(configMap = %self.name, err, "Cannot write the status");
         }
-        self.written = if failure.is_none() { text } else { String::new() };
+        self.written = failure.is_none().then(|| (text, Instant::now()));
         self.failure = failure;
     }
 

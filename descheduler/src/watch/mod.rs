@@ -156,7 +156,12 @@ impl State {
     fn check(&self, max_age: Duration) -> Result<(), Pause> {
         let oldest =
             self.kinds.iter().min_by_key(|(_, freshness)| (freshness.proven, freshness.failure.is_none()));
-        let Some((kind, freshness)) = oldest else { return Ok(()) };
+        let Some((kind, freshness)) = oldest else {
+            return Err(Pause {
+                reason: PauseReason::StaleView,
+                message: "nothing is watched yet".to_owned(),
+            });
+        };
         let resource = kind.resource();
         let what = match freshness.proven {
             Some(proven) if proven.elapsed() <= max_age => return Ok(()),

@@ -70,9 +70,9 @@ enum Step {
 impl Workload {
     /// Returns whether it got as far as planning.
     pub(super) async fn cycle(&mut self) -> bool {
-        let (started, trace) = (Instant::now(), self.traces.cycle());
+        let (started, trace, stop) = (Instant::now(), self.traces.cycle(), self.stop.clone());
         self.show_health();
-        let Some(inputs) = self.stop.clone().run_until_cancelled(self.prepare()).await else { return false };
+        let Some(inputs) = stop.run_until_cancelled(self.prepare()).await else { return false };
         let has_planned = inputs.is_ok();
         match inputs {
             Ok((policy, cluster)) => self.plan_and_act(&policy, &cluster, &trace).await,
@@ -81,19 +81,25 @@ impl Workload {
                 let will_last = pause.reason != PauseReason::PolicyMismatch;
                 self.set_paused(Some(pause));
                 self.show_health();
-                if will_last {
-                    self.stop.clone().run_until_cancelled(self.remove_taints()).await;
-                }
+                let tidy = async {
+                    self.follow_moves().await;
+                    if will_last {
+                        self.remove_taints().await;
+                    }
+                };
+                stop.run_until_cancelled(tidy).await;
             }
         }
-        self.stop.clone().run_until_cancelled(self.publish()).await;
+        stop.run_until_cancelled(self.publish()).await;
         self.teller.metrics.count_cycle(self.status.paused.is_some(), started.elapsed());
         has_planned
     }
 
     async fn prepare(&mut self) -> Result<(Rc<Policy>, Cluster), Pause> {
         let restored = self.restore().await;
-        let policy = self.policy_file.load()?;
+        let policy = self.policy_file.load();
+        self.status.policy_hash = self.policy_file.hash();
+        let policy = policy?;
         self.view.follow(policy.needs().kinds.iter().copied()).await;
         if self.flags.descheduling_interval.is_zero() {
             // There is no next cycle to try again in.
@@ -152,26 +158,35 @@ impl Workload {
         self.set_paused(current.paused.clone());
         self.show_health();
 
-        let mut progress = Progress::default();
+        let (mut progress, mut cut_short) = (Progress::default(), None);
         if self.flags.dry_run {
             current.evictions.iter().for_each(|planned| self.teller.would_move(planned));
             progress.made = current.evictions.iter().map(|planned| (planned.clone(), false)).collect();
         } else {
             self.stop.clone().run_until_cancelled(self.write_taints(policy, &current)).await;
             let cycle = Cycle { policy, cluster, trace };
-            let end_early = |why: &String| warn!(why, "Ended the cycle early");
-            while self.follow(&current, &cycle, &mut progress).await.inspect_err(end_early)
-                == Ok(Step::Refused)
-            {
-                let input = Input::new(policy, cluster, self.meter.usage(), &history, now);
-                current = plan(&input.refusing(&progress.refusals));
+            loop {
+                match self.follow(&current, &cycle, &mut progress).await {
+                    Ok(Step::Done) => break,
+                    Ok(Step::Refused) => {
+                        let input = Input::new(policy, cluster, self.meter.usage(), &history, now);
+                        current = plan(&input.refusing(&progress.refusals));
+                    }
+                    Err(why) => {
+                        warn!(why, "Ended the cycle early");
+                        let was_asked_for = self.stop.is_cancelled() || !self.policy_file.is_unchanged();
+                        cut_short = (!was_asked_for).then_some(why);
+                        break;
+                    }
+                }
             }
         }
 
         self.teller.kept(&current, cluster, policy);
         self.teller.totals(&strategies, &progress.made);
         let mut summary = CycleSummary::from(&current);
-        (summary.started, summary.refused) = (progress.started, progress.refused);
+        (summary.started, summary.refused, summary.cut_short) =
+            (progress.started, progress.refused, cut_short);
         self.status.last_cycle = Some(summary);
         if self.flags.report_drain_blockers {
             self.status.drain_blockers = drain_blockers(cluster);
@@ -214,9 +229,6 @@ impl Workload {
     ) -> Result<Step, String> {
         let &Cycle { policy, cluster, trace } = cycle;
         self.show_health();
-        if planned.method.migrates() {
-            self.store_intent(planned, cluster).await;
-        }
         let permit =
             || match (self.policy_file.is_unchanged(), self.leader.as_ref().is_none_or(Leader::is_held)) {
                 (_, false) => Err("the Lease was lost".to_owned()),
@@ -226,7 +238,16 @@ impl Workload {
         let (usage, history) = (self.meter.usage(), &self.status.history);
         let guards =
             Guards { view: &self.view, planned_on: cluster, policy, usage, history, permit: &permit };
-        let attempt = match self.actor.carry_out(planned, &guards).await {
+        // Only the stored history can tell our next start that a migration is ours to cancel. So it is stored
+        // as begun before it is, and the next save says what really happened.
+        let store_intent = async |method, migration| {
+            if let Some(store) = self.store.as_mut().filter(|_| permit().is_ok()) {
+                let mut intended = self.status.clone();
+                intended.history.started(planned, method, migration, cluster, Timestamp::now());
+                store.save(&intended).await;
+            }
+        };
+        let attempt = match self.actor.carry_out(planned, &guards, store_intent).await {
             Ok(attempt) => attempt,
             Err(Obstacle::Halt(why)) => return Err(why),
             Err(Obstacle::Stale(reason)) => {
@@ -255,19 +276,7 @@ impl Workload {
             pods.push((planned.pod.clone(), planned.uid.clone()));
             self.unseen = Some((pods, Instant::now()));
         }
-        if attempt.method.migrates() {
-            self.publish().await;
-        }
         Ok(Step::Done)
-    }
-
-    /// Only the stored history can tell our next start that a migration is ours to cancel. So it is stored
-    /// as begun before it is, and the next save says what really happened.
-    async fn store_intent(&mut self, planned: &Move, cluster: &Cluster) {
-        let known = self.status.history.clone();
-        self.status.history.started(planned, planned.method, None, cluster, Timestamp::now());
-        self.publish().await;
-        self.status.history = known;
     }
 }
 

@@ -20,15 +20,20 @@ impl Workload {
         if self.status.paused.as_ref().is_none_or(|pause| is_about_the_view(pause.reason)) {
             self.set_paused(self.view.check().err());
         }
+        self.follow_moves().await;
+        self.publish().await;
+        if let Some(policy) = self.policy_file.last_valid() {
+            self.meter.sample(&policy, || self.view.last_seen()).await;
+        }
+    }
+
+    /// Needs no policy, so moves are seen through while the cycles are paused too.
+    pub(super) async fn follow_moves(&mut self) {
         if let Ok(cluster) = self.view.snapshot() {
             self.observe_moves(&cluster);
         }
         self.cancel_stuck_moves().await;
         self.show_moves(self.status.last_cycle.as_ref().is_some_and(|cycle| cycle.in_flight_count > 0));
-        self.publish().await;
-        if let Some(policy) = self.policy_file.last_valid() {
-            self.meter.sample(&policy, || self.view.last_seen()).await;
-        }
     }
 
     pub(super) fn observe_moves(&mut self, cluster: &Cluster) {

@@ -84,7 +84,8 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
     let stop = signalled.child_token();
     let mut leader = None;
     if let Some(timing) = timing {
-        let election = Election::new(api.clone(), &flags.election.namespace, &flags.election.name, timing);
+        let election = Election::new(api.clone(), &flags.election.namespace, &flags.election.name, timing)
+            .reporting_to(health.clone());
         let Some(term) = signalled.run_until_cancelled(election.acquire()).await else { return Ok(()) };
         leader = Some(term.clone());
         let stop = stop.clone();
@@ -103,13 +104,15 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
     };
     let meter = Meter::new(api.clone(), config.clone(), access, flags.usage.usage_step);
     let events = (!flags.dry_run).then(|| Events::start(api.clone(), throttle.clone()));
+    let mut status = Status::default();
+    (status.policy_hash, status.dry_run) = (policy_file.hash(), flags.dry_run);
     let mut workload = Workload {
         view: View::new(&config, flags.max_view_age, Arc::clone(&metrics))?,
         meter: meter.reporting_pressure(flags.status_configmap.is_some()),
         actor: Actor::new(api.clone(), throttle, stop.clone()),
         teller: Teller::new(metrics, events),
-        store: flags.status_configmap.clone().map(|name| StatusStore::new(api, name)),
-        status: Status::default(),
+        store: flags.status_configmap.clone().map(|name| StatusStore::new(api, name, flags.max_view_age)),
+        status,
         is_restored: false,
         unseen: None,
         maintains_taints: false,
@@ -238,8 +241,6 @@ impl Workload {
     /// Brings health, gauges and the status ConfigMap up to date.
     async fn publish(&mut self) {
         self.show_health();
-        self.status.policy_hash = self.policy_file.hash();
-        self.status.dry_run = self.flags.dry_run;
         let may_write = self.is_restored && self.leads();
         if let Some(store) = self.store.as_mut().filter(|_| may_write) {
             store.save(&self.status).await;
@@ -251,10 +252,15 @@ impl Workload {
         let (pause, metrics) = (self.status.paused.as_ref(), &self.teller.metrics);
         metrics.set_paused(pause.map(|pause| pause.reason));
         metrics.gauges.view_age.set(self.view.age().unwrap_or_default().as_secs_f64());
+        let cycle = self.status.last_cycle.as_ref();
+        let failure = cycle.and_then(|cycle| cycle.strategy_failure().or(cycle.cut_short.as_deref()));
+        metrics.gauges.last_cycle_failed.set(failure.is_some().into());
         let problem = (pause
             .filter(|pause| pause.reason != PauseReason::NodesUpdating)
             .map(|pause| pause.message.clone()))
+        .or_else(|| self.view.check().err().map(|pause| pause.message))
         .or_else(|| self.meter.failure().map(String::from))
+        .or_else(|| failure.map(|why| format!("the last cycle failed: {why}")))
         .or_else(|| self.store.as_ref()?.problem());
         self.health.set_problem(problem);
         self.health.expect_progress_within(STUCK_AFTER);

@@ -8,17 +8,14 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::Fault;
 use super::churn::any_host;
 use super::stage::{EVACUATED, FUSE, OPERATED, SHOP, SPARES, STATUS, Stage, TOTAL_CAP};
+use super::{Fault, RECOVERY};
 use crate::Json;
 use crate::exporters::Usage;
 use crate::kubevirt::{Vm, Webhook};
-use crate::process::{Process, Signal};
+use crate::process::Signal;
 use crate::wait::{eventually, eventually_within};
-
-/// How long the product may take to admit to a fault that goes on.
-const ADMISSION: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Episode {
@@ -87,16 +84,18 @@ impl Stage {
                     let server =
                         if episode == EtcdRestart { &control_plane.etcd } else { &control_plane.api_server };
                     server.stop();
+                    self.admits_no_api().await;
                     sleep(Duration::from_millis(rng.u64(..1000))).await;
                     server.start()?;
                     control_plane.ready().await?;
                 }
-                ExpiredWatches => self.hurt_api(Fault::ExpireWatches, 1).await?,
-                TooManyRequests => self.hurt_api(Fault::Refuse(429), 20).await?,
-                ServerErrors => {
-                    self.hurt_api(Fault::Refuse([500, 502, 503, 504][rng.usize(..4)]), 20).await?
+                ExpiredWatches => {
+                    self.api.inject(Fault::ExpireWatches);
+                    self.api.harmed(1).await?;
                 }
-                ExpiredTokens => self.hurt_api(Fault::ExpireTokens, 20).await?,
+                TooManyRequests => self.refuse(Fault::Refuse(429)).await?,
+                ServerErrors => self.refuse(Fault::Refuse([500, 502, 503, 504][rng.usize(..4)])).await?,
+                ExpiredTokens => self.refuse(Fault::ExpireTokens).await?,
                 StalledWatches => self.stall_watches().await?,
                 LostEvictionReplies => self.lose_replies().await?,
                 UndecodablePod => self.garble_pod().await?,
@@ -116,11 +115,10 @@ impl Stage {
         outcome.await.with_context(|| format!("during or after {episode:?}"))
     }
 
-    async fn hurt_api(&self, fault: Fault, requests: usize) -> Result<()> {
+    async fn refuse(&self, fault: Fault) -> Result<()> {
         self.api.inject(fault);
-        self.api.harmed(requests).await?;
-        // At least one cycle meets it.
-        sleep(Duration::from_secs(1)).await;
+        self.api.harmed(20).await?;
+        self.admits_no_api().await;
         Ok(())
     }
 
@@ -130,16 +128,7 @@ impl Stage {
         sleep(Duration::from_millis(300)).await;
         self.api.inject(Fault::StallWatches);
         let start = Timestamp::now();
-        let admission = self.admits("stalled watches", async |leader| {
-            ensure!(
-                leader.get(Process::SECURE_PORT, "/healthz").await?.contains("unwell"),
-                "/healthz does not"
-            );
-            ensure!(leader.metric("descheduler_paused", &[]).await? > 0.0, "its metrics do not");
-            ensure!(self.status().await?["paused"].is_object(), "its status does not");
-            Ok(())
-        });
-        tokio::join!(admission, sleep(FUSE + Duration::from_secs(2)));
+        tokio::join!(self.admits_stalled_watches(), sleep(FUSE + Duration::from_secs(2)));
         self.notes.borrow_mut().stalls.push(start..Timestamp::now());
         Ok(())
     }
@@ -155,14 +144,7 @@ impl Stage {
         let name = self.fresh_name("garbled");
         self.api.inject(Fault::GarblePod(name.clone()));
         let pod = self.pod(SHOP, &name, SPARES[0]).await?;
-        self.admits("an undecodable pod", async |leader| {
-            ensure!(
-                leader.metric("descheduler_undecodable_objects_total", &[]).await? > 0.0,
-                "it counts none"
-            );
-            Ok(())
-        })
-        .await;
+        self.admits_undecodable(&name).await;
         self.api.harmed(1).await?;
         self.api.heal();
         self.cluster.delete("pods", &pod.key()).await
@@ -216,17 +198,7 @@ impl Stage {
         self.api.inject(Fault::HoldEviction(launcher.name().to_owned()));
         self.make_bait(&launcher).await?;
         self.api.harmed(1).await?;
-        // Were the leader killed now, only this would tell its successor whose evacuation it is.
-        self.admits("a migration that it has asked for", async |_| {
-            let status = self.status().await?;
-            let moves = status["history"]["moves"].items();
-            ensure!(
-                moves.iter().any(|record| record["move"]["uid"] == launcher.uid()),
-                "its status lacks it"
-            );
-            Ok(())
-        })
-        .await;
+        self.admits_asking_to_move(launcher.uid()).await;
         self.api.heal();
         self.recovers().await?;
         self.cluster.delete("virtualmachineinstances", &format!("{EVACUATED}/{name}")).await?;
@@ -247,16 +219,6 @@ impl Stage {
         leader.stop(Signal::CONT).await.map(drop)
     }
 
-    /// Notes it if the leader does not own up to a fault in time.
-    async fn admits(&self, fault: &str, check: impl AsyncFn(Process) -> Result<()>) {
-        let what = format!("the leader owns up to {fault}");
-        if let Err(error) =
-            eventually_within(&what, ADMISSION, async || check(self.leader_now().await?).await).await
-        {
-            self.notes.borrow_mut().silences.push(format!("{error:#}"));
-        }
-    }
-
     pub async fn trouble_prometheus(&self, fault: Fault, rng: &mut Rng) -> Result<()> {
         sleep(Duration::from_millis(rng.u64(2000..5000))).await;
         self.announce(format_args!("    Prometheus: {fault:?}"));
@@ -264,21 +226,12 @@ impl Stage {
         self.prometheus.harmed(1).await?;
         match fault {
             Fault::Delay => sleep(Duration::from_millis(rng.u64(..4000))).await,
-            // One is enough: reading it takes seconds.
-            Fault::Oversize => {}
-            Fault::Truncate | Fault::Refuse(_) => self.health_blames_prometheus(true).await?,
-            _ => sleep(Duration::from_secs(1)).await,
+            _ => self.admits_bad_usage(&fault).await,
         }
         self.prometheus.heal();
-        self.health_blames_prometheus(false).await
-    }
-
-    /// Other faults may keep the leader from running a cycle for a while, so this waits as long as it takes.
-    async fn health_blames_prometheus(&self, blames: bool) -> Result<()> {
-        let verb = if blames { "blames" } else { "no longer blames" };
-        eventually(&format!("the leader's health {verb} Prometheus"), async || {
-            let health = self.leader_now().await?.get(Process::SECURE_PORT, "/healthz").await?;
-            ensure!(health.contains("Prometheus") == blames, "{health}");
+        eventually_within("the leader is well again", RECOVERY, async || {
+            let health = self.leader_now().await?.health().await?;
+            ensure!(health == "ok", "{health}");
             Ok(())
         })
         .await

@@ -16,8 +16,10 @@ use crate::kubevirt::Record;
 /// Allowed for a request to travel from the descheduler's last check to the API server.
 const TRANSIT: Duration = Duration::from_millis(1500);
 
-/// How far the second half's peak may exceed the first half's, beyond a quarter.
-const GROWTH_ALLOWED: Sizes = Sizes { memory: 4 << 20, series: 40, status: 4 << 10, history: 0 };
+// How far the second half's peak may exceed the first half's, beyond a quarter.
+const MORE_MEMORY: u64 = 4 << 20;
+const MORE_SERIES: u64 = 40;
+const MORE_STATUS: u64 = 4 << 10;
 /// The history fills up to this many moves, and as many backoffs, and must then stop growing.
 const HISTORY_LIMIT: u64 = 500;
 
@@ -240,9 +242,9 @@ impl Evidence {
         let [first, second] = self.peaks();
         let history = first.history.max(second.history);
         [
-            ("memory", first.memory, second.memory, GROWTH_ALLOWED.memory),
-            ("metric series", first.series, second.series, GROWTH_ALLOWED.series),
-            ("status", first.status, second.status, GROWTH_ALLOWED.status),
+            ("memory", first.memory, second.memory, MORE_MEMORY),
+            ("metric series", first.series, second.series, MORE_SERIES),
+            ("status", first.status, second.status, MORE_STATUS),
         ]
         .into_iter()
         .filter(|(_, before, after, allowed)| *after > before + before / 4 + allowed)

@@ -3,6 +3,7 @@
 //! Two replicas of a standalone descheduler evict pods and migrate VMs. Beside them the operator runs a
 //! third, whose mode keeps changing. Safety is judged afterwards, from records that are not the product's.
 
+mod admissions;
 mod churn;
 mod episodes;
 mod judge;

@@ -39,6 +39,8 @@ pub enum Fault {
     LoseEvictionReplies,
     /// The eviction of the pod with this name waits in the proxy.
     HoldEviction(String),
+    /// Requests that create a migration wait in the proxy.
+    HoldMigrations,
     /// The server gets a token that it no longer accepts.
     ExpireTokens,
     /// In lists and watches, the pod with this name has a number where its containers should be.
@@ -196,6 +198,11 @@ impl Shared {
                 head.headers.insert(AUTHORIZATION, HeaderValue::from_static("Bearer expired"));
             }
             Some(held @ Fault::HoldEviction(pod)) if path.ends_with(&format!("/{pod}/eviction")) => {
+                self.outlast(held).await;
+            }
+            Some(held @ Fault::HoldMigrations)
+                if head.method == http::Method::POST && path.ends_with("migrations") =>
+            {
                 self.outlast(held).await;
             }
             Some(stall @ Fault::StallWatches) if is_watch => self.outlast(stall).await,

@@ -269,9 +269,8 @@ impl Stage {
         self.evicts(self.bait(SHOP, &self.fresh_name("probe"), SPARES[1]).await?).await?;
         let sizes = eventually("the leader is well", async || {
             let leader = self.leader_now().await?;
-            // Prometheus has faults of its own meanwhile, with their own wait for recovery.
-            let health = leader.get(Process::SECURE_PORT, "/healthz").await?;
-            ensure!(!health.contains("unwell") || health.contains("Prometheus"), "{health}");
+            let health = leader.health().await?;
+            ensure!(health == "ok", "{health}");
             let mut status = self.status().await?;
             let history = status["history"].take();
             ensure!(status["paused"].is_null(), "its status says {}", status["paused"]);
@@ -299,13 +298,19 @@ impl Stage {
         eventually("a replica leads", async || self.leader_now().await).await
     }
 
+    /// The standalone descheduler's processes that have not ended.
+    pub fn replicas(&self) -> Vec<Process> {
+        let mut replicas = self.cluster.kubelet().processes();
+        replicas.retain(|it| it.name().starts_with(&format!("{HOME}_")) && it.exit_status().is_none());
+        replicas
+    }
+
     pub async fn leader_now(&self) -> Result<Process> {
-        for replica in self.cluster.kubelet().processes() {
-            let ours = replica.name().starts_with(&format!("{HOME}_"));
+        for replica in self.replicas() {
             // A frozen process would never answer.
             let leads =
                 tokio::time::timeout(Duration::from_secs(2), replica.metric("descheduler_leader", &[]));
-            if ours && matches!(leads.await, Ok(Ok(1.0))) {
+            if matches!(leads.await, Ok(Ok(1.0))) {
                 return Ok(replica);
             }
         }

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use e2e::builders::merge;
+pub use e2e::faults::Fault as Harm;
+use e2e::faults::Proxy;
 pub use e2e::kubevirt::{Fault, KubeVirt, Outcome, Record, Release, Vm, Webhook};
 use e2e::kubevirt::{definitions, hosts};
 pub use e2e::prelude::*;
@@ -77,6 +79,20 @@ pub async fn recorded(kubevirt: &KubeVirt, what: &str, holds: impl Fn(&Record) -
         Ok(record)
     })
     .await
+}
+
+/// Kills a descheduler while its request for a migration is on the way, and lets that arrive.
+pub async fn killed_while_asking(cluster: &Cluster, descheduler: &Descheduler, hold: Harm) -> Result<()> {
+    let direct = &cluster.control_plane().url;
+    let proxy = Proxy::start(cluster, direct).await?;
+    proxy.inject(hold);
+    cluster.kubelet().set_api_url(proxy.url());
+    let doomed = descheduler.start(cluster).await;
+    cluster.kubelet().set_api_url(direct);
+    proxy.harmed(1).await?;
+    doomed?.stop(Signal::KILL).await?;
+    proxy.heal();
+    Ok(())
 }
 
 /// What the standalone descheduler stored last.

@@ -178,3 +178,19 @@ fn a_failing_evacuation_that_cannot_be_cancelled_is_reported() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn an_evacuation_is_seen_through_after_a_kill_and_under_a_broken_policy() -> Result<()> {
+    with_kubevirt(async |kubevirt, cluster| {
+        kubevirt.start([vm("stuck")]).await?;
+        kubevirt.set_fault("stuck", Some(Fault::Unschedulable));
+        taint(cluster, "n1").await?;
+        let hold = Harm::HoldEviction(kubevirt.launcher("stuck").await?.name().to_owned());
+        killed_while_asking(cluster, &leave_tainted(), hold).await?;
+        recorded(kubevirt, "the request has arrived", |record| !record.migrations.is_empty()).await?;
+
+        leave_tainted().flag("--migration-timeout=8s").start(cluster).await?.cycles(1).await?;
+        cluster.write_file("policy.json", "not a policy")?;
+        recorded(kubevirt, "it is cancelled", |record| record.cancelled == ["stuck"]).await.map(drop)
+    })
+}

@@ -133,6 +133,20 @@ fn our_stuck_migration_frees_its_slot_and_anothers_is_left_alone() -> Result<()>
 }
 
 #[test]
+fn a_migration_whose_creator_was_killed_is_cancelled_by_its_successor() -> Result<()> {
+    with_kubevirt(async |kubevirt, cluster| {
+        one_hot_node(kubevirt, cluster).await?;
+        kubevirt.set_fault("mover", Some(Fault::Unschedulable));
+        let impatient = on_prometheus(cluster).flag("--migration-timeout=1s");
+        killed_while_asking(cluster, &impatient, Harm::HoldMigrations).await?;
+        recorded(kubevirt, "the request has arrived", |record| !record.migrations.is_empty()).await?;
+        impatient.start(cluster).await?;
+        let is_aborted = |record: &Record| record.migrations[0].outcome == Some(Outcome::Aborted);
+        recorded(kubevirt, "it is cancelled", is_aborted).await.map(drop)
+    })
+}
+
+#[test]
 fn where_kubevirt_cannot_aim_it_evicts_and_soft_taints_steer() -> Result<()> {
     with_kubevirt(async |kubevirt, cluster| {
         kubevirt.set_release(Release::V1_5).await?;

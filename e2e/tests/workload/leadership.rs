@@ -35,7 +35,7 @@ fn only_the_leader_evicts_and_the_standby_takes_over_from_a_frozen_one() -> Resu
         let second = replica(&scene, "second", ["5s", "4s"]).await?;
         scene.pods(&["a", "b"]).await?;
         scene.evicted(2).await?;
-        assert_eq!(second.get(Process::SECURE_PORT, "/healthz").await?, "ok");
+        assert_eq!(second.health().await?, "ok");
         assert_eq!(second.metric("descheduler_leader", &[]).await?, 0.0);
 
         first.signal(Signal::STOP)?;

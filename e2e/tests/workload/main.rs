@@ -1,6 +1,7 @@
 //! The `descheduler` process on its own, run as someone who replaces the Go descheduler would.
 
 mod eviction;
+mod health;
 mod leadership;
 mod plugins;
 mod process;
@@ -151,6 +152,15 @@ impl Drop for Running {
 }
 
 impl Running {
+    async fn health_says(&self, words: &str) -> Result<()> {
+        eventually(&format!("its health says {words:?}"), async || {
+            let health = self.health().await?;
+            ensure!(health.contains(words), "{health}");
+            Ok(())
+        })
+        .await
+    }
+
     async fn shows(&self, metric: &str, labels: &[(&str, &str)], at_least: f64) -> Result<()> {
         eventually(metric, async || {
             ensure!(self.metric(metric, labels).await? >= at_least, "{labels:?} is below {at_least}");

@@ -49,7 +49,7 @@ fn an_invalid_policy_pauses_evictions_until_it_is_mended() -> Result<()> {
 
         scene.write_policy(&serde_json::from_str(&policy.to_string().replace("namespaces", "namespace"))?)?;
         process.shows("descheduler_paused", &[("reason", "InvalidPolicy")], 1.0).await?;
-        let health = process.get(PORT, "/healthz").await?;
+        let health = process.health().await?;
         assert!(["reload.yaml", "namespaces"].iter().all(|word| health.contains(word)), "{health}");
         assert!(process.get(PORT, "/readyz").await.is_err());
         scene.pods(&["a"]).await?;

@@ -60,7 +60,7 @@ fn a_node_without_a_sample_is_not_taken_for_idle_and_an_outage_moves_nothing() -
             process.shows("descheduler_usage_errors_total", &[], 1.0).await?;
             cluster.load().set_silent("n3", false);
             process.cycles(1).await?;
-            process.get(Process::SECURE_PORT, "/healthz").await
+            process.health().await
         };
         let health = outage.await;
         let during = scene.evictions();
@@ -160,6 +160,40 @@ fn prometheus_is_reached_over_https_with_a_token_that_rotates_and_is_never_logge
         let logs = process.logs();
         assert!(logs.contains("HTTP 401") && !logs.contains("hush") && !logs.contains("Bearer"));
         Ok(())
+    })
+}
+
+#[test]
+fn a_prometheus_under_its_own_authority_is_reached_with_the_files_that_the_flags_name() -> Result<()> {
+    CLUSTER.run_beside(async |cluster| {
+        let (scene, authority) = (Scene::new(cluster, "mounted").await?, e2e::pki::Authority::new()?);
+        let listener = tokio::net::TcpListener::bind((cluster.sandbox().address(), 0)).await?;
+        let address = listener.local_addr()?;
+        let tls = authority.issue(&[&address.ip().to_string()])?.server_config()?;
+        let query = async |headers: HeaderMap| match headers["authorization"] == "Bearer from-a-file" {
+            true => StatusCode::IM_A_TEAPOT,
+            false => StatusCode::UNAUTHORIZED,
+        };
+        cluster.spawn(e2e::web::serve_tls(
+            listener,
+            tls.into(),
+            Router::new().route("/api/v1/query", get(query)),
+        ));
+
+        let flags = |authority: String, token: &str| -> Result<_> {
+            Ok([
+                format!("--prometheus-ca-file={}", cluster.write_file("mounted.crt", authority)?),
+                format!("--prometheus-token-file={}", cluster.write_file("mounted.token", token)?),
+            ])
+        };
+        let files = flags(e2e::pki::Authority::new()?.pem(), "outdated")?;
+        let policy = by_score(from_prometheus(json!({"url": format!("https://{address}")})));
+        let process = scene.start(&policy, &[EVERY_SECOND, &files[0], &files[1]])?;
+        process.health_says("certificate").await?;
+        flags(authority.pem(), "outdated")?;
+        process.health_says("401").await?;
+        flags(authority.pem(), "from-a-file\r\n")?;
+        process.health_says("418").await
     })
 }
 

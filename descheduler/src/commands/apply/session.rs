@@ -136,7 +136,7 @@ impl<'a> Session<'a> {
             let permit = || halt.clone().map_or(Ok(()), Err);
             let guards =
                 Guards { view, planned_on: &moment.cluster, policy, usage, history, permit: &permit };
-            step.state = match actor.carry_out(&step.planned, &guards).await {
+            step.state = match actor.carry_out(&step.planned, &guards, async |_, _| ()).await {
                 Err(Obstacle::Stale(reason)) => State::Skipped(reason.to_string()),
                 Err(Obstacle::Halt(why)) => State::Skipped(halt.insert(why).clone()),
                 Ok(attempt) => {

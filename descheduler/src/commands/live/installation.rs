@@ -216,10 +216,7 @@ impl Runner {
         let namespace = text(&object["metadata"]["namespace"]);
         let is_dry = words.iter().rev().find_map(|word| match word.strip_prefix("--dry-run")? {
             "" => Some(true),
-            rest => Some(matches!(
-                &*rest.strip_prefix('=')?.to_lowercase(),
-                "1" | "t" | "true" | "y" | "yes" | "on"
-            )),
+            rest => crate::flags::switch_value(rest.strip_prefix('=')?),
         });
         let is_stopped = object["spec"]["replicas"] == 0 || object["spec"]["suspend"] == true;
         Some(Self {

@@ -5,7 +5,11 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use descheduler_core::{model::Cluster, policy::Policy, usage::Usage};
+use descheduler_core::{
+    model::Cluster,
+    policy::{Policy, web_url},
+    usage::Usage,
+};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::Live;
@@ -35,8 +39,7 @@ pub struct Monitoring {
 }
 
 fn url(text: &str) -> Result<String, &'static str> {
-    let url = text.parse::<http::Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-    url.map(|_| text.to_owned()).ok_or("write a URL such as http://localhost:9090")
+    web_url(text).map(|_| text.to_owned()).ok_or("write a URL such as http://localhost:9090")
 }
 
 pub struct Reach<'a> {
