@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use descheduler_core::resource::{self, DEFAULT_NAMESPACE};
-use descheduler_operator::{ACCOUNT, NAME, PORT, rights};
+use descheduler_operator::{ACCOUNT, NAME, PORT, pod, rights};
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::{Value, json};
 
@@ -72,7 +72,7 @@ pub fn deployment_spec(image: &str) -> Value {
             "metadata": {"labels": {"name": NAME}, "annotations": {"openshift.io/required-scc": "restricted-v2"}},
             "spec": {
                 "serviceAccountName": ACCOUNT,
-                "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+                "securityContext": pod::security(),
                 "containers": [{
                     "name": NAME,
                     "image": image,
@@ -85,11 +85,7 @@ pub fn deployment_spec(image: &str) -> Value {
                     "readinessProbe": probe("/readyz", 5),
                     "livenessProbe": probe("/healthz", 30),
                     "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}},
-                    "securityContext": {
-                        "allowPrivilegeEscalation": false,
-                        "readOnlyRootFilesystem": true,
-                        "capabilities": {"drop": ["ALL"]},
-                    },
+                    "securityContext": pod::container_security(),
                     "terminationMessagePolicy": "FallbackToLogsOnError",
                 }],
             },

@@ -2,7 +2,7 @@
 //! take from Rust. The rights are the ones that the operator gives its own descheduler.
 
 use anyhow::Result;
-use descheduler_operator::{rights, taint_guard};
+use descheduler_operator::{pod, rights, taint_guard};
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::{Value, json};
 
@@ -65,7 +65,7 @@ fn chart_rights() -> Value {
 
 fn job() -> Value {
     let mut job = object("batch/v1", "Job", "descheduler-job");
-    job["spec"] = json!({"template": pod("Never", &[])});
+    job["spec"] = json!({"template": template("Never", &[])});
     job
 }
 
@@ -84,7 +84,7 @@ fn deployment() -> Value {
     let mut deployment = object("apps/v1", "Deployment", "descheduler");
     deployment["metadata"]["labels"] = labels();
     deployment["spec"] =
-        json!({"replicas": 1, "selector": {"matchLabels": labels()}, "template": pod("Always", &flags)});
+        json!({"replicas": 1, "selector": {"matchLabels": labels()}, "template": template("Always", &flags)});
     deployment
 }
 
@@ -92,18 +92,17 @@ fn labels() -> Value {
     json!({"app": "descheduler"})
 }
 
-fn pod(restart_policy: &str, more_flags: &[&str]) -> Value {
+fn template(restart_policy: &str, more_flags: &[&str]) -> Value {
     let status = format!("--status-configmap=$(POD_NAMESPACE)/{STATUS}");
     let flags = [&["--policy-config-file=/policy-dir/policy.yaml", "--v=3", &status], more_flags].concat();
     let health = json!({"path": "/healthz", "port": "https", "scheme": "HTTPS"});
-    let operators = &operator::deployment_spec(IMAGE)["template"]["spec"];
     json!({
         "metadata": {"labels": labels()},
         "spec": {
             "restartPolicy": restart_policy,
             "serviceAccountName": ACCOUNT,
             "priorityClassName": "system-cluster-critical",
-            "securityContext": operators["securityContext"],
+            "securityContext": pod::security(),
             "volumes": [{"name": "policy-volume", "configMap": {"name": POLICY}}],
             "containers": [{
                 "name": "descheduler",
@@ -111,10 +110,10 @@ fn pod(restart_policy: &str, more_flags: &[&str]) -> Value {
                 "command": ["/bin/descheduler"],
                 "args": flags,
                 "env": [{"name": "POD_NAMESPACE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}],
-                "ports": [{"name": "https", "containerPort": 10258}],
+                "ports": [{"name": "https", "containerPort": pod::WORKLOAD_PORT}],
                 "livenessProbe": {"httpGet": health, "periodSeconds": 30, "timeoutSeconds": 10},
-                "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}},
-                "securityContext": operators["containers"][0]["securityContext"],
+                "resources": pod::workload_resources(),
+                "securityContext": pod::container_security(),
                 "terminationMessagePolicy": "FallbackToLogsOnError",
                 "volumeMounts": [{"name": "policy-volume", "mountPath": "/policy-dir", "readOnly": true}],
             }],

@@ -40,6 +40,17 @@ spec:
       for: 4h
       labels:
         severity: warning
+    - alert: DeschedulerCyclesFailing
+      annotations:
+        description: >-
+          A strategy cannot plan, as when Prometheus gives no usable answer, or the API
+          server takes no moves. Its /healthz and the conditions of the KubeDescheduler say
+          why.
+        summary: The descheduler's cycles keep failing.
+      expr: max(descheduler_last_cycle_failed) == 1 unless on () descheduler_paused == 1
+      for: 90m
+      labels:
+        severity: warning
     - alert: DeschedulerWorkloadMovedRepeatedly
       annotations:
         description: "{{ $labels.workload_namespace }}/{{ $labels.workload }} has been moved {{ $value }} times recently. `descheduler explain` shows each move and its reason."

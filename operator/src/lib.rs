@@ -13,6 +13,7 @@ mod facts;
 mod finding;
 mod intent;
 mod metrics;
+pub mod pod;
 mod process;
 mod psi;
 mod reconcile;

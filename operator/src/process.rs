@@ -18,7 +18,11 @@ use descheduler_runtime::{
 use prometheus_client::registry::Registry;
 use tracing::info;
 
-use crate::{facts::Watches, metrics::Metrics, reconcile::Context};
+use crate::{
+    facts::{SILENCE_LIMIT, Watches},
+    metrics::Metrics,
+    reconcile::Context,
+};
 
 /// The Lease of Red Hat's operator too, so that the two never run at once.
 pub(crate) const LEASE: &str = "openshift-cluster-kube-descheduler-operator-lock";
@@ -51,8 +55,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     logging::init(logging::Output::default(), LogLevel::default().verbosity());
     info!(version = env!("CARGO_PKG_VERSION"), namespace = options.namespace, "Starting the operator");
     let stop = shutdown::on_signal().context("cannot listen for signals")?;
-    let config = client::config(None, None).await?;
+    let mut config = client::config(None, None).await?;
     let calls = client::for_calls(&config)?;
+    (config.read_timeout, config.reset_reader_on_write) = (Some(SILENCE_LIMIT), true);
     let watching = client::for_watches(&config)?;
 
     let health = Health::default();
@@ -64,7 +69,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     }
 
     let control = async {
-        let (watches, changes) = Watches::start(&watching, &options.namespace, health);
+        let (watches, changes) = Watches::start(&watching, &options.namespace, health.clone());
         let context = Context::new(calls.clone(), watches, options.operand_image.clone(), metrics);
         context.control(watching.clone(), changes).await;
     };
@@ -75,7 +80,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     let [lease, renew, retry] = [15, 10, 2].map(Duration::from_secs);
     let election = Election::new(calls.clone(), &options.namespace, LEASE, Timing::new(lease, renew, retry)?);
-    let Some(leader) = stop.run_until_cancelled(election.acquire()).await else { return Ok(()) };
+    let Some(leader) = stop.run_until_cancelled(election.reporting_to(health.clone()).acquire()).await else {
+        return Ok(());
+    };
     // Each step of a pass can be repeated, so a pass may be dropped anywhere.
     tokio::select! {
         biased;

@@ -58,6 +58,7 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
     const NO_CYCLE: &str = "DeschedulerNoCycle";
     const PAUSED: &str = "DeschedulerPaused";
     const UPDATING: &str = "DeschedulerPausedByNodeUpdate";
+    const CYCLES: &str = "DeschedulerCyclesFailing";
     const RESTLESS: &str = "DeschedulerWorkloadMovedRepeatedly";
     const FAILING: &str = "DeschedulerMigrationsFailing";
     let alerts = manifest("alerts.yaml")?;
@@ -65,7 +66,7 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
         rules(&alerts)
             .iter()
             .map(|rule| text(&rule["alert"]))
-            .eq([NO_CYCLE, PAUSED, UPDATING, RESTLESS, FAILING])
+            .eq([NO_CYCLE, PAUSED, UPDATING, CYCLES, RESTLESS, FAILING])
     );
     let grafana = manifest("grafana-dashboard.json")?;
     let console: Value =
@@ -121,6 +122,17 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
             })
             .await?;
         }
+
+        // This cluster has no source of usage.
+        let blind = json!({
+            "name": "blind",
+            "pluginConfig": [{"name": "LoadAwareRebalance"}],
+            "plugins": {"balance": {"enabled": ["LoadAwareRebalance"]}},
+        });
+        let mut failing: Value = serde_json::from_str(&policy())?;
+        failing["profiles"] = json!([blind]);
+        cluster.write_file("policy.json", failing.to_string())?;
+        raised(cluster, &[RESTLESS, FAILING, CYCLES]).await?;
 
         let config = |name: &str| format!("machineconfiguration.openshift.io/{name}Config");
         let updating =

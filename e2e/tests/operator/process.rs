@@ -1,5 +1,6 @@
 //! The operator as a process: idle, killed, doubled, and short of rights.
 
+use e2e::faults::{Fault, Proxy};
 use e2e::prelude::*;
 
 use crate::support::*;
@@ -73,27 +74,63 @@ fn killed_after_each_write_it_converges() -> Result<()> {
     })
 }
 
+/// The shipped rights, lifted to the whole cluster as by OLM.
+async fn rights_with_and_without_nodes(cluster: &Cluster) -> Result<(Value, Value)> {
+    let shipped = [("clusterroles", OPERATOR_ACCOUNT.to_owned()), ("roles", own(OPERATOR_ACCOUNT))];
+    let mut rules = Vec::new();
+    for (resource, key) in shipped {
+        rules.extend_from_slice(cluster.get(resource, &key).await?["rules"].items());
+    }
+    let mut blind = rules.clone();
+    let resources = blind.iter_mut().filter_map(|rule| rule.get_mut("resources")?.as_array_mut());
+    for resource in resources.flatten().filter(|resource| *resource == "nodes") {
+        *resource = json!("nothing");
+    }
+    Ok((json!(rules), json!(blind)))
+}
+
+#[test]
+fn a_watch_that_keeps_failing_is_reported_and_does_not_keep_evictions_going() -> Result<()> {
+    on_plain(async |cluster| {
+        cluster.configure(for_vms(cluster, "Automatic", "query:vector(0)")).await?;
+        scale_operator(cluster, 0).await?;
+        let (rules, blind) = rights_with_and_without_nodes(cluster).await?;
+        let proxy = Proxy::start(cluster, &cluster.control_plane().url).await?;
+        cluster.kubelet().set_api_url(proxy.url());
+        let account = cluster.service_account("default", "dimming", rules.clone()).await;
+        cluster.kubelet().set_api_url(&cluster.control_plane().url);
+        let operator = start_operator(cluster, &account?)?;
+        edit(cluster, json!({"logLevel": "Debug"})).await?;
+
+        // An open watch outlives its right.
+        cluster.service_account("default", "dimming", blind).await?;
+        proxy.inject(Fault::ExpireWatches);
+        assert!(reason(cluster, "Degraded", "CannotWatch").await?.contains("nodes"));
+        assert!(operator.get(OPERATOR_PORT, "/healthz").await?.contains("unwell"));
+        assert!(!operator.get(OPERATOR_PORT, "/metrics").await?.contains("reconcile_errors_total 0"));
+        cluster.patch("kubedeschedulers", &own("cluster"), json!({"spec": {"mode": "Predictive"}})).await?;
+        status_has(cluster, "/mode", json!("Predictive")).await?;
+
+        cluster.service_account("default", "dimming", rules).await?;
+        cluster.reports("TargetConfigControllerDegraded", "False").await?;
+        operator.get(OPERATOR_PORT, "/readyz").await.map(drop)
+    })
+}
+
 #[test]
 fn nothing_is_stopped_on_half_a_picture() -> Result<()> {
     on_plain(async |cluster| {
         cluster.configure(for_vms(cluster, "Predictive", "query:vector(0)")).await?;
         scale_operator(cluster, 0).await?;
-        // The shipped rights, lifted to the whole cluster as by OLM, but blind to nodes.
-        let shipped = [("clusterroles", OPERATOR_ACCOUNT.to_owned()), ("roles", own(OPERATOR_ACCOUNT))];
-        let mut rules = Vec::new();
-        for (resource, key) in shipped {
-            rules.extend_from_slice(cluster.get(resource, &key).await?["rules"].items());
-        }
-        let sees_nodes = |rule: &&Value| rule["resources"].items().contains(&json!("nodes"));
-        let blind: Vec<&Value> = rules.iter().filter(|rule| !sees_nodes(rule)).collect();
-        let account = cluster.service_account("default", "blind", json!(blind)).await?;
+        let (rules, blind) = rights_with_and_without_nodes(cluster).await?;
+        let account = cluster.service_account("default", "blind", blind).await?;
         let operator = start_operator(cluster, &account)?;
 
         assert!(reason(cluster, "Degraded", "CannotWatch").await?.contains("forbidden"));
         assert!(operator.get(OPERATOR_PORT, "/readyz").await.is_err());
         assert_eq!(workload_deployment(cluster).await?["spec"]["replicas"], 1);
 
-        cluster.service_account("default", "blind", json!(rules)).await?;
+        cluster.service_account("default", "blind", rules).await?;
         cluster.reports("TargetConfigControllerDegraded", "False").await?;
         operator.get(OPERATOR_PORT, "/readyz").await?;
         assert_eq!(workload_deployment(cluster).await?["metadata"]["generation"], 1);

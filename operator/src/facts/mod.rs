@@ -17,10 +17,11 @@ pub use machines::{MachineConfig, Pool};
 pub use node::Node;
 use serde_json::{Value, json};
 pub use view::{Load, View};
-pub use watches::Watches;
+pub use watches::{SILENCE_LIMIT, Watches, watch_config};
 
 use crate::{
     catalog::{self, Id},
+    finding::Finding,
     rollout::Revision,
 };
 
@@ -33,6 +34,8 @@ pub struct Facts {
     pub namespace: String,
     /// Whether OpenShift's Prometheus reads the rules in that namespace.
     pub monitored: View<bool>,
+    /// The KubeDeschedulers. The controller has its own watch of them, but tells nobody when that fails.
+    pub resources: View<()>,
     /// Everything in the catalog.
     pub objects: BTreeMap<Id, View<Value>>,
     pub nodes: View<Node>,
@@ -66,20 +69,20 @@ impl Facts {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.loads().all(|load| matches!(load, Load::Done | Load::NotServed))
+        self.loads().all(|load| matches!(load, Load::Done | Load::Stale(_) | Load::NotServed))
     }
 
-    /// Why the facts are not complete, if that is more than a matter of time.
-    pub fn failure(&self) -> Option<&str> {
+    /// Why the facts are incomplete or out of date, if that is more than a matter of time.
+    pub fn failure(&self) -> Option<Finding> {
         self.loads().find_map(|load| match load {
-            Load::Failed(why) => Some(why.as_str()),
+            Load::Failed(why) | Load::Stale(why) => Some(Finding::new("CannotWatch", why)),
             _ => None,
         })
     }
 
     fn loads(&self) -> impl Iterator<Item = &Load> {
-        let Self { namespace: _, monitored, objects, nodes, pods, pools, machine_configs } = self;
-        [&monitored.load, &nodes.load, &pods.load, &pools.load, &machine_configs.load]
+        let Self { namespace: _, monitored, resources, objects, nodes, pods, pools, machine_configs } = self;
+        [&monitored.load, &resources.load, &nodes.load, &pods.load, &pools.load, &machine_configs.load]
             .into_iter()
             .chain(objects.values().map(|view| &view.load))
     }

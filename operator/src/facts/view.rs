@@ -9,6 +9,8 @@ pub enum Load {
     /// The cluster lacks the API.
     NotServed,
     Done,
+    /// The watch keeps failing. What it last showed stands until a new list replaces it.
+    Stale(String),
 }
 
 /// What one watch has seen, by name. Its methods return whether they changed anything.
@@ -34,7 +36,7 @@ impl<T> Deref for View<T> {
 
 impl<T: Clone + PartialEq> View<T> {
     pub fn is_served(&self) -> bool {
-        self.load == Load::Done
+        matches!(self.load, Load::Done | Load::Stale(_))
     }
 
     pub(super) fn reset(&mut self, load: Load, items: BTreeMap<String, T>) -> bool {
@@ -43,9 +45,13 @@ impl<T: Clone + PartialEq> View<T> {
         changed
     }
 
-    /// Once a list has been seen, it stands until a newer one replaces it.
     pub(super) fn fail(&mut self, why: String) -> bool {
-        matches!(self.load, Load::Pending | Load::Failed(_)) && self.reset(Load::Failed(why), BTreeMap::new())
+        let load = match self.load {
+            Load::Pending | Load::Failed(_) => Load::Failed(why),
+            Load::Done | Load::Stale(_) => Load::Stale(why),
+            Load::NotServed => return false,
+        };
+        std::mem::replace(&mut self.load, load) != self.load
     }
 
     pub(super) fn put(&mut self, name: String, item: T) -> bool {

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fmt::Debug,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use descheduler_runtime::{client, health::Health};
@@ -13,10 +13,7 @@ use kube::{
     Api, Client, Resource, ResourceExt,
     api::ApiResource,
     core::DynamicResourceScope,
-    runtime::{
-        WatchStreamExt,
-        watcher::{self, Config, Event, watcher},
-    },
+    runtime::watcher::{self, Config, Event, watcher},
 };
 use serde::de::DeserializeOwned;
 use tracing::{debug, warn};
@@ -28,8 +25,20 @@ use crate::{
     rollout::Revision,
 };
 
-/// An API that is not served is looked for again, after waits that double up to this.
-const LONGEST_WAIT_FOR_API: Duration = Duration::from_secs(20);
+/// A list is tried again, and an API that is not served looked for, after waits that double up to this.
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
+const FIRST_WAIT: Duration = Duration::from_secs(1);
+/// A restarting API server says 403 and 404 for a moment, so what was listed is doubted only after this.
+const GRACE: Duration = Duration::from_secs(10);
+/// Each watch is renewed this often, so one that has stalled is noticed soon after.
+const WATCH_SECONDS: u32 = 60;
+
+/// The longest silence that a list or a watch may keep.
+pub const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
+
+pub fn watch_config() -> Config {
+    Config::default().timeout(WATCH_SECONDS)
+}
 
 #[derive(Clone)]
 pub struct Watches {
@@ -43,6 +52,18 @@ struct Shared {
     health: Health,
 }
 
+/// Whether the latest failures of a watch said that its API is absent, and since when.
+#[derive(Default)]
+struct Outage(Option<(bool, Instant)>);
+
+impl Outage {
+    /// Notes another failure, and returns how long they have been of this kind.
+    fn goes_on(&mut self, is_absent: bool, now: Instant) -> Duration {
+        self.0.take_if(|(was_absent, _)| *was_absent != is_absent);
+        now - self.0.get_or_insert((is_absent, now)).1
+    }
+}
+
 impl Watches {
     /// Watches for the rest of the process's life. The stream yields after the facts have changed.
     pub fn start(client: &Client, namespace: &str, health: Health) -> (Self, impl Stream<Item = ()> + use<>) {
@@ -52,20 +73,22 @@ impl Watches {
         let watches = Self { client: client.clone(), shared };
 
         // One watch for each name lets RBAC grant nothing but those names.
-        let named = |name: &str| Config::default().fields(&format!("metadata.name={name}"));
+        let named = |name: &str| watch_config().fields(&format!("metadata.name={name}"));
         for id in catalog::MANAGED.into_iter().chain(catalog::RETIRED).chain(catalog::OBSERVED) {
             watches.follow(id.kind, named(id.name), manifest, move |it| it.objects.entry(id).or_default());
         }
         let is_monitored = |it: Slim| it.labels().get(MONITORING_LABEL).is_some_and(|value| value == "true");
         watches.follow(kinds::NAMESPACE, named(namespace), is_monitored, |it| &mut it.monitored);
+        let everywhere = Kind { namespaced: false, ..kinds::KUBE_DESCHEDULER };
+        watches.follow(everywhere, watch_config(), |_: Slim| (), |it| &mut it.resources);
 
         // Red Hat's operator spells its tainter's label so.
-        let pods = Config::default().labels("app in (descheduler,softtainer)");
+        let pods = watch_config().labels("app in (descheduler,softtainer)");
         let pods = pods.fields("status.phase!=Succeeded,status.phase!=Failed");
         watches.follow(kinds::POD, pods, |pod: Slim| Revision::of(pod.annotations()), |it| &mut it.pods);
 
         // A page is held whole, and a rendered MachineConfig can be a megabyte.
-        let paged = |size| Config::default().page_size(size);
+        let paged = |size| watch_config().page_size(size);
         let node = <Node as From<Slim<node::Spec, node::Status>>>::from;
         let pool = <Pool as From<Slim<machines::PoolSpec, machines::PoolStatus>>>::from;
         let config = <MachineConfig as From<Slim<machines::ConfigSpec>>>::from;
@@ -119,45 +142,60 @@ impl Watches {
         };
         let watches = self.clone();
         tokio::spawn(async move {
-            let mut wait = Duration::from_secs(1);
+            let (mut outage, mut wait) = (Outage::default(), Duration::ZERO);
             loop {
-                let events = watcher(api.clone(), config.clone()).default_backoff().boxed();
-                watches.mirror(kind, events, reduce, &view).await;
-                debug!(kind = kind.name, "The cluster does not serve this kind");
-                watches.update(|facts| view(facts).reset(Load::NotServed, BTreeMap::new()));
+                let began = Instant::now();
+                let events = watcher(api.clone(), config.clone()).boxed();
+                let Some(error) = watches.mirror(kind, events, reduce, &view, &mut outage).await else {
+                    return;
+                };
+                let is_absent = client::status_code(&error) == Some(404);
+                let why = format!("cannot watch {}: {}", kind.plural, client::describe(&error));
+                warn!(v = if is_absent { 4 } else { 0 }, err = why, "A watch failed, and will be retried");
+                let has_lasted = outage.goes_on(is_absent, Instant::now()) >= GRACE;
+                watches.update(|facts| match view(facts) {
+                    view if view.is_served() && !has_lasted => false,
+                    view if is_absent => view.reset(Load::NotServed, BTreeMap::new()),
+                    view => view.fail(why),
+                });
+                // A list that works is no reason to hurry, as the watch after it may fail for ever.
+                wait = if began.elapsed() > LONGEST_WAIT {
+                    FIRST_WAIT
+                } else {
+                    (wait * 2).clamp(FIRST_WAIT, LONGEST_WAIT)
+                };
                 tokio::time::sleep(wait).await;
-                wait = (wait * 2).min(LONGEST_WAIT_FOR_API);
             }
         });
     }
 
-    /// Returns when the kind turns out not to be served.
+    /// Returns why a list or a watch could not be begun. Only a new list shows when that is over.
     async fn mirror<K: Resource, T: Clone + PartialEq>(
         &self,
         kind: Kind,
         mut events: impl Stream<Item = watcher::Result<Event<K>>> + Unpin,
         reduce: fn(K) -> T,
         view: impl Fn(&mut Facts) -> &mut View<T>,
-    ) {
+        outage: &mut Outage,
+    ) -> Option<kube::Error> {
         let mut listed = BTreeMap::new();
-        while let Some(event) = events.next().await {
-            match event {
+        loop {
+            match events.next().await? {
                 Ok(Event::Init) => listed.clear(),
                 Ok(Event::InitApply(object)) => drop(listed.insert(object.name_any(), reduce(object))),
                 Ok(Event::InitDone) => {
-                    self.update(|it| view(it).reset(Load::Done, std::mem::take(&mut listed)))
+                    *outage = Outage::default();
+                    self.update(|it| view(it).reset(Load::Done, std::mem::take(&mut listed)));
                 }
                 Ok(Event::Apply(object)) => self.update(|it| view(it).put(object.name_any(), reduce(object))),
                 Ok(Event::Delete(object)) => self.update(|it| view(it).remove(&object.name_any())),
                 Err(watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error)) => {
-                    if client::status_code(&error) == Some(404) {
-                        return;
-                    }
-                    let why = format!("cannot watch {}: {}", kind.plural, client::describe(&error));
-                    warn!(err = why, "A watch failed, and will be retried");
-                    self.update(|it| view(it).fail(why));
+                    return Some(error);
                 }
-                Err(error) => debug!(kind = kind.name, err = %error, "A watch ended, and will be renewed"),
+                Err(error) => {
+                    debug!(kind = kind.name, err = %error, "A watch ended, and will be renewed");
+                    tokio::time::sleep(FIRST_WAIT).await;
+                }
             }
         }
     }
@@ -165,7 +203,7 @@ impl Watches {
     fn update(&self, change: impl FnOnce(&mut Facts) -> bool) {
         let mut shared = self.lock();
         if change(&mut shared.facts) {
-            shared.health.set_problem(shared.facts.failure().map(str::to_owned));
+            shared.health.set_problem(shared.facts.failure().map(|why| why.message));
             // A full channel means that a pass is due anyway.
             let _ = shared.changes.try_send(());
         }
@@ -173,5 +211,19 @@ impl Watches {
 
     fn lock(&self) -> MutexGuard<'_, Shared> {
         self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_404_at_the_end_of_a_long_outage_must_last_too() {
+        let (mut outage, start) = (Outage::default(), Instant::now());
+        let lasted = [(false, 0), (false, 100), (true, 120), (true, 140)].map(|(is_absent, second)| {
+            outage.goes_on(is_absent, start + Duration::from_secs(second)).as_secs()
+        });
+        assert_eq!(lasted, [0, 100, 0, 20]);
     }
 }

@@ -54,8 +54,9 @@ pub fn awaiting_render(role: &str) -> Finding {
     Finding::new("RollingOut", message)
 }
 
-/// The holds that no setting lifts: a reboot would be repeated, or in vain.
+/// The holds that no setting lifts: a reboot would be repeated or in vain, or we cannot tell.
 fn would_work(inputs: &Inputs, pool: &Pool, role: &str) -> Result<(), Finding> {
+    inputs.facts.failure().map_or(Ok(()), Err)?;
     let (name, ours) = (config_name(role), own_config(role));
     let is_new = |name: &str| !pool.pool.sources.iter().any(|source| source == name);
     let added = pool.configs().find(|(name, it)| !is_own(it) && it.psi == Some(true) && is_new(name));

@@ -6,7 +6,7 @@ use kube::core::{Expression, Selector};
 
 use super::*;
 use crate::{
-    facts::{self, Node, View},
+    facts::{self, Load, Node, View},
     intent::tests::openshift,
 };
 
@@ -18,6 +18,7 @@ struct Scene {
     setting: &'static str,
     report: Report,
     now: Timestamp,
+    nodes_load: Load,
 }
 
 fn node(role: &str, runs_vms: bool) -> Node {
@@ -57,13 +58,16 @@ impl Scene {
             setting: "Auto",
             report,
             now: Timestamp::UNIX_EPOCH,
+            nodes_load: Load::Done,
         }
     }
 
     /// The reason, and the roles for which a MachineConfig is created.
     fn decide(&self) -> (&'static str, String) {
+        let mut nodes = View::of(self.nodes.clone());
+        nodes.load = self.nodes_load.clone();
         let facts = &Facts {
-            nodes: View::of(self.nodes.clone()),
+            nodes,
             pools: View::of(self.pools.clone()),
             machine_configs: View::of(self.configs.clone()),
             ..openshift()
@@ -103,6 +107,19 @@ fn an_old_or_missing_list_of_drain_blockers_reboots_nothing() {
     let mut scene = Scene::new();
     scene.report.drain_blockers = None;
     scene.holds("AwaitingReport");
+}
+
+#[test]
+fn nothing_is_rebooted_on_an_old_picture_whatever_the_setting() {
+    Scene { setting: "Always", nodes_load: Load::Stale("forbidden".into()), ..Scene::new() }
+        .holds("CannotWatch");
+}
+
+#[test]
+fn a_node_that_is_being_updated_holds_a_pool_that_looks_settled() {
+    let mut scene = Scene::new();
+    scene.nodes[1].1.updating = true;
+    scene.holds("PoolUpdating");
 }
 
 #[test]

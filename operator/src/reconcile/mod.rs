@@ -21,12 +21,15 @@ use kube::{
     runtime::{
         Controller,
         controller::{self, Action},
-        watcher,
     },
 };
 use tracing::{debug, warn};
 
-use crate::{catalog::kinds, facts::Watches, metrics::Metrics};
+use crate::{
+    catalog::kinds,
+    facts::{Watches, watch_config},
+    metrics::Metrics,
+};
 
 /// Some conditions change with time alone.
 const RECHECK: Duration = Duration::from_secs(120);
@@ -64,7 +67,7 @@ impl Context {
     pub async fn control(self, watching: Client, changes: impl Stream<Item = ()> + Send + 'static) {
         // In every namespace, so that a misplaced resource can be told so.
         let kind = kinds::KUBE_DESCHEDULER.resource();
-        Controller::new_with(Api::all_with(watching, &kind), watcher::Config::default(), kind)
+        Controller::new_with(Api::all_with(watching, &kind), watch_config(), kind)
             .reconcile_all_on(changes)
             .run(reconcile, back_off, Arc::new(self))
             .for_each(|result| async move {

@@ -34,8 +34,9 @@ pub async fn run(context: &Context, object: DynamicObject) -> Result<(), Error> 
     resource.note_takeover(Rollout::of(&facts).is_inherited()).await?;
     if !facts.is_complete() {
         // Half a picture could stop a healthy descheduler, so nothing is touched.
-        let Some(why) = facts.failure().map(|why| Finding::new("CannotWatch", why)) else { return Ok(()) };
-        return resource.set_status(status::refuse(&resource.status(), &why, now)).await;
+        let Some(why) = facts.failure() else { return Ok(()) };
+        resource.set_status(status::refuse(&resource.status(), &why, now)).await?;
+        return Err(Error::Failed(why.message));
     }
     let objects = Objects { context, facts };
     Pass { resource, objects, now, failures: Vec::new(), waiting: None, report: None, psi: None }.run().await
@@ -78,6 +79,7 @@ impl Pass<'_> {
 
         let failure =
             (!self.failures.is_empty()).then(|| Finding::new("RequestFailed", self.failures.join("; ")));
+        let failure = failure.or_else(|| self.objects.facts.failure());
         let outcome = Outcome {
             intent: &intent,
             facts: &self.objects.facts,

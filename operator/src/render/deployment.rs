@@ -4,9 +4,12 @@ use descheduler_core::resource::{KeyReference, PsiMachineConfig};
 use serde_json::{Value, json};
 
 use super::{Inputs, uses_service_ca};
-use crate::{catalog, rights::WORKLOAD_LEASE};
+use crate::{
+    catalog,
+    pod::{self, WORKLOAD_PORT},
+    rights::WORKLOAD_LEASE,
+};
 
-pub const PORT: u16 = 10258;
 pub const SERVING_SECRET: &str = "kube-descheduler-serving-cert";
 const CONTAINER: &str = "openshift-descheduler";
 
@@ -33,7 +36,7 @@ pub fn body(inputs: &Inputs) -> Value {
         .map(|mount| json!({"name": mount.name, "mountPath": format!("/{}", mount.name), "readOnly": true}));
     let mut annotations = inputs.setup.revision.annotations();
     annotations["openshift.io/required-scc"] = "restricted-v2".into();
-    let health = json!({"path": "/healthz", "port": PORT, "scheme": "HTTPS"});
+    let health = json!({"path": "/healthz", "port": WORKLOAD_PORT, "scheme": "HTTPS"});
     json!({
         "metadata": {"labels": labels()},
         "spec": {
@@ -48,22 +51,18 @@ pub fn body(inputs: &Inputs) -> Value {
                 "spec": {
                     "serviceAccountName": catalog::ACCOUNT.name,
                     "priorityClassName": "system-cluster-critical",
-                    "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+                    "securityContext": pod::security(),
                     "volumes": volumes.collect::<Value>(),
                     "containers": [{
                         "name": CONTAINER,
                         "image": inputs.image,
                         "command": ["/bin/descheduler"],
                         "args": args(inputs, &mounts),
-                        "ports": [{"name": "https", "containerPort": PORT, "protocol": "TCP"}],
+                        "ports": [{"name": "https", "containerPort": WORKLOAD_PORT, "protocol": "TCP"}],
                         "readinessProbe": {"httpGet": health, "periodSeconds": 5},
                         "livenessProbe": {"httpGet": health, "periodSeconds": 30, "timeoutSeconds": 10},
-                        "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}},
-                        "securityContext": {
-                            "allowPrivilegeEscalation": false,
-                            "readOnlyRootFilesystem": true,
-                            "capabilities": {"drop": ["ALL"]},
-                        },
+                        "resources": pod::workload_resources(),
+                        "securityContext": pod::container_security(),
                         "terminationMessagePolicy": "FallbackToLogsOnError",
                         "volumeMounts": volume_mounts.collect::<Value>(),
                     }],

@@ -4,12 +4,13 @@ use serde_json::{Value, json};
 
 use super::{
     access,
-    deployment::{PORT, SERVING_SECRET, labels},
+    deployment::{SERVING_SECRET, labels},
 };
 use crate::{
     catalog::{self, Id},
     facts::Facts,
     intent::Setup,
+    pod::WORKLOAD_PORT,
     rights, rules,
 };
 
@@ -36,7 +37,7 @@ fn service(facts: &Facts) -> Value {
         "metadata": {"labels": labels()},
         "spec": {
             "selector": labels(),
-            "ports": [{"name": "https", "port": PORT, "targetPort": PORT, "protocol": "TCP"}],
+            "ports": [{"name": "https", "port": WORKLOAD_PORT, "targetPort": WORKLOAD_PORT, "protocol": "TCP"}],
         },
     });
     if facts.is_openshift() {

@@ -42,6 +42,15 @@ pub fn health_alerts() -> Value {
                 currentConfig. Look for a MachineConfigPool that is degraded or cannot drain a node.",
         },
         Alert {
+            name: "DeschedulerCyclesFailing",
+            expr: "max(descheduler_last_cycle_failed) == 1 unless on () descheduler_paused == 1".into(),
+            // Longer than one cycle at the default interval.
+            lasting: "90m",
+            summary: "The descheduler's cycles keep failing.",
+            description: "A strategy cannot plan, as when Prometheus gives no usable answer, or the API \
+                server takes no moves. Its /healthz and the conditions of the KubeDescheduler say why.",
+        },
+        Alert {
             name: "DeschedulerWorkloadMovedRepeatedly",
             expr: format!("{RECENT_MOVES} >= 4"),
             lasting: "5m",

@@ -1,5 +1,5 @@
 use descheduler_core::{
-    plan::{PauseReason, Severity},
+    plan::PauseReason,
     resource::{Condition, Mode, Status, Truth},
 };
 use jiff::{SignedDuration, Timestamp};
@@ -122,8 +122,14 @@ fn workload_fault(old: &Status, outcome: &Outcome, setup: &Setup) -> Option<Find
         return (pause.reason != PauseReason::NodesUpdating).then(|| Finding::new("Paused", &pause.message));
     }
     let cycle = outcome.report.and_then(|report| report.last_cycle.as_ref());
-    if let Some(note) = cycle.and_then(|cycle| cycle.notes.iter().find(|it| it.severity == Severity::Error)) {
-        return Some(Finding::new("StrategyFailed", &note.message));
+    if let Some(why) = cycle.and_then(|cycle| cycle.strategy_failure()) {
+        return Some(Finding::new("StrategyFailed", why));
+    }
+    if let Some(why) = cycle.and_then(|cycle| cycle.cut_short.as_ref()) {
+        return Some(Finding::new(
+            "CycleCutShort",
+            format!("the last cycle gave up its remaining moves: {why}"),
+        ));
     }
     // A new pod has had no time for a cycle, however old the last one is.
     let settled = find(old, PROGRESSING).filter(|it| it.status == Truth::False)?.last_transition_time.0;

@@ -88,6 +88,18 @@ fn the_status_is_bounded_whatever_the_report_holds() {
 }
 
 #[test]
+fn a_cycle_that_could_not_act_is_degraded_until_one_can() {
+    let mut scene = Scene::new(1);
+    scene.cycle(0, json!([]));
+    scene.report.last_cycle.as_mut().unwrap().cut_short = Some("the API server is overloaded".into());
+    scene.pass(0);
+    assert_eq!(scene.degraded(), "CycleCutShort");
+    scene.cycle(1, json!([]));
+    scene.pass(1);
+    assert_eq!(scene.degraded(), "AsExpected");
+}
+
+#[test]
 fn a_descheduler_that_stops_cycling_is_degraded() {
     let mut scene = Scene::new(1);
     scene.cycle(0, json!([]));
