@@ -63,6 +63,7 @@ lint: $(LINTERS_STAMP) ## Check generated files, formatting, lints and types
 	$(CARGO) run --quiet --bin crd-gen -- --check
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --package descheduler --no-default-features -- -D warnings
 	$(VENV)/ruff format --check --no-cache --config scripts/ruff.toml .
 	$(VENV)/ruff check --no-cache --config scripts/ruff.toml .
 	$(VENV)/mypy --strict --cache-dir target/mypy $$(git ls-files '*.py')
