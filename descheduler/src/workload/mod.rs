@@ -87,14 +87,18 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
         let election = Election::new(api.clone(), &flags.election.namespace, &flags.election.name, timing)
             .reporting_to(health.clone());
         let Some(term) = signalled.run_until_cancelled(election.acquire()).await else { return Ok(()) };
-        leader = Some(term.clone());
-        let stop = stop.clone();
+        leader = Some(term);
+    }
+    metrics.gauges.leader.set(1.0);
+    if let Some(term) = leader.clone() {
+        let (stop, metrics) = (stop.clone(), Arc::clone(&metrics));
         tokio::spawn(async move {
             term.lost().await;
+            // The process lives on until its last request is answered, and by then another may lead.
+            metrics.gauges.leader.set(0.0);
             stop.cancel();
         });
     }
-    metrics.gauges.leader.set(1.0);
 
     let throttle = Throttle::new(flags.client.qps, flags.client.burst);
     let access = PrometheusAccess {

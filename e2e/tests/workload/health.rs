@@ -1,5 +1,6 @@
 //! Faults that last longer, or are narrower, than those of the soak.
 
+use e2e::faults::Fault;
 use e2e::prelude::*;
 
 use crate::{CLUSTER, EVERY_SECOND, Scene};
@@ -50,11 +51,7 @@ fn a_cycle_whose_evictions_get_no_clear_answer_has_failed() -> Result<()> {
     CLUSTER.run_beside(async |cluster| {
         let scene = Scene::new(cluster, "unanswered").await?;
         scene.pods(&["a", "b", "c", "d"]).await?;
-        let proxy = e2e::faults::Proxy::start(cluster, &cluster.control_plane().url).await?;
-        proxy.inject(e2e::faults::Fault::LoseEvictionReplies);
-        let kubeconfig = std::fs::read_to_string(&scene.account.kubeconfig)?;
-        let kubeconfig = kubeconfig.replace(&cluster.control_plane().url, proxy.url());
-        let proxied = format!("--kubeconfig={}", cluster.write_file("unanswered.json", kubeconfig)?);
+        let (_proxy, proxied) = scene.proxy(Fault::LoseEvictionReplies).await?;
         let process = scene.start(&scene.evict_all(json!({})), &["--descheduling-interval=1h", &proxied])?;
         process.health_says("the last cycle failed: the API server keeps giving no clear answer").await?;
         process.shows("descheduler_last_cycle_failed", &[], 1.0).await

@@ -1,8 +1,9 @@
 //! One evictor at a time.
 
+use e2e::faults::Fault;
 use e2e::prelude::*;
 
-use crate::{CLUSTER, EVERY_SECOND, Running, Scene, account};
+use crate::{CLUSTER, EVERY_SECOND, Running, Scene, account, names};
 
 /// Starts a replica under an account of its own, so that the audit log tells it apart.
 async fn replica(scene: &Scene<'_>, name: &str, timing: [&str; 2]) -> Result<Running> {
@@ -62,6 +63,36 @@ fn a_leader_that_is_stopped_hands_over_without_the_lease_running_out() -> Result
         scene.evicted(1).await?;
         assert_eq!(evictors(&scene)?, ["second"]);
         assert_eq!(cluster.get("leases", "handover/descheduler").await?["spec"]["leaseTransitions"], 1);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_deposed_leader_says_so_while_it_awaits_its_last_answer() -> Result<()> {
+    CLUSTER.run_beside(async |cluster| {
+        let scene = Scene::new(cluster, "deposed").await?;
+        scene.pods(&["a", "b"]).await?;
+        let (proxy, proxied) = scene.proxy(Fault::HoldEviction("a".to_owned())).await?;
+        let flags = [
+            EVERY_SECOND,
+            &proxied,
+            "--leader-elect",
+            "--leader-elect-resource-namespace=deposed",
+            "--leader-elect-retry-period=250ms",
+        ];
+        let process = scene.start(&scene.evict_all(json!({})), &flags)?;
+        proxy.harmed(1).await?;
+        assert_eq!(process.metric("descheduler_leader", &[]).await?, 1.0);
+
+        cluster.patch("leases", "deposed/descheduler", json!({"spec": {"holderIdentity": "rival"}})).await?;
+        eventually("it no longer claims to lead", async || {
+            ensure!(process.metric("descheduler_leader", &[]).await? == 0.0, "it does");
+            Ok(())
+        })
+        .await?;
+        proxy.heal();
+        assert_eq!(process.exited().await?.code(), Some(1));
+        assert_eq!(names(&scene.evictions()?), ["a"]);
         Ok(())
     })
 }

@@ -7,6 +7,7 @@ mod plugins;
 mod process;
 mod usage;
 
+use e2e::faults::{Fault, Proxy};
 use e2e::prelude::*;
 
 static CLUSTER: Shared =
@@ -96,6 +97,16 @@ impl<'a> Scene<'a> {
     fn write_policy(&self, policy: &Value) -> Result<String> {
         let path = self.cluster.write_file(&format!("{}.yaml", self.name), format!("{policy:#}"))?;
         Ok(format!("--policy-config-file={path}"))
+    }
+
+    /// Puts a fault before the API server. Also returns the flag that sends a process that way.
+    async fn proxy(&self, fault: Fault) -> Result<(Proxy, String)> {
+        let direct = &self.cluster.control_plane().url;
+        let proxy = Proxy::start(self.cluster, direct).await?;
+        proxy.inject(fault);
+        let kubeconfig = std::fs::read_to_string(&self.account.kubeconfig)?.replace(direct, proxy.url());
+        let path = self.cluster.write_file(&format!("{}-proxied.json", self.name), kubeconfig)?;
+        Ok((proxy, format!("--kubeconfig={path}")))
     }
 
     fn start(&self, policy: &Value, flags: &[&str]) -> Result<Running> {
