@@ -1,6 +1,7 @@
 //! Finds the moves that are already under way, whoever began them.
 
 use foldhash::{HashMap, HashSet};
+use jiff::SignedDuration;
 
 use crate::{
     framework::View,
@@ -8,6 +9,9 @@ use crate::{
     model::{Key, Migration, Name, Pod, VM_KIND, Vm},
     plan::{Flight, Workload},
 };
+
+/// A launcher exits within seconds of its VM leaving. One that outlives this is stuck, and counts as any pod.
+const LAUNCHER_EXIT: SignedDuration = SignedDuration::from_mins(2);
 
 pub(super) struct Underway {
     pub flight: Flight,
@@ -80,6 +84,24 @@ pub(super) fn find(layout: &Layout<'_>, view: &View<'_>) -> Vec<Underway> {
         underway.push(Underway { flight: Flight { workload, node, target }, source, arrival, is_vm: true });
     }
     underway
+}
+
+/// The launchers that are still running after their VMs have landed elsewhere.
+pub(super) fn exiting_launchers(layout: &Layout<'_>, view: &View<'_>) -> Vec<PodId> {
+    let exiting = |vm: &Vm| {
+        let last = vm.last_migration.as_ref().filter(|last| last.target_node == vm.node && !last.failed)?;
+        let ended = last.ended.filter(|ended| view.now.duration_since(*ended) < LAUNCHER_EXIT)?;
+        let launcher_on = |node: &Option<Name>| {
+            layout.running_on(layout.find_node(node.as_deref()?)?).find(|id| {
+                let pod = layout.pod(*id);
+                // A later pod is the target of the next migration.
+                pod.created <= Some(ended) && pod.vm().as_ref() == Some(&vm.key)
+            })
+        };
+        let (old, new) = (launcher_on(&last.source_node)?, launcher_on(&vm.node)?);
+        (old != new).then_some(old)
+    };
+    view.cluster.vms().filter_map(exiting).collect()
 }
 
 /// The node that a VM has just left, if it has arrived while its migration still shows as under way.

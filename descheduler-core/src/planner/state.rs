@@ -104,6 +104,12 @@ impl<'a> State<'a> {
             self.underway.extend(source.into_iter().chain(arrival));
             self.in_flight.push(flight);
         }
+        // These hold their room but no cap.
+        for launcher in flights::exiting_launchers(&self.layout, &self.view) {
+            if !self.underway.contains(&launcher) {
+                self.layout.relocate(launcher, None);
+            }
+        }
     }
 
     pub(super) fn observe(&mut self, observation: Observation<'_>) {

@@ -179,6 +179,39 @@ fn a_migrating_vm_holds_room_on_both_nodes() {
     assert_eq!(plan.in_flight[0].target.as_deref(), Some("n2"));
 }
 
+/// `db`, of 6 cores, went from `n1` to `n2` at this minute, and its old launcher is still running.
+fn db_landed(at: i64) -> Scene {
+    let launcher = |node| launcher("db", node).requests(json!({"cpu": 6}));
+    let state = json!({"sourceNode": "n1", "targetNode": "n2", "startTimestamp": minute(at - 1), "endTimestamp": minute(at)});
+    Scene::of(nodes(3)).and([
+        launcher("n1"),
+        launcher("n2")
+            .meta(json!({"name": "db-target", "uid": "target", "creationTimestamp": minute(at - 1)})),
+        vmi("db", "n2").status(json!({"migrationState": state})),
+    ])
+}
+
+#[test]
+fn the_launcher_that_a_vm_has_just_left_drives_nothing_else_away() {
+    let low = json!({"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 65}});
+    let neighbour = pod("web", "n1").spec(pod_term("podAntiAffinity", "db", HOST));
+    for (strategy, args) in
+        [("LowNodeUtilization", low), ("RemovePodsViolatingInterPodAntiAffinity", json!({}))]
+    {
+        let policy = policy(strategy, args, json!({}));
+        let plan = db_landed(0).and([neighbour.clone()]).plan(&policy);
+        assert_eq!((moves(&plan), plan.in_flight.len()), (vec![], 0), "{strategy}");
+        // One that never ends is there to stay, for the scheduler too.
+        assert_eq!(db_landed(-10).and([neighbour.clone()]).plan(&policy).evictions.len(), 1, "{strategy}");
+    }
+}
+
+#[test]
+fn the_launcher_that_a_vm_has_just_left_still_holds_its_room() {
+    let scene = db_landed(0).and([pod("web", "n3").requests(json!({"cpu": 6}))]);
+    assert_eq!(kept(&scene.plan(&evict_all(json!({"nodeFit": true}))), "web"), Some(NoFit));
+}
+
 #[test]
 fn a_vm_is_pinned_by_its_instance_and_not_by_its_last_migration() {
     let pinned = json!({"nodeSelector": {HOST: "n1"}});
