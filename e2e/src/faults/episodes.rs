@@ -83,6 +83,7 @@ impl Stage {
                 ApiServerRestart | EtcdRestart => {
                     let server =
                         if episode == EtcdRestart { &control_plane.etcd } else { &control_plane.api_server };
+                    self.both_replicas_run().await?;
                     server.stop();
                     self.admits_no_api().await;
                     sleep(Duration::from_millis(rng.u64(..1000))).await;
@@ -113,6 +114,16 @@ impl Stage {
             self.recovers().await
         };
         outcome.await.with_context(|| format!("during or after {episode:?}"))
+    }
+
+    /// The kubelet stand-in starts nothing without the API server, and the standby must outlast the leader.
+    async fn both_replicas_run(&self) -> Result<()> {
+        eventually("both replicas run", async || {
+            let running = self.replicas().len();
+            ensure!(running == 2, "{running} do");
+            Ok(())
+        })
+        .await
     }
 
     async fn refuse(&self, fault: Fault) -> Result<()> {
