@@ -35,6 +35,11 @@ impl Vm {
     pub(crate) fn is_copying(&self) -> bool {
         self.last_migration.as_ref().is_some_and(|last| last.started.is_some() && last.ended.is_none())
     }
+
+    /// Its last migration, if that brought it to the node that it is on.
+    pub(crate) fn arrived_by(&self) -> Option<&LastMigration> {
+        self.last_migration.as_ref().filter(|last| last.target_node == self.node && !last.failed)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

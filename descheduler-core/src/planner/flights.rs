@@ -89,7 +89,7 @@ pub(super) fn find(layout: &Layout<'_>, view: &View<'_>) -> Vec<Underway> {
 /// The launchers that are still running after their VMs have landed elsewhere.
 pub(super) fn exiting_launchers(layout: &Layout<'_>, view: &View<'_>) -> Vec<PodId> {
     let exiting = |vm: &Vm| {
-        let last = vm.last_migration.as_ref().filter(|last| last.target_node == vm.node && !last.failed)?;
+        let last = vm.arrived_by()?;
         let ended = last.ended.filter(|ended| view.now.duration_since(*ended) < LAUNCHER_EXIT)?;
         let launcher_on = |node: &Option<Name>| {
             layout.running_on(layout.find_node(node.as_deref()?)?).find(|id| {
@@ -106,7 +106,7 @@ pub(super) fn exiting_launchers(layout: &Layout<'_>, view: &View<'_>) -> Vec<Pod
 
 /// The node that a VM has just left, if it has arrived while its migration still shows as under way.
 fn left_behind<'v>(vm: &'v Vm, unfinished: &[&Migration]) -> Option<&'v Name> {
-    let last = vm.last_migration.as_ref().filter(|last| last.target_node == vm.node && !last.failed)?;
+    let last = vm.arrived_by()?;
     let is_last = |migration: &&Migration| last.migration_uid.as_ref() == Some(&migration.uid);
     let lingers = vm.is_copying() || vm.evacuating_from.is_some() || !unfinished.is_empty();
     let is_same_move = unfinished.iter().all(is_last) && vm.evacuating_from != vm.node;
