@@ -18,8 +18,6 @@ OTHER_SUITES := $(filter-out $(E2E_SUITES),$(notdir \
 	$(patsubst %.rs,%,$(patsubst %/main.rs,%,$(wildcard */tests/*.rs */tests/*/main.rs examples/*/tests/*.rs)))))
 
 SUITES ?= $(E2E_SUITES)
-# If set, a suite that fails is named and run once more, and only a second failure counts.
-RERUN_FAILED ?=
 SOAK_SECONDS ?= 1800
 SOAK_SEED ?= $(shell date +%s)
 
@@ -42,7 +40,7 @@ test-unit: ## Run the tests that need no cluster
 
 test-e2e: build tools ## Run the tests on the local cluster; SUITES="pods vms" picks some
 	@failed=; for suite in $(SUITES); do $(CARGO) test --workspace --test $$suite || failed="$$failed $$suite"; done; \
-	test -z "$$failed" || { echo "FAILED suites:$$failed"; test -n "$(RERUN_FAILED)" && $(MAKE) test-e2e SUITES="$$failed" RERUN_FAILED=; }
+	test -z "$$failed" || { echo "FAILED suites:$$failed"; exit 1; }
 
 demo: build tools ## Watch virtual machines being balanced on the local cluster
 	@$(CARGO) run --quiet --bin e2e -- demo
@@ -83,3 +81,4 @@ $(LINTERS_STAMP): | $(VENV)/pip
 -include packaging.mk
 -include bench.mk
 -include fuzz.mk
+-include release.mk
