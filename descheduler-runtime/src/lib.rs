@@ -5,6 +5,8 @@
 
 pub mod client;
 pub mod health;
+#[doc(hidden)]
+pub mod internal;
 pub mod lease;
 pub mod logging;
 pub mod server;

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use descheduler_core::model::{Key, Name};
+use descheduler_runtime::internal::Notice;
 use http::Method;
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -21,8 +22,6 @@ const QUEUE_LENGTH: usize = 1000;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 /// A pod that is refused every cycle gets one event in this time.
 const REPEAT_AFTER: Duration = Duration::from_secs(600);
-const MAX_NOTE_BYTES: usize = 1024;
-const MAX_REASON_BYTES: usize = 128;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PodEvent {
@@ -81,28 +80,18 @@ impl Events {
 
 impl PodEvent {
     fn manifest(&self, time: Timestamp) -> Value {
-        json!({
-            "apiVersion": "events.k8s.io/v1",
-            "kind": "Event",
-            "metadata": {"name": format!("{}.{:x}", cut(&self.pod.name, 200).trim_end_matches(['-', '.']), time.as_nanosecond())},
-            "eventTime": MicroTime(time),
-            "type": if self.is_warning { "Warning" } else { "Normal" },
-            "action": "Descheduled",
-            "reason": cut(&self.reason, MAX_REASON_BYTES),
-            "note": cut(&self.note, MAX_NOTE_BYTES),
-            "regarding": {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "namespace": self.pod.namespace,
-                "name": self.pod.name,
-                "uid": self.uid,
-            },
-            "reportingController": CONTROLLER,
-            "reportingInstance": CONTROLLER,
-        })
+        let regarding = ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Pod".into()),
+            namespace: Some(self.pod.namespace.to_string()),
+            name: Some(self.pod.name.to_string()),
+            uid: Some(self.uid.to_string()),
+            ..Default::default()
+        };
+        let &Self { is_warning, ref reason, ref note, .. } = self;
+        json!(
+            Notice { reporter: CONTROLLER, action: "Descheduled", is_warning, reason, note }
+                .event(regarding, time)
+        )
     }
-}
-
-fn cut(text: &str, bytes: usize) -> &str {
-    &text[..text.floor_char_boundary(bytes)]
 }

@@ -1,9 +1,8 @@
 //! Writes to the KubeDescheduler itself. Each is refused if the resource has changed meanwhile.
 
 use descheduler_core::{policy::content_hash, resource::Status};
-use descheduler_runtime::client;
+use descheduler_runtime::{client, internal::Notice};
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::{
     Api, Client, Resource as _, ResourceExt,
     api::{DynamicObject, Patch, PatchParams, PostParams},
@@ -99,19 +98,16 @@ impl Resource {
     /// An event is a courtesy, so a failure to write it fails nothing.
     pub async fn publish(&self, Event { warning, reason, note }: Event) {
         info!(reason, note, "Event");
-        let kind = kinds::EVENT.resource();
-        let mut event = DynamicObject::new("", &kind).data(json!({
-            "regarding": self.object.object_ref(&kinds::KUBE_DESCHEDULER.resource()),
-            "type": if warning { "Warning" } else { "Normal" },
-            "reason": reason,
-            "note": note,
-            "action": "Reconcile",
-            "eventTime": MicroTime(Timestamp::now()),
-            "reportingController": crate::NAME,
-            "reportingInstance": crate::NAME,
-        }));
-        event.metadata.generate_name = Some(format!("{}-", self.object.name_any()));
-        let api = kinds::EVENT.api(&self.client, self.namespace());
+        let notice = Notice {
+            reporter: crate::NAME,
+            action: "Reconcile",
+            is_warning: warning,
+            reason: &reason,
+            note: &note,
+        };
+        let event =
+            notice.event(self.object.object_ref(&kinds::KUBE_DESCHEDULER.resource()), Timestamp::now());
+        let api = Api::namespaced(self.client.clone(), self.namespace());
         if let Err(error) = api.create(&PostParams::default(), &event).await {
             warn!(err = client::describe(&error), "Cannot publish an event");
         }

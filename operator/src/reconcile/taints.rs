@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use descheduler_core::plan::SoftTaint;
-use descheduler_runtime::client;
+use descheduler_runtime::{client, internal::set_taints};
+use k8s_openapi::api::core::v1::Taint;
 use kube::{
     Client,
     api::{Patch, PatchParams},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use tracing::info;
 
 use super::{Error, failed_to};
@@ -19,7 +20,6 @@ use crate::{
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 const PROBES: u32 = 50;
-const ATTEMPTS: u32 = 3;
 
 /// The API server takes a moment to load a new admission policy. A dry run on `node` shows when it has.
 pub async fn await_guard(client: &Client, node: &str) -> Result<(), Error> {
@@ -40,32 +40,13 @@ pub async fn await_guard(client: &Client, node: &str) -> Result<(), Error> {
 }
 
 pub async fn remove(client: &Client, node: &str) -> Result<(), Error> {
-    let mut attempts = 1;
-    loop {
-        match try_remove(client, node).await {
-            Ok(()) => return Ok(()),
-            Err(error) => match client::status_code(&error) {
-                Some(404) => return Ok(()),
-                Some(409) if attempts < ATTEMPTS => attempts += 1,
-                _ => return Err(failed_to(format!("remove the soft taints of node {node}"))(error)),
-            },
+    let is_ours = |taint: &Taint| SoftTaint::of(&taint.key, &taint.effect).is_some();
+    match set_taints(client, node, is_ours, &[]).await {
+        Ok(true) => info!(node, "Removed soft taints that nothing maintains"),
+        Err(error) if client::status_code(&error) != Some(404) => {
+            return Err(failed_to(format!("remove the soft taints of node {node}"))(error));
         }
-    }
-}
-
-async fn try_remove(client: &Client, name: &str) -> kube::Result<()> {
-    let api = kinds::NODE.api(client, "");
-    let node = api.get(name).await?;
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let (own, others): (Vec<&Value>, Vec<&Value>) =
-        (node.data["spec"]["taints"].as_array().into_iter().flatten())
-            .partition(|taint| SoftTaint::of(&text(&taint["key"]), &text(&taint["effect"])).is_some());
-    if !own.is_empty() {
-        // The list is replaced whole, so the version guards a taint that another adds meanwhile.
-        let version = &node.metadata.resource_version;
-        let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"taints": others}});
-        api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
-        info!(node = name, "Removed soft taints that nothing maintains");
+        _ => {}
     }
     Ok(())
 }
