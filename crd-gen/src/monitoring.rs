@@ -1,22 +1,20 @@
 //! `manifests/monitoring`: the dashboard, and the rules for clusters that run no operator.
 
 use anyhow::Result;
-use descheduler_operator::rules;
+use descheduler_operator::{
+    internal::{map, named},
+    rules,
+};
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
 use crate::File;
 
 pub fn files() -> Result<Vec<File>> {
-    let console = json!({
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {
-            "name": "descheduler-dashboard",
-            "namespace": "openshift-config-managed",
-            "labels": {"console.openshift.io/dashboard": "true"},
-        },
-        "data": {"descheduler.json": pretty(&rules::console_dashboard())?},
-    });
+    let mut metadata = named("descheduler-dashboard", Some("openshift-config-managed"));
+    metadata.labels = map([("console.openshift.io/dashboard", "true")]);
+    let data = map([("descheduler.json", pretty(&rules::console_dashboard())?)]);
+    let console = json!(ConfigMap { metadata, data, ..Default::default() });
     Ok(vec![
         rule_file("alerts", rules::health_alerts())?,
         rule_file("load-rules", rules::recording_rules())?,

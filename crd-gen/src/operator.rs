@@ -2,8 +2,20 @@
 
 use anyhow::Result;
 use descheduler_core::resource::{self, DEFAULT_NAMESPACE};
-use descheduler_operator::{ACCOUNT, NAME, PORT, pod, rights};
-use k8s_openapi::api::rbac::v1::PolicyRule;
+use descheduler_operator::{
+    ACCOUNT, NAME, PORT,
+    internal::{self, REQUIRED_SCC, map, named},
+    rights,
+};
+use k8s_openapi::{
+    api::{
+        apps::v1::{Deployment, DeploymentSpec},
+        core::v1::{Container, EnvVar, Namespace, ServiceAccount},
+        rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding},
+    },
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use crate::File;
@@ -12,18 +24,15 @@ use crate::File;
 pub const IMAGE: &str = "descheduler:unset";
 
 pub fn files() -> Result<Vec<File>> {
-    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": ACCOUNT}});
+    // Kustomize fills in the namespaces.
+    let grants = Grants { account: ACCOUNT, namespace: None, binding_suffix: "" };
     let rbac = [
-        vec![account],
-        grant("ClusterRole", ACCOUNT, rights::operator_cluster_rules()),
-        grant("Role", ACCOUNT, rights::operator_namespace_rules()),
+        vec![grants.account()],
+        grants.in_cluster(ACCOUNT, rights::operator_cluster_rules()),
+        grants.in_namespace(ACCOUNT, rights::operator_namespace_rules()),
     ];
-    let deployment = json!({
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {"name": NAME, "labels": {"name": NAME}},
-        "spec": deployment_spec(IMAGE),
-    });
+    let metadata = ObjectMeta { labels: map([("name", NAME)]), ..named(NAME, None) };
+    let deployment = Deployment { metadata, spec: deployment_spec(IMAGE), status: None };
     Ok(vec![
         File::yaml("manifests/operator/crd.yaml", &[resource::definition()])?,
         File::yaml("manifests/operator/namespace.yaml", &[namespace()])?,
@@ -33,62 +42,58 @@ pub fn files() -> Result<Vec<File>> {
 }
 
 pub fn namespace() -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Namespace",
-        "metadata": {
-            "name": DEFAULT_NAMESPACE,
-            "labels": {
-                "openshift.io/cluster-monitoring": "true",
-                "pod-security.kubernetes.io/enforce": "restricted",
-            },
-        },
+    let labels = map([
+        ("openshift.io/cluster-monitoring", "true"),
+        ("pod-security.kubernetes.io/enforce", "restricted"),
+    ]);
+    json!(Namespace {
+        metadata: ObjectMeta { labels, ..named(DEFAULT_NAMESPACE, None) },
+        ..Default::default()
     })
 }
 
-/// A role of `kind` and its binding, both named after the account. Kustomize fills in the namespaces.
-pub fn grant(kind: &str, account: &str, rules: Vec<PolicyRule>) -> Vec<Value> {
-    let group = "rbac.authorization.k8s.io";
-    let (api_version, metadata) = (format!("{group}/v1"), json!({"name": account}));
-    vec![
-        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}),
-        json!({
-            "apiVersion": api_version,
-            "kind": format!("{kind}Binding"),
-            "metadata": metadata,
-            "roleRef": {"apiGroup": group, "kind": kind, "name": account},
-            "subjects": [{"kind": "ServiceAccount", "name": account}],
-        }),
-    ]
+/// Makes a service account, and roles with their bindings to it.
+pub struct Grants<'a> {
+    pub account: &'a str,
+    pub namespace: Option<&'a str>,
+    /// What a binding's name adds to its role's.
+    pub binding_suffix: &'a str,
 }
 
-/// The `spec` of the operator's Deployment, which names no namespace.
-pub fn deployment_spec(image: &str) -> Value {
-    let probe = |path, period| json!({"httpGet": {"path": path, "port": PORT, "scheme": "HTTPS"}, "periodSeconds": period, "timeoutSeconds": 5});
-    json!({
-        "replicas": 1,
-        "selector": {"matchLabels": {"name": NAME}},
-        "template": {
-            "metadata": {"labels": {"name": NAME}, "annotations": {"openshift.io/required-scc": "restricted-v2"}},
-            "spec": {
-                "serviceAccountName": ACCOUNT,
-                "securityContext": pod::security(),
-                "containers": [{
-                    "name": NAME,
-                    "image": image,
-                    "command": ["/bin/descheduler-operator"],
-                    "env": [
-                        {"name": "POD_NAMESPACE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}},
-                        {"name": "RELATED_IMAGE_OPERAND_IMAGE", "value": image},
-                    ],
-                    "ports": [{"name": "https", "containerPort": PORT}],
-                    "readinessProbe": probe("/readyz", 5),
-                    "livenessProbe": probe("/healthz", 30),
-                    "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}},
-                    "securityContext": pod::container_security(),
-                    "terminationMessagePolicy": "FallbackToLogsOnError",
-                }],
-            },
-        },
-    })
+impl Grants<'_> {
+    pub fn account(&self) -> Value {
+        json!(ServiceAccount { metadata: named(self.account, self.namespace), ..Default::default() })
+    }
+
+    pub fn in_cluster(&self, name: &str, rules: Vec<PolicyRule>) -> Vec<Value> {
+        let role = ClusterRole { metadata: named(name, None), rules: Some(rules), aggregation_rule: None };
+        let RoleBinding { metadata, role_ref, subjects } = self.binding("ClusterRole", name, None);
+        vec![json!(role), json!(ClusterRoleBinding { metadata, role_ref, subjects })]
+    }
+
+    pub fn in_namespace(&self, name: &str, rules: Vec<PolicyRule>) -> Vec<Value> {
+        let role = Role { metadata: named(name, self.namespace), rules: Some(rules) };
+        vec![json!(role), json!(self.binding("Role", name, self.namespace))]
+    }
+
+    fn binding(&self, kind: &str, role: &str, namespace: Option<&str>) -> RoleBinding {
+        let metadata = named(&format!("{role}{}", self.binding_suffix), namespace);
+        RoleBinding { metadata, ..internal::binding(kind, role, self.account, self.namespace) }
+    }
+}
+
+/// It names no namespace.
+pub fn deployment_spec(image: &str) -> DeploymentSpec {
+    let probe = |path, period| internal::probe(path, IntOrString::Int(PORT.into()), period, Some(5));
+    let operand =
+        EnvVar { name: "RELATED_IMAGE_OPERAND_IMAGE".into(), value: Some(image.into()), value_from: None };
+    let container = Container {
+        env: Some(vec![internal::pod_namespace(), operand]),
+        readiness_probe: probe("/readyz", 5),
+        liveness_probe: probe("/healthz", 30),
+        resources: internal::requests("10m", "32Mi"),
+        ..internal::container(NAME, image, "/bin/descheduler-operator", PORT)
+    };
+    let pod = internal::pod(ACCOUNT, container);
+    internal::deployment(internal::template(map([("name", NAME)]), map([REQUIRED_SCC]), pod))
 }

@@ -2,31 +2,45 @@
 //! take from Rust. The rights are the ones that the operator gives its own descheduler.
 
 use anyhow::Result;
-use descheduler_operator::{pod, rights, taint_guard};
-use k8s_openapi::api::rbac::v1::PolicyRule;
+use descheduler_operator::{
+    internal::{self, named, workload_labels},
+    rights, taint_guard,
+};
+use k8s_openapi::{
+    api::{
+        apps::v1::Deployment,
+        batch::v1::{CronJob, CronJobSpec, Job, JobSpec, JobTemplateSpec},
+        core::v1::{ConfigMap, PodSpec, PodTemplateSpec},
+    },
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use crate::{
     File,
-    operator::{self, IMAGE},
+    operator::{Grants, IMAGE},
 };
 
 // The bases keep the names of the Go descheduler's, so they replace it in place, and overlays carry over.
-const NAMESPACE: &str = "kube-system";
+const NAMESPACE: Option<&str> = Some("kube-system");
 const ACCOUNT: &str = "descheduler-sa";
 const POLICY: &str = "descheduler-policy-configmap";
 const STATUS: &str = "descheduler-status";
 
 pub fn files() -> Result<Vec<File>> {
+    let grants = Grants { account: ACCOUNT, namespace: NAMESPACE, binding_suffix: "-binding" };
     let rbac = [
-        vec![object("v1", "ServiceAccount", ACCOUNT)],
-        grant("ClusterRole", "descheduler-cluster-role", ACCOUNT, rights::workload_cluster_rules()),
-        grant("Role", "descheduler-role", ACCOUNT, rights::workload_namespace_rules()),
+        vec![grants.account()],
+        grants.in_cluster("descheduler-cluster-role", rights::workload_cluster_rules()),
+        grants.in_namespace("descheduler-role", rights::workload_namespace_rules()),
     ];
-    let addon = grant("ClusterRole", "descheduler-rs", "descheduler", rights::workload_cluster_rules());
+    let harvester = Grants { account: "descheduler", ..grants };
+    let addon = harvester.in_cluster("descheduler-rs", rights::workload_cluster_rules());
+    let status = ConfigMap { metadata: named(STATUS, NAMESPACE), ..Default::default() };
     Ok(vec![
         File::yaml("manifests/descheduler/base/rbac.yaml", &rbac.concat())?,
-        File::yaml("manifests/descheduler/base/status.yaml", &[object("v1", "ConfigMap", STATUS)])?,
+        File::yaml("manifests/descheduler/base/status.yaml", &[status])?,
         File::yaml("manifests/descheduler/job/job.yaml", &[job()])?,
         File::yaml("manifests/descheduler/cronjob/cronjob.yaml", &[cron_job()])?,
         File::yaml("manifests/descheduler/deployment/deployment.yaml", &[deployment()])?,
@@ -63,78 +77,43 @@ fn chart_rights() -> Value {
     })
 }
 
-fn job() -> Value {
-    let mut job = object("batch/v1", "Job", "descheduler-job");
-    job["spec"] = json!({"template": template("Never", &[])});
-    job
+fn job() -> Job {
+    let spec = JobSpec { template: template("Never", &[]), ..Default::default() };
+    Job { metadata: named("descheduler-job", NAMESPACE), spec: Some(spec), status: None }
 }
 
-fn cron_job() -> Value {
-    let mut cron_job = object("batch/v1", "CronJob", "descheduler-cronjob");
-    cron_job["spec"] = json!({"schedule": "*/2 * * * *", "concurrencyPolicy": "Forbid", "jobTemplate": {"spec": job()["spec"]}});
-    cron_job
+fn cron_job() -> CronJob {
+    let spec = CronJobSpec {
+        schedule: "*/2 * * * *".into(),
+        concurrency_policy: Some("Forbid".into()),
+        job_template: JobTemplateSpec { metadata: None, spec: job().spec },
+        ..Default::default()
+    };
+    CronJob { metadata: named("descheduler-cronjob", NAMESPACE), spec, status: None }
 }
 
-fn deployment() -> Value {
+fn deployment() -> Deployment {
     let flags = [
         "--descheduling-interval=5m",
         "--leader-elect=true",
         "--leader-elect-resource-namespace=$(POD_NAMESPACE)",
     ];
-    let mut deployment = object("apps/v1", "Deployment", "descheduler");
-    deployment["metadata"]["labels"] = labels();
-    deployment["spec"] =
-        json!({"replicas": 1, "selector": {"matchLabels": labels()}, "template": template("Always", &flags)});
-    deployment
+    let metadata = ObjectMeta { labels: workload_labels(), ..named("descheduler", NAMESPACE) };
+    Deployment { metadata, spec: internal::deployment(template("Always", &flags)), status: None }
 }
 
-fn labels() -> Value {
-    json!({"app": "descheduler"})
-}
-
-fn template(restart_policy: &str, more_flags: &[&str]) -> Value {
+fn template(restart_policy: &str, more_flags: &[&str]) -> PodTemplateSpec {
     let status = format!("--status-configmap=$(POD_NAMESPACE)/{STATUS}");
     let flags = [&["--policy-config-file=/policy-dir/policy.yaml", "--v=3", &status], more_flags].concat();
-    let health = json!({"path": "/healthz", "port": "https", "scheme": "HTTPS"});
-    json!({
-        "metadata": {"labels": labels()},
-        "spec": {
-            "restartPolicy": restart_policy,
-            "serviceAccountName": ACCOUNT,
-            "priorityClassName": "system-cluster-critical",
-            "securityContext": pod::security(),
-            "volumes": [{"name": "policy-volume", "configMap": {"name": POLICY}}],
-            "containers": [{
-                "name": "descheduler",
-                "image": IMAGE,
-                "command": ["/bin/descheduler"],
-                "args": flags,
-                "env": [{"name": "POD_NAMESPACE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}],
-                "ports": [{"name": "https", "containerPort": pod::WORKLOAD_PORT}],
-                "livenessProbe": {"httpGet": health, "periodSeconds": 30, "timeoutSeconds": 10},
-                "resources": pod::workload_resources(),
-                "securityContext": pod::container_security(),
-                "terminationMessagePolicy": "FallbackToLogsOnError",
-                "volumeMounts": [{"name": "policy-volume", "mountPath": "/policy-dir", "readOnly": true}],
-            }],
-        },
-    })
-}
-
-/// The role `name` of `kind`, and `<name>-binding`.
-fn grant(kind: &str, name: &str, account: &str, rules: Vec<PolicyRule>) -> Vec<Value> {
-    let mut objects = operator::grant(kind, account, rules);
-    for (object, name) in objects.iter_mut().zip([name.to_owned(), format!("{name}-binding")]) {
-        object["metadata"]["name"] = name.into();
-        if kind == "Role" {
-            object["metadata"]["namespace"] = NAMESPACE.into();
-        }
-    }
-    objects[1]["roleRef"]["name"] = name.into();
-    objects[1]["subjects"][0]["namespace"] = NAMESPACE.into();
-    objects
-}
-
-fn object(api_version: &str, kind: &str, name: &str) -> Value {
-    json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": NAMESPACE, "name": name}})
+    let (args, port) = (flags.into_iter().map(Into::into).collect(), IntOrString::String("https".into()));
+    let policy = internal::config_map_volume("policy-volume", POLICY, None);
+    let mut container = internal::workload_container("descheduler", IMAGE, args, port);
+    container.env = Some(vec![internal::pod_namespace()]);
+    container.volume_mounts = Some(vec![internal::read_only(&policy, "/policy-dir".into())]);
+    let pod = internal::workload_pod(ACCOUNT, container, vec![policy]);
+    internal::template(
+        workload_labels(),
+        None,
+        PodSpec { restart_policy: Some(restart_policy.into()), ..pod },
+    )
 }

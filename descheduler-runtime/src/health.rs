@@ -17,7 +17,7 @@ struct State {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum Condition {
     Well,
     Unwell(String),
     Stuck,
@@ -38,17 +38,17 @@ impl Health {
         self.state().deadline = Instant::now().checked_add(limit);
     }
 
-    pub(crate) fn verdict(&self) -> Verdict {
+    pub(crate) fn condition(&self) -> Condition {
         let state = self.state();
         if state.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-            return Verdict::Stuck;
+            return Condition::Stuck;
         }
         state
             .problem
             .as_ref()
             .or(state.lease_problem.as_ref())
             .cloned()
-            .map_or(Verdict::Well, Verdict::Unwell)
+            .map_or(Condition::Well, Condition::Unwell)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -64,11 +64,11 @@ mod tests {
     fn a_missed_deadline_outranks_a_problem_and_both_clear() {
         let health = Health::default();
         health.set_problem(Some("no API".into()));
-        assert_eq!(health.verdict(), Verdict::Unwell("no API".into()));
+        assert_eq!(health.condition(), Condition::Unwell("no API".into()));
         health.expect_progress_within(Duration::ZERO);
-        assert_eq!(health.verdict(), Verdict::Stuck);
+        assert_eq!(health.condition(), Condition::Stuck);
         health.expect_progress_within(Duration::MAX);
         health.set_problem(None);
-        assert_eq!(health.verdict(), Verdict::Well);
+        assert_eq!(health.condition(), Condition::Well);
     }
 }

@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, info, warn};
 
-use crate::health::{Health, Verdict};
+use crate::health::{Condition, Health};
 use crate::tls::{self, Tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -81,7 +81,7 @@ async fn answer(stream: TcpStream, acceptor: TlsAcceptor, routes: Router) {
 fn routes(health: Health, metrics: Option<Registry>) -> Router {
     let probe = |when_unwell| {
         let health = health.clone();
-        get(move || async move { report(health.verdict(), when_unwell) })
+        get(move || async move { report(health.condition(), when_unwell) })
     };
     let routes = Router::new()
         .route("/healthz", probe(StatusCode::OK))
@@ -92,11 +92,11 @@ fn routes(health: Health, metrics: Option<Registry>) -> Router {
     }
 }
 
-fn report(verdict: Verdict, when_unwell: StatusCode) -> (StatusCode, String) {
-    match verdict {
-        Verdict::Well => (StatusCode::OK, "ok".into()),
-        Verdict::Unwell(problem) => (when_unwell, format!("unwell: {problem}")),
-        Verdict::Stuck => (StatusCode::INTERNAL_SERVER_ERROR, "stuck: no progress in time".into()),
+fn report(condition: Condition, when_unwell: StatusCode) -> (StatusCode, String) {
+    match condition {
+        Condition::Well => (StatusCode::OK, "ok".into()),
+        Condition::Unwell(problem) => (when_unwell, format!("unwell: {problem}")),
+        Condition::Stuck => (StatusCode::INTERNAL_SERVER_ERROR, "stuck: no progress in time".into()),
     }
 }
 

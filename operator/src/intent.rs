@@ -146,17 +146,17 @@ pub(crate) mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::facts::View;
+    use crate::facts::Mirror;
 
     /// Plain Kubernetes, with one node that runs VMs.
     pub fn plain() -> Facts {
         let node = Node { labels: [(KUBEVIRT_NODE_LABEL.into(), "true".into())].into(), ..Node::default() };
-        let facts = Facts { namespace: "ns".into(), nodes: View::of([("a", node)]), ..Facts::default() };
+        let facts = Facts { namespace: "ns".into(), nodes: Mirror::of([("a", node)]), ..Facts::default() };
         facts.with(catalog::RULES, json!({}))
     }
 
     pub fn openshift() -> Facts {
-        Facts { monitored: View::of([("ns", true)]), ..plain().with(catalog::INFRASTRUCTURE, json!({})) }
+        Facts { monitored: Mirror::of([("ns", true)]), ..plain().with(catalog::INFRASTRUCTURE, json!({})) }
     }
 
     /// The number of warnings, or the reason for stopping.
@@ -187,8 +187,8 @@ pub(crate) mod tests {
         let outcome = |facts| outcome("DevKubeVirtRelieveAndMigrate", &facts);
         assert_eq!(outcome(openshift()), Ok(0));
         assert_eq!(outcome(plain()), Err("NoPrometheus"));
-        assert_eq!(outcome(Facts { monitored: View::of([]), ..openshift() }), Err("NamespaceNotMonitored"));
-        assert_eq!(outcome(Facts { nodes: View::of([]), ..openshift() }), Err("NoKubeVirtNodes"));
+        assert_eq!(outcome(Facts { monitored: Mirror::of([]), ..openshift() }), Err("NamespaceNotMonitored"));
+        assert_eq!(outcome(Facts { nodes: Mirror::of([]), ..openshift() }), Err("NoKubeVirtNodes"));
     }
 
     #[test]

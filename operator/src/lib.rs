@@ -2,12 +2,13 @@
 //!
 //! ```text
 //! watches ──▶ facts ─┬─▶ intent ─┬─▶ render ─▶ objects ─┐
-//!   KubeDescheduler ─┘           └─▶ psi ─▶ verdict ────┴─▶ reconcile: apply, prune ─▶ status, events
+//!   KubeDescheduler ─┘           └─▶ psi ─▶ decision ───┴─▶ reconcile: apply, prune ─▶ status, events
 //! ```
 //!
 //! `facts` mirrors what decisions read. `intent`, `psi`, `render` and `status` are pure functions of
 //! those facts. Only `reconcile` writes, and only where the cluster differs from what is wanted.
 
+mod builders;
 mod catalog;
 mod facts;
 mod finding;
@@ -26,6 +27,12 @@ mod tls_profile;
 
 pub use process::{Options, run};
 pub use render::guard::taint_guard;
+
+/// What only crd-gen shares. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::builders::*;
+}
 
 /// The name of the operator's Deployment, field manager and event reporter.
 pub const NAME: &str = "descheduler-operator";

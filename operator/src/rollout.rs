@@ -1,7 +1,8 @@
 //! What the descheduler's Deployment and pods are running.
 
 use descheduler_core::{resource::Mode, status::Status as Report};
-use serde_json::{Value, json};
+use k8s_openapi::api::apps::v1::{Deployment, DeploymentStatus};
+use serde_json::json;
 
 use crate::{
     catalog,
@@ -24,8 +25,9 @@ impl Revision {
         Some(Self { policy_hash: annotations.get(POLICY_HASH)?.clone(), mode })
     }
 
-    pub fn annotations(&self) -> Value {
-        json!({POLICY_HASH: self.policy_hash, MODE: self.mode})
+    pub fn annotations(&self) -> [(&str, &str); 2] {
+        let mode = if self.mode == Mode::Automatic { "Automatic" } else { "Predictive" };
+        [(POLICY_HASH, &self.policy_hash), (MODE, mode)]
     }
 
     pub fn wrote(&self, report: &Report) -> bool {
@@ -35,34 +37,36 @@ impl Revision {
 
 pub struct Rollout<'a> {
     facts: &'a Facts,
-    deployment: &'a Value,
+    /// Empty if there is none.
+    deployment: Deployment,
+    status: DeploymentStatus,
 }
 
 impl<'a> Rollout<'a> {
     pub fn of(facts: &'a Facts) -> Self {
-        Self { facts, deployment: facts.object(catalog::DEPLOYMENT).unwrap_or(&Value::Null) }
+        let mut deployment: Deployment = facts.read(catalog::DEPLOYMENT).unwrap_or_default();
+        Self { facts, status: deployment.status.take().unwrap_or_default(), deployment }
     }
 
     /// `None` if there is no Deployment, or it is not ours.
     pub fn revision(&self) -> Option<Revision> {
-        let annotations = &self.deployment["spec"]["template"]["metadata"]["annotations"];
-        Revision::of(&serde_json::from_value(annotations.clone()).ok()?)
+        Revision::of(self.deployment.spec.template.metadata.as_ref()?.annotations.as_ref()?)
     }
 
     pub fn is_inherited(&self) -> bool {
-        !self.deployment.is_null() && self.revision().is_none()
+        self.facts.object(catalog::DEPLOYMENT).is_some() && self.revision().is_none()
     }
 
     pub fn is_scaled_up(&self) -> bool {
-        self.deployment["spec"]["replicas"].as_i64() > Some(0)
+        self.deployment.spec.replicas > Some(0)
     }
 
     pub fn generation(&self) -> Option<i64> {
-        self.deployment["metadata"]["generation"].as_i64()
+        self.deployment.metadata.generation
     }
 
     pub fn ready(&self) -> i32 {
-        self.count("readyReplicas").try_into().unwrap_or_default()
+        self.status.ready_replicas.unwrap_or_default()
     }
 
     /// The pods that we did not make.
@@ -73,14 +77,14 @@ impl<'a> Rollout<'a> {
     /// Whether a descheduler that is not ours may be running. The Go one holds no Lease.
     pub fn has_predecessor(&self) -> bool {
         self.strangers().next().is_some()
-            || self.is_inherited() && (self.is_scaled_up() || self.count("replicas") > 0)
+            || self.is_inherited() && (self.is_scaled_up() || self.status.replicas > Some(0))
     }
 
     /// Whether there is a pod of `revision`, and no other exists or is to come.
     pub fn has_reached(&self, revision: &Revision) -> bool {
         self.revision().as_ref() == Some(revision)
-            && self.generation() <= Some(self.count("observedGeneration"))
-            && (self.count("replicas"), self.count("updatedReplicas")) == (1, 1)
+            && self.generation() <= self.status.observed_generation
+            && (self.status.replicas, self.status.updated_replicas) == (Some(1), Some(1))
             && !self.facts.pods.is_empty()
             && self.facts.pods.values().all(|pod| pod.as_ref() == Some(revision))
     }
@@ -93,12 +97,12 @@ impl<'a> Rollout<'a> {
     }
 
     /// Why the Deployment cannot make its pod, such as a quota.
-    pub fn refusal(&self) -> Option<&'a str> {
-        let mut conditions = self.deployment["status"]["conditions"].as_array()?.iter();
-        conditions.find(|it| it["type"] == "ReplicaFailure" && it["status"] == "True")?["message"].as_str()
-    }
-
-    fn count(&self, field: &str) -> i64 {
-        self.deployment["status"][field].as_i64().unwrap_or_default()
+    pub fn refusal(&self) -> Option<&str> {
+        let mut conditions = self.status.conditions.iter().flatten();
+        let holds = |kind: &Option<String>, text| kind.as_deref() == Some(text);
+        conditions
+            .find(|it| holds(&it.type_, "ReplicaFailure") && holds(&it.status, "True"))?
+            .message
+            .as_deref()
     }
 }

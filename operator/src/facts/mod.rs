@@ -4,19 +4,21 @@
 //! change that no decision reads, such as a node's heartbeat, no change at all.
 
 mod machines;
+mod mirror;
 mod node;
 mod slim;
-mod view;
 mod watches;
 
 use std::collections::BTreeMap;
 
 use descheduler_core::status::{self, Status as Report};
-use kube::api::DynamicObject;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{DynamicObject, ObjectMeta};
 pub use machines::{MachineConfig, Pool};
+pub use mirror::{Load, Mirror};
 pub use node::Node;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-pub use view::{Load, View};
 pub use watches::{SILENCE_LIMIT, Watches, watch_config};
 
 use crate::{
@@ -33,16 +35,16 @@ pub struct Facts {
     /// The operator's namespace.
     pub namespace: String,
     /// Whether OpenShift's Prometheus reads the rules in that namespace.
-    pub monitored: View<bool>,
+    pub monitored: Mirror<bool>,
     /// The KubeDeschedulers. The controller has its own watch of them, but tells nobody when that fails.
-    pub resources: View<()>,
+    pub resources: Mirror<()>,
     /// Everything in the catalog.
-    pub objects: BTreeMap<Id, View<Value>>,
-    pub nodes: View<Node>,
+    pub objects: BTreeMap<Id, Mirror<Value>>,
+    pub nodes: Mirror<Node>,
     /// Unfinished descheduler pods. Those of Red Hat's operator have no revision.
-    pub pods: View<Option<Revision>>,
-    pub pools: View<Pool>,
-    pub machine_configs: View<MachineConfig>,
+    pub pods: Mirror<Option<Revision>>,
+    pub pools: Mirror<Pool>,
+    pub machine_configs: Mirror<MachineConfig>,
 }
 
 impl Facts {
@@ -50,9 +52,18 @@ impl Facts {
         self.objects.get(&id)?.get(id.name)
     }
 
+    /// The object as its type. It is held untyped, to be compared with what is rendered.
+    pub fn read<K: DeserializeOwned>(&self, id: Id) -> Option<K> {
+        K::deserialize(self.object(id)?).ok()
+    }
+
+    pub fn metadata(&self, id: Id) -> Option<ObjectMeta> {
+        ObjectMeta::deserialize(&self.object(id)?["metadata"]).ok()
+    }
+
     /// Whether the cluster has the API that `id` belongs to.
     pub fn serves(&self, id: Id) -> bool {
-        self.objects.get(&id).is_some_and(View::is_served)
+        self.objects.get(&id).is_some_and(Mirror::is_served)
     }
 
     pub fn is_openshift(&self) -> bool {
@@ -65,7 +76,7 @@ impl Facts {
 
     /// What a workload last wrote, if it can be read.
     pub fn report(&self) -> Option<Report> {
-        Report::from_json(self.object(catalog::REPORT)?["data"][status::DATA_KEY].as_str()?).ok()
+        Report::from_json(self.read::<ConfigMap>(catalog::REPORT)?.data?.get(status::DATA_KEY)?).ok()
     }
 
     pub fn is_complete(&self) -> bool {
@@ -84,7 +95,7 @@ impl Facts {
         let Self { namespace: _, monitored, resources, objects, nodes, pods, pools, machine_configs } = self;
         [&monitored.load, &resources.load, &nodes.load, &pods.load, &pools.load, &machine_configs.load]
             .into_iter()
-            .chain(objects.values().map(|view| &view.load))
+            .chain(objects.values().map(|mirror| &mirror.load))
     }
 }
 
@@ -101,7 +112,7 @@ pub fn manifest(mut object: DynamicObject) -> Value {
 impl Facts {
     /// Adds or replaces an object of the catalog, whose API is then served.
     pub fn with(mut self, id: Id, object: Value) -> Self {
-        self.objects.insert(id, View::of([(id.name, object)]));
+        self.objects.insert(id, Mirror::of([(id.name, object)]));
         self
     }
 }

@@ -18,7 +18,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 use tracing::{debug, warn};
 
-use super::{Facts, Load, MachineConfig, Node, Pool, View, machines, manifest, node, slim::Slim};
+use super::{Facts, Load, MachineConfig, Mirror, Node, Pool, machines, manifest, node, slim::Slim};
 use crate::{
     catalog::{self, Kind, kinds},
     intent::MONITORING_LABEL,
@@ -107,12 +107,12 @@ impl Watches {
     pub fn remember<T: Clone + PartialEq>(
         &self,
         snapshot: &mut Facts,
-        view: impl Fn(&mut Facts) -> &mut View<T>,
+        mirror: impl Fn(&mut Facts) -> &mut Mirror<T>,
         name: &str,
         written: T,
     ) {
         let mut shared = self.lock();
-        let (ours, latest) = (view(snapshot), view(&mut shared.facts));
+        let (ours, latest) = (mirror(snapshot), mirror(&mut shared.facts));
         let unchanged = latest.is_unchanged_since(ours);
         ours.put(name.to_owned(), written);
         if unchanged {
@@ -125,7 +125,7 @@ impl Watches {
         kind: Kind,
         config: Config,
         reduce: fn(K) -> T,
-        view: impl Fn(&mut Facts) -> &mut View<T> + Send + Sync + 'static,
+        mirror: impl Fn(&mut Facts) -> &mut Mirror<T> + Send + Sync + 'static,
     ) where
         K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
         K: Clone + Debug + DeserializeOwned + Send + 'static,
@@ -133,7 +133,7 @@ impl Watches {
     {
         let namespace = {
             let facts = &mut self.lock().facts;
-            view(facts).load = Load::Pending;
+            mirror(facts).load = Load::Pending;
             facts.namespace.clone()
         };
         let api: Api<K> = match kind.namespaced {
@@ -146,17 +146,17 @@ impl Watches {
             loop {
                 let began = Instant::now();
                 let events = watcher(api.clone(), config.clone()).boxed();
-                let Some(error) = watches.mirror(kind, events, reduce, &view, &mut outage).await else {
+                let Some(error) = watches.feed(kind, events, reduce, &mirror, &mut outage).await else {
                     return;
                 };
                 let is_absent = client::status_code(&error) == Some(404);
                 let why = format!("cannot watch {}: {}", kind.plural, client::describe(&error));
                 warn!(v = if is_absent { 4 } else { 0 }, err = why, "A watch failed, and will be retried");
                 let has_lasted = outage.goes_on(is_absent, Instant::now()) >= GRACE;
-                watches.update(|facts| match view(facts) {
-                    view if view.is_served() && !has_lasted => false,
-                    view if is_absent => view.reset(Load::NotServed, BTreeMap::new()),
-                    view => view.fail(why),
+                watches.update(|facts| match mirror(facts) {
+                    mirror if mirror.is_served() && !has_lasted => false,
+                    mirror if is_absent => mirror.reset(Load::NotServed, BTreeMap::new()),
+                    mirror => mirror.fail(why),
                 });
                 // A list that works is no reason to hurry, as the watch after it may fail for ever.
                 wait = if began.elapsed() > LONGEST_WAIT {
@@ -170,12 +170,12 @@ impl Watches {
     }
 
     /// Returns why a list or a watch could not be begun. Only a new list shows when that is over.
-    async fn mirror<K: Resource, T: Clone + PartialEq>(
+    async fn feed<K: Resource, T: Clone + PartialEq>(
         &self,
         kind: Kind,
         mut events: impl Stream<Item = watcher::Result<Event<K>>> + Unpin,
         reduce: fn(K) -> T,
-        view: impl Fn(&mut Facts) -> &mut View<T>,
+        mirror: impl Fn(&mut Facts) -> &mut Mirror<T>,
         outage: &mut Outage,
     ) -> Option<kube::Error> {
         let mut listed = BTreeMap::new();
@@ -185,10 +185,12 @@ impl Watches {
                 Ok(Event::InitApply(object)) => drop(listed.insert(object.name_any(), reduce(object))),
                 Ok(Event::InitDone) => {
                     *outage = Outage::default();
-                    self.update(|it| view(it).reset(Load::Done, std::mem::take(&mut listed)));
+                    self.update(|it| mirror(it).reset(Load::Done, std::mem::take(&mut listed)));
                 }
-                Ok(Event::Apply(object)) => self.update(|it| view(it).put(object.name_any(), reduce(object))),
-                Ok(Event::Delete(object)) => self.update(|it| view(it).remove(&object.name_any())),
+                Ok(Event::Apply(object)) => {
+                    self.update(|it| mirror(it).put(object.name_any(), reduce(object)))
+                }
+                Ok(Event::Delete(object)) => self.update(|it| mirror(it).remove(&object.name_any())),
                 Err(watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error)) => {
                     return Some(error);
                 }

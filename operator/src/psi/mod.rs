@@ -1,7 +1,7 @@
 //! Whether nodes report pressure stall information (PSI), and whether to turn it on.
 //!
 //! Turning it on takes a MachineConfig, and creating one drains and reboots whole pools. So every
-//! doubt ends in a verdict that creates nothing and says why.
+//! doubt ends in a decision that creates nothing and says why.
 
 mod holds;
 mod pools;
@@ -13,6 +13,7 @@ use descheduler_core::{
     status::{PressureCoverage, Status as Report},
 };
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
 use self::pools::{Pool, State};
@@ -38,7 +39,7 @@ pub struct Inputs<'a> {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Verdict {
+pub struct Decision {
     pub available: Truth,
     pub finding: Finding,
     /// The roles that need a MachineConfig.
@@ -47,16 +48,16 @@ pub struct Verdict {
     pub create: Vec<String>,
 }
 
-impl Verdict {
+impl Decision {
     fn new(available: Truth, finding: Finding) -> Self {
         Self { available, finding, publish: Vec::new(), create: Vec::new() }
     }
 }
 
-pub fn decide(inputs: &Inputs) -> Verdict {
+pub fn decide(inputs: &Inputs) -> Decision {
     let Inputs { setup, facts, .. } = inputs;
     if !setup.reads_pressure() {
-        return Verdict::new(Truth::Unknown, Finding::new("NotNeeded", "no query needs pressure series"));
+        return Decision::new(Truth::Unknown, Finding::new("NotNeeded", "no query needs pressure series"));
     }
     let hosted = facts.object(catalog::INFRASTRUCTURE).map(|it| &it["status"]["controlPlaneTopology"]);
     if hosted.is_some_and(|topology| topology == "External") {
@@ -64,9 +65,9 @@ pub fn decide(inputs: &Inputs) -> Verdict {
             "add the MachineConfig in the ConfigMap {} to spec.config of the NodePool, on the management cluster",
             catalog::PSI_MANIFEST.name
         );
-        let mut verdict = by_series(inputs, "HostedControlPlane", &remedy);
-        verdict.publish.extend((verdict.available == Truth::False).then(|| "worker".to_owned()));
-        return verdict;
+        let mut decision = by_series(inputs, "HostedControlPlane", &remedy);
+        decision.publish.extend((decision.available == Truth::False).then(|| "worker".to_owned()));
+        return decision;
     }
     if !facts.has_machine_configs() {
         return by_series(inputs, "KernelArgumentNeeded", "boot them with the kernel argument psi=1");
@@ -98,9 +99,9 @@ pub fn decide(inputs: &Inputs) -> Verdict {
     });
     let creating = create.first().map(|role| holds::awaiting_render(role));
     match creating.or(rolling).or(holds.into_iter().next()).or(roleless) {
-        Some(finding) => Verdict { available: Truth::False, finding, publish: roles, create },
+        Some(finding) => Decision { available: Truth::False, finding, publish: roles, create },
         None if pools.iter().any(|pool| pool.state == State::On && !inputs.has_seen_series_of(pool)) => {
-            Verdict::new(Truth::True, Finding::new("Enabled", "the nodes boot with psi=1"))
+            Decision::new(Truth::True, Finding::new("Enabled", "the nodes boot with psi=1"))
         }
         None => by_series(
             inputs,
@@ -111,20 +112,20 @@ pub fn decide(inputs: &Inputs) -> Verdict {
 }
 
 /// Goes by the series that the workload finds in Prometheus.
-fn by_series(inputs: &Inputs, reason: &'static str, remedy: &str) -> Verdict {
+fn by_series(inputs: &Inputs, reason: &'static str, remedy: &str) -> Decision {
     match inputs.coverage() {
         None => {
             let message = "the descheduler has yet to report which nodes have pressure series";
-            Verdict::new(Truth::Unknown, Finding::new("AwaitingReport", message))
+            Decision::new(Truth::Unknown, Finding::new("AwaitingReport", message))
         }
         Some(PressureCoverage { nodes_without: 0, .. }) => {
-            Verdict::new(Truth::True, Finding::new("Enabled", "every node has pressure series"))
+            Decision::new(Truth::True, Finding::new("Enabled", "every node has pressure series"))
         }
         Some(PressureCoverage { nodes_with, nodes_without, missing }) => {
             let (all, names) = (nodes_with + nodes_without, listed(missing));
             let message =
                 format!("{nodes_without} of {all} nodes have no pressure series ({names}); {remedy}");
-            Verdict::new(Truth::False, Finding::new(reason, message))
+            Decision::new(Truth::False, Finding::new(reason, message))
         }
     }
 }
@@ -179,10 +180,10 @@ pub fn manifest_text(role: &str) -> String {
 }
 
 /// The names of the MachineConfigs that the operator has ever created.
-pub fn own_configs(facts: &Facts) -> impl Iterator<Item = &str> {
+pub fn own_configs(facts: &Facts) -> impl Iterator<Item = String> {
     let present = facts.machine_configs.iter().filter(|(_, config)| is_own(config)).map(|(name, _)| name);
-    let recorded = facts.object(catalog::PSI_RECORD).and_then(|record| record["data"].as_object());
-    present.chain(recorded.into_iter().flat_map(|names| names.keys())).map(String::as_str)
+    let recorded = facts.read::<ConfigMap>(catalog::PSI_RECORD).and_then(|record| record.data);
+    present.cloned().chain(recorded.unwrap_or_default().into_keys())
 }
 
 fn is_own(config: &MachineConfig) -> bool {

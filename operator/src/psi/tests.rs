@@ -6,7 +6,7 @@ use kube::core::{Expression, Selector};
 
 use super::*;
 use crate::{
-    facts::{self, Load, Node, View},
+    facts::{self, Load, Mirror, Node},
     intent::tests::openshift,
 };
 
@@ -64,19 +64,19 @@ impl Scene {
 
     /// The reason, and the roles for which a MachineConfig is created.
     fn decide(&self) -> (&'static str, String) {
-        let mut nodes = View::of(self.nodes.clone());
+        let mut nodes = Mirror::of(self.nodes.clone());
         nodes.load = self.nodes_load.clone();
         let facts = &Facts {
             nodes,
-            pools: View::of(self.pools.clone()),
-            machine_configs: View::of(self.configs.clone()),
+            pools: Mirror::of(self.pools.clone()),
+            machine_configs: Mirror::of(self.configs.clone()),
             ..openshift()
         };
         let spec = json!({"profiles": ["KubeVirtRelieveAndMigrate"], "mode": "Automatic", "psiMachineConfig": self.setting});
         let setup = &Setup::new(&spec, facts).unwrap();
-        let verdict =
+        let decision =
             decide(&Inputs { setup, facts, report: Some(&self.report), inherited: false, now: self.now });
-        (verdict.finding.reason, verdict.create.join(" "))
+        (decision.finding.reason, decision.create.join(" "))
     }
 
     #[track_caller]

@@ -1,6 +1,7 @@
 //! Writes to the objects that the operator manages. None is sent if the facts show that it is not needed.
 
 use descheduler_runtime::client;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry, ObjectMeta};
 use kube::{
     Api,
     api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, ValidationDirective},
@@ -47,13 +48,13 @@ impl Objects<'_> {
 
     /// Leaves alone a namesake that is someone else's.
     pub async fn delete(&self, id: Id) -> Result<(), Error> {
-        let Some(live) = self.facts.object(id) else { return Ok(()) };
-        let mut owners = live["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+        let Some(live) = self.facts.metadata(id) else { return Ok(()) };
+        let mut owners = live.owner_references.iter().flatten();
         // Red Hat's operator gives its ServiceMonitor no owner.
-        let left_to_us = owners.any(|owner| owner["kind"] == kinds::KUBE_DESCHEDULER.name)
+        let left_to_us = owners.any(|owner| owner.kind == kinds::KUBE_DESCHEDULER.name)
             || catalog::RETIRED.contains(&id)
             || id == catalog::SERVICE_MONITOR;
-        if !(is_labelled(live) || left_to_us) || !live["metadata"]["deletionTimestamp"].is_null() {
+        if !(is_labelled(&live) || left_to_us) || live.deletion_timestamp.is_some() {
             return Ok(());
         }
         match self.api(id).delete(id.name, &DeleteParams::background()).await {
@@ -82,7 +83,7 @@ impl Objects<'_> {
 
     fn needs_adopting(&self, id: Id, live: &Value) -> bool {
         let inherited = id == catalog::DEPLOYMENT && Rollout::of(&self.facts).is_inherited();
-        inherited || !is_labelled(live) && live["spec"].is_object()
+        inherited || !self.facts.metadata(id).is_some_and(|it| is_labelled(&it)) && live["spec"].is_object()
     }
 
     /// Server-side apply keeps the fields of other managers, such as the volumes of the Go descheduler.
@@ -93,13 +94,14 @@ impl Objects<'_> {
         for entry in live.metadata.managed_fields.into_iter().flatten() {
             unite(&mut spec, &entry.fields_v1.unwrap_or_default().0["f:spec"]);
         }
-        let ours = json!({
-            "manager": crate::NAME,
-            "operation": "Apply",
-            "apiVersion": id.kind.resource().api_version,
-            "fieldsType": "FieldsV1",
-            "fieldsV1": {"f:spec": spec},
-        });
+        let ours = ManagedFieldsEntry {
+            manager: Some(crate::NAME.into()),
+            operation: Some("Apply".into()),
+            api_version: Some(id.kind.resource().api_version),
+            fields_type: Some("FieldsV1".into()),
+            fields_v1: Some(FieldsV1(json!({"f:spec": spec}))),
+            ..Default::default()
+        };
         self.merge(id, "adopt", json!({"metadata": {"managedFields": [ours]}})).await
     }
 
@@ -132,8 +134,8 @@ impl Objects<'_> {
     }
 }
 
-fn is_labelled(live: &Value) -> bool {
-    live["metadata"]["labels"][MANAGED_BY] == crate::NAME
+fn is_labelled(live: &ObjectMeta) -> bool {
+    live.labels.as_ref().and_then(|labels| labels.get(MANAGED_BY)).is_some_and(|name| name == crate::NAME)
 }
 
 /// The union of two sets of managed fields, which are trees of keys.

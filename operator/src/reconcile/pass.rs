@@ -57,7 +57,7 @@ struct Pass<'a> {
     failures: Vec<String>,
     waiting: Option<Finding>,
     report: Option<Report>,
-    psi: Option<psi::Verdict>,
+    psi: Option<psi::Decision>,
 }
 
 impl Pass<'_> {
@@ -159,14 +159,14 @@ impl Pass<'_> {
 
     /// Returns the roles whose MachineConfig is to be published.
     async fn turn_on_psi(&mut self, setup: &Setup) -> Vec<String> {
-        let verdict = psi::decide(&psi::Inputs {
+        let decision = psi::decide(&psi::Inputs {
             setup,
             facts: &self.objects.facts,
             report: self.report.as_ref(),
             inherited: self.resource.is_inherited(),
             now: self.now,
         });
-        for role in &verdict.create {
+        for role in &decision.create {
             match self.objects.create_machine_config(role).await {
                 Ok(true) => {
                     let note = format!("created {}, which reboots its pools", psi::config_name(role));
@@ -175,7 +175,7 @@ impl Pass<'_> {
                 other => self.note(other.map(drop)),
             }
         }
-        self.psi.insert(verdict).publish.clone()
+        self.psi.insert(decision).publish.clone()
     }
 
     async fn stop(&mut self) {

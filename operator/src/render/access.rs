@@ -1,8 +1,10 @@
 //! The workload's account and rights.
 
+use k8s_openapi::api::rbac::v1::{PolicyRule, Role};
 use serde_json::{Value, json};
 
 use crate::{
+    builders,
     catalog::{self, Id, kinds},
     facts::Facts,
     intent::Setup,
@@ -13,9 +15,9 @@ pub fn parts(setup: &Setup, facts: &Facts) -> Vec<(Id, Value)> {
     let bind = |role| binding(role, &facts.namespace, catalog::ACCOUNT.name);
     let mut parts = vec![
         (catalog::ACCOUNT, json!({})),
-        (catalog::CLUSTER_ROLE, json!({"rules": rights::workload_cluster_rules()})),
+        (catalog::CLUSTER_ROLE, role(rights::workload_cluster_rules())),
         (catalog::CLUSTER_ROLE_BINDING, bind(catalog::CLUSTER_ROLE)),
-        (catalog::ROLE, json!({"rules": rights::workload_namespace_rules()})),
+        (catalog::ROLE, role(rights::workload_namespace_rules())),
         (catalog::ROLE_BINDING, bind(catalog::ROLE)),
     ];
     if facts.is_openshift() && setup.reads_prometheus() {
@@ -25,15 +27,17 @@ pub fn parts(setup: &Setup, facts: &Facts) -> Vec<(Id, Value)> {
         ));
     }
     if setup.writes_taints() {
-        parts.push((catalog::TAINT_ROLE, json!({"rules": rights::taint_rules()})));
+        parts.push((catalog::TAINT_ROLE, role(rights::taint_rules())));
         parts.push((catalog::TAINT_BINDING, bind(catalog::TAINT_ROLE)));
     }
     parts
 }
 
+/// The catalog decides whether it is a Role or a ClusterRole, and likewise for a [`binding`].
+pub fn role(rules: Vec<PolicyRule>) -> Value {
+    json!(Role { rules: Some(rules), ..Default::default() })
+}
+
 pub fn binding(role: Id, namespace: &str, account: &str) -> Value {
-    json!({
-        "roleRef": {"apiGroup": role.kind.group, "kind": role.kind.name, "name": role.name},
-        "subjects": [{"kind": kinds::ACCOUNT.name, "namespace": namespace, "name": account}],
-    })
+    json!(builders::binding(role.kind.name, role.name, account, Some(namespace)))
 }

@@ -1,112 +1,99 @@
 //! The descheduler's Deployment.
 
 use descheduler_core::resource::{KeyReference, PsiMachineConfig};
-use serde_json::{Value, json};
+use k8s_openapi::{
+    api::{
+        apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment},
+        core::v1::{KeyToPath, SecretVolumeSource, Volume},
+    },
+    apimachinery::pkg::util::intstr::IntOrString::Int,
+};
+use kube::api::ObjectMeta;
 
 use super::{Inputs, uses_service_ca};
 use crate::{
+    builders::{self, REQUIRED_SCC, config_map_volume, workload_labels},
     catalog,
-    pod::{self, WORKLOAD_PORT},
+    pod::WORKLOAD_PORT,
     rights::WORKLOAD_LEASE,
 };
 
 pub const SERVING_SECRET: &str = "kube-descheduler-serving-cert";
 const CONTAINER: &str = "openshift-descheduler";
 
-pub fn labels() -> Value {
-    json!({"app": "descheduler"})
-}
-
 /// A volume, mounted at `/<name>`, and the flags that name files in it.
 struct Mount<'a> {
-    name: &'static str,
-    source: Value,
+    volume: Volume,
     files: Vec<(&'static str, &'a str)>,
 }
 
-pub fn body(inputs: &Inputs) -> Value {
-    let mounts = mounts(inputs);
-    let volumes = mounts.iter().map(|mount| {
-        let mut volume = mount.source.clone();
-        volume["name"] = mount.name.into();
-        volume
-    });
-    let volume_mounts = mounts
-        .iter()
-        .map(|mount| json!({"name": mount.name, "mountPath": format!("/{}", mount.name), "readOnly": true}));
-    let mut annotations = inputs.setup.revision.annotations();
-    annotations["openshift.io/required-scc"] = "restricted-v2".into();
-    let health = json!({"path": "/healthz", "port": WORKLOAD_PORT, "scheme": "HTTPS"});
-    json!({
-        "metadata": {"labels": labels()},
-        "spec": {
-            "replicas": 1,
-            "revisionHistoryLimit": 2,
-            "selector": {"matchLabels": labels()},
-            // The old pod is told to stop first. Recreate would wait for ever for one on a dead node;
-            // the Lease keeps the two apart instead.
-            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
-            "template": {
-                "metadata": {"labels": labels(), "annotations": annotations},
-                "spec": {
-                    "serviceAccountName": catalog::ACCOUNT.name,
-                    "priorityClassName": "system-cluster-critical",
-                    "securityContext": pod::security(),
-                    "volumes": volumes.collect::<Value>(),
-                    "containers": [{
-                        "name": CONTAINER,
-                        "image": inputs.image,
-                        "command": ["/bin/descheduler"],
-                        "args": args(inputs, &mounts),
-                        "ports": [{"name": "https", "containerPort": WORKLOAD_PORT, "protocol": "TCP"}],
-                        "readinessProbe": {"httpGet": health, "periodSeconds": 5},
-                        "livenessProbe": {"httpGet": health, "periodSeconds": 30, "timeoutSeconds": 10},
-                        "resources": pod::workload_resources(),
-                        "securityContext": pod::container_security(),
-                        "terminationMessagePolicy": "FallbackToLogsOnError",
-                        "volumeMounts": volume_mounts.collect::<Value>(),
-                    }],
-                },
-            },
-        },
-    })
+pub fn body(inputs: &Inputs) -> Deployment {
+    let (mounts, port) = (mounts(inputs), || Int(WORKLOAD_PORT.into()));
+    let mut container = builders::workload_container(CONTAINER, inputs.image, args(inputs, &mounts), port());
+    let volumes: Vec<Volume> = mounts.into_iter().map(|mount| mount.volume).collect();
+    container.volume_mounts =
+        volumes.iter().map(|it| Some(builders::read_only(it, format!("/{}", it.name)))).collect();
+    container.readiness_probe = builders::probe("/healthz", port(), 5, None);
+    container.ports.iter_mut().flatten().for_each(|port| port.protocol = Some("TCP".into()));
+
+    let annotations = builders::map(inputs.setup.revision.annotations().into_iter().chain([REQUIRED_SCC]));
+    let pod = builders::workload_pod(catalog::ACCOUNT.name, container, volumes);
+    // The old pod is told to stop first. Recreate would wait for ever for one on a dead node;
+    // the Lease keeps the two apart instead.
+    let rolling_update =
+        Some(RollingUpdateDeployment { max_surge: Some(Int(0)), max_unavailable: Some(Int(1)) });
+    let spec = DeploymentSpec {
+        revision_history_limit: Some(2),
+        strategy: Some(DeploymentStrategy { type_: Some("RollingUpdate".into()), rolling_update }),
+        ..builders::deployment(builders::template(workload_labels(), annotations, pod))
+    };
+    Deployment {
+        metadata: ObjectMeta { labels: workload_labels(), ..Default::default() },
+        spec,
+        status: None,
+    }
 }
 
 fn mounts<'a>(Inputs { setup, facts, .. }: &Inputs<'a>) -> Vec<Mount<'a>> {
-    let config_map = |name: &str| json!({"configMap": {"name": name}});
-    let secret = |name: &str| json!({"secret": {"secretName": name}});
+    let secret = |name: &str, secret: &str| {
+        let source = SecretVolumeSource { secret_name: Some(secret.into()), ..Default::default() };
+        Volume { name: name.into(), secret: Some(source), ..Default::default() }
+    };
     let key = |reference: &'a KeyReference, default| reference.key.as_deref().unwrap_or(default);
     let mut mounts = Vec::new();
-    let mut mount = |name, source, files| mounts.push(Mount { name, source, files });
+    let mut mount = |volume, files| mounts.push(Mount { volume, files });
 
-    mount("policy-dir", config_map(catalog::POLICY.name), vec![("policy-config-file", "policy.yaml")]);
+    let policy = config_map_volume("policy-dir", catalog::POLICY.name, None);
+    mount(policy, vec![("policy-config-file", "policy.yaml")]);
     // Elsewhere the descheduler signs its own certificate.
     if facts.is_openshift() {
         let files = vec![("tls-cert-file", "tls.crt"), ("tls-private-key-file", "tls.key")];
-        mount("certs-dir", secret(SERVING_SECRET), files);
+        mount(secret("certs-dir", SERVING_SECRET), files);
     }
     let prometheus = setup.spec.prometheus.as_ref().filter(|_| setup.reads_prometheus());
     if let Some(token) = prometheus.and_then(|it| it.token_secret.as_ref()) {
-        mount("prometheus-token", secret(&token.name), vec![("prometheus-token-file", key(token, "token"))]);
+        mount(secret("prometheus-token", &token.name), vec![("prometheus-token-file", key(token, "token"))]);
     }
+    let mut trust = |config_map, items, file| {
+        mount(config_map_volume("prometheus-ca", config_map, items), vec![("prometheus-ca-file", file)]);
+    };
     if let Some(ca) = prometheus.and_then(|it| it.ca_config_map.as_ref()) {
-        mount("prometheus-ca", config_map(&ca.name), vec![("prometheus-ca-file", key(ca, "ca.crt"))]);
+        trust(&ca.name, None, key(ca, "ca.crt"));
     }
     if uses_service_ca(setup, facts) {
         // Naming the key holds the pod back until OpenShift has filled it in.
         let file = "service-ca.crt";
-        let source =
-            json!({"configMap": {"name": catalog::SERVICE_CA.name, "items": [{"key": file, "path": file}]}});
-        mount("prometheus-ca", source, vec![("prometheus-ca-file", file)]);
+        let item = KeyToPath { key: file.into(), path: file.into(), ..Default::default() };
+        trust(catalog::SERVICE_CA.name, Some(vec![item]), file);
     }
     mounts
 }
 
 fn args(Inputs { setup, facts, .. }: &Inputs, mounts: &[Mount]) -> Vec<String> {
     let namespace = &facts.namespace;
-    let files = mounts
-        .iter()
-        .flat_map(|mount| mount.files.iter().map(|(flag, file)| format!("--{flag}=/{}/{file}", mount.name)));
+    let files = mounts.iter().flat_map(|Mount { volume, files }| {
+        files.iter().map(|(flag, file)| format!("--{flag}=/{}/{file}", volume.name))
+    });
     let fixed = [
         format!("--policy-hash={}", setup.revision.policy_hash),
         format!("--status-configmap={namespace}/{}", catalog::REPORT.name),

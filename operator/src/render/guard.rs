@@ -2,6 +2,10 @@
 //! RBAC can only grant `patch` on the whole node.
 
 use descheduler_core::plan::SoftTaint;
+use k8s_openapi::api::admissionregistration::v1::{
+    MatchCondition, MatchResources, NamedRuleWithOperations, ValidatingAdmissionPolicyBindingSpec,
+    ValidatingAdmissionPolicySpec, Validation, Variable,
+};
 use serde_json::{Value, json};
 
 use crate::catalog::{self, Id};
@@ -14,7 +18,11 @@ pub const REFUSAL: &str = "the descheduler may change only its own soft taints";
 pub fn parts(namespace: &str) -> [(Id, Value); 2] {
     let accounts = [crate::ACCOUNT, catalog::ACCOUNT.name];
     let users = accounts.map(|account| format!("system:serviceaccount:{namespace}:{account}"));
-    let binding = json!({"policyName": catalog::GUARD.name, "validationActions": ["Deny"]});
+    let binding = ValidatingAdmissionPolicyBindingSpec {
+        policy_name: catalog::GUARD.name.into(),
+        validation_actions: vec!["Deny".into()],
+        ..Default::default()
+    };
     [
         (catalog::GUARD, json!({"spec": taint_guard(&users)})),
         (catalog::GUARD_BINDING, json!({"spec": binding})),
@@ -28,43 +36,48 @@ pub fn taint_guard(users: &[String]) -> Value {
         "request.userInfo.username in {users} || \
          request.dryRun && has(object.metadata.annotations) && '{PROBE}' in object.metadata.annotations"
     );
-    json!({
-        "failurePolicy": "Fail",
-        "matchConstraints": {"resourceRules": [
-            {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]},
-        ]},
-        "matchConditions": [{"name": "descheduler", "expression": applies}],
-        "variables": [
-            {"name": "before", "expression": foreign_taints("oldObject")},
-            {"name": "after", "expression": foreign_taints("object")},
-        ],
-        "validations": [
+    let one = |word: &str| Some(vec![word.to_owned()]);
+    let nodes = NamedRuleWithOperations {
+        api_groups: one(""),
+        api_versions: one("v1"),
+        operations: one("UPDATE"),
+        resources: one("nodes"),
+        ..Default::default()
+    };
+    let same_taints = "variables.before.all(taint, taint in variables.after) && \
+                       variables.after.all(taint, taint in variables.before)";
+    json!(ValidatingAdmissionPolicySpec {
+        failure_policy: Some("Fail".into()),
+        match_constraints: Some(MatchResources { resource_rules: Some(vec![nodes]), ..Default::default() }),
+        match_conditions: Some(vec![MatchCondition { name: "descheduler".into(), expression: applies }]),
+        variables: Some(vec![foreign_taints("before", "oldObject"), foreign_taints("after", "object")]),
+        validations: Some(vec![
             unchanged("metadata", &["generation", "managedFields", "resourceVersion"]),
             unchanged("spec", &["taints"]),
-            {
-                "expression": "variables.before.all(taint, taint in variables.after) && \
-                               variables.after.all(taint, taint in variables.before)",
-                "message": format!("{REFUSAL}, and no other taint"),
-            },
-        ],
+            require(same_taints.into(), "no other taint"),
+        ]),
+        ..Default::default()
     })
 }
 
-fn foreign_taints(node: &str) -> String {
+fn foreign_taints(name: &str, node: &str) -> Variable {
     let (keys, effect) = (json!(SoftTaint::ALL.map(SoftTaint::key)), SoftTaint::EFFECT);
-    format!(
+    let expression = format!(
         "{node}.spec.?taints.orValue([]).filter(taint, !(taint.key in {keys} && taint.effect == '{effect}'))"
-    )
+    );
+    Variable { name: name.into(), expression }
 }
 
 /// Compares field by field, so that it covers the fields of later Kubernetes versions too.
-fn unchanged(part: &str, except: &[&str]) -> Value {
+fn unchanged(part: &str, except: &[&str]) -> Validation {
     let (new, old, except) = (format!("dyn(object.{part})"), format!("dyn(oldObject.{part})"), json!(except));
-    json!({
-        "expression": format!(
-            "{new}.all(key, key in {except} || key in {old} && {new}[key] == {old}[key]) && \
-             {old}.all(key, key in {except} || key in {new})"
-        ),
-        "message": format!("{REFUSAL}, and nothing else in a node's {part}"),
-    })
+    let expression = format!(
+        "{new}.all(key, key in {except} || key in {old} && {new}[key] == {old}[key]) && \
+         {old}.all(key, key in {except} || key in {new})"
+    );
+    require(expression, &format!("nothing else in a node's {part}"))
+}
+
+fn require(expression: String, forbidden: &str) -> Validation {
+    Validation { expression, message: Some(format!("{REFUSAL}, and {forbidden}")), ..Default::default() }
 }

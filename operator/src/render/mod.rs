@@ -5,9 +5,13 @@ mod deployment;
 pub mod guard;
 mod monitoring;
 
+use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use kube::api::ObjectMeta;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
+    builders::map,
     catalog::{self, Id, MANAGED_BY, kinds},
     facts::Facts,
     intent::Setup,
@@ -41,12 +45,13 @@ pub fn objects(inputs: &Inputs) -> Vec<Object> {
         parts.push((catalog::PSI_RECORD, data(own)));
     }
     if uses_service_ca(setup, facts) {
-        let inject = json!({"service.beta.openshift.io/inject-cabundle": "true"});
-        parts.push((catalog::SERVICE_CA, json!({"metadata": {"annotations": inject}})));
+        let mut bundle = ConfigMap::default();
+        bundle.metadata.annotations = map([("service.beta.openshift.io/inject-cabundle", "true")]);
+        parts.push((catalog::SERVICE_CA, json!(bundle)));
     }
     parts.extend(guard::parts(&facts.namespace));
     parts.extend(access::parts(setup, facts));
-    parts.push((catalog::DEPLOYMENT, deployment::body(inputs)));
+    parts.push((catalog::DEPLOYMENT, json!(deployment::body(inputs))));
     parts.extend(monitoring::parts(setup, facts));
     if !inputs.psi_roles.is_empty() {
         let files = inputs.psi_roles.iter().map(|role| (format!("{role}.yaml"), psi::manifest_text(role)));
@@ -56,8 +61,8 @@ pub fn objects(inputs: &Inputs) -> Vec<Object> {
     parts.into_iter().map(|(id, body)| complete(id, body, inputs)).collect()
 }
 
-fn data(entries: impl IntoIterator<Item = (impl Into<String>, impl ToString)>) -> Value {
-    json!({"data": entries.into_iter().map(|(key, text)| (key, text.to_string())).collect::<Value>()})
+fn data(entries: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> Value {
+    json!(ConfigMap { data: map(entries), ..Default::default() })
 }
 
 /// Whether the workload talks to OpenShift's own Prometheus, whose certificate the service CA signs.
@@ -68,20 +73,22 @@ fn uses_service_ca(setup: &Setup, facts: &Facts) -> bool {
 }
 
 fn complete(id: Id, mut manifest: Value, inputs: &Inputs) -> Object {
-    let metadata = &mut manifest["metadata"];
-    metadata["name"] = id.name.into();
-    metadata["labels"][MANAGED_BY] = crate::NAME.into();
-    if id.kind.namespaced {
-        metadata["namespace"] = inputs.facts.namespace.as_str().into();
-    }
-    if id.kind.namespaced && id != catalog::PSI_RECORD {
-        metadata["ownerReferences"] = json!([{
-            "apiVersion": kinds::KUBE_DESCHEDULER.resource().api_version,
-            "kind": kinds::KUBE_DESCHEDULER.name,
-            "name": descheduler_core::resource::NAME,
-            "uid": inputs.owner,
-            "controller": true,
-        }]);
+    let owner = OwnerReference {
+        api_version: kinds::KUBE_DESCHEDULER.resource().api_version,
+        kind: kinds::KUBE_DESCHEDULER.name.into(),
+        name: descheduler_core::resource::NAME.into(),
+        uid: inputs.owner.into(),
+        controller: Some(true),
+        block_owner_deletion: None,
+    };
+    let mut metadata = ObjectMeta::deserialize(&manifest["metadata"]).unwrap_or_default();
+    metadata.name = Some(id.name.into());
+    metadata.namespace = id.kind.namespaced.then(|| inputs.facts.namespace.clone());
+    metadata.owner_references = (id.kind.namespaced && id != catalog::PSI_RECORD).then(|| vec![owner]);
+    metadata.labels.get_or_insert_default().insert(MANAGED_BY.into(), crate::NAME.into());
+    manifest["metadata"] = json!(metadata);
+    if let Some(fields) = manifest.as_object_mut() {
+        fields.retain(|key, _| key != "apiVersion" && key != "kind");
     }
     // Comparing fields cannot show that one is no longer wanted. This can.
     let hash = descheduler_core::policy::content_hash(&manifest.to_string());

@@ -1,12 +1,15 @@
 //! What Prometheus needs to scrape the descheduler and to compute each node's load.
 
+use k8s_openapi::{
+    api::core::v1::{Service, ServicePort, ServiceSpec},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::{
-    access,
-    deployment::{SERVING_SECRET, labels},
-};
+use super::{access, deployment::SERVING_SECRET};
 use crate::{
+    builders::{map, workload_labels},
     catalog::{self, Id},
     facts::Facts,
     intent::Setup,
@@ -17,7 +20,7 @@ use crate::{
 pub fn parts(setup: &Setup, facts: &Facts) -> Vec<(Id, Value)> {
     let groups = |groups: &[Value]| json!({"spec": {"groups": groups}});
     let mut parts = vec![
-        (catalog::SERVICE, service(facts)),
+        (catalog::SERVICE, json!(service(facts))),
         (catalog::SERVICE_MONITOR, service_monitor(facts)),
         (catalog::RULES, groups(&[rules::recording_rules(), rules::health_alerts()])),
     ];
@@ -26,25 +29,31 @@ pub fn parts(setup: &Setup, facts: &Facts) -> Vec<(Id, Value)> {
     }
     if facts.is_openshift() {
         let binding = access::binding(catalog::SCRAPE_ROLE, "openshift-monitoring", "prometheus-k8s");
-        parts.push((catalog::SCRAPE_ROLE, json!({"rules": rights::scrape_rules()})));
+        parts.push((catalog::SCRAPE_ROLE, access::role(rights::scrape_rules())));
         parts.push((catalog::SCRAPE_BINDING, binding));
     }
     parts
 }
 
-fn service(facts: &Facts) -> Value {
-    let mut service = json!({
-        "metadata": {"labels": labels()},
-        "spec": {
-            "selector": labels(),
-            "ports": [{"name": "https", "port": WORKLOAD_PORT, "targetPort": WORKLOAD_PORT, "protocol": "TCP"}],
-        },
-    });
-    if facts.is_openshift() {
-        let annotations = &mut service["metadata"]["annotations"];
-        annotations["service.beta.openshift.io/serving-cert-secret-name"] = SERVING_SECRET.into();
+fn service(facts: &Facts) -> Service {
+    let certificate = map([("service.beta.openshift.io/serving-cert-secret-name", SERVING_SECRET)]);
+    let annotations = certificate.filter(|_| facts.is_openshift());
+    let port = ServicePort {
+        name: Some("https".into()),
+        port: WORKLOAD_PORT.into(),
+        target_port: Some(IntOrString::Int(WORKLOAD_PORT.into())),
+        protocol: Some("TCP".into()),
+        ..Default::default()
+    };
+    Service {
+        metadata: ObjectMeta { labels: workload_labels(), annotations, ..Default::default() },
+        spec: Some(ServiceSpec {
+            selector: workload_labels(),
+            ports: Some(vec![port]),
+            ..Default::default()
+        }),
+        status: None,
     }
-    service
 }
 
 fn service_monitor(facts: &Facts) -> Value {
@@ -58,7 +67,7 @@ fn service_monitor(facts: &Facts) -> Value {
         json!({"insecureSkipVerify": true})
     };
     json!({"spec": {
-        "selector": {"matchLabels": labels()},
+        "selector": {"matchLabels": workload_labels()},
         "namespaceSelector": {"matchNames": [facts.namespace]},
         "endpoints": [{
             "port": "https",

@@ -39,7 +39,7 @@ pub fn compose(old: &Status, outcome: &Outcome, rollout: &Rollout) -> Vec<Condit
     });
     let psi = outcome.psi.map_or_else(
         || (Truth::Unknown, Finding::new("NotChecked", "the operator runs no descheduler")),
-        |verdict| (verdict.available, verdict.finding.clone()),
+        |decision| (decision.available, decision.finding.clone()),
     );
     let (available, why) = availability(outcome, rollout);
     let entries = [

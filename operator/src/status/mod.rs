@@ -30,7 +30,7 @@ pub struct Outcome<'a> {
     pub generation: Option<i64>,
     /// From the workload that runs the intent.
     pub report: Option<&'a Report>,
-    pub psi: Option<&'a psi::Verdict>,
+    pub psi: Option<&'a psi::Decision>,
     /// What kept the pass from finishing, and will pass by itself.
     pub waiting: Option<&'a Finding>,
     /// The requests that failed.

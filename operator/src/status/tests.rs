@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    facts::View,
+    facts::Mirror,
     intent::{Setup, tests::plain},
 };
 
@@ -20,10 +20,10 @@ impl Scene {
     fn new(ready: i32) -> Self {
         let setup = Setup::new(&json!({"profiles": ["AffinityAndTaints"]}), &plain()).unwrap();
         let deployment = json!({
-            "spec": {"replicas": 1, "template": {"metadata": {"annotations": setup.revision.annotations()}}},
+            "spec": {"replicas": 1, "template": {"metadata": {"annotations": crate::builders::map(setup.revision.annotations())}}},
             "status": {"replicas": 1, "updatedReplicas": 1, "readyReplicas": ready},
         });
-        let pods = View::of([("pod", Some(setup.revision.clone()))]);
+        let pods = Mirror::of([("pod", Some(setup.revision.clone()))]);
         let facts = Facts { pods, ..plain().with(catalog::DEPLOYMENT, deployment) };
         let mut report = Report::default();
         report.dry_run = true;

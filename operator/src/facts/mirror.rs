@@ -15,18 +15,18 @@ pub enum Load {
 
 /// What one watch has seen, by name. Its methods return whether they changed anything.
 #[derive(Clone, Debug)]
-pub struct View<T> {
+pub struct Mirror<T> {
     pub load: Load,
     items: Arc<BTreeMap<String, T>>,
 }
 
-impl<T> Default for View<T> {
+impl<T> Default for Mirror<T> {
     fn default() -> Self {
         Self { load: Load::Pending, items: Arc::default() }
     }
 }
 
-impl<T> Deref for View<T> {
+impl<T> Deref for Mirror<T> {
     type Target = BTreeMap<String, T>;
 
     fn deref(&self) -> &Self::Target {
@@ -34,7 +34,7 @@ impl<T> Deref for View<T> {
     }
 }
 
-impl<T: Clone + PartialEq> View<T> {
+impl<T: Clone + PartialEq> Mirror<T> {
     pub fn is_served(&self) -> bool {
         matches!(self.load, Load::Done | Load::Stale(_))
     }
