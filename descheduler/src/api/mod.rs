@@ -29,6 +29,9 @@ pub use self::throttle::Throttle;
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(35);
 /// The API server gives up on a list after a minute.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(65);
+/// As client-go sends it. A route that declares no reply, such as KubeVirt's `evacuate/cancel`, answers 406
+/// to anything without the wildcard.
+const ACCEPTED: &str = "application/json, */*";
 const PAGE_SIZE: &str = "2000";
 const MAX_REPLY_BYTES: usize = 4 << 20;
 const MAX_MESSAGE_CHARS: usize = 600;
@@ -125,7 +128,7 @@ async fn open(client: &Client, method: Method, path: &str, body: Option<&Value>)
     let request = Request::builder()
         .method(method)
         .uri(path)
-        .header(ACCEPT, "application/json")
+        .header(ACCEPT, ACCEPTED)
         .header(CONTENT_TYPE, content_type)
         .body(body.map_or_else(Body::empty, |body| body.to_string().into_bytes().into()))
         .map_err(|err| Error::Status { code: 400, message: err.to_string() })?;
@@ -200,15 +203,44 @@ pub async fn list(client: &Client, path: &str, mut on_object: impl FnMut(&[u8]))
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::TcpListener;
+
     use super::*;
 
-    #[tokio::test]
-    async fn a_request_that_found_no_server_is_told_from_one_whose_answer_was_lost() {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    async fn server() -> (TcpListener, Client) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut config =
             kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
         config.root_cert = Some(Vec::new());
-        let client = descheduler_runtime::client::for_calls(&config).unwrap();
+        (listener, descheduler_runtime::client::for_calls(&config).unwrap())
+    }
+
+    /// Writes to a server that makes its reply from the head of the request.
+    async fn write_to(reply: impl Fn(&str) -> &'static str) -> Result<Bytes, Error> {
+        let (listener, client) = server().await;
+        let serve = async {
+            let (mut stream, mut head) = (BufReader::new(listener.accept().await.unwrap().0), String::new());
+            while stream.read_line(&mut head).await.unwrap() > "\r\n".len() {}
+            let reply = format!("HTTP/1.1 {}\r\ncontent-length: 0\r\n\r\n", reply(&head));
+            stream.write_all(reply.as_bytes()).await.unwrap();
+            stream
+        };
+        tokio::join!(write(&client, Method::PUT, "/", &Value::Null), serve).0
+    }
+
+    #[tokio::test]
+    async fn a_route_that_declares_no_reply_can_be_called() {
+        let route = |head: &str| match head.lines().find(|line| line.starts_with("accept:")) {
+            Some(accepted) if !accepted.contains("*/*") => "406 Not Acceptable",
+            _ => "200 OK",
+        };
+        assert_eq!(write_to(route).await, Ok(Bytes::new()));
+    }
+
+    #[tokio::test]
+    async fn a_request_that_found_no_server_is_told_from_one_whose_answer_was_lost() {
+        let (listener, client) = server().await;
         let hang_up = async move { listener.accept().await.unwrap().0.readable().await.unwrap() };
         let (lost, ()) = tokio::join!(write(&client, Method::POST, "/", &Value::Null), hang_up);
         assert!(matches!(lost, Err(Error::NoAnswer(_))), "{lost:?}");
