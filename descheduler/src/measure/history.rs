@@ -109,6 +109,7 @@ impl<'a> Source<'a> {
     }
 
     async fn pressure(&self, span: &str, usage: &mut Usage) -> Result<(), api::Error> {
+        window::clear_pressure(usage);
         let query =
             |of| format!("max by (instance, node) (rate(node_pressure_{of}_waiting_seconds_total{span}))");
         for (node, share) in self.by_node(&query("cpu"), None).await? {

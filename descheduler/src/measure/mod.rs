@@ -39,6 +39,8 @@ pub struct Meter {
     access: PrometheusAccess,
     window: Window,
     usage: Usage,
+    /// What strategies see instead of `usage` while its samples lack the present. They are kept for later.
+    without_samples: Option<Usage>,
     /// When the smoothed node readings last took in a sample.
     sampled: Option<Instant>,
     reports_pressure: bool,
@@ -54,6 +56,7 @@ impl Meter {
             access,
             window: Window::new(step),
             usage: Usage::default(),
+            without_samples: None,
             sampled: None,
             reports_pressure: false,
             pressure: None,
@@ -67,7 +70,7 @@ impl Meter {
     }
 
     pub fn usage(&self) -> &Usage {
-        &self.usage
+        self.without_samples.as_ref().unwrap_or(&self.usage)
     }
 
     pub fn pressure(&self) -> Option<&PressureCoverage> {
@@ -79,7 +82,8 @@ impl Meter {
         self.failure.as_deref()
     }
 
-    /// Brings the usage up to date. What cannot be measured is left out, and named in its `problems`.
+    /// Brings the usage up to date. A source that fails in part is left out whole, and named in `problems`:
+    /// what it did not measure would look idle.
     pub async fn measure(&mut self, policy: &Policy, cluster: &Cluster) -> &Usage {
         let keeps_history = self.keeps_history(policy);
         self.usage.queries.clear();
@@ -93,7 +97,7 @@ impl Meter {
 
         let mut failures = Vec::new();
         if let Err(err) = self.ask_prometheus(policy, cluster, &mut failures).await {
-            // Half a picture would make the unmeasured half look idle.
+            self.usage.queries.clear();
             window::clear(&mut self.usage, PRESENT);
             failures.push(format!("Cannot use Prometheus: {err:#}"));
         }
@@ -109,7 +113,9 @@ impl Meter {
             let note = "Without Prometheus, usage history is gathered while the descheduler runs, and there is none yet";
             self.usage.problems.push(note.to_owned());
         }
-        &self.usage
+        let lacks_present = policy.needs().history && !window::has_present(&self.usage);
+        self.without_samples = lacks_present.then(|| window::without_samples(&self.usage));
+        self.usage()
     }
 
     /// Takes the samples that are due between cycles, since `metrics.k8s.io` remembers nothing.
@@ -181,6 +187,7 @@ impl Meter {
         let pods = metrics_api::pods(&self.client).await?;
         if self.keeps_history(policy) {
             self.record_present(cluster, &nodes, &pods);
+            window::clear_pressure(&mut self.usage);
         }
         if policy.needs().metrics {
             self.usage.pod_metrics = pods;

@@ -105,11 +105,36 @@ pub fn has_past(usage: &Usage) -> bool {
     workloads.any(|history| history.cpu.iter().take(PRESENT).any(Option::is_some))
 }
 
+pub fn has_present(usage: &Usage) -> bool {
+    usage.pods.values().chain(usage.vms.values()).any(|workload| has(&workload.cpu, PRESENT))
+}
+
+fn has(samples: &Samples, slot: usize) -> bool {
+    samples.get(slot).is_some_and(Option::is_some)
+}
+
+/// All of `usage` that is not in the window.
+pub fn without_samples(usage: &Usage) -> Usage {
+    let mut rest = Usage::default();
+    (rest.queries, rest.problems) = (usage.queries.clone(), usage.problems.clone());
+    (rest.node_metrics, rest.pod_metrics) = (usage.node_metrics.clone(), usage.pod_metrics.clone());
+    rest
+}
+
 pub fn clear(usage: &mut Usage, slot: usize) {
     all_samples(usage).filter_map(|samples| samples.get_mut(slot)).for_each(|sample| *sample = None);
     if slot == PRESENT {
         usage.vms.values_mut().for_each(|vm| (vm.cpu_wait, vm.dirty_rate) = (None, None));
-        usage.nodes.values_mut().for_each(|node| (node.cpu_pressure, node.memory_pressure) = (None, None));
+    }
+}
+
+/// A node that has just fallen silent is still judged by its last sample, so it keeps the pressure that
+/// went with that.
+pub fn clear_pressure(usage: &mut Usage) {
+    for node in usage.nodes.values_mut() {
+        if has(&node.unexplained_cpu, PRESENT) || !has(&node.unexplained_cpu, PRESENT - 1) {
+            (node.cpu_pressure, node.memory_pressure) = (None, None);
+        }
     }
 }
 
@@ -169,6 +194,18 @@ mod tests {
         assert!(window.is_due(at(9_500)) && !window.is_due(at(9_400)));
         window.advance(&mut usage, at(9_500));
         assert_eq!(usage.vms[&"a/vm".into()].cpu[9..], [Some(9_000.0), Some(9_200.0), None]);
+    }
+
+    #[test]
+    fn a_silent_node_keeps_its_pressure_for_as_long_as_its_last_sample_counts() {
+        let (mut window, mut usage) = fetched(9_200);
+        record(&mut usage, Subject::Rest("n1".into()), Resource::Cpu, PRESENT, 1.0);
+        usage.nodes.get_mut("n1").unwrap().memory_pressure = Some(0.5);
+        for (now, pressure) in [(9_500, Some(0.5)), (9_800, None)] {
+            window.advance(&mut usage, at(now));
+            clear_pressure(&mut usage);
+            assert_eq!(usage.nodes["n1"].memory_pressure, pressure);
+        }
     }
 
     #[test]

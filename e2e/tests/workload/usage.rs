@@ -1,5 +1,6 @@
 //! Balancing on measured load. These tests share the nodes, so they run one at a time.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
@@ -225,14 +226,19 @@ fn without_prometheus_history_is_gathered_in_the_process() -> Result<()> {
 }
 
 #[test]
-fn history_comes_from_prometheus_and_its_past_is_fetched_only_once() -> Result<()> {
+fn the_past_is_fetched_from_prometheus_only_once_and_never_acted_on_without_the_present() -> Result<()> {
     CLUSTER.run(async |cluster| {
         let scene = crowd(cluster, "history", json!([])).await?;
         cluster.prometheus().backfill(Duration::from_secs(70 * 60), |_, _| {}).await?;
         let past = Arc::new(Mutex::new(Vec::new()));
         let (asked, prometheus) = (Arc::clone(&past), e2e::web::client(cluster.prometheus().url())?);
+        let hides_pressure = Arc::new(AtomicBool::new(false));
+        let is_hiding = Arc::clone(&hides_pressure);
         let relay = async move |RawQuery(query): RawQuery| {
             let query = query.unwrap_or_default();
+            if query.contains("node_pressure_memory") && is_hiding.load(Ordering::SeqCst) {
+                return Err(StatusCode::SERVICE_UNAVAILABLE);
+            }
             if query.contains("&time=") {
                 asked.lock().unwrap().push(query.clone());
             }
@@ -249,6 +255,14 @@ fn history_comes_from_prometheus_and_its_past_is_fetched_only_once() -> Result<(
 
         let load = process.metric("descheduler_node_load_ratio", &[("node", "n1")]).await?;
         assert!((load - 0.75).abs() < 0.05, "{load}");
+
+        hides_pressure.store(true, Ordering::SeqCst);
+        process.shows("descheduler_usage_errors_total", &[], 1.0).await?;
+        process.cycles(1).await?;
+        assert_eq!(process.metric("descheduler_planned_moves", &[]).await?, 0.0);
+        hides_pressure.store(false, Ordering::SeqCst);
+        process.shows("descheduler_planned_moves", &[], 1.0).await?;
+
         let past = past.lock().unwrap().clone();
         assert!(past.len() >= 22, "CPU and memory for eleven steps: {past:#?}");
         assert_eq!(past.iter().collect::<std::collections::BTreeSet<_>>().len(), past.len());
