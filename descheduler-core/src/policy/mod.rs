@@ -97,6 +97,20 @@ impl Policy {
             .filter_map(|plugin| plugin.downcast_ref())
     }
 
+    /// Refuses an `evict` plugin that [`Self::evict_plugins`] would not return as a `T`.
+    #[doc(hidden)]
+    pub fn check_evict_plugins<T: Any>(&self, remedy: &str) -> Result<(), Problem> {
+        for (index, (pipeline, profile)) in self.pipelines.iter().zip(&self.document.profiles).enumerate() {
+            let mut plugins = profile.plugins.evict.enabled.iter().zip(&pipeline.evict);
+            if let Some((name, _)) = plugins.find(|(_, plugin)| !plugin.is::<T>()) {
+                let path = crate::strict::Path::default().key("profiles").index(index);
+                let message = format!("{name} cannot carry out evictions; {remedy}");
+                return Err(Problem::at(path.keys("plugins.evict.enabled"), message));
+            }
+        }
+        Ok(())
+    }
+
     fn pipeline(&self, profile: &str) -> Option<&Pipeline> {
         self.pipelines.iter().find(|pipeline| *pipeline.name == *profile)
     }

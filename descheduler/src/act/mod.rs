@@ -22,7 +22,7 @@ use tracing::info;
 
 pub use self::answer::Answer;
 use self::plugin::DynEvict;
-pub use self::plugin::{Evict, EvictRole, Handling};
+pub use self::plugin::{Evict, EvictRole, Handling, check_plugins};
 use crate::api::{self, Throttle};
 use crate::watch::View;
 

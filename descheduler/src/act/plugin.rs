@@ -1,7 +1,8 @@
 //! Plugins that carry out evictions in a way of their own.
 
-use descheduler_core::framework::Roles;
+use descheduler_core::framework::{Problem, Roles};
 use descheduler_core::plan::Move;
+use descheduler_core::policy::Policy;
 use futures::future::LocalBoxFuture;
 use kube::Client;
 
@@ -35,6 +36,11 @@ impl EvictRole for Roles {
     fn evict_with(self, plugin: impl Evict) -> Self {
         self.evict(Box::new(plugin) as Box<dyn DynEvict>)
     }
+}
+
+/// [`Roles::evict`] takes any value. Passing over one that we cannot call would really evict its pods.
+pub fn check_plugins(policy: &Policy) -> Result<(), Problem> {
+    policy.check_evict_plugins::<Box<dyn DynEvict>>("build it with Roles::evict_with, not Roles::evict")
 }
 
 /// [`Evict`] as a trait object.

@@ -78,6 +78,7 @@ impl Written {
     ) -> Result<Settings> {
         let origin = self.origin.clone();
         let (policy, interval, warnings) = self.compile(prometheus, registry).context(origin.clone())?;
+        crate::act::check_plugins(&policy).context(origin.clone())?;
         for warning in warnings.iter().chain(policy.warnings()) {
             console.warn(format_args!("{origin}: {warning}"));
         }

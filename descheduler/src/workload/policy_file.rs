@@ -11,6 +11,8 @@ use descheduler_core::policy::{MAX_POLICY_BYTES, Policy, content_hash};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use tracing::{info, warn};
 
+use crate::act::check_plugins;
+
 pub struct PolicyFile {
     path: PathBuf,
     required_hash: Option<String>,
@@ -39,6 +41,7 @@ impl PolicyFile {
             return Err(Pause { reason: PauseReason::PolicyMismatch, message });
         }
         let policy = Rc::new(Policy::parse(&text, &self.registry).map_err(|err| invalid(err.to_string()))?);
+        check_plugins(&policy).map_err(|problem| invalid(problem.to_string()))?;
         info!(v = 1, file, hash, "Loaded the policy");
         for warning in policy.warnings() {
             warn!(file, warning, "Part of the policy has no effect");
@@ -101,6 +104,19 @@ mod tests {
         for content in [POLICY.as_bytes(), marked.as_bytes(), &utf16] {
             assert_eq!(load(content, Some(content_hash(POLICY))), Ok(Some(3)));
         }
+    }
+
+    #[test]
+    fn an_evict_plugin_that_cannot_be_called_makes_the_policy_invalid() {
+        let mut registry = Registry::default();
+        registry.register("Ask", |_: serde_json::Value, _| Ok(crate::plugin::Roles::default().evict(7)));
+        let profiles =
+            "profiles: [{name: p, pluginConfig: [{name: Ask}], plugins: {evict: {enabled: [Ask]}}}]";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("{POLICY}{profiles}")).unwrap();
+        let pause = PolicyFile::new(file.path().into(), None, registry).load().err().unwrap();
+        assert_eq!(pause.reason, PauseReason::InvalidPolicy);
+        assert!(pause.message.contains("profiles[0].plugins.evict.enabled: Ask cannot"), "{}", pause.message);
     }
 
     #[test]
