@@ -3,6 +3,7 @@
 //! [`Spec::configuration`] is the one place where a spec is checked and given its meaning, so the
 //! operator and the command line cannot disagree about either.
 
+mod arguments;
 mod choices;
 mod configuration;
 mod duration;

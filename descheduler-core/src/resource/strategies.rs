@@ -1,19 +1,19 @@
 //! The plugins of each profile, and their arguments.
 
 use jiff::SignedDuration;
-use serde_json::{Value, json};
 
 use super::{
     Balancer,
     Profile::{self, *},
     Query, Spec,
+    arguments::{Limits, Measure, Namespaces, Plugin, Priority, PromQl, Scope, Thresholds},
     configuration::bad_customization,
     duration,
 };
 use crate::{
     duration::GoDuration,
     plugins::{DEFAULT_COOLDOWN, DEFAULT_MAX_COOLDOWN},
-    policy::{self, PluginConfig},
+    policy,
     strict::Problem,
 };
 
@@ -59,66 +59,72 @@ impl Plugins<'_> {
         let cooldown = Vec::from_iter(kubevirt.then(|| self.cooldown()).transpose()?);
         let filters = [vec![self.evictor(kubevirt)], cooldown.clone()].concat();
 
-        let names = |plugins: &[PluginConfig]| plugins.iter().map(|plugin| plugin.name.clone()).collect();
+        let names = |plugins: &[Plugin]| plugins.iter().map(|plugin| plugin.config().name).collect();
         let mut plugins = policy::Plugins::default();
         plugins.deschedule.enabled = names(&deschedule);
         plugins.balance.enabled = names(&balance);
         plugins.filter.enabled = names(&filters);
         plugins.preevictionfilter.enabled = names(&cooldown);
-        let plugin_config = [deschedule, balance, filters].concat();
+        let plugin_config = [deschedule, balance, filters].iter().flatten().map(Plugin::config).collect();
         Ok(Some(policy::Profile { name: profile.to_string(), plugin_config, plugins }))
     }
 
-    fn affinity_and_taints(&self) -> Vec<PluginConfig> {
-        let required = json!({"nodeAffinityType": ["requiredDuringSchedulingIgnoredDuringExecution"]});
+    fn affinity_and_taints(&self) -> Vec<Plugin<'_>> {
+        let namespaces = self.namespaces();
+        let node_affinity_type = &["requiredDuringSchedulingIgnoredDuringExecution"];
         vec![
-            self.scoped("RemovePodsViolatingInterPodAntiAffinity", json!({})),
-            self.scoped("RemovePodsViolatingNodeTaints", json!({})),
-            self.scoped("RemovePodsViolatingNodeAffinity", required),
+            Plugin::RemovePodsViolatingInterPodAntiAffinity { namespaces },
+            Plugin::RemovePodsViolatingNodeTaints { namespaces },
+            Plugin::RemovePodsViolatingNodeAffinity { namespaces, node_affinity_type },
         ]
     }
 
-    fn spread(&self, constraints: &[&str]) -> Vec<PluginConfig> {
+    fn spread(&self, constraints: &'static [&str]) -> Vec<Plugin<'_>> {
+        let namespaces = self.namespaces();
         vec![
-            self.scoped("RemovePodsViolatingTopologySpreadConstraint", json!({"constraints": constraints})),
-            self.scoped("RemoveDuplicates", json!({})),
+            Plugin::RemovePodsViolatingTopologySpreadConstraint { namespaces, constraints },
+            Plugin::RemoveDuplicates { namespaces },
         ]
     }
 
-    fn lifetime(&self) -> Result<PluginConfig, Problem> {
+    fn lifetime(&self) -> Result<Plugin<'_>, Problem> {
         let written = read_duration("podLifetime", &self.spec.profile_customizations.pod_lifetime)?;
         match written.unwrap_or(DEFAULT_POD_LIFETIME).as_secs() {
             0 => Err(bad_customization("podLifetime", "must be 1s or more")),
-            seconds => Ok(self.scoped("PodLifeTime", json!({"maxPodLifeTimeSeconds": seconds}))),
+            most => {
+                Ok(Plugin::PodLifeTime { namespaces: self.namespaces(), max_pod_life_time_seconds: most })
+            }
         }
     }
 
-    fn restarts(&self) -> PluginConfig {
-        let args = json!({"podRestartThreshold": 100, "includingInitContainers": true});
-        self.scoped("RemovePodsHavingTooManyRestarts", args)
+    fn restarts(&self) -> Plugin<'_> {
+        Plugin::RemovePodsHavingTooManyRestarts {
+            namespaces: self.namespaces(),
+            pod_restart_threshold: 100,
+            including_init_containers: true,
+        }
     }
 
-    fn compactor(&self) -> PluginConfig {
+    fn compactor(&self) -> Plugin<'_> {
         let percent = self.spec.profile_customizations.dev_high_node_utilization_thresholds.percent();
-        let args = json!({"thresholds": requests(percent), "evictableNamespaces": self.namespaces()});
-        plugin("HighNodeUtilization", args)
+        Plugin::HighNodeUtilization { evictable_namespaces: self.namespaces(), thresholds: requests(percent) }
     }
 
-    fn balancer(&self) -> Result<PluginConfig, Problem> {
+    fn balancer(&self) -> Result<Plugin<'_>, Problem> {
         let custom = &self.spec.profile_customizations;
-        let (name, mut args) = match custom.balancer.unwrap_or_default() {
-            Balancer::LowNodeUtilization => ("LowNodeUtilization", self.utilization_args()?),
-            Balancer::LoadAwareRebalance => {
-                let band = custom.dev_deviation_thresholds.bounds().map(|(_, above)| above);
-                ("LoadAwareRebalance", json!({"aggressiveness": custom.aggressiveness, "band": band}))
-            }
-        };
-        args["evictableNamespaces"] = self.namespaces();
-        args["evictionLimits"] = json!(self.node_limit.map(|node| json!({"node": node})));
-        Ok(plugin(name, args))
+        let eviction_limits = self.node_limit.map(|node| Limits { node });
+        match custom.balancer.unwrap_or_default() {
+            Balancer::LowNodeUtilization => self.low_utilization(eviction_limits),
+            Balancer::LoadAwareRebalance => Ok(Plugin::LoadAwareRebalance {
+                evictable_namespaces: self.namespaces(),
+                eviction_limits,
+                aggressiveness: custom.aggressiveness,
+                band: custom.dev_deviation_thresholds.bounds().map(|(_, above)| above),
+            }),
+        }
     }
 
-    fn utilization_args(&self) -> Result<Value, Problem> {
+    fn low_utilization(&self, eviction_limits: Option<Limits>) -> Result<Plugin<'_>, Problem> {
         let custom = &self.spec.profile_customizations;
         let kubevirt = self.spec.has(KubeVirtRelieveAndMigrate);
         let fixed = custom.dev_low_node_utilization_thresholds.bounds();
@@ -128,37 +134,31 @@ impl Plugins<'_> {
             return Err(bad_customization("devDeviationThresholds", message));
         }
         let (low, high) = fixed.or(around_mean).unwrap_or(if kubevirt { (0, 10) } else { (20, 50) });
-        let thresholds = |percent| match self.query {
-            Some(_) => json!({"MetricResource": percent}),
-            None => requests(percent),
-        };
-        let measure = |query: &Query| json!({"source": "Prometheus", "prometheus": {"query": query.text()}});
-        Ok(json!({
-            "thresholds": thresholds(low),
-            "targetThresholds": thresholds(high),
-            "useDeviationThresholds": (kubevirt && fixed.is_none()).then_some(true),
-            "metricsUtilization": self.query.map(measure),
-        }))
+        let thresholds = if self.query.is_some() { Thresholds::MetricResource } else { requests };
+        let query = self.query.map(|query| PromQl { query: query.text() });
+        Ok(Plugin::LowNodeUtilization {
+            evictable_namespaces: self.namespaces(),
+            eviction_limits,
+            thresholds: thresholds(low),
+            target_thresholds: thresholds(high),
+            use_deviation_thresholds: (kubevirt && fixed.is_none()).then_some(true),
+            metrics_utilization: query.map(|prometheus| Measure::Prometheus { prometheus }),
+        })
     }
 
-    fn evictor(&self, kubevirt: bool) -> PluginConfig {
+    fn evictor(&self, kubevirt: bool) -> Plugin<'_> {
         let custom = &self.spec.profile_customizations;
-        let threshold = match (custom.threshold_priority, custom.threshold_priority_class_name.as_str()) {
-            (Some(value), _) => json!({"value": value}),
-            (None, "") => Value::Null,
-            (None, name) => json!({"name": name}),
-        };
-        let args = json!({
-            "ignorePvcPods": (!kubevirt && !self.spec.has(EvictPodsWithPVC)).then_some(true),
-            "evictLocalStoragePods": (kubevirt || self.spec.has(EvictPodsWithLocalStorage)).then_some(true),
-            "noEvictionPolicy": kubevirt.then_some("Mandatory"),
-            "priorityThreshold": threshold,
-            "nodeFit": custom.node_fit.unwrap_or(true),
-        });
-        plugin("DefaultEvictor", args)
+        let class = Some(custom.threshold_priority_class_name.as_str()).filter(|name| !name.is_empty());
+        Plugin::DefaultEvictor {
+            ignore_pvc_pods: (!kubevirt && !self.spec.has(EvictPodsWithPVC)).then_some(true),
+            evict_local_storage_pods: (kubevirt || self.spec.has(EvictPodsWithLocalStorage)).then_some(true),
+            no_eviction_policy: kubevirt.then_some("Mandatory"),
+            priority_threshold: custom.threshold_priority.map(Priority::Value).or(class.map(Priority::Name)),
+            node_fit: custom.node_fit.unwrap_or(true),
+        }
     }
 
-    fn cooldown(&self) -> Result<PluginConfig, Problem> {
+    fn cooldown(&self) -> Result<Plugin<'_>, Problem> {
         let custom = &self.spec.profile_customizations;
         // As in the plugin, zero stands for the default.
         let read = |key, written| Ok::<_, Problem>(read_duration(key, written)?.filter(|it| !it.is_zero()));
@@ -172,39 +172,25 @@ impl Plugins<'_> {
             let message = format!("{first} is longer than devMaxMigrationCooldown, which is {longest}");
             return Err(bad_customization("devMigrationCooldown", message));
         }
-        let args = json!({
-            "migrationCooldown": first.map(GoDuration),
-            "maxMigrationCooldown": longest.map(GoDuration),
-            "migrationHistoryWindow": window.map(GoDuration),
-        });
-        Ok(plugin("KubevirtMigrationAware", args))
+        Ok(Plugin::KubevirtMigrationAware {
+            migration_cooldown: first.map(GoDuration),
+            max_migration_cooldown: longest.map(GoDuration),
+            migration_history_window: window.map(GoDuration),
+        })
     }
 
-    fn scoped(&self, name: &str, mut args: Value) -> PluginConfig {
-        args["namespaces"] = self.namespaces();
-        plugin(name, args)
-    }
-
-    fn namespaces(&self) -> Value {
+    fn namespaces(&self) -> Scope<'_> {
         let namespaces = &self.spec.profile_customizations.namespaces;
         match (&namespaces.included[..], &namespaces.excluded[..]) {
-            ([], []) => Value::Null,
-            ([], excluded) => json!({"exclude": excluded}),
-            (included, _) => json!({"include": included}),
+            ([], []) => None,
+            ([], excluded) => Some(Namespaces::Exclude(excluded)),
+            (included, _) => Some(Namespaces::Include(included)),
         }
     }
 }
 
-/// Arguments that are null are left out.
-fn plugin(name: &str, mut args: Value) -> PluginConfig {
-    if let Some(args) = args.as_object_mut() {
-        args.retain(|_, value| !value.is_null());
-    }
-    PluginConfig { name: name.to_owned(), args }
-}
-
-fn requests(percent: u8) -> Value {
-    json!({"cpu": percent, "memory": percent, "pods": percent})
+fn requests(percent: u8) -> Thresholds {
+    Thresholds::Requests { cpu: percent, memory: percent, pods: percent }
 }
 
 fn read_duration(key: &str, written: &Option<String>) -> Result<Option<SignedDuration>, Problem> {
