@@ -188,7 +188,7 @@ impl Builder {
         let sandbox = Arc::new(Sandbox::new()?);
         let control_plane = ControlPlane::start(&sandbox, &self).await?;
         let (kubelet, kubelet_task) = Kubelet::new(&sandbox, &control_plane);
-        let load = Load::new(kubelet.view());
+        let load = Load::new(kubelet.stores());
         let prometheus = match self.prometheus {
             true => Some(Prometheus::start(&sandbox, load.clone()).await?),
             false => None,

@@ -16,7 +16,7 @@ use kube::ResourceExt;
 pub(crate) use self::metrics_api::serve as serve_metrics_api;
 pub(crate) use self::series::Exporters;
 pub use self::series::Labels;
-use crate::kubelet::View;
+use crate::kubelet::Stores;
 
 /// The cores that a pod wants, unless [`Load::set`] says otherwise.
 pub const CPU_ANNOTATION: &str = "load.e2e/cores";
@@ -54,7 +54,7 @@ pub struct Pressure {
 /// The cluster's load. It needs the kubelet stand-in, whose view of pods it shares.
 #[derive(Clone)]
 pub struct Load {
-    view: View,
+    stores: Stores,
     settings: Arc<Mutex<Settings>>,
 }
 
@@ -90,8 +90,8 @@ pub struct PodLoad {
 }
 
 impl Load {
-    pub(crate) fn new(view: View) -> Self {
-        Self { view, settings: Arc::default() }
+    pub(crate) fn new(stores: Stores) -> Self {
+        Self { stores, settings: Arc::default() }
     }
 
     /// Sets the load of `namespace/name`: a pod, a VM, or each pod labelled `app=<name>`.
@@ -138,7 +138,7 @@ impl Load {
     /// Each node's load now, by name.
     pub fn nodes(&self) -> Vec<NodeLoad> {
         let settings = self.settings.lock().unwrap();
-        let mut pods = self.view.pods.state();
+        let mut pods = self.stores.pods.state();
         pods.retain(|pod| {
             pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"))
         });
@@ -159,7 +159,7 @@ impl Load {
             let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
             by_node.entry(node).or_default().push(PodLoad { pod, vm, used, waiting: 0.0 });
         }
-        let mut nodes = self.view.nodes.state();
+        let mut nodes = self.stores.nodes.state();
         nodes.sort_by_key(|node| node.name_any());
         let load =
             |node: Arc<Node>| settings.share(by_node.remove(&node.name_any()).unwrap_or_default(), node);

@@ -41,7 +41,7 @@ pub struct Kubelet(Arc<Inner>);
 struct Inner {
     client: Client,
     sandbox: Arc<Sandbox>,
-    view: View,
+    stores: Stores,
     api_url: Mutex<String>,
     /// The latest process of each pod, by `namespace/name`, oldest first.
     processes: Mutex<Vec<(String, Process)>>,
@@ -49,7 +49,7 @@ struct Inner {
 
 /// The nodes and pods as the stand-in's watches last saw them.
 #[derive(Clone)]
-pub struct View {
+pub struct Stores {
     pub nodes: Store<Node>,
     pub pods: Store<Pod>,
 }
@@ -64,15 +64,15 @@ impl Kubelet {
         let kubelet = Self(Arc::new(Inner {
             client: control_plane.client.clone(),
             sandbox: sandbox.clone(),
-            view: View { nodes: nodes.as_reader(), pods: pods.as_reader() },
+            stores: Stores { nodes: nodes.as_reader(), pods: pods.as_reader() },
             api_url: Mutex::new(control_plane.url.clone()),
             processes: Mutex::default(),
         }));
         (kubelet.clone(), kubelet.run(nodes, pods))
     }
 
-    pub fn view(&self) -> View {
-        self.0.view.clone()
+    pub fn stores(&self) -> Stores {
+        self.0.stores.clone()
     }
 
     /// The latest process of the pod `namespace/name`, even if the pod is gone.
@@ -98,7 +98,7 @@ impl Kubelet {
 
     /// Posts a heartbeat for every node now, as happens every ten seconds anyway.
     pub async fn heartbeat(&self) -> Result<()> {
-        for node in self.0.view.nodes.state() {
+        for node in self.0.stores.nodes.state() {
             self.patch_readiness(&node.name_any(), json!({"lastHeartbeatTime": status::now()})).await?;
         }
         Ok(())

@@ -114,7 +114,7 @@ impl Supervisor {
 
     async fn is_deleted(&mut self) -> bool {
         let kubelet = &self.container.kubelet;
-        let latest = match kubelet.0.view.pods.get(&ObjectRef::from_obj(&*self.pod)) {
+        let latest = match kubelet.0.stores.pods.get(&ObjectRef::from_obj(&*self.pod)) {
             Some(pod) => Some(pod),
             // The store lags during a relist, so ask before ending a process.
             None => match kubelet.pods_beside(&self.pod).get_opt(&self.pod.name_any()).await {

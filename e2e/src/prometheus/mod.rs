@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 pub use self::remote_write::Batch;
 use crate::builders::NodeBuilder;
 use crate::exporters::{Exporters, Load};
-use crate::kubelet::View;
+use crate::kubelet::Stores;
 use crate::process::{Daemon, Sandbox};
 use crate::{Json, text, web};
 
@@ -75,8 +75,8 @@ impl Prometheus {
         for node in nodes {
             store.apply_watcher_event(&Event::Apply(serde_json::from_value(json!(node))?));
         }
-        let view = View { nodes: store.as_reader(), pods: Writer::default().as_reader() };
-        Self::start(&Arc::new(Sandbox::new()?), Load::new(view)).await
+        let stores = Stores { nodes: store.as_reader(), pods: Writer::default().as_reader() };
+        Self::start(&Arc::new(Sandbox::new()?), Load::new(stores)).await
     }
 
     pub(crate) async fn start(sandbox: &Arc<Sandbox>, load: Load) -> Result<Self> {

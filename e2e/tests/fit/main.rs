@@ -55,18 +55,18 @@ async fn our_fit_check_agrees_with_the_scheduler() -> Result<()> {
         world::create(&cluster, seed).await?;
         let (questions, world): (Vec<_>, Vec<_>) = (world::objects(&cluster).await?.into_iter())
             .partition(|object| object["kind"] == "Pod" && object["spec"]["nodeName"].is_null());
-        let verdicts = scheduler::verdicts(&cluster).await?;
+        let filterings = scheduler::filterings(&cluster).await?;
         let nodes: Vec<_> = world.iter().filter(|object| object["kind"] == "Node").collect();
 
         for (pod, source) in questions.iter().zip(nodes.iter().cycle()) {
-            let verdict = &verdicts[&pod.key()];
+            let filtering = &filterings[&pod.key()];
             let objections = ours::objections(&cluster, &world, pod, source.name()).await?;
             for (refusal, count) in &mut exercised {
-                *count += usize::from(verdict.message.contains(refusal));
+                *count += usize::from(filtering.message.contains(refusal));
             }
             for node in nodes.iter().filter(|node| node.name() != source.name()) {
                 // We differ in one thing: a cordoned node is no destination even for a pod that tolerates it.
-                let fits = verdict.fitting.contains(node.name()) && node["spec"]["unschedulable"] != true;
+                let fits = filtering.fitting.contains(node.name()) && node["spec"]["unschedulable"] != true;
                 *(if fits { &mut fitting } else { &mut refused }) += 1;
                 let objection = objections.get(node.name()).context("we did not judge a node")?;
                 if fits != objection.is_none() {
@@ -75,7 +75,7 @@ async fn our_fit_check_agrees_with_the_scheduler() -> Result<()> {
                         pod.key(),
                         source.name(),
                         node.name(),
-                        verdict.message,
+                        filtering.message,
                         pod["spec"],
                     ));
                 }

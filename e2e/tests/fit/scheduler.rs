@@ -11,7 +11,7 @@ use axum::routing::post;
 use axum::{Json, Router};
 use e2e::prelude::*;
 
-pub struct Verdict {
+pub struct Filtering {
     pub fitting: BTreeSet<String>,
     /// The scheduler's summary of why the other nodes failed.
     pub message: String,
@@ -26,7 +26,7 @@ async fn filter(State(passed): State<Passed>, Json(call): Json<Value>) -> Json<V
 }
 
 /// Judges every unbound pod. The scheduler starts only now, so that its caches hold the whole cluster.
-pub async fn verdicts(cluster: &Cluster) -> Result<BTreeMap<String, Verdict>> {
+pub async fn filterings(cluster: &Cluster) -> Result<BTreeMap<String, Filtering>> {
     let passed = Passed::default();
     let extender =
         cluster.serve_tls(Router::new().route("/filter", post(filter)).with_state(passed.clone())).await?;
@@ -40,13 +40,13 @@ pub async fn verdicts(cluster: &Cluster) -> Result<BTreeMap<String, Verdict>> {
     eventually("the scheduler has judged every pod", async || {
         let pods = cluster.list("pods", "").await?;
         let unbound = pods.iter().filter(|pod| pod["spec"]["nodeName"].is_null());
-        let verdict = |pod: &Value| {
+        let filtering = |pod: &Value| {
             let condition = pod.condition("PodScheduled");
             ensure!(condition["reason"] == "Unschedulable", "{} has {condition}", pod.key());
             let fitting = passed.lock().unwrap().get(&pod.key()).cloned().unwrap_or_default();
-            Ok((pod.key(), Verdict { fitting, message: text(&condition["message"]).to_owned() }))
+            Ok((pod.key(), Filtering { fitting, message: text(&condition["message"]).to_owned() }))
         };
-        unbound.map(verdict).collect()
+        unbound.map(filtering).collect()
     })
     .await
 }
