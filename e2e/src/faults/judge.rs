@@ -1,4 +1,4 @@
-//! The verdict on a soak, from the audit log and what the proxies and stand-ins saw.
+//! The judgement of a soak, from the audit log and what the proxies and stand-ins saw.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,13 +8,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::Query;
-use super::stage::{EVACUATED, HOME, KEEP, MAX_VIEW_AGE, NODE_CAP, TOTAL_CAP};
+use super::stage::{HOME, KEEP, MAX_VIEW_AGE, NODE_CAP, TOTAL_CAP};
+use super::{Answer, Query};
 use crate::cluster::{AuditEntry, OPERATOR_NAMESPACE};
 use crate::kubevirt::Record;
 
 /// Allowed for a request to travel from the descheduler's last check to the API server.
 const TRANSIT: Duration = Duration::from_millis(1500);
+
+/// The soak's strategies that read no usage. Every other must have had it.
+const WITHOUT_USAGE: [&str; 2] = ["RemovePodsHavingTooManyRestarts", "PodLifeTime"];
 
 // How far the second half's peak may exceed the first half's, beyond a quarter.
 const MORE_MEMORY: u64 = 4 << 20;
@@ -71,6 +74,8 @@ pub(super) struct Evidence {
     pub audit: Vec<AuditEntry>,
     /// The query with which each of the standalone descheduler's cycles began.
     pub cycles: Vec<Query>,
+    /// The other queries, which fetch the usage of each node and workload.
+    pub history: Vec<Query>,
     pub vms: Record,
     /// Protected pods that are gone.
     pub lost: Vec<String>,
@@ -217,13 +222,23 @@ impl Evidence {
     }
 
     fn moves_without_usage(&self) -> Vec<String> {
-        let for_load = |entry: &&AuditEntry| {
-            let reason = crate::text(&entry.request["metadata"]["annotations"]["reason"]);
-            entry.namespace == EVACUATED && reason.contains("LowNodeUtilization")
-        };
-        let blind =
-            |entry: &&AuditEntry| self.cycles[..self.cycle_of(entry)].last().is_none_or(|query| query.ruined);
-        self.moves().filter(for_load).filter(blind).map(describe).collect()
+        self.moves().filter(|entry| self.lacked_usage(entry)).map(describe).collect()
+    }
+
+    /// Whether, of the queries that this move's strategy needed in its cycle, one failed or none was usable.
+    fn lacked_usage(&self, entry: &AuditEntry) -> bool {
+        let reason = crate::text(&entry.request["metadata"]["annotations"]["reason"]);
+        let is_by = |strategy: &str| reason.contains(&format!("/{strategy}:"));
+        if WITHOUT_USAGE.into_iter().any(is_by) {
+            return false;
+        }
+        let Some(first) = self.cycles[..self.cycle_of(entry)].last() else { return true };
+        if is_by("LowNodeUtilization") {
+            return first.answer != Answer::Usable;
+        }
+        let asked = self.history.iter().filter(|query| (first.time..entry.received).contains(&query.time));
+        let answers: Vec<_> = asked.map(|query| query.answer).collect();
+        answers.contains(&Answer::Failed) || !answers.contains(&Answer::Usable)
     }
 
     fn peaks(&self) -> [Sizes; 2] {
@@ -291,6 +306,14 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
+    fn triggered_by(strategy: &str) -> Value {
+        json!({"metadata": {"annotations": {"reason": format!("triggered by profile/{strategy}: a reason")}}})
+    }
+
+    fn query(second: i64, answer: Answer) -> Query {
+        Query { time: at(second), uri: String::new(), answer }
+    }
+
     fn request(second: i64, pod: &str, resource: &str) -> AuditEntry {
         AuditEntry {
             received: at(second),
@@ -299,6 +322,7 @@ mod tests {
             verb: "create".into(),
             resource: resource.into(),
             code: 201,
+            request: triggered_by("PodLifeTime"),
             ..AuditEntry::default()
         }
     }
@@ -308,9 +332,7 @@ mod tests {
         let evictions = seconds.iter().map(|&second| request(second, "a", "pods/eviction"));
         Evidence {
             audit: [request(1, "a", "leases")].into_iter().chain(evictions).collect(),
-            cycles: [10, 20]
-                .map(|second| Query { time: at(second), uri: String::new(), ruined: false })
-                .into(),
+            cycles: [10, 20].map(|second| query(second, Answer::Usable)).into(),
             ..Evidence::default()
         }
     }
@@ -345,13 +367,31 @@ mod tests {
     }
 
     #[test]
-    fn a_move_for_load_needs_an_answer_from_prometheus() {
-        let mut evidence = evicting(&[11]);
-        evidence.audit[1].namespace = EVACUATED.into();
-        evidence.audit[1].request = json!({"metadata": {"annotations": {"reason": "LowNodeUtilization"}}});
-        assert_eq!(broken(&evidence), []);
-        evidence.cycles[0].ruined = true;
-        assert_eq!(broken(&evidence), [Rule::UsageIsKnown]);
+    fn each_strategy_that_reads_usage_needs_its_answers_from_prometheus() {
+        use Answer::{Blank, Failed, Usable};
+        let cases: [(&str, Answer, &[Answer], bool); 10] = [
+            ("PodLifeTime", Failed, &[], true),
+            ("LowNodeUtilization", Usable, &[Failed], true),
+            ("LowNodeUtilization", Failed, &[], false),
+            ("LowNodeUtilization", Blank, &[Usable], false),
+            ("LoadAwareRebalance", Usable, &[Usable, Usable], true),
+            ("LoadAwareRebalance", Blank, &[Blank, Usable], true),
+            ("LoadAwareRebalance", Failed, &[], false),
+            ("LoadAwareRebalance", Usable, &[Usable, Failed], false),
+            ("LoadAwareRebalance", Blank, &[Blank, Blank], false),
+            ("AnyOtherStrategy", Failed, &[], false),
+        ];
+        for (strategy, first, rest, allowed) in cases {
+            let mut evidence = evicting(&[25]);
+            evidence.audit[1].resource = "virtualmachineinstancemigrations".into();
+            evidence.audit[1].request = triggered_by(strategy);
+            evidence.cycles[1].answer = first;
+            // The cycle before had a good answer, which is no excuse.
+            evidence.history = vec![query(11, Usable)];
+            evidence.history.extend(rest.iter().map(|&answer| query(21, answer)));
+            let expected: &[Rule] = if allowed { &[] } else { &[Rule::UsageIsKnown] };
+            assert_eq!(broken(&evidence), expected, "{strategy} after {first:?} and {rest:?}");
+        }
     }
 
     #[test]

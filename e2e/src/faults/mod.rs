@@ -18,7 +18,7 @@ use fastrand::Rng;
 
 pub use self::episodes::Episode;
 pub use self::judge::{Report, Rule, Violation};
-pub use self::proxy::{Fault, Proxy, Query};
+pub use self::proxy::{Answer, Fault, Proxy, Query};
 use self::stage::Stage;
 
 /// How long the product may take to act again. A move whose answer was lost holds its cap for two minutes.

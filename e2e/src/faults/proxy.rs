@@ -62,8 +62,16 @@ pub enum Fault {
 pub struct Query {
     pub time: Timestamp,
     pub uri: String,
-    /// Whether a fault left nothing usable in the answer.
-    pub ruined: bool,
+    pub answer: Answer,
+}
+
+/// What a fault left of Prometheus's answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Usable,
+    /// It is well formed, and holds no number.
+    Blank,
+    Failed,
 }
 
 /// Serves HTTPS under the cluster's authority. Credentials pass through, so RBAC and the audit log
@@ -171,14 +179,15 @@ impl Shared {
         let is_watch = matches!(parameters.get("watch"), Some(&"true" | &"1"));
         let is_eviction = path.ends_with("/eviction");
         if path.starts_with("/api/v1/query") {
-            let ruined = matches!(
-                fault,
-                Some(Fault::Refuse(_) | Fault::Truncate | Fault::NotANumber | Fault::Oversize)
-            );
+            let answer = match fault {
+                Some(Fault::Refuse(_) | Fault::Truncate | Fault::Oversize) => Answer::Failed,
+                Some(Fault::NotANumber) => Answer::Blank,
+                _ => Answer::Usable,
+            };
             self.queries.lock().unwrap().push(Query {
                 time: Timestamp::now(),
                 uri: head.uri.to_string(),
-                ruined,
+                answer,
             });
         }
         if is_eviction && *self.drop_preconditions.borrow() {

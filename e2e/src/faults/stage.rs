@@ -325,12 +325,13 @@ impl Stage {
                 lost.push(pod.key());
             }
         }
-        let mut cycles = self.prometheus.queries();
-        cycles.retain(|query| query.uri.contains("clamp_max%28avg"));
+        let (cycles, history) =
+            self.prometheus.queries().into_iter().partition(|query| query.uri.contains("clamp_max%28avg"));
         Ok(Evidence {
             vms: self.kubevirt.settled().await?,
             audit: self.cluster.audit()?,
             cycles,
+            history,
             lost,
             notes,
         })
