@@ -18,11 +18,13 @@ OTHER_SUITES := $(filter-out $(E2E_SUITES),$(notdir \
 	$(patsubst %.rs,%,$(patsubst %/main.rs,%,$(wildcard */tests/*.rs */tests/*/main.rs examples/*/tests/*.rs)))))
 
 SUITES ?= $(E2E_SUITES)
+# Ends the name of each test that only the stand-in can serve.
+STAND_IN_ONLY := on_an_older_kubevirt
 SOAK_SECONDS ?= 1800
 SOAK_SEED ?= $(shell date +%s)
 
 .DEFAULT_GOAL := build
-.PHONY: build help tools test test-unit test-e2e demo demo-pods cluster soak generate lint
+.PHONY: build help tools test test-unit test-e2e test-kubevirt demo demo-pods cluster soak generate lint
 
 build: ## Build everything (the default)
 	$(CARGO) build --workspace
@@ -41,6 +43,14 @@ test-unit: ## Run the tests that need no cluster
 test-e2e: build tools ## Run the tests on the local cluster; SUITES="pods vms" picks some
 	@failed=; for suite in $(SUITES); do $(CARGO) test --workspace --test $$suite || failed="$$failed $$suite"; done; \
 	test -z "$$failed" || { echo "FAILED suites:$$failed"; exit 1; }
+
+test-kubevirt: export E2E_KUBEVIRT_BIN = $(abspath $(KUBEVIRT_BIN))
+test-kubevirt: export E2E_KUBEVIRT_INSTALL = $(abspath $(KUBEVIRT_INSTALL))
+test-kubevirt: build tools ## Run the VM tests on KubeVirt's own programs, from KUBEVIRT_BIN and KUBEVIRT_INSTALL
+	$(if $(and $(KUBEVIRT_BIN),$(KUBEVIRT_INSTALL)),,$(error Set KUBEVIRT_BIN and KUBEVIRT_INSTALL; see docs/testing.md))
+	@$(CARGO) test --quiet --workspace --test vms -- --list $(STAND_IN_ONLY) \
+		| sed -n 's/\(.*\): test$$/test \1 ... skipped, needs the stand-in/p'
+	$(CARGO) test --workspace --test vms -- --skip $(STAND_IN_ONLY)
 
 demo: build tools ## Watch virtual machines being balanced on the local cluster
 	@$(CARGO) run --quiet --bin e2e -- demo

@@ -4,8 +4,8 @@ use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow};
+use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-use futures::{FutureExt, TryFutureExt};
 use tokio::runtime::Runtime;
 use tokio::sync::{OnceCell, RwLock};
 
@@ -41,12 +41,7 @@ impl<T: AsRef<Cluster>> Shared<T> {
 
     fn run_now(&self, test: impl AsyncFnOnce(&T) -> Result<()>) -> Result<()> {
         RUNTIME.block_on(async {
-            // The API server now and then times out on the first write of a newly defined kind.
-            let again = |error: anyhow::Error| {
-                eprintln!("the cluster did not start, so it is started once more: {error:#}");
-                (self.start)()
-            };
-            let fixture = self.fixture.get_or_init(|| (self.start)().or_else(again)).await;
+            let fixture = self.fixture.get_or_init(self.start).await;
             let fixture =
                 fixture.as_ref().map_err(|error| anyhow!("the cluster did not start: {error:#}"))?;
             let outcome = AssertUnwindSafe(test(fixture)).catch_unwind().await;

@@ -18,6 +18,7 @@ pub(super) fn policy() -> Value {
         "omitStages": ["RequestReceived", "ResponseStarted"], "omitManagedFields": true,
         "rules": [
             {"level": "Request", "resources": [{"group": "", "resources": ["pods/eviction"]}]},
+            {"level": "None", "userGroups": ["system:serviceaccounts:kubevirt"]},
             {"level": "Request", "userGroups": accounts, "verbs": ["create", "update", "patch", "delete"]},
             {"level": "Metadata", "userGroups": accounts},
         ],

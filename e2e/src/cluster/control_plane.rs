@@ -97,6 +97,13 @@ impl ControlPlane {
             ip = address.ip(),
             port = address.port(),
         ));
+        if parts.front_proxy {
+            args.extend(flags(
+                "--requestheader-client-ca-file=ca.crt --proxy-client-cert-file=tls.crt --proxy-client-key-file=tls.key
+                 --requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group
+                 --requestheader-extra-headers-prefix=X-Remote-Extra-",
+            ));
+        }
         if parts.audit {
             sandbox.write("audit-policy.json", audit::policy().to_string())?;
             args.extend(flags(&format!(

@@ -22,6 +22,7 @@ pub use self::accounts::Account;
 pub(crate) use self::accounts::{request_token, write_kubeconfig};
 pub use self::audit::AuditEntry;
 pub use self::control_plane::ControlPlane;
+pub(crate) use self::objects::read_list;
 pub use self::objects::status_code;
 pub use self::operator::OPERATOR_NAMESPACE;
 use crate::builders::NodeBuilder;
@@ -58,6 +59,7 @@ pub struct Builder {
     kubelet: bool,
     audit: bool,
     etcd_on_localhost: bool,
+    front_proxy: bool,
     prometheus: bool,
     metrics_api: bool,
     operator: bool,
@@ -154,6 +156,11 @@ impl Builder {
     /// Serves etcd on 127.0.0.1, the only address that the benchmark's generator writes to.
     pub fn etcd_on_localhost(self) -> Self {
         Self { etcd_on_localhost: true, ..self }
+    }
+
+    /// Gives the API server a client certificate for aggregated APIs, which a real one insists on.
+    pub fn front_proxy(self) -> Self {
+        Self { front_proxy: true, ..self }
     }
 
     /// Prometheus, fed by the exporter stand-ins.

@@ -3,7 +3,7 @@
 //! As with kubectl, a `resource` is a plural, followed by its group if that is ambiguous: `pods`,
 //! `events.events.k8s.io`. A `key` is `namespace/name`, or the name of a cluster-scoped object.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use http::{Method, Request};
@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Cluster;
+use crate::wait::PATIENCE;
 use crate::{Json, text};
 
 const JSON: &str = "application/json";
@@ -58,6 +59,14 @@ pub(super) fn unless<T>(code: u16, result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// The items of a gzipped List.
+pub fn read_list(path: &str) -> Result<Vec<Value>> {
+    let file = std::fs::File::open(path).with_context(|| format!("cannot read {path}"))?;
+    let list: Value = serde_json::from_str(&std::io::read_to_string(flate2::read::GzDecoder::new(file))?)?;
+    ensure!(!list["items"].items().is_empty(), "{path} lists nothing");
+    Ok(list["items"].items().to_vec())
+}
+
 impl Cluster {
     /// Creates an object, with strict field validation.
     pub async fn create(&self, object: impl Serialize) -> Result<Value> {
@@ -95,12 +104,7 @@ impl Cluster {
     /// Creates the objects of a gzipped List in the folder that `REAL_SCHEMAS` names, such as `kubevirt`.
     pub async fn install_real_schemas(&self, name: &str) -> Result<()> {
         let folder = std::env::var("REAL_SCHEMAS").context("REAL_SCHEMAS must name the folder of schemas")?;
-        let path = format!("{folder}/{name}.json.gz");
-        let file = std::fs::File::open(&path).with_context(|| format!("cannot read {path}"))?;
-        let list: Value =
-            serde_json::from_str(&std::io::read_to_string(flate2::read::GzDecoder::new(file))?)?;
-        ensure!(!list["items"].items().is_empty(), "{path} lists nothing");
-        for definition in list["items"].items() {
+        for definition in &read_list(&format!("{folder}/{name}.json.gz"))? {
             let path = self.resource_of(definition).await?.collection("");
             self.await_definition(&self.call(Method::POST, &path, JSON, definition).await?).await?;
         }
@@ -207,7 +211,13 @@ impl Cluster {
     async fn await_definition(&self, object: &Value) -> Result<()> {
         if is_definition(object) {
             self.0.resources.lock().unwrap().clear();
-            self.resource(object.name()).await?;
+            // Its storage is set up on first use, and a write that comes meanwhile may time out.
+            let first = self.resource(object.name()).await?.collection("") + "?resourceVersion=0";
+            let deadline = Instant::now() + PATIENCE;
+            while let Err(error) = self.call(Method::GET, &first, JSON, &Value::Null).await {
+                ensure!(Instant::now() < deadline, error);
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
         }
         Ok(())
     }

@@ -24,14 +24,18 @@ impl Cluster {
     /// Serves `routes` under `/apis/<api_version>` behind the real aggregation layer, which checks RBAC
     /// before it calls them. `resources` are the entries of the API's discovery document.
     pub async fn serve_api(&self, api_version: &str, resources: Value, routes: Router) -> Result<()> {
-        let (group, version) = api_version.split_once('/').context("an aggregated API needs a group")?;
         let discovery = json!({
             "apiVersion": "v1", "kind": "APIResourceList", "groupVersion": api_version, "resources": resources,
         });
         let root = format!("/apis/{api_version}");
         let routes = routes.route("/", get(async move || Json(discovery)));
         let address = self.serve_tls(Router::new().nest(&root, routes)).await?;
+        self.register_api(api_version, address).await
+    }
 
+    /// Has the aggregation layer send requests for `api_version` to this address, and waits until it does.
+    pub async fn register_api(&self, api_version: &str, address: SocketAddr) -> Result<()> {
+        let (group, version) = api_version.split_once('/').context("an aggregated API needs a group")?;
         let (namespace, name) = ("kube-system", group.replace('.', "-"));
         self.apply(json!({
             "apiVersion": "v1", "kind": "Service", "metadata": {"namespace": namespace, "name": name},
@@ -49,7 +53,7 @@ impl Cluster {
         }))
         .await?;
         eventually(&format!("{api_version} is served"), async || {
-            web::get(&self.client(), &root).await.map(drop)
+            web::get(&self.client(), &format!("/apis/{api_version}")).await.map(drop)
         })
         .await
     }

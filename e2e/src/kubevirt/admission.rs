@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::routing::post;
 use axum::{Json, Router};
 use base64::Engine;
@@ -13,42 +13,55 @@ use serde_json::{Value, json};
 use super::objects::{self, CONTROLLER, DOMAIN, EVICTION_SOURCE, FINALIZER, Kind, Object};
 use super::record::Eviction;
 use super::webhooks::PROBE;
-use super::{Release, Shared, Webhook};
+use super::{Release, Shared, Webhook, defaults, steering};
 
 pub fn router(shared: Arc<Shared>) -> Router {
     Router::new()
-        .route("/evictions", post(review_eviction))
+        .route("/evictions/{registration}", post(review_eviction))
+        .route("/instances/mutate", post(defaults::mutate_instance))
+        .route("/launchers/steer", post(steering::steer_launcher))
         .route("/migrations/mutate", post(mutate_migration))
         .route("/migrations/validate", post(review_migration))
         .with_state(shared)
 }
 
-struct Denial {
+pub struct Denial {
     code: u16,
     message: String,
 }
 
-type Verdict = Result<(), Denial>;
+type Admission = Result<(), Denial>;
 
-fn deny(code: u16, message: impl Into<String>) -> Denial {
+pub fn deny(code: u16, message: impl Into<String>) -> Denial {
     Denial { code, message: message.into() }
 }
 
-fn answer(review: &Object, verdict: Verdict) -> Value {
-    let mut response = json!({"uid": review.text("/request/uid"), "allowed": verdict.is_ok()});
-    if let Err(Denial { code, message }) = verdict {
+pub fn answer(review: &Object, admission: Admission) -> Value {
+    let mut response = json!({"uid": review.text("/request/uid"), "allowed": admission.is_ok()});
+    if let Err(Denial { code, message }) = admission {
         response["status"] = json!({"code": code, "message": message});
     }
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 }
 
+/// Allows the request, with each value set at its JSON pointer.
+pub fn patched<'a>(review: &Object, changes: impl IntoIterator<Item = (&'a str, Value)>) -> Value {
+    let patch: Value =
+        changes.into_iter().map(|(path, value)| json!({"op": "add", "path": path, "value": value})).collect();
+    let mut answer = answer(review, Ok(()));
+    answer["response"]["patchType"] = "JSONPatch".into();
+    answer["response"]["patch"] = base64::prelude::BASE64_STANDARD.encode(patch.to_string()).into();
+    answer
+}
+
 async fn review_eviction(
+    Path(registration): Path<u32>,
     State(shared): State<Arc<Shared>>,
     Json(review): Json<Object>,
 ) -> Result<Json<Value>, StatusCode> {
     let (namespace, name) = (review.text("/request/namespace"), review.text("/request/name"));
     if name == PROBE {
-        shared.probes.fetch_add(1, Ordering::SeqCst);
+        shared.probed.store(registration, Ordering::SeqCst);
         return Err(StatusCode::SERVICE_UNAVAILABLE);
     }
     let pod = shared.objects.get(Kind::Pod, namespace, name).await.ok();
@@ -61,23 +74,25 @@ async fn review_eviction(
         });
     }
     let webhook = shared.settings().webhook;
-    let verdict = match (webhook, pod) {
+    let admission = match (webhook, pod) {
         (Webhook::Down | Webhook::DownFailingOpen, _) => return Err(StatusCode::SERVICE_UNAVAILABLE),
         (Webhook::Blind, _) | (_, None) => Ok(()),
+        // The real webhook is asked at the same time, and decides.
+        _ if shared.real.is_some() => Ok(()),
         (_, Some(pod)) => match pod.label("kubevirt.io") {
             Some("hotplug-disk") => evict_attachment(&shared, &pod).await,
             Some("virt-launcher") if !pod.is_finished() => evict_launcher(&shared, &pod, &review).await,
             _ => Ok(()),
         },
     };
-    Ok(Json(answer(&review, verdict)))
+    Ok(Json(answer(&review, admission)))
 }
 
 fn is_dry_run(review: &Object) -> bool {
     review.at("/request/dryRun") == true || review.text("/request/object/deleteOptions/dryRun/0") == "All"
 }
 
-async fn evict_attachment(shared: &Shared, pod: &Object) -> Verdict {
+async fn evict_attachment(shared: &Shared, pod: &Object) -> Admission {
     let (namespace, owner) = (pod.namespace(), pod.text("/metadata/ownerReferences/0/name"));
     let Ok(launcher) = shared.objects.get(Kind::Pod, namespace, owner).await else { return Ok(()) };
     let Some(vm) = launcher.annotation(DOMAIN).filter(|_| !launcher.is_finished()) else { return Ok(()) };
@@ -90,7 +105,7 @@ async fn evict_attachment(shared: &Shared, pod: &Object) -> Verdict {
     }
 }
 
-async fn evict_launcher(shared: &Shared, pod: &Object, review: &Object) -> Verdict {
+async fn evict_launcher(shared: &Shared, pod: &Object, review: &Object) -> Admission {
     let Some(name) = pod.annotation(DOMAIN) else { return Ok(()) };
     let unreadable = |error| deny(429, format!("kubevirt failed getting the vmi: {error}"));
     let vmi = shared.objects.get(Kind::Vmi, pod.namespace(), name).await.map_err(unreadable)?;
@@ -130,31 +145,25 @@ async fn evict_launcher(shared: &Shared, pod: &Object, review: &Object) -> Verdi
     Err(deny(429, triggered))
 }
 
+/// The API server refuses the label if the VM's name is over 63 characters, so that VM never migrates.
 async fn mutate_migration(Json(review): Json<Object>) -> Json<Value> {
     let mut labels = review.at("/request/object/metadata/labels").clone();
     labels["kubevirt.io/vmi-name"] = review.text("/request/object/spec/vmiName").into();
-    let patch = json!([
-        {"op": "add", "path": "/metadata/labels", "value": labels},
-        {"op": "add", "path": "/metadata/finalizers", "value": [FINALIZER]},
-    ]);
-    let mut answer = answer(&review, Ok(()));
-    answer["response"]["patchType"] = "JSONPatch".into();
-    answer["response"]["patch"] = base64::prelude::BASE64_STANDARD.encode(patch.to_string()).into();
-    Json(answer)
+    Json(patched(&review, [("/metadata/labels", labels), ("/metadata/finalizers", json!([FINALIZER]))]))
 }
 
 async fn review_migration(State(shared): State<Arc<Shared>>, Json(review): Json<Object>) -> Json<Value> {
-    let verdict = if review.text("/request/operation") == "CREATE" {
+    let admission = if review.text("/request/operation") == "CREATE" {
         create_migration(&shared, &review).await
     } else if review.at("/request/object/spec") != review.at("/request/oldObject/spec") {
         Err(deny(422, "update of Migration object's spec is restricted"))
     } else {
         Ok(())
     };
-    Json(answer(&review, verdict))
+    Json(answer(&review, admission))
 }
 
-async fn create_migration(shared: &Shared, review: &Object) -> Verdict {
+async fn create_migration(shared: &Shared, review: &Object) -> Admission {
     let (namespace, name) = (review.text("/request/namespace"), review.text("/request/object/spec/vmiName"));
     if name.is_empty() {
         return Err(deny(422, "vmiName is missing"));

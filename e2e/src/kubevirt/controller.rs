@@ -10,10 +10,10 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::{WatchStreamExt, watcher};
 use tokio::time::{sleep, timeout};
 
-use super::Shared;
+use super::handler::Handler;
 use super::instances::Instance;
-use super::migrations::Migrations;
 use super::objects::World;
+use super::{Shared, migrations, steering};
 
 /// The longest wait between passes while a timeout or a lifted fault could change something.
 const TICK: Duration = Duration::from_millis(300);
@@ -22,7 +22,7 @@ const SHORTEST_GAP: Duration = Duration::from_millis(40);
 pub async fn run(shared: Arc<Shared>) {
     let watch = |group, kind, labels| {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
-        let api = Api::<DynamicObject>::all_with(shared.objects.0.clone(), &resource);
+        let api = Api::<DynamicObject>::all_with(shared.objects.client.clone(), &resource);
         watcher(api, watcher::Config::default().labels(labels)).default_backoff().boxed()
     };
     let mut changes = stream::select_all([
@@ -30,9 +30,9 @@ pub async fn run(shared: Arc<Shared>) {
         watch("kubevirt.io", "VirtualMachineInstanceMigration", ""),
         watch("", "Pod", "kubevirt.io"),
     ]);
-    let mut migrations = Migrations::default();
+    let mut handler = Handler::default();
     loop {
-        if pass(&shared, &mut migrations).await {
+        if pass(&shared, &mut handler).await {
             changes.next().await;
         } else {
             let _ = timeout(TICK, changes.next()).await;
@@ -43,15 +43,23 @@ pub async fn run(shared: Arc<Shared>) {
 }
 
 /// Returns whether there is nothing to do until something changes.
-async fn pass(shared: &Shared, migrations: &mut Migrations) -> bool {
+async fn pass(shared: &Shared, handler: &mut Handler) -> bool {
     let _passing = shared.pass.lock().await;
     let Ok(world) = World::read(&shared.objects).await else { return false };
     shared.record().observe(&world);
     let mut errors = Vec::new();
     for vmi in &world.vmis {
-        errors.extend(Instance { shared, world: &world, vmi }.reconcile().await.err());
+        errors.extend(handler.reconcile(shared, &world, vmi).await.err());
     }
-    errors.extend(migrations.reconcile(shared, &world).await);
+    for migration in &world.migrations {
+        errors.extend(steering::hurry(shared, migration).await.err());
+    }
+    if shared.real.is_none() {
+        for vmi in &world.vmis {
+            errors.extend(Instance { shared, world: &world, vmi }.reconcile().await.err());
+        }
+        errors.extend(migrations::reconcile(shared, &world).await);
+    }
     if let Some(error) = errors.last() {
         shared.record().last_error = Some(error.to_string());
     }

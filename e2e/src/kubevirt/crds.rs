@@ -25,9 +25,13 @@ fn vmi() -> Value {
     let status = json!({
         "conditions": list(),
         "evacuationNodeName": string(),
+        "memory": free(),
+        "migrationMethod": string(),
         "migrationState": free(),
         "nodeName": string(),
         "phase": string(),
+        "selinuxContext": string(),
+        "volumeStatus": list(),
     });
     let columns = [("Phase", ".status.phase"), ("NodeName", ".status.nodeName")];
     definition("VirtualMachineInstance", "vmi", spec, status, &columns)
@@ -50,7 +54,8 @@ pub(super) fn migration(release: Release) -> Value {
 }
 
 fn config() -> Value {
-    let status = json!({"observedKubeVirtVersion": string(), "phase": string()});
+    let status =
+        json!({"defaultArchitecture": string(), "observedKubeVirtVersion": string(), "phase": string()});
     let columns = [("Phase", ".status.phase")];
     with_status(definition("KubeVirt", "kv", json!({"configuration": free()}), status, &columns))
 }

@@ -1,9 +1,9 @@
-//! The life of a VMI outside a migration: its start, its pod's upkeep, its evacuation, its end.
+//! The life of a VMI outside a migration: its start, its pod's upkeep, its evacuation.
 
 use serde_json::{Map, Value, json};
 
 use super::objects::{self, CREATED_BY, EVACUATION, EVICTION_SOURCE, Kind, Object, World};
-use super::vm::{HOTPLUG, NOT_MIGRATABLE};
+use super::vm::NOT_MIGRATABLE;
 use super::{Release, Shared, pods};
 
 const IN_PROGRESS: &str = "descheduler.alpha.kubernetes.io/eviction-in-progress";
@@ -21,53 +21,46 @@ impl Instance<'_> {
         if self.vmi.is_finished() || self.vmi.is_deleting() {
             return Ok(());
         }
-        if self.vmi.phase() != "Running" {
+        if self.vmi.phase().is_empty() {
             return self.start().await;
         }
-        match self.world.current_pod(self.vmi).filter(|pod| !pod.is_deleting()) {
-            Some(pod) => {
-                self.annotate(pod).await?;
-                self.attach_disk(pod).await?;
-                self.evacuate().await
-            }
-            None => {
-                self.patch(json!({"status": {"phase": "Failed"}})).await?;
-                self.shared.record().stopped.push(self.vmi.name().into());
-                Ok(())
-            }
-        }
+        let Some(pod) = self.world.current_pod(self.vmi).filter(|pod| !pod.is_deleting()) else {
+            return Ok(());
+        };
+        self.annotate(pod).await?;
+        self.tend_attachments().await?;
+        self.evacuate().await
     }
 
-    async fn patch(&self, patch: Value) -> kube::Result<()> {
-        self.shared.objects.patch(Kind::Vmi, self.vmi, patch).await.map(drop)
-    }
-
+    /// Makes the first launcher, and hands the VMI to virt-handler once that runs.
     async fn start(&self) -> kube::Result<()> {
         let Some(pod) = self.world.live_launchers(self.vmi).next() else {
-            let pod = pods::first_launcher(self.vmi, &self.world.config);
-            return self.shared.objects.create(Kind::Pod, pod).await.map(drop);
+            return self
+                .shared
+                .objects
+                .create(Kind::Pod, pods::launcher(self.vmi, self.world))
+                .await
+                .map(drop);
         };
-        if pod.phase() != "Running" {
+        self.tend_attachments().await?;
+        if !self.world.is_equipped(self.vmi, pod) {
             return Ok(());
         }
         self.create_budget().await?;
-        self.attach_disk(pod).await?;
-        let migratable = match self.vmi.annotation(NOT_MIGRATABLE) {
-            Some(_) => {
-                json!({"type": "LiveMigratable", "status": "False", "reason": "DisksNotLiveMigratable"})
-            }
-            None => json!({"type": "LiveMigratable", "status": "True"}),
-        };
-        let node = pod.text("/spec/nodeName");
-        self.patch(json!({
+        let (node, attachment) = (pod.text("/spec/nodeName"), self.world.attachment(pod).map(Object::name));
+        let volumes: Vec<Value> = objects::hotplugged(self.vmi)
+            .map(|volume| json!({"name": volume["name"], "target": "", "hotplugVolume": {"attachPodName": attachment}}))
+            .collect();
+        let scheduled = json!({
             "metadata": {"labels": {"kubevirt.io/nodeName": node}},
             "status": {
-                "phase": "Running",
+                "phase": "Scheduled",
                 "nodeName": node,
-                "conditions": [{"type": "Ready", "status": "True"}, migratable],
+                "conditions": [{"type": "Ready", "status": "True"}],
+                "volumeStatus": volumes,
             },
-        }))
-        .await
+        });
+        self.shared.objects.patch(Kind::Vmi, self.vmi, scheduled).await.map(drop)
     }
 
     /// Up to 1.5, each VM that an eviction must not stop has a budget that allows no disruption.
@@ -115,11 +108,19 @@ impl Instance<'_> {
         Ok(())
     }
 
-    async fn attach_disk(&self, launcher: &Object) -> kube::Result<()> {
-        let attached =
-            self.world.pods.iter().any(|pod| pod.text("/metadata/ownerReferences/0/uid") == launcher.uid());
-        if self.vmi.annotation(HOTPLUG).is_some() && !attached {
-            self.shared.objects.create(Kind::Pod, pods::attachment(launcher)).await?;
+    /// Each running launcher of a VM with hot-plugged disks has an attachment pod, a migration's target too.
+    async fn tend_attachments(&self) -> kube::Result<()> {
+        if objects::hotplugged(self.vmi).next().is_none() {
+            return Ok(());
+        }
+        for launcher in self.world.pods.iter().filter(|pod| pod.label(CREATED_BY) == Some(self.vmi.uid())) {
+            match self.world.attachment(launcher) {
+                None if launcher.phase() == "Running" => {
+                    self.shared.objects.create(Kind::Pod, pods::attachment(self.vmi, launcher)).await?;
+                }
+                Some(pod) if launcher.is_finished() => self.shared.objects.delete(Kind::Pod, pod).await?,
+                _ => {}
+            }
         }
         Ok(())
     }

@@ -1,48 +1,40 @@
 //! Steps each migration through its phases, within KubeVirt's two limits.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
-use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::objects::{self, EVACUATION, EVICTION_SOURCE, Kind, Object, World, now, seconds_since};
-use super::record::Outcome;
-use super::{Fault, Shared, pods};
+use super::objects::{self, EVACUATION, Kind, Object, World, now, seconds_since};
+use super::steering::{SKIP_BACKOFF, UNSCHEDULABLE_TIMEOUT};
+use super::{Shared, pods};
 
 const FINISHED_KEPT: usize = 5;
+const FIRST_BACKOFF_SECONDS: f64 = 20.0;
 const QUOTA_CONDITION: &str = "migrationRejectedByResourceQuota";
 
-#[derive(Default)]
-pub struct Migrations {
-    /// When each running migration began to copy memory. The API's timestamps are too coarse.
-    copying_since: HashMap<String, Instant>,
-}
+/// Takes every migration one step on, and returns what went wrong.
+pub async fn reconcile(shared: &Shared, world: &World) -> Vec<kube::Error> {
+    // A migration holds a slot from when its target pod exists, even an unschedulable one.
+    let mut slots: Vec<&str> = (world.migrations.iter())
+        .filter(|migration| !migration.is_finished() && world.target_pod(migration).is_some())
+        .filter_map(|migration| Some(world.vmi_of(migration)?.text("/status/nodeName")))
+        .collect();
+    let mut queue: Vec<&Object> = world.migrations.iter().collect();
+    queue.sort_by_key(|migration| (Reverse(rank(migration)), created(migration)));
 
-impl Migrations {
-    /// Takes every migration one step on, and returns what went wrong.
-    pub async fn reconcile(&mut self, shared: &Shared, world: &World) -> Vec<kube::Error> {
-        // A migration holds a slot from when its target pod exists, even an unschedulable one.
-        let mut slots: Vec<&str> = (world.migrations.iter())
-            .filter(|migration| !migration.is_finished() && world.target_pod(migration).is_some())
-            .filter_map(|migration| Some(world.vmi_of(migration)?.text("/status/nodeName")))
-            .collect();
-        let mut queue: Vec<&Object> = world.migrations.iter().collect();
-        queue.sort_by_key(|migration| (Reverse(rank(migration)), created(migration)));
-
-        let mut errors = Vec::new();
-        for migration in queue {
-            let result = match world.vmi_of(migration) {
-                None => orphaned(shared, migration).await,
-                Some(vmi) => {
-                    let step = Step { shared, world, migration, vmi, target: world.target_pod(migration) };
-                    step.take(&mut slots, &mut self.copying_since).await
-                }
-            };
-            errors.extend(result.err());
-        }
-        errors
+    let mut errors = Vec::new();
+    for migration in queue {
+        let result = match world.vmi_of(migration) {
+            None => orphaned(shared, migration).await,
+            Some(vmi) => {
+                Step { shared, world, migration, vmi, target: world.target_pod(migration) }
+                    .take(&mut slots)
+                    .await
+            }
+        };
+        errors.extend(result.err());
     }
+    errors
 }
 
 fn rank(migration: &Object) -> u8 {
@@ -59,9 +51,6 @@ fn created(migration: &Object) -> &str {
 }
 
 async fn orphaned(shared: &Shared, migration: &Object) -> kube::Result<()> {
-    if !migration.is_finished() {
-        shared.record().finish(migration, Outcome::Failed);
-    }
     shared.objects.delete(Kind::Migration, migration).await?;
     release(shared, migration).await
 }
@@ -82,49 +71,52 @@ struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    async fn take(
-        &self,
-        slots: &mut Vec<&'a str>,
-        copying: &mut HashMap<String, Instant>,
-    ) -> kube::Result<()> {
+    async fn take(&self, slots: &mut Vec<&'a str>) -> kube::Result<()> {
         if self.migration.is_finished() {
             return self.clean_up().await;
         }
-        if self.migration.is_deleting() {
-            return self.fail(Outcome::Aborted, "migration was aborted").await;
+        let state = self.state().unwrap_or(&Value::Null);
+        if state["failed"] == true {
+            return self.enter("Failed", json!({"migrationState": state})).await;
+        }
+        if self.migration.is_deleting() && state.is_null() {
+            return self.fail("migration was aborted").await;
         }
         if self.vmi.is_finished() {
-            return self.fail(Outcome::Failed, "the VM has stopped").await;
+            return self.fail("the VM has stopped").await;
         }
         let live_target = self.target.filter(|pod| !pod.is_finished() && !pod.is_deleting());
-        match (self.migration.phase(), live_target) {
-            ("", _) => self.enter("Pending", json!({})).await,
-            ("Pending", None) if self.target.is_none() => self.begin(slots).await,
-            (_, None) => self.fail(Outcome::Failed, "Target pod is down").await,
-            ("Pending", _) => self.enter("Scheduling", json!({"conditions": null})).await,
-            ("Scheduling", Some(pod)) if pod.phase() == "Running" => self.enter("Scheduled", json!({})).await,
-            ("Scheduling", Some(pod)) => self.time_out(pod).await,
-            ("Scheduled", Some(pod)) => self.hand_off(pod).await,
-            ("PreparingTarget", _) => self.enter("TargetReady", json!({})).await,
-            ("TargetReady", _) => {
-                self.patch_state(json!({"startTimestamp": now(), "mode": "PreCopy"})).await?;
-                self.enter("Running", json!({})).await
+        let has_disks =
+            |pod| objects::hotplugged(self.vmi).count() == 0 || self.world.is_equipped(self.vmi, pod);
+        let next = match (self.migration.phase(), live_target) {
+            ("", _) => "Pending",
+            ("Pending", None) if self.target.is_none() => return self.begin(slots).await,
+            (_, None) => return self.fail("Target pod is down").await,
+            ("Pending", Some(pod)) if has_disks(pod) => {
+                return self.enter("Scheduling", json!({"conditions": null})).await;
             }
-            (_, Some(pod)) => {
-                let since = copying.entry(self.migration.uid().into()).or_insert_with(Instant::now);
-                let copied = since.elapsed() >= self.shared.settings().copy_time;
-                match self.fault() {
-                    _ if !copied => Ok(()),
-                    Some(Fault::NeverConverges) => Ok(()),
-                    Some(Fault::FailsMidCopy) => self.fail(Outcome::Failed, "connection reset").await,
-                    _ => self.complete(pod).await,
-                }
+            ("Scheduling", Some(pod)) if pod.phase() == "Running" => "Scheduled",
+            ("Pending" | "Scheduling", Some(pod)) if pod.phase() != "Running" => {
+                return self.time_out(pod).await;
             }
-        }
+            ("Scheduled", Some(pod)) if state.is_null() => return self.hand_off(pod).await,
+            ("Scheduled", _) => "PreparingTarget",
+            ("PreparingTarget", _) if !state["targetNodeAddress"].is_null() => "TargetReady",
+            ("TargetReady", _) if !state["startTimestamp"].is_null() => "Running",
+            ("Running", _) if state["completed"] == true => {
+                return self.enter("Succeeded", json!({"migrationState": state})).await;
+            }
+            // After the hand-off only virt-handler can abort, and it is not asked before the copy runs.
+            ("Running", _) if self.migration.is_deleting() && state["abortRequested"] != true => {
+                return self.patch_state(json!({"abortRequested": true})).await.map(drop);
+            }
+            _ => return Ok(()),
+        };
+        self.enter(next, json!({})).await
     }
 
-    fn fault(&self) -> Option<Fault> {
-        self.shared.settings().faults.get(self.vmi.name()).copied()
+    fn state(&self) -> Option<&Value> {
+        objects::handed_off(self.vmi, self.migration.uid())
     }
 
     async fn enter(&self, phase: &str, mut status: Value) -> kube::Result<()> {
@@ -148,20 +140,12 @@ impl<'a> Step<'a> {
             || slots.iter().filter(|source| **source == node).count()
                 >= limit("parallelOutboundMigrationsPerNode", 2)
             || self.world.live_launchers(self.vmi).count() > 1
-            || self.fault() == Some(Fault::StaysPending)
             || self.is_backing_off();
         let Some(source) = self.world.current_pod(self.vmi).filter(|_| !waits) else { return Ok(()) };
         let host = self.shared.objects.get(Kind::Node, "", node).await?;
-        let Some(mut pod) = pods::target(self.vmi, &self.world.config, self.migration, source, &host) else {
+        let Some(pod) = pods::target(self.vmi, self.world, self.migration, source, &host) else {
             return Ok(());
         };
-        match self.fault() {
-            Some(Fault::Unschedulable) => {
-                pod["spec"]["nodeSelector"]["stand-in.test/nowhere"] = "true".into()
-            }
-            Some(Fault::TargetNeverStarts) => pod["spec"]["schedulerName"] = "nobody".into(),
-            _ => {}
-        }
         match self.shared.objects.create(Kind::Pod, pod).await {
             Ok(_) => slots.push(node),
             Err(kube::Error::Api(status)) if status.message.contains("exceeded quota") => {
@@ -180,10 +164,12 @@ impl<'a> Step<'a> {
             .collect();
         earlier.sort_by_key(|other| Reverse(created(other)));
         let failures = earlier.iter().take_while(|other| other.phase() == "Failed").count();
-        if failures == 0 || self.migration.annotation(EVACUATION).is_none() {
+        let exempt = self.migration.annotation(EVACUATION).is_none()
+            || self.migration.annotation(SKIP_BACKOFF).is_some();
+        if failures == 0 || exempt {
             return false;
         }
-        let backoff = self.shared.settings().retry_backoff.as_secs_f64() * 2f64.powi(failures as i32 - 1);
+        let backoff = FIRST_BACKOFF_SECONDS * 2f64.powi(failures as i32 - 1);
         let failed = earlier[0].items("/status/phaseTransitionTimestamps").last();
         failed.is_some_and(|failed| seconds_since(&failed["phaseTransitionTimestamp"]) < backoff)
     }
@@ -192,10 +178,9 @@ impl<'a> Step<'a> {
         let limit = |annotation: &str, default: f64| {
             self.migration.annotation(annotation).and_then(|seconds| seconds.parse().ok()).unwrap_or(default)
         };
-        let default = self.shared.settings().unschedulable_timeout.as_secs_f64();
         let waited = seconds_since(pod.at("/metadata/creationTimestamp"));
-        let unschedulable = pod.has_condition("PodScheduled", "False")
-            && waited >= limit("kubevirt.io/migrationUnschedulablePodTimeoutSeconds", default);
+        let unschedulable =
+            pod.has_condition("PodScheduled", "False") && waited >= limit(UNSCHEDULABLE_TIMEOUT, 300.0);
         if unschedulable || waited >= limit("kubevirt.io/migrationPendingPodTimeoutSeconds", 900.0) {
             self.shared.objects.delete(Kind::Pod, pod).await?;
         }
@@ -217,59 +202,20 @@ impl<'a> Step<'a> {
         self.enter("PreparingTarget", json!({})).await
     }
 
-    async fn complete(&self, target: &Object) -> kube::Result<()> {
-        let node = target.text("/spec/nodeName");
-        let switch = json!({
-            "metadata": {"labels": {"kubevirt.io/nodeName": node}, "annotations": {EVICTION_SOURCE: null}},
-            "status": {
-                "nodeName": node,
-                "evacuationNodeName": null,
-                "migrationState": {"completed": true, "endTimestamp": now()},
-            },
-        });
-        let vmi = self.shared.objects.patch(Kind::Vmi, self.vmi, switch).await?;
-        for source in self.world.live_launchers(self.vmi).filter(|pod| pod.uid() != target.uid()) {
-            self.end_pod(source, "Succeeded").await?;
-        }
-        self.enter("Succeeded", json!({"migrationState": vmi.at("/status/migrationState")})).await?;
-        self.shared.record().finish(self.migration, Outcome::Landed(node.into()));
-        Ok(())
-    }
-
     /// The VM runs on where it was, and a mark on it stays.
-    async fn fail(&self, outcome: Outcome, reason: &str) -> kube::Result<()> {
+    async fn fail(&self, reason: &str) -> kube::Result<()> {
         let mut status = json!({});
-        if self.vmi.text("/status/migrationState/migrationUid") == self.migration.uid() {
-            let mut state =
-                json!({"completed": true, "failed": true, "failureReason": reason, "endTimestamp": now()});
-            if self.vmi.at("/status/migrationState/startTimestamp").is_null() {
-                state["startTimestamp"] = now().into();
-            }
-            if outcome == Outcome::Aborted {
-                state["abortRequested"] = true.into();
-            }
-            status["migrationState"] = self.patch_state(state).await?.at("/status/migrationState").clone();
-            if let Some(target) = self.target {
-                self.end_pod(target, "Failed").await?;
-            }
+        if let Some(state) = self.state() {
+            let started = state["startTimestamp"].as_str().map_or_else(now, String::from);
+            let failed = json!({
+                "completed": true, "failed": true, "failureReason": reason,
+                "startTimestamp": started, "endTimestamp": now(),
+            });
+            status["migrationState"] = self.patch_state(failed).await?.at("/status/migrationState").clone();
         } else if let Some(target) = self.target {
             self.shared.objects.delete(Kind::Pod, target).await?;
         }
-        self.enter("Failed", status).await?;
-        self.shared.record().finish(self.migration, outcome);
-        Ok(())
-    }
-
-    async fn end_pod(&self, pod: &Object, phase: &str) -> kube::Result<()> {
-        let not_ready = json!({"type": "Ready", "status": "False", "lastTransitionTime": now()});
-        let status = json!({"phase": phase, "conditions": [not_ready], "containerStatuses": null});
-        self.shared.objects.patch_status(Kind::Pod, pod, status).await?;
-        for attachment in &self.world.pods {
-            if attachment.text("/metadata/ownerReferences/0/uid") == pod.uid() {
-                self.shared.objects.delete(Kind::Pod, attachment).await?;
-            }
-        }
-        Ok(())
+        self.enter("Failed", status).await
     }
 
     async fn clean_up(&self) -> kube::Result<()> {

@@ -3,36 +3,46 @@
 //!
 //! The real scheduler places each migration's target, and the exporter stand-ins let a VM's load
 //! follow it. Tests judge by the [`Record`].
+//!
+//! Under [`KubeVirt::launch`], KubeVirt's real virt-api and virt-controller can take the place of our
+//! webhooks and controllers. `handler`, `steering` and `record` are the same either way.
 
 mod admission;
 mod controller;
 mod crds;
+mod defaults;
+mod handler;
 mod instances;
 mod migrations;
 mod objects;
 mod pods;
+mod real;
 mod record;
+mod sizing;
+mod steering;
 pub mod story;
 mod subresources;
 mod vm;
 mod webhooks;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use http::Method;
 use serde_json::{Value, json};
 
 pub use self::crds::definitions;
-use self::objects::{Kind, Objects, World};
+use self::objects::{Kind, Object, Objects, World};
+use self::real::{Distribution, Programs};
 pub use self::record::{Eviction, Migration, Outcome, Record};
 pub use self::vm::{Vm, host, hosts};
 use self::webhooks::Endpoint;
 use crate::Json;
-use crate::cluster::Cluster;
+use crate::builders::merge;
+use crate::cluster::{Builder, Cluster};
 use crate::wait::eventually;
 
 /// The KubeVirt whose behaviour is played.
@@ -70,6 +80,8 @@ pub enum Fault {
     Unschedulable,
     /// The target pod stays Pending without being unschedulable.
     TargetNeverStarts,
+    /// The migration is handed off, and the target's virt-handler never answers.
+    TargetNeverReady,
     /// The copy goes on until the fault is lifted.
     NeverConverges,
     /// The copy ends with both `completed` and `failed`.
@@ -82,8 +94,8 @@ struct Settings {
     webhook: Webhook,
     faults: HashMap<String, Fault>,
     copy_time: Duration,
-    retry_backoff: Duration,
-    unschedulable_timeout: Duration,
+    retry_backoff: Option<Duration>,
+    unschedulable_timeout: Option<Duration>,
 }
 
 impl Default for Settings {
@@ -93,8 +105,8 @@ impl Default for Settings {
             webhook: Webhook::Up,
             faults: HashMap::new(),
             copy_time: Duration::ZERO,
-            retry_backoff: Duration::from_secs(20),
-            unschedulable_timeout: Duration::from_secs(300),
+            retry_backoff: None,
+            unschedulable_timeout: None,
         }
     }
 }
@@ -104,7 +116,9 @@ struct Shared {
     objects: Objects,
     settings: Mutex<Settings>,
     record: Mutex<Record>,
-    probes: AtomicUsize,
+    /// The registration of the webhooks by which the last probe came.
+    probed: AtomicU32,
+    real: Option<Programs>,
     /// Held for each pass of the controllers.
     pass: tokio::sync::Mutex<()>,
 }
@@ -133,22 +147,39 @@ impl AsRef<Cluster> for KubeVirt {
 }
 
 impl KubeVirt {
+    /// Starts a cluster with KubeVirt on it: the real programs if `E2E_KUBEVIRT_BIN` names their folder,
+    /// and otherwise the stand-in.
+    pub async fn launch(parts: Builder) -> Result<Self> {
+        let Some(mut real) = Distribution::from_environment()? else {
+            return Self::install(&parts.objects(definitions()).start().await?).await;
+        };
+        let cluster = parts.front_proxy().objects(real.take_definitions()).start().await?;
+        cluster.namespace("kubevirt").await?;
+        Self::install_beside(&cluster, Some(real.start(&cluster).await?)).await
+    }
+
     /// Starts the stand-in on a cluster that has [`definitions`], or KubeVirt's real ones.
     pub async fn install(cluster: &Cluster) -> Result<Self> {
+        cluster.namespace("kubevirt").await?;
+        let kubevirt = Self::install_beside(cluster, None).await?;
+        subresources::serve(cluster, kubevirt.shared.clone()).await?;
+        Ok(kubevirt)
+    }
+
+    async fn install_beside(cluster: &Cluster, real: Option<Programs>) -> Result<Self> {
         let shared = Arc::new(Shared {
-            objects: Objects(cluster.client()),
+            objects: Objects { client: cluster.client(), impersonates_handler: real.is_some() },
             settings: Mutex::default(),
             record: Mutex::default(),
-            probes: AtomicUsize::new(0),
+            probed: AtomicU32::default(),
+            real,
             pass: tokio::sync::Mutex::default(),
         });
         let address = cluster.serve_tls(admission::router(shared.clone())).await?;
         let endpoint = Endpoint { url: format!("https://{address}"), ca_pem: cluster.authority().pem() };
         let kubevirt = Self { cluster: cluster.clone(), endpoint, shared: shared.clone() };
 
-        cluster.namespace("kubevirt").await?;
         kubevirt.configure(json!({})).await?;
-        subresources::serve(cluster, shared.clone()).await?;
         kubevirt.set_webhook(Webhook::Up).await?;
         cluster.spawn(controller::run(shared));
         Ok(kubevirt)
@@ -158,6 +189,11 @@ impl KubeVirt {
         &self.cluster
     }
 
+    /// Whether virt-api and virt-controller are KubeVirt's own.
+    pub fn is_real(&self) -> bool {
+        self.shared.real.is_some()
+    }
+
     pub fn record(&self) -> Record {
         self.shared.record().clone()
     }
@@ -165,7 +201,7 @@ impl KubeVirt {
     /// Gives the KubeVirt resource this `spec.configuration`, over the defaults.
     pub async fn configure(&self, changes: Value) -> Result<()> {
         let mut configuration = json!({"developerConfiguration": {"cpuAllocationRatio": 10}});
-        crate::builders::merge(&mut configuration, changes);
+        merge(&mut configuration, changes);
         let version = match self.shared.settings().release {
             Release::V1_4 => "v1.4.0",
             Release::V1_5 => "v1.5.0",
@@ -176,13 +212,21 @@ impl KubeVirt {
             "kind": "KubeVirt",
             "metadata": {"namespace": "kubevirt", "name": "kubevirt"},
             "spec": {"configuration": configuration},
-            "status": {"phase": "Deployed", "observedKubeVirtVersion": version},
+            "status": {"phase": "Deployed", "observedKubeVirtVersion": version, "defaultArchitecture": "amd64"},
         });
-        self.cluster.apply(resource).await.map(drop)
+        let resource = self.cluster.apply(resource).await?;
+        match &self.shared.real {
+            Some(programs) => programs.have_read(&resource).await,
+            None => Ok(()),
+        }
     }
 
     /// Plays another release from now on, with its default configuration. Call it before starting VMs.
     pub async fn set_release(&self, release: Release) -> Result<()> {
+        if self.is_real() {
+            ensure!(release == Release::Current, "only the stand-in can play {release:?}");
+            return self.configure(json!({})).await;
+        }
         let webhook = {
             let mut settings = self.shared.settings();
             settings.release = release;
@@ -204,19 +248,13 @@ impl KubeVirt {
 
     /// Returns once the API server acts on the new state.
     pub async fn set_webhook(&self, state: Webhook) -> Result<()> {
-        let release = {
-            let mut settings = self.shared.settings();
-            settings.webhook = state;
-            settings.release
-        };
-        for configuration in self.endpoint.configurations(release, state) {
+        self.shared.settings().webhook = state;
+        let registration = self.cluster.sandbox().next_number();
+        for configuration in self.endpoint.configurations(&self.shared, registration) {
             self.cluster.apply(configuration).await?;
         }
         eventually("the API server has the webhooks", async || {
-            ensure!(
-                webhooks::are_in_effect(&self.shared, release, state).await,
-                "they are not yet {state:?}"
-            );
+            ensure!(webhooks::are_in_effect(&self.shared, registration).await, "they are not yet {state:?}");
             Ok(())
         })
         .await
@@ -234,39 +272,69 @@ impl KubeVirt {
         self.shared.settings().copy_time = time;
     }
 
-    /// The wait after an evacuation's first failure, in place of KubeVirt's 20 seconds.
+    /// The longest wait after an evacuation's failure, in place of KubeVirt's 20 seconds and more.
     pub fn set_retry_backoff(&self, backoff: Duration) {
-        self.shared.settings().retry_backoff = backoff;
+        self.shared.settings().retry_backoff = Some(backoff);
     }
 
     /// How long an unschedulable target may wait, in place of KubeVirt's five minutes.
     pub fn set_unschedulable_timeout(&self, timeout: Duration) {
-        self.shared.settings().unschedulable_timeout = timeout;
+        self.shared.settings().unschedulable_timeout = Some(timeout);
     }
 
     /// Creates VMs and their namespaces, and waits until all VMs run.
     pub async fn start(&self, vms: impl IntoIterator<Item = Vm>) -> Result<()> {
         let mut namespace = String::new();
-        for Vm(vmi) in vms {
-            if vmi.namespace() != namespace {
-                namespace = vmi.namespace().into();
+        for vm in vms {
+            if vm.0.namespace() != namespace {
+                namespace = vm.0.namespace().into();
                 self.cluster.namespace(&namespace).await?;
             }
-            self.cluster.create(vmi).await?;
+            for object in vm.storage() {
+                self.cluster.apply(object).await?;
+            }
+            self.cluster.create(vm.0).await?;
         }
         eventually("the VMs run", async || {
-            let vmis = self.shared.objects.list(Kind::Vmi).await?;
+            let world = World::read(&self.shared.objects).await?;
+            let has_started = |vmi: &Object| {
+                let is_equipped = world.current_pod(vmi).is_some_and(|pod| world.is_equipped(vmi, pod));
+                vmi.is_finished() || (vmi.phase() == "Running" && is_equipped)
+            };
             let starting: Vec<_> =
-                vmis.iter().filter(|vmi| vmi.phase().is_empty()).map(|vmi| vmi.name()).collect();
+                world.vmis.iter().filter(|vmi| !has_started(vmi)).map(Object::name).collect();
             ensure!(starting.is_empty(), "{starting:?} do not; last error: {:?}", self.record().last_error);
             Ok(())
         })
         .await
     }
 
+    /// Merges changes into the VMI of this name. On a running one only KubeVirt itself may make them, as it
+    /// does when the VirtualMachine is edited.
+    pub async fn amend(&self, vm: &str, changes: Value) -> Result<()> {
+        eventually(&format!("{vm} is changed"), async || {
+            let vmis = self.shared.objects.list(Kind::Vmi).await?;
+            let mut vmi = vmis.into_iter().find(|vmi| vmi.name() == vm).context("there is no such VM")?;
+            merge(&mut vmi.0, changes.clone());
+            Ok(self.shared.objects.replace_vmi(vmi).await.map(drop)?)
+        })
+        .await
+    }
+
     /// Begins a migration as an admin would, aimed at a node or not, and returns its `namespace/name`.
     pub async fn migrate(&self, namespace: &str, vm: &str, to: Option<&str>) -> Result<String> {
-        Ok(self.cluster.create(migration(namespace, vm, to)).await?.key())
+        let key = self.cluster.create(migration(namespace, vm, to)).await?.key();
+        // The record has it before any later one, which a list might put first.
+        self.observe().await?;
+        Ok(key)
+    }
+
+    /// Brings the record up to date, between two passes.
+    async fn observe(&self) -> Result<World> {
+        let _between_passes = self.shared.pass.lock().await;
+        let world = World::read(&self.shared.objects).await?;
+        self.shared.record().observe(&world);
+        Ok(world)
     }
 
     /// The node of each running VM, by name.
@@ -286,8 +354,7 @@ impl KubeVirt {
     /// Waits until no VM is marked or migrating and the record is up to date, and returns it.
     pub async fn settled(&self) -> Result<Record> {
         eventually("no VM is on the move", async || {
-            let _between_passes = self.shared.pass.lock().await;
-            let world = World::read(&self.shared.objects).await?;
+            let world = self.observe().await?;
             let unsettled: Vec<_> = (world.vmis.iter())
                 .filter(|vmi| {
                     let losing_pod = world.current_pod(vmi).is_none_or(|pod| pod.is_deleting());
@@ -308,8 +375,12 @@ impl KubeVirt {
             objects.delete(Kind::Vmi, &vmi).await?;
         }
         self.cluster.reset().await?;
-        eventually("no migration is left", async || {
-            let left = objects.list(Kind::Migration).await?.len();
+        eventually("no VM or migration is left", async || {
+            let migrations = objects.list(Kind::Migration).await?;
+            for migration in &migrations {
+                objects.delete(Kind::Migration, migration).await?;
+            }
+            let left = objects.list(Kind::Vmi).await?.len() + migrations.len();
             ensure!(left == 0, "{left} are; last error: {:?}", self.record().last_error);
             Ok(())
         })

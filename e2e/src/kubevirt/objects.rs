@@ -25,6 +25,7 @@ pub enum Kind {
     Pod,
     Node,
     Budget,
+    Quota,
 }
 
 impl Kind {
@@ -36,6 +37,7 @@ impl Kind {
             Self::Pod => ("api/v1", "pods"),
             Self::Node => ("api/v1", "nodes"),
             Self::Budget => ("apis/policy/v1", "poddisruptionbudgets"),
+            Self::Quota => ("api/v1", "resourcequotas"),
         };
         match namespace {
             "" => format!("/{group}/{plural}"),
@@ -119,7 +121,11 @@ pub fn seconds_since(time: &Value) -> f64 {
 
 /// Writes are validated strictly, so that a field unknown to KubeVirt's real schemas is an error.
 #[derive(Clone)]
-pub struct Objects(pub Client);
+pub struct Objects {
+    pub client: Client,
+    /// Whether the real virt-api is there, which takes a VMI's status only from the handler of its node.
+    pub impersonates_handler: bool,
+}
 
 impl Objects {
     pub async fn get(&self, kind: Kind, namespace: &str, name: &str) -> kube::Result<Object> {
@@ -141,6 +147,20 @@ impl Objects {
     /// Applies a JSON merge patch.
     pub async fn patch(&self, kind: Kind, object: &Object, patch: Value) -> kube::Result<Object> {
         self.write(Method::PATCH, path(kind, object), patch).await
+    }
+
+    /// Writes a whole VMI as virt-handler does, unless it has changed since it was read.
+    pub async fn replace_vmi(&self, vmi: Object) -> kube::Result<Object> {
+        let mut request = Request::put(path(Kind::Vmi, &vmi) + "?fieldValidation=Strict");
+        if self.impersonates_handler {
+            request =
+                request.header("impersonate-user", "system:serviceaccount:kubevirt:kubevirt-handler").header(
+                    "impersonate-extra-authentication.kubernetes.io%2Fnode-name",
+                    vmi.text("/status/nodeName"),
+                );
+        }
+        let request = request.header("content-type", "application/json").body(vmi.0.to_string().into_bytes());
+        self.client.request(request.map_err(kube::Error::HttpError)?).await
     }
 
     /// Patches the status of a kind that has it as a subresource, which a VMI does not.
@@ -165,7 +185,7 @@ impl Objects {
             if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
         let request = Request::builder().method(method).uri(path).header("content-type", format).body(body);
-        self.0.request(request.map_err(kube::Error::HttpError)?).await
+        self.client.request(request.map_err(kube::Error::HttpError)?).await
     }
 }
 
@@ -178,6 +198,7 @@ pub struct World {
     pub config: Object,
     pub migrations: Vec<Object>,
     pub pods: Vec<Object>,
+    pub quotas: Vec<Object>,
     pub vmis: Vec<Object>,
 }
 
@@ -188,6 +209,7 @@ impl World {
             config: config(objects).await?,
             migrations: objects.list(Kind::Migration).await?,
             pods: objects.list(Kind::Pod).await?,
+            quotas: objects.list(Kind::Quota).await?,
             vmis: objects.list(Kind::Vmi).await?,
         })
     }
@@ -214,6 +236,17 @@ impl World {
         self.live_launchers(vmi).find(|pod| pod.text("/spec/nodeName") == vmi.text("/status/nodeName"))
     }
 
+    /// The pod that holds a launcher's hot-plugged disks.
+    pub fn attachment(&self, launcher: &Object) -> Option<&Object> {
+        self.pods.iter().find(|pod| pod.text("/metadata/ownerReferences/0/uid") == launcher.uid())
+    }
+
+    /// Whether this launcher runs, and has the VM's hot-plugged disks beside it.
+    pub fn is_equipped(&self, vmi: &Object, launcher: &Object) -> bool {
+        let runs = |pod: &Object| pod.phase() == "Running";
+        runs(launcher) && (hotplugged(vmi).next().is_none() || self.attachment(launcher).is_some_and(runs))
+    }
+
     pub fn target_pod(&self, migration: &Object) -> Option<&Object> {
         self.pods.iter().find(|pod| pod.label(MIGRATION_UID) == Some(migration.uid()))
     }
@@ -221,6 +254,15 @@ impl World {
 
 pub fn is_migration_of(migration: &Object, vmi: &Object) -> bool {
     migration.namespace() == vmi.namespace() && migration.text("/spec/vmiName") == vmi.name()
+}
+
+/// The VMI's account of this migration, which it has from the hand-off until the next one's.
+pub fn handed_off<'a>(vmi: &'a Object, migration_uid: &str) -> Option<&'a Value> {
+    Some(vmi.at("/status/migrationState")).filter(|state| state["migrationUid"] == migration_uid)
+}
+
+pub fn hotplugged(vmi: &Object) -> impl Iterator<Item = &Value> {
+    vmi.items("/spec/volumes").iter().filter(|volume| volume["persistentVolumeClaim"]["hotpluggable"] == true)
 }
 
 /// The cluster's one KubeVirt resource.

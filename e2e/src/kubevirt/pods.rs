@@ -2,30 +2,25 @@
 
 use serde_json::{Value, json};
 
-use super::objects::{CREATED_BY, DOMAIN, MIGRATION_UID, Object};
-use super::vm::{HOST_DEVICES, START_ON};
-use crate::exporters::{CPU_ANNOTATION, MEMORY_ANNOTATION};
+use super::objects::{CREATED_BY, DOMAIN, MIGRATION_UID, Object, World, hotplugged};
+use super::sizing::{self, is_dedicated};
 
 const FEATURE: &str = "cpu-feature.node.kubevirt.io/";
 const MIGRATION_MODEL: &str = "cpu-model-migration.node.kubevirt.io/";
 const VENDOR: &str = "cpu-vendor.node.kubevirt.io/";
+const LONGEST_LABEL: usize = 63;
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
-pub fn first_launcher(vmi: &Object, config: &Object) -> Value {
-    let mut pod = launcher(vmi, config);
-    pod["spec"]["nodeName"] = vmi.annotation(START_ON).into();
-    pod
-}
-
+/// Rendered afresh: of the source pod only the CPU model and features carry over.
 /// `None` if the VM needs its host's CPU model and the source node does not name one.
 pub fn target(
     vmi: &Object,
-    config: &Object,
+    world: &World,
     migration: &Object,
     source: &Object,
     node: &Object,
 ) -> Option<Value> {
-    let mut pod = launcher(vmi, config);
+    let mut pod = launcher(vmi, world);
     pod["metadata"]["labels"][MIGRATION_UID] = migration.uid().into();
     pod["metadata"]["annotations"]["kubevirt.io/migrationJobName"] = migration.name().into();
     push(
@@ -51,7 +46,8 @@ pub fn target(
     Some(pod)
 }
 
-pub fn attachment(launcher: &Object) -> Value {
+pub fn attachment(vmi: &Object, launcher: &Object) -> Value {
+    let volume = |it: &Value| json!({"name": it["name"], "persistentVolumeClaim": {"claimName": it["persistentVolumeClaim"]["claimName"]}});
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
@@ -66,8 +62,9 @@ pub fn attachment(launcher: &Object) -> Value {
             "containers": [{
                 "name": "hotplug-disk",
                 "image": "virt-launcher",
-                "resources": {"requests": {"cpu": "10m", "memory": "2M"}},
+                "resources": {"requests": {"cpu": "10m", "memory": "2M"}, "limits": {"cpu": "100m", "memory": "80M"}},
             }],
+            "volumes": hotplugged(vmi).map(volume).collect::<Vec<_>>(),
         },
     })
 }
@@ -89,18 +86,22 @@ fn host_model_labels(source: &Object, node: &Object) -> Option<Vec<String>> {
     Some(features.chain([format!("{MIGRATION_MODEL}{model}")]).collect())
 }
 
-fn launcher(vmi: &Object, config: &Object) -> Value {
+pub fn launcher(vmi: &Object, world: &World) -> Value {
     let mut metadata = json!({
         "namespace": vmi.namespace(),
         "generateName": format!("virt-launcher-{}-", vmi.name()),
         "labels": vmi.at("/metadata/labels"),
-        "annotations": {DOMAIN: vmi.name(), "descheduler.alpha.kubernetes.io/request-evict-only": ""},
+        "annotations": {
+            DOMAIN: vmi.name(),
+            "descheduler.alpha.kubernetes.io/request-evict-only": "",
+            "kubevirt.io/memory-overhead-bytes": sizing::memory_overhead(vmi).to_string(),
+        },
         "ownerReferences": vmi.as_owner("kubevirt.io/v1", "VirtualMachineInstance"),
     });
     metadata["labels"]["kubevirt.io"] = "virt-launcher".into();
     metadata["labels"][CREATED_BY] = vmi.uid().into();
-    metadata["labels"]["vm.kubevirt.io/name"] = vmi.name().into();
-    for key in vmi.keys("/metadata/annotations").filter(|key| is_inherited(key)) {
+    metadata["labels"]["vm.kubevirt.io/name"] = vmi.name().get(..LONGEST_LABEL).unwrap_or(vmi.name()).into();
+    for key in vmi.keys("/metadata/annotations") {
         metadata["annotations"][key] = vmi.annotation(key).into();
     }
     json!({
@@ -109,8 +110,8 @@ fn launcher(vmi: &Object, config: &Object) -> Value {
         "metadata": metadata,
         "spec": {
             "affinity": affinity(vmi),
-            "containers": [{"name": "compute", "image": "virt-launcher", "resources": resources(vmi, config)}],
-            "nodeSelector": selector(vmi, config),
+            "containers": [{"name": "compute", "image": "virt-launcher", "resources": sizing::resources(vmi, world)}],
+            "nodeSelector": selector(vmi, &world.config),
             "priorityClassName": vmi.at("/spec/priorityClassName"),
             "restartPolicy": "Never",
             "tolerations": vmi.at("/spec/tolerations"),
@@ -118,38 +119,6 @@ fn launcher(vmi: &Object, config: &Object) -> Value {
             "volumes": [{"name": "private", "emptyDir": {}}],
         },
     })
-}
-
-fn is_inherited(annotation: &str) -> bool {
-    annotation.starts_with("descheduler.") || [CPU_ANNOTATION, MEMORY_ANNOTATION].contains(&annotation)
-}
-
-fn vcpus(vmi: &Object) -> u64 {
-    let cpu = vmi.at("/spec/domain/cpu");
-    ["sockets", "cores", "threads"].iter().map(|level| cpu[level].as_u64().unwrap_or(1)).product()
-}
-
-fn is_dedicated(vmi: &Object) -> bool {
-    vmi.at("/spec/domain/cpu/dedicatedCpuPlacement") == true
-}
-
-fn resources(vmi: &Object, config: &Object) -> Value {
-    let mut limits = json!({});
-    let assigned = ["gpus", "hostDevices"]
-        .into_iter()
-        .flat_map(|list| vmi.items(&format!("/spec/domain/devices/{list}")))
-        .filter_map(|device| device["deviceName"].as_str());
-    for device in HOST_DEVICES.into_iter().chain(assigned) {
-        limits[device] = (limits[device].as_u64().unwrap_or(0) + 1).into();
-    }
-    let mut requests = vmi.at("/spec/domain/resources/requests").clone();
-    if is_dedicated(vmi) {
-        requests["cpu"] = vcpus(vmi).into();
-    } else if requests["cpu"].is_null() {
-        let ratio = config.at("/spec/configuration/developerConfiguration/cpuAllocationRatio").as_u64();
-        requests["cpu"] = format!("{}m", vcpus(vmi) * 1000 / ratio.unwrap_or(10).max(1)).into();
-    }
-    json!({"requests": requests, "limits": limits})
 }
 
 fn selector(vmi: &Object, config: &Object) -> Value {

@@ -1,8 +1,8 @@
-//! What the stand-in saw happen. Tests judge by this, not by the product's account of itself.
+//! What was seen to happen. Tests judge by this, not by the product's account of itself.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::objects::{EVACUATION, Object, World};
+use super::objects::{self, EVACUATION, Object, World};
 
 #[derive(Clone, Debug, Default)]
 pub struct Record {
@@ -12,7 +12,7 @@ pub struct Record {
     pub evictions: Vec<Eviction>,
     /// Every migration, oldest first, including those since deleted.
     pub migrations: Vec<Migration>,
-    /// VMs whose evacuation was cancelled through the subresource.
+    /// VMs whose evacuation was cancelled: they lost the mark without leaving the node.
     pub cancelled: Vec<String>,
     /// The most VMs that were marked or migrating at one time.
     pub peak_in_flight: usize,
@@ -20,6 +20,9 @@ pub struct Record {
     pub peak_from_one_node: usize,
     /// The last call of the controllers that the API refused. They try again.
     pub last_error: Option<String>,
+    /// The node that each marked VM is to leave, by UID.
+    marks: HashMap<String, String>,
+    stopped_uids: HashSet<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -43,6 +46,7 @@ pub struct Migration {
     /// `None` while it lasts.
     pub outcome: Option<Outcome>,
     uid: String,
+    vmi_uid: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,33 +73,74 @@ impl Record {
         self.migrations.iter().filter(move |migration| migration.vm == vm)
     }
 
-    /// Called before each pass. Only a pass ends a migration, so no peak goes unseen.
+    /// Called before each pass. No VM lands without several passes, so no peak goes unseen.
     pub(super) fn observe(&mut self, world: &World) {
-        for migration in world.migrations.iter().filter(|migration| !migration.is_finished()) {
-            if self.migrations.iter().all(|seen| seen.uid != migration.uid()) {
-                let hostname = migration.at("/spec/addedNodeSelector/kubernetes.io~1hostname");
-                self.migrations.push(Migration {
-                    name: migration.name().into(),
-                    vm: migration.text("/spec/vmiName").into(),
-                    from: world.vmi_of(migration).map_or("", |vmi| vmi.text("/status/nodeName")).into(),
-                    aimed_at: hostname.as_str().map(String::from),
-                    evacuation: migration.annotation(EVACUATION).is_some(),
-                    outcome: None,
-                    uid: migration.uid().into(),
-                });
-            }
-        }
+        self.observe_migrations(world);
         let mut from_node: HashMap<&str, usize> = HashMap::new();
-        for vmi in world.vmis.iter().filter(|vmi| world.is_moving(vmi)) {
-            *from_node.entry(vmi.text("/status/nodeName")).or_default() += 1;
+        for vmi in &world.vmis {
+            self.observe_vm(vmi);
+            if is_in_flight(world, vmi) {
+                *from_node.entry(vmi.text("/status/nodeName")).or_default() += 1;
+            }
         }
         self.peak_in_flight = self.peak_in_flight.max(from_node.values().sum());
         self.peak_from_one_node = from_node.into_values().fold(self.peak_from_one_node, usize::max);
     }
 
-    pub(super) fn finish(&mut self, migration: &Object, outcome: Outcome) {
-        if let Some(seen) = self.migrations.iter_mut().find(|seen| seen.uid == migration.uid()) {
-            seen.outcome = Some(outcome);
+    fn observe_vm(&mut self, vmi: &Object) {
+        if vmi.phase() == "Failed" && !vmi.is_deleting() && self.stopped_uids.insert(vmi.uid().into()) {
+            self.stopped.push(vmi.name().into());
+        }
+        if objects::is_marked(vmi) {
+            self.marks.insert(vmi.uid().into(), vmi.text("/status/evacuationNodeName").into());
+        } else if self.marks.remove(vmi.uid()).is_some_and(|node| node == vmi.text("/status/nodeName")) {
+            self.cancelled.push(vmi.name().into());
         }
     }
+
+    fn observe_migrations(&mut self, world: &World) {
+        for migration in &world.migrations {
+            if self.migrations.iter().all(|seen| seen.uid != migration.uid()) {
+                let hostname = migration.at("/spec/addedNodeSelector/kubernetes.io~1hostname");
+                let vmi = world.vmi_of(migration);
+                self.migrations.push(Migration {
+                    name: migration.name().into(),
+                    vm: migration.text("/spec/vmiName").into(),
+                    from: vmi.map_or("", |vmi| vmi.text("/status/nodeName")).into(),
+                    aimed_at: hostname.as_str().map(String::from),
+                    evacuation: migration.annotation(EVACUATION).is_some(),
+                    outcome: None,
+                    uid: migration.uid().into(),
+                    vmi_uid: vmi.map_or("", Object::uid).into(),
+                });
+            }
+        }
+        for seen in self.migrations.iter_mut().filter(|seen| seen.outcome.is_none()) {
+            seen.outcome = outcome(world, seen);
+        }
+    }
+}
+
+/// A migration's phase lags the end of its copy, which is when the VM counts as landed.
+fn is_in_flight(world: &World, vmi: &Object) -> bool {
+    let has_ended = |migration: &Object| {
+        migration.is_finished()
+            || objects::handed_off(vmi, migration.uid()).is_some_and(|state| !state["endTimestamp"].is_null())
+    };
+    !vmi.is_finished() && (objects::is_marked(vmi) || !world.migrations_of(vmi).all(has_ended))
+}
+
+fn outcome(world: &World, seen: &Migration) -> Option<Outcome> {
+    let migration = world.migrations.iter().find(|migration| migration.uid() == seen.uid);
+    if migration.is_some_and(|migration| !migration.is_finished()) {
+        return None;
+    }
+    let vmi = world.vmis.iter().find(|vmi| vmi.uid() == seen.vmi_uid && !vmi.is_deleting());
+    let on_vmi = vmi.and_then(|vmi| objects::handed_off(vmi, &seen.uid));
+    let state = on_vmi.or(migration.map(|migration| migration.at("/status/migrationState")));
+    Some(match state.filter(|state| state["completed"] == true && state["failed"] != true) {
+        Some(state) => Outcome::Landed(crate::text(&state["targetNode"]).into()),
+        None if vmi.is_some() && migration.is_none_or(Object::is_deleting) => Outcome::Aborted,
+        None => Outcome::Failed,
+    })
 }

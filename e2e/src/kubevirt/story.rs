@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{KubeVirt, Outcome, Vm, definitions, host, hosts};
+use super::{KubeVirt, Outcome, Vm, host, hosts};
 use crate::cluster::{Cluster, OPERATOR_NAMESPACE};
 use crate::demo::Narrator;
 use crate::demo::pods::{patch, recommendations};
@@ -24,14 +24,17 @@ const INTERVAL_SECONDS: u32 = 10;
 pub async fn busy_cluster(narrator: &Narrator) -> Result<KubeVirt> {
     narrator.act("Start a cluster");
     narrator.say("Real etcd, API server, scheduler, controller manager and Prometheus.");
-    narrator.say("Stand-ins play the kubelets, KubeVirt, the exporters and the machine config operator.");
     let rules = machine_config::open_definition("monitoring.coreos.com", "PrometheusRule", "Namespaced");
-    let kinds = definitions().into_iter().chain(machine_config::definitions()).chain([rules]);
+    let kinds = machine_config::definitions().into_iter().chain([rules]);
     // n4 has memory for its share of the VMs and no more. On a slow machine a cycle may act on load from
     // before the last moves, and the cooldown would then hold the surplus there.
-    let nodes = hosts(3).chain([host("n4", &["Icelake-Server"]).size("8", "13Gi")]);
-    let cluster = Cluster::builder().prometheus().nodes(nodes).objects(kinds).start().await?;
-    let kubevirt = KubeVirt::install(&cluster).await?;
+    let nodes = hosts(3).chain([host("n4", &["Icelake-Server"]).size("8", "15Gi")]);
+    let kubevirt = KubeVirt::launch(Cluster::builder().prometheus().nodes(nodes).objects(kinds)).await?;
+    let cluster = kubevirt.cluster().clone();
+    let played = if kubevirt.is_real() { "virt-handler" } else { "KubeVirt" };
+    narrator.say(&format!(
+        "Stand-ins play the kubelets, {played}, the exporters and the machine config operator."
+    ));
     narrator.command("kubectl", &["apply", "-k", "manifests/operator"]);
     cluster.install_operator().await?;
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::{Path, State};
 use axum::routing::put;
-use http::StatusCode;
+use http::header::ACCEPT;
+use http::{HeaderMap, StatusCode};
 use serde_json::json;
 
 use super::objects::{self, Kind, Object};
@@ -23,10 +24,15 @@ pub async fn serve(cluster: &Cluster, shared: Arc<Shared>) -> anyhow::Result<()>
 async fn cancel_evacuation(
     State(shared): State<Arc<Shared>>,
     Path((namespace, name)): Path<(String, String)>,
+    headers: HeaderMap,
     body: String,
 ) -> Result<(), StatusCode> {
     if shared.settings().release != Release::Current {
         return Err(StatusCode::NOT_FOUND);
+    }
+    // The route declares no type for its answer, so only a wildcard matches.
+    if headers.get(ACCEPT).is_some_and(|accept| !accept.to_str().unwrap_or_default().contains("*/*")) {
+        return Err(StatusCode::NOT_ACCEPTABLE);
     }
     let vmi = shared.objects.get(Kind::Vmi, &namespace, &name).await.map_err(|_| StatusCode::NOT_FOUND)?;
     if !objects::is_marked(&vmi) {
@@ -38,6 +44,5 @@ async fn cancel_evacuation(
     }
     let unmark = json!({"status": {"evacuationNodeName": null}});
     shared.objects.patch(Kind::Vmi, &vmi, unmark).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-    shared.record().cancelled.push(name);
     Ok(())
 }

@@ -2,14 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::Json;
 use crate::builders::{NodeBuilder, node};
 use crate::exporters::{CPU_ANNOTATION, MEMORY_ANNOTATION, Usage};
+use crate::{Json, text};
 
 /// Where the first launcher is bound. Without it the scheduler chooses.
 pub(super) const START_ON: &str = "stand-in.test/start-on";
 pub(super) const NOT_MIGRATABLE: &str = "stand-in.test/not-migratable";
-pub(super) const HOTPLUG: &str = "stand-in.test/hotplug";
 
 /// The devices that every launcher requests, and so every host must offer.
 pub(super) const HOST_DEVICES: [&str; 3] =
@@ -26,10 +25,9 @@ impl Vm {
             "kind": "VirtualMachineInstance",
             "metadata": {"namespace": namespace, "name": name},
             "spec": {
-                "architecture": "amd64",
                 "evictionStrategy": "LiveMigrate",
                 "domain": {
-                    "cpu": {"cores": 1, "model": "host-model"},
+                    "cpu": {"cores": 1},
                     "devices": {},
                     "resources": {"requests": {"memory": "1Gi"}},
                 },
@@ -70,7 +68,36 @@ impl Vm {
 
     /// Gives the VM a hot-plugged disk, and so an attachment pod beside its launcher.
     pub fn hotplug(self) -> Self {
-        self.annotation(HOTPLUG, "")
+        let claim = json!({"claimName": self.name(), "hotpluggable": true});
+        self.spec(&["volumes"], json!([{"name": "data", "persistentVolumeClaim": claim}]))
+            .spec(&["domain", "devices", "disks"], json!([{"name": "data", "disk": {"bus": "scsi"}}]))
+    }
+
+    /// A bound volume and its claim for each disk.
+    pub(super) fn storage(&self) -> impl Iterator<Item = Value> {
+        self.0["spec"]["volumes"].items().iter().flat_map(|disk| {
+            let (namespace, claim) = (self.0.namespace(), text(&disk["persistentVolumeClaim"]["claimName"]));
+            let (volume, size, modes) = (format!("{namespace}-{claim}"), json!({"storage": "1Gi"}), ["ReadWriteMany"]);
+            [
+                json!({
+                    "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": volume},
+                    "spec": {
+                        "accessModes": modes, "capacity": size, "volumeMode": "Block",
+                        "csi": {"driver": "stand-in.test", "volumeHandle": volume},
+                    },
+                }),
+                json!({
+                    "apiVersion": "v1", "kind": "PersistentVolumeClaim",
+                    "metadata": {
+                        "namespace": namespace, "name": claim, "annotations": {"pv.kubernetes.io/bind-completed": "yes"},
+                    },
+                    "spec": {
+                        "accessModes": modes, "resources": {"requests": size}, "volumeMode": "Block", "volumeName": volume,
+                    },
+                    "status": {"phase": "Bound", "accessModes": modes, "capacity": size},
+                }),
+            ]
+        })
     }
 
     pub fn label(mut self, key: &str, value: &str) -> Self {
@@ -104,11 +131,13 @@ pub fn host(name: &str, models: &[&str]) -> NodeBuilder {
     });
     let always = [
         "kubevirt.io/schedulable",
+        "machine-type.node.kubevirt.io/q35",
         "cpu-vendor.node.kubevirt.io/Intel",
         "cpu-feature.node.kubevirt.io/vmx",
         "host-model-required-features.node.kubevirt.io/vmx",
     ];
     let labels = own.chain(supported).chain(always.map(String::from));
-    let labelled = labels.fold(node(name), |node, key| node.label(&key, "true"));
+    let labelled =
+        labels.fold(node(name).resource("ephemeral-storage", "100Gi"), |node, key| node.label(&key, "true"));
     HOST_DEVICES.iter().fold(labelled, |node, device| node.resource(device, "1k"))
 }

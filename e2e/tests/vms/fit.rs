@@ -65,26 +65,9 @@ fn a_vm_moved_by_hand_is_not_pinned_and_keeps_the_cpu_it_booted_with() -> Result
 #[test]
 fn a_vm_stays_until_its_quota_has_room_for_the_second_pod() -> Result<()> {
     with_kubevirt(async |kubevirt, cluster| {
-        kubevirt.start(["a", "b"].map(|name| Vm::new("rationed", name).on("n1").memory_gib(4))).await?;
-        let ration = async |memory: &str| {
-            let metadata = json!({"namespace": "rationed", "name": "memory"});
-            let spec = json!({"hard": {"requests.memory": memory}});
-            cluster
-                .apply(
-                    json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec}),
-                )
-                .await?;
-            eventually("the quota has its status", async || {
-                let status = cluster.get("resourcequotas", "rationed/memory").await?["status"].take();
-                ensure!(
-                    status["hard"] == spec["hard"] && status["used"]["requests.memory"] == "8Gi",
-                    "{status}"
-                );
-                Ok(())
-            })
-            .await
-        };
-        ration("11Gi").await?;
+        kubevirt.start(["a", "b"].map(|name| vm(name).memory_gib(4))).await?;
+        // Room for three guests, but not for their launchers' overhead.
+        ration(cluster, json!({"requests.memory": "12Gi"})).await?;
         taint(cluster, "n1").await?;
         let descheduler = leave_tainted().start(cluster).await?;
         keeps(&descheduler, "Quota").await?;
@@ -92,7 +75,7 @@ fn a_vm_stays_until_its_quota_has_room_for_the_second_pod() -> Result<()> {
 
         // Room for one second pod, so the two VMs must take turns.
         kubevirt.set_copy_time(Duration::from_secs(1));
-        ration("12Gi").await?;
+        ration(cluster, json!({"requests.memory": "14Gi"})).await?;
         let record = landed(kubevirt, 2).await?;
         ensure!(record.peak_in_flight == 1, "{record:#?}");
         Ok(())

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use e2e::builders::merge;
 pub use e2e::faults::Fault as Harm;
 use e2e::faults::Proxy;
+use e2e::kubevirt::hosts;
 pub use e2e::kubevirt::{Fault, KubeVirt, Outcome, Record, Release, Vm, Webhook};
-use e2e::kubevirt::{definitions, hosts};
 pub use e2e::prelude::*;
 
 pub const NAMESPACE: &str = "vms";
@@ -17,7 +17,7 @@ const STATUS: &str = "kube-system/descheduler-status";
 static KUBEVIRT: Shared<KubeVirt> = Shared::new(|| {
     Box::pin(async {
         let parts = Cluster::builder().controllers(&["resourcequota"]).prometheus().metrics_api().operator();
-        KubeVirt::install(&parts.nodes(hosts(3)).objects(definitions()).start().await?).await
+        KubeVirt::launch(parts.nodes(hosts(3))).await
     })
 });
 
@@ -27,6 +27,9 @@ pub fn with_kubevirt(test: impl AsyncFnOnce(&KubeVirt, &Cluster) -> Result<()>) 
         let cluster = kubevirt.cluster();
         kubevirt.reset().await?;
         cluster.delete("configmaps", STATUS).await?;
+        for quota in cluster.list("resourcequotas", "").await? {
+            cluster.delete("resourcequotas", &quota.key()).await?;
+        }
         for event in
             cluster.list("events", NAMESPACE).await?.iter().filter(|event| event["type"] == "Warning")
         {
@@ -59,6 +62,23 @@ pub async fn set_limits(kubevirt: &KubeVirt, cluster: u32, per_node: u32) -> Res
     let limits =
         json!({"parallelMigrationsPerCluster": cluster, "parallelOutboundMigrationsPerNode": per_node});
     kubevirt.configure(json!({"migrations": limits})).await
+}
+
+/// Gives the namespace a quota, and waits until its status has caught up.
+pub async fn ration(cluster: &Cluster, hard: Value) -> Result<()> {
+    let metadata = json!({"namespace": NAMESPACE, "name": "ration"});
+    let quota =
+        json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": hard}});
+    let key = cluster.apply(quota).await?.key();
+    eventually("the quota has its status", async || {
+        let quota = cluster.get("resourcequotas", &key).await?;
+        let (hard, status) = (&quota["spec"]["hard"], &quota["status"]);
+        let is_counted =
+            hard.as_object().into_iter().flatten().all(|(name, _)| status["used"][name].is_string());
+        ensure!(status["hard"] == *hard && is_counted, "{status}");
+        Ok(())
+    })
+    .await
 }
 
 /// The VMs that have completed a migration.

@@ -73,7 +73,7 @@ fn a_vm_that_ended_while_marked_holds_no_slot() -> Result<()> {
         set_limits(kubevirt, 1, 1).await?;
         kubevirt.start([vm("ended"), vm("next")]).await?;
         let shut_down = json!({"status": {"phase": "Succeeded", "evacuationNodeName": "n1"}});
-        cluster.patch("virtualmachineinstances", "vms/ended", shut_down).await?;
+        kubevirt.amend("ended", shut_down).await?;
         taint(cluster, "n1").await?;
         leave_tainted().once(cluster).await?;
         let record = kubevirt.settled().await?;
@@ -123,7 +123,7 @@ async fn fail_to_evacuate(kubevirt: &KubeVirt, cluster: &Cluster) -> Result<Proc
     kubevirt.set_fault("unlucky", Some(Fault::FailsMidCopy));
     kubevirt.set_fault("drained", Some(Fault::FailsMidCopy));
     let as_by_a_drain = json!({"status": {"evacuationNodeName": "n2"}});
-    cluster.patch("virtualmachineinstances", "vms/drained", as_by_a_drain).await?;
+    kubevirt.amend("drained", as_by_a_drain).await?;
     taint(cluster, "n1").await?;
     leave_tainted().start(cluster).await
 }
@@ -167,7 +167,7 @@ fn our_failing_evacuation_is_cancelled_and_stays_backed_off_after_a_restart() ->
 }
 
 #[test]
-fn a_failing_evacuation_that_cannot_be_cancelled_is_reported() -> Result<()> {
+fn a_failing_evacuation_is_only_reported_on_an_older_kubevirt() -> Result<()> {
     with_kubevirt(async |kubevirt, cluster| {
         kubevirt.set_release(Release::V1_5).await?;
         let descheduler = fail_to_evacuate(kubevirt, cluster).await?;

@@ -147,7 +147,7 @@ fn a_migration_whose_creator_was_killed_is_cancelled_by_its_successor() -> Resul
 }
 
 #[test]
-fn where_kubevirt_cannot_aim_it_evicts_and_soft_taints_steer() -> Result<()> {
+fn soft_taints_steer_an_eviction_in_place_of_aiming_on_an_older_kubevirt() -> Result<()> {
     with_kubevirt(async |kubevirt, cluster| {
         kubevirt.set_release(Release::V1_5).await?;
         one_hot_node(kubevirt, cluster).await?;

@@ -103,7 +103,7 @@ fn only_vms_that_migrate_are_moved_and_none_is_stopped() -> Result<()> {
 }
 
 #[test]
-fn kubevirts_own_budgets_stop_no_move_and_no_vm() -> Result<()> {
+fn its_own_budgets_stop_no_move_and_no_vm_on_an_older_kubevirt() -> Result<()> {
     matrix(Release::V1_4, "None")
 }
 
@@ -148,7 +148,7 @@ fn a_users_budget_holds_although_the_webhook_answers_first() -> Result<()> {
 #[test]
 fn harvesters_default_policy_balances_vms_and_touches_nothing_else() -> Result<()> {
     with_kubevirt(async |kubevirt, cluster| {
-        cluster.deploy_on(&["n1"], deployment("shop", "web").replicas(2).requests("100m", "1Gi")).await?;
+        cluster.deploy_on(&["n1"], deployment("shop", "web").replicas(2).requests("100m", "512Mi")).await?;
         let guests = (0..6).map(|i| vm(&format!("guest-{i}")).memory_gib(4).hotplug());
         kubevirt.start(guests.chain([Vm::new("harvester-system", "upgrade").on("n1")])).await?;
         let args = json!({
@@ -166,7 +166,7 @@ fn harvesters_default_policy_balances_vms_and_touches_nothing_else() -> Result<(
             .start(cluster)
             .await?;
 
-        // From 27 GiB of 32, three moves of 4 GiB bring the node under a half.
+        // With their overhead, it takes three moves of 4 GiB to bring the node from 28 GiB of 32 under a half.
         landed(kubevirt, 3).await?;
         descheduler.cycles(2).await?;
         ensure!(kubevirt.settled().await?.migrations.len() == 3, "{:#?}", kubevirt.record());

@@ -1,4 +1,5 @@
-//! The stand-in keeps KubeVirt's contract. The other tests prove little unless it does.
+//! The stand-in keeps KubeVirt's contract. The other tests prove little unless it does, and
+//! `make test-kubevirt` shows with these same tests that the contract is the real one.
 
 use e2e::cluster::status_code;
 use e2e::kubevirt::hosts;
@@ -83,8 +84,13 @@ async fn answers_evictions(kubevirt: &KubeVirt, cluster: &Cluster) -> Result<()>
 
     let cancel =
         "/apis/subresources.kubevirt.io/v1/namespaces/vms/virtualmachineinstances/external/evacuate/cancel";
-    let options = json!({"evacuationNodeName": "n1"}).to_string().into_bytes();
-    cluster.client().request_text(http::Request::put(cancel).body(options)?).await?;
+    for (accept, code) in [("application/json", 406), ("application/json, */*", 200)] {
+        let request =
+            http::Request::put(cancel).header("accept", accept).header("content-type", "application/json");
+        let options = json!({"evacuationNodeName": "n1"}).to_string().into_bytes();
+        let (status, body) = e2e::web::send(&cluster.client(), request.body(options)?).await?;
+        ensure!(status == code, "to Accept: {accept} it says {status} {body}");
+    }
     let mut stopped = kubevirt.settled().await?.stopped;
     stopped.sort();
     ensure!(stopped == ["doomed-if-possible", "doomed-none"], "{stopped:?}");
@@ -147,6 +153,50 @@ fn the_webhook_answers_each_kind_of_eviction() -> Result<()> {
 #[test]
 fn migrations_are_admitted_aimed_and_leave_their_selector() -> Result<()> {
     with_kubevirt(admits_and_aims_migrations)
+}
+
+#[test]
+fn a_vm_gets_its_defaults_and_its_launcher_the_overhead() -> Result<()> {
+    with_kubevirt(async |kubevirt, cluster| {
+        kubevirt.configure(json!({"evictionStrategy": "LiveMigrateIfPossible"})).await?;
+        let long = "x".repeat(64);
+        kubevirt.start([vm("plain").vcpus(4).strategy(None), vm(&long)]).await?;
+        let spec = cluster.get("virtualmachineinstances", "vms/plain").await?["spec"].take();
+        for (field, default) in [
+            ("/architecture", "amd64"),
+            ("/evictionStrategy", "LiveMigrateIfPossible"),
+            ("/domain/cpu/model", "host-model"),
+            ("/domain/machine/type", "q35"),
+            ("/domain/memory/guest", "1Gi"),
+        ] {
+            ensure!(spec.pointer(field).is_some_and(|value| value == default), "{field} in {spec:#}");
+        }
+        let launcher = kubevirt.launcher("plain").await?;
+        let requests = &launcher["spec"]["containers"][0]["resources"]["requests"];
+        let mib = e2e::exporters::quantity(text(&requests["memory"])).context("no memory")? / 1024.0 / 1024.0;
+        ensure!(requests["cpu"] == "400m" && mib.round() == 1024.0 + 294.0, "{requests}");
+
+        let refusal = answer(kubevirt.migrate(NAMESPACE, &long, None).await.map(Value::from));
+        expect(refusal, 422, "must be no more than 63")
+    })
+}
+
+#[test]
+fn a_handed_off_migration_is_aborted_only_once_it_copies() -> Result<()> {
+    with_kubevirt(async |kubevirt, cluster| {
+        kubevirt.start([vm("slow"), vm("control")]).await?;
+        kubevirt.set_fault("slow", Some(Fault::TargetNeverReady));
+        let key = kubevirt.migrate(NAMESPACE, "slow", None).await?;
+        reaches(cluster, &key, "PreparingTarget").await?;
+        cluster.delete(MIGRATIONS, &key).await?;
+        kubevirt.migrate(NAMESPACE, "control", None).await?;
+        ensure!(landed(kubevirt, 1).await?.migrations[0].outcome.is_none(), "{:#?}", kubevirt.record());
+
+        kubevirt.set_fault("slow", Some(Fault::NeverConverges));
+        let record = kubevirt.settled().await?;
+        ensure!(record.migrations[0].outcome == Some(Outcome::Aborted), "{record:#?}");
+        Ok(())
+    })
 }
 
 #[test]
