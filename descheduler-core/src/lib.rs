@@ -7,17 +7,19 @@
 //! outcomes ─────▶ History ───────────┘
 //! ```
 //!
-//! A [`Store`] reduces each object to the compact [`model`] as it arrives. [`plan()`] lays the pods out
-//! on their nodes and runs the policy's strategies, which are plugins of the [`framework`]. A strategy
+//! A [`Store`] reduces each object to the compact [`model`] as it arrives. [`plan()`] simulates the
+//! cluster and runs the policy's strategies on it, which are plugins of the [`framework`]. A strategy
 //! only proposes: each move passes the guards, filters, budgets, caps and fit check in one place,
 //! [`framework::Cycle::evict`]. What it refuses goes into the [`plan::Plan`] too, with a [`reason`].
 
 pub mod duration;
-mod fit;
 pub mod framework;
 pub mod history;
+#[doc(hidden)]
+pub mod internal;
 mod layout;
 pub mod model;
+mod placement;
 pub mod plan;
 mod planner;
 mod plugins;
@@ -26,6 +28,7 @@ pub mod preview;
 pub mod quantity;
 pub mod reason;
 pub mod resource;
+mod simulation;
 pub mod status;
 mod store;
 pub mod strict;
@@ -33,5 +36,6 @@ pub mod strict;
 mod testing;
 pub mod usage;
 
-pub use planner::{Input, Measure, Observation, Refusals, plan, plan_observed, recheck, verify};
+pub use framework::observation::{Measure, Observation};
+pub use planner::{Input, Refusals, plan, plan_observed, recheck, verify};
 pub use store::{Applied, DecodeError, NodeEvent, Store, redact};

@@ -4,9 +4,11 @@ use std::{collections::BTreeMap, fmt};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
+pub use crate::model::{node::SoftTaint, pod::Workload};
 use crate::{
-    model::{Key, Name},
+    model::{Key, Name, Pod},
     reason::{Cause, Reason},
 };
 
@@ -55,6 +57,13 @@ impl Plan {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Move {
+    /// The same in every plan that moves this pod from this node to this target. Empty in an older plan.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub id: Name,
+    /// From 1. The moves of one step may run together, once those of the earlier steps have landed.
+    /// Zero in an older plan, whose moves are all one step.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub step: u32,
     pub pod: Key,
     pub uid: Name,
     pub workload: Workload,
@@ -71,7 +80,16 @@ pub struct Move {
     pub reason: String,
 }
 
+fn is_zero(step: &u32) -> bool {
+    *step == 0
+}
+
 impl Move {
+    pub(crate) fn id_of(pod: &Pod, node: &str, target: Option<&str>) -> Name {
+        let digest = Sha256::digest(format!("{} {} {node} {}", pod.key, pod.uid, target.unwrap_or_default()));
+        format!("{digest:.10x}").into()
+    }
+
     /// The VirtualMachineInstance that this move migrates.
     pub fn vm(&self) -> Option<Key> {
         self.method.migrates().then(|| self.pod.sibling(&self.workload.name))
@@ -93,21 +111,6 @@ pub enum Method {
 impl Method {
     pub fn migrates(self) -> bool {
         self != Self::Evict
-    }
-}
-
-/// What outlives a pod's move: its VM, its controller or, failing those, the pod itself.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Workload {
-    pub namespace: Name,
-    pub kind: Name,
-    pub name: Name,
-}
-
-impl fmt::Display for Workload {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
     }
 }
 
@@ -189,32 +192,6 @@ pub struct TaintChange {
     pub node: Name,
     /// All the soft taints that the node should have; it loses the others.
     pub taints: Vec<SoftTaint>,
-}
-
-/// Our own two taints, which steer replacements towards idle nodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum SoftTaint {
-    Appropriate,
-    Overutilized,
-}
-
-impl SoftTaint {
-    pub const ALL: [Self; 2] = [Self::Appropriate, Self::Overutilized];
-    pub const VALUE: &str = "true";
-    pub const EFFECT: &str = "PreferNoSchedule";
-
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Appropriate => "nodeutilization.descheduler.openshift.io/appropriate",
-            Self::Overutilized => "nodeutilization.descheduler.openshift.io/overutilized",
-        }
-    }
-
-    /// Which of ours a node's taint is, if any.
-    pub fn of(key: &str, effect: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|taint| taint.key() == key && effect == Self::EFFECT)
-    }
 }
 
 /// Why nothing is being done, with a message that says what to do about it.

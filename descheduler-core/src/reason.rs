@@ -91,6 +91,14 @@ causes! {
     Refused: "the API refused its eviction", "See the refusal in the log.";
     Stale: "the cluster changed since the plan was made", "Make a new plan.";
     Plugin: "a plugin keeps it", "See that plugin's arguments.";
+    Unreadable: "it cannot be read", "See the log for what in it could not be decoded.";
+    VmNameTooLong: "KubeVirt cannot migrate a VM whose name has over 63 characters",
+        "Create the VM again under a shorter name.";
+    VmFrozen: "its file systems are frozen", "Wait for the snapshot or backup to thaw them.";
+    VmBackup: "it is being backed up", "Wait for the backup to end.";
+    VmUtilityVolume: "a volume is attached to it for a backup or a memory dump", "Wait for that volume to be detached.";
+    VmVolumeMigration: "its disks are moving to other volumes", "Wait for the volume migration to end, or cancel it.";
+    VmRemoteMigration: "it is arriving from another cluster or namespace", "Wait for it to arrive.";
 }
 
 impl fmt::Display for Cause {

@@ -51,6 +51,8 @@ pub fn workload_cluster_rules() -> Vec<PolicyRule> {
         rule("scheduling.k8s.io", &["priorityclasses"], READ),
         rule("storage.k8s.io", &["csinodes"], READ),
         rule("resource.k8s.io", &["resourceclaims"], READ),
+        rule("config.openshift.io", &["schedulers"], READ),
+        rule("migrations.kubevirt.io", &["migrationpolicies"], READ),
         rule("metrics.k8s.io", &["nodes", "pods"], &["get", "list"]),
         rule(
             "kubevirt.io",

@@ -3,19 +3,32 @@
 //! Plugins decide and never act. They must give the same answer for the same input, because a cycle
 //! is planned again after each refusal.
 
-mod registry;
+mod cycle;
+mod draft;
+mod eviction;
+pub(crate) mod guards;
+pub(crate) mod observation;
+mod pipeline;
+pub(crate) mod registry;
+mod report;
 mod scope;
 mod view;
 
 use std::cmp::Ordering;
 
+pub use cycle::Cycle;
+pub(crate) use draft::{Draft, Facts, Focus, some_of};
+pub use eviction::{Eviction, Stop, Verdict};
+pub(crate) use observation::{Measure, Observation};
+pub(crate) use pipeline::{Guardrails, Pipeline};
 pub use registry::{Needs, Point, Registry, Roles, Setup};
+pub use report::Finding;
+pub(crate) use report::percent;
 pub use scope::{Namespaces, Scope};
 pub use view::View;
 
 pub use crate::{
     layout::{Layout, NodeId, PodId, Targets},
-    planner::{Cycle, Eviction, Finding, Stop, Verdict},
     strict::Problem,
 };
 use crate::{

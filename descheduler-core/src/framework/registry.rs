@@ -7,13 +7,12 @@ use std::{
     sync::Arc,
 };
 
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{Balance, Deschedule, Filter, PreEvictionFilter, PreSort, Problem, Sort};
 use crate::{
     model::{Kind, Selector},
-    policy::MetricsSource,
     strict,
 };
 
@@ -25,15 +24,11 @@ pub struct Registry {
     builders: BTreeMap<String, Arc<Builder>>,
 }
 
-impl Default for Registry {
-    fn default() -> Self {
-        let mut registry = Self { builders: BTreeMap::new() };
-        crate::plugins::register(&mut registry);
-        registry
-    }
-}
-
 impl Registry {
+    pub(crate) fn empty() -> Self {
+        Self { builders: BTreeMap::new() }
+    }
+
     /// Adds a plugin, or replaces the one of that name. Its `args` are read into `Args`, and a key
     /// that `Args` lacks is an error that names the nearest valid one.
     pub fn register<Args: DeserializeOwned>(
@@ -50,6 +45,13 @@ impl Registry {
         let unknown = || strict::unknown("plugin", name, self.builders.keys().map(String::as_str));
         self.builders.get(name).map(Arc::as_ref).ok_or_else(unknown)
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum MetricsSource {
+    KubernetesMetrics,
+    Prometheus,
 }
 
 /// What a plugin may know about the rest of the policy while it is built.
@@ -78,13 +80,8 @@ pub struct Needs {
 
 impl Needs {
     /// The kinds that only a fit check reads.
-    pub(crate) const FIT: [Kind; 5] = [
-        Kind::PersistentVolumeClaim,
-        Kind::PersistentVolume,
-        Kind::CsiNode,
-        Kind::ResourceClaim,
-        Kind::ResourceQuota,
-    ];
+    pub(crate) const FIT: [Kind; 4] =
+        [Kind::PersistentVolumeClaim, Kind::PersistentVolume, Kind::CsiNode, Kind::ResourceClaim];
 
     pub(crate) fn merge(&mut self, more: &Self) {
         self.kinds.extend(&more.kinds);
@@ -164,7 +161,7 @@ impl Roles {
         Self { node_fit: Some(destinations), ..self }.checks_fit()
     }
 
-    /// Says that the plugin checks fit by itself, and so needs volumes, claims and quotas watched.
+    /// Says that the plugin checks fit by itself, and so needs volumes and claims watched.
     pub fn checks_fit(self) -> Self {
         self.reads(Needs::FIT)
     }

@@ -1,17 +1,17 @@
 //! Where every pod is, as moves are planned one after another.
 
 mod index;
-mod regions;
 mod targets;
+mod topology;
 
 use std::ops::Range;
 
 use foldhash::HashMap;
-pub(crate) use regions::{Domain, Region, Regions};
 pub use targets::Targets;
+pub(crate) use topology::{Domain, Topologies, Topology};
 
 use self::index::{AntiAffinityIndex, LabelIndex};
-use crate::model::{Cluster, Key, Name, Node, Pod, Qos, Resources};
+use crate::model::{Cluster, Key, Name, Node, Pod, PodSpec, Qos, Resources, Rules};
 
 /// A node in a [`Layout`]. Ids sort as names do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,6 +27,12 @@ impl NodeId {
     }
 }
 
+impl PodId {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 /// The bound pods of a cluster, on their nodes. A planned move takes a pod off its node at once and,
 /// if it has a target, books its replacement there under the same id.
 pub struct Layout<'a> {
@@ -36,11 +42,28 @@ pub struct Layout<'a> {
     residents: Vec<Resident<'a>>,
     namespaces: Vec<Namespace<'a>>,
     anti_affinity: AntiAffinityIndex<'a>,
-    regions: Regions,
-    /// Each node whose load changed, in order, so that a ranking can catch up.
-    changes: Vec<NodeId>,
-    /// Each pod that was moved, in order.
-    moved: Vec<PodId>,
+    topologies: Topologies,
+    /// Every change of place so far, undoing ones too, so that a ranking or a load can catch up.
+    shifts: Vec<Shift>,
+}
+
+/// Where a pod is, and what room it takes.
+#[derive(Clone, Copy)]
+pub(crate) struct Position<'a> {
+    pub home: NodeId,
+    /// Its home, or the node of its replacement. `None` if it is gone, or going nobody knows where.
+    pub at: Option<NodeId>,
+    /// The spec of the pod that is `at` that node.
+    pub spec: &'a PodSpec,
+    /// The launcher that stays on its home until the migration ends.
+    pub held: Option<&'a PodSpec>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Shift {
+    pub pod: PodId,
+    pub from: Option<NodeId>,
+    pub to: Option<NodeId>,
 }
 
 struct Host<'a> {
@@ -51,12 +74,12 @@ struct Host<'a> {
     reserved: Resources,
     /// It runs a pod that could not be read, so its room is unknown.
     opaque: bool,
+    cordoned: bool,
 }
 
 struct Resident<'a> {
     pod: &'a Pod,
-    home: NodeId,
-    at: Option<NodeId>,
+    position: Position<'a>,
     finished: bool,
 }
 
@@ -68,24 +91,24 @@ struct Namespace<'a> {
 
 impl<'a> Layout<'a> {
     pub(crate) fn new(cluster: &'a Cluster) -> Self {
-        let empty = |node| Host {
+        let empty = |node: &'a Node| Host {
             node,
             pods: Vec::new(),
             requested: Resources::default(),
             reserved: Resources::default(),
             opaque: false,
+            cordoned: node.cordoned,
         };
         let hosts: Vec<Host> = cluster.nodes().map(empty).collect();
         let mut layout = Self {
             cluster,
             host_ids: hosts.iter().zip(0..).map(|(host, id)| (&*host.node.name, NodeId(id))).collect(),
-            regions: Regions::over((0..hosts.len() as u32).map(NodeId)),
+            topologies: Topologies::over((0..hosts.len() as u32).map(NodeId)),
             hosts,
             residents: Vec::with_capacity(cluster.pods.len()),
             namespaces: Vec::new(),
             anti_affinity: AntiAffinityIndex::default(),
-            changes: Vec::new(),
-            moved: Vec::new(),
+            shifts: Vec::new(),
         };
         for pod in cluster.pods() {
             if let Some(home) = pod.node.as_deref().and_then(|name| layout.find_node(name)) {
@@ -114,61 +137,44 @@ impl<'a> Layout<'a> {
                 labels: LabelIndex::default(),
             }),
         }
-        self.residents.push(Resident { pod, home, at: None, finished: pod.is_finished() });
-        self.place(PodId(id), home);
+        let position = Position { home, at: Some(home), spec: &pod.spec, held: None };
+        self.residents.push(Resident { pod, position, finished: pod.is_finished() });
+        self.hosts[home.index()].pods.push(PodId(id));
+        self.count_room(PodId(id), Resources::add);
     }
 
-    fn place(&mut self, pod: PodId, node: NodeId) {
-        let (resident, host) = (&mut self.residents[pod.0 as usize], &mut self.hosts[node.index()]);
-        resident.at = Some(node);
-        host.pods.push(pod);
-        if !resident.finished {
-            host.requested.add(resident.pod.requests());
-            host.reserved.add(resident.pod.requests());
+    /// Adds a pod's requests to the nodes that it is on, or subtracts them.
+    fn count_room(&mut self, pod: PodId, count: fn(&mut Resources, &Resources)) {
+        let Resident { position, finished: false, .. } = self.residents[pod.index()] else { return };
+        if let Some(host) = position.at.map(|node| &mut self.hosts[node.index()]) {
+            count(&mut host.requested, &position.spec.requests);
+            count(&mut host.reserved, &position.spec.requests);
         }
-    }
-
-    fn lift(&mut self, pod: PodId, node: NodeId) {
-        let (resident, host) = (&mut self.residents[pod.0 as usize], &mut self.hosts[node.index()]);
-        resident.at = None;
-        host.pods.retain(|other| *other != pod);
-        if !resident.finished {
-            host.requested.subtract(resident.pod.requests());
-            host.reserved.subtract(resident.pod.requests());
-        }
-        self.changes.push(node);
-    }
-
-    /// Takes a pod off its node, and books its replacement on `target`. A pod moves at most once.
-    pub(crate) fn relocate(&mut self, pod: PodId, target: Option<NodeId>) {
-        if self.has_moved(pod) {
-            return;
-        }
-        let (home, leaving) = (self.home(pod), self.pod(pod));
-        self.lift(pod, home);
-        if leaving.runs_vm() {
-            self.hosts[home.index()].reserved.add(leaving.requests());
-        }
-        self.moved.push(pod);
-        if let Some(target) = target.filter(|target| *target != self.home(pod)) {
-            self.place(pod, target);
-            self.changes.push(target);
+        if let Some(launcher) = position.held {
+            count(&mut self.hosts[position.home.index()].reserved, &launcher.requests);
         }
     }
 
-    /// Puts every pod that was moved back where it was.
-    pub(crate) fn undo_moves(&mut self) {
-        for pod in std::mem::take(&mut self.moved) {
-            let (home, requests) = (self.home(pod), self.pod(pod).requests());
-            if let Some(target) = self.location(pod) {
-                self.lift(pod, target);
-            }
-            if self.pod(pod).runs_vm() {
-                self.hosts[home.index()].reserved.subtract(requests);
-            }
-            self.place(pod, home);
-            self.changes.push(home);
+    pub(crate) fn position(&self, pod: PodId) -> Position<'a> {
+        self.residents[pod.index()].position
+    }
+
+    /// The one way in which a layout changes. Only the simulation calls it.
+    pub(crate) fn reposition(&mut self, pod: PodId, position: Position<'a>) {
+        let (from, to) = (self.location(pod), position.at);
+        self.count_room(pod, Resources::subtract);
+        self.residents[pod.index()].position = position;
+        self.count_room(pod, Resources::add);
+        if from != to {
+            from.into_iter().for_each(|node| self.hosts[node.index()].pods.retain(|other| *other != pod));
+            to.into_iter().for_each(|node| self.hosts[node.index()].pods.push(pod));
+            self.shifts.push(Shift { pod, from, to });
         }
+    }
+
+    /// Cordons a node, or opens it again. Only the simulation calls it.
+    pub(crate) fn set_cordoned(&mut self, node: NodeId, cordoned: bool) {
+        self.hosts[node.index()].cordoned = cordoned;
     }
 
     pub fn cluster(&self) -> &'a Cluster {
@@ -189,7 +195,16 @@ impl<'a> Layout<'a> {
     }
 
     pub fn pod(&self, pod: PodId) -> &'a Pod {
-        self.residents[pod.0 as usize].pod
+        self.residents[pod.index()].pod
+    }
+
+    /// The rules that a pod must meet when it moves. For a VM they are those of KubeVirt's target pod.
+    pub fn rules(&self, pod: PodId) -> &'a Rules {
+        &self.replacement(pod).rules
+    }
+
+    pub(crate) fn replacement(&self, pod: PodId) -> &'a PodSpec {
+        self.cluster.replacement(self.pod(pod))
     }
 
     pub fn find_pod(&self, key: &Key) -> Option<PodId> {
@@ -201,12 +216,12 @@ impl<'a> Layout<'a> {
 
     /// The node that the pod was on when the cycle began.
     pub fn home(&self, pod: PodId) -> NodeId {
-        self.residents[pod.0 as usize].home
+        self.position(pod).home
     }
 
     /// Where the pod, or its booked replacement, is now.
     pub fn location(&self, pod: PodId) -> Option<NodeId> {
-        self.residents[pod.0 as usize].at
+        self.position(pod).at
     }
 
     pub fn has_moved(&self, pod: PodId) -> bool {
@@ -236,12 +251,22 @@ impl<'a> Layout<'a> {
         self.hosts[node.index()].opaque
     }
 
-    pub(crate) fn moved(&self) -> &[PodId] {
-        &self.moved
+    pub(crate) fn is_cordoned(&self, node: NodeId) -> bool {
+        self.hosts[node.index()].cordoned
     }
 
-    pub(crate) fn regions(&self) -> &Regions {
-        &self.regions
+    pub(crate) fn shifts(&self) -> &[Shift] {
+        &self.shifts
+    }
+
+    /// The nodes on which the scheduler sees a pod: a migrating VM is on two.
+    pub(crate) fn presence(&self, pod: PodId) -> impl Iterator<Item = NodeId> + use<> {
+        let position = self.position(pod);
+        position.at.into_iter().chain(position.held.map(|_| position.home))
+    }
+
+    pub(crate) fn topologies(&self) -> &Topologies {
+        &self.topologies
     }
 
     /// Every bound pod, by namespace and name.
@@ -250,13 +275,13 @@ impl<'a> Layout<'a> {
     }
 
     /// Every pod that takes up room somewhere, by namespace and name.
-    pub(crate) fn running(&self) -> impl Iterator<Item = PodId> {
+    pub fn running(&self) -> impl Iterator<Item = PodId> {
         self.pods().filter(|pod| self.is_running(*pod))
     }
 
     fn is_running(&self, pod: PodId) -> bool {
-        let resident = &self.residents[pod.0 as usize];
-        resident.at.is_some() && !resident.finished
+        let resident = &self.residents[pod.index()];
+        resident.position.at.is_some() && !resident.finished
     }
 
     /// Sorts pods so that the one that matters least comes first.

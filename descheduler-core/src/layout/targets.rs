@@ -19,7 +19,7 @@ pub struct Targets {
     places: Vec<Option<(usize, Share)>>,
     /// The most CPU and memory that any of them has.
     largest: Resources,
-    changes_seen: usize,
+    shifts_seen: usize,
 }
 
 impl Targets {
@@ -36,7 +36,7 @@ impl Targets {
             places[id.index()] = Some((ranking, share));
             largest.combine(&node.allocatable, i64::max);
         }
-        Self { rankings, places, largest, changes_seen: layout.changes.len() }
+        Self { rankings, places, largest, shifts_seen: layout.shifts.len() }
     }
 
     pub(crate) fn contains(&self, node: NodeId) -> bool {
@@ -74,14 +74,14 @@ impl Targets {
     }
 
     fn catch_up(&mut self, layout: &Layout<'_>) {
-        for node in layout.changes.iter().skip(self.changes_seen) {
+        for node in layout.shifts.iter().skip(self.shifts_seen).flat_map(|it| it.from.iter().chain(&it.to)) {
             if let Some((ranking, share)) = &mut self.places[node.index()] {
                 self.rankings[*ranking].remove(&(*share, *node));
                 *share = share_with(layout, *node, &Resources::default());
                 self.rankings[*ranking].insert((*share, *node));
             }
         }
-        self.changes_seen = layout.changes.len();
+        self.shifts_seen = layout.shifts.len();
     }
 }
 

@@ -35,20 +35,22 @@ pub(crate) struct Quota {
     pub scopes: Many<Requirement>,
     pub requests_left: Many<(ResourceName, i64)>,
     pub limits_left: Many<(ResourceName, i64)>,
+    /// Harvester enlarges it for as long as a migration runs.
+    pub grows_for_migrations: bool,
 }
 
 impl Quota {
-    /// A resource of which too little is left for what takes the place of `pod`. For a VM that is a second
-    /// pod, after one of each of `before`. Any other pod first gives back what it has.
-    pub fn shortage(&self, pod: &Pod, before: &[&Pod]) -> Option<&ResourceName> {
-        let short = |left: &(ResourceName, i64), side: fn(&PodSpec) -> &Resources| {
-            let amount = |pod: &Pod| if self.counts(pod) { side(&pod.spec).get(&left.0) } else { 0 };
-            let spare = if pod.runs_vm() {
-                before.iter().map(|other| amount(other)).fold(left.1, i64::saturating_sub)
-            } else {
-                left.1.saturating_add(amount(pod))
-            };
-            amount(pod) > spare.max(0)
+    /// A resource of which too little is left for `new`, once `old` has ended and each of `others` exists.
+    pub fn shortage(
+        &self,
+        new: &PodSpec,
+        old: Option<&PodSpec>,
+        others: &[&PodSpec],
+    ) -> Option<&ResourceName> {
+        let short = |(resource, left): &(ResourceName, i64), side: fn(&PodSpec) -> &Resources| {
+            let amount = |spec: &PodSpec| if self.counts(spec) { side(spec).get(resource) } else { 0 };
+            let left = left.saturating_add(old.map_or(0, amount));
+            amount(new) > others.iter().map(|other| amount(other)).fold(left, i64::saturating_sub).max(0)
         };
         let requests = self.requests_left.iter().find(|left| short(left, |spec| &spec.requests));
         requests
@@ -56,8 +58,11 @@ impl Quota {
             .map(|(resource, _)| resource)
     }
 
-    fn counts(&self, pod: &Pod) -> bool {
-        let spec = &pod.spec;
+    pub fn bounds_limits_of(&self, resource: &ResourceName) -> bool {
+        self.limits_left.iter().any(|(bounded, _)| bounded == resource)
+    }
+
+    fn counts(&self, spec: &PodSpec) -> bool {
         self.scopes.iter().all(|scope| match &*scope.key {
             "BestEffort" => spec.qos == Qos::BestEffort,
             "NotBestEffort" => spec.qos != Qos::BestEffort,

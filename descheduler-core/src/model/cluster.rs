@@ -1,8 +1,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    Budget, Claim, CsiNode, DeviceClaim, EvictionStrategy, Key, Kind, KubeVirt, Labels, Migration, Name,
-    Namespace, Node, Pod, Quota, Vm, Volume,
+    Budget, Claim, CsiNode, DeviceClaim, EvictionStrategy, Key, Kind, KubeVirt, Labels, Migration,
+    MigrationPolicy, Name, Namespace, Node, Pod, Quota, Selector, Vm, Volume, target_pod::TargetPods,
 };
 
 /// One moment of a cluster. Cloning it copies no object. A [`Store`](crate::Store) makes one.
@@ -21,6 +21,11 @@ pub struct Cluster {
     pub(crate) vms: Table<Vm>,
     pub(crate) migrations: Table<Migration>,
     pub(crate) kubevirts: Table<KubeVirt>,
+    pub(crate) migration_policies: Table<MigrationPolicy>,
+    /// The `defaultNodeSelector` of OpenShift's Scheduler.
+    pub(crate) schedulers: Table<Selector>,
+    /// Worked out from the tables when first needed. Whoever changes a table resets it.
+    pub(crate) target_pods: TargetPods,
     pub(crate) access: BTreeMap<Kind, Access>,
     /// Objects that exist but could not be decoded, with the node of each that names one.
     pub(crate) unreadable: BTreeMap<(Kind, Key), Option<Name>>,

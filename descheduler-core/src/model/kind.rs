@@ -44,6 +44,8 @@ kinds! {
     VirtualMachineInstanceMigration:
         "VirtualMachineInstanceMigration", "kubevirt.io/v1", "virtualmachineinstancemigrations";
     KubeVirt: "KubeVirt", "kubevirt.io/v1", "kubevirts";
+    MigrationPolicy: "MigrationPolicy", "migrations.kubevirt.io/v1alpha1", "migrationpolicies";
+    Scheduler: "Scheduler", "config.openshift.io/v1", "schedulers";
 }
 
 impl Kind {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer};
 
 /// A fixed list that also reads `null`, which is how Go writes an empty one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Many<T>(Box<[T]>);
+pub struct Many<T>(Box<[T]>);
 
 impl<T> Default for Many<T> {
     fn default() -> Self {

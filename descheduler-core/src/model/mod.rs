@@ -7,12 +7,13 @@ mod kind;
 mod labels;
 mod many;
 mod namespace;
-mod node;
+pub(crate) mod node;
 mod placement;
-mod pod;
+pub(crate) mod pod;
 mod resources;
 mod selector;
 mod storage;
+mod target_pod;
 mod vm;
 
 pub(crate) use budget::{Budget, Quota};
@@ -23,21 +24,26 @@ pub use kind::Kind;
 pub use labels::Labels;
 pub(crate) use many::Many;
 pub(crate) use namespace::Namespace;
+pub(crate) use node::SoftTaint;
 pub use node::{Effect, Node, Taint};
-pub(crate) use placement::{
-    NodePolicy, NodeRules, NodeTerms, PodTerm, Preference, Rules, Spread, Toleration, Unsatisfiable,
-};
+pub(crate) use placement::{NodePolicy, NodeTerms, Preference, Toleration};
+pub use placement::{NodeRules, PodTerm, Rules, Spread, Unsatisfiable};
 pub(crate) use pod::{
-    Condition, ContainerClass, ContainerState, HostPort, Marks, PodSpec, PodState, Qos, Role,
+    Compute, Condition, ContainerClass, ContainerState, HostPort, Marks, PodSpec, PodState, Qos, Role,
 };
 pub use pod::{Owner, Phase, Pod};
 pub use resources::{ResourceName, Resources};
 pub use selector::{InvalidSelector, Selector};
 pub(crate) use selector::{Operator, Requirement};
 pub(crate) use storage::{Claim, CsiNode, DeviceClaim, Disk, Mount, Sharing, Volume};
-pub(crate) use vm::{CpuModel, EvictionStrategy, KubeVirt, LastMigration, VM_KIND};
+pub(crate) use vm::{
+    CpuModel, EvictionStrategy, KubeVirt, LastMigration, MigrationPolicy, Operation, VM_KIND, VmSize,
+};
 pub use vm::{Migration, MigrationPhase, Vm};
 
 /// Where the priorities that Kubernetes keeps for itself begin.
 pub(crate) const SYSTEM_CRITICAL: i32 = 2_000_000_000;
 pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+
+/// Defined here for the model's use, and public as `resource::KUBEVIRT_NODE_LABEL`.
+pub(crate) const KUBEVIRT_NODE_LABEL: &str = "kubevirt.io/schedulable";

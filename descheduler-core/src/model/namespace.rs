@@ -5,8 +5,8 @@ use super::{Labels, Selector};
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Namespace {
     pub labels: Labels,
-    /// What admission adds to the node selector of each new pod.
-    pub node_selector: Selector,
+    /// What admission adds to the node selector of each new pod, in place of the cluster's default.
+    pub node_selector: Option<Selector>,
 }
 
 impl Namespace {

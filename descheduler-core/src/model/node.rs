@@ -1,9 +1,8 @@
 use std::fmt;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{HOSTNAME_LABEL, Labels, Name, Resources};
-use crate::plan::SoftTaint;
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -59,5 +58,31 @@ impl fmt::Display for Taint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sign = if self.value.is_empty() { "" } else { "=" };
         write!(f, "{}{sign}{}:{}", self.key, self.value, self.effect.as_str())
+    }
+}
+
+/// Our own two taints, which steer replacements towards idle nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SoftTaint {
+    Appropriate,
+    Overutilized,
+}
+
+impl SoftTaint {
+    pub const ALL: [Self; 2] = [Self::Appropriate, Self::Overutilized];
+    pub const VALUE: &str = "true";
+    pub const EFFECT: &str = "PreferNoSchedule";
+
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Appropriate => "nodeutilization.descheduler.openshift.io/appropriate",
+            Self::Overutilized => "nodeutilization.descheduler.openshift.io/overutilized",
+        }
+    }
+
+    /// Which of ours a node's taint is, if any.
+    pub fn of(key: &str, effect: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|taint| taint.key() == key && effect == Self::EFFECT)
     }
 }

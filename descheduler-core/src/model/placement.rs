@@ -6,8 +6,10 @@ use serde::Deserialize;
 
 use super::{Cluster, Effect, Labels, Many, Name, Node, Pod, Requirement, Selector, Taint};
 
+/// Where a pod may run. Its lists read as slices.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Rules {
+#[non_exhaustive]
+pub struct Rules {
     /// Apart from the rest, as far more workloads have these in common.
     pub node: Arc<NodeRules>,
     pub affinity: Many<PodTerm>,
@@ -17,17 +19,38 @@ pub(crate) struct Rules {
 
 /// The rules that a node meets or fails whatever runs on it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct NodeRules {
+#[non_exhaustive]
+pub struct NodeRules {
     pub selector: Selector,
-    pub required: Option<NodeTerms>,
-    pub preferred: Many<Preference>,
-    pub tolerations: Many<Toleration>,
+    pub(crate) required: Option<NodeTerms>,
+    pub(crate) preferred: Many<Preference>,
+    pub(crate) tolerations: Many<Toleration>,
+    /// What KubeVirt adds to the selector of a migration's target pod, such as the VM's CPU model.
+    pub(crate) derived: Selector,
+    /// KubeVirt can make no target pod, as the VM's node does not say which CPU it has.
+    pub(crate) unknown_host_cpu: bool,
 }
 
 impl NodeRules {
     /// Whether the node meets the selector and the required node affinity.
     pub fn selects(&self, node: &Node) -> bool {
-        self.selector.matches(&node.labels) && self.required.as_ref().is_none_or(|terms| terms.matches(node))
+        self.derived.matches(&node.labels) && !self.are_broken_on(node)
+    }
+
+    /// Whether a pod that runs on the node does so against its selector or its required node affinity.
+    pub fn are_broken_on(&self, node: &Node) -> bool {
+        !self.selector.matches(&node.labels)
+            || self.required.as_ref().is_some_and(|terms| !terms.matches(node))
+    }
+
+    /// Whether it has a required node affinity.
+    pub fn has_affinity(&self) -> bool {
+        self.required.is_some()
+    }
+
+    /// Whether it has a preferred node affinity.
+    pub fn has_preferences(&self) -> bool {
+        !self.preferred.is_empty()
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {
@@ -114,7 +137,8 @@ impl Toleration {
 
 /// A required pod affinity or anti-affinity term, with its holder's defaults filled in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct PodTerm {
+#[non_exhaustive]
+pub struct PodTerm {
     /// `None` matches no pod.
     pub selector: Option<Selector>,
     pub namespaces: Many<Name>,
@@ -138,19 +162,21 @@ impl PodTerm {
 
 /// A topology spread constraint, with `matchLabelKeys` folded into the selector.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Spread {
+#[non_exhaustive]
+pub struct Spread {
     pub max_skew: usize,
     pub min_domains: usize,
     pub topology_key: Name,
     pub when: Unsatisfiable,
     /// `None` matches no pod.
     pub selector: Option<Selector>,
-    pub node_affinity: NodePolicy,
-    pub node_taints: NodePolicy,
+    pub(crate) node_affinity: NodePolicy,
+    pub(crate) node_taints: NodePolicy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
-pub(crate) enum Unsatisfiable {
+#[non_exhaustive]
+pub enum Unsatisfiable {
     DoNotSchedule,
     ScheduleAnyway,
 }

@@ -1,10 +1,9 @@
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Key, Labels, Many, Mount, Name, Resources, Rules, VM_KIND};
-use crate::plan::Workload;
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -82,6 +81,21 @@ impl Pod {
     }
 }
 
+/// What outlives a pod's move: its VM, its controller or, failing those, the pod itself.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Workload {
+    pub namespace: Name,
+    pub kind: Name,
+    pub name: Name,
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -128,6 +142,17 @@ pub(crate) struct PodSpec {
     pub mounts: Many<Mount>,
     pub uses_device_claims: bool,
     pub device_claims: Many<Name>,
+    /// Set for a launcher.
+    pub compute: Option<Box<Compute>>,
+}
+
+/// The container of a launcher that runs the VM. KubeVirt sizes it afresh for each target pod.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Compute {
+    pub requests: Resources,
+    pub limits: Resources,
+    /// The bytes that KubeVirt says it added for its own processes; zero where it does not say.
+    pub overhead: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]

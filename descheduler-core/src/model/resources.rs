@@ -79,6 +79,13 @@ impl Resources {
             .fold(0, i64::saturating_add)
     }
 
+    /// Asks for at least this many bytes of the size of huge page that it has.
+    pub(crate) fn raise_hugepages(&mut self, bytes: i64) {
+        for (_, amount) in self.other.iter_mut().filter(|(name, _)| name.starts_with("hugepages-")) {
+            *amount = bytes.max(*amount);
+        }
+    }
+
     pub(crate) fn add(&mut self, more: &Self) {
         self.combine(more, i64::saturating_add);
     }

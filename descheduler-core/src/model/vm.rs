@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{Key, Labels, Many, Name, Requirement, Rules};
+use super::{Key, Labels, Many, Name, Requirement, Resources, Rules};
 
 pub(crate) const VM_KIND: &str = "VirtualMachineInstance";
 
@@ -28,6 +28,32 @@ pub struct Vm {
     pub(crate) cpu_labels: Many<Requirement>,
     pub(crate) vcpus: u32,
     pub(crate) dedicated_cpus: bool,
+    pub(crate) size: VmSize,
+    pub(crate) operation: Option<Operation>,
+}
+
+/// What a VM's spec asks for now. Zero stands for an amount that it does not name.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct VmSize {
+    pub requests: Resources,
+    pub limits: Resources,
+    pub guest_memory: i64,
+    /// Bytes that were hot-plugged, and that the guest gets only with its next migration.
+    pub unplugged_memory: i64,
+    /// Its launcher requests no memory for KubeVirt's own processes.
+    pub overcommits_overhead: bool,
+}
+
+/// Work on a VM that a migration would break, prolong or have to wait for.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Operation {
+    Frozen,
+    Backup(Name),
+    /// A volume is attached to its launcher for a backup or a memory dump.
+    UtilityVolume(Name),
+    VolumeMigration,
+    /// It is arriving from another cluster or namespace.
+    RemoteMigration,
 }
 
 impl Vm {
@@ -58,7 +84,7 @@ impl EvictionStrategy {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum CpuModel {
     HostModel,
     HostPassthrough,
@@ -120,6 +146,17 @@ pub(crate) struct KubeVirt {
     pub node_selector: Labels,
     /// A setting, if one is on, that lets KubeVirt put finishing a migration before the VM.
     pub disruptive_setting: Option<&'static str>,
+    /// vCPUs for each requested core; `None` while the resource cannot be read.
+    pub cpu_allocation_ratio: Option<i64>,
+    /// Guest memory in percent of requested memory; `None` while the resource cannot be read.
+    pub memory_overcommit: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct MigrationPolicy {
+    pub name: Name,
+    /// As [`KubeVirt::disruptive_setting`], for the VMs that it selects.
+    pub disruptive_setting: Option<&'static str>,
 }
 
 /// KubeVirt's own defaults, which also serve while its resource cannot be read.
@@ -131,6 +168,8 @@ impl Default for KubeVirt {
             migrations_per_node: 2,
             node_selector: Labels::default(),
             disruptive_setting: None,
+            cpu_allocation_ratio: None,
+            memory_overcommit: None,
         }
     }
 }

@@ -1,34 +1,21 @@
 //! The one planner. It is deterministic, and takes the time as an argument.
 
-mod cycle;
-mod eviction;
-mod flights;
-pub(crate) mod guards;
-mod ledger;
-mod observation;
+mod gaps;
 mod recheck;
-mod report;
-mod state;
 
 use std::collections::BTreeMap;
 
-pub use cycle::Cycle;
-pub use eviction::{Eviction, Stop, Verdict};
 use jiff::Timestamp;
-pub(crate) use ledger::Ledger;
-pub use observation::{Measure, Observation};
 pub use recheck::{recheck, verify};
-pub use report::Finding;
-pub(crate) use report::percent;
-pub(crate) use state::{Focus, State};
 
 use crate::{
-    framework::Point,
+    framework::{Cycle, Draft, Facts, Observation, Pipeline, Point, Stop, some_of},
     history::History,
-    model::{Cluster, Kind, Name, Pod},
-    plan::{Pause, PauseReason, Plan, Severity},
-    policy::{Pipeline, Policy},
+    model::{Cluster, Kind, Name},
+    plan::{Move, Pause, PauseReason, Plan, Severity},
+    policy::Policy,
     reason::Reason,
+    simulation::Simulation,
     usage::Usage,
 };
 
@@ -46,6 +33,7 @@ pub struct Input<'a> {
     pub history: &'a History,
     pub now: Timestamp,
     refused: &'a Refusals,
+    sent: &'a [Move],
 }
 
 impl<'a> Input<'a> {
@@ -56,7 +44,7 @@ impl<'a> Input<'a> {
         history: &'a History,
         now: Timestamp,
     ) -> Self {
-        Self { policy, cluster, usage, history, now, refused: &NO_REFUSALS }
+        Self { policy, cluster, usage, history, now, refused: &NO_REFUSALS, sent: &[] }
     }
 
     /// For planning again after a refusal. With all else the same, the moves before the refused one
@@ -64,17 +52,36 @@ impl<'a> Input<'a> {
     pub fn refusing(self, refused: &'a Refusals) -> Self {
         Self { refused, ..self }
     }
+
+    /// For planning again in mid-cycle. Each move that was `sent` counts once against the caps, and one whose
+    /// pod is still in the cluster is booked as under way.
+    #[allow(dead_code)]
+    pub(crate) fn after(self, sent: &'a [Move]) -> Self {
+        Self { sent, ..self }
+    }
+
+    pub(crate) fn draft(&self, observer: Option<&'a mut dyn FnMut(Observation<'_>)>) -> Draft<'a> {
+        let Self { policy, cluster, usage, history, now, refused, sent } = *self;
+        Draft::new(
+            Facts { guardrails: &policy.guardrails, cluster, usage, history, now, refused, sent },
+            observer,
+        )
+    }
 }
 
 pub fn plan(input: &Input<'_>) -> Plan {
-    plan_observed(input, &mut |_| {})
+    run(input, input.draft(None)).0
 }
 
 /// Plans, and tells `observer` of each step as it happens.
 pub fn plan_observed(input: &Input<'_>, observer: &mut dyn FnMut(Observation<'_>)) -> Plan {
-    let mut state = State::new(*input, observer);
-    let paused = state.run();
-    state.into_plan(paused)
+    run(input, input.draft(Some(observer))).0
+}
+
+/// The plan, and the simulation in which its moves have started.
+pub(crate) fn run<'a>(input: &Input<'_>, mut draft: Draft<'a>) -> (Plan, Simulation<'a>) {
+    let paused = run_strategies(input, &mut draft);
+    draft.finish(paused, input.policy.document().soft_tainter)
 }
 
 fn pause(input: &Input<'_>) -> Option<Pause> {
@@ -94,112 +101,47 @@ fn pause(input: &Input<'_>) -> Option<Pause> {
     Some(Pause { reason, message })
 }
 
-/// `a, b, c and 7 more`, or `None` if there are none.
-pub(crate) fn some_of(names: impl IntoIterator<Item = impl ToString>) -> Option<String> {
-    let mut names = names.into_iter();
-    let first: Vec<String> = names.by_ref().take(3).map(|name| name.to_string()).collect();
-    match names.count() {
-        0 => (!first.is_empty()).then(|| first.join(", ")),
-        more => Some(format!("{} and {more} more", first.join(", "))),
+/// Runs every strategy, unless the cycle must pause.
+pub(crate) fn run_strategies(input: &Input<'_>, draft: &mut Draft<'_>) -> Option<Pause> {
+    for gap in gaps::find(input) {
+        draft.note(Severity::Warning, None, gap);
     }
+    if draft.nodes.len() < 2 {
+        let message =
+            format!("The cycle has {} ready node(s), so only finished pods can go", draft.nodes.len());
+        draft.note(Severity::Info, None, message);
+    }
+    let paused = pause(input);
+    let pipelines = input.policy.pipelines.iter().filter(|_| paused.is_none());
+    for pipeline in pipelines.clone() {
+        for (name, plugin) in &pipeline.deschedule {
+            run_strategy(draft, pipeline, name, Point::Deschedule, |cycle| plugin.deschedule(cycle));
+        }
+    }
+    for pipeline in pipelines {
+        for (name, plugin) in &pipeline.balance {
+            run_strategy(draft, pipeline, name, Point::Balance, |cycle| plugin.balance(cycle));
+        }
+    }
+    paused
 }
 
-impl State<'_> {
-    /// Runs every strategy, unless the cycle must pause.
-    pub(crate) fn run(&mut self) -> Option<Pause> {
-        self.note_gaps();
-        let paused = pause(&self.input);
-        let pipelines = self.input.policy.pipelines.iter().filter(|_| paused.is_none());
-        for pipeline in pipelines.clone() {
-            for (name, plugin) in &pipeline.deschedule {
-                self.run_strategy(pipeline, name, Point::Deschedule, |cycle| plugin.deschedule(cycle));
-            }
-        }
-        for pipeline in pipelines {
-            for (name, plugin) in &pipeline.balance {
-                self.run_strategy(pipeline, name, Point::Balance, |cycle| plugin.balance(cycle));
-            }
-        }
-        paused
+fn run_strategy(
+    draft: &mut Draft<'_>,
+    pipeline: &Pipeline,
+    strategy: &Name,
+    point: Point,
+    run: impl FnOnce(&mut Cycle) -> Result<(), Stop>,
+) {
+    let (profile, moves_before) = (&*pipeline.name, draft.moves.len());
+    draft.observe(Observation::StrategyStarted { profile, strategy, point });
+    if let Err(stop) = run(&mut Cycle::new(draft, pipeline, strategy.clone())) {
+        let (severity, message) = match stop {
+            Stop::Full => (Severity::Info, "Stopped at the limit of moves for a cycle".to_owned()),
+            Stop::Failed(why) => (Severity::Error, why),
+        };
+        draft.note(severity, Some(strategy.clone()), message);
     }
-
-    fn run_strategy(
-        &mut self,
-        pipeline: &Pipeline,
-        strategy: &Name,
-        point: Point,
-        run: impl FnOnce(&mut Cycle) -> Result<(), Stop>,
-    ) {
-        let (profile, moves_before) = (&*pipeline.name, self.moves.len());
-        self.observe(Observation::StrategyStarted { profile, strategy, point });
-        match run(&mut Cycle::new(self, pipeline, strategy.clone())) {
-            Ok(()) => {}
-            Err(Stop::Full) => self.note(
-                Severity::Info,
-                Some(strategy.clone()),
-                "Stopped at the limit of moves for a cycle".to_owned(),
-            ),
-            Err(Stop::Failed(why)) => self.note(Severity::Error, Some(strategy.clone()), why),
-        }
-        self.observe(Observation::StrategyFinished {
-            profile,
-            strategy,
-            point,
-            moves: self.moves.len() - moves_before,
-        });
-    }
-
-    /// Says what this cycle cannot see or vouch for.
-    fn note_gaps(&mut self) {
-        let Input { policy, cluster, usage, .. } = self.input;
-        let has_vms = || cluster.pods().any(Pod::runs_vm);
-        let mut gaps = usage.problems.clone();
-        for &kind in policy.needs().kinds.iter().filter(|kind| cluster.hides(**kind) && !kind.is_essential())
-        {
-            let effect = match kind {
-                Kind::VirtualMachineInstance | Kind::PodDisruptionBudget if has_vms() => "no VM is moved",
-                Kind::KubeVirt if has_vms() => "KubeVirt's default migration limits are assumed",
-                Kind::VirtualMachineInstanceMigration if has_vms() => {
-                    "migrations are seen only once they copy"
-                }
-                Kind::VirtualMachineInstance | Kind::VirtualMachineInstanceMigration | Kind::KubeVirt => {
-                    continue;
-                }
-                _ => "the checks that read them are skipped",
-            };
-            gaps.push(format!("Without list and watch on {}, {effect}", kind.resource()));
-        }
-        let unreadable = some_of(cluster.unreadable.keys().map(|(kind, key)| format!("{kind} {key}")));
-        gaps.extend(
-            unreadable
-                .map(|objects| format!("Cannot read {objects}; whatever depends on them is left alone")),
-        );
-        if let Some(setting) = cluster.kubevirt().disruptive_setting.filter(|_| has_vms()) {
-            gaps.push(format!(
-                "KubeVirt's {setting} is on, so a slow migration may pause its VM, and a failed post-copy stops it"
-            ));
-        }
-        for gap in gaps {
-            self.note(Severity::Warning, None, gap);
-        }
-        if self.nodes.len() < 2 {
-            let message =
-                format!("The cycle has {} ready node(s), so only finished pods can go", self.nodes.len());
-            self.note(Severity::Info, None, message);
-        }
-    }
-
-    pub(crate) fn into_plan(self, paused: Option<Pause>) -> Plan {
-        Plan {
-            version: Plan::VERSION,
-            time: self.input.now,
-            paused,
-            nodes: self.node_reports(),
-            taints: self.taint_changes(),
-            evictions: self.moves,
-            kept: self.kept.into_values().collect(),
-            in_flight: self.in_flight,
-            notes: self.notes,
-        }
-    }
+    let moves = draft.moves.len() - moves_before;
+    draft.observe(Observation::StrategyFinished { profile, strategy, point, moves });
 }

@@ -1,11 +1,10 @@
 //! Tests planned moves against the cluster as it is when they are about to be made.
 
-use super::{Cycle, Eviction, Input, State, guards, pause};
+use super::{Input, pause};
 use crate::{
-    framework::Scope,
+    framework::{Cycle, Eviction, Pipeline, Scope, guards},
     model::{Cluster, Pod},
     plan::{Method, Move},
-    policy::Pipeline,
     reason::{Cause, Reason},
 };
 
@@ -23,7 +22,7 @@ pub fn recheck(input: &Input<'_>, planned_on: &Cluster, planned: &Move) -> Resul
     if planned.method.migrates() {
         return verify(input, std::slice::from_ref(planned)).pop().unwrap_or(Ok(()));
     }
-    guards::check(input.policy, input.cluster, pod)?;
+    guards::check(&input.policy.guardrails, input.cluster, pod)?;
     match planned.target.as_deref() {
         Some(target) if !input.cluster.node(target).is_some_and(|node| node.ready && !node.cordoned) => {
             Err(Cause::Stale.with(format_args!("{target} no longer takes pods")))
@@ -35,21 +34,21 @@ pub fn recheck(input: &Input<'_>, planned_on: &Cluster, planned: &Move) -> Resul
 /// Whether each of some moves, made in this order, passes every guard, filter, budget, cap and fit check.
 /// A move whose profile the policy lacks has no filters.
 pub fn verify(input: &Input<'_>, moves: &[Move]) -> Vec<Result<(), Reason>> {
-    let mut unobserved = |_: super::Observation<'_>| {};
-    let mut state = State::new(*input, &mut unobserved);
+    let mut draft = input.draft(None);
     let (no_plugins, everything) = (Pipeline::default(), Scope::default());
     let check = |planned: &Move| {
         same_pod(input, planned)?;
-        let pod = state.layout.find_pod(&planned.pod).ok_or_else(|| Cause::Stale.with("its node is gone"))?;
+        let pod =
+            draft.layout().find_pod(&planned.pod).ok_or_else(|| Cause::Stale.with("its node is gone"))?;
         let mut eviction = Eviction::new(&everything, &planned.reason);
         if let Some(target) = &planned.target {
-            eviction = eviction.to(state
-                .layout
+            eviction = eviction.to(draft
+                .layout()
                 .find_node(target)
                 .ok_or_else(|| Cause::Stale.with(format_args!("{target} is gone")))?);
         }
         let pipeline = input.policy.pipeline_of(planned).unwrap_or(&no_plugins);
-        let mut cycle = Cycle::new(&mut state, pipeline, planned.strategy.clone());
+        let mut cycle = Cycle::new(&mut draft, pipeline, planned.strategy.clone());
         cycle.decide(pod, &mut eviction).map(|target| cycle.commit(pod, target, &eviction))
     };
     moves.iter().map(check).collect()

@@ -53,12 +53,12 @@ impl<'a> Peers<'a> {
 
 impl Deschedule for AntiAffinity {
     fn deschedule(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
-        let mut peers = Peers::default();
+        let (cluster, mut peers) = (cycle.view().cluster, Peers::default());
         for id in
-            cycle.victims(|pod, _| !pod.spec.rules.anti_affinity.is_empty() && !pod.is_finished(), |_| ())
+            cycle.victims(|pod, _| !cluster.rules(pod).anti_affinity.is_empty() && !pod.is_finished(), |_| ())
         {
             let layout = cycle.layout();
-            let mut terms = layout.pod(id).spec.rules.anti_affinity.iter();
+            let mut terms = layout.rules(id).anti_affinity.iter();
             if let Some((term, peer)) = terms.find_map(|term| Some((term, peers.conflict(layout, id, term)?)))
             {
                 let reason = format!(

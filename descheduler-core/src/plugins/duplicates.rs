@@ -77,7 +77,7 @@ impl Balance for Duplicates {
         let mut eligible_counts = HashMap::<Vec<&NodeRules>, usize>::default();
         for ((_, kind, name, _), members) in self.crowded_groups(cycle) {
             let mut rules: Vec<&NodeRules> =
-                members.values().flatten().map(|id| &*cycle.layout().pod(*id).spec.rules.node).collect();
+                members.values().flatten().map(|id| &*cycle.layout().rules(*id).node).collect();
             rules.dedup();
             let eligible = *eligible_counts.entry(rules).or_insert_with_key(|rules| {
                 nodes

@@ -4,7 +4,7 @@ mod anti_affinity;
 mod default_evictor;
 mod duplicates;
 mod failed_pods;
-mod load_aware;
+pub(crate) mod load_aware;
 mod migration_aware;
 mod node_affinity;
 mod node_taints;
@@ -18,21 +18,25 @@ use crate::framework::Registry;
 
 pub(crate) const DEFAULT_EVICTOR: &str = "DefaultEvictor";
 
-pub(crate) fn register(registry: &mut Registry) {
-    registry
-        .register(DEFAULT_EVICTOR, default_evictor::build)
-        .register("HighNodeUtilization", utilization::build_high)
-        .register("KubevirtMigrationAware", migration_aware::build)
-        .register("LoadAwareRebalance", load_aware::build)
-        .register("LowNodeUtilization", utilization::build_low)
-        .register("PodLifeTime", pod_life_time::build)
-        .register("RemoveDuplicates", duplicates::build)
-        .register("RemoveFailedPods", failed_pods::build)
-        .register("RemovePodsHavingTooManyRestarts", restarts::build)
-        .register("RemovePodsViolatingInterPodAntiAffinity", anti_affinity::build)
-        .register("RemovePodsViolatingNodeAffinity", node_affinity::build)
-        .register("RemovePodsViolatingNodeTaints", node_taints::build)
-        .register("RemovePodsViolatingTopologySpreadConstraint", spread::build);
+impl Default for Registry {
+    fn default() -> Self {
+        let mut registry = Self::empty();
+        registry
+            .register(DEFAULT_EVICTOR, default_evictor::build)
+            .register("HighNodeUtilization", utilization::build_high)
+            .register("KubevirtMigrationAware", migration_aware::build)
+            .register("LoadAwareRebalance", load_aware::build)
+            .register("LowNodeUtilization", utilization::build_low)
+            .register("PodLifeTime", pod_life_time::build)
+            .register("RemoveDuplicates", duplicates::build)
+            .register("RemoveFailedPods", failed_pods::build)
+            .register("RemovePodsHavingTooManyRestarts", restarts::build)
+            .register("RemovePodsViolatingInterPodAntiAffinity", anti_affinity::build)
+            .register("RemovePodsViolatingNodeAffinity", node_affinity::build)
+            .register("RemovePodsViolatingNodeTaints", node_taints::build)
+            .register("RemovePodsViolatingTopologySpreadConstraint", spread::build);
+        registry
+    }
 }
 
 /// An age as an admin would say it, such as `3d` or `5h`.

@@ -38,8 +38,10 @@ pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
 
 impl NodeAffinity {
     fn enforce_required(&self, cycle: &mut Cycle<'_, '_>, targets: &mut Targets) -> Result<(), Stop> {
+        let cluster = cycle.view().cluster;
         let violates = |pod: &Pod, node: &Node| {
-            pod.spec.rules.node.required.is_some() && !pod.spec.rules.node.selects(node) && !pod.is_finished()
+            let rules = &cluster.rules(pod).node;
+            rules.has_affinity() && rules.are_broken_on(node) && !pod.is_finished()
         };
         cycle.walk(cycle.victims(violates, |_| ()), |cycle, id| {
             let eviction = Eviction::new(&self.scope, &"its node no longer meets its required node affinity");
@@ -48,12 +50,12 @@ impl NodeAffinity {
     }
 
     fn enforce_preferred(&self, cycle: &mut Cycle<'_, '_>, targets: &mut Targets) -> Result<(), Stop> {
-        let nodes = cycle.nodes();
+        let (cluster, nodes) = (cycle.view().cluster, cycle.nodes());
         let mut best_weights = HashMap::<&NodeRules, i64>::default();
         let has_wishes =
-            |pod: &Pod, _: &Node| !pod.spec.rules.node.preferred.is_empty() && !pod.is_finished();
+            |pod: &Pod, _: &Node| cluster.rules(pod).node.has_preferences() && !pod.is_finished();
         cycle.walk(cycle.victims(has_wishes, |_| ()), |cycle, id| {
-            let rules = &*cycle.layout().pod(id).spec.rules.node;
+            let rules = &*cycle.layout().rules(id).node;
             let weight = |layout: &Layout, node| rules.preference_for(layout.node(node));
             let present = weight(cycle.layout(), cycle.layout().home(id));
             let best = || nodes.iter().map(|node| weight(cycle.layout(), *node)).max().unwrap_or(present);

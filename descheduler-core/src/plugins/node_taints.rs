@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::{
     framework::{Cycle, Deschedule, Eviction, Layout, Namespaces, Problem, Roles, Scope, Setup, Stop},
-    model::{Effect, Node, Pod, Selector, Taint},
+    model::{Effect, Node, Rules, Selector, Taint},
 };
 
 #[derive(Default, Deserialize)]
@@ -52,20 +52,23 @@ impl NodeTaints {
             && !listed_in(&self.excluded)
     }
 
-    fn offence<'n>(&self, pod: &Pod, node: &'n Node) -> Option<&'n Taint> {
-        node.taints.iter().find(|taint| self.is_enforced(taint) && !pod.spec.rules.node.tolerates(taint))
+    fn offence<'n>(&self, rules: &Rules, node: &'n Node) -> Option<&'n Taint> {
+        node.taints.iter().find(|taint| self.is_enforced(taint) && !rules.node.tolerates(taint))
     }
 }
 
 impl Deschedule for NodeTaints {
     fn deschedule(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
-        let victims =
-            cycle.victims(|pod, node| self.offence(pod, node).is_some() && !pod.is_finished(), |_| ());
+        let cluster = cycle.view().cluster;
+        let victims = cycle.victims(
+            |pod, node| self.offence(cluster.rules(pod), node).is_some() && !pod.is_finished(),
+            |_| (),
+        );
         cycle.walk(victims, |cycle, id| {
-            let (pod, home) = (cycle.layout().pod(id), cycle.layout().home(id));
-            let Some(taint) = self.offence(pod, cycle.layout().node(home)) else { return Ok(()) };
+            let (rules, home) = (cycle.layout().rules(id), cycle.layout().home(id));
+            let Some(taint) = self.offence(rules, cycle.layout().node(home)) else { return Ok(()) };
             let reason = format!("it does not tolerate its node's taint {taint}");
-            let is_clear = |layout: &Layout, other| self.offence(pod, layout.node(other)).is_none();
+            let is_clear = |layout: &Layout, other| self.offence(rules, layout.node(other)).is_none();
             let eviction = Eviction::new(&self.scope, &reason);
             cycle
                 .evict(id, eviction.only_where(&is_clear, "has a taint that the pod would be evicted for"))

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{API_VERSION, Document, KIND, MetricsSource, Pipeline, Policy, Profile};
+use super::{API_VERSION, Document, KIND, MetricsSource, Policy, Profile};
 use crate::{
-    framework::{Needs, Point, Registry, Roles, Setup},
-    model::Namespace,
-    model::{Kind, Selector},
+    framework::{Guardrails, Needs, Pipeline, Point, Registry, Roles, Setup},
+    model::{Kind, Namespace, Selector},
     plugins::DEFAULT_EVICTOR,
+    simulation::Caps,
     strict::{Path, Problem},
 };
 
 /// What every policy reads, if only to know what it must not touch.
-const ALWAYS_READ: [Kind; 7] = [
+const ALWAYS_READ: [Kind; 10] = [
     Kind::Node,
     Kind::Pod,
     Kind::Namespace,
@@ -22,6 +22,9 @@ const ALWAYS_READ: [Kind; 7] = [
     Kind::VirtualMachineInstance,
     Kind::VirtualMachineInstanceMigration,
     Kind::KubeVirt,
+    Kind::MigrationPolicy,
+    Kind::ResourceQuota,
+    Kind::Scheduler,
 ];
 
 pub(super) fn compile(
@@ -57,7 +60,16 @@ pub(super) fn compile(
     if pipelines.iter().all(|pipeline| pipeline.deschedule.is_empty() && pipeline.balance.is_empty()) {
         warnings.push(Problem::new("profiles", "no strategy is enabled, so nothing will be evicted"));
     }
-    Ok(Policy { document, warnings: Vec::new(), needs, node_selector, pipelines })
+    let guardrails = Guardrails {
+        node_selector,
+        protected_namespaces: document.protected_namespaces.clone(),
+        caps: Caps {
+            total: document.max_no_of_pods_to_evict_total,
+            node: document.max_no_of_pods_to_evict_per_node,
+            namespace: document.max_no_of_pods_to_evict_per_namespace,
+        },
+    };
+    Ok(Policy { document, warnings: Vec::new(), needs, guardrails, pipelines })
 }
 
 fn check_protected_namespaces(patterns: &[String]) -> Result<(), Problem> {

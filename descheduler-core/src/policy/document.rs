@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::MetricsSource;
+
 pub const API_VERSION: &str = "descheduler/v1alpha2";
 pub const KIND: &str = "DeschedulerPolicy";
 
@@ -63,13 +65,6 @@ pub struct MetricsProvider {
     pub source: MetricsSource,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prometheus: Option<Prometheus>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum MetricsSource {
-    KubernetesMetrics,
-    Prometheus,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,15 +4,16 @@ mod compile;
 mod document;
 mod source;
 
-use std::{any::Any, sync::Arc};
+use std::any::Any;
 
 pub use document::*;
 use sha2::{Digest, Sha256};
 pub use source::{MAX_POLICY_BYTES, PolicyError, line_of};
 
+pub use crate::framework::registry::MetricsSource;
 use crate::{
-    framework::{Balance, Deschedule, Filter, Needs, PreEvictionFilter, PreSort, Registry, Sort},
-    model::{Cluster, Name, Namespace, Selector},
+    framework::{Guardrails, Needs, Pipeline, Registry},
+    model::Cluster,
     plan::Move,
     strict::Problem,
 };
@@ -28,23 +29,8 @@ pub struct Policy {
     document: Document,
     warnings: Vec<String>,
     needs: Needs,
-    pub(crate) node_selector: Selector,
+    pub(crate) guardrails: Guardrails,
     pub(crate) pipelines: Vec<Pipeline>,
-}
-
-/// A profile's plugins, in the order in which they run.
-#[derive(Clone, Default)]
-pub(crate) struct Pipeline {
-    pub name: Name,
-    pub pre_sort: Vec<Arc<dyn PreSort>>,
-    pub sort: Vec<Arc<dyn Sort>>,
-    pub deschedule: Vec<(Name, Arc<dyn Deschedule>)>,
-    pub balance: Vec<(Name, Arc<dyn Balance>)>,
-    pub filter: Vec<Arc<dyn Filter>>,
-    pub pre_eviction_filter: Vec<Arc<dyn PreEvictionFilter>>,
-    pub evict: Vec<Arc<dyn Any + Send + Sync>>,
-    /// Where replacements may go, if every move must have a node that fits.
-    pub node_fit: Option<Selector>,
 }
 
 impl Policy {
@@ -126,10 +112,6 @@ impl Policy {
             pipeline.name == made.profile && strategies.any(|name| *name == made.strategy)
         };
         self.pipelines.iter().find(runs_it).or_else(|| self.pipeline(&made.profile))
-    }
-
-    pub(crate) fn protects(&self, namespace: &str) -> bool {
-        self.document.protected_namespaces.iter().any(|pattern| Namespace::matches(pattern, namespace))
     }
 }
 

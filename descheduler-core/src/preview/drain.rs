@@ -1,34 +1,45 @@
-//! What `kubectl drain --ignore-daemonsets` would do to a node's pods. No policy has a say in it.
+//! What `kubectl drain --ignore-daemonsets --delete-emptydir-data` would do. No policy has a say in it.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet};
 
+use foldhash::HashSet;
+use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    fit::{Fit, Misfits},
-    layout::{Layout, NodeId, PodId, Targets},
+    framework::guards,
+    history::History,
+    layout::{NodeId, PodId},
     model::{Cluster, EvictionStrategy, Key, Kind, Name, Role},
+    placement::Fit,
     plan::Workload,
-    planner::{Ledger, guards},
-    policy::Document,
     reason::{Cause, Reason},
+    simulation::Simulation,
     status::DrainBlocker,
 };
 
+/// How many kinds of pod, those with the fewest places first, are each tried as the last to leave.
+const TRIED_LAST: usize = 16;
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Drain {
+    /// The first of `nodes`.
     pub node: Name,
-    /// The node's running pods, by name.
+    /// The nodes that are drained together.
+    pub nodes: Vec<Name>,
+    /// Their running pods and those on their way to them, by name.
     pub pods: Vec<Departure>,
+    /// The pods that have a place only if they leave before the others. A drain keeps no order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub must_go_first: Vec<Key>,
 }
 
 impl Drain {
-    /// Whether the drain would finish with everything running again.
+    /// Whether the drain would finish with everything running again, in whichever order the pods leave.
     pub fn is_clear(&self) -> bool {
-        self.pods
-            .iter()
-            .all(|pod| matches!(pod.fate, Fate::Migrates { .. } | Fate::Restarts { .. } | Fate::Stays { .. }))
+        self.must_go_first.is_empty() && self.pods.iter().all(|pod| pod.fate.trouble().is_none())
     }
 }
 
@@ -57,30 +68,65 @@ pub enum Fate {
     Stops { reason: Reason },
 }
 
+impl Fate {
+    fn trouble(&self) -> Option<&Reason> {
+        match self {
+            Self::Blocks { reason } | Self::Stops { reason } => Some(reason),
+            _ => None,
+        }
+    }
+
+    fn moves(&self) -> bool {
+        matches!(self, Self::Migrates { .. } | Self::Restarts { .. })
+    }
+}
+
 /// `None` if there is no such node.
 pub fn drain(cluster: &Cluster, node: &str) -> Option<Drain> {
-    let mut rehearsal = Rehearsal::new(cluster);
-    let id = rehearsal.layout.find_node(node)?;
-    let mut pods: Vec<PodId> =
-        rehearsal.layout.running_on(id).filter(|pod| !rehearsal.layout.pod(*pod).terminating).collect();
-    // Large pods first, as they have the fewest places to go.
-    pods.sort_by_key(|pod| {
-        Reverse((rehearsal.layout.pod(*pod).requests().memory, rehearsal.layout.pod(*pod).requests().cpu))
+    drain_together(cluster, &[node]).ok()
+}
+
+/// Drains several nodes at once. The error is a name that no node has.
+pub fn drain_together<'n>(cluster: &Cluster, names: &[&'n str]) -> Result<Drain, &'n str> {
+    let mut simulation = simulate(cluster);
+    let find = |name: &&'n str| simulation.layout().find_node(name).ok_or(*name);
+    let nodes = names.iter().map(find).collect::<Result<BTreeSet<NodeId>, _>>()?;
+    let in_flight: Vec<PodId> = simulation.flights().iter().filter_map(|(source, _)| *source).collect();
+    let leaving: Vec<PodId> =
+        in_flight.into_iter().filter(|id| nodes.contains(&simulation.layout().home(*id))).collect();
+    nodes.iter().for_each(|node| simulation.cordon(*node));
+    simulation.finish_all();
+
+    let layout = simulation.layout();
+    let left = leaving.into_iter().filter_map(|id| {
+        let target = layout.node(layout.location(id).filter(|node| !nodes.contains(node))?).name.clone();
+        Some((id, moves_to(&simulation, id, target)))
     });
-    let depart = |id| {
-        let pod = rehearsal.layout.pod(id);
-        let fate = match (rehearsal.fate(id), rehearsal.ledger.check_budgets(pod)) {
-            (Fate::Restarts { .. } | Fate::Stops { .. }, Err(reason)) => Fate::Blocks { reason },
-            (fate, _) => fate,
-        };
-        if let Fate::Migrates { target } | Fate::Restarts { target, .. } = &fate {
-            rehearsal.layout.relocate(id, rehearsal.layout.find_node(target));
-        }
-        Departure { pod: pod.key.clone(), workload: pod.workload(), fate }
-    };
-    let mut pods: Vec<Departure> = pods.into_iter().map(depart).collect();
+    let mut fates: Vec<(PodId, Fate)> = left.collect();
+    let pods = largest_first(&simulation, nodes.iter().copied());
+    let rehearsed = rehearse(&mut simulation, &pods);
+    let movers: Vec<PodId> = rehearsed.iter().filter(|(_, fate)| fate.moves()).map(|(id, _)| *id).collect();
+    let stranded = stranded_by_order(&mut simulation, &movers);
+    fates.extend(rehearsed);
+
+    let layout = simulation.layout();
+    let depart =
+        |(id, fate)| Departure { pod: layout.pod(id).key.clone(), workload: layout.pod(id).workload(), fate };
+    let is_drained = |node: &Name| layout.find_node(node).is_some_and(|node| nodes.contains(&node));
+    let unreadable = cluster
+        .unreadable
+        .iter()
+        .filter(|((kind, _), node)| *kind == Kind::Pod && node.iter().any(is_drained));
+    let unreadable = unreadable.map(|((_, key), _)| Departure {
+        pod: key.clone(),
+        workload: Workload { namespace: key.namespace.clone(), kind: "Pod".into(), name: key.name.clone() },
+        fate: Fate::Blocks { reason: Cause::Unreadable.into() },
+    });
+    let mut pods: Vec<Departure> = fates.into_iter().map(depart).chain(unreadable).collect();
     pods.sort_by(|a, b| a.pod.cmp(&b.pod));
-    Some(Drain { node: node.into(), pods })
+    let nodes: Vec<Name> = nodes.into_iter().map(|node| layout.node(node).name.clone()).collect();
+    let must_go_first = stranded.into_iter().map(|id| layout.pod(id).key.clone()).collect();
+    Ok(Drain { node: nodes.first().cloned().unwrap_or_default(), nodes, pods, must_go_first })
 }
 
 /// For each node that has one, a VM that a drain of that node alone would stop or wait on.
@@ -89,91 +135,125 @@ pub fn drain_blockers(cluster: &Cluster) -> Option<Vec<DrainBlocker>> {
     if cluster.hides(Kind::VirtualMachineInstance) {
         return None;
     }
-    let mut rehearsal = Rehearsal::new(cluster);
-    let nodes = rehearsal.layout.nodes();
-    Some(nodes.filter_map(|node| rehearsal.first_blocker(node)).collect())
+    let mut simulation = simulate(cluster);
+    simulation.finish_all();
+    let nodes = simulation.layout().nodes();
+    let blocker = |node| {
+        let mut launchers = largest_first(&simulation, [node]);
+        launchers.retain(|id| simulation.layout().pod(*id).runs_vm());
+        let (fates, layout) = (rehearse(&mut simulation, &launchers), simulation.layout());
+        let (id, reason) = fates.iter().find_map(|(id, fate)| Some((*id, fate.trouble()?)))?;
+        Some(DrainBlocker {
+            node: layout.node(node).name.clone(),
+            vm: layout.pod(id).vm()?,
+            why: reason.to_string(),
+        })
+    };
+    Some(nodes.filter_map(blocker).collect())
 }
 
-struct Rehearsal<'a> {
-    layout: Layout<'a>,
-    targets: Targets,
-    /// Never spent: a drain waits for one move to end before it needs the room for the next.
-    ledger: Ledger<'a>,
+/// A drain comes after whatever is under way, and owes nothing to our own past.
+fn simulate(cluster: &Cluster) -> Simulation<'_> {
+    Simulation::new(cluster, &History::default(), Timestamp::MAX)
 }
 
-impl<'a> Rehearsal<'a> {
-    fn new(cluster: &'a Cluster) -> Self {
-        let layout = Layout::new(cluster);
-        Self {
-            targets: Targets::new(&layout, layout.nodes()),
-            layout,
-            ledger: Ledger::new(cluster, &Document::default()),
+/// The best order for the nodes' pods, as large ones have the fewest places to go.
+fn largest_first(simulation: &Simulation<'_>, nodes: impl IntoIterator<Item = NodeId>) -> Vec<PodId> {
+    let layout = simulation.layout();
+    let pods = nodes.into_iter().flat_map(|node| layout.running_on(node));
+    let mut pods: Vec<PodId> = pods.filter(|id| !layout.pod(*id).terminating).collect();
+    pods.sort_by_cached_key(|id| {
+        let requests = &layout.replacement(*id).requests;
+        (Reverse((requests.memory, requests.cpu)), *id)
+    });
+    pods
+}
+
+/// The fate of each pod if they leave in this order, each landing before the next. The simulation ends as it was.
+fn rehearse(simulation: &mut Simulation<'_>, pods: &[PodId]) -> Vec<(PodId, Fate)> {
+    let start = simulation.checkpoint();
+    let fates = pods.iter().map(|id| (*id, evict(simulation, *id))).collect();
+    simulation.rollback(start);
+    fates
+}
+
+/// Those of `movers`, which all find a place in their order, that find none in some other order.
+fn stranded_by_order(simulation: &mut Simulation<'_>, movers: &[PodId]) -> BTreeSet<PodId> {
+    let layout = simulation.layout();
+    let mut kinds = HashSet::default();
+    let one_of_each = movers.iter().filter(|id| kinds.insert(layout.replacement(**id)));
+    let places = |id: PodId| {
+        let fit = Fit::new(layout, id);
+        layout.nodes().filter(|node| fit.check(*node).is_ok()).count()
+    };
+    let mut choosy: Vec<(usize, PodId)> = one_of_each.map(|id| (places(*id), *id)).collect();
+    choosy.sort_by_key(|(places, _)| *places);
+
+    let smallest_first: Vec<PodId> = movers.iter().rev().copied().collect();
+    let mut by_cpu = smallest_first.clone();
+    by_cpu.sort_by_cached_key(|id| layout.replacement(*id).requests.cpu);
+    let mut orders = vec![by_cpu, smallest_first.clone()];
+    for (_, last) in choosy.into_iter().take(TRIED_LAST) {
+        for others in [movers, &smallest_first] {
+            orders.push(others.iter().copied().filter(|id| *id != last).chain([last]).collect());
         }
     }
+    let fates = orders.iter().flat_map(|order| rehearse(simulation, order));
+    fates.filter(|(_, fate)| !fate.moves()).map(|(id, _)| id).collect()
+}
 
-    fn first_blocker(&mut self, node: NodeId) -> Option<DrainBlocker> {
-        let mut launchers: Vec<PodId> =
-            self.layout.running_on(node).filter(|id| self.layout.pod(*id).runs_vm()).collect();
-        launchers.sort_by_key(|id| Reverse(self.layout.pod(*id).requests().memory));
-        let blocker = launchers.into_iter().find_map(|id| match self.fate(id) {
-            Fate::Blocks { reason } | Fate::Stops { reason } => Some(DrainBlocker {
-                node: self.layout.node(node).name.clone(),
-                vm: self.layout.pod(id).vm()?,
-                why: reason.to_string(),
-            }),
-            Fate::Migrates { target } => {
-                self.layout.relocate(id, self.layout.find_node(&target));
-                None
+/// Evicts a pod as a drain would, and lands its replacement if it has one.
+fn evict(simulation: &mut Simulation<'_>, id: PodId) -> Fate {
+    let (pod, cluster) = (simulation.layout().pod(id), simulation.layout().cluster());
+    let stays = |cause: Cause| Fate::Stays { reason: cause.into() };
+    let budget = simulation.ledger().check_budgets(pod);
+    let stops =
+        |reason| budget.clone().map_or_else(|reason| Fate::Blocks { reason }, |()| Fate::Stops { reason });
+    match pod.role {
+        Role::Static => return stays(Cause::StaticPod),
+        Role::Hotplug => return stays(Cause::HotplugPod),
+        Role::Ordinary if pod.owners.iter().any(|owner| &*owner.kind == "DaemonSet") => {
+            return stays(Cause::DaemonSet);
+        }
+        Role::Ordinary if pod.owners.is_empty() => return stops(Cause::NoOwner.into()),
+        Role::Ordinary => {
+            if let Err(reason) = budget.clone() {
+                return Fate::Blocks { reason };
             }
-            _ => None,
-        });
-        self.layout.undo_moves();
-        blocker
-    }
-
-    fn fate(&mut self, id: PodId) -> Fate {
-        let pod = self.layout.pod(id);
-        let stays = |cause: Cause| Fate::Stays { reason: cause.into() };
-        match pod.role {
-            Role::Static => stays(Cause::StaticPod),
-            Role::Hotplug => stays(Cause::HotplugPod),
-            Role::Launcher { .. } => self.vm_fate(id),
-            Role::Ordinary if pod.owners.iter().any(|owner| &*owner.kind == "DaemonSet") => {
-                stays(Cause::DaemonSet)
+        }
+        Role::Launcher { .. } => {
+            let vm = match guards::vm_run_by(cluster, pod) {
+                Ok(vm) => vm,
+                Err(reason) if reason.cause == Cause::Moving => return Fate::Stays { reason },
+                Err(reason) => return Fate::Blocks { reason },
+            };
+            if let Err(reason) = guards::migrates_when_evicted(cluster, vm) {
+                // KubeVirt refuses the eviction, or takes it and never migrates.
+                let holds_on = matches!(
+                    cluster.eviction_strategy(vm),
+                    EvictionStrategy::LiveMigrate | EvictionStrategy::External
+                );
+                return if holds_on || reason.cause == Cause::VmNameTooLong {
+                    Fate::Blocks { reason }
+                } else {
+                    stops(reason)
+                };
             }
-            Role::Ordinary if pod.owners.is_empty() => Fate::Stops { reason: Cause::NoOwner.into() },
-            Role::Ordinary => match self.target(id) {
-                Ok(target) => Fate::Restarts { target, loses_local_data: pod.spec.local_volume.is_some() },
-                Err(reason) => Fate::Stops { reason },
-            },
         }
     }
-
-    fn vm_fate(&mut self, id: PodId) -> Fate {
-        let (pod, cluster) = (self.layout.pod(id), self.layout.cluster());
-        let vm = match guards::vm_run_by(cluster, pod) {
-            Ok(vm) => vm,
-            Err(reason) if reason.cause == Cause::Moving => return Fate::Stays { reason },
-            Err(reason) => return Fate::Blocks { reason },
-        };
-        match guards::migrates_when_evicted(cluster, vm) {
-            Err(reason) if cluster.eviction_strategy(vm) == EvictionStrategy::LiveMigrate => {
-                Fate::Blocks { reason }
-            }
-            Err(reason) => Fate::Stops { reason },
-            Ok(()) => self
-                .ledger
-                .check_quotas(pod)
-                .and_then(|()| self.target(id))
-                .map_or_else(|reason| Fate::Blocks { reason }, |target| Fate::Migrates { target }),
+    match simulation.ledger().check_quotas(pod).and_then(|()| simulation.emptiest_fit(id)) {
+        Ok(target) => {
+            simulation.relocate(id, target);
+            moves_to(simulation, id, simulation.layout().node(target).name.clone())
         }
+        Err(reason) if pod.runs_vm() => Fate::Blocks { reason },
+        Err(reason) => Fate::Stops { reason },
     }
+}
 
-    fn target(&mut self, id: PodId) -> Result<Name, Reason> {
-        let (fit, mut misfits) = (Fit::new(&self.layout, id), Misfits::default());
-        let fits = |node| fit.check(node).map_err(|misfit| misfits.count(misfit)).is_ok();
-        let target =
-            self.targets.emptiest(&self.layout, fit.node_rules(), self.layout.pod(id).requests(), fits);
-        target.map(|node| self.layout.node(node).name.clone()).ok_or_else(|| Cause::NoFit.with(misfits))
+fn moves_to(simulation: &Simulation<'_>, id: PodId, target: Name) -> Fate {
+    match simulation.layout().pod(id) {
+        pod if pod.runs_vm() => Fate::Migrates { target },
+        pod => Fate::Restarts { target, loses_local_data: pod.spec.local_volume.is_some() },
     }
 }

@@ -3,12 +3,12 @@
 use serde::Serialize;
 
 use crate::{
-    fit::Fit,
-    framework::{Cycle, Scope},
+    framework::{Cycle, Focus, Observation, Scope},
     history::{Backoff, Record},
     model::{Key, Name},
+    placement::Fit,
     plan::{Flight, Kept, Move, NodeReport, Note, Pause, Workload},
-    planner::{Focus, Input, Observation, State},
+    planner::{Input, run_strategies},
     reason::Reason,
 };
 
@@ -61,33 +61,33 @@ pub fn explain(input: &Input<'_>, key: &Key) -> Option<Explanation> {
         Observation::Kept(found) if found.pod == *key && !kept.contains(found) => kept.push(found.clone()),
         _ => {}
     };
-    let mut state = State::new(*input, &mut observer);
-    let id = state.layout.find_pod(key)?;
-    let (pod, home) = (state.layout.pod(id), state.layout.home(id));
+    let mut draft = input.draft(Some(&mut observer));
+    let id = draft.layout().find_pod(key)?;
+    let (pod, home) = (draft.layout().pod(id), draft.layout().home(id));
 
     let ask = |pipeline| {
         let obstacle =
-            Cycle::new(&mut state, pipeline, Name::default()).check_move(id, &Scope::default()).err();
+            Cycle::new(&mut draft, pipeline, Name::default()).check_move(id, &Scope::default()).err();
         Candidacy { profile: pipeline.name.clone(), obstacle }
     };
     let candidacy = input.policy.pipelines.iter().map(ask).collect();
-    let fit = Fit::new(&state.layout, id);
-    let verdicts = state
-        .layout
+    let fit = Fit::new(draft.layout(), id);
+    let ruled_out = draft
+        .layout()
         .nodes()
         .map(|node| (node, fit.check(node).err().map(|misfit| misfit.to_string())))
         .collect();
     drop(fit);
-    state.focus = Some(Focus { pod: id, verdicts });
+    draft.focus = Some(Focus { pod: id, ruled_out });
 
-    let paused = state.run();
-    let others = state.focus.take()?.verdicts.into_iter().filter(|(node, _)| *node != home);
+    let paused = run_strategies(input, &mut draft);
+    let others = draft.focus.take()?.ruled_out.into_iter().filter(|(node, _)| *node != home);
     let nodes = others
-        .map(|(node, ruled_out)| NodeVerdict { name: state.layout.node(node).name.clone(), ruled_out })
+        .map(|(node, ruled_out)| NodeVerdict { name: draft.layout().node(node).name.clone(), ruled_out })
         .collect();
-    let (workload, node) = (pod.workload(), state.layout.node(home).name.clone());
-    let is_leaving = state.layout.has_moved(id);
-    let plan = state.into_plan(paused);
+    let (workload, node) = (pod.workload(), draft.layout().node(home).name.clone());
+    let is_leaving = draft.layout().has_moved(id);
+    let (plan, _) = draft.finish(paused, false);
     let planned = plan.evictions.into_iter().find(|planned| planned.pod == *key);
     Some(Explanation {
         pod: key.clone(),

@@ -1,6 +1,6 @@
 //! Questions that an admin asks of the planner: why this pod, what next, and what if a node goes.
 
-mod drain;
+pub(crate) mod drain;
 mod explain;
 mod outlook;
 

@@ -4,6 +4,8 @@ use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use crate::plugins::load_aware::Aggressiveness;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Mode {
     Automatic,
@@ -56,14 +58,6 @@ pub enum Balancer {
     #[default]
     LowNodeUtilization,
     LoadAwareRebalance,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Aggressiveness {
-    Conservative,
-    #[default]
-    Moderate,
-    Aggressive,
 }
 
 /// A lower and an upper percentage.

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// KubeVirt sets this label to `true` on the nodes that can run virtual machines.
-pub const KUBEVIRT_NODE_LABEL: &str = "kubevirt.io/schedulable";
+pub const KUBEVIRT_NODE_LABEL: &str = crate::model::KUBEVIRT_NODE_LABEL;
 
 const PROTECTED_NAMESPACES: [&str; 4] = ["kube-system", "hypershift", "openshift", "openshift-*"];
 const DEFAULT_INTERVAL_SECONDS: i32 = 3600;

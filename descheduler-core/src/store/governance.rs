@@ -1,4 +1,4 @@
-//! Namespaces, priority classes, disruption budgets and quotas on the wire.
+//! Namespaces, their default node selector, priority classes, disruption budgets and quotas on the wire.
 
 use serde::Deserialize;
 
@@ -18,12 +18,28 @@ impl Wire for WireNamespace {
     fn reduce(mut self, pools: &mut Pools) -> Namespace {
         let annotations = self.metadata.take_annotations();
         let selectors = [annotations.project_node_selector, annotations.namespace_node_selector];
-        let requirements =
-            selectors.into_iter().filter_map(|text| text?.parse::<Selector>().ok()).flat_map(|found| found.0);
+        let selectors =
+            selectors.into_iter().flatten().map(|text| text.parse::<Selector>().unwrap_or_default());
         Namespace {
             labels: pools.labels(&self.metadata.labels),
-            node_selector: Selector(requirements.collect()),
+            node_selector: selectors.reduce(|one, other| Selector([one.0, other.0].concat())),
         }
+    }
+}
+
+pub(super) type WireScheduler = Object<SchedulerSpec>;
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct SchedulerSpec {
+    default_node_selector: Name,
+}
+
+impl Wire for WireScheduler {
+    stored_in!(schedulers: Selector);
+
+    fn reduce(self, _: &mut Pools) -> Selector {
+        self.spec.default_node_selector.parse().unwrap_or_default()
     }
 }
 
@@ -77,6 +93,8 @@ impl Wire for WireBudget {
     }
 }
 
+const RANCHER_QUOTA_LABEL: &str = "resourcequota.management.cattle.io/default-resource-quota";
+
 pub(super) type WireQuota = Object<QuotaSpec, QuotaStatus>;
 
 #[derive(Default, Deserialize)]
@@ -112,7 +130,8 @@ impl Wire for WireQuota {
     stored_in!(quotas: Quota);
 
     fn reduce(self, _: &mut Pools) -> Quota {
-        let Self { metadata, spec, status } = self;
+        let Self { mut metadata, spec, status } = self;
+        let skip = metadata.take_annotations().skip_quota_scaling;
         let left = |resource_in: fn(&str) -> Option<&str>| {
             let left_of = |(key, hard): (&Name, &_)| {
                 let resource = ResourceName::from(Name::from(resource_in(key)?));
@@ -134,6 +153,8 @@ impl Wire for WireQuota {
             values: scope.values,
         });
         Quota {
+            grows_for_migrations: metadata.labels.has(RANCHER_QUOTA_LABEL, "true")
+                && skip.is_none_or(|value| value.eq_ignore_ascii_case("false")),
             name: metadata.name,
             scopes: plain.chain(selected).collect(),
             // A key that names no resource of a pod is asked for by none, and so never binds.

@@ -8,9 +8,12 @@ use super::{
     pool::Pools,
     wire::{Condition, Object, Wire, non_empty, stored_in},
 };
-use crate::model::{
-    CpuModel, EvictionStrategy, KubeVirt, Labels, LastMigration, Many, Migration, MigrationPhase, Name,
-    Requirement, Toleration, Vm,
+use crate::{
+    model::{
+        CpuModel, EvictionStrategy, KubeVirt, Labels, LastMigration, Many, Migration, MigrationPhase,
+        MigrationPolicy, Name, Operation, Requirement, Resources, Toleration, Vm, VmSize,
+    },
+    quantity::Quantity,
 };
 
 pub(super) type WireVm = Object<VmSpec, VmStatus>;
@@ -24,12 +27,38 @@ pub(super) struct VmSpec {
     affinity: Affinity,
     tolerations: Many<Toleration>,
     topology_spread_constraints: Many<Constraint>,
+    utility_volumes: Many<Volume>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Domain {
     cpu: Cpu,
+    memory: Memory,
+    resources: Requirements,
+}
+
+/// Under `spec.domain`, or under `status`.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Memory {
+    guest: Option<Quantity>,
+    guest_current: Option<Quantity>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Requirements {
+    requests: Resources,
+    limits: Resources,
+    overcommit_guest_overhead: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Volume {
+    name: Name,
+    phase: Name,
 }
 
 #[derive(Default, Deserialize)]
@@ -58,6 +87,42 @@ pub(super) struct VmStatus {
     evacuation_node_name: Option<Name>,
     conditions: Many<Condition>,
     migration_state: Option<LastMigration>,
+    memory: Memory,
+    fs_freeze_status: Name,
+    changed_block_tracking: BlockTracking,
+    volume_status: Many<Volume>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct BlockTracking {
+    backup_status: Backup,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Backup {
+    backup_name: Name,
+    completed: bool,
+}
+
+impl VmStatus {
+    fn operation(&self, utility_volumes: &[Volume], is_remote_target: bool) -> Option<Operation> {
+        let backup = &self.changed_block_tracking.backup_status;
+        let dump = self.volume_status.iter().find(|volume| &*volume.phase == "MemoryDumpInProgress");
+        if !backup.backup_name.is_empty() && !backup.completed {
+            Some(Operation::Backup(backup.backup_name.clone()))
+        } else if &*self.fs_freeze_status == "frozen" {
+            Some(Operation::Frozen)
+        } else if let Some(volume) = utility_volumes.first().or(dump) {
+            Some(Operation::UtilityVolume(volume.name.clone()))
+        } else if Condition::find(&self.conditions, "VolumesChange").is_some_and(Condition::holds) {
+            Some(Operation::VolumeMigration)
+        } else {
+            let has_arrived = self.migration_state.as_ref().is_some_and(|last| last.ended.is_some());
+            (is_remote_target && !has_arrived).then_some(Operation::RemoteMigration)
+        }
+    }
 }
 
 impl Cpu {
@@ -90,7 +155,10 @@ impl Wire for WireVm {
 
     fn reduce(self, pools: &mut Pools) -> Vm {
         let Self { mut metadata, spec, status } = self;
-        let cpu = spec.domain.cpu;
+        let (Domain { cpu, memory, resources }, annotations) = (spec.domain, metadata.take_annotations());
+        let bytes = |amount: Option<Quantity>| amount.map(|amount| amount.units().max(0));
+        let guest_memory = bytes(memory.guest).unwrap_or(0);
+        let is_remote_target = annotations.remote_migration_target.as_deref() == Some("true");
         let placement = Placement {
             node_selector: spec.node_selector,
             affinity: spec.affinity,
@@ -99,6 +167,15 @@ impl Wire for WireVm {
         };
         Vm {
             key: metadata.key(),
+            operation: status.operation(&spec.utility_volumes, is_remote_target),
+            size: VmSize {
+                requests: resources.requests,
+                limits: resources.limits,
+                guest_memory,
+                unplugged_memory: bytes(status.memory.guest_current)
+                    .map_or(0, |has| (guest_memory - has).max(0)),
+                overcommits_overhead: resources.overcommit_guest_overhead,
+            },
             node: non_empty(status.node_name).map(|name| pools.names.share(name)),
             evacuating_from: non_empty(status.evacuation_node_name),
             running: &*status.phase == "Running" && metadata.deletion_timestamp.is_none(),
@@ -108,7 +185,7 @@ impl Wire for WireVm {
                 Some(condition) if !condition.reason.is_empty() => Err(condition.reason.clone()),
                 _ => Err("its LiveMigratable condition is not True".into()),
             },
-            prefer_no_eviction: metadata.take_annotations().prefer_no_eviction.is_some(),
+            prefer_no_eviction: annotations.prefer_no_eviction.is_some(),
             last_migration: status.migration_state,
             rules: placement.reduce(&metadata, pools),
             cpu_model: cpu.model(),
@@ -185,7 +262,7 @@ struct Configuration {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct MigrationSettings {
+pub(super) struct MigrationSettings {
     parallel_migrations_per_cluster: Option<usize>,
     parallel_outbound_migrations_per_node: Option<usize>,
     allow_post_copy: Option<bool>,
@@ -196,6 +273,16 @@ struct MigrationSettings {
 #[serde(rename_all = "camelCase", default)]
 struct DeveloperConfiguration {
     node_selectors: Labels,
+    cpu_allocation_ratio: i64,
+    memory_overcommit: i64,
+}
+
+impl MigrationSettings {
+    fn disruptive_setting(&self) -> Option<&'static str> {
+        [("allowPostCopy", self.allow_post_copy), ("allowWorkloadDisruption", self.allow_workload_disruption)]
+            .into_iter()
+            .find_map(|(name, is_on)| is_on?.then_some(name))
+    }
 }
 
 impl Wire for WireKubeVirt {
@@ -205,6 +292,7 @@ impl Wire for WireKubeVirt {
         let Configuration { eviction_strategy, migrations, developer_configuration } =
             self.spec.configuration;
         let defaults = KubeVirt::default();
+        let set_or = |set: i64, default| Some(if set > 0 { set } else { default });
         KubeVirt {
             eviction_strategy: eviction_strategy.unwrap_or(defaults.eviction_strategy),
             migrations_per_cluster: migrations
@@ -214,12 +302,19 @@ impl Wire for WireKubeVirt {
                 .parallel_outbound_migrations_per_node
                 .unwrap_or(defaults.migrations_per_node),
             node_selector: developer_configuration.node_selectors,
-            disruptive_setting: [
-                ("allowPostCopy", migrations.allow_post_copy),
-                ("allowWorkloadDisruption", migrations.allow_workload_disruption),
-            ]
-            .into_iter()
-            .find_map(|(name, is_on)| is_on?.then_some(name)),
+            disruptive_setting: migrations.disruptive_setting(),
+            cpu_allocation_ratio: set_or(developer_configuration.cpu_allocation_ratio, 10),
+            memory_overcommit: set_or(developer_configuration.memory_overcommit, 100),
         }
+    }
+}
+
+pub(super) type WireMigrationPolicy = Object<MigrationSettings>;
+
+impl Wire for WireMigrationPolicy {
+    stored_in!(migration_policies: MigrationPolicy);
+
+    fn reduce(self, _: &mut Pools) -> MigrationPolicy {
+        MigrationPolicy { name: self.metadata.name, disruptive_setting: self.spec.disruptive_setting() }
     }
 }

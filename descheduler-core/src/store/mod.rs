@@ -36,7 +36,9 @@ macro_rules! with_wire_type {
             ResourceClaim: storage::WireDeviceClaim,
             VirtualMachineInstance: kubevirt::WireVm,
             VirtualMachineInstanceMigration: kubevirt::WireMigration,
-            KubeVirt: kubevirt::WireKubeVirt
+            KubeVirt: kubevirt::WireKubeVirt,
+            MigrationPolicy: kubevirt::WireMigrationPolicy,
+            Scheduler: governance::WireScheduler
         )
     };
     (@ $kind:expr, $wire:ident, $body:expr; $($name:ident: $module:ident::$type:ident),*) => {
@@ -175,7 +177,9 @@ impl Store {
         with_wire_type!(kind, W => W::table(&mut self.cluster).remove(key));
     }
 
+    /// Notes that an object is about to be replaced or removed.
     fn confirm(&mut self, kind: Kind, key: &Key) {
+        self.cluster.target_pods = Default::default();
         self.cluster.unreadable.remove(&(kind, key.clone()));
         if let Some(unconfirmed) = self.unconfirmed.get_mut(&kind) {
             unconfirmed.remove(key);

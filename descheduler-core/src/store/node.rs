@@ -6,10 +6,7 @@ use super::{
     pool::Pools,
     wire::{Condition, Object, Wire, non_empty, stored_in},
 };
-use crate::{
-    model::{Many, Node, Resources, Taint},
-    plan::SoftTaint,
-};
+use crate::model::{Many, Node, Resources, SoftTaint, Taint};
 
 pub(super) type WireNode = Object<Spec, Status>;
 

@@ -75,6 +75,7 @@ impl Placement {
                 required: node_affinity.required,
                 preferred: node_affinity.preferred,
                 tolerations: self.tolerations,
+                ..NodeRules::default()
             }),
             affinity: terms(pod_affinity),
             anti_affinity: terms(pod_anti_affinity),

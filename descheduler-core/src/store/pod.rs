@@ -10,8 +10,8 @@ use super::{
     wire::{self, Annotations, Metadata, Object, Wire, non_empty, stored_in},
 };
 use crate::model::{
-    Condition, ContainerClass, ContainerState, HostPort, Labels, Many, Marks, Name, Phase, Pod, PodSpec,
-    PodState, Qos, Resources, Role, Toleration, VM_KIND,
+    Compute, Condition, ContainerClass, ContainerState, HostPort, Labels, Many, Marks, Name, Phase, Pod,
+    PodSpec, PodState, Qos, Resources, Role, Toleration, VM_KIND,
 };
 
 pub(super) type WirePod = Object<Spec, Status>;
@@ -98,7 +98,9 @@ impl Wire for WirePod {
         let Self { mut metadata, mut spec, status } = self;
         let annotations = metadata.take_annotations();
         let node = non_empty(spec.node_name.take()).map(|name| pools.names.share(name));
-        let spec = spec.reduce(&metadata, &status, pools);
+        let role = role(&metadata, &annotations);
+        let compute = matches!(role, Role::Launcher { .. }).then(|| spec.compute(&annotations)).flatten();
+        let spec = PodSpec { compute, ..spec.reduce(&metadata, &status, pools) };
         let seconds = |time: Timestamp| u32::try_from(time.as_second()).ok();
         Pod {
             key: metadata.key(),
@@ -107,7 +109,7 @@ impl Wire for WirePod {
             created: metadata.creation_timestamp,
             started: status.start_time,
             terminating: metadata.deletion_timestamp.is_some(),
-            role: role(&metadata, &annotations),
+            role,
             marks: Marks {
                 evict: annotations.evict.is_some_and(|value| !value.eq_ignore_ascii_case("false")),
                 prefer_no_eviction: annotations.prefer_no_eviction.is_some(),
@@ -178,6 +180,7 @@ impl Spec {
             mounts: self.volumes.iter().flat_map(|volume| volume.mounts(&metadata.name)).collect(),
             uses_device_claims: !self.resource_claims.is_empty(),
             device_claims: claims.filter_map(|claim| claim.resource_claim_name.clone()).collect(),
+            compute: None,
             priority: self.priority,
             priority_class: self.priority_class_name,
             rules: Placement {
@@ -188,6 +191,16 @@ impl Spec {
             }
             .reduce(metadata, pools),
         }
+    }
+
+    /// A launcher's largest container is the one with the VM, wherever an injected sidecar was put.
+    fn compute(&self, annotations: &Annotations) -> Option<Box<Compute>> {
+        let sizes = self.containers.iter().map(|container| &container.resources);
+        let size =
+            sizes.rev().max_by_key(|size| size.requests.memory.saturating_add(size.requests.hugepages()))?;
+        let overhead = annotations.memory_overhead.as_ref().and_then(|bytes| bytes.parse::<i64>().ok());
+        let overhead = overhead.unwrap_or(0).max(0);
+        Some(Box::new(Compute { requests: size.requests.clone(), limits: size.limits.clone(), overhead }))
     }
 
     /// The pod's whole requests or limits, as the scheduler adds them up.

@@ -97,6 +97,12 @@ pub(super) struct Annotations {
     pub domain: Option<Name>,
     #[serde(rename = "kubevirt.io/evacuationMigration")]
     pub evacuation: Option<Name>,
+    #[serde(rename = "kubevirt.io/memory-overhead-bytes")]
+    pub memory_overhead: Option<Name>,
+    #[serde(rename = "kubevirt.io/create-migration-target")]
+    pub remote_migration_target: Option<Name>,
+    #[serde(rename = "harvesterhci.io/skipResourceQuotaAutoScaling")]
+    pub skip_quota_scaling: Option<Name>,
     #[serde(rename = "machineconfiguration.openshift.io/currentConfig")]
     pub current_config: Option<Name>,
     #[serde(rename = "machineconfiguration.openshift.io/desiredConfig")]

@@ -1,7 +1,7 @@
 //! `descheduler plan`
 
-use anyhow::{Context, Result};
-use descheduler_core::{framework::Registry, plan::Plan, preview, resource::Spec};
+use anyhow::{Result, anyhow};
+use descheduler_core::{framework::Registry, internal::drain_together, plan::Plan, preview, resource::Spec};
 use jiff::SignedDuration;
 
 use super::{
@@ -27,9 +27,10 @@ pub struct Args {
     /// Look up to this many cycles ahead, until nothing moves
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
     cycles: Option<u16>,
-    /// Show what draining this node would do, in place of a cycle
-    #[arg(long, value_name = "NODE", conflicts_with_all = ["cycles", "namespace"])]
-    drain: Option<String>,
+    /// Show what draining these nodes together would do, in place of a cycle
+    #[arg(long, value_name = "NODE,...", value_delimiter = ',', conflicts_with_all = ["cycles", "namespace"])]
+    #[arg(action = clap::ArgAction::Append)]
+    drain: Vec<String>,
     /// List only this namespace's workloads; the whole cluster is still planned
     #[arg(short, long)]
     namespace: Option<String>,
@@ -41,13 +42,13 @@ pub struct Args {
 
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
     let Args { cycles, drain, namespace, presentation, sources } = args;
-    let need = if drain.is_some() { Need::Nothing } else { Need::Policy };
+    let need = if drain.is_empty() { Need::Policy } else { Need::Nothing };
     let situation = sources.load(need, registry, console).await?;
 
-    if let Some(node) = drain {
-        let node = node.strip_prefix("node/").unwrap_or(&node);
+    if !drain.is_empty() {
+        let nodes: Vec<&str> = drain.iter().map(|node| node.trim().trim_start_matches("node/")).collect();
         let drain =
-            preview::drain(&situation.cluster, node).with_context(|| format!("there is no node {node}"))?;
+            drain_together(&situation.cluster, &nodes).map_err(|node| anyhow!("there is no node {node}"))?;
         let shown = console.present(&presentation, &drain, || report::drain(&situation, &drain));
         return if drain.is_clear() {
             shown.map(|()| Exit::Done)

@@ -2,7 +2,8 @@
 
 use std::ops::{Add, Sub};
 
-pub(super) use crate::resource::Aggressiveness;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// CPU above this share of a node makes workloads wait, whatever the other nodes do.
 pub(super) const CPU_NEAR_CAPACITY: f64 = 90.0;
@@ -67,6 +68,14 @@ pub(super) struct Effort {
     pub bytes: f64,
     pub dirty_rate: f64,
     pub recent_moves: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Aggressiveness {
+    Conservative,
+    #[default]
+    Moderate,
+    Aggressive,
 }
 
 impl Aggressiveness {

@@ -4,7 +4,10 @@ use super::{
     cost::{CPU_NEAR_CAPACITY, Forecast, MEMORY_LIMIT},
     demand::{Demand, PERIODS},
 };
-use crate::{framework::NodeId, plan::Class, planner::percent};
+use crate::{
+    framework::{NodeId, percent},
+    plan::Class,
+};
 
 pub(super) struct Host {
     pub id: NodeId,

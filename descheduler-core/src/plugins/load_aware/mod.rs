@@ -2,20 +2,23 @@
 
 mod cost;
 mod demand;
+mod fleet;
 mod host;
-mod picture;
 mod search;
 
 use jiff::SignedDuration;
 use serde::Deserialize;
 
-use self::{cost::Aggressiveness, demand::Evidence, picture::Picture, search::Search};
+pub use self::cost::Aggressiveness;
+use self::{demand::Evidence, fleet::Fleet, search::Search};
 use super::{EvictionLimits, roughly};
 use crate::{
-    framework::{Balance, Cycle, Finding, Namespaces, Problem, Roles, Scope, Setup, Stop},
+    framework::{
+        Balance, Cycle, Finding, Measure, Namespaces, Observation, Problem, Roles, Scope, Setup, Stop,
+        some_of,
+    },
     model::ResourceName,
     plan::{Class, Severity},
-    planner::{Measure, Observation, some_of},
 };
 
 const DEFAULT_BAND: f64 = 10.0;
@@ -67,23 +70,18 @@ fn check_freshness(cycle: &Cycle<'_, '_>) -> Result<(), Stop> {
 impl Balance for LoadAware {
     fn balance(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
         check_freshness(cycle)?;
-        let mut picture = Picture::take(cycle, &self.scope, self.band);
-        if !picture
-            .workloads
-            .iter()
-            .flatten()
-            .any(|workload| matches!(workload.evidence, Evidence::Enough(_)))
-        {
+        let mut fleet = Fleet::take(cycle, &self.scope, self.band);
+        if !fleet.guests.iter().flatten().any(|workload| matches!(workload.evidence, Evidence::Enough(_))) {
             return Err(Stop::Failed(
                 "No workload has enough fresh usage history yet, so nothing is moved".to_owned(),
             ));
         }
-        if let Some(names) = some_of(picture.left_out.iter().map(|id| &cycle.layout().node(*id).name)) {
+        if let Some(names) = some_of(fleet.left_out.iter().map(|id| &cycle.layout().node(*id).name)) {
             cycle.note(Severity::Warning, format!("Left out for lack of fresh usage: {names}"));
         }
 
         let mut judged = Vec::new();
-        for host in &picture.hosts {
+        for host in &fleet.hosts {
             let node = cycle.layout().node(host.id);
             let (class, before) = (host.class(node.cordoned), host.shares(&host.load));
             let usage = [
@@ -107,17 +105,17 @@ impl Balance for LoadAware {
             overutilized: count(Class::Overutilized),
         });
 
-        let moved_before = cycle.layout().moved().len();
-        let outcome = Search::run(self, &mut picture, cycle);
+        let moved_before = cycle.layout().shifts().len();
+        let outcome = Search::run(self, &mut fleet, cycle);
         if count(Class::Overutilized) == 0 {
             cycle.note(Severity::Info, "No node is overloaded, nothing to do here");
-        } else if cycle.layout().moved().len() == moved_before {
+        } else if cycle.layout().shifts().len() == moved_before {
             cycle.note(
                 Severity::Info,
                 "Some nodes are overloaded, but no move that would help is both allowed and worth its cost",
             );
         }
-        let findings = picture.hosts.iter().zip(judged);
+        let findings = fleet.hosts.iter().zip(judged);
         cycle.report(findings.map(|(host, (class, before))| {
             (host.id, Finding::Usage { class, before, after: host.shares(&host.load) })
         }));

@@ -8,8 +8,8 @@ use super::{
     LoadAware,
     cost::Effort,
     demand::{Demand, Evidence, PERIODS, history_of, usable},
+    fleet::{Fleet, Guest},
     host::{Host, Overload},
-    picture::{Picture, Workload},
 };
 use crate::{
     framework::{Cycle, Eviction, PodId, Stop},
@@ -35,23 +35,19 @@ struct Offer {
 
 pub(super) struct Search<'p> {
     plugin: &'p LoadAware,
-    picture: &'p mut Picture,
+    fleet: &'p mut Fleet,
     /// For each host, the moves away from it, those in flight included.
     leaving: Vec<usize>,
 }
 
 impl<'p> Search<'p> {
-    pub fn run(
-        plugin: &'p LoadAware,
-        picture: &'p mut Picture,
-        cycle: &mut Cycle<'_, '_>,
-    ) -> Result<(), Stop> {
-        let leaving = picture.hosts.iter().map(|host| cycle.in_flight_from(host.id)).collect();
-        let mut search = Self { plugin, picture, leaving };
+    pub fn run(plugin: &'p LoadAware, fleet: &'p mut Fleet, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
+        let leaving = fleet.hosts.iter().map(|host| cycle.in_flight_from(host.id)).collect();
+        let mut search = Self { plugin, fleet, leaving };
         let mut offers = search.first_offers(cycle);
         while let Some(mut offer) = offers.pop() {
-            let id = search.picture.workloads[offer.source][offer.workload].id;
-            if search.picture.hosts[offer.source].overload() == Overload::None {
+            let id = search.fleet.guests[offer.source][offer.workload].id;
+            if search.fleet.hosts[offer.source].overload() == Overload::None {
                 continue;
             }
             match search.best_target(cycle, &offer) {
@@ -78,12 +74,12 @@ impl<'p> Search<'p> {
     fn first_offers(&self, cycle: &mut Cycle<'_, '_>) -> BinaryHeap<Offer> {
         let mut offers = BinaryHeap::new();
         for (source, host) in
-            self.picture.hosts.iter().enumerate().filter(|(_, host)| host.overload() > Overload::None)
+            self.fleet.hosts.iter().enumerate().filter(|(_, host)| host.overload() > Overload::None)
         {
-            let workloads = &self.picture.workloads[source];
-            let mut order: Vec<PodId> = workloads.iter().map(|workload| workload.id).collect();
+            let guests = &self.fleet.guests[source];
+            let mut order: Vec<PodId> = guests.iter().map(|workload| workload.id).collect();
             cycle.order(&mut order);
-            for (index, workload) in workloads.iter().enumerate() {
+            for (index, workload) in guests.iter().enumerate() {
                 let rank = Reverse(order.iter().position(|id| *id == workload.id).unwrap_or(0));
                 offers.push(Offer {
                     gain: millionths(self.most_gain(cycle, host, workload)),
@@ -97,7 +93,7 @@ impl<'p> Search<'p> {
     }
 
     /// The gain if the target took the workload at no cost.
-    fn most_gain(&self, cycle: &Cycle<'_, '_>, source: &Host, workload: &Workload) -> f64 {
+    fn most_gain(&self, cycle: &Cycle<'_, '_>, source: &Host, workload: &Guest) -> f64 {
         let (pod, view) = (cycle.layout().pod(workload.id), cycle.view());
         let vm = pod.vm().and_then(|key| view.cluster.vm(&key));
         let effort = Effort {
@@ -119,7 +115,7 @@ impl<'p> Search<'p> {
 
     /// The best host that fits the offer's workload, and the gain of moving it there.
     fn best_target(&self, cycle: &mut Cycle<'_, '_>, offer: &Offer) -> Result<(f64, usize), Reason> {
-        let (hosts, workload) = (&self.picture.hosts, &self.picture.workloads[offer.source][offer.workload]);
+        let (hosts, workload) = (&self.fleet.hosts, &self.fleet.guests[offer.source][offer.workload]);
         cycle.check(workload.id, &self.plugin.scope)?;
         if !matches!(workload.evidence, Evidence::Enough(_)) {
             return Err(Cause::NoUsage.into());
@@ -154,8 +150,8 @@ impl<'p> Search<'p> {
     }
 
     fn take(&mut self, cycle: &mut Cycle<'_, '_>, offer: &Offer, target: usize) -> Result<(), Stop> {
-        let hosts = &mut self.picture.hosts;
-        let Workload { id, demand, .. } = self.picture.workloads[offer.source][offer.workload];
+        let hosts = &mut self.fleet.hosts;
+        let Guest { id, demand, .. } = self.fleet.guests[offer.source][offer.workload];
         let reason = explain(cycle, &hosts[offer.source], &hosts[target], &demand);
         if cycle.evict(id, Eviction::new(&self.plugin.scope, &reason).to(hosts[target].id))?.moved() {
             self.leaving[offer.source] += 1;

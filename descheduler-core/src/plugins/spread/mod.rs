@@ -1,19 +1,19 @@
 //! `RemovePodsViolatingTopologySpreadConstraint`: brings each skew within bounds in the fewest moves.
 
-mod tally;
+mod skew;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::HashSet;
 use serde::Deserialize;
 
-use self::tally::Tally;
+use self::skew::Skew;
 use crate::{
     framework::{
         Balance, Cycle, Eviction, Layout, Namespaces, PodId, Problem, Roles, Scope, Setup, Stop, Targets,
         Verdict,
     },
-    layout::{Domain, Regions},
+    layout::{Domain, Topologies},
     model::{Name, NodeRules, Selector, Spread, Unsatisfiable},
     reason::Cause,
 };
@@ -53,8 +53,8 @@ impl TopologySpread {
     /// Each namespace's distinct constraints, in the order of the first pod that has each.
     fn constraints<'a>(&self, layout: &Layout<'a>) -> BTreeMap<&'a Name, Vec<Constraint<'a>>> {
         let (mut constraints, mut seen) = (BTreeMap::<_, Vec<_>>::new(), HashSet::default());
-        for pod in layout.running().map(|id| layout.pod(id)).filter(|pod| !pod.terminating) {
-            let (namespace, rules) = (&pod.key.namespace, &pod.spec.rules);
+        for id in layout.running().filter(|id| !layout.pod(*id).terminating) {
+            let (namespace, rules) = (&layout.pod(id).key.namespace, layout.rules(id));
             for spread in rules.spread.iter().filter(|spread| self.enforced.contains(&spread.when)) {
                 if self.scope.covers_namespace(namespace)
                     && seen.insert((namespace, spread, Arc::as_ptr(&rules.node)))
@@ -66,22 +66,22 @@ impl TopologySpread {
         constraints
     }
 
-    /// Makes one move that narrows the skew of `tallies[index]`, if there is one.
+    /// Makes one move that narrows the skew of `skews[index]`, if there is one.
     fn narrow(
         &self,
         cycle: &mut Cycle<'_, '_>,
         targets: &mut Targets,
-        tallies: &mut [Tally<'_>],
+        skews: &mut [Skew<'_>],
         index: usize,
         tried: &mut HashSet<PodId>,
     ) -> Result<bool, Stop> {
-        for source in tallies[index].sources() {
-            let mut pods = tallies[index].members(source).to_vec();
+        for source in skews[index].sources() {
+            let mut pods = skews[index].members(source).to_vec();
             pods.retain(|id| !tried.contains(id) && !cycle.layout().has_moved(*id));
             cycle.order(&mut pods);
             for id in pods {
                 tried.insert(id);
-                if self.try_pod(cycle, targets, tallies, index, source, id)? {
+                if self.try_pod(cycle, targets, skews, index, source, id)? {
                     return Ok(true);
                 }
             }
@@ -94,31 +94,28 @@ impl TopologySpread {
         &self,
         cycle: &mut Cycle<'_, '_>,
         targets: &mut Targets,
-        tallies: &mut [Tally<'_>],
+        skews: &mut [Skew<'_>],
         index: usize,
         source: Domain,
         id: PodId,
     ) -> Result<bool, Stop> {
         let (pod, home) = (cycle.layout().pod(id), cycle.layout().home(id));
-        let (key, region, fullest) = (
-            &tallies[index].spread.topology_key,
-            tallies[index].region.clone(),
-            tallies[index].count(source),
-        );
-        let affected: Vec<usize> = (0..tallies.len()).filter(|other| tallies[*other].selects(pod)).collect();
-        for level in tallies[index].levels() {
-            let tally = &tallies[index];
-            if !tally.is_skewed(fullest, level) {
+        let (key, topology, fullest) =
+            (&skews[index].spread.topology_key, skews[index].topology.clone(), skews[index].count(source));
+        let affected: Vec<usize> = (0..skews.len()).filter(|other| skews[*other].selects(pod)).collect();
+        for level in skews[index].levels() {
+            let skew = &skews[index];
+            if !skew.is_skewed(fullest, level) {
                 break;
             }
             let reason = format!(
                 "{key} {} has {fullest} matching pods and another has {level}, over a maxSkew of {}",
-                region.name(source),
-                tally.spread.max_skew
+                topology.name(source),
+                skew.spread.max_skew
             );
             let helps = |_: &Layout, node| {
-                region.domain_of(node).is_some_and(|domain| tally.count(domain) == level)
-                    && affected.iter().all(|other| tallies[*other].tolerates(home, node))
+                topology.domain_of(node).is_some_and(|domain| skew.count(domain) == level)
+                    && affected.iter().all(|other| skews[*other].tolerates(home, node))
             };
             let eviction = Eviction::new(&self.scope, &reason)
                 .among(targets)
@@ -128,14 +125,14 @@ impl TopologySpread {
                 Verdict::Kept(_) => break,
                 Verdict::Moved { target } => {
                     // Without a target, trust the scheduler to honour this constraint.
-                    let assumed = tally.domain_with(level).map(|domain| region.name(domain));
+                    let assumed = skew.domain_with(level).map(|domain| topology.name(domain));
                     for other in affected {
-                        let other = &mut tallies[other];
+                        let other = &mut skews[other];
                         let arrival = match target {
-                            Some(target) => other.region.domain_of(target),
+                            Some(target) => other.topology.domain_of(target),
                             None => assumed
                                 .filter(|_| other.spread.topology_key == *key)
-                                .and_then(|value| other.region.domain_named(value)),
+                                .and_then(|value| other.topology.domain_named(value)),
                         };
                         other.relocate(id, home, arrival);
                     }
@@ -149,17 +146,17 @@ impl TopologySpread {
 
 impl Balance for TopologySpread {
     fn balance(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
-        let regions = Regions::over(cycle.nodes().iter().copied());
+        let topologies = Topologies::over(cycle.nodes().iter().copied());
         let mut targets = Targets::new(cycle.layout(), cycle.nodes().iter().copied());
         for (namespace, constraints) in self.constraints(cycle.layout()) {
             let layout = cycle.layout();
-            let tally = |(spread, rules)| {
-                Tally::new(layout, namespace, spread, regions.get(layout, spread, rules, Vec::new()))
+            let skew = |(spread, rules)| {
+                Skew::new(layout, namespace, spread, topologies.get(layout, spread, rules, Vec::new()))
             };
-            let mut tallies: Vec<Tally> = constraints.into_iter().map(tally).collect();
-            for index in 0..tallies.len() {
+            let mut skews: Vec<Skew> = constraints.into_iter().map(skew).collect();
+            for index in 0..skews.len() {
                 let mut tried = HashSet::default();
-                while self.narrow(cycle, &mut targets, &mut tallies, index, &mut tried)? {}
+                while self.narrow(cycle, &mut targets, &mut skews, index, &mut tried)? {}
             }
         }
         Ok(())

@@ -9,10 +9,9 @@ use super::{
     gauge::{SCORE, Source},
 };
 use crate::{
-    framework::{Namespaces, Problem, Roles, Setup},
+    framework::{Namespaces, Problem, Roles, Setup, registry::MetricsSource},
     model::ResourceName,
     plugins::EvictionLimits,
-    policy::MetricsSource,
 };
 
 /// Percentages by resource.

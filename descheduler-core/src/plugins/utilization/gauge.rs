@@ -1,9 +1,8 @@
 //! How full a node is, and how much a pod weighs, by whichever source the policy names.
 
 use crate::{
-    framework::{Cycle, NodeId, PodId},
+    framework::{Cycle, NodeId, PodId, percent},
     model::{ResourceName, Resources},
-    planner::percent,
     usage::Reading,
 };
 

@@ -16,9 +16,8 @@ use self::{
     survey::Survey,
 };
 use crate::{
-    framework::{Balance, Cycle, Eviction, Layout, NodeId, PodId, Scope, Stop, Verdict},
+    framework::{Balance, Cycle, Eviction, Layout, NodeId, Observation, PodId, Scope, Stop},
     plan::{Class, Severity},
-    planner::Observation,
     reason::{Cause, Reason},
 };
 
@@ -134,12 +133,12 @@ impl Utilization {
             });
             let has_room = |_: &Layout, node| survey.has_room(node, &weight);
             let eviction = Eviction::new(&self.scope, &reason).among(&mut receivers.targets);
-            if let Verdict::Moved { target } =
-                cycle.evict(id, eviction.only_where(&has_room, "would go over its target utilization"))?
+            if cycle
+                .evict(id, eviction.only_where(&has_room, "would go over its target utilization"))?
+                .moved()
             {
                 leaving += 1;
-                survey.shift(source, &weight, -1.0);
-                target.into_iter().for_each(|target| survey.shift(target, &weight, 1.0));
+                survey.follow(cycle);
                 receivers.room.iter_mut().zip(&weight).for_each(|(room, weight)| *room -= weight);
             }
         }
@@ -158,22 +157,12 @@ impl Utilization {
         if self.only_listed_resources && self.low.keys().all(|resource| pod.requests().get(resource) == 0) {
             return Err(Cause::OutOfScope.with("it requests none of the resources in thresholds"));
         }
-        let prospects = receivers.prospects(cycle.layout(), &pod.spec.rules.node);
+        let prospects = receivers.prospects(cycle.layout(), &cycle.layout().rules(id).node);
         if !prospects.are_welcome {
             return Err(UNWELCOME.clone());
         }
         let weight = survey.scale.weigh(cycle, id).ok_or(Cause::NoUsage)?;
-        // A toleration that was added to a running VM is not on its pod, and may open more nodes.
-        let tolerates_more = || {
-            let vm = pod.vm().and_then(|key| cycle.layout().cluster().vm(&key));
-            let mut wanted = vm.into_iter().flat_map(|vm| vm.rules.node.tolerations.iter());
-            wanted.any(|toleration| !pod.spec.rules.node.tolerations.contains(toleration))
-        };
-        if cycle.checks_fit()
-            && !cycle.is_explaining(id)
-            && !prospects.have_room_for(&weight, survey)
-            && !tolerates_more()
-        {
+        if cycle.checks_fit() && !cycle.is_explaining(id) && !prospects.have_room_for(&weight, survey) {
             return Err(TOO_HEAVY.clone());
         }
         Ok(weight)

@@ -5,10 +5,10 @@ use super::{
     gauge::{Amounts, Gauge, Scale, Source},
 };
 use crate::{
-    framework::{Cycle, Finding, NodeId, Stop},
+    framework::{Cycle, Finding, Measure, NodeId, Observation, Stop, percent, some_of},
     model::ResourceName,
     plan::{Class, Severity},
-    planner::{Measure, Observation, percent, some_of},
+    simulation::Load,
 };
 
 /// In points: far below any real difference, and far above the rounding of a mean.
@@ -18,7 +18,7 @@ pub(super) struct Survey<'p> {
     pub scale: Scale<'p>,
     /// The nodes that have a sample, by name.
     pub classes: Vec<(NodeId, Class)>,
-    gauges: Vec<Option<Gauge>>,
+    gauges: Load<Gauge>,
     /// The positions in `scale.tracked` of the listed resources.
     listed: Vec<usize>,
     /// In percent, for each tracked resource.
@@ -31,13 +31,18 @@ impl<'p> Survey<'p> {
     pub fn take(plugin: &'p Utilization, cycle: &mut Cycle<'_, '_>) -> Result<Self, Stop> {
         let scale = Scale::new(&plugin.source, plugin.low.keys());
         let nodes = cycle.nodes();
-        let gauges: Vec<_> = cycle
-            .layout()
-            .nodes()
-            .map(|id| nodes.binary_search(&id).ok().and_then(|_| scale.read(cycle, id)))
-            .collect();
+        let layout = cycle.layout();
+        let read = |id| nodes.binary_search(&id).ok().and_then(|_| scale.read(cycle, id));
+        let mut gauges = Load::measured(layout, read);
+        let before =
+            layout.nodes().map(|id| gauges.get(id).map(cpu_and_memory).unwrap_or_default()).collect();
+        // Requests were read with the earlier moves made, but CPU and memory were measured before them.
+        gauges.follow(layout, |gauge, pod, sign| {
+            let measured = matches!(scale.source, Source::Metrics).then(|| scale.weigh(cycle, pod)).flatten();
+            measured.iter().for_each(|weight| gauge.shift(&weight[..2], sign));
+        });
         let (known, unknown): (Vec<NodeId>, Vec<NodeId>) =
-            nodes.iter().partition(|id| gauges[id.index()].is_some());
+            nodes.iter().partition(|id| gauges.get(**id).is_some());
         if let Some(names) = some_of(unknown.iter().map(|id| &cycle.layout().node(*id).name)) {
             if known.is_empty() {
                 return Err(Stop::Failed("No node has a usage sample, so nothing is balanced".to_owned()));
@@ -48,35 +53,23 @@ impl<'p> Survey<'p> {
         let listed = (0..scale.tracked.len())
             .filter(|index| plugin.low.contains_key(&scale.tracked[*index]))
             .collect();
-        let before =
-            gauges.iter().map(|gauge| gauge.as_ref().map(cpu_and_memory).unwrap_or_default()).collect();
         let mut survey = Self { scale, classes: Vec::new(), gauges, listed, high: Vec::new(), before };
-        survey.count_earlier_moves(cycle);
         survey.classify(plugin, cycle, &known);
         Ok(survey)
     }
 
-    /// Requests follow booked moves by themselves, but measurements do not.
-    fn count_earlier_moves(&mut self, cycle: &Cycle<'_, '_>) {
-        let layout = cycle.layout();
-        for &id in layout.moved().iter().filter(|_| matches!(self.scale.source, Source::Metrics)) {
-            if let Some(mut weight) = self.scale.weigh(cycle, id) {
-                weight.truncate(2);
-                let target = layout.location(cycle.successor(id));
-                for (node, sign) in [(Some(layout.home(id)), -1.0), (target, 1.0)] {
-                    node.and_then(|node| self.gauges[node.index()].as_mut())
-                        .into_iter()
-                        .for_each(|gauge| gauge.shift(&weight, sign));
-                }
-            }
-        }
+    /// Catches up with the moves made since it was taken.
+    pub fn follow(&mut self, cycle: &Cycle<'_, '_>) {
+        let scale = &self.scale;
+        self.gauges.follow(cycle.layout(), |gauge, pod, sign| {
+            scale.weigh(cycle, pod).iter().for_each(|weight| gauge.shift(weight, sign));
+        });
     }
 
     fn classify(&mut self, plugin: &Utilization, cycle: &mut Cycle<'_, '_>, nodes: &[NodeId]) {
         let tracked = &self.scale.tracked;
         let mean = |index| {
-            self.gauges.iter().flatten().map(|gauge| gauge.percent(index)).sum::<f64>()
-                / nodes.len().max(1) as f64
+            self.gauges.iter().map(|gauge| gauge.percent(index)).sum::<f64>() / nodes.len().max(1) as f64
         };
         let bound = |index: usize, given: Option<&f64>, sign: f64| match given {
             Some(deviation) if plugin.around_mean => (mean(index) + sign * deviation).clamp(0.0, 100.0),
@@ -89,7 +82,7 @@ impl<'p> Survey<'p> {
         let relieves = plugin.relieves();
 
         for &id in nodes {
-            let (node, Some(gauge)) = (cycle.layout().node(id), &self.gauges[id.index()]) else { continue };
+            let (node, Some(gauge)) = (cycle.layout().node(id), self.gauges.get(id)) else { continue };
             let exceeds = |bounds: &Amounts| {
                 self.listed.iter().any(|&index| gauge.percent(index) > bounds[index] + EPSILON)
             };
@@ -127,8 +120,9 @@ impl<'p> Survey<'p> {
     }
 
     fn percents(&self, node: NodeId) -> impl Iterator<Item = (usize, f64)> {
-        self.gauges[node.index()]
-            .iter()
+        self.gauges
+            .get(node)
+            .into_iter()
             .flat_map(|gauge| (0..gauge.used.len()).map(|index| (index, gauge.percent(index))))
     }
 
@@ -150,7 +144,7 @@ impl<'p> Survey<'p> {
 
     /// Whether a node stays within its targets with this weight added.
     pub fn has_room(&self, node: NodeId, weight: &[f64]) -> bool {
-        self.gauges[node.index()].as_ref().is_some_and(|gauge| {
+        self.gauges.get(node).is_some_and(|gauge| {
             (0..weight.len()).all(|index| {
                 percent(gauge.used[index] + weight[index], gauge.capacity[index])
                     <= self.high[index] + EPSILON
@@ -160,20 +154,16 @@ impl<'p> Survey<'p> {
 
     /// What these nodes can take in all before they reach their targets.
     pub fn room(&self, nodes: &[NodeId]) -> Amounts {
-        let gauges = || nodes.iter().filter_map(|node| self.gauges[node.index()].as_ref());
+        let gauges = || nodes.iter().filter_map(|node| self.gauges.get(*node));
         let room = |index: usize| {
             gauges().map(|gauge| self.high[index] * gauge.capacity[index] / 100.0 - gauge.used[index]).sum()
         };
         (0..self.high.len()).map(room).collect()
     }
 
-    pub fn shift(&mut self, node: NodeId, weight: &[f64], sign: f64) {
-        self.gauges[node.index()].iter_mut().for_each(|gauge| gauge.shift(weight, sign));
-    }
-
     pub fn findings(&self) -> impl Iterator<Item = (NodeId, Finding)> {
         self.classes.iter().filter_map(|&(node, class)| {
-            let gauge = self.gauges[node.index()].as_ref()?;
+            let gauge = self.gauges.get(node)?;
             let finding = match self.scale.source {
                 Source::Requests => Finding::Requests(class),
                 Source::Metrics => {

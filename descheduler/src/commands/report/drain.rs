@@ -34,20 +34,26 @@ pub fn drain(situation: &Situation, drain: &Drain) -> Page {
         rows.push([name].into_iter().chain(cells).collect());
     }
 
-    let node = &drain.node;
+    let node = listed(drain.nodes.iter().map(ToString::to_string));
     let verdict = if drain.is_clear() {
         Span::new(
             Tone::Good,
             format_args!("Yes, {node} can be drained: {} would move.", count(moving.len(), "workload")),
         )
     } else {
-        let troubles = [(blocking.len(), "would block it"), (stopped.len(), "would be stopped")];
+        let troubles = [
+            (blocking.len(), "would block it"),
+            (stopped.len(), "would be stopped"),
+            (drain.must_go_first.len(), "must go first"),
+        ];
         let troubles = troubles.into_iter().filter(|(number, _)| *number > 0);
         let troubles = listed(troubles.map(|(number, what)| format!("{} {what}", count(number, "workload"))));
         Span::new(Tone::Bad, format_args!("No, a drain of {node} is not clear: {troubles}."))
     };
     let mut page = page(format_args!("Drain of {node}"), verdict, situation);
-    for kind in Kind::ALL.iter().filter(|kind| situation.cluster.access(**kind) == Access::Forbidden) {
+    // A MigrationPolicy says how a VM migrates, not whether.
+    let read = Kind::ALL.iter().filter(|kind| **kind != Kind::MigrationPolicy);
+    for kind in read.filter(|kind| situation.cluster.access(**kind) == Access::Forbidden) {
         let gap = format!("You may not list {}, so the answer leaves them out", kind.resource());
         page.notices.push(Span::new(Tone::Warn, gap));
     }
@@ -61,6 +67,12 @@ pub fn drain(situation: &Situation, drain: &Drain) -> Page {
         figure("Would stay", number(staying.len()), "a drain leaves them"),
     ];
     let troubles = ["Workload", "Why", "To change that"];
+    let first = drain.must_go_first.iter().map(|pod| {
+        let why = plain("a drain evicts all at once, and the others may take the only room that it has");
+        let remedy = toned(Tone::Muted, "Move it first, and then drain.");
+        vec![toned(Tone::Strong, workloads::name(&situation.cluster, pod)), why, remedy]
+    });
+    page.section("Must go first", [Block::Table(Table::new(&troubles, first))]);
     page.section("Would block the drain", [Block::Table(Table::new(&troubles, blocking))]);
     page.section("Would be stopped", [Block::Table(Table::new(&troubles, stopped))]);
     page.section("Would move", [Block::Table(Table::new(&["Workload", "How", "Room on"], moving))]);

@@ -60,6 +60,13 @@ pub fn outlook(situation: &Situation, outlook: &Outlook, interval: SignedDuratio
             Tone::Warn,
             format_args!("Still moving after {}, with {summary} so far.", count(all, "cycle")),
         ),
+        (Ending::Waiting, all) => Span::new(
+            Tone::Warn,
+            format_args!(
+                "Still waiting for a cooldown or a migration after {}, with {summary}.",
+                count(all, "cycle")
+            ),
+        ),
         _ => Span::new(
             Tone::Warn,
             format_args!("The next cycle would make {summary}; later ones cannot be foreseen."),

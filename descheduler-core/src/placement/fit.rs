@@ -1,75 +1,53 @@
 //! Whether kube-scheduler's default filters would let a pod's replacement onto a node.
 
-mod affinity;
-mod misfit;
-mod spread;
-mod vm;
-mod volumes;
+use std::cell::OnceCell;
 
-use std::{cell::OnceCell, sync::Arc};
-
-pub(crate) use misfit::{Misfit, Misfits};
-
-use self::{affinity::Neighbours, spread::Skews, volumes::Storage};
+use super::{Misfit, Misfits, Newcomer, affinity::Neighbours, spread::Skews, volumes::Storage};
 use crate::{
-    layout::{Layout, NodeId, PodId},
-    model::{Cluster, Node, NodeRules, Pod, Rules},
+    layout::{Layout, NodeId, PodId, Targets},
+    model::Node,
+    reason::{Cause, Reason},
 };
-
-/// What a pod's replacement asks of a node. For a VM that is KubeVirt's target pod.
-pub(crate) struct Replacement<'a> {
-    pub pod: &'a Pod,
-    pub node_rules: Arc<NodeRules>,
-    rules: &'a Rules,
-    /// Set if it can go nowhere at all.
-    stranded: Option<Misfit<'static>>,
-}
-
-impl<'a> Replacement<'a> {
-    pub fn of(layout: &Layout<'a>, id: PodId) -> Self {
-        let (pod, cluster): (&Pod, &Cluster) = (layout.pod(id), layout.cluster());
-        match pod.vm().and_then(|key| cluster.vm(&key)) {
-            Some(vm) => {
-                let (node_rules, stranded) = vm::target_rules(cluster, vm, pod, layout.node(layout.home(id)));
-                Self { pod, node_rules: Arc::new(node_rules), rules: &vm.rules, stranded }
-            }
-            None => {
-                Self { pod, node_rules: pod.spec.rules.node.clone(), rules: &pod.spec.rules, stranded: None }
-            }
-        }
-    }
-}
 
 /// One replacement, ready to be tried against many nodes.
 pub(crate) struct Fit<'l, 'a> {
     layout: &'l Layout<'a>,
     id: PodId,
-    replacement: Replacement<'a>,
+    newcomer: Newcomer<'a>,
     /// Worked out only once some node has passed the cheap filters.
     surroundings: OnceCell<(Neighbours<'a>, Skews<'a>, Storage<'a>)>,
 }
 
 impl<'l, 'a> Fit<'l, 'a> {
     pub fn new(layout: &'l Layout<'a>, id: PodId) -> Self {
-        Self { layout, id, replacement: Replacement::of(layout, id), surroundings: OnceCell::new() }
+        let pod = layout.pod(id);
+        let newcomer =
+            Newcomer { pod, spec: layout.replacement(id), departed: (!pod.runs_vm()).then_some(id) };
+        Self { layout, id, newcomer, surroundings: OnceCell::new() }
     }
 
-    pub fn node_rules(&self) -> &NodeRules {
-        &self.replacement.node_rules
+    /// The emptiest of `targets` that `judge` accepts. It must accept no node that [`Self::check`] refuses.
+    pub fn emptiest<'m>(
+        &self,
+        targets: &mut Targets,
+        judge: impl Fn(NodeId) -> Result<(), Misfit<'m>>,
+    ) -> Result<NodeId, Reason> {
+        let (spec, mut misfits) = (self.newcomer.spec, Misfits::default());
+        let accept = |node| judge(node).map_err(|misfit| misfits.count(misfit)).is_ok();
+        let target = targets.emptiest(self.layout, &spec.rules.node, &spec.requests, accept);
+        target.ok_or_else(|| Cause::NoFit.with(misfits))
     }
 
-    pub fn check(&self, id: NodeId) -> Result<(), Misfit<'_>> {
+    pub fn check(&self, id: NodeId) -> Result<(), Misfit<'a>> {
         let node = self.layout.node(id);
         self.check_state(id, node)?;
         self.check_rules(node)?;
         self.check_resources(id, node)?;
         self.check_ports(id)?;
         let (neighbours, skews, storage) = self.surroundings.get_or_init(|| {
-            // An evicted pod is gone before its replacement is placed, but a migrating VM is not.
-            let departed = (!self.replacement.pod.runs_vm()).then_some(self.id);
             (
-                Neighbours::of(self.layout, &self.replacement, departed),
-                Skews::of(self.layout, &self.replacement, departed),
+                Neighbours::of(self.layout, self.newcomer),
+                Skews::of(self.layout, self.newcomer),
                 Storage::of(self.layout, self.id),
             )
         });
@@ -83,19 +61,22 @@ impl<'l, 'a> Fit<'l, 'a> {
             Misfit::SameNode
         } else if !node.ready {
             Misfit::NotReady
-        } else if node.cordoned {
+        } else if self.layout.is_cordoned(id) {
             Misfit::Cordoned
         } else if self.layout.is_opaque(id) {
             Misfit::UnreadablePod
+        } else if self.newcomer.spec.rules.node.unknown_host_cpu {
+            Misfit::UnknownHostCpu
         } else {
-            return self.replacement.stranded.map_or(Ok(()), Err);
+            return Ok(());
         };
         Err(misfit)
     }
 
-    fn check_rules(&self, node: &'a Node) -> Result<(), Misfit<'_>> {
-        let rules = &self.replacement.node_rules;
-        if let Some(unmet) = rules.selector.0.iter().find(|requirement| !requirement.matches(&node.labels)) {
+    fn check_rules(&self, node: &'a Node) -> Result<(), Misfit<'a>> {
+        let rules = &self.newcomer.spec.rules.node;
+        let mut requirements = rules.selector.0.iter().chain(&rules.derived.0);
+        if let Some(unmet) = requirements.find(|requirement| !requirement.matches(&node.labels)) {
             return Err(Misfit::Label(&unmet.key));
         }
         if rules.required.as_ref().is_some_and(|terms| !terms.matches(node)) {
@@ -106,7 +87,7 @@ impl<'l, 'a> Fit<'l, 'a> {
 
     fn check_resources(&self, id: NodeId, node: &Node) -> Result<(), Misfit<'a>> {
         let (wanted, all, taken) =
-            (self.replacement.pod.requests(), &node.allocatable, self.layout.reserved(id));
+            (&self.newcomer.spec.requests, &node.allocatable, self.layout.reserved(id));
         let common = [
             ("cpu", wanted.cpu, all.cpu, taken.cpu),
             ("memory", wanted.memory, all.memory, taken.memory),
@@ -121,7 +102,7 @@ impl<'l, 'a> Fit<'l, 'a> {
     fn check_ports(&self, id: NodeId) -> Result<(), Misfit<'a>> {
         let taken =
             || self.layout.running_on(id).flat_map(|other| self.layout.pod(other).spec.host_ports.iter());
-        let mut wanted = self.replacement.pod.spec.host_ports.iter();
+        let mut wanted = self.newcomer.spec.host_ports.iter();
         wanted
             .find(|port| taken().any(|other| port.clashes_with(other)))
             .map_or(Ok(()), |port| Err(Misfit::HostPort(port.port)))

@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::{Misfit, Replacement};
+use super::{Misfit, Newcomer};
 use crate::{
-    layout::{Domain, Layout, PodId, Region},
+    layout::{Domain, Layout, Topology},
     model::{Name, Node, Unsatisfiable},
 };
 
@@ -15,44 +15,44 @@ pub(super) struct Skews<'a>(Vec<Skew<'a>>);
 
 struct Skew<'a> {
     key: &'a Name,
-    region: Rc<Region>,
+    topology: Rc<Topology>,
     counts: HashMap<Domain, usize>,
     /// The most that a domain may hold before the replacement joins it.
     most: usize,
 }
 
 impl<'a> Skews<'a> {
-    pub fn of(layout: &Layout<'a>, replacement: &Replacement<'a>, departed: Option<PodId>) -> Self {
-        let pod = replacement.pod;
-        let hard =
-            || replacement.rules.spread.iter().filter(|spread| spread.when == Unsatisfiable::DoNotSchedule);
+    pub fn of(layout: &Layout<'a>, newcomer: Newcomer<'a>) -> Self {
+        let (Newcomer { pod, departed, .. }, rules) = (newcomer, &newcomer.spec.rules);
+        let hard = || rules.spread.iter().filter(|spread| spread.when == Unsatisfiable::DoNotSchedule);
         let skews = hard().map(|spread| {
             let all_keys = hard().map(|spread| spread.topology_key.clone()).collect();
-            let region = layout.regions().get(layout, spread, &replacement.node_rules, all_keys);
+            let topology = layout.topologies().get(layout, spread, &rules.node, all_keys);
             // The scheduler counts no pod for an empty selector, although that matches the newcomer.
             let counting = spread.selector.iter().filter(|selector| !selector.is_empty());
             let mut counts = HashMap::default();
             for (other, node) in counting.flat_map(|selector| layout.matching(&pod.key.namespace, selector)) {
-                if let Some(domain) = region
+                if let Some(domain) = topology
                     .domain_of(node)
                     .filter(|_| Some(other) != departed && !layout.pod(other).terminating)
                 {
                     *counts.entry(domain).or_default() += 1;
                 }
             }
-            let none_empty = counts.len() >= region.domains().max(spread.min_domains);
+            let none_empty = counts.len() >= topology.domains().max(spread.min_domains);
             let least = counts.values().copied().min().filter(|_| none_empty).unwrap_or(0);
             let itself = spread.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels));
             let most = spread.max_skew.saturating_add(least) - usize::from(itself);
-            Skew { key: &spread.topology_key, region, counts, most }
+            Skew { key: &spread.topology_key, topology, counts, most }
         });
         Self(skews.collect())
     }
 
     pub fn check(&self, node: &Node) -> Result<(), Misfit<'a>> {
         let broken = self.0.iter().find(|skew| {
-            let count =
-                |value| skew.region.domain_named(value).and_then(|domain| skew.counts.get(&domain)).copied();
+            let count = |value| {
+                skew.topology.domain_named(value).and_then(|domain| skew.counts.get(&domain)).copied()
+            };
             node.labels.get(skew.key).is_none_or(|value| count(value).unwrap_or(0) > skew.most)
         });
         broken.map_or(Ok(()), |skew| Err(Misfit::Spread { topology: skew.key }))

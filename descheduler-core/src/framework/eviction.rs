@@ -1,9 +1,9 @@
-//! What a strategy asks of the planner, and what it hears back.
+//! What a strategy asks of the gate, and what it hears back.
 
 use std::fmt::Display;
 
+use super::Scope;
 use crate::{
-    framework::Scope,
     layout::{Layout, NodeId, Targets},
     reason::Cause,
 };

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::State;
+use super::Draft;
 use crate::{
     layout::NodeId,
     model::{Node, Resources},
@@ -35,7 +35,7 @@ impl Finding {
     }
 }
 
-impl State<'_> {
+impl Draft<'_> {
     fn finding(&self, node: NodeId) -> Option<Finding> {
         self.findings.as_ref()?.get(&node).copied()
     }
@@ -44,9 +44,9 @@ impl State<'_> {
         let touched: HashSet<_> =
             self.moves.iter().flat_map(|made| made.target.iter().chain([&made.node])).collect();
         let report = |&id: &NodeId| {
-            let node = self.layout.node(id);
-            let mut before = load(&self.requested_before[id.index()], node);
-            let mut after = load(self.layout.requested(id), node);
+            let node = self.layout().node(id);
+            let mut before = load(&self.before[id.index()].0, node);
+            let mut after = load(self.layout().requested(id), node);
             let basis = match self.finding(id) {
                 None | Some(Finding::Requests(_)) => Basis::Requests,
                 Some(Finding::Usage { before: was, after: will_be, .. }) => {
@@ -73,17 +73,16 @@ impl State<'_> {
 
     /// A node that was not classed, for whatever reason, loses its taints: nothing maintains them.
     pub(super) fn taint_changes(&self) -> Vec<TaintChange> {
-        if !self.input.policy.document().soft_tainter {
-            return Vec::new();
-        }
         let class = |node| self.finding(node).map(Finding::class);
         let any_idle = self.nodes.iter().any(|node| class(*node) == Some(Class::Underutilized));
         // With measured use the plan knows which node suits a move, and other idle ones may not.
         let planned = self.moves.iter().map(|made| &made.target);
-        let booked: HashSet<_> =
-            planned.chain(self.in_flight.iter().map(|flight| &flight.target)).flatten().collect();
+        let booked: HashSet<_> = planned
+            .chain(self.simulation.flights().iter().map(|(_, flight)| &flight.target))
+            .flatten()
+            .collect();
         let change = |id| {
-            let node = self.layout.node(id);
+            let node = self.layout().node(id);
             let steers = !booked.is_empty() && matches!(self.finding(id), Some(Finding::Usage { .. }));
             let taints = match class(id) {
                 Some(Class::Overutilized) => SoftTaint::ALL.to_vec(),
@@ -94,7 +93,7 @@ impl State<'_> {
             };
             (taints != node.soft_taints).then(|| TaintChange { node: node.name.clone(), taints })
         };
-        self.layout.nodes().filter_map(change).collect()
+        self.layout().nodes().filter_map(change).collect()
     }
 }
 

@@ -4,21 +4,21 @@ use std::{cmp::Ordering, fmt::Display, rc::Rc};
 
 use foldhash::HashSet;
 
-use super::{Eviction, Finding, Observation, State, Stop, Verdict, eviction::Among, guards};
+use super::{
+    Draft, Eviction, Finding, Observation, Pipeline, Scope, Stop, Verdict, View, eviction::Among, guards,
+};
 use crate::{
-    fit::{Fit, Misfit, Misfits},
-    framework::{Scope, View},
-    layout::{Layout, NodeId, PodId, Targets},
+    layout::{Layout, NodeId, PodId},
     model::{Name, Node, Pod},
+    placement::{Fit, Misfit, Misfits},
     plan::{Kept, Method, Move, Severity},
-    policy::Pipeline,
     reason::{Cause, Reason},
     usage::Usage,
 };
 
 /// What one strategy sees of the cycle, and its only way to move a pod.
 pub struct Cycle<'s, 'a> {
-    state: &'s mut State<'a>,
+    draft: &'s mut Draft<'a>,
     pipeline: &'s Pipeline,
     strategy: Name,
     /// Nodes that were found at their cap, which is reported once for each.
@@ -26,25 +26,25 @@ pub struct Cycle<'s, 'a> {
 }
 
 impl<'s, 'a> Cycle<'s, 'a> {
-    pub(crate) fn new(state: &'s mut State<'a>, pipeline: &'s Pipeline, strategy: Name) -> Self {
-        Self { state, pipeline, strategy, capped: HashSet::default() }
+    pub(crate) fn new(draft: &'s mut Draft<'a>, pipeline: &'s Pipeline, strategy: Name) -> Self {
+        Self { draft, pipeline, strategy, capped: HashSet::default() }
     }
 
     pub fn view(&self) -> &View<'a> {
-        &self.state.view
+        &self.draft.view
     }
 
     pub fn layout(&self) -> &Layout<'a> {
-        &self.state.layout
+        self.draft.layout()
     }
 
     pub fn usage(&self) -> &'a Usage {
-        self.state.input.usage
+        self.draft.facts.usage
     }
 
     /// The ready nodes that the policy selects, by name.
     pub fn nodes(&self) -> Rc<[NodeId]> {
-        self.state.nodes.clone()
+        self.draft.nodes.clone()
     }
 
     /// Whether the profile checks fit for every move.
@@ -54,17 +54,12 @@ impl<'s, 'a> Cycle<'s, 'a> {
 
     /// How many moves away from a node were under way before this cycle.
     pub fn in_flight_from(&self, node: NodeId) -> usize {
-        self.state.in_flight.iter().filter(|flight| flight.node == self.layout().node(node).name).count()
+        self.draft.before[node.index()].1
     }
 
     /// Whether an admin asked about this pod, and so wants to hear about each node rather than a shortcut.
     pub(crate) fn is_explaining(&self, pod: PodId) -> bool {
-        self.state.focus.as_ref().is_some_and(|focus| focus.pod == pod)
-    }
-
-    /// The pod that stands for this one in the layout: its VM's target pod, if it has one already.
-    pub(crate) fn successor(&self, pod: PodId) -> PodId {
-        self.state.arrivals.get(&pod).copied().unwrap_or(pod)
+        self.draft.focus.as_ref().is_some_and(|focus| focus.pod == pod)
     }
 
     /// The pods still on the cycle's nodes, finished ones too, that are `wanted`. They are ordered by
@@ -76,7 +71,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
     ) -> Vec<PodId> {
         let layout = self.layout();
         let mut selected = vec![false; layout.nodes().count()];
-        self.state.nodes.iter().for_each(|node| selected[node.index()] = true);
+        self.draft.nodes.iter().for_each(|node| selected[node.index()] = true);
         // In name order pods lie close in memory, which on a large cluster beats going node by node.
         let staying = layout.pods().filter(|id| selected[layout.home(*id).index()] && !layout.has_moved(*id));
         let mut pods: Vec<PodId> =
@@ -122,7 +117,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
     /// Whether a pod is a candidate: in scope, and kept by no guard or filter.
     pub fn check(&self, id: PodId, scope: &Scope) -> Result<(), Reason> {
         let pod = self.layout().pod(id);
-        guards::check(self.state.input.policy, self.view().cluster, pod)?;
+        guards::check(self.draft.facts.guardrails, self.view().cluster, pod)?;
         scope.check(pod)?;
         self.pipeline.filter.iter().try_for_each(|plugin| plugin.filter(pod, self.view()))
     }
@@ -163,30 +158,32 @@ impl<'s, 'a> Cycle<'s, 'a> {
 
     /// Everything that [`Self::evict`] checks, short of finding a target.
     pub fn check_move(&self, id: PodId, scope: &Scope) -> Result<(), Reason> {
-        let (state, pod) = (&*self.state, self.layout().pod(id));
-        if state.layout.has_moved(id) || state.underway.contains(&id) {
+        let (draft, pod) = (&*self.draft, self.layout().pod(id));
+        if draft.layout().has_moved(id) {
             return Err(Cause::Moving.into());
         }
         self.check(id, scope)?;
-        if state.nodes.len() < 2 && !pod.is_finished() {
+        if draft.nodes.len() < 2 && !pod.is_finished() {
             return Err(Cause::SingleNode.into());
         }
         self.pipeline
             .pre_eviction_filter
             .iter()
             .try_for_each(|plugin| plugin.pre_eviction_filter(pod, self.view()))?;
-        let node = &state.layout.node(state.layout.home(id)).name;
-        let backoffs = state.backoffs.get(&(&pod.key.namespace, node)).into_iter().flatten();
+        let node = &draft.layout().node(draft.layout().home(id)).name;
+        let backoffs = draft.backoffs.get(&(&pod.key.namespace, node)).into_iter().flatten();
         if let Some(backoff) =
             backoffs.filter(|_| !pod.is_finished()).find(|backoff| backoff.workload == pod.workload())
         {
             return Err(Cause::BackedOff.with(format_args!("{}; until {:.0}", backoff.why, backoff.until)));
         }
-        if let Some(refusal) = state.input.refused.get(&pod.uid) {
+        if let Some(refusal) = draft.facts.refused.get(&pod.uid) {
             return Err(refusal.clone());
         }
-        state.ledger.check_budgets(pod)?;
-        state.ledger.check_caps(pod, node)
+        let ledger = draft.simulation.ledger();
+        ledger.check_budgets(pod)?;
+        ledger.check_caps(draft.facts.guardrails.caps, pod, node)?;
+        ledger.check_quotas(pod)
     }
 
     pub(crate) fn decide(
@@ -199,7 +196,6 @@ impl<'s, 'a> Cycle<'s, 'a> {
         if pod.is_finished() || !(eviction.checks_fit || self.checks_fit()) {
             return Ok(None);
         }
-        self.state.ledger.check_quotas(pod)?;
         self.find_target(id, eviction).map(Some)
     }
 
@@ -209,16 +205,13 @@ impl<'s, 'a> Cycle<'s, 'a> {
         id: PodId,
         nodes: impl IntoIterator<Item = NodeId>,
     ) -> Result<NodeId, Reason> {
-        let (fit, mut misfits) = (Fit::new(self.layout(), id), Misfits::default());
-        let mut nodes = nodes.into_iter();
-        let fits = |node: &NodeId| {
-            judge(self.pipeline, self.layout(), &fit, *node).map_err(|misfit| misfits.count(misfit)).is_ok()
-        };
-        nodes.find(fits).ok_or_else(|| Cause::NoFit.with(misfits))
+        let fit = Fit::new(self.layout(), id);
+        first_of(nodes, |node| judge(self.pipeline, self.layout(), &fit, node))
     }
 
     fn find_target(&mut self, id: PodId, eviction: &mut Eviction<'_>) -> Result<NodeId, Reason> {
-        let State { layout, anywhere, focus, .. } = &mut *self.state;
+        let Draft { simulation, focus, .. } = &mut *self.draft;
+        let (layout, anywhere) = simulation.ranked();
         let fit = Fit::new(layout, id);
         let suits = |node| match eviction.condition {
             Some((suits, otherwise)) if node != layout.home(id) && !suits(layout, node) => {
@@ -227,37 +220,33 @@ impl<'s, 'a> Cycle<'s, 'a> {
             _ => judge(self.pipeline, layout, &fit, node),
         };
         if let Some(focus) = focus.as_mut().filter(|focus| focus.pod == id) {
-            let verdict = |node| match &eviction.among {
+            let check = |node| match &eviction.among {
                 Among::Ranked(targets) if !targets.contains(node) => fit
                     .check(node)
                     .and(Err(Misfit::Unsuitable("not one of the nodes that the strategy fills"))),
                 _ => suits(node),
             };
-            focus.verdicts = layout
+            focus.ruled_out = layout
                 .nodes()
-                .map(|node| (node, verdict(node).err().map(|misfit| misfit.to_string())))
+                .map(|node| (node, check(node).err().map(|misfit| misfit.to_string())))
                 .collect();
         }
 
-        let mut misfits = Misfits::default();
-        let mut accept = |node| suits(node).map_err(|misfit| misfits.count(misfit)).is_ok();
-        let (rules, requests) = (fit.node_rules(), layout.pod(id).requests());
-        let target = match &mut eviction.among {
-            Among::AllNodes => anywhere
-                .get_or_insert_with(|| Targets::new(layout, layout.nodes()))
-                .emptiest(layout, rules, requests, accept),
-            Among::Ranked(targets) => targets.emptiest(layout, rules, requests, accept),
-            Among::Only(node) => accept(*node).then_some(*node),
-        };
-        target.ok_or_else(|| Cause::NoFit.with(misfits))
+        match &mut eviction.among {
+            Among::AllNodes => fit.emptiest(anywhere, suits),
+            Among::Ranked(targets) => fit.emptiest(targets, suits),
+            Among::Only(node) => first_of([*node], suits),
+        }
     }
 
-    pub(super) fn commit(&mut self, id: PodId, target: Option<NodeId>, eviction: &Eviction<'_>) {
-        let state = &mut *self.state;
-        let (pod, node) = (state.layout.pod(id), state.layout.node(state.layout.home(id)));
-        let target_node = target.map(|target| state.layout.node(target));
+    pub(crate) fn commit(&mut self, id: PodId, target: Option<NodeId>, eviction: &Eviction<'_>) {
+        let draft = &mut *self.draft;
+        let (pod, node) = (draft.layout().pod(id), draft.layout().node(draft.layout().home(id)));
+        let target_node = target.map(|target| draft.layout().node(target));
         let can_aim = eviction.aimed && target_node.is_some_and(|target| target.hostname().is_some());
         let planned = Move {
+            id: Move::id_of(pod, &node.name, target_node.map(|target| &*target.name)),
+            step: 1,
             pod: pod.key.clone(),
             uid: pod.uid.clone(),
             workload: pod.workload(),
@@ -273,13 +262,10 @@ impl<'s, 'a> Cycle<'s, 'a> {
             strategy: self.strategy.clone(),
             reason: eviction.reason.to_string(),
         };
-        state.ledger.count_move(&pod.key.namespace, &node.name, pod.runs_vm());
-        state.ledger.count_disruption(pod);
-        state.ledger.count_target_pod(pod);
-        state.layout.relocate(id, target);
-        state.kept.remove(&id);
-        state.observe(Observation::Moved(&planned));
-        state.moves.push(planned);
+        draft.simulation.start(id, target);
+        draft.kept.remove(&id);
+        draft.observe(Observation::Moved(&planned));
+        draft.moves.push(planned);
     }
 
     /// Records why a pod that the strategy would have moved stays. The first reason given stands.
@@ -296,22 +282,31 @@ impl<'s, 'a> Cycle<'s, 'a> {
             reason,
         };
         self.observe(Observation::Kept(&kept));
-        self.state.kept.entry(id).or_insert(kept);
+        self.draft.kept.entry(id).or_insert(kept);
     }
 
     /// Tells the admin something about the run as a whole, such as why there was nothing to do.
     pub fn note(&mut self, severity: Severity, message: impl Into<String>) {
-        self.state.note(severity, Some(self.strategy.clone()), message.into());
+        self.draft.note(severity, Some(self.strategy.clone()), message.into());
     }
 
     /// Reports how the strategy judged the nodes. The first report of a cycle goes into the plan.
     pub fn report(&mut self, findings: impl IntoIterator<Item = (NodeId, Finding)>) {
-        self.state.findings.get_or_insert_with(|| findings.into_iter().collect());
+        self.draft.findings.get_or_insert_with(|| findings.into_iter().collect());
     }
 
     pub fn observe(&mut self, observation: Observation<'_>) {
-        self.state.observe(observation);
+        self.draft.observe(observation);
     }
+}
+
+fn first_of<'f>(
+    nodes: impl IntoIterator<Item = NodeId>,
+    check: impl Fn(NodeId) -> Result<(), Misfit<'f>>,
+) -> Result<NodeId, Reason> {
+    let mut misfits = Misfits::default();
+    let found = nodes.into_iter().find(|node| check(*node).map_err(|misfit| misfits.count(misfit)).is_ok());
+    found.ok_or_else(|| Cause::NoFit.with(misfits))
 }
 
 /// Whether the profile lets a replacement onto a node, and whether it fits there.

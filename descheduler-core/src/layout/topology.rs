@@ -11,12 +11,12 @@ use crate::model::{Name, Node, NodePolicy, NodeRules, Spread};
 pub(crate) type Domain = u32;
 
 /// The nodes that a constraint counts, divided into domains.
-pub(crate) struct Region {
+pub(crate) struct Topology {
     domain_of: Vec<Option<Domain>>,
     values: Vec<Name>,
 }
 
-impl Region {
+impl Topology {
     pub fn domain_of(&self, node: NodeId) -> Option<Domain> {
         self.domain_of[node.index()]
     }
@@ -34,10 +34,10 @@ impl Region {
     }
 }
 
-/// Finds the regions within a set of nodes, each only once: most workloads have the same few.
-pub(crate) struct Regions {
+/// Finds the topologies within a set of nodes, each only once: most workloads have the same few.
+pub(crate) struct Topologies {
     nodes: Vec<NodeId>,
-    known: RefCell<HashMap<Definition, Rc<Region>>>,
+    known: RefCell<HashMap<Definition, Rc<Topology>>>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -48,19 +48,19 @@ struct Definition {
     tolerated_by: Option<Arc<NodeRules>>,
 }
 
-impl Regions {
+impl Topologies {
     pub fn over(nodes: impl IntoIterator<Item = NodeId>) -> Self {
         Self { nodes: nodes.into_iter().collect(), known: RefCell::default() }
     }
 
-    /// The region of `spread` for a pod with `rules`, among nodes that also have each of the given labels.
+    /// The topology of `spread` for a pod with `rules`, among nodes that also have each of the given labels.
     pub fn get(
         &self,
         layout: &Layout<'_>,
         spread: &Spread,
         rules: &Arc<NodeRules>,
         also_labelled: Vec<Name>,
-    ) -> Rc<Region> {
+    ) -> Rc<Topology> {
         let honoured = |policy| (policy == NodePolicy::Honor).then(|| rules.clone());
         let definition = Definition {
             key: spread.topology_key.clone(),
@@ -75,7 +75,7 @@ impl Regions {
             .clone()
     }
 
-    fn survey(&self, layout: &Layout<'_>, definition: &Definition) -> Region {
+    fn survey(&self, layout: &Layout<'_>, definition: &Definition) -> Topology {
         let counted = |node: &Node| {
             definition.also_labelled.iter().all(|key| node.labels.get(key).is_some())
                 && definition.selected_by.as_ref().is_none_or(|rules| rules.selects(node))
@@ -88,13 +88,13 @@ impl Regions {
             .filter_map(|&id| Some((id, layout.node(id).labels.get(&definition.key)?)))
             .collect();
         let values: BTreeSet<&Name> = members.iter().map(|(_, value)| *value).collect();
-        let mut region = Region {
+        let mut topology = Topology {
             domain_of: vec![None; layout.hosts.len()],
             values: values.into_iter().cloned().collect(),
         };
         for (node, value) in members {
-            region.domain_of[node.index()] = region.domain_named(value);
+            topology.domain_of[node.index()] = topology.domain_named(value);
         }
-        region
+        topology
     }
 }

@@ -1,16 +1,19 @@
 //! The protections that no policy, plugin or annotation lifts.
 
+use super::Guardrails;
 use crate::{
-    model::{Cluster, EvictionStrategy, Kind, Pod, Role, VM_KIND, Vm},
-    policy::Policy,
+    model::{Cluster, EvictionStrategy, Kind, Operation, Pod, Role, VM_KIND, Vm},
     reason::{Cause, Reason},
 };
 
-pub(crate) fn check(policy: &Policy, cluster: &Cluster, pod: &Pod) -> Result<(), Reason> {
+/// KubeVirt labels each migration with the name of its VM, and a label holds no more than this.
+const LONGEST_NAME: usize = 63;
+
+pub(crate) fn check(guardrails: &Guardrails, cluster: &Cluster, pod: &Pod) -> Result<(), Reason> {
     if pod.terminating {
         return Err(Cause::Terminating.into());
     }
-    if policy.protects(&pod.key.namespace) {
+    if guardrails.protects(&pod.key.namespace) {
         return Err(Cause::ProtectedNamespace.with(&pod.key.namespace));
     }
     match pod.role {
@@ -33,7 +36,15 @@ fn check_launcher(cluster: &Cluster, pod: &Pod) -> Result<(), Reason> {
     if pod.marks.prefer_no_eviction || vm.prefer_no_eviction {
         return Err(Cause::PreferNoEviction.into());
     }
-    migrates_when_evicted(cluster, vm)
+    migrates_when_evicted(cluster, vm)?;
+    match &vm.operation {
+        None => Ok(()),
+        Some(Operation::Frozen) => Err(Cause::VmFrozen.into()),
+        Some(Operation::Backup(name)) => Err(Cause::VmBackup.with(name)),
+        Some(Operation::UtilityVolume(name)) => Err(Cause::VmUtilityVolume.with(name)),
+        Some(Operation::VolumeMigration) => Err(Cause::VmVolumeMigration.into()),
+        Some(Operation::RemoteMigration) => Err(Cause::VmRemoteMigration.into()),
+    }
 }
 
 /// The VM that is running in this very pod.
@@ -53,7 +64,8 @@ pub(crate) fn vm_run_by<'c>(cluster: &'c Cluster, pod: &Pod) -> Result<&'c Vm, R
 pub(crate) fn migrates_when_evicted(cluster: &Cluster, vm: &Vm) -> Result<(), Reason> {
     match cluster.eviction_strategy(vm) {
         EvictionStrategy::LiveMigrate | EvictionStrategy::LiveMigrateIfPossible => {
-            vm.migratable.as_ref().copied().map_err(|why| Cause::VmNotMigratable.with(why))
+            vm.migratable.as_ref().map_err(|why| Cause::VmNotMigratable.with(why))?;
+            if vm.key.name.len() > LONGEST_NAME { Err(Cause::VmNameTooLong.into()) } else { Ok(()) }
         }
         other => Err(Cause::VmEvictionStrategy.with(format_args!("evictionStrategy {other:?}"))),
     }

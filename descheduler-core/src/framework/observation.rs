@@ -1,5 +1,5 @@
+use super::Point;
 use crate::{
-    framework::Point,
     model::ResourceName,
     plan::{Class, Kept, Move, Note},
 };

@@ -1,10 +1,10 @@
 //! Finds the moves that are already under way, whoever began them.
 
 use foldhash::{HashMap, HashSet};
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    framework::View,
+    history::History,
     layout::{Layout, PodId},
     model::{Key, Migration, Name, Pod, VM_KIND, Vm},
     plan::{Flight, Workload},
@@ -22,11 +22,11 @@ pub(super) struct Underway {
     pub is_vm: bool,
 }
 
-pub(super) fn find(layout: &Layout<'_>, view: &View<'_>) -> Vec<Underway> {
-    let cluster = view.cluster;
-    let pending = || view.history.records().iter().filter(|record| record.outcome.is_pending());
+pub(super) fn find(layout: &Layout<'_>, history: &History, now: Timestamp) -> Vec<Underway> {
+    let cluster = layout.cluster();
+    let pending = || history.records().iter().filter(|record| record.outcome.is_pending());
     let assumed: HashSet<&Name> =
-        pending().filter(|record| record.is_assumed(view.now)).map(|record| &record.made.uid).collect();
+        pending().filter(|record| record.is_assumed(now)).map(|record| &record.made.uid).collect();
     let planned_target: HashMap<&Name, &Name> =
         pending().filter_map(|record| Some((&record.made.uid, record.made.target.as_ref()?))).collect();
     let is_leaving = |id: &PodId| {
@@ -51,6 +51,10 @@ pub(super) fn find(layout: &Layout<'_>, view: &View<'_>) -> Vec<Underway> {
         }
     }
 
+    let mut unfinished = HashMap::<_, Vec<_>>::default();
+    for migration in cluster.migrations.values().filter(|migration| !migration.is_finished()) {
+        unfinished.entry((&migration.key.namespace, &migration.vm)).or_default().push(migration);
+    }
     // KubeVirt leaves the evacuation mark on a VM that has ended.
     for vm in cluster.vms().filter(|vm| vm.running) {
         let Some(node) = vm.node.clone() else { continue };
@@ -59,8 +63,7 @@ pub(super) fn find(layout: &Layout<'_>, view: &View<'_>) -> Vec<Underway> {
         // Nothing comes of the mark on a VM whose strategy is External, so it takes no slot.
         let marked = cluster.eviction_strategy(vm).migrates()
             && (vm.evacuating_from.is_some() || current.iter().any(is_leaving));
-        let mut unfinished = view.migrations_of(vm);
-        unfinished.retain(|migration| !migration.is_finished());
+        let unfinished = unfinished.remove(&(&vm.key.namespace, &vm.key.name)).unwrap_or_default();
         if !marked && !vm.is_copying() && unfinished.is_empty() {
             continue;
         }
@@ -87,10 +90,10 @@ pub(super) fn find(layout: &Layout<'_>, view: &View<'_>) -> Vec<Underway> {
 }
 
 /// The launchers that are still running after their VMs have landed elsewhere.
-pub(super) fn exiting_launchers(layout: &Layout<'_>, view: &View<'_>) -> Vec<PodId> {
+pub(super) fn exiting_launchers(layout: &Layout<'_>, now: Timestamp) -> Vec<PodId> {
     let exiting = |vm: &Vm| {
         let last = vm.arrived_by()?;
-        let ended = last.ended.filter(|ended| view.now.duration_since(*ended) < LAUNCHER_EXIT)?;
+        let ended = last.ended.filter(|ended| now.duration_since(*ended) < LAUNCHER_EXIT)?;
         let launcher_on = |node: &Option<Name>| {
             layout.running_on(layout.find_node(node.as_deref()?)?).find(|id| {
                 let pod = layout.pod(*id);
@@ -101,7 +104,7 @@ pub(super) fn exiting_launchers(layout: &Layout<'_>, view: &View<'_>) -> Vec<Pod
         let (old, new) = (launcher_on(&last.source_node)?, launcher_on(&vm.node)?);
         (old != new).then_some(old)
     };
-    view.cluster.vms().filter_map(exiting).collect()
+    layout.cluster().vms().filter_map(exiting).collect()
 }
 
 /// The node that a VM has just left, if it has arrived while its migration still shows as under way.

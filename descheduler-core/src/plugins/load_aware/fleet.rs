@@ -10,10 +10,8 @@ use super::{
     host::{Host, Mean},
 };
 use crate::{
-    fit::Replacement,
-    framework::{Cycle, Layout, NodeId, PodId, Scope},
+    framework::{Cycle, Layout, NodeId, PodId, Scope, percent},
     model::NodeRules,
-    planner::percent,
 };
 
 /// A node is left out if guesses for its unmeasured workloads come to more than this share of its CPU.
@@ -26,38 +24,34 @@ const MEMORY_PRESSURE: f64 = 0.05;
 /// How many points of memory a node under memory pressure should shed.
 const PRESSURE_RELIEF: f64 = 5.0;
 
-pub(super) struct Picture {
+pub(super) struct Fleet {
     /// The nodes whose load is known, by name.
     pub hosts: Vec<Host>,
     pub left_out: Vec<NodeId>,
     /// For each host, the workloads on it.
-    pub workloads: Vec<Vec<Workload>>,
+    pub guests: Vec<Vec<Guest>>,
 }
 
-pub(super) struct Workload {
+pub(super) struct Guest {
     pub id: PodId,
     pub demand: Demand,
     pub evidence: Evidence,
 }
 
-impl Picture {
+impl Fleet {
     pub fn take(cycle: &Cycle<'_, '_>, scope: &Scope, band: f64) -> Self {
-        let mut picture = Self { hosts: Vec::new(), left_out: Vec::new(), workloads: Vec::new() };
-        // A VM's history may still be under the name of the pod that it is leaving.
-        let layout = cycle.layout();
-        let predecessors: HashMap<PodId, PodId> =
-            layout.moved().iter().map(|id| (cycle.successor(*id), *id)).collect();
+        let mut fleet = Self { hosts: Vec::new(), left_out: Vec::new(), guests: Vec::new() };
         for &node in cycle.nodes().iter() {
-            match survey(cycle, node, &predecessors, band) {
-                Some((host, workloads)) => {
-                    picture.hosts.push(host);
-                    picture.workloads.push(workloads);
+            match survey(cycle, node, band) {
+                Some((host, guests)) => {
+                    fleet.hosts.push(host);
+                    fleet.guests.push(guests);
                 }
-                None => picture.left_out.push(node),
+                None => fleet.left_out.push(node),
             }
         }
-        picture.find_means(cycle, scope);
-        picture
+        fleet.find_means(cycle, scope);
+        fleet
     }
 
     /// A node is compared with those that some movable workload of its could use, so that an idle pool
@@ -70,9 +64,9 @@ impl Picture {
         let mut means = Vec::new();
         for (index, host) in self.hosts.iter().enumerate() {
             let movable =
-                self.workloads[index].iter().filter(|workload| cycle.check(workload.id, scope).is_ok());
+                self.guests[index].iter().filter(|workload| cycle.check(workload.id, scope).is_ok());
             let rules = movable.map(|workload| {
-                *rule_ids.entry(Replacement::of(layout, workload.id).node_rules).or_insert_with_key(|rules| {
+                *rule_ids.entry(layout.rules(workload.id).node.clone()).or_insert_with_key(|rules| {
                     let is_open =
                         |host: &Host| !layout.node(host.id).cordoned && rules.allows(layout.node(host.id));
                     reach.push(self.hosts.iter().map(is_open).collect());
@@ -100,20 +94,15 @@ impl Picture {
 }
 
 /// Whether this is a launcher that its VM has left, or never reached, and that is still running.
-fn is_husk(layout: &Layout<'_>, id: PodId) -> bool {
-    let key = layout.pod(id).vm();
+fn is_spare_launcher(layout: &Layout<'_>, id: PodId) -> bool {
+    let key = layout.pod(id).vm().filter(|_| !layout.has_moved(id));
     let home = key.as_ref().and_then(|key| layout.find_node(layout.cluster().vm(key)?.node.as_ref()?));
     // Pods and VMs come through separate watches, so a VM is only where it also has a pod.
     let runs_there = |home| layout.running_on(home).any(|other| layout.pod(other).vm() == key);
     home.is_some_and(|home| Some(home) != layout.location(id) && runs_there(home))
 }
 
-fn survey(
-    cycle: &Cycle<'_, '_>,
-    id: NodeId,
-    predecessors: &HashMap<PodId, PodId>,
-    band: f64,
-) -> Option<(Host, Vec<Workload>)> {
+fn survey(cycle: &Cycle<'_, '_>, id: NodeId, band: f64) -> Option<(Host, Vec<Guest>)> {
     let (layout, usage) = (cycle.layout(), cycle.usage());
     let node = layout.node(id);
     let (cores, bytes) = (node.capacity.cpu as f64 / 1000.0, node.capacity.memory as f64);
@@ -124,13 +113,13 @@ fn survey(
     let mut unexplained = history.and_then(Demand::unexplained);
 
     let measure = |id: PodId| {
-        let pod = layout.pod(predecessors.get(&id).copied().unwrap_or(id));
+        let pod = layout.pod(id);
         let (demand, evidence) = Demand::of(pod, usage, cycle.view());
-        Workload { id, demand, evidence }
+        Guest { id, demand, evidence }
     };
-    let mut workloads: Vec<Workload> =
-        layout.running_on(id).filter(|pod| !is_husk(layout, *pod)).map(measure).collect();
-    let guessed = workloads.iter_mut().filter(|workload| workload.evidence == Evidence::Guessed);
+    let mut guests: Vec<Guest> =
+        layout.running_on(id).filter(|pod| !is_spare_launcher(layout, *pod)).map(measure).collect();
+    let guessed = guests.iter_mut().filter(|workload| workload.evidence == Evidence::Guessed);
     if let Some(unexplained) = &mut unexplained {
         // What they use is in the node's own figure, as is the whole pool of huge pages.
         guessed
@@ -143,19 +132,17 @@ fn survey(
         return None;
     }
 
-    let total = |workloads: &[Workload]| {
-        workloads.iter().fold(unexplained.unwrap_or_default(), |sum, workload| sum + workload.demand)
+    let total = |guests: &[Guest]| {
+        guests.iter().fold(unexplained.unwrap_or_default(), |sum, workload| sum + workload.demand)
     };
-    let used = total(&workloads);
+    let used = total(&guests);
     let stalled = history.and_then(|history| usable(history.cpu_pressure)).unwrap_or(0.0).min(1.0);
     let saturated =
         percent(used.past_cpu[PERIODS - 1], cores) >= BUSY && stalled.max(used.waiting / cores) >= SATURATION;
     if saturated {
-        workloads
-            .iter_mut()
-            .for_each(|workload| workload.demand = workload.demand.unthrottled(1.0 + stalled));
+        guests.iter_mut().for_each(|workload| workload.demand = workload.demand.unthrottled(1.0 + stalled));
     }
-    let load = total(&workloads);
+    let load = total(&guests);
     let memory_pressed = history
         .and_then(|history| usable(history.memory_pressure))
         .is_some_and(|share| share >= MEMORY_PRESSURE);
@@ -165,6 +152,6 @@ fn survey(
         if memory_pressed && relieved > 50.0 { relieved.min(MEMORY_LIMIT) } else { MEMORY_LIMIT };
     Some((
         Host { id, cores, bytes, load, saturated, memory_pressed, memory_line, mean: Mean::default(), band },
-        workloads,
+        guests,
     ))
 }

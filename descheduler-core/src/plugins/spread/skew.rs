@@ -3,26 +3,26 @@
 use std::{collections::BTreeMap, rc::Rc};
 
 use crate::{
-    layout::{Domain, Layout, NodeId, PodId, Region},
+    layout::{Domain, Layout, NodeId, PodId, Topology},
     model::{Name, Pod, Spread},
 };
 
-pub(super) struct Tally<'a> {
+pub(super) struct Skew<'a> {
     pub spread: &'a Spread,
-    pub region: Rc<Region>,
+    pub topology: Rc<Topology>,
     /// Empty domains are left out.
     members: BTreeMap<Domain, Vec<PodId>>,
 }
 
-impl<'a> Tally<'a> {
-    pub fn new(layout: &Layout<'a>, namespace: &Name, spread: &'a Spread, region: Rc<Region>) -> Self {
+impl<'a> Skew<'a> {
+    pub fn new(layout: &Layout<'a>, namespace: &Name, spread: &'a Spread, topology: Rc<Topology>) -> Self {
         let mut members = BTreeMap::<_, Vec<_>>::new();
         for (id, node) in spread.selector.iter().flat_map(|selector| layout.matching(namespace, selector)) {
-            if let Some(domain) = region.domain_of(node).filter(|_| !layout.pod(id).terminating) {
+            if let Some(domain) = topology.domain_of(node).filter(|_| !layout.pod(id).terminating) {
                 members.entry(domain).or_default().push(id);
             }
         }
-        Self { spread, region, members }
+        Self { spread, topology, members }
     }
 
     pub fn selects(&self, pod: &Pod) -> bool {
@@ -39,7 +39,7 @@ impl<'a> Tally<'a> {
 
     /// The counts that domains have, each once, lowest first.
     pub fn levels(&self) -> Vec<usize> {
-        let empty = (self.members.len() < self.region.domains()).then_some(0);
+        let empty = (self.members.len() < self.topology.domains()).then_some(0);
         let mut levels: Vec<usize> = self.members.values().map(Vec::len).chain(empty).collect();
         levels.sort_unstable();
         levels.dedup();
@@ -65,13 +65,13 @@ impl<'a> Tally<'a> {
 
     /// The first domain by name that has this many pods.
     pub fn domain_with(&self, count: usize) -> Option<Domain> {
-        (0..self.region.domains() as Domain).find(|domain| self.count(*domain) == count)
+        (0..self.topology.domains() as Domain).find(|domain| self.count(*domain) == count)
     }
 
     /// Whether a counted pod can go from one node to another and leave this constraint met, or no
     /// further from it. Without this, two constraints could undo each other's moves for ever.
     pub fn tolerates(&self, from: NodeId, to: NodeId) -> bool {
-        let (Some(from), Some(to)) = (self.region.domain_of(from), self.region.domain_of(to)) else {
+        let (Some(from), Some(to)) = (self.topology.domain_of(from), self.topology.domain_of(to)) else {
             return true;
         };
         if from == to || self.count(to) < self.count(from) {
@@ -83,7 +83,7 @@ impl<'a> Tally<'a> {
     }
 
     pub fn relocate(&mut self, id: PodId, from: NodeId, to: Option<Domain>) {
-        if let Some(from) = self.region.domain_of(from)
+        if let Some(from) = self.topology.domain_of(from)
             && let Some(pods) = self.members.get_mut(&from)
         {
             pods.retain(|other| *other != id);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Misfit, Replacement};
+use super::{Misfit, Newcomer};
 use crate::{
     layout::{Layout, NodeId, PodId},
     model::{Name, Node},
@@ -21,8 +21,8 @@ pub(super) struct Neighbours<'a> {
 }
 
 impl<'a> Neighbours<'a> {
-    pub fn of(layout: &Layout<'a>, replacement: &Replacement<'a>, departed: Option<PodId>) -> Self {
-        let rules = replacement.rules;
+    pub fn of(layout: &Layout<'a>, newcomer: Newcomer<'a>) -> Self {
+        let (rules, departed) = (&newcomer.spec.rules, newcomer.departed);
         let value = |node: NodeId, key: &Name| layout.node(node).labels.get(key);
         let matches_all = |pod| rules.affinity.iter().all(|term| term.matches(pod, layout.cluster()));
 
@@ -39,15 +39,15 @@ impl<'a> Neighbours<'a> {
             }
         };
         for term in rules.anti_affinity.iter() {
-            for (peer, node) in layout.selected_by(term) {
+            for (peer, node) in layout.present_for(term) {
                 close(peer, node, &term.topology_key, Misfit::AntiAffinity { peer: &layout.pod(peer).key });
             }
         }
-        for (peer, node, term) in layout.repelling(replacement.pod) {
+        for (peer, node, term) in layout.repelling(newcomer.pod) {
             close(peer, node, &term.topology_key, Misfit::RepelledBy { peer: &layout.pod(peer).key });
         }
 
-        let founds_group = wanted.iter().all(|(_, values)| values.is_empty()) && matches_all(replacement.pod);
+        let founds_group = wanted.iter().all(|(_, values)| values.is_empty()) && matches_all(newcomer.pod);
         Self { wanted, founds_group, closed }
     }
 

@@ -1,0 +1,204 @@
+//! The pod that KubeVirt would make for a VM's next migration.
+//!
+//! KubeVirt renders it afresh from the VirtualMachineInstance and its own settings. The present launcher
+//! may be smaller, and may carry selectors that the owner has removed or that aimed its last migration.
+
+use std::sync::{Arc, OnceLock};
+
+use foldhash::{HashMap, HashSet};
+
+use super::{
+    Cluster, CpuModel, KUBEVIRT_NODE_LABEL, Key, KubeVirt, Name, Node, NodeRules, Pod, PodSpec, Requirement,
+    ResourceName, Role, Rules, Selector, Vm,
+};
+
+const VENDOR: &str = "cpu-vendor.node.kubevirt.io/";
+const FEATURE: &str = "cpu-feature.node.kubevirt.io/";
+const HOST_MODEL: &str = "host-model-cpu.node.kubevirt.io/";
+const HOST_MODEL_FEATURE: &str = "host-model-required-features.node.kubevirt.io/";
+const MIGRATABLE_MODEL: &str = "cpu-model-migration.node.kubevirt.io/";
+const OBSOLETE_HOST_MODEL: &str = "node-labeller.kubevirt.io/obsolete-host-model";
+
+/// The labels that KubeVirt selects because of what a VM is, which cannot change while it runs.
+const DERIVED_PREFIXES: [&str; 8] = [
+    VENDOR,
+    FEATURE,
+    MIGRATABLE_MODEL,
+    "cpu-model.node.kubevirt.io/",
+    "hyperv.node.kubevirt.io/",
+    "machine-type.node.kubevirt.io/",
+    "scheduling.node.kubevirt.io/",
+    "kubevirt.io/sev",
+];
+const DERIVED_LABELS: [&str; 7] = [
+    KUBEVIRT_NODE_LABEL,
+    "cpumanager",
+    "kubernetes.io/arch",
+    "kubevirt.io/cpumanager",
+    "kubevirt.io/realtime",
+    "kubevirt.io/s390-pv",
+    "kubevirt.io/tdx",
+];
+
+/// A namespace's label that sets an automatic memory limit, as a multiple of the request.
+const LIMIT_RATIO_LABEL: &str = "alpha.kubevirt.io/auto-memory-limits-ratio";
+const DEFAULT_LIMIT_RATIO: f64 = 2.0;
+
+/// The spec of each running VM's target pod, by its launcher.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct TargetPods(Arc<OnceLock<HashMap<Key, Arc<PodSpec>>>>);
+
+impl Cluster {
+    /// The spec of what takes a pod's place when it moves: its own, unless it runs a VM.
+    pub(crate) fn replacement<'c>(&'c self, pod: &'c Pod) -> &'c PodSpec {
+        let target = || self.target_pods.0.get_or_init(|| render_all(self)).get(&pod.key);
+        pod.runs_vm().then(target).flatten().unwrap_or(&pod.spec)
+    }
+
+    /// The rules that a pod must meet when it moves. For a VM they are those of KubeVirt's target pod.
+    pub fn rules<'c>(&'c self, pod: &'c Pod) -> &'c Rules {
+        &self.replacement(pod).rules
+    }
+}
+
+fn render_all(cluster: &Cluster) -> HashMap<Key, Arc<PodSpec>> {
+    let kubevirt = cluster.kubevirt();
+    let attachments: HashMap<&Name, &Pod> = cluster
+        .pods()
+        .filter(|pod| pod.role == Role::Hotplug && !pod.is_finished())
+        .filter_map(|pod| Some((&pod.owner()?.uid, pod)))
+        .collect();
+    let (mut rules, mut specs) = (HashSet::default(), HashSet::default());
+    let mut known_rules = HashMap::default();
+    let render = |launcher: &'_ Pod| {
+        let vm = cluster.vm(&launcher.vm()?)?;
+        let source = cluster.nodes.named(launcher.node.as_ref()?)?;
+        // The VMs of one node are mostly alike, and a CPU model can come to a hundred labels.
+        let alike = (
+            [&vm.rules.node, &launcher.spec.rules.node].map(Arc::as_ptr),
+            (&source.name, &vm.key.namespace, vm.cpu_model, &vm.cpu_labels),
+        );
+        let node = known_rules
+            .entry(alike)
+            .or_insert_with(|| shared(&mut rules, node_rules(cluster, &kubevirt, vm, launcher, source)));
+        let mut spec = PodSpec {
+            rules: Rules { node: node.clone(), ..vm.rules.clone() },
+            ..PodSpec::clone(&launcher.spec)
+        };
+        resize(&mut spec, cluster, &kubevirt, vm);
+        // The pod that attaches its hotplugged disks is made again too, on the same node.
+        if let Some(attachment) = attachments.get(&launcher.uid) {
+            spec.requests.add(&attachment.spec.requests);
+            spec.limits.add(&attachment.spec.limits);
+        }
+        Some((launcher.key.clone(), shared(&mut specs, spec)))
+    };
+    cluster.pods().filter(|pod| pod.runs_vm()).filter_map(render).collect()
+}
+
+fn shared<T: Eq + std::hash::Hash>(known: &mut HashSet<Arc<T>>, value: T) -> Arc<T> {
+    let value = known.get(&value).cloned().unwrap_or_else(|| Arc::new(value));
+    known.insert(value.clone());
+    value
+}
+
+/// Raises a launcher's requests and limits where the VM or KubeVirt's settings now need more.
+fn resize(spec: &mut PodSpec, cluster: &Cluster, kubevirt: &KubeVirt, vm: &Vm) {
+    let Some(compute) = spec.compute.take() else { return };
+    let (size, all_cpus) = (&vm.size, i64::from(vm.vcpus) * 1000);
+    let first_named = |amounts: &[i64]| amounts.iter().copied().find(|amount| *amount > 0).unwrap_or(0);
+    let share = |amount: i64, part: i64, whole: i64| {
+        i64::try_from(i128::from(amount) * i128::from(part) / i128::from(whole.max(1))).unwrap_or(i64::MAX)
+    };
+    let (mut requests, mut limits) = (compute.requests.clone(), compute.limits.clone());
+
+    let by_ratio = kubevirt.cpu_allocation_ratio.map_or(0, |ratio| all_cpus / ratio.max(1));
+    let cpu = if vm.dedicated_cpus { all_cpus } else { first_named(&[size.requests.cpu, by_ratio]) };
+    requests.cpu = requests.cpu.max(cpu);
+
+    let overcommitted =
+        kubevirt.memory_overcommit.map_or(0, |percent| share(size.guest_memory, 100, percent));
+    let memory = first_named(&[size.requests.memory, size.limits.memory, overcommitted]);
+    if requests.hugepages() > 0 {
+        requests.raise_hugepages(first_named(&[size.guest_memory.min(memory), memory, size.guest_memory]));
+    } else {
+        let overhead = if size.overcommits_overhead { 0 } else { compute.overhead };
+        let plugged =
+            share(size.unplugged_memory, first_named(&[memory, size.guest_memory]), size.guest_memory);
+        // Where KubeVirt does not tell its overhead, the launcher's request holds it, and grows by what was plugged.
+        let grown =
+            requests.memory.saturating_add(if requests.memory < memory || memory == 0 { plugged } else { 0 });
+        requests.memory = grown.max(memory.saturating_add(overhead));
+        if size.limits.memory > 0 {
+            limits.memory = limits.memory.max(size.limits.memory.saturating_add(compute.overhead));
+        }
+    }
+
+    // Under a quota on limits, KubeVirt gives a limit to a VM that has none.
+    let namespace = &vm.key.namespace;
+    let is_bounded =
+        |resource| cluster.quotas.within(namespace).any(|quota| quota.bounds_limits_of(&resource));
+    if size.limits.memory == 0 && is_bounded(ResourceName::Memory) {
+        let ratio =
+            cluster.namespace_labels(namespace).and_then(|it| it.get(LIMIT_RATIO_LABEL)?.parse().ok());
+        let ratio = ratio.filter(|ratio| *ratio >= 1.0).unwrap_or(DEFAULT_LIMIT_RATIO);
+        limits.memory = limits.memory.max((requests.memory as f64 * ratio) as i64);
+    }
+    let automatic = if vm.dedicated_cpus || is_bounded(ResourceName::Cpu) { all_cpus } else { 0 };
+    limits.cpu = limits.cpu.max(first_named(&[size.limits.cpu, automatic]));
+
+    for (whole, was, is) in
+        [(&mut spec.requests, &compute.requests, &requests), (&mut spec.limits, &compute.limits, &limits)]
+    {
+        whole.subtract(was);
+        whole.add(is);
+    }
+}
+
+fn node_rules(cluster: &Cluster, kubevirt: &KubeVirt, vm: &Vm, launcher: &Pod, source: &Node) -> NodeRules {
+    let present = &launcher.spec.rules.node;
+    let mut rules = NodeRules::clone(&vm.rules.node);
+
+    let is_overridden = |key: &Name| vm.rules.node.selector.0.iter().any(|own| own.key == *key);
+    let cluster_wide = Selector::from(&kubevirt.node_selector).0;
+    rules.selector.0.extend(cluster_wide.into_iter().filter(|requirement| !is_overridden(&requirement.key)));
+    let of_namespace = cluster.namespaces.named(&vm.key.namespace).and_then(|it| it.node_selector.as_ref());
+    let admitted = of_namespace.or_else(|| cluster.schedulers.values().next());
+    rules.selector.0.extend(admitted.into_iter().flat_map(|selector| selector.0.clone()));
+    let admitted = present.tolerations.iter().filter(|found| found.key.starts_with("node.kubernetes.io/"));
+    rules.tolerations = rules.tolerations.iter().chain(admitted).cloned().collect();
+
+    let from_source = |prefix: &'static str, renamed: &'static str| {
+        let labels = source.labels.with_prefix(prefix);
+        labels.map(move |(key, value)| Requirement::equal(&key.replacen(prefix, renamed, 1), value))
+    };
+    let needed = &mut rules.derived.0;
+    needed.extend(present.selector.0.iter().filter(|requirement| is_derived(&requirement.key)).cloned());
+    needed.extend(vm.cpu_labels.iter().cloned());
+    needed.extend(
+        source.labels.get(KUBEVIRT_NODE_LABEL).map(|_| Requirement::equal(KUBEVIRT_NODE_LABEL, "true")),
+    );
+    needed.extend(from_source(VENDOR, VENDOR));
+    match vm.cpu_model {
+        CpuModel::HostModel => {
+            needed.push(Requirement::absent(OBSOLETE_HOST_MODEL));
+            // After its first move a VM keeps the CPU of the node that it started on.
+            let mut keys = present.selector.0.iter().map(|requirement| &requirement.key);
+            if !keys.any(|key| key.starts_with(FEATURE) || key.starts_with(MIGRATABLE_MODEL)) {
+                needed.extend(
+                    from_source(HOST_MODEL, MIGRATABLE_MODEL).chain(from_source(HOST_MODEL_FEATURE, FEATURE)),
+                );
+                let has = |prefix| source.labels.with_prefix(prefix).next().is_some();
+                rules.unknown_host_cpu = has(VENDOR) && !has(HOST_MODEL);
+            }
+        }
+        // KubeVirt checks nothing here, and the copy fails on any other CPU.
+        CpuModel::HostPassthrough => needed.extend(from_source(HOST_MODEL, HOST_MODEL)),
+        CpuModel::Named => {}
+    }
+    rules
+}
+
+fn is_derived(key: &str) -> bool {
+    DERIVED_LABELS.contains(&key) || DERIVED_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+}

@@ -1,0 +1,49 @@
+//! What a cycle cannot see or vouch for.
+
+use super::Input;
+use crate::{
+    framework::some_of,
+    model::{Kind, Pod},
+};
+
+/// One warning for each gap.
+pub(super) fn find(input: &Input<'_>) -> Vec<String> {
+    let Input { policy, cluster, usage, .. } = *input;
+    let kinds = &policy.needs().kinds;
+    let has_vms = std::cell::LazyCell::new(|| cluster.pods().any(Pod::runs_vm));
+    let is_openshift = || cluster.namespace_labels(&"openshift".into()).is_some();
+    let mut gaps = usage.problems.clone();
+    for &kind in kinds.iter().filter(|kind| cluster.hides(**kind) && !kind.is_essential()) {
+        let (matters, effect) = match kind {
+            Kind::VirtualMachineInstance => (*has_vms, "no VM is moved"),
+            Kind::PodDisruptionBudget if *has_vms => (true, "no VM is moved"),
+            Kind::KubeVirt => (*has_vms, "KubeVirt's default migration limits are assumed"),
+            Kind::VirtualMachineInstanceMigration => (*has_vms, "migrations are seen only once they copy"),
+            Kind::MigrationPolicy => (*has_vms, "a policy that allows post-copy is not seen"),
+            Kind::Scheduler => (*has_vms && is_openshift(), "the default node selector is not seen"),
+            _ => {
+                let checks_fit = kinds.contains(&Kind::PersistentVolume);
+                (
+                    kind != Kind::ResourceQuota || *has_vms || checks_fit,
+                    "the checks that read them are skipped",
+                )
+            }
+        };
+        gaps.extend(matters.then(|| format!("Without list and watch on {}, {effect}", kind.resource())));
+    }
+    let unreadable = some_of(cluster.unreadable.keys().map(|(kind, key)| format!("{kind} {key}")));
+    gaps.extend(
+        unreadable.map(|objects| format!("Cannot read {objects}; whatever depends on them is left alone")),
+    );
+
+    let of_policies = cluster.migration_policies.values();
+    let of_policies = of_policies
+        .filter_map(|it| Some(format!("MigrationPolicy {}'s {}", it.name, it.disruptive_setting?)));
+    let of_kubevirt = cluster.kubevirt().disruptive_setting.map(|setting| format!("KubeVirt's {setting}"));
+    for setting in of_kubevirt.into_iter().chain(some_of(of_policies)).filter(|_| *has_vms) {
+        gaps.push(format!(
+            "{setting} is on, so a slow migration may pause its VM, and a failed post-copy stops it"
+        ));
+    }
+    gaps
+}

@@ -1,0 +1,227 @@
+//! The cluster as it would be. Planning, draining and looking ahead all ask this one simulation.
+
+mod flights;
+mod ledger;
+mod load;
+mod scenario;
+
+use jiff::Timestamp;
+pub(crate) use ledger::{Caps, Ledger};
+pub(crate) use load::Load;
+pub(crate) use scenario::Scenario;
+
+use self::{flights::Underway, ledger::Charge};
+use crate::{
+    history::History,
+    layout::{Layout, NodeId, PodId, Position, Targets},
+    model::{Cluster, PodSpec},
+    placement::Fit,
+    plan::{Flight, Move},
+    reason::Reason,
+};
+
+/// Where pods are, which moves are under way, and what those take of room, budgets, quotas and caps.
+pub(crate) struct Simulation<'a> {
+    layout: Layout<'a>,
+    ledger: Ledger<'a>,
+    /// The moves that were under way in the real cluster, each with its leaving pod if that is still there.
+    flights: Vec<(Option<PodId>, Flight)>,
+    /// Every move that has started and not finished.
+    moving: Vec<Charge<'a>>,
+    /// Every node, ranked when first needed.
+    anywhere: Option<Targets>,
+    /// How to undo each change so far.
+    journal: Vec<Undo<'a>>,
+}
+
+enum Undo<'a> {
+    Reposition(PodId, Position<'a>),
+    Start,
+    Finish(usize, Charge<'a>),
+    Cordon(NodeId, bool),
+}
+
+/// A state to roll back to.
+#[derive(Clone, Copy)]
+pub(crate) struct Checkpoint(usize);
+
+impl<'a> Simulation<'a> {
+    /// The cluster with the moves that are under way in it started, whoever began them.
+    pub fn new(cluster: &'a Cluster, history: &History, now: Timestamp) -> Self {
+        let mut simulation = Self {
+            layout: Layout::new(cluster),
+            ledger: Ledger::new(cluster),
+            flights: Vec::new(),
+            moving: Vec::new(),
+            anywhere: None,
+            journal: Vec::new(),
+        };
+        let exiting = flights::exiting_launchers(&simulation.layout, now);
+        for underway in flights::find(&simulation.layout, history, now) {
+            simulation.book(underway);
+        }
+        // These hold their room, but no cap.
+        for launcher in exiting {
+            if !simulation.layout.has_moved(launcher) {
+                simulation.depart(launcher, None, simulation.layout.replacement(launcher));
+            }
+        }
+        simulation
+    }
+
+    fn book(&mut self, Underway { flight, source, arrival, is_vm }: Underway) {
+        let mut charge = Charge::slot(&flight.workload.namespace, &flight.node, is_vm);
+        if let Some(source) = source {
+            let mut spec = self.layout.replacement(source);
+            (charge.pod, charge.disrupted[0]) = (Some(source), Some(self.layout.pod(source)));
+            match arrival {
+                // One id stands for the VM, so its target pod gives its place to the one that is leaving.
+                Some(arrival) => {
+                    let position = self.layout.position(arrival);
+                    spec = position.spec;
+                    // A budget's status counts a ready target pod as a spare replica.
+                    charge.disrupted[1] = Some(self.layout.pod(arrival)).filter(|pod| pod.is_ready());
+                    self.reposition(arrival, Position { at: None, ..position });
+                }
+                None => charge.target_pod = is_vm.then_some(spec),
+            }
+            self.depart(source, flight.target.as_deref().and_then(|name| self.layout.find_node(name)), spec);
+        }
+        self.charge(charge);
+        self.flights.push((source, flight));
+    }
+
+    /// Counts a move that was sent earlier in this cycle, unless it is counted as under way.
+    pub fn count_sent(&mut self, sent: &Move) {
+        let pod = self.layout.find_pod(&sent.pod).filter(|id| self.layout.pod(*id).uid == sent.uid);
+        let is_this = |(source, flight): &(Option<PodId>, Flight)| {
+            (source.is_some() && *source == pod)
+                || (sent.method.migrates() && flight.workload == sent.workload && flight.node == sent.node)
+        };
+        if self.flights.iter().any(is_this) {
+            return;
+        }
+        match pod.filter(|id| !self.layout.has_moved(*id)) {
+            Some(pod) => self.start(pod, sent.target.as_deref().and_then(|name| self.layout.find_node(name))),
+            None => self.charge(Charge::slot(&sent.pod.namespace, &sent.node, false)),
+        }
+    }
+
+    pub fn layout(&self) -> &Layout<'a> {
+        &self.layout
+    }
+
+    pub fn ledger(&self) -> &Ledger<'a> {
+        &self.ledger
+    }
+
+    pub fn flights(&self) -> &[(Option<PodId>, Flight)] {
+        &self.flights
+    }
+
+    /// The layout, and every node in order of load.
+    pub fn ranked(&mut self) -> (&Layout<'a>, &mut Targets) {
+        let layout = &self.layout;
+        (layout, self.anywhere.get_or_insert_with(|| Targets::new(layout, layout.nodes())))
+    }
+
+    /// The emptiest node that fits a pod's replacement, which is where the scheduler tends to put it.
+    pub fn emptiest_fit(&mut self, pod: PodId) -> Result<NodeId, Reason> {
+        let (layout, anywhere) = self.ranked();
+        let fit = Fit::new(layout, pod);
+        fit.emptiest(anywhere, |node| fit.check(node))
+    }
+
+    /// Takes a pod off its node, and books its replacement on `target`. Until the move finishes it counts
+    /// against caps and budgets, and a VM holds room on both nodes and counts twice against quotas.
+    pub fn start(&mut self, id: PodId, target: Option<NodeId>) {
+        let (pod, spec) = (self.layout.pod(id), self.layout.replacement(id));
+        let node = self.layout.node(self.layout.home(id));
+        self.charge(Charge {
+            pod: Some(id),
+            // The eviction of a terminating pod is in its budget's status already.
+            disrupted: [Some(pod).filter(|pod| !pod.terminating), None],
+            target_pod: pod.runs_vm().then_some(spec),
+            ..Charge::slot(&pod.key.namespace, &node.name, pod.runs_vm())
+        });
+        self.depart(id, target, spec);
+    }
+
+    /// Lands every move. A pod that had no target goes where the scheduler would put it, or stays.
+    pub fn finish_all(&mut self) {
+        let aimless: Vec<PodId> = self.moving.iter().filter_map(|charge| charge.pod).collect();
+        for id in aimless {
+            let (pod, position) = (self.layout.pod(id), self.layout.position(id));
+            let is_replaced = pod.runs_vm() || !(pod.is_finished() || pod.owners.is_empty());
+            if position.at.is_none() && is_replaced {
+                let at = Some(self.emptiest_fit(id).unwrap_or(position.home));
+                self.reposition(id, Position { at, ..position });
+            }
+        }
+        while let Some(last) = self.moving.len().checked_sub(1) {
+            self.finish(last);
+        }
+    }
+
+    /// Starts a move and lands it at once.
+    pub fn relocate(&mut self, pod: PodId, target: NodeId) {
+        self.start(pod, Some(target));
+        self.finish(self.moving.len() - 1);
+    }
+
+    /// Keeps new pods off a node.
+    pub fn cordon(&mut self, node: NodeId) {
+        self.journal.push(Undo::Cordon(node, self.layout.is_cordoned(node)));
+        self.layout.set_cordoned(node, true);
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint(self.journal.len())
+    }
+
+    pub fn rollback(&mut self, Checkpoint(length): Checkpoint) {
+        while self.journal.len() > length
+            && let Some(undo) = self.journal.pop()
+        {
+            match undo {
+                Undo::Reposition(pod, position) => self.layout.reposition(pod, position),
+                Undo::Cordon(node, cordoned) => self.layout.set_cordoned(node, cordoned),
+                Undo::Start => self.moving.pop().iter().for_each(|charge| self.ledger.release(charge)),
+                Undo::Finish(index, charge) => {
+                    self.ledger.take(&charge);
+                    self.moving.insert(index, charge);
+                }
+            }
+        }
+    }
+
+    fn finish(&mut self, index: usize) {
+        let charge = self.moving.remove(index);
+        self.ledger.release(&charge);
+        if let Some(pod) = charge.pod {
+            let position = self.layout.position(pod);
+            self.reposition(
+                pod,
+                Position { home: position.at.unwrap_or(position.home), held: None, ..position },
+            );
+        }
+        self.journal.push(Undo::Finish(index, charge));
+    }
+
+    fn charge(&mut self, charge: Charge<'a>) {
+        self.ledger.take(&charge);
+        self.moving.push(charge);
+        self.journal.push(Undo::Start);
+    }
+
+    fn depart(&mut self, pod: PodId, target: Option<NodeId>, spec: &'a PodSpec) {
+        let Position { home, spec: present, .. } = self.layout.position(pod);
+        let held = self.layout.pod(pod).runs_vm().then_some(present);
+        self.reposition(pod, Position { home, at: target.filter(|target| *target != home), spec, held });
+    }
+
+    fn reposition(&mut self, pod: PodId, position: Position<'a>) {
+        self.journal.push(Undo::Reposition(pod, self.layout.position(pod)));
+        self.layout.reposition(pod, position);
+    }
+}

@@ -1,0 +1,100 @@
+//! Within a crate, imports go one way: from each module to those listed after it.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+/// Each crate's modules, from the top down.
+const LAYERS: &[(&str, &[&str])] = &[(
+    "descheduler-core",
+    &[
+        "internal",
+        "resource",
+        "executor",
+        "preview",
+        "planner",
+        "policy",
+        "plugins",
+        "framework",
+        "simulation",
+        "placement",
+        "layout",
+        "status",
+        "history",
+        "store",
+        "plan",
+        "usage",
+        "reason",
+        "model",
+        "strict",
+        "duration",
+        "quantity",
+        "testing",
+    ],
+)];
+
+/// The Rust files of a module, less those that hold only tests.
+fn sources(module: &Path) -> Vec<PathBuf> {
+    match fs::read_dir(module) {
+        Ok(entries) => entries.flat_map(|entry| sources(&entry.unwrap().path())).collect(),
+        Err(_) => {
+            let is_code = module.extension().is_some_and(|it| it == "rs") && !module.ends_with("tests.rs");
+            is_code.then(|| module.to_owned()).into_iter().collect()
+        }
+    }
+}
+
+/// The first segment of each path that starts with `crate::`, outside comments and tests.
+fn imports(source: &str) -> BTreeSet<String> {
+    let lines = source.lines().take_while(|line| !line.starts_with("mod tests {"));
+    let code = lines.filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join(" ");
+    let word =
+        |text: &str| text.trim_start().chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect();
+    let mut found = BTreeSet::new();
+    for path in code.split("crate::").skip(1) {
+        let mut depth = 0;
+        found.insert(word(path));
+        for (index, c) in path.char_indices() {
+            depth += i32::from(c == '{') - i32::from(c == '}');
+            if depth == 0 {
+                break;
+            } else if depth == 1 && matches!(c, '{' | ',') {
+                found.insert(word(&path[index + 1..]));
+            }
+        }
+    }
+    found.remove("");
+    found
+}
+
+#[test]
+fn imports_are_found_in_groups_and_inline() {
+    let source = "use crate::{a::{b, c}, d};\n// crate::e\nfn f() { crate::g::h(); }";
+    assert_eq!(Vec::from_iter(imports(source)), ["a", "d", "g"]);
+}
+
+#[test]
+fn imports_go_one_way() {
+    let mut wrong = Vec::new();
+    for (name, layers) in LAYERS {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name).join("src");
+        for entry in fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path()) {
+            let module = entry.file_stem().unwrap().to_str().unwrap();
+            if ["lib", "main"].contains(&module) {
+                continue;
+            }
+            let level = layers.iter().position(|layer| *layer == module);
+            let allowed =
+                &layers[level.unwrap_or_else(|| panic!("give {name}'s {module} a place in LAYERS"))..];
+            for file in sources(&entry) {
+                // What the crate's root re-exports could come from any layer, so that is refused too.
+                let upward = imports(&fs::read_to_string(&file).unwrap()).into_iter();
+                let upward = upward.filter(|import| !allowed.contains(&import.as_str()));
+                wrong.extend(upward.map(|import| format!("{} imports {import}", file.display())));
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
