@@ -61,9 +61,15 @@ fn a_resource_in_another_namespace_is_told_so() -> Result<()> {
         let mut stray = resource(simple("Automatic"));
         stray["metadata"]["namespace"] = json!("default");
         cluster.create(stray).await?;
-        eventually("its status names the right namespace", async || {
+        eventually("its status names the right namespace, and an event warns of it", async || {
             let stray = cluster.get("kubedeschedulers", "default/cluster").await?;
             ensure!(text(&stray.condition("Degraded")["message"]).contains(OPERATOR_NAMESPACE), "{stray}");
+            let events = cluster.list("events", "default").await?;
+            let event = events.iter().find(|it| it["involvedObject"]["uid"] == stray["metadata"]["uid"]);
+            ensure!(
+                event.is_some_and(|it| it["type"] == "Warning" && it["reason"] == "Misplaced"),
+                "{events:?}"
+            );
             Ok(())
         })
         .await?;
