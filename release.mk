@@ -30,7 +30,8 @@ semver-checks: $(SEMVER_CHECKS)
 
 # Its own debug profile optimises every dependency, which costs far more than it saves in one run.
 $(SEMVER_CHECKS):
-	$(CARGO) install --quiet --locked --debug --root $(@D)/.. cargo-semver-checks@$(SEMVER_CHECKS_VERSION) \
+	$(CARGO) install --quiet --locked --debug cargo-semver-checks@$(SEMVER_CHECKS_VERSION) \
+		--root $(abspath $(@D)/..) --target-dir $(release_build)/semver-checks \
 		--config profile.dev.debug=false --config 'profile.dev.package."*".opt-level=0'
 
 # Under the same version, cargo would take the released crates' artifacts for ours, and ours for theirs.
