@@ -6,7 +6,7 @@ use axum::Router;
 use axum::extract::{Path, State};
 use axum::routing::put;
 use http::header::ACCEPT;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use serde_json::json;
 
 use super::objects::{self, Kind, Object};
@@ -34,6 +34,9 @@ async fn cancel_evacuation(
     if headers.get(ACCEPT).is_some_and(|accept| !accept.to_str().unwrap_or_default().contains("*/*")) {
         return Err(StatusCode::NOT_ACCEPTABLE);
     }
+    if !may_cancel(&shared, &headers, &namespace).await {
+        return Err(StatusCode::UNAUTHORIZED);
+    }
     let vmi = shared.objects.get(Kind::Vmi, &namespace, &name).await.map_err(|_| StatusCode::NOT_FOUND)?;
     if !objects::is_marked(&vmi) {
         return Ok(());
@@ -45,4 +48,20 @@ async fn cancel_evacuation(
     let unmark = json!({"status": {"evacuationNodeName": null}});
     shared.objects.patch(Kind::Vmi, &vmi, unmark).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(())
+}
+
+/// The API server has checked the right on `evacuate`. virt-api asks again, for the whole path.
+async fn may_cancel(shared: &Shared, headers: &HeaderMap, namespace: &str) -> bool {
+    let values = |name| headers.get_all(name).iter().filter_map(|value| value.to_str().ok());
+    let review = json!({"spec": {
+        "user": values("x-remote-user").next(),
+        "groups": values("x-remote-group").collect::<Vec<_>>(),
+        "resourceAttributes": {
+            "verb": "update", "namespace": namespace, "group": "subresources.kubevirt.io",
+            "resource": "virtualmachineinstances", "subresource": "evacuate/cancel",
+        },
+    }});
+    let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+    let answer = shared.objects.send(Method::POST, path.into(), Some(review)).await;
+    answer.is_ok_and(|answer| answer.at("/status/allowed") == true)
 }

@@ -246,6 +246,7 @@ impl Descheduler {
                 &["get", "list", "watch", "create", "delete"],
             ),
             ("subresources.kubevirt.io", "virtualmachineinstances/evacuate", &["update"]),
+            ("subresources.kubevirt.io", "virtualmachineinstances/evacuate/cancel", &["update"]),
         ];
         let granted = kubevirt.into_iter().filter(|(_, resource, _)| !self.hidden.contains(resource));
         rules.extend(granted.map(|(group, resource, verbs)| rule(&[group], &[resource], verbs)));

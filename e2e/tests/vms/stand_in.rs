@@ -84,12 +84,24 @@ async fn answers_evictions(kubevirt: &KubeVirt, cluster: &Cluster) -> Result<()>
 
     let cancel =
         "/apis/subresources.kubevirt.io/v1/namespaces/vms/virtualmachineinstances/external/evacuate/cancel";
-    for (accept, code) in [("application/json", 406), ("application/json, */*", 200)] {
-        let request =
-            http::Request::put(cancel).header("accept", accept).header("content-type", "application/json");
-        let options = json!({"evacuationNodeName": "n1"}).to_string().into_bytes();
-        let (status, body) = e2e::web::send(&cluster.client(), request.body(options)?).await?;
-        ensure!(status == code, "to Accept: {accept} it says {status} {body}");
+    let rule =
+        json!({"apiGroups": ["*"], "resources": ["virtualmachineinstances/evacuate"], "verbs": ["update"]});
+    let half_entitled = cluster.service_account(NAMESPACE, "half-entitled", json!([rule])).await?;
+    for (client, accept, code) in [
+        (cluster.client(), "application/json", 406),
+        (half_entitled.client().await?, "*/*", 401),
+        (cluster.client(), "application/json, */*", 200),
+    ] {
+        eventually(&format!("Accept: {accept} is answered with {code}"), async || {
+            let request = http::Request::put(cancel)
+                .header("accept", accept)
+                .header("content-type", "application/json");
+            let options = json!({"evacuationNodeName": "n1"}).to_string().into_bytes();
+            let (status, body) = e2e::web::send(&client, request.body(options)?).await?;
+            ensure!(status == code, "{status} {body}");
+            Ok(())
+        })
+        .await?;
     }
     let mut stopped = kubevirt.settled().await?.stopped;
     stopped.sort();
