@@ -9,3 +9,4 @@ mod load_aware;
 mod profile;
 mod safety;
 mod stand_in;
+mod target_pod;
