@@ -1,3 +1,6 @@
 //! What our own crates share. It is no part of the public API, and changes without notice.
 
-pub use crate::preview::drain::drain_together;
+pub use crate::{
+    executor::{Answer, Attempt, Counts, Executor, Fault, Next, is_replaced},
+    preview::drain::drain_together,
+};

@@ -13,6 +13,7 @@
 //! [`framework::Cycle::evict`]. What it refuses goes into the [`plan::Plan`] too, with a [`reason`].
 
 pub mod duration;
+mod executor;
 pub mod framework;
 pub mod history;
 #[doc(hidden)]

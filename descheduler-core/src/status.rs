@@ -65,7 +65,7 @@ pub struct CycleSummary {
     pub nodes: BTreeMap<Class, usize>,
     /// The gravest notes.
     pub notes: Vec<Note>,
-    /// Why the rest of the plan was given up, if a fault was the cause.
+    /// The fault for which the rest of the plan waits, or was given up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cut_short: Option<String>,
 }
@@ -150,15 +150,16 @@ impl Status {
         }
     }
 
-    /// JSON that fits a ConfigMap. If long names would overflow it, the oldest history is left out.
+    /// JSON that fits a ConfigMap. If long names would overflow it, part of the history is left out.
     pub fn to_json(&self) -> String {
         let mut status = self.clone();
+        status.history.bound_for_storage();
         loop {
             let text = serde_json::json!(Versioned { version: VERSION, status: &status }).to_string();
             if text.len() <= MAX_BYTES {
                 return text;
             }
-            if !status.history.forget_older_half() && status.drain_blockers.take().is_none() {
+            if !status.history.shrink() && status.drain_blockers.take().is_none() {
                 return text;
             }
         }

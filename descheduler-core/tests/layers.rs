@@ -7,33 +7,37 @@ use std::{
 };
 
 /// Each crate's modules, from the top down.
-const LAYERS: &[(&str, &[&str])] = &[(
-    "descheduler-core",
-    &[
-        "internal",
-        "resource",
-        "executor",
-        "preview",
-        "planner",
-        "policy",
-        "plugins",
-        "framework",
-        "simulation",
-        "placement",
-        "layout",
-        "status",
-        "history",
-        "store",
-        "plan",
-        "usage",
-        "reason",
-        "model",
-        "strict",
-        "duration",
-        "quantity",
-        "testing",
-    ],
-)];
+const LAYERS: &[(&str, &[&str])] = &[
+    (
+        "descheduler-core",
+        &[
+            "internal",
+            "resource",
+            "executor",
+            "preview",
+            "planner",
+            "policy",
+            "plugins",
+            "framework",
+            "simulation",
+            "placement",
+            "layout",
+            "status",
+            "history",
+            "store",
+            "plan",
+            "usage",
+            "reason",
+            "model",
+            "strict",
+            "duration",
+            "quantity",
+            "testing",
+        ],
+    ),
+    // `Cli` is the root's parser, from which a command makes completions.
+    ("descheduler", &["commands", "Cli", "workload", "act", "measure", "watch", "tell", "api", "flags"]),
+];
 
 /// The Rust files of a module, less those that hold only tests.
 fn sources(module: &Path) -> Vec<PathBuf> {

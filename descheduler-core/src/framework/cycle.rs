@@ -177,6 +177,10 @@ impl<'s, 'a> Cycle<'s, 'a> {
         {
             return Err(Cause::BackedOff.with(format_args!("{}; until {:.0}", backoff.why, backoff.until)));
         }
+        if let Some(until) = draft.facts.history.full_until(draft.facts.now).filter(|_| !pod.is_finished()) {
+            let why = "too many moves did not work to remember each";
+            return Err(Cause::BackedOff.with(format_args!("{why}; until {until:.0}")));
+        }
         if let Some(refusal) = draft.facts.refused.get(&pod.uid) {
             return Err(refusal.clone());
         }

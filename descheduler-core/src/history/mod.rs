@@ -11,18 +11,29 @@ use crate::{
     plan::{Method, Move, Workload},
 };
 
+/// Moves that are still pending are kept beyond this, but not stored.
 const MAX_RECORDS: usize = 500;
-const MAX_BACKOFFS: usize = 500;
+const MAX_BACKOFFS: usize = 2000;
 const MAX_FAILURE_CHARS: usize = 200;
 const FIRST_BACKOFF: SignedDuration = SignedDuration::from_mins(10);
 const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_hours(24);
 
-/// Bounded, so that it always fits the status ConfigMap.
+/// Bounded, so that it fits the status ConfigMap. When it is full, it holds moves back rather than forget
+/// why it should.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct History {
     moves: Vec<Record>,
     backoffs: Vec<Backoff>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    overflow: Option<Overflow>,
+}
+
+/// A backoff for every workload, which stands for those that there was no room for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Overflow {
+    strikes: u32,
+    until: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +115,11 @@ impl History {
         self.backoffs.iter().filter(move |backoff| backoff.until > now)
     }
 
+    /// While backoffs that were forgotten may be in force, the time until which nothing is to move.
+    pub(crate) fn full_until(&self, now: Timestamp) -> Option<Timestamp> {
+        self.overflow.map(|overflow| overflow.until).filter(|until| *until > now)
+    }
+
     /// Notes a move that was begun, or may have been. `migration` names the one that we created, and
     /// `planned_on` is the cluster before the move.
     pub fn started(
@@ -131,12 +147,7 @@ impl History {
             young.filter(|pod| pod.node.as_ref() == Some(&made.node) && pod.workload() == made.workload);
         record.bystanders = beside.map(|pod| pod.uid.clone()).collect();
         self.moves.push(record);
-        if self.moves.len() > MAX_RECORDS {
-            // Migrations in flight count against the caps, so they are the last to be forgotten.
-            let worth = |record: &Record| (record.outcome.is_pending(), record.made.method.migrates());
-            let least = (0..self.moves.len()).min_by_key(|&index| worth(&self.moves[index]));
-            self.moves.remove(least.unwrap_or_default());
-        }
+        self.forget_ended();
     }
 
     /// Ends the pending move of the pod `uid` as a failure, such as one that we cancelled.
@@ -155,12 +166,55 @@ impl History {
         }
     }
 
-    /// Returns whether there was anything to forget.
-    pub(crate) fn forget_older_half(&mut self) -> bool {
-        let any = !self.moves.is_empty() || !self.backoffs.is_empty();
-        self.moves.drain(..self.moves.len().div_ceil(2));
-        self.backoffs.drain(..self.backoffs.len().div_ceil(2));
-        any
+    /// A pending move is never forgotten: if it came back unseen, it would be made again in every cycle.
+    fn forget_ended(&mut self) {
+        self.forget_records(self.moves.len().saturating_sub(MAX_RECORDS), |record| {
+            !record.outcome.is_pending()
+        });
+    }
+
+    /// Forgets up to `count` of the records that `may_go`, oldest first.
+    fn forget_records(&mut self, mut count: usize, may_go: fn(&Record) -> bool) {
+        self.moves.retain(|record| {
+            let goes = count > 0 && may_go(record);
+            count -= usize::from(goes);
+            !goes
+        });
+    }
+
+    /// Forgets the backoffs that end first, and holds everything for as long as any of them would have.
+    fn forget_backoffs(&mut self, keep: usize) {
+        self.backoffs.sort_by_key(|backoff| backoff.until);
+        let excess = self.backoffs.len().saturating_sub(keep);
+        if let Some(last) = self.backoffs.drain(..excess).next_back() {
+            let overflow = self.overflow.get_or_insert_default();
+            overflow.until = overflow.until.max(last.until);
+        }
+    }
+
+    /// Keeps the `count` records that matter most. Migrations in flight count against the caps, and only
+    /// their records make them ours to cancel, so they go last.
+    fn keep_records(&mut self, count: usize) {
+        let ranks: [fn(&Record) -> bool; 3] =
+            [|record| !record.outcome.is_pending(), |record| !record.made.method.migrates(), |_| true];
+        for may_go in ranks {
+            self.forget_records(self.moves.len().saturating_sub(count), may_go);
+        }
+    }
+
+    pub(crate) fn bound_for_storage(&mut self) {
+        self.keep_records(MAX_RECORDS);
+    }
+
+    /// Halves whichever list is longer. Returns whether there was anything to forget.
+    pub(crate) fn shrink(&mut self) -> bool {
+        let (records, backoffs) = (self.moves.len(), self.backoffs.len());
+        if records > backoffs {
+            self.keep_records(records / 2);
+        } else {
+            self.forget_backoffs(backoffs / 2);
+        }
+        records + backoffs > 0
     }
 
     fn settle(&mut self, index: usize, outcome: Outcome, now: Timestamp) -> Record {
@@ -182,11 +236,30 @@ impl History {
             Some(index) => self.backoffs.remove(index).strikes.saturating_add(1),
             None => 1,
         };
-        let wait = FIRST_BACKOFF.saturating_mul(2_i32.saturating_pow(strikes - 1)).min(LONGEST_BACKOFF);
         let (workload, node) = (made.workload.clone(), made.node.clone());
-        self.backoffs.push(Backoff { workload, node, strikes, until: after(now, wait), why: why.to_owned() });
-        self.backoffs.drain(..self.backoffs.len().saturating_sub(MAX_BACKOFFS));
+        self.backoffs.push(Backoff {
+            workload,
+            node,
+            strikes,
+            until: rest(strikes, now),
+            why: why.to_owned(),
+        });
+        if self.backoffs.len() <= MAX_BACKOFFS {
+            return;
+        }
+        let was_full = self.full_until(now).is_some();
+        self.forget_backoffs(MAX_BACKOFFS);
+        // Their strikes went with them, so the overflow counts its own.
+        if let Some(overflow) = self.overflow.as_mut().filter(|overflow| !was_full && overflow.until > now) {
+            overflow.strikes = overflow.strikes.saturating_add(1);
+            overflow.until = overflow.until.max(rest(overflow.strikes, now));
+        }
     }
+}
+
+/// The end of a backoff that begins `now`.
+fn rest(strikes: u32, now: Timestamp) -> Timestamp {
+    after(now, FIRST_BACKOFF.saturating_mul(2_i32.saturating_pow(strikes - 1)).min(LONGEST_BACKOFF))
 }
 
 impl Backoff {

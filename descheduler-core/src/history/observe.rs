@@ -124,6 +124,8 @@ impl History {
         self.moves.iter_mut().for_each(|record| record.started = record.started.min(now));
         let latest = after(now, LONGEST_BACKOFF);
         self.backoffs.iter_mut().for_each(|backoff| backoff.until = backoff.until.min(latest));
+        self.overflow.take_if(|overflow| after(overflow.until, LONGEST_BACKOFF) <= now);
+        self.overflow.iter_mut().for_each(|overflow| overflow.until = overflow.until.min(latest));
         let pending: Vec<usize> =
             (0..self.moves.len()).filter(|index| self.moves[*index].outcome.is_pending()).collect();
         let (vms, pods): (Vec<_>, Vec<_>) =
@@ -140,6 +142,7 @@ impl History {
                 ended.push(self.settle(index, outcome, now));
             }
         }
+        self.forget_ended();
         ended
     }
 

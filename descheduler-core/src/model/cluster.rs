@@ -139,11 +139,20 @@ impl<T> Table<T> {
         self.0.values().map(Arc::as_ref)
     }
 
+    pub fn entries(&self) -> impl Iterator<Item = (&Key, &T)> {
+        self.0.iter().map(|(key, value)| (key, value.as_ref()))
+    }
+
     pub fn within(&self, namespace: &Name) -> impl Iterator<Item = &T> {
         self.0
             .range(Key::new(namespace.clone(), Name::default())..)
             .take_while(move |(key, _)| key.namespace == *namespace)
             .map(|(_, value)| value.as_ref())
+    }
+
+    /// Whether neither has been written since one was cloned from the other.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     pub fn insert(&mut self, key: Key, value: T)

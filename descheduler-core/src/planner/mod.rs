@@ -55,7 +55,6 @@ impl<'a> Input<'a> {
 
     /// For planning again in mid-cycle. Each move that was `sent` counts once against the caps, and one whose
     /// pod is still in the cluster is booked as under way.
-    #[allow(dead_code)]
     pub(crate) fn after(self, sent: &'a [Move]) -> Self {
         Self { sent, ..self }
     }

@@ -201,12 +201,35 @@ fn the_history_stays_bounded_and_keeps_migrations_in_flight() {
     for made in scene.begin(None).iter().filter(|made| made.vm().is_none()) {
         scene.history.failed(&made.uid, &long, scene.now);
     }
+    scene.observe();
     assert_eq!(scene.history.records().len(), 500);
     assert_eq!(&*scene.history.records()[0].made.pod.name, "db");
     let mut status = Status::default();
     status.last_cycle = Some(CycleSummary::from(&scene.plan(&evict_all(json!({})))));
-    status.history = scene.history;
+    status.history = std::mem::take(&mut scene.history);
     assert!(status.to_json().len() < 1 << 20);
+
+    // The backoffs that did not fit hold all the same.
+    scene.history = Status::from_json(&status.to_json()).unwrap().history;
+    assert!(scene.history.backoffs(scene.now).count() < 1500);
+    assert_eq!(&*scene.history.records()[0].made.pod.name, "db");
+    assert_eq!(moves(&scene.plan(&evict_all(json!({})))), NOTHING);
+}
+
+#[test]
+fn however_many_workloads_come_back_none_is_moved_before_its_backoff_ends() {
+    for count in [650, 2050] {
+        let name = |index, round| format!("app{index}-{round}");
+        let mut scene = Scene::of(nodes(2)).and((0..count).map(|index| pod(&name(index, 0), "n1")));
+        for (round, rest) in [10, 20].into_iter().enumerate() {
+            assert_eq!(scene.begin(None).len(), count);
+            (0..count).for_each(|index| scene.replace(&name(index, round), &name(index, round + 1), "n1"));
+            assert_eq!(scene.observe().len(), count);
+            scene.now += SignedDuration::from_mins(rest - 1);
+            assert_eq!(scene.plan(&evict_all(json!({}))).kept_by_cause(), [(Cause::BackedOff, count)].into());
+            scene.now += SignedDuration::from_mins(1);
+        }
+    }
 }
 
 #[test]

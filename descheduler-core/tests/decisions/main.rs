@@ -2,6 +2,7 @@
 
 mod build;
 mod evictor;
+mod executor;
 mod fit;
 mod history;
 mod load_aware;

@@ -11,10 +11,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use descheduler_runtime::client::describe;
-use http::header::{ACCEPT, CONTENT_TYPE};
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
 use http::{Method, Request};
 use http_body_util::{BodyExt, Limited};
 use hyper_util::client::legacy;
+use jiff::SignedDuration;
 use kube::Client;
 use kube::client::Body;
 use serde::Deserialize;
@@ -41,6 +42,9 @@ pub enum Error {
     /// The server said no.
     #[error("{message}")]
     Status { code: u16, message: String },
+    /// The server is too busy or not ready, and says when to come back.
+    #[error("{message}")]
+    Busy { code: u16, message: String, retry_after: SignedDuration },
     /// No connection was made, so nothing was sent.
     #[error("{0}")]
     Unreachable(String),
@@ -52,7 +56,7 @@ pub enum Error {
 impl Error {
     pub fn code(&self) -> Option<u16> {
         match self {
-            Self::Status { code, .. } => Some(*code),
+            Self::Status { code, .. } | Self::Busy { code, .. } => Some(*code),
             Self::Unreachable(_) | Self::NoAnswer(_) => None,
         }
     }
@@ -136,7 +140,14 @@ async fn open(client: &Client, method: Method, path: &str, body: Option<&Value>)
     if head.status.is_success() {
         return Ok(body);
     }
-    Err(Error::from_reply(head.status.as_u16(), &read(body).await?))
+    // Kubernetes gives seconds, never a date.
+    let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
+    Err(match (Error::from_reply(head.status.as_u16(), &read(body).await?), seconds) {
+        (Error::Status { code: code @ (429 | 503 | 504), message }, Some(seconds)) => {
+            Error::Busy { code, message, retry_after: SignedDuration::from_secs(seconds.into()) }
+        }
+        (error, _) => error,
+    })
 }
 
 async fn read(body: Body) -> Result<Bytes, Error> {
@@ -236,6 +247,15 @@ mod tests {
             _ => "200 OK",
         };
         assert_eq!(write_to(route).await, Ok(Bytes::new()));
+    }
+
+    #[tokio::test]
+    async fn a_busy_server_says_when_to_come_back() {
+        let reply = write_to(|_| "429 Too Many Requests\r\nretry-after: 7").await;
+        assert!(
+            matches!(reply, Err(Error::Busy { retry_after, .. }) if retry_after.as_secs() == 7),
+            "{reply:?}"
+        );
     }
 
     #[tokio::test]

@@ -25,11 +25,21 @@ impl Throttle {
     }
 
     pub async fn wait(&mut self) {
+        self.ready().await;
+        self.take();
+    }
+
+    /// Waits until a request may be made, and leaves its token for [`Self::take`].
+    pub async fn ready(&self) {
         let now = Instant::now();
-        let delay = self.reserve(now);
+        let delay = self.clone().reserve(now);
         if !delay.is_zero() {
             sleep_until(now + delay).await;
         }
+    }
+
+    pub fn take(&mut self) {
+        self.reserve(Instant::now());
     }
 
     fn reserve(&mut self, now: Instant) -> Duration {

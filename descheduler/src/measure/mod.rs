@@ -1,10 +1,10 @@
 //! Measures what a policy needs to know about real usage.
 
-mod history;
+mod attribution;
 mod metrics_api;
 mod prometheus;
 mod reply;
-mod tally;
+mod samples;
 mod window;
 
 use std::collections::BTreeMap;
@@ -20,11 +20,11 @@ use kube::{Client, Config};
 use tokio::time::{Instant, sleep};
 use tracing::debug;
 
-use self::history::Source;
+use self::attribution::Attribution;
 use self::prometheus::Prometheus;
 pub use self::prometheus::PrometheusAccess;
 use self::reply::Labels;
-use self::tally::Tally;
+use self::samples::Sampler;
 use self::window::{PRESENT, Resource, Window};
 use crate::api;
 
@@ -32,8 +32,8 @@ use crate::api;
 const SAMPLING_PERIOD: Duration = Duration::from_secs(5);
 const FIRST_SAMPLE_PATIENCE: Duration = Duration::from_secs(60);
 
-/// Holds the usage between cycles, so that history is fetched or gathered only once.
-pub struct Meter {
+/// Holds the usage between cycles, so that each sample is fetched or gathered only once.
+pub struct UsageCollector {
     client: Client,
     config: Config,
     access: PrometheusAccess,
@@ -48,7 +48,7 @@ pub struct Meter {
     failure: Option<String>,
 }
 
-impl Meter {
+impl UsageCollector {
     pub fn new(client: Client, config: Config, access: PrometheusAccess, step: Duration) -> Self {
         Self {
             client,
@@ -77,7 +77,7 @@ impl Meter {
         self.pressure.as_ref()
     }
 
-    /// What went wrong in the last [`Meter::measure`].
+    /// What went wrong in the last [`UsageCollector::measure`].
     pub fn failure(&self) -> Option<&str> {
         self.failure.as_deref()
     }
@@ -85,7 +85,7 @@ impl Meter {
     /// Brings the usage up to date. A source that fails in part is left out whole, and named in `problems`:
     /// what it did not measure would look idle.
     pub async fn measure(&mut self, policy: &Policy, cluster: &Cluster) -> &Usage {
-        let keeps_history = self.keeps_history(policy);
+        let gathers_samples = self.gathers_samples(policy);
         self.usage.queries.clear();
         self.usage.pod_metrics.clear();
         self.pressure = None;
@@ -101,7 +101,7 @@ impl Meter {
             window::clear(&mut self.usage, PRESENT);
             failures.push(format!("Cannot use Prometheus: {err:#}"));
         }
-        if (policy.needs().metrics || keeps_history)
+        if (policy.needs().metrics || gathers_samples)
             && let Err(err) = self.ask_metrics_api(policy, cluster).await
         {
             self.usage.node_metrics.clear();
@@ -109,7 +109,7 @@ impl Meter {
         }
         self.failure = failures.first().cloned();
         self.usage.problems = failures;
-        if keeps_history && self.failure.is_none() && !window::has_past(&self.usage) {
+        if gathers_samples && self.failure.is_none() && !window::has_past(&self.usage) {
             let note = "Without Prometheus, usage history is gathered while the descheduler runs, and there is none yet";
             self.usage.problems.push(note.to_owned());
         }
@@ -120,7 +120,7 @@ impl Meter {
 
     /// Takes the samples that are due between cycles, since `metrics.k8s.io` remembers nothing.
     pub async fn sample(&mut self, policy: &Policy, cluster: impl FnOnce() -> Cluster) {
-        let result = if self.keeps_history(policy) && self.window.is_due(Timestamp::now()) {
+        let result = if self.gathers_samples(policy) && self.window.is_due(Timestamp::now()) {
             self.window.advance(&mut self.usage, Timestamp::now());
             self.ask_metrics_api(policy, &cluster()).await
         } else if policy.needs().metrics {
@@ -133,7 +133,7 @@ impl Meter {
         }
     }
 
-    fn keeps_history(&self, policy: &Policy) -> bool {
+    fn gathers_samples(&self, policy: &Policy) -> bool {
         policy.needs().history && policy.prometheus().is_none() && self.access.url.is_none()
     }
 
@@ -144,8 +144,8 @@ impl Meter {
         failures: &mut Vec<String>,
     ) -> anyhow::Result<()> {
         let needs = policy.needs();
-        let fetches_history = needs.history && !self.keeps_history(policy);
-        if needs.queries.is_empty() && !fetches_history {
+        let fetches_samples = needs.history && !self.gathers_samples(policy);
+        if needs.queries.is_empty() && !fetches_samples {
             return Ok(());
         }
         let prometheus =
@@ -160,14 +160,14 @@ impl Meter {
                 Err(err) => return Err(err.into()),
             }
         }
-        if fetches_history || self.reports_pressure {
-            let source = Source::new(&prometheus, cluster).await?;
-            if fetches_history {
-                source.update(&mut self.window, &mut self.usage).await.context("usage history")?;
+        if fetches_samples || self.reports_pressure {
+            let sampler = Sampler::new(&prometheus, cluster).await?;
+            if fetches_samples {
+                sampler.update(&mut self.window, &mut self.usage).await.context("usage history")?;
             }
             if self.reports_pressure {
                 let selector = policy.document().node_selector.as_deref().unwrap_or_default().parse()?;
-                self.pressure = Some(source.pressure_coverage(&selector).await?);
+                self.pressure = Some(sampler.pressure_coverage(&selector).await?);
             }
         }
         Ok(())
@@ -185,7 +185,7 @@ impl Meter {
             }
         };
         let pods = metrics_api::pods(&self.client).await?;
-        if self.keeps_history(policy) {
+        if self.gathers_samples(policy) {
             self.record_present(cluster, &nodes, &pods);
             window::clear_pressure(&mut self.usage);
         }
@@ -217,9 +217,9 @@ impl Meter {
             let amount =
                 |reading: &Reading| if resource == Resource::Cpu { reading.cpu } else { reading.memory };
             let totals = nodes.iter().map(|(node, reading)| (node.clone(), amount(reading))).collect();
-            let mut tally = Tally::new(cluster, resource, totals);
-            pods.iter().for_each(|(pod, reading)| tally.add_pod(pod, "", amount(reading)));
-            tally.record(&mut self.usage, PRESENT);
+            let mut attribution = Attribution::new(cluster, resource, totals);
+            pods.iter().for_each(|(pod, reading)| attribution.add_pod(pod, "", amount(reading)));
+            attribution.record(&mut self.usage, PRESENT);
         }
     }
 }

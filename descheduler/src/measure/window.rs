@@ -26,7 +26,7 @@ pub enum Resource {
     Memory,
 }
 
-/// Keeps time for the histories in a [`Usage`], which is their only copy.
+/// Keeps time for the samples in a [`Usage`], which is their only copy.
 #[derive(Debug)]
 pub struct Window {
     step: i64,
@@ -48,8 +48,8 @@ impl Window {
         self.newest_at(now) != self.newest
     }
 
-    /// Slides the histories up to `now` and empties the present. What was the present slides too,
-    /// which is all the past that a source without history ever gets.
+    /// Slides the samples up to `now` and empties the present. What was the present slides too,
+    /// which is all the past that a source without a past ever gets.
     pub fn advance(&mut self, usage: &mut Usage, now: Timestamp) {
         let newest = self.newest_at(now);
         // A clock that went back voids everything.
@@ -97,12 +97,12 @@ fn all_samples(usage: &mut Usage) -> impl Iterator<Item = &mut Samples> {
     let workloads = usage.pods.values_mut().chain(usage.vms.values_mut());
     let nodes =
         usage.nodes.values_mut().map(|node| [&mut node.unexplained_cpu, &mut node.unexplained_memory]);
-    workloads.map(|history| [&mut history.cpu, &mut history.memory]).chain(nodes).flatten()
+    workloads.map(|workload| [&mut workload.cpu, &mut workload.memory]).chain(nodes).flatten()
 }
 
 pub fn has_past(usage: &Usage) -> bool {
     let mut workloads = usage.pods.values().chain(usage.vms.values());
-    workloads.any(|history| history.cpu.iter().take(PRESENT).any(Option::is_some))
+    workloads.any(|workload| workload.cpu.iter().take(PRESENT).any(Option::is_some))
 }
 
 pub fn has_present(usage: &Usage) -> bool {

@@ -2,7 +2,7 @@
 
 mod events;
 mod metrics;
-mod narrator;
+mod plan_log;
 mod series;
 pub mod status;
 #[cfg_attr(not(feature = "otlp"), path = "traces_off.rs")]
@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use descheduler_core::framework::Point;
 use descheduler_core::history::{Outcome, Record, Stuck};
+use descheduler_core::internal::{Answer, Attempt};
 use descheduler_core::model::{Cluster, Key, Kind, Name};
 use descheduler_core::plan::{Kept, Method, Move, Note, Plan, Severity};
 use descheduler_core::policy::Policy;
@@ -23,12 +24,11 @@ pub use self::events::Events;
 use self::events::PodEvent;
 pub use self::metrics::Metrics;
 use self::metrics::Stage;
-pub use self::narrator::Narrator;
+pub use self::plan_log::PlanLogger;
 pub use self::traces::{CycleTrace, Traces};
-use crate::act::{Answer, Attempt};
 use crate::api;
 
-pub struct Teller {
+pub struct Reporter {
     pub metrics: Arc<Metrics>,
     /// `None` in a dry run.
     events: Option<Events>,
@@ -36,7 +36,7 @@ pub struct Teller {
     notes: Vec<Note>,
 }
 
-impl Teller {
+impl Reporter {
     pub fn new(metrics: Arc<Metrics>, events: Option<Events>) -> Self {
         Self { metrics, events, notes: Vec::new() }
     }
@@ -118,10 +118,10 @@ impl Teller {
         }
     }
 
-    /// `made` holds each move of the cycle, and whether it goes on in the background.
-    pub fn totals(&self, strategies: &[(String, String, Point)], made: &[(Move, bool)]) {
+    pub fn totals(&self, strategies: &[(String, String, Point)], made: &[Move]) {
+        let in_background = |made: &Move| made.method.migrates() && self.events.is_some();
         let count = |belongs: &dyn Fn(&Move) -> bool| {
-            let of = |background| made.iter().filter(|(made, is)| *is == background && belongs(made)).count();
+            let of = |is| made.iter().filter(|made| in_background(made) == is && belongs(made)).count();
             (of(false), of(true))
         };
         for group in strategies.chunk_by(|a, b| (&a.0, a.2) == (&b.0, b.2)) {
@@ -223,6 +223,21 @@ impl Teller {
             });
         }
     }
+}
+
+pub fn trace_move(trace: &CycleTrace, planned: &Move, attempt: &Attempt) {
+    let attributes = [
+        ("podName", &*planned.pod.name),
+        ("podNamespace", &*planned.pod.namespace),
+        ("node", &*planned.node),
+        ("reason", &*planned.reason),
+        ("operation", "evict"),
+    ];
+    let error = match &attempt.answer {
+        Answer::Refused(why) | Answer::Unknown(why) => Some(why.as_str()),
+        _ => None,
+    };
+    trace.step("EvictPod", attempt.sent.into(), &attributes, error);
 }
 
 fn log_move(made: &Move, message: &str) {

@@ -4,7 +4,7 @@
 //! it after a third of the age limit, and only an ending that arrives proves that nothing was
 //! missed. The view is as old as its oldest proof.
 
-mod feed;
+mod reflector;
 #[cfg(test)]
 mod tests;
 
@@ -21,18 +21,18 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
-use self::feed::Feed;
-pub use self::feed::read_once;
+use self::reflector::Reflector;
+pub use self::reflector::read_once;
 use crate::api;
 use crate::tell::Metrics;
 
 pub const DEFAULT_MAX_AGE: Duration = Duration::from_secs(60);
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Dropping it ends the watches.
-pub struct View {
+/// The watched objects, as an informer holds them. Dropping it ends the watches.
+pub struct Cache {
     shared: Arc<Shared>,
-    feeds: JoinSet<()>,
+    reflectors: JoinSet<()>,
 }
 
 struct Shared {
@@ -64,7 +64,7 @@ impl Freshness {
     }
 }
 
-impl View {
+impl Cache {
     pub fn new(config: &Config, max_age: Duration, metrics: Arc<Metrics>) -> kube::Result<Self> {
         let mut config = config.clone();
         config.read_timeout = Some(LEAST_PATIENCE.max(max_age / 2));
@@ -77,7 +77,7 @@ impl View {
             changes: watch::Sender::new(()),
             node_events: watch::Sender::new(()),
         };
-        Ok(Self { shared: Arc::new(shared), feeds: JoinSet::new() })
+        Ok(Self { shared: Arc::new(shared), reflectors: JoinSet::new() })
     }
 
     /// Watches these kinds too, and waits until each has been listed or has failed to be.
@@ -85,7 +85,7 @@ impl View {
         for kind in kinds {
             if let Entry::Vacant(new) = self.shared.state().kinds.entry(kind) {
                 new.insert(Freshness::default());
-                self.feeds.spawn(Feed::new(kind, Arc::clone(&self.shared)).run());
+                self.reflectors.spawn(Reflector::new(kind, Arc::clone(&self.shared)).run());
             }
         }
         let is_tried = |kind: &Freshness| kind.proven.is_some() || kind.failure.is_some();
@@ -111,7 +111,7 @@ impl View {
         self.shared.state().proven().map(|proven| proven.elapsed())
     }
 
-    /// Completes once [`View::check`] passes.
+    /// Completes once [`Cache::check`] passes.
     pub async fn recovered(&self) {
         self.until(|state| state.check(self.shared.max_age).is_ok()).await;
     }

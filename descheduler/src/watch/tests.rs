@@ -19,13 +19,13 @@ struct Call {
 
 impl Server {
     /// A view of one kind, whose first request is on its way.
-    async fn viewing(kind: Kind) -> (Self, View) {
+    async fn viewing(kind: Kind) -> (Self, Cache) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut config = Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
         config.root_cert = Some(Vec::new());
-        let mut view = View::new(&config, MAX_AGE, Arc::default()).unwrap();
-        assert!(futures::FutureExt::now_or_never(view.follow([kind])).is_none());
-        (Self(listener), view)
+        let mut cache = Cache::new(&config, MAX_AGE, Arc::default()).unwrap();
+        assert!(futures::FutureExt::now_or_never(cache.follow([kind])).is_none());
+        (Self(listener), cache)
     }
 
     async fn next(&self) -> Call {
@@ -73,24 +73,24 @@ fn event(kind: &str, object: Value) -> String {
     format!("{}\n", json!({"type": kind, "object": object}))
 }
 
-fn nodes(view: &View) -> Vec<String> {
-    view.last_seen().nodes().map(|node| node.name.to_string()).collect()
+fn nodes(cache: &Cache) -> Vec<String> {
+    cache.last_seen().nodes().map(|node| node.name.to_string()).collect()
 }
 
 #[tokio::test]
 async fn nothing_is_shown_before_the_last_page() {
-    let (server, view) = Server::viewing(Kind::Node).await;
+    let (server, cache) = Server::viewing(Kind::Node).await;
     server.list(200, page(&["a"], "7", "more")).await;
     let second = server.next().await;
-    assert!(second.line.contains("continue=more") && view.snapshot().is_err());
+    assert!(second.line.contains("continue=more") && cache.snapshot().is_err());
     second.answer(200, &page(&["b"], "7", "").to_string()).await;
     server.watch_from("7").await;
-    assert_eq!(nodes(&view), ["a", "b"]);
+    assert_eq!(nodes(&cache), ["a", "b"]);
 }
 
 #[tokio::test]
 async fn a_watch_resumes_past_an_undecodable_object_and_from_a_bookmark() {
-    let (server, view) = Server::viewing(Kind::Node).await;
+    let (server, cache) = Server::viewing(Kind::Node).await;
     server.list(200, page(&["a", "b"], "7", "")).await;
     let mut odd = object("odd", "9");
     odd["spec"] = "not a spec".into();
@@ -98,7 +98,7 @@ async fn a_watch_resumes_past_an_undecodable_object_and_from_a_bookmark() {
     server.watch_from("7").await.answer(200, &events).await;
     server.watch_from("9").await.answer(200, &event("BOOKMARK", object("", "12"))).await;
     server.watch_from("12").await;
-    assert_eq!(nodes(&view), ["b"]);
+    assert_eq!(nodes(&cache), ["b"]);
 }
 
 #[tokio::test]
@@ -106,39 +106,39 @@ async fn an_expired_or_garbled_watch_is_followed_by_a_list() {
     let lost_event = "{garbled}\n".to_owned() + &event("ADDED", object("later", "9"));
     let expired = event("ERROR", json!({"code": 410, "message": "too old"}));
     for (code, body) in [(200, expired.as_str()), (200, &lost_event), (200, "<html>"), (410, "")] {
-        let (server, view) = Server::viewing(Kind::Node).await;
+        let (server, cache) = Server::viewing(Kind::Node).await;
         server.list(200, page(&["deleted"], "7", "")).await;
         server.watch_from("7").await.answer(code, body).await;
         server.list(200, page(&["added"], "20", "")).await;
         server.watch_from("20").await;
-        assert_eq!(nodes(&view), ["added"], "{body}");
+        assert_eq!(nodes(&cache), ["added"], "{body}");
     }
 }
 
 #[tokio::test]
 async fn a_server_that_went_back_in_time_is_listed_again() {
-    let (server, view) = Server::viewing(Kind::Node).await;
+    let (server, cache) = Server::viewing(Kind::Node).await;
     server.list(200, page(&["lost"], "100", "")).await;
     server.watch_from("100").await.answer(503, "").await;
     server.list(200, page(&["restored"], "99", "more")).await;
     server.list(200, page(&["restored"], "99", "")).await;
     server.watch_from("99").await;
-    assert_eq!(nodes(&view), ["restored"]);
+    assert_eq!(nodes(&cache), ["restored"]);
 }
 
 #[tokio::test]
 async fn neither_a_silent_watch_nor_one_that_ends_early_proves_anything() {
-    let (server, view) = Server::viewing(Kind::Node).await;
+    let (server, cache) = Server::viewing(Kind::Node).await;
     server.list(200, page(&["a"], "7", "")).await;
     let first = server.watch_from("7").await;
-    let listed = view.shared.state().proven();
+    let listed = cache.shared.state().proven();
     first.answer(200, "").await;
     let mut silent = Vec::new();
-    while view.check().is_ok() {
+    while cache.check().is_ok() {
         silent.push(server.watch_from("7").await.answer(200, "").await);
     }
-    assert_eq!(view.shared.state().proven(), listed);
-    assert_eq!(view.snapshot().unwrap_err().reason, PauseReason::StaleView);
+    assert_eq!(cache.shared.state().proven(), listed);
+    assert_eq!(cache.snapshot().unwrap_err().reason, PauseReason::StaleView);
 
     let healthy = async {
         loop {
@@ -148,28 +148,28 @@ async fn neither_a_silent_watch_nor_one_that_ends_early_proves_anything() {
     };
     tokio::select! {
         () = healthy => {}
-        recovered = timeout(PATIENCE, view.recovered()) => recovered.unwrap(),
+        recovered = timeout(PATIENCE, cache.recovered()) => recovered.unwrap(),
     }
 }
 
 #[tokio::test]
 async fn a_hidden_kind_is_done_without_unless_it_is_essential() {
     let forbidden = || json!({"message": "forbidden"});
-    let (server, mut view) = Server::viewing(Kind::PersistentVolume).await;
-    tokio::join!(server.list(403, forbidden()), view.follow([]));
-    assert_eq!(view.last_seen().access(Kind::PersistentVolume), descheduler_core::model::Access::Forbidden);
+    let (server, mut cache) = Server::viewing(Kind::PersistentVolume).await;
+    tokio::join!(server.list(403, forbidden()), cache.follow([]));
+    assert_eq!(cache.last_seen().access(Kind::PersistentVolume), descheduler_core::model::Access::Forbidden);
 
-    let (server, mut view) = Server::viewing(Kind::Pod).await;
-    tokio::join!(server.list(403, forbidden()), view.follow([]));
+    let (server, mut cache) = Server::viewing(Kind::Pod).await;
+    tokio::join!(server.list(403, forbidden()), cache.follow([]));
     let message = "pods have not been listed yet: forbidden".to_owned();
-    assert_eq!(view.check(), Err(Pause { reason: PauseReason::MissingRights, message }));
+    assert_eq!(cache.check(), Err(Pause { reason: PauseReason::MissingRights, message }));
 }
 
 #[tokio::test]
 async fn a_reply_that_is_no_list_does_not_empty_the_view() {
-    let (server, mut view) = Server::viewing(Kind::Pod).await;
-    tokio::join!(server.list(200, json!({"status": "ok"})), view.follow([]));
-    assert!(view.snapshot().is_err());
+    let (server, mut cache) = Server::viewing(Kind::Pod).await;
+    tokio::join!(server.list(200, json!({"status": "ok"})), cache.follow([]));
+    assert!(cache.snapshot().is_err());
 }
 
 #[test]

@@ -1,40 +1,38 @@
 //! The long-running process: start, lead, run cycles, stop.
 
+mod between;
 mod cycle;
-mod follow_up;
+mod inputs;
 mod policy_file;
+mod publisher;
 mod schedule;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use descheduler_core::framework::Registry;
-use descheduler_core::model::{Key, Name};
 use descheduler_core::plan::{Pause, PauseReason};
-use descheduler_core::status::Status;
 use descheduler_runtime::health::Health;
-use descheduler_runtime::lease::{Election, Leader};
-use descheduler_runtime::shutdown::{self, CancellationToken};
-use descheduler_runtime::{client, logging, server};
-use tokio::time::{Instant, sleep_until, timeout};
+use descheduler_runtime::lease::Election;
+use descheduler_runtime::{client, logging, server, shutdown};
+use tokio::time::{Instant, timeout};
 use tracing::{error, info, warn};
 
+use self::inputs::Inputs;
 use self::policy_file::PolicyFile;
+use self::publisher::Publisher;
 use self::schedule::Schedule;
-use crate::act::Actor;
+use crate::act::{Actuator, MoveTracker};
 use crate::api::Throttle;
 use crate::flags::{Flags, TraceFlags};
-use crate::measure::{Meter, PrometheusAccess};
+use crate::measure::{PrometheusAccess, UsageCollector};
 use crate::tell::status::StatusStore;
-use crate::tell::{Events, Metrics, Teller, Traces};
-use crate::watch::View;
+use crate::tell::{Events, Metrics, Reporter, Traces};
+use crate::watch::Cache;
 
-/// Between cycles, moves are followed and health is judged this often.
-const TICK: Duration = Duration::from_secs(5);
-/// Longer than the slowest stretch of work whose every call meets its deadline.
-const STUCK_AFTER: Duration = Duration::from_secs(30 * 60);
+/// How long a single cycle may wait for its moves, as no next one ends it.
+const LONGEST_SINGLE_CYCLE: Duration = Duration::from_secs(3600);
 /// What is left to do at the end must fit a pod's grace period.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -106,30 +104,35 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
         token_file: flags.usage.prometheus_token_file.clone(),
         ..PrometheusAccess::default()
     };
-    let meter = Meter::new(api.clone(), config.clone(), access, flags.usage.usage_step);
+    let collector = UsageCollector::new(api.clone(), config.clone(), access, flags.usage.usage_step);
     let events = (!flags.dry_run).then(|| Events::start(api.clone(), throttle.clone()));
-    let mut status = Status::default();
-    (status.policy_hash, status.dry_run) = (policy_file.hash(), flags.dry_run);
-    let mut workload = Workload {
-        view: View::new(&config, flags.max_view_age, Arc::clone(&metrics))?,
-        meter: meter.reporting_pressure(flags.status_configmap.is_some()),
-        actor: Actor::new(api.clone(), throttle, stop.clone()),
-        teller: Teller::new(metrics, events),
-        store: flags.status_configmap.clone().map(|name| StatusStore::new(api, name, flags.max_view_age)),
-        status,
-        is_restored: false,
-        unseen: None,
-        maintains_taints: false,
-        uncancellable: BTreeSet::new(),
-        flags,
-        policy_file,
+    let cache = Cache::new(&config, flags.max_view_age, Arc::clone(&metrics))?;
+    let store =
+        flags.status_configmap.clone().map(|name| StatusStore::new(api.clone(), name, flags.max_view_age));
+    let mut publisher = Publisher::new(store, health, Arc::clone(&metrics));
+    (publisher.status.policy_hash, publisher.status.dry_run) = (policy_file.hash(), flags.dry_run);
+    let interval = if runs_once { LONGEST_SINGLE_CYCLE } else { flags.descheduling_interval };
+    let mut controller = Controller {
+        inputs: Inputs::new(
+            policy_file,
+            cache,
+            collector.reporting_pressure(flags.status_configmap.is_some()),
+        ),
+        schedule: Schedule::new(
+            interval,
+            flags.node_event_debounce,
+            flags.node_event_min_gap,
+            Instant::now(),
+        ),
+        actuator: Actuator::new(api, throttle, stop, leader),
+        tracker: MoveTracker::new(flags.migration_timeout),
+        reporter: Reporter::new(metrics, events),
+        publisher,
         traces,
-        health,
-        leader,
-        stop,
+        flags,
     };
-    let outcome = if runs_once { workload.run_once().await } else { workload.run_until_stopped().await };
-    workload.finish().await;
+    let outcome = controller.run().await;
+    controller.finish().await;
     outcome?;
     ensure!(runs_once || signalled.is_cancelled(), "the Lease was lost");
     Ok(())
@@ -148,66 +151,32 @@ fn start_traces(flags: &TraceFlags) -> anyhow::Result<Traces> {
     }
 }
 
-struct Workload {
+/// Joins the parts, each of which keeps its own state.
+struct Controller {
     flags: Flags,
-    policy_file: PolicyFile,
-    view: View,
-    meter: Meter,
-    actor: Actor,
-    teller: Teller,
+    inputs: Inputs,
+    schedule: Schedule,
+    actuator: Actuator,
+    tracker: MoveTracker,
+    reporter: Reporter,
+    publisher: Publisher,
     traces: Traces,
-    health: Health,
-    leader: Option<Leader>,
-    /// Cancelled by a signal, or by the loss of the Lease.
-    stop: CancellationToken,
-
-    status: Status,
-    store: Option<StatusStore>,
-    /// Whether `status` holds the stored history. Until then nothing may be moved or stored.
-    is_restored: bool,
-    /// Pods that we evicted and the view may still show as running, and when the last was.
-    unseen: Option<(Vec<(Key, Name)>, Instant)>,
-    /// Whether the soft taints are ours to remove. Otherwise another tainter may be at work.
-    maintains_taints: bool,
-    /// The stuck moves, by pod UID, that we have reported as beyond our reach.
-    uncancellable: BTreeSet<Name>,
 }
 
-impl Workload {
-    async fn run_once(&mut self) -> anyhow::Result<()> {
-        self.cycle().await;
-        match &self.status.paused {
-            Some(pause) if pause.reason != PauseReason::NodesUpdating => bail!("{}", pause.message),
-            _ => Ok(()),
-        }
+impl Controller {
+    fn runs_once(&self) -> bool {
+        self.flags.descheduling_interval.is_zero()
     }
 
-    async fn run_until_stopped(&mut self) -> anyhow::Result<()> {
-        let Flags { descheduling_interval, node_event_debounce, node_event_min_gap, .. } = self.flags;
-        let mut schedule =
-            Schedule::new(descheduling_interval, node_event_debounce, node_event_min_gap, Instant::now());
-        let mut node_events = self.view.node_events();
-        while !self.stop.is_cancelled() {
-            schedule.cycle_started(Instant::now());
-            node_events.mark_unchanged();
-            let has_planned = self.cycle().await;
-            let mut tick = Instant::now() + TICK;
-            loop {
-                tokio::select! {
-                    biased;
-                    () = self.stop.cancelled() => break,
-                    () = sleep_until(schedule.due()) => break,
-                    () = sleep_until(tick) => {
-                        // A cycle that could not start is owed, however long the interval.
-                        if !has_planned {
-                            break;
-                        }
-                        self.stop.clone().run_until_cancelled(self.between_cycles()).await;
-                        tick = Instant::now() + TICK;
-                    }
-                    _ = node_events.changed(), if self.flags.react_to_node_events => schedule.node_changed(Instant::now()),
-                }
+    async fn run(&mut self) -> anyhow::Result<()> {
+        while !self.actuator.stop().is_cancelled() {
+            self.schedule.cycle_started(Instant::now());
+            self.inputs.node_events.mark_unchanged();
+            self.cycle().await;
+            if self.runs_once() {
+                return self.publisher.blocking_pause().map_or(Ok(()), |pause| bail!("{}", pause.message));
             }
+            self.rest(Schedule::due).await;
         }
         Ok(())
     }
@@ -216,57 +185,26 @@ impl Workload {
         let farewell = async {
             self.publish().await;
             // A single cycle leaves its taints to steer the replacements, and the operator sees to its own.
-            if !self.flags.descheduling_interval.is_zero() && self.flags.policy_hash.is_none() {
-                self.remove_taints().await;
+            if !self.runs_once() && self.flags.policy_hash.is_none() {
+                self.actuator.remove_taints(&self.inputs.cache.last_seen()).await;
             }
         };
         let _ = timeout(FAREWELL_TIMEOUT, farewell).await;
-        if let Some(leader) = self.leader {
-            leader.release().await;
-        }
-        tokio::join!(self.teller.flush(), self.traces.flush());
-    }
-
-    fn leads(&self) -> bool {
-        self.leader.as_ref().is_none_or(Leader::is_held)
-    }
-
-    fn set_paused(&mut self, pause: Option<Pause>) {
-        match (&self.status.paused, &pause) {
-            (Some(_), None) => info!("Resumed"),
-            (old, Some(new)) if old.as_ref() != Some(new) => {
-                warn!(reason = ?new.reason, why = new.message, "Paused, so nothing is moved")
-            }
-            _ => {}
-        }
-        self.status.paused = pause;
+        self.actuator.resign().await;
+        tokio::join!(self.reporter.flush(), self.traces.flush());
     }
 
     /// Brings health, gauges and the status ConfigMap up to date.
     async fn publish(&mut self) {
         self.show_health();
-        let may_write = self.is_restored && self.leads();
-        if let Some(store) = self.store.as_mut().filter(|_| may_write) {
-            store.save(&self.status).await;
+        if self.actuator.leads() {
+            self.publisher.save().await;
             self.show_health();
         }
     }
 
     fn show_health(&self) {
-        let (pause, metrics) = (self.status.paused.as_ref(), &self.teller.metrics);
-        metrics.set_paused(pause.map(|pause| pause.reason));
-        metrics.gauges.view_age.set(self.view.age().unwrap_or_default().as_secs_f64());
-        let cycle = self.status.last_cycle.as_ref();
-        let failure = cycle.and_then(|cycle| cycle.strategy_failure().or(cycle.cut_short.as_deref()));
-        metrics.gauges.last_cycle_failed.set(failure.is_some().into());
-        let problem = (pause
-            .filter(|pause| pause.reason != PauseReason::NodesUpdating)
-            .map(|pause| pause.message.clone()))
-        .or_else(|| self.view.check().err().map(|pause| pause.message))
-        .or_else(|| self.meter.failure().map(String::from))
-        .or_else(|| failure.map(|why| format!("the last cycle failed: {why}")))
-        .or_else(|| self.store.as_ref()?.problem());
-        self.health.set_problem(problem);
-        self.health.expect_progress_within(STUCK_AFTER);
+        self.reporter.metrics.gauges.view_age.set(self.inputs.cache.age().unwrap_or_default().as_secs_f64());
+        self.publisher.show_health(self.inputs.problem());
     }
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+/// Between cycles, moves are followed and health is judged this often.
+pub const TICK: Duration = Duration::from_secs(5);
 /// Nodes that never stop changing put an early cycle off by this many debounce periods at most.
 const MAX_DEBOUNCES: u32 = 6;
 
@@ -15,16 +17,30 @@ pub struct Schedule {
     last_start: Instant,
     /// The first and the last node event since then.
     events: Option<(Instant, Instant)>,
+    /// When to try again, if the last cycle could not start.
+    owed: Option<Instant>,
 }
 
 impl Schedule {
     pub fn new(interval: Duration, debounce: Duration, min_gap: Duration, now: Instant) -> Self {
-        Self { interval, debounce: debounce.min(interval), min_gap, last_start: now, events: None }
+        Self {
+            interval,
+            debounce: debounce.min(interval),
+            min_gap,
+            last_start: now,
+            events: None,
+            owed: None,
+        }
     }
 
     pub fn cycle_started(&mut self, now: Instant) {
         self.last_start = now;
-        self.events = None;
+        (self.events, self.owed) = (None, None);
+    }
+
+    /// A cycle that could not start is owed, however long the interval.
+    pub fn cycle_failed_to_start(&mut self, now: Instant) {
+        self.owed = Some(now + TICK);
     }
 
     pub fn node_changed(&mut self, now: Instant) {
@@ -33,6 +49,7 @@ impl Schedule {
 
     pub fn due(&self) -> Instant {
         let regular = self.last_start + self.interval;
+        let regular = self.owed.map_or(regular, |owed| owed.min(regular));
         let Some((first, last)) = self.events else { return regular };
         let settled = (last + self.debounce).min(first + self.debounce * MAX_DEBOUNCES);
         regular.min(settled.max(self.last_start + self.min_gap))
@@ -48,6 +65,16 @@ mod tests {
         let mut schedule = Schedule::new(seconds(300), seconds(5), seconds(30), start);
         events.into_iter().for_each(|at| schedule.node_changed(start + seconds(at)));
         (schedule.due() - start).as_secs()
+    }
+
+    #[test]
+    fn a_cycle_that_could_not_start_is_owed_until_one_does() {
+        let (start, hour) = (Instant::now(), Duration::from_secs(3600));
+        let mut schedule = Schedule::new(hour, TICK, TICK, start);
+        schedule.cycle_failed_to_start(start);
+        assert_eq!(schedule.due(), start + TICK);
+        schedule.cycle_started(start + TICK);
+        assert_eq!(schedule.due(), start + TICK + hour);
     }
 
     #[test]

@@ -45,6 +45,42 @@ fn it_asks_first_makes_the_chosen_moves_and_skips_stale_ones() -> Result<()> {
 }
 
 #[test]
+fn it_stops_evicting_once_the_targets_are_closed() -> Result<()> {
+    on_cluster(async |_, cluster| {
+        // More than a burst, so that the last are sent seconds after the first.
+        cluster.deploy_on(&["n1"], deployment("shop", "web").replicas(25).requests("10m", "10Mi")).await?;
+        taint(cluster).await?;
+        let plan = save_plan(cluster, " --policy taints.json").await?;
+        let first = text(&plan["evictions"][0]["pod"]).trim_start_matches("shop/");
+        let rules =
+            json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch", "create"]}]);
+        let account = cluster.service_account("default", "approver", rules).await?;
+        let direct = &cluster.control_plane().url;
+        let proxy = e2e::faults::Proxy::start(cluster, direct).await?;
+        proxy.inject(e2e::faults::Fault::HoldEviction(first.to_owned()));
+        cluster.write_file(
+            "proxied.json",
+            std::fs::read_to_string(&account.kubeconfig)?.replace(direct, proxy.url()),
+        )?;
+
+        let close = async {
+            proxy.harmed(1).await?;
+            for node in ["n2", "n3"] {
+                let taints = json!([{"key": "closed", "effect": "NoSchedule"}]);
+                cluster.patch("nodes", node, json!({"spec": {"taints": taints}})).await?;
+            }
+            proxy.heal();
+            anyhow::Ok(())
+        };
+        let apply = descheduler(cluster, "apply plan.json -y --wait 0 --kubeconfig proxied.json")?.json(3);
+        let (applied, ()) = tokio::try_join!(apply, close)?;
+        assert_eq!([results(&applied)[0], results(&applied)[24]], ["begun", "skipped"], "{applied:#}");
+        says(text(&applied["moves"][24]["detail"]), "closed");
+        Ok(())
+    })
+}
+
+#[test]
 fn it_keeps_every_guard_and_limit_on_vms() -> Result<()> {
     on_cluster(async |kubevirt, cluster| {
         let limits = |node| json!({"migrations": {"parallelMigrationsPerCluster": 5, "parallelOutboundMigrationsPerNode": node}});

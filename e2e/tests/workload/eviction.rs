@@ -47,10 +47,14 @@ fn one_cycle_under_the_go_charts_rights_evicts_up_to_the_cap_and_flushes_its_eve
     })
 }
 
-/// Refuses the eviction of a pod called `<name>-<code>` with that code.
-async fn refusing_webhook(cluster: &Cluster, scene: &Scene<'_>) -> Result<()> {
+/// Refuses the eviction of a pod called `<name>-<code>` with that code, and never answers about one
+/// called `<name>-hangs`.
+async fn refusing_webhook(cluster: &Cluster, scene: &Scene<'_>, timeout_seconds: u32) -> Result<()> {
     let review = async |Json(review): Json<Value>| {
         let request = &review["request"];
+        if text(&request["name"]).ends_with("-hangs") {
+            std::future::pending::<()>().await;
+        }
         let code = text(&request["name"]).split('-').nth(1).and_then(|code| code.parse::<u16>().ok());
         let status = json!({"code": code, "message": "not today"});
         let response = json!({"uid": request["uid"], "allowed": code.is_none(), "status": status});
@@ -59,6 +63,7 @@ async fn refusing_webhook(cluster: &Cluster, scene: &Scene<'_>) -> Result<()> {
     let address = cluster.serve_tls(Router::new().route("/", post(review))).await?;
     let webhook = json!({
         "name": "refuse.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "timeoutSeconds": timeout_seconds,
         "clientConfig": {"url": format!("https://{address}/"), "caBundle": BASE64_STANDARD.encode(cluster.authority().pem())},
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": scene.name}},
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/eviction"]}],
@@ -84,11 +89,35 @@ fn a_refusal_uses_no_cap_an_unclear_answer_does_and_neither_is_sent_again() -> R
     CLUSTER.run_beside(async |cluster| {
         let scene = Scene::new(cluster, "refusals").await?;
         scene.pods(&["a-429", "b-504", "c", "d"]).await?;
-        refusing_webhook(cluster, &scene).await?;
+        refusing_webhook(cluster, &scene, 10).await?;
         let process = scene.run_once(&scene.evict_all(json!({"maxNoOfPodsToEvictTotal": 2})), &[]).await?;
         scene.evicted(1).await?;
         assert_eq!(names(&scene.evictions()?), ["a-429", "b-504", "c"]);
         assert!(process.logged("Error evicting pod").await?.contains("not today"));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_webhook_that_times_out_stops_the_cycle_and_is_named_in_the_status() -> Result<()> {
+    CLUSTER.run_beside(async |cluster| {
+        let rules =
+            json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "create", "patch"]}]);
+        let scene = Scene::with_rights(cluster, "hanging", rules).await?;
+        scene.pods(&["a-hangs", "b-hangs", "c-hangs", "d-hangs"]).await?;
+        refusing_webhook(cluster, &scene, 1).await?;
+        let flags = ["--descheduling-interval=1h", "--status-configmap=hanging/last"];
+        let _process = scene.start(&scene.evict_all(json!({})), &flags)?;
+        let cycle = eventually("the status says so", async || {
+            let stored = cluster.get("configmaps", "hanging/last").await?;
+            let mut status: Value = serde_json::from_str(text(&stored["data"]["status.json"]))?;
+            ensure!(status["lastCycle"]["cutShort"].is_string());
+            Ok(status["lastCycle"].take())
+        })
+        .await?;
+        let why = text(&cycle["cutShort"]);
+        assert!(why.contains("webhook timed out") && why.contains("refuse.example.com"), "{why}");
+        assert_eq!(cycle["refused"], 1);
         Ok(())
     })
 }

@@ -3,6 +3,7 @@
 mod eviction;
 mod health;
 mod leadership;
+mod midway;
 mod plugins;
 mod process;
 mod usage;

@@ -51,7 +51,7 @@ pub struct Args {
     /// Do not ask first
     #[arg(short, long)]
     yes: bool,
-    /// How long to follow the moves once they have begun; 0 does not follow them
+    /// How long to follow the moves of each step once they have begun; 0 does not follow them
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration_from::<0>)]
     wait: Duration,
     /// While following, cancel a migration that has not begun to copy in this time
@@ -65,7 +65,7 @@ pub struct Args {
 
 /// A move of the plan, and how far it got.
 #[derive(Debug, Serialize)]
-pub struct Step {
+pub struct Entry {
     /// Its place in the plan, from 1.
     pub number: usize,
     #[serde(rename = "move")]
@@ -103,12 +103,12 @@ impl From<&Outcome> for State {
 
 #[derive(Serialize)]
 struct Results<'a> {
-    moves: &'a [Step],
+    moves: &'a [Entry],
 }
 
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
     let SavedPlan { plan, policy: saved } = args.plan.read(SavedPlan::parse)?;
-    let mut steps = choose(plan.evictions, &args.only, args.namespace.as_deref())?;
+    let mut entries = choose(plan.evictions, &args.only, args.namespace.as_deref())?;
     let policy = saved.written().check(None, registry, console)?.policy;
     let live = Live::connect(&args.connection, console).await?;
     let installation = if saved.installed {
@@ -123,51 +123,51 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
 
     let mut session =
         Session::open(&live, &policy, live.history(installation.as_ref()).await, console).await?;
-    session.check(&mut steps)?;
-    let report = |steps: &[Step]| report::steps(&live.address(), plan.time, steps);
-    let holding = steps.iter().filter(|step| step.state == State::Holds).count();
+    session.check(&mut entries)?;
+    let report = |entries: &[Entry]| report::entries(&live.address(), plan.time, entries);
+    let holding = entries.iter().filter(|entry| entry.state == State::Holds).count();
     let mut was_interrupted = false;
     if holding > 0 && !args.dry_run {
         if !args.yes {
-            console.preview(&report(&steps));
+            console.preview(&report(&entries));
             if !console.confirm(format_args!("Make {} on {}?", count(holding, "move"), live.address()))? {
                 console.note("Nothing was moved. Answer y, or pass --yes, to make the moves.");
                 return Ok(Exit::No);
             }
         }
-        was_interrupted = session.carry_out(&mut steps, args.wait, args.migration_timeout).await?;
+        was_interrupted = session.carry_out(&mut entries, args.wait, args.migration_timeout).await?;
     }
 
-    let is_as_asked = |step: &Step| match step.state {
+    let is_as_asked = |entry: &Entry| match entry.state {
         State::Holds | State::Landed(_) | State::Removed => true,
         State::Begun => args.wait.is_zero(),
         State::Skipped(_) | State::Refused(_) | State::Failed(_) => false,
     };
-    let exit = match (was_interrupted, steps.iter().all(is_as_asked)) {
+    let exit = match (was_interrupted, entries.iter().all(is_as_asked)) {
         (true, _) => Exit::Interrupted,
         (false, true) => Exit::Done,
         (false, false) => Exit::No,
     };
-    even_unread(console.present(&args.presentation, &Results { moves: &steps }, || report(&steps)), exit)
+    even_unread(console.present(&args.presentation, &Results { moves: &entries }, || report(&entries)), exit)
 }
 
-fn choose(moves: Vec<Move>, only: &[String], namespace: Option<&str>) -> Result<Vec<Step>> {
-    let numbered = (1..).zip(moves).map(|(number, planned)| Step { number, planned, state: State::Holds });
-    let mut steps: Vec<Step> =
-        numbered.filter(|step| namespace.is_none_or(|it| *step.planned.pod.namespace == *it)).collect();
-    let is_named = |step: &Step, name: &String| {
-        let mut keys = step.planned.vm().into_iter().chain([step.planned.pod.clone()]);
-        *name == step.number.to_string() || keys.any(|key| *name == *key.name || *name == key.to_string())
+fn choose(moves: Vec<Move>, only: &[String], namespace: Option<&str>) -> Result<Vec<Entry>> {
+    let numbered = (1..).zip(moves).map(|(number, planned)| Entry { number, planned, state: State::Holds });
+    let mut entries: Vec<Entry> =
+        numbered.filter(|entry| namespace.is_none_or(|it| *entry.planned.pod.namespace == *it)).collect();
+    let is_named = |entry: &Entry, name: &String| {
+        let mut keys = entry.planned.vm().into_iter().chain([entry.planned.pod.clone()]);
+        *name == entry.number.to_string() || keys.any(|key| *name == *key.name || *name == key.to_string())
     };
     for name in only {
-        match steps.iter().filter(|step| is_named(step, name)).count() {
+        match entries.iter().filter(|entry| is_named(entry, name)).count() {
             0 => bail!("--only: the plan has no move {name}"),
             1 => {}
             several => bail!("--only: {name} fits {several} moves; write NAMESPACE/NAME"),
         }
     }
-    steps.retain(|step| only.is_empty() || only.iter().any(|name| is_named(step, name)));
-    Ok(steps)
+    entries.retain(|entry| only.is_empty() || only.iter().any(|name| is_named(entry, name)));
+    Ok(entries)
 }
 
 /// An edit since the plan was made may have been meant to protect something.

@@ -15,7 +15,7 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use super::Live;
 use crate::{
     commands::settings::PLATFORM_PROMETHEUS,
-    measure::{Meter, PrometheusAccess},
+    measure::{PrometheusAccess, UsageCollector},
 };
 
 const ROUTES: &str = "/apis/route.openshift.io/v1";
@@ -112,9 +112,12 @@ impl Reach<'_> {
             (access.url, access.anonymous) = (Some(url.clone()), false);
             config.root_cert.get_or_insert_default().extend_from_slice(authorities);
         }
-        let mut meter = Meter::new(live.client.clone(), config, access, self.flags.usage_step);
-        let mut usage = meter.measure(policy, cluster).await.clone();
-        if meter.failure().is_some() && policy.prometheus().is_some() && self.flags.prometheus_url.is_none() {
+        let mut collector = UsageCollector::new(live.client.clone(), config, access, self.flags.usage_step);
+        let mut usage = collector.measure(policy, cluster).await.clone();
+        if collector.failure().is_some()
+            && policy.prometheus().is_some()
+            && self.flags.prometheus_url.is_none()
+        {
             usage.problems.push(self.advice(means_platform).to_owned());
         }
         usage

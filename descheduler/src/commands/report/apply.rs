@@ -4,21 +4,22 @@ use jiff::Timestamp;
 
 use super::{listed, plain, time, toned, workloads};
 use crate::commands::{
-    apply::{State, Step},
+    apply::{Entry, State},
     output::{
         count,
         page::{Block, Page, Span, Table, Tone},
     },
 };
 
-pub fn steps(cluster: &str, planned: Timestamp, steps: &[Step]) -> Page {
+pub fn entries(cluster: &str, planned: Timestamp, entries: &[Entry]) -> Page {
     let words = ["still good", "landed", "removed", "under way", "skipped", "refused", "failed"];
-    let counts = words.map(|word| (steps.iter().filter(|step| outcome(&step.state).1 == word).count(), word));
+    let counts =
+        words.map(|word| (entries.iter().filter(|entry| outcome(&entry.state).1 == word).count(), word));
     let counts = listed(
         counts.into_iter().filter(|(number, _)| *number > 0).map(|(number, word)| format!("{number} {word}")),
     );
-    let tone = if steps.iter().any(|step| result(step).is_alarming()) { Tone::Warn } else { Tone::Good };
-    let verdict = match steps.len() {
+    let tone = if entries.iter().any(|entry| result(entry).is_alarming()) { Tone::Warn } else { Tone::Good };
+    let verdict = match entries.len() {
         0 => Span::new(tone, "There is no move to make."),
         all => Span::new(tone, format_args!("{}: {counts}.", count(all, "move"))),
     };
@@ -28,33 +29,36 @@ pub fn steps(cluster: &str, planned: Timestamp, steps: &[Step]) -> Page {
         vec![("Cluster", cluster.into()), ("Planned", format!("{}, {age} ago", time(planned)).into())];
     let mut page = Page { title: "Descheduler moves".into(), verdict, facts, ..Page::default() };
 
-    let row = |step: &Step| {
-        let made = &step.planned;
+    let row = |entry: &Entry| {
+        let made = &entry.planned;
         let name = toned(Tone::Strong, workloads::name_of(made));
         let action = plain(workloads::action(made));
         vec![
-            toned(Tone::Muted, step.number),
+            toned(Tone::Muted, entry.number),
             name,
             action,
             plain(&made.node),
             workloads::target(made),
-            result(step).into(),
+            result(entry).into(),
         ]
     };
-    let table = Table::new(&["#", "Workload", "Action", "From", "To", "Result"], steps.iter().map(row));
-    let legend = workloads::target_legend(steps.iter().map(|step| &step.planned));
+    let table = Table::new(&["#", "Workload", "Action", "From", "To", "Result"], entries.iter().map(row));
+    let legend = workloads::target_legend(entries.iter().map(|entry| &entry.planned));
     page.section("Moves", [Block::Table(table)].into_iter().chain(legend));
     page
 }
 
-/// One line for a step whose state has just changed.
-pub fn progress(step: &Step) -> Span {
-    let result = result(step);
-    Span::new(result.tone, format_args!("[{}] {}: {result}", step.number, workloads::name_of(&step.planned)))
+/// One line for an entry whose state has just changed.
+pub fn progress(entry: &Entry) -> Span {
+    let result = result(entry);
+    Span::new(
+        result.tone,
+        format_args!("[{}] {}: {result}", entry.number, workloads::name_of(&entry.planned)),
+    )
 }
 
-fn result(step: &Step) -> Span {
-    let (tone, word, detail) = outcome(&step.state);
+fn result(entry: &Entry) -> Span {
+    let (tone, word, detail) = outcome(&entry.state);
     Span::new(tone, format_args!("{word}{detail}"))
 }
 

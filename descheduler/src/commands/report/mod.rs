@@ -16,7 +16,7 @@ use descheduler_core::{
 use jiff::Timestamp;
 
 pub use self::{
-    apply::{progress, steps},
+    apply::{entries, progress},
     drain::drain,
     explain::{node, workload},
     plan::{outlook, plan},

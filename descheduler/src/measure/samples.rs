@@ -1,4 +1,4 @@
-//! Usage history from Prometheus.
+//! The window's samples, from Prometheus.
 //!
 //! Each sample is an instant query of its own. That keeps every query far below Prometheus's
 //! default limits, and lets a cycle fetch only what is new.
@@ -9,21 +9,21 @@ use descheduler_core::model::{Cluster, Key, Name, Node, Selector};
 use descheduler_core::status::{MAX_LISTED, PressureCoverage};
 use descheduler_core::usage::Usage;
 
+use super::attribution::Attribution;
 use super::prometheus::Prometheus;
 use super::reply::Labels;
-use super::tally::Tally;
 use super::window::{self, PRESENT, Resource, Window};
 use crate::api;
 
 /// The queries of one cycle.
-pub struct Source<'a> {
+pub struct Sampler<'a> {
     prometheus: &'a Prometheus,
     cluster: &'a Cluster,
     /// Node names by node_exporter's `instance`, which off OpenShift is often an address.
     instances: HashMap<String, String>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> Sampler<'a> {
     pub async fn new(prometheus: &'a Prometheus, cluster: &'a Cluster) -> Result<Self, api::Error> {
         let mut instances = HashMap::new();
         let on_sample =
@@ -93,17 +93,18 @@ impl<'a> Source<'a> {
                 "sum by (namespace, pod, node) (max by (namespace, pod, node, container) ({container}))"
             );
 
-            let mut tally = Tally::new(self.cluster, resource, self.by_node(&nodes, time).await?);
+            let mut attribution = Attribution::new(self.cluster, resource, self.by_node(&nodes, time).await?);
             if self.cluster.vms().next().is_some() {
                 let on_vm = |labels: Labels<'_>, value| {
-                    tally.add_vm(&key(&labels, &labels.name), &labels.node, value)
+                    attribution.add_vm(&key(&labels, &labels.name), &labels.node, value)
                 };
                 self.prometheus.query(&vms, time, on_vm).await?;
             }
-            let on_pod =
-                |labels: Labels<'_>, value| tally.add_pod(&key(&labels, &labels.pod), &labels.node, value);
+            let on_pod = |labels: Labels<'_>, value| {
+                attribution.add_pod(&key(&labels, &labels.pod), &labels.node, value)
+            };
             self.prometheus.query(&pods, time, on_pod).await?;
-            tally.record(usage, slot);
+            attribution.record(usage, slot);
         }
         Ok(())
     }

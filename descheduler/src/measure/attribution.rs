@@ -10,7 +10,7 @@ use super::window::{self, Resource, Subject};
 const LAUNCHER_PREFIX: &str = "virt-launcher-";
 
 /// In each method `node` is where the series says that it was measured, or empty.
-pub struct Tally<'a> {
+pub struct Attribution<'a> {
     cluster: &'a Cluster,
     resource: Resource,
     workloads: HashMap<Subject, Amount>,
@@ -26,7 +26,7 @@ struct Amount {
     from_kubevirt: bool,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> Attribution<'a> {
     pub fn new(cluster: &'a Cluster, resource: Resource, node_totals: HashMap<Name, f64>) -> Self {
         Self { cluster, resource, workloads: HashMap::new(), has_kubevirt_series: false, rests: node_totals }
     }
@@ -116,11 +116,12 @@ mod tests {
     }
 
     /// The VM's use, then what is left unexplained of the ten units in use on `old` and on `new`.
-    fn tally(resource: Resource, add: impl Fn(&mut Tally<'_>)) -> [f32; 3] {
+    fn attribution(resource: Resource, add: impl Fn(&mut Attribution<'_>)) -> [f32; 3] {
         let (cluster, mut usage) = (after_a_migration(), Usage::default());
-        let mut tally = Tally::new(&cluster, resource, [("old".into(), 10.0), ("new".into(), 10.0)].into());
-        add(&mut tally);
-        tally.record(&mut usage, PRESENT);
+        let mut attribution =
+            Attribution::new(&cluster, resource, [("old".into(), 10.0), ("new".into(), 10.0)].into());
+        add(&mut attribution);
+        attribution.record(&mut usage, PRESENT);
         assert!(usage.pods.is_empty());
         let (vm, old, new) = (&usage.vms[&"a/vm".into()], &usage.nodes["old"], &usage.nodes["new"]);
         let samples = match resource {
@@ -132,23 +133,23 @@ mod tests {
 
     #[test]
     fn a_vm_takes_its_load_with_it_and_is_not_counted_twice() {
-        let series = |tally: &mut Tally<'_>| {
-            tally.add_vm(&"a/vm".into(), "old", 3.0);
-            tally.add_vm(&"a/vm".into(), "new", 1.0);
-            tally.add_pod(&"a/on-old".into(), "old", 3.1);
-            tally.add_pod(&"a/virt-launcher-collected".into(), "old", 3.1);
+        let series = |attribution: &mut Attribution<'_>| {
+            attribution.add_vm(&"a/vm".into(), "old", 3.0);
+            attribution.add_vm(&"a/vm".into(), "new", 1.0);
+            attribution.add_pod(&"a/on-old".into(), "old", 3.1);
+            attribution.add_pod(&"a/virt-launcher-collected".into(), "old", 3.1);
         };
-        assert_eq!(tally(Resource::Cpu, series), [4.0, 7.0, 9.0]);
-        assert_eq!(tally(Resource::Memory, series), [3.0, 7.0, 9.0]);
+        assert_eq!(attribution(Resource::Cpu, series), [4.0, 7.0, 9.0]);
+        assert_eq!(attribution(Resource::Memory, series), [3.0, 7.0, 9.0]);
     }
 
     #[test]
     fn without_kubevirts_series_its_launchers_stand_for_it() {
-        let series = |tally: &mut Tally<'_>| {
-            tally.add_pod(&"a/on-old".into(), "", 3.0);
-            tally.add_pod(&"a/on-new".into(), "", 1.0);
-            tally.add_pod(&"a/deleted".into(), "old", 2.0);
+        let series = |attribution: &mut Attribution<'_>| {
+            attribution.add_pod(&"a/on-old".into(), "", 3.0);
+            attribution.add_pod(&"a/on-new".into(), "", 1.0);
+            attribution.add_pod(&"a/deleted".into(), "old", 2.0);
         };
-        assert_eq!(tally(Resource::Cpu, series), [4.0, 5.0, 9.0]);
+        assert_eq!(attribution(Resource::Cpu, series), [4.0, 5.0, 9.0]);
     }
 }

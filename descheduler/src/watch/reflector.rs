@@ -56,7 +56,7 @@ fn text(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }
 
-pub(super) struct Feed {
+pub(super) struct Reflector {
     kind: Kind,
     shared: Arc<Shared>,
     /// Where the next watch resumes; `None` calls for a list.
@@ -91,7 +91,7 @@ enum EventKind {
     Error,
 }
 
-impl Feed {
+impl Reflector {
     pub fn new(kind: Kind, shared: Arc<Shared>) -> Self {
         Self { kind, shared, version: None, readable: None, was_interrupted: false }
     }

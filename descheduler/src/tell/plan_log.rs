@@ -14,7 +14,7 @@ use tracing::{Level, info};
 use super::{CycleTrace, Metrics};
 
 /// Listens to one run of the planner.
-pub struct Narrator<'a> {
+pub struct PlanLogger<'a> {
     metrics: &'a Metrics,
     trace: &'a CycleTrace,
     strategy_start: SystemTime,
@@ -22,7 +22,7 @@ pub struct Narrator<'a> {
     pub strategies: Vec<(String, String, Point)>,
 }
 
-impl<'a> Narrator<'a> {
+impl<'a> PlanLogger<'a> {
     pub fn new(metrics: &'a Metrics, trace: &'a CycleTrace) -> Self {
         Self { metrics, trace, strategy_start: SystemTime::now(), strategies: Vec::new() }
     }

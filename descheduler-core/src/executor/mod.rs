@@ -1,0 +1,412 @@
+//! Carries out a plan: given the answers so far and the live cluster, says what to do next.
+//!
+//! It has no client and no clock. A driver loops on [`Executor::next`] with the cluster and the time as they
+//! are then, does what that says, and reports back with [`Executor::answered`] or [`Executor::failed`].
+
+mod answer;
+mod changes;
+mod drift;
+mod journal;
+mod retry;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+pub use answer::{Answer, Attempt, Fault};
+use jiff::Timestamp;
+pub use journal::is_replaced;
+
+use self::{drift::Drift, journal::Journal, retry::Retry};
+use crate::{
+    history::History,
+    model::{Cluster, Name},
+    plan::{Move, Plan, Severity, SoftTaint, TaintChange},
+    planner::{Input, Refusals, plan, recheck, verify},
+    reason::{Cause, Reason},
+};
+
+/// Each refusal costs a plan. Past this many, the cluster is telling us something.
+const MAX_REFUSALS: usize = 1000;
+/// How many moves in a row may go out of date while their requests are being prepared.
+const MAX_OUTDATED_STREAK: usize = 20;
+const MAX_UNKNOWN_STREAK: usize = 3;
+
+/// What a driver is to do now.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Next {
+    /// Write these soft taints.
+    Taint(Vec<TaintChange>),
+    /// Send this move at once, and report the answer. After any delay, ask [`Executor::confirm`] first.
+    Send(Move),
+    /// This move will not be made. A plan that can be made again replaces its moves without a word, unless
+    /// they follow one that failed.
+    Skip(Move, Reason),
+    /// Ask again when the cluster has changed and [`History::observe`] has seen it.
+    AwaitLanding,
+    /// Ask again at this time.
+    BackOff { until: Timestamp, why: String },
+    /// The cycle is over: complete, or cut short for this reason.
+    Done { cut_short: Option<String> },
+}
+
+/// Where the moves come from once the cluster has changed.
+enum Origin {
+    /// The policy's strategies are run again. This is the latest plan, less its moves.
+    Strategies(Box<Plan>),
+    /// The moves were approved on this snapshot, so they can be dropped but not replaced.
+    Approved(Box<Cluster>),
+}
+
+pub struct Executor {
+    origin: Origin,
+    /// The moves still to make, by step.
+    queue: VecDeque<Move>,
+    /// The snapshot on which those were planned or verified.
+    basis: Cluster,
+    /// Whether they must be planned or verified again before any is sent.
+    is_outdated: bool,
+    /// The step under way, and its moves, which the next step waits for.
+    step: u32,
+    awaited: Vec<Move>,
+    /// Why no later step may start.
+    broken: Option<Reason>,
+    journal: Journal,
+    /// What the driver has yet to hear, before any move.
+    news: VecDeque<Next>,
+    /// The taints that it was told to write. One that it cannot write is not asked for twice.
+    tainted: BTreeMap<Name, Vec<SoftTaint>>,
+    /// The pods that no further plan of this cycle may move.
+    refusals: Refusals,
+    /// Namespaces in which a webhook timed out. They wait until the others are done.
+    deferred: BTreeSet<Name>,
+    retry: Retry,
+    counts: Counts,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub started: usize,
+    pub refused: usize,
+    /// How often the moves were planned or verified afresh, which is what an executor costs.
+    pub revisions: usize,
+    /// How often one move's fit was checked afresh, which costs a fraction of that.
+    pub fit_checks: usize,
+    outdated_streak: usize,
+    unknown_streak: usize,
+}
+
+impl Executor {
+    /// For a plan just made on `planned_on`. It is made again whenever a move's reason is in doubt.
+    pub fn new(mut plan: Plan, planned_on: &Cluster) -> Self {
+        let (moves, taints) = (std::mem::take(&mut plan.evictions), plan.taints.clone());
+        let mut executor = Self::of(Origin::Strategies(Box::new(plan)), moves, planned_on);
+        executor.announce_taints(taints);
+        executor
+    }
+
+    /// For moves that someone has approved. Their fit is checked, but not their reason.
+    pub fn approved(moves: Vec<Move>, cluster: &Cluster) -> Self {
+        Self { is_outdated: true, ..Self::of(Origin::Approved(Box::new(cluster.clone())), moves, cluster) }
+    }
+
+    fn of(origin: Origin, moves: Vec<Move>, basis: &Cluster) -> Self {
+        let queue = by_step(moves);
+        Self {
+            origin,
+            step: queue.front().map_or(1, |first| first.step),
+            queue,
+            basis: basis.clone(),
+            is_outdated: false,
+            awaited: Vec::new(),
+            broken: None,
+            journal: Journal::default(),
+            news: VecDeque::new(),
+            tainted: BTreeMap::new(),
+            refusals: Refusals::new(),
+            deferred: BTreeSet::new(),
+            retry: Retry::new(),
+            counts: Counts::default(),
+        }
+    }
+
+    /// Gives up after waiting out this many faults in a row, where it would otherwise go on for ever.
+    pub fn retrying(mut self, times: u32) -> Self {
+        self.retry.limit = times;
+        self
+    }
+
+    /// Returns the same [`Next::Send`] until it is answered or no longer holds.
+    pub fn next(&mut self, live: &Input<'_>) -> Next {
+        loop {
+            if let Some(next) = self.news.pop_front().or_else(|| self.held_back(live.now)) {
+                return next;
+            }
+            if self.is_outdated {
+                self.revise(live);
+                continue;
+            }
+            let Some(head) = self.queue.front().cloned() else {
+                match self.retry.fault().filter(|_| !self.deferred.is_empty()).cloned() {
+                    Some(fault) => self.failed(fault, live.now),
+                    None if self.deferred.is_empty() => return self.done(),
+                    None => self.is_outdated = true,
+                }
+                self.deferred.clear();
+                continue;
+            };
+            if head.step > self.step {
+                if !self.open_step(head.step, live) {
+                    return Next::AwaitLanding;
+                }
+            } else if self.holds(&head, live) {
+                return Next::Send(head);
+            }
+        }
+    }
+
+    /// Whether a move that [`Self::next`] gave may still be sent. If not, ask `next` again.
+    pub fn confirm(&mut self, planned: &Move, live: &Input<'_>) -> bool {
+        match self.next(live) {
+            Next::Send(head) if (&head.uid, &head.target) == (&planned.uid, &planned.target) => return true,
+            news @ (Next::Taint(_) | Next::Skip(..)) => self.news.push_front(news),
+            _ => {}
+        }
+        self.counts.outdated_streak += 1;
+        if self.counts.outdated_streak >= MAX_OUTDATED_STREAK {
+            self.failed(Fault::Churn, live.now);
+        }
+        false
+    }
+
+    /// Takes the answer to the last [`Next::Send`], and notes the move in `history` if it is ours.
+    pub fn answered(&mut self, attempt: &Attempt, history: &mut History, now: Timestamp) {
+        let Some(planned) = self.queue.pop_front() else { return };
+        let is_unknown = matches!(attempt.answer, Answer::Unknown(_));
+        self.counts.unknown_streak = if is_unknown { self.counts.unknown_streak + 1 } else { 0 };
+        self.counts.outdated_streak = 0;
+        let is_lost = self.counts.unknown_streak >= MAX_UNKNOWN_STREAK;
+        match attempt.fault.clone().or(is_lost.then_some(Fault::UnclearAnswers)) {
+            Some(fault) => {
+                if matches!(fault, Fault::WebhookTimeout(_)) && self.can_replan() {
+                    self.deferred.insert(planned.pod.namespace.clone());
+                }
+                self.failed(fault, now);
+            }
+            None if is_unknown => {}
+            None => self.retry.recovered(),
+        }
+
+        if let Answer::Refused(why) = &attempt.answer {
+            self.counts.refused += 1;
+            self.refusals.insert(planned.uid.clone(), Cause::Refused.with(why));
+            return self.lose(&planned);
+        }
+        if attempt.is_ours() {
+            self.counts.started += 1;
+            history.started(&planned, attempt.method, attempt.migration.clone(), &self.basis, attempt.sent);
+            self.awaited.push(planned.clone());
+        } else {
+            // It goes where somebody else sends it.
+            self.broken.get_or_insert_with(|| not_made(&planned));
+        }
+        self.journal.push(Move { method: attempt.method, ..planned }, &self.basis);
+    }
+
+    /// Takes a fault that kept a move from being sent or looked at. The cycle waits, and then goes on.
+    pub fn failed(&mut self, fault: Fault, now: Timestamp) {
+        self.retry.failed(fault, now);
+        self.is_outdated = true;
+    }
+
+    /// What [`Self::next`] says whatever the cluster looks like, if anything.
+    pub fn held_back(&self, now: Timestamp) -> Option<Next> {
+        if self.counts.refused >= MAX_REFUSALS {
+            return Some(Next::Done { cut_short: Some("too many moves were refused".to_owned()) });
+        }
+        let why = self.retry.fault()?.to_string();
+        if self.retry.is_exhausted() {
+            return Some(Next::Done { cut_short: Some(why) });
+        }
+        self.retry.waits_until(now).map(|until| Next::BackOff { until, why })
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    /// The moves that count against the caps, each with the method that was really used.
+    pub fn made(&self) -> impl Iterator<Item = &Move> {
+        self.journal.moves()
+    }
+
+    pub fn remaining(&self) -> impl Iterator<Item = &Move> {
+        self.queue.iter()
+    }
+
+    /// The cycle as one plan: the nodes as it found them, the moves made and still to make, and what the
+    /// latest plan keeps. `None` for approved moves.
+    pub fn plan(&self) -> Option<Plan> {
+        let Origin::Strategies(plan) = &self.origin else { return None };
+        Some(Plan { evictions: self.made().chain(self.remaining()).cloned().collect(), ..Plan::clone(plan) })
+    }
+
+    fn can_replan(&self) -> bool {
+        matches!(self.origin, Origin::Strategies(_))
+    }
+
+    fn done(&self) -> Next {
+        Next::Done { cut_short: self.retry.fault().filter(|fault| fault.cost_a_move()).map(Fault::to_string) }
+    }
+
+    /// Whether the first move of the queue may be sent. If not, it is dropped or the queue is outdated.
+    fn holds(&mut self, head: &Move, live: &Input<'_>) -> bool {
+        let checked_on = match &self.origin {
+            Origin::Strategies(_) => &self.basis,
+            Origin::Approved(approved_on) => approved_on,
+        };
+        if live.cluster.is_same_snapshot(checked_on) && live.cluster.is_same_snapshot(&self.basis) {
+            return true;
+        }
+        let drift = drift::measure(head, &mut self.journal, &self.basis, live);
+        let verdict = match drift {
+            Drift::Reason => {
+                self.is_outdated = true;
+                return false;
+            }
+            Drift::Harmless if !head.method.migrates() => recheck(live, checked_on, head),
+            // The API server checks nothing of a VM's move, so all of it is checked here.
+            Drift::Harmless | Drift::Fit => {
+                self.counts.fit_checks += 1;
+                self.journal.assuming(live, Refusals::new(), |input| {
+                    recheck(&input, checked_on, head)?;
+                    let is_verified = head.method.migrates();
+                    if is_verified { Ok(()) } else { verify(&input, std::slice::from_ref(head)).remove(0) }
+                })
+            }
+        };
+        let Err(reason) = verdict else { return true };
+        self.queue.pop_front();
+        if !self.can_replan() {
+            self.news.push_back(Next::Skip(head.clone(), reason));
+        }
+        self.lose(head);
+        false
+    }
+
+    /// The moves after one that is not made may have counted on its room.
+    fn lose(&mut self, planned: &Move) {
+        self.is_outdated = true;
+        if !self.can_replan() {
+            self.broken.get_or_insert_with(|| not_made(planned));
+        }
+    }
+
+    /// Returns false while a move of an earlier step is under way.
+    fn open_step(&mut self, step: u32, live: &Input<'_>) -> bool {
+        let (records, broken) = (live.history.records(), &mut self.broken);
+        self.awaited.retain(|made| {
+            let record = records.iter().rfind(|record| record.made.uid == made.uid);
+            let outcome = record.map(|record| &record.outcome);
+            if let Some(why) = outcome.and_then(|outcome| outcome.failure()) {
+                broken.get_or_insert_with(|| {
+                    Cause::Stale.with(format_args!("it follows the move of {}, and {why}", made.workload))
+                });
+                return false;
+            }
+            // Its room is free only when its pod has ended.
+            live.cluster.pod(&made.pod).is_some_and(|pod| pod.uid == made.uid && !pod.is_finished())
+                || (is_replaced(made) && outcome.is_some_and(|outcome| outcome.is_pending()))
+        });
+        if let Some(reason) = &self.broken {
+            self.news.extend(self.queue.drain(..).map(|planned| Next::Skip(planned, reason.clone())));
+        } else if self.awaited.is_empty() {
+            self.step = step;
+            self.is_outdated |= !self.can_replan();
+        }
+        self.queue.is_empty() || self.awaited.is_empty()
+    }
+
+    /// Brings the queue up to date with the live cluster.
+    fn revise(&mut self, live: &Input<'_>) {
+        drift::adopt_replacements(&mut self.journal, &self.basis, live.cluster);
+        if self.can_replan() {
+            self.replan(live);
+        } else {
+            self.verify_step(live);
+        }
+        self.counts.revisions += 1;
+        (self.basis, self.is_outdated) = (live.cluster.clone(), false);
+    }
+
+    fn replan(&mut self, live: &Input<'_>) {
+        let too_new = journal::too_new();
+        for (old, new) in live.cluster.pods.changes_since(&self.basis.pods) {
+            if let Some(new) = new.filter(|new| old.is_none_or(|old| old.uid != new.uid)) {
+                self.refusals.insert(new.uid.clone(), too_new.clone());
+            }
+        }
+        let timed_out = Cause::Refused.with("a webhook timed out in its namespace");
+        let deferred = self.deferred.iter().flat_map(|namespace| live.cluster.pods.within(namespace));
+        let mut refusals: Refusals = deferred.map(|pod| (pod.uid.clone(), timed_out.clone())).collect();
+        refusals.extend(self.refusals.clone());
+        let mut fresh = self.journal.assuming(live, refusals, |input| plan(&input));
+
+        self.queue = by_step(fresh.evictions);
+        // The new plan counts on the moves still under way, and on no other.
+        let is_there = |made: &Move| live.cluster.pod(&made.pod).is_some_and(|pod| pod.uid == made.uid);
+        self.awaited.retain(is_there);
+        (self.step, self.broken) = (1, None);
+        self.announce_taints(fresh.taints);
+        if let Origin::Strategies(plan) = &mut self.origin {
+            let moved: BTreeSet<_> = self.journal.moves().map(|made| &made.pod).collect();
+            fresh.kept.retain(|kept| !moved.contains(&kept.pod) && kept.reason != too_new);
+            fresh.notes.retain(|note| note.severity > Severity::Info && !plan.notes.contains(note));
+            plan.notes.append(&mut fresh.notes);
+            (plan.kept, plan.paused) = (fresh.kept, fresh.paused);
+        }
+    }
+
+    fn verify_step(&mut self, live: &Input<'_>) {
+        let count = self.queue.iter().take_while(|planned| planned.step <= self.step).count();
+        let moves: Vec<Move> = self.queue.drain(..count).collect();
+        let verdicts = self.journal.assuming(live, Refusals::new(), |input| verify_approved(&input, &moves));
+        let later = std::mem::take(&mut self.queue);
+        for (planned, verdict) in moves.into_iter().zip(verdicts) {
+            match verdict {
+                Ok(()) => self.queue.push_back(planned),
+                Err(reason) => {
+                    self.broken.get_or_insert_with(|| not_made(&planned));
+                    self.news.push_back(Next::Skip(planned, reason));
+                }
+            }
+        }
+        self.queue.extend(later);
+    }
+
+    fn announce_taints(&mut self, mut changes: Vec<TaintChange>) {
+        changes.retain(|change| {
+            self.tainted.insert(change.node.clone(), change.taints.clone()).as_ref() != Some(&change.taints)
+        });
+        self.news.extend((!changes.is_empty()).then_some(Next::Taint(changes)));
+    }
+}
+
+/// [`verify`], but a move whose profile the policy lacks fails, as no filter would be asked about it.
+fn verify_approved(input: &Input<'_>, moves: &[Move]) -> Vec<Result<(), Reason>> {
+    let profiles = &input.policy.document().profiles;
+    let has_profile = |planned: &Move| match profiles.iter().any(|profile| *profile.name == *planned.profile)
+    {
+        true => Ok(()),
+        false => Err(Cause::Stale.with(format_args!("the policy has no profile {}", planned.profile))),
+    };
+    let verdicts = verify(input, moves).into_iter().zip(moves);
+    verdicts.map(|(verdict, planned)| verdict.and_then(|()| has_profile(planned))).collect()
+}
+
+fn by_step(mut moves: Vec<Move>) -> VecDeque<Move> {
+    moves.sort_by_key(|planned| planned.step);
+    moves.into()
+}
+
+fn not_made(planned: &Move) -> Reason {
+    Cause::Stale.with(format_args!("it follows the move of {}, which was not made", planned.workload))
+}

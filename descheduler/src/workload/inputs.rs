@@ -1,0 +1,105 @@
+//! What a cycle plans on: the policy, the cluster and its usage.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use descheduler_core::model::{Cluster, Key, Name};
+use descheduler_core::plan::{Move, Pause, PauseReason};
+use descheduler_core::policy::Policy;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use super::policy_file::PolicyFile;
+use crate::measure::UsageCollector;
+use crate::watch::Cache;
+
+/// How long the watches may take to show our own evictions.
+const CATCH_UP: Duration = Duration::from_secs(5);
+
+pub struct Inputs {
+    pub policy_file: PolicyFile,
+    pub cache: Cache,
+    pub collector: UsageCollector,
+    pub node_events: watch::Receiver<()>,
+    expected: Expectations,
+}
+
+/// Pods that we evicted and the cache may still show as running.
+#[derive(Default)]
+struct Expectations {
+    pods: Vec<(Key, Name)>,
+    last_written: Option<Instant>,
+}
+
+impl Expectations {
+    fn are_met(&self, cluster: &Cluster) -> bool {
+        self.pods
+            .iter()
+            .all(|(key, uid)| cluster.pod(key).is_none_or(|pod| pod.uid != *uid || pod.terminating))
+    }
+}
+
+impl Inputs {
+    pub fn new(policy_file: PolicyFile, cache: Cache, collector: UsageCollector) -> Self {
+        Self {
+            policy_file,
+            node_events: cache.node_events(),
+            cache,
+            collector,
+            expected: Expectations::default(),
+        }
+    }
+
+    /// Loads the policy and makes sure of the cache, for whose recovery it waits up to `patience`.
+    pub async fn sync(&mut self, patience: Duration) -> Result<Rc<Policy>, Pause> {
+        let policy = self.policy_file.load()?;
+        self.cache.follow(policy.needs().kinds.iter().copied()).await;
+        let _ = timeout(patience, self.cache.recovered()).await;
+        self.cache.check().map(|()| policy)
+    }
+
+    pub fn expect_deletion(&mut self, made: &Move, now: Instant) {
+        self.expected.pods.push((made.pod.clone(), made.uid.clone()));
+        self.expected.last_written = Some(now);
+    }
+
+    /// A cache that lacks our last evictions would have us make as many again.
+    pub async fn see_deletions(&mut self, max_age: Duration) -> Result<(), Pause> {
+        let Some(written) = self.expected.last_written else { return Ok(()) };
+        let limit = CATCH_UP.min(max_age / 3);
+        if !self.cache.caught_up(written, limit, |cluster| self.expected.are_met(cluster)).await {
+            let message = "the view of pods does not show our last evictions yet".to_owned();
+            return Err(Pause { reason: PauseReason::StaleView, message });
+        }
+        self.expected = Expectations::default();
+        Ok(())
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        (self.cache.check().err().map(|pause| pause.message))
+            .or_else(|| self.collector.failure().map(String::from))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use descheduler_core::Store;
+    use descheduler_core::model::Kind;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_eviction_shows_once_its_pod_is_terminating_gone_or_another() {
+        let expected = Expectations { pods: vec![("a/web".into(), "u1".into())], last_written: None };
+        let shows = |name, uid, deleted: Option<&str>| {
+            let metadata = json!({"namespace": "a", "name": name, "uid": uid, "deletionTimestamp": deleted});
+            let mut store = Store::default();
+            store.apply(Kind::Pod, &json!({"metadata": metadata}).to_string()).unwrap();
+            expected.are_met(store.cluster())
+        };
+        assert!(!shows("web", "u1", None));
+        assert!(shows("web", "u1", Some("2026-06-01T12:00:00Z")));
+        assert!(shows("web", "u2", None) && shows("db", "u3", None));
+    }
+}

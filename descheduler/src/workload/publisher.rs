@@ -1,0 +1,143 @@
+//! The status, and the health and gauges that follow from it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use descheduler_core::model::Cluster;
+use descheduler_core::plan::{Pause, PauseReason};
+use descheduler_core::policy::Policy;
+use descheduler_core::status::{MAX_LISTED, Status};
+use descheduler_core::usage::Usage;
+use descheduler_core::{Input, plan};
+use descheduler_runtime::health::Health;
+use jiff::Timestamp;
+use tracing::{info, warn};
+
+use crate::tell::Metrics;
+use crate::tell::status::StatusStore;
+
+/// Longer than the slowest stretch of work whose every call meets its deadline.
+const STUCK_AFTER: Duration = Duration::from_secs(30 * 60);
+
+pub struct Publisher {
+    pub status: Status,
+    pub store: Option<StatusStore>,
+    /// Whether `status` holds the stored history. Until then nothing may be moved or stored.
+    is_restored: bool,
+    health: Health,
+    metrics: Arc<Metrics>,
+}
+
+impl Publisher {
+    pub fn new(store: Option<StatusStore>, health: Health, metrics: Arc<Metrics>) -> Self {
+        Self { status: Status::default(), store, is_restored: false, health, metrics }
+    }
+
+    pub async fn restore(&mut self) -> Result<(), Pause> {
+        if let Some(store) = self.store.as_ref().filter(|_| !self.is_restored) {
+            let stored = store.load().await.map_err(|err| Pause {
+                reason: PauseReason::StaleView,
+                message: format!("cannot read the status ConfigMap: {err}"),
+            })?;
+            self.status.history = stored.unwrap_or_default().history;
+        }
+        self.is_restored = true;
+        Ok(())
+    }
+
+    pub async fn save(&mut self) {
+        if let Some(store) = self.store.as_mut().filter(|_| self.is_restored) {
+            store.save(&self.status).await;
+        }
+    }
+
+    pub fn set_paused(&mut self, pause: Option<Pause>) {
+        match (&self.status.paused, &pause) {
+            (Some(_), None) => info!("Resumed"),
+            (old, Some(new)) if old.as_ref() != Some(new) => {
+                warn!(reason = ?new.reason, why = new.message, "Paused, so nothing is moved")
+            }
+            _ => {}
+        }
+        self.status.paused = pause;
+    }
+
+    /// Follows the cache in and out of a pause. Only a cycle can lift a pause of any other kind.
+    pub fn set_cache_pause(&mut self, pause: Option<Pause>) {
+        let is_the_caches =
+            |it: &Pause| matches!(it.reason, PauseReason::StaleView | PauseReason::MissingRights);
+        if self.status.paused.as_ref().is_none_or(is_the_caches) {
+            self.set_paused(pause);
+        }
+    }
+
+    /// The pause, unless it is part of a cluster's normal life.
+    pub fn blocking_pause(&self) -> Option<&Pause> {
+        self.status.paused.as_ref().filter(|pause| pause.reason != PauseReason::NodesUpdating)
+    }
+
+    /// With a `cluster`, the moves in flight are found afresh.
+    pub fn show_moves(&mut self, cluster: Option<&Cluster>, now: Timestamp) {
+        let status = &mut self.status;
+        self.metrics.show_history(&status.history, now);
+        let Some(cycle) = &mut status.last_cycle else { return };
+        if let Some(cluster) = cluster {
+            let (policy, usage) = (Policy::default(), Usage::default());
+            cycle.in_flight = plan(&Input::new(&policy, cluster, &usage, &status.history, now)).in_flight;
+            cycle.in_flight_count = cycle.in_flight.len();
+            cycle.in_flight.truncate(MAX_LISTED);
+        }
+        self.metrics.gauges.in_flight.set(cycle.in_flight_count as f64);
+    }
+
+    pub fn show_health(&self, input_problem: Option<String>) {
+        self.metrics.set_paused(self.status.paused.as_ref().map(|pause| pause.reason));
+        self.metrics.gauges.last_cycle_failed.set(self.cycle_failure().is_some().into());
+        self.health.set_problem(self.problem(input_problem));
+        self.health.expect_progress_within(STUCK_AFTER);
+    }
+
+    fn cycle_failure(&self) -> Option<&str> {
+        let cycle = self.status.last_cycle.as_ref()?;
+        cycle.strategy_failure().or(cycle.cut_short.as_deref())
+    }
+
+    /// Of several problems, the one that is likeliest to cause the others.
+    fn problem(&self, input_problem: Option<String>) -> Option<String> {
+        (self.blocking_pause().map(|pause| pause.message.clone()))
+            .or(input_problem)
+            .or_else(|| self.cycle_failure().map(|why| format!("the last cycle failed: {why}")))
+            .or_else(|| self.store.as_ref()?.problem())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn paused(reason: PauseReason) -> Publisher {
+        let mut publisher = Publisher::new(None, Health::default(), Arc::default());
+        publisher.set_paused(Some(Pause { reason, message: "paused".to_owned() }));
+        publisher
+    }
+
+    #[test]
+    fn a_cache_that_recovers_lifts_only_its_own_pause() {
+        for (reason, lasts) in [(PauseReason::StaleView, false), (PauseReason::InvalidPolicy, true)] {
+            let mut publisher = paused(reason);
+            publisher.set_cache_pause(None);
+            assert_eq!(publisher.status.paused.is_some(), lasts);
+        }
+    }
+
+    #[test]
+    fn health_names_the_first_cause_and_an_update_of_nodes_is_none() {
+        let usage = || Some("no usage".to_owned());
+        assert_eq!(paused(PauseReason::InvalidPolicy).problem(usage()).as_deref(), Some("paused"));
+        let mut publisher = paused(PauseReason::NodesUpdating);
+        assert_eq!(publisher.problem(None), None);
+        publisher.status.last_cycle.get_or_insert_default().cut_short = Some("busy".to_owned());
+        assert_eq!(publisher.problem(usage()), usage());
+        assert_eq!(publisher.problem(None).as_deref(), Some("the last cycle failed: busy"));
+    }
+}
