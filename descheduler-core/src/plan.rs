@@ -74,6 +74,9 @@ pub struct Move {
     /// The pod has ended, so evicting it only cleans up.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub finished: bool,
+    /// The pod restarts without what it kept in an `emptyDir` or `hostPath` volume.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub loses_local_data: bool,
     pub profile: Name,
     pub strategy: Name,
     /// Why it moves, in an admin's words.

@@ -99,6 +99,16 @@ causes! {
     VmUtilityVolume: "a volume is attached to it for a backup or a memory dump", "Wait for that volume to be detached.";
     VmVolumeMigration: "its disks are moving to other volumes", "Wait for the volume migration to end, or cancel it.";
     VmRemoteMigration: "it is arriving from another cluster or namespace", "Wait for it to arrive.";
+    OptedOut: "it is annotated descheduler.alpha.kubernetes.io/evict: \"false\"",
+        "Remove the annotation; on a VM it is under spec.template.metadata.";
+    OneShot: "it runs to an end, and would lose its work",
+        "Annotate it descheduler.alpha.kubernetes.io/evict, or set the evictor's balanceOneShotPods.";
+    ComesBack: "the scheduler would put it back on the same node",
+        "Change the rules or the requests that draw it there.";
+    LandsBadly: "the scheduler would put it where that does not help",
+        "Change the rules or the requests that draw it there.";
+    Outranked: "moving it would harm something that matters more",
+        "Loosen that rule, or add a node that meets it.";
 }
 
 impl fmt::Display for Cause {

@@ -1,16 +1,17 @@
 //! A strategy's handle on the cycle.
 
-use std::{cmp::Ordering, fmt::Display, rc::Rc};
+use std::{cell::RefCell, cmp::Ordering, fmt::Display, rc::Rc};
 
 use foldhash::HashSet;
 
 use super::{
-    Draft, Eviction, Finding, Observation, Pipeline, Scope, Stop, Verdict, View, eviction::Among, guards,
+    Aim, Appraisal, Draft, Eviction, Finding, Observation, Pipeline, Point, Scope, Stop, Verdict, View,
+    guards,
 };
 use crate::{
     layout::{Layout, NodeId, PodId},
     model::{Name, Node, Pod},
-    placement::{Fit, Misfit, Misfits},
+    placement::Constraint,
     plan::{Kept, Method, Move, Severity},
     reason::{Cause, Reason},
     usage::Usage,
@@ -18,16 +19,35 @@ use crate::{
 
 /// What one strategy sees of the cycle, and its only way to move a pod.
 pub struct Cycle<'s, 'a> {
-    draft: &'s mut Draft<'a>,
-    pipeline: &'s Pipeline,
+    pub(super) draft: &'s mut Draft<'a>,
+    pub(super) pipeline: &'s Pipeline,
     strategy: Name,
+    balances: bool,
+    keeps_one_shot_pods: bool,
     /// Nodes that were found at their cap, which is reported once for each.
     capped: HashSet<NodeId>,
 }
 
 impl<'s, 'a> Cycle<'s, 'a> {
     pub(crate) fn new(draft: &'s mut Draft<'a>, pipeline: &'s Pipeline, strategy: Name) -> Self {
-        Self { draft, pipeline, strategy, capped: HashSet::default() }
+        Self {
+            draft,
+            pipeline,
+            strategy,
+            balances: false,
+            keeps_one_shot_pods: false,
+            capped: HashSet::default(),
+        }
+    }
+
+    /// For a strategy's turn at this point. Without it, moves are only checked, and not weighed.
+    pub(crate) fn at(self, point: Point) -> Self {
+        let balances = point == Point::Balance;
+        let judges_load =
+            balances && self.pipeline.judge_of_load().is_some_and(|(name, _)| *name == self.strategy);
+        self.draft.limits.were_asked_for |= judges_load;
+        let keeps_one_shot_pods = balances && !self.pipeline.balances_one_shot_pods.unwrap_or(!judges_load);
+        Self { balances, keeps_one_shot_pods, ..self }
     }
 
     pub fn view(&self) -> &View<'a> {
@@ -50,6 +70,50 @@ impl<'s, 'a> Cycle<'s, 'a> {
     /// Whether the profile checks fit for every move.
     pub fn checks_fit(&self) -> bool {
         self.pipeline.node_fit.is_some()
+    }
+
+    pub(super) fn default_aim(&self) -> Option<Aim> {
+        self.balances.then_some(Aim::Load)
+    }
+
+    /// `None` if the move is not weighed. A profile without `nodeFit` makes the Go descheduler's choices.
+    pub(super) fn aim_of(&self, eviction: &Eviction<'_>) -> Option<Aim> {
+        eviction.aim.or(self.default_aim()).filter(|_| self.checks_fit() || eviction.aimed)
+    }
+
+    /// What moving a pod would do to each aim.
+    pub(crate) fn appraise(&self, id: PodId) -> Appraisal<'_, 'a> {
+        let draft = &*self.draft;
+        Appraisal::new(draft.layout(), &draft.nodes, &draft.constraints, &draft.facts.guardrails.upheld, id)
+    }
+
+    /// A namespace's spread constraints, over the cycle's nodes.
+    pub(crate) fn constraints(&self, namespace: &'a Name) -> Rc<[Constraint<'a>]> {
+        self.draft.constraints.within(self.layout(), namespace)
+    }
+
+    /// For the balancer: leaves its judgement of whether a node stays within its limits if a pod joins it. No
+    /// move that mends a preferred rule may then go beyond them. Other moves are made between the calls, so
+    /// `within` must follow the layout's shifts.
+    #[allow(dead_code)]
+    pub(crate) fn leave_limits(&mut self, within: impl FnMut(&Layout<'a>, PodId, NodeId) -> bool + 'a) {
+        self.draft.limits.judgement = Some(RefCell::new(Box::new(within)));
+    }
+
+    /// Has the policy's balancer leave its limits, if it has not had its turn yet.
+    pub(crate) fn consult_balancer(&mut self) {
+        self.draft.consult_balancer();
+    }
+
+    /// Whether the policy has a balancer that could not judge the nodes' load.
+    pub(crate) fn lacks_limits(&mut self) -> bool {
+        self.consult_balancer();
+        self.draft.limits.were_asked_for && self.draft.limits.judgement.is_none()
+    }
+
+    /// `None` if no balancer has left limits.
+    pub(crate) fn is_within_limits(&self, id: PodId, node: NodeId) -> Option<bool> {
+        self.draft.limits.allow(self.layout(), id, node)
     }
 
     /// How many moves away from a node were under way before this cycle.
@@ -119,7 +183,13 @@ impl<'s, 'a> Cycle<'s, 'a> {
         let pod = self.layout().pod(id);
         guards::check(self.draft.facts.guardrails, self.view().cluster, pod)?;
         scope.check(pod)?;
-        self.pipeline.filter.iter().try_for_each(|plugin| plugin.filter(pod, self.view()))
+        self.pipeline.filter.iter().try_for_each(|plugin| plugin.filter(pod, self.view()))?;
+        let would_lose_work = pod.spec.one_shot && !pod.runs_vm() && !pod.is_finished();
+        if self.keeps_one_shot_pods && would_lose_work && !pod.marks.evict {
+            Err(Cause::OneShot.into())
+        } else {
+            Ok(())
+        }
     }
 
     /// Node by node and in victim order, evicts each pod for which `fault` gives a reason.
@@ -159,6 +229,9 @@ impl<'s, 'a> Cycle<'s, 'a> {
     /// Everything that [`Self::evict`] checks, short of finding a target.
     pub fn check_move(&self, id: PodId, scope: &Scope) -> Result<(), Reason> {
         let (draft, pod) = (&*self.draft, self.layout().pod(id));
+        if draft.is_rehearsal {
+            return Err(Cause::TotalLimit.into());
+        }
         if draft.layout().has_moved(id) {
             return Err(Cause::Moving.into());
         }
@@ -166,10 +239,8 @@ impl<'s, 'a> Cycle<'s, 'a> {
         if draft.nodes.len() < 2 && !pod.is_finished() {
             return Err(Cause::SingleNode.into());
         }
-        self.pipeline
-            .pre_eviction_filter
-            .iter()
-            .try_for_each(|plugin| plugin.pre_eviction_filter(pod, self.view()))?;
+        let mut filters = self.pipeline.pre_eviction_filter.iter().chain(&draft.facts.guardrails.rests);
+        filters.try_for_each(|plugin| plugin.pre_eviction_filter(pod, self.view()))?;
         let node = &draft.layout().node(draft.layout().home(id)).name;
         let backoffs = draft.backoffs.get(&(&pod.key.namespace, node)).into_iter().flatten();
         if let Some(backoff) =
@@ -203,47 +274,23 @@ impl<'s, 'a> Cycle<'s, 'a> {
         self.find_target(id, eviction).map(Some)
     }
 
-    /// Of `nodes`, in their order, the first that fits the pod.
-    pub fn first_fit(
-        &mut self,
-        id: PodId,
-        nodes: impl IntoIterator<Item = NodeId>,
-    ) -> Result<NodeId, Reason> {
-        let fit = Fit::new(self.layout(), id);
-        first_of(nodes, |node| judge(self.pipeline, self.layout(), &fit, node))
-    }
-
-    fn find_target(&mut self, id: PodId, eviction: &mut Eviction<'_>) -> Result<NodeId, Reason> {
-        let Draft { simulation, focus, .. } = &mut *self.draft;
-        let (layout, anywhere) = simulation.ranked();
-        let fit = Fit::new(layout, id);
-        let suits = |node| match eviction.condition {
-            Some((suits, otherwise)) if node != layout.home(id) && !suits(layout, node) => {
-                Err(Misfit::Unsuitable(otherwise))
-            }
-            _ => judge(self.pipeline, layout, &fit, node),
-        };
-        if let Some(focus) = focus.as_mut().filter(|focus| focus.pod == id) {
-            let check = |node| match &eviction.among {
-                Among::Ranked(targets) if !targets.contains(node) => fit
-                    .check(node)
-                    .and(Err(Misfit::Unsuitable("not one of the nodes that the strategy fills"))),
-                _ => suits(node),
-            };
-            focus.ruled_out = layout
-                .nodes()
-                .map(|node| (node, check(node).err().map(|misfit| misfit.to_string())))
-                .collect();
-        }
-
-        match &mut eviction.among {
-            Among::AllNodes => fit.emptiest(anywhere, suits),
-            Among::Ranked(targets) => fit.emptiest(targets, suits),
-            Among::Only(node) => first_of([*node], suits),
+    /// The strategy's reason, and the preferred rule that a higher aim makes the move break.
+    fn reason_for(&self, id: PodId, target: Option<NodeId>, eviction: &Eviction<'_>) -> String {
+        let outranks = self.aim_of(eviction).is_some_and(|aim| aim < Aim::Preferences);
+        let broken = target.filter(|_| outranks).and_then(|target| {
+            let appraisal = self.appraise(id);
+            appraisal
+                .most_harmed(Aim::Preferences, target)
+                .filter(|_| appraisal.loss(Aim::Preferences, target) > 0)
+        });
+        match broken {
+            Some(rule) => format!("{}; the move breaks {rule}", eviction.reason),
+            None => eviction.reason.to_string(),
         }
     }
 
     pub(crate) fn commit(&mut self, id: PodId, target: Option<NodeId>, eviction: &Eviction<'_>) {
+        let reason = self.reason_for(id, target, eviction);
         let draft = &mut *self.draft;
         let (pod, node) = (draft.layout().pod(id), draft.layout().node(draft.layout().home(id)));
         let target_node = target.map(|target| draft.layout().node(target));
@@ -262,9 +309,10 @@ impl<'s, 'a> Cycle<'s, 'a> {
                 (true, true) => Method::Migrate,
             },
             finished: pod.is_finished(),
+            loses_local_data: pod.spec.local_volume.is_some() && !pod.runs_vm() && !pod.is_finished(),
             profile: self.pipeline.name.clone(),
             strategy: self.strategy.clone(),
-            reason: eviction.reason.to_string(),
+            reason,
         };
         draft.simulation.start(id, target);
         draft.kept.remove(&id);
@@ -275,7 +323,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
     /// Records why a pod that the strategy would have moved stays. The first reason given stands.
     pub fn keep(&mut self, id: PodId, reason: Reason) {
         let layout = self.layout();
-        if layout.has_moved(id) {
+        if layout.has_moved(id) || self.draft.is_rehearsal {
             return;
         }
         let kept = Kept {
@@ -296,32 +344,12 @@ impl<'s, 'a> Cycle<'s, 'a> {
 
     /// Reports how the strategy judged the nodes. The first report of a cycle goes into the plan.
     pub fn report(&mut self, findings: impl IntoIterator<Item = (NodeId, Finding)>) {
-        self.draft.findings.get_or_insert_with(|| findings.into_iter().collect());
+        if !self.draft.is_rehearsal {
+            self.draft.findings.get_or_insert_with(|| findings.into_iter().collect());
+        }
     }
 
     pub fn observe(&mut self, observation: Observation<'_>) {
         self.draft.observe(observation);
     }
-}
-
-fn first_of<'f>(
-    nodes: impl IntoIterator<Item = NodeId>,
-    check: impl Fn(NodeId) -> Result<(), Misfit<'f>>,
-) -> Result<NodeId, Reason> {
-    let mut misfits = Misfits::default();
-    let found = nodes.into_iter().find(|node| check(*node).map_err(|misfit| misfits.count(misfit)).is_ok());
-    found.ok_or_else(|| Cause::NoFit.with(misfits))
-}
-
-/// Whether the profile lets a replacement onto a node, and whether it fits there.
-fn judge<'f>(
-    pipeline: &Pipeline,
-    layout: &Layout<'_>,
-    fit: &'f Fit<'_, '_>,
-    node: NodeId,
-) -> Result<(), Misfit<'f>> {
-    fit.check(node)?;
-    let allowed =
-        pipeline.node_fit.as_ref().is_none_or(|selector| selector.matches(&layout.node(node).labels));
-    if allowed { Ok(()) } else { Err(Misfit::Unsuitable("outside the evictor's nodeSelector")) }
 }

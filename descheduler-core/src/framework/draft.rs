@@ -1,15 +1,16 @@
 //! A plan in the making: the simulation, and all that the strategies have decided on it so far.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::{Finding, Guardrails, Observation, View};
+use super::{Cycle, Finding, Guardrails, Observation, Point, View};
 use crate::{
     history::{Backoff, History},
     layout::{Layout, NodeId, PodId},
     model::{Cluster, Name, Resources},
+    placement::{Constraints, Scheduler},
     plan::{Kept, Move, Note, Pause, Plan, Severity},
     reason::Reason,
     simulation::Simulation,
@@ -46,7 +47,28 @@ pub(crate) struct Draft<'a> {
     /// From the first strategy that classes nodes.
     pub(super) findings: Option<BTreeMap<NodeId, Finding>>,
     pub focus: Option<Focus>,
+    pub(super) constraints: Constraints<'a>,
+    pub(super) scheduler: Scheduler,
+    pub(super) limits: Limits<'a>,
+    /// The balancer is running only to leave its limits, so nothing that it does counts.
+    pub(super) is_rehearsal: bool,
     observer: Option<&'a mut dyn FnMut(Observation<'_>)>,
+}
+
+type WithinLimits<'a> = dyn FnMut(&Layout<'a>, PodId, NodeId) -> bool + 'a;
+
+/// The balancer's judgement of which nodes can take a pod.
+#[derive(Default)]
+pub(super) struct Limits<'a> {
+    pub were_asked_for: bool,
+    pub judgement: Option<RefCell<Box<WithinLimits<'a>>>>,
+}
+
+impl<'a> Limits<'a> {
+    /// `None` if the balancer has left none.
+    pub fn allow(&self, layout: &Layout<'a>, pod: PodId, node: NodeId) -> Option<bool> {
+        self.judgement.as_ref().map(|within| within.borrow_mut()(layout, pod, node))
+    }
 }
 
 /// A pod being explained, and what ruled each node out when a strategy last sought a place for it.
@@ -69,10 +91,15 @@ impl<'a> Draft<'a> {
         for backoff in facts.history.backoffs(facts.now) {
             backoffs.entry((&backoff.workload.namespace, &backoff.node)).or_default().push(backoff);
         }
+        let nodes: Rc<[NodeId]> = layout.nodes().filter(selected).collect();
         Self {
             facts,
+            constraints: Constraints::over(nodes.iter().copied()),
+            scheduler: Scheduler::new(facts.guardrails.scoring),
+            limits: Limits::default(),
+            is_rehearsal: false,
             view: View::new(facts.cluster, facts.history, facts.now),
-            nodes: layout.nodes().filter(selected).collect(),
+            nodes,
             before: layout.nodes().map(before).collect(),
             simulation,
             backoffs,
@@ -89,8 +116,22 @@ impl<'a> Draft<'a> {
         self.simulation.layout()
     }
 
+    /// Gets the balancer's limits for a strategy that runs before it.
+    pub(super) fn consult_balancer(&mut self) {
+        if let Some(pipeline) =
+            self.facts.guardrails.balancer.as_ref().filter(|_| !self.limits.were_asked_for)
+            && let Some((name, balancer)) = pipeline.judge_of_load()
+        {
+            let focus = self.focus.take();
+            self.is_rehearsal = true;
+            // If it cannot run, it says so in its own turn.
+            balancer.balance(&mut Cycle::new(self, pipeline, name.clone()).at(Point::Balance)).ok();
+            (self.is_rehearsal, self.focus) = (false, focus);
+        }
+    }
+
     pub fn observe(&mut self, observation: Observation<'_>) {
-        if let Some(observer) = &mut self.observer {
+        if let Some(observer) = self.observer.as_mut().filter(|_| !self.is_rehearsal) {
             observer(observation);
         }
     }
@@ -98,7 +139,7 @@ impl<'a> Draft<'a> {
     pub fn note(&mut self, severity: Severity, strategy: Option<Name>, message: String) {
         let note = Note { severity, strategy, message };
         self.observe(Observation::Noted(&note));
-        self.notes.push(note);
+        self.notes.extend((!self.is_rehearsal).then_some(note));
     }
 
     /// The plan, and the simulation in which its moves have started.

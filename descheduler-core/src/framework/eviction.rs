@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::Scope;
+use super::{Aim, Scope};
 use crate::{
     layout::{Layout, NodeId, Targets},
     reason::Cause,
@@ -18,6 +18,9 @@ pub struct Eviction<'e> {
     pub(super) condition: Option<(Suits<'e>, &'static str)>,
     pub(super) checks_fit: bool,
     pub(super) aimed: bool,
+    /// `None` leaves it to the kind of strategy.
+    pub(super) aim: Option<Aim>,
+    pub(super) may_stray: bool,
 }
 
 pub(super) enum Among<'e> {
@@ -29,7 +32,16 @@ pub(super) enum Among<'e> {
 impl<'e> Eviction<'e> {
     /// `reason` says, in an admin's words, why the pod should move.
     pub fn new(scope: &'e Scope, reason: &'e dyn Display) -> Self {
-        Self { scope, reason, among: Among::AllNodes, condition: None, checks_fit: false, aimed: false }
+        Self {
+            scope,
+            reason,
+            among: Among::AllNodes,
+            condition: None,
+            checks_fit: false,
+            aimed: false,
+            aim: None,
+            may_stray: false,
+        }
     }
 
     /// Takes the target from these nodes rather than from all.
@@ -47,9 +59,26 @@ impl<'e> Eviction<'e> {
         Self { checks_fit: true, ..self }
     }
 
-    /// Moves the pod only if it fits this node. A VM is migrated straight there.
+    /// Moves the pod only if it fits this node. A VM is migrated straight there. A balancing strategy's
+    /// other pods move only if the scheduler would choose it; see [`Cycle::first_fit`](super::Cycle::first_fit).
     pub fn to(self, node: NodeId) -> Self {
         Self { among: Among::Only(node), checks_fit: true, aimed: true, ..self }
+    }
+
+    /// For ending real overload when no other move will do. The move may break preferred rules, and its reason
+    /// then says which.
+    #[allow(dead_code)]
+    pub(crate) fn urgent(self) -> Self {
+        self.aiming_at(Aim::Overload)
+    }
+
+    pub(crate) fn aiming_at(self, aim: Aim) -> Self {
+        Self { aim: Some(aim), ..self }
+    }
+
+    /// Lets the scheduler choose a node outside [`Self::among`], if that suits too.
+    pub(crate) fn straying(self, may_stray: bool) -> Self {
+        Self { may_stray, ..self }
     }
 }
 

@@ -16,6 +16,9 @@ pub(crate) fn check(guardrails: &Guardrails, cluster: &Cluster, pod: &Pod) -> Re
     if guardrails.protects(&pod.key.namespace) {
         return Err(Cause::ProtectedNamespace.with(&pod.key.namespace));
     }
+    if pod.marks.opted_out {
+        return Err(Cause::OptedOut.into());
+    }
     match pod.role {
         Role::Static => Err(Cause::StaticPod.into()),
         Role::Hotplug => Err(Cause::HotplugPod.into()),
@@ -33,6 +36,9 @@ fn check_launcher(cluster: &Cluster, pod: &Pod) -> Result<(), Reason> {
         return Err(Cause::MissingRight.with(format_args!("list and watch on {}", kind.resource())));
     }
     let vm = vm_run_by(cluster, pod)?;
+    if vm.opted_out {
+        return Err(Cause::OptedOut.into());
+    }
     if pod.marks.prefer_no_eviction || vm.prefer_no_eviction {
         return Err(Cause::PreferNoEviction.into());
     }

@@ -3,6 +3,7 @@
 //! Plugins decide and never act. They must give the same answer for the same input, because a cycle
 //! is planned again after each refusal.
 
+mod aims;
 mod cycle;
 mod draft;
 mod eviction;
@@ -12,10 +13,12 @@ mod pipeline;
 pub(crate) mod registry;
 mod report;
 mod scope;
+mod target;
 mod view;
 
 use std::cmp::Ordering;
 
+pub(crate) use aims::{Aim, Appraisal, Objections, Upheld};
 pub use cycle::Cycle;
 pub(crate) use draft::{Draft, Facts, Focus, some_of};
 pub use eviction::{Eviction, Stop, Verdict};

@@ -2,9 +2,10 @@
 
 use std::{any::Any, sync::Arc};
 
-use super::{Balance, Deschedule, Filter, PreEvictionFilter, PreSort, Sort};
+use super::{Balance, Deschedule, Filter, PreEvictionFilter, PreSort, Sort, Upheld};
 use crate::{
     model::{Name, Namespace, Selector},
+    placement::Scoring,
     simulation::Caps,
 };
 
@@ -16,6 +17,14 @@ pub(crate) struct Guardrails {
     /// Names, or prefixes ending in `*`.
     pub protected_namespaces: Vec<String>,
     pub caps: Caps,
+    /// How long a VM rests after a migration, by every profile that says so.
+    pub rests: Vec<Arc<dyn PreEvictionFilter>>,
+    pub upheld: Vec<Arc<dyn Upheld>>,
+    /// How the policy presumes that the scheduler is set up.
+    pub scoring: Scoring,
+    pub soft_taints: bool,
+    /// The first profile with a strategy that judges measured load.
+    pub balancer: Option<Pipeline>,
 }
 
 impl Guardrails {
@@ -37,4 +46,14 @@ pub(crate) struct Pipeline {
     pub evict: Vec<Arc<dyn Any + Send + Sync>>,
     /// Where replacements may go, if every move must have a node that fits.
     pub node_fit: Option<Selector>,
+    /// The place in `balance` of the strategy that judges measured load.
+    pub judge_of_load: Option<usize>,
+    /// Whether balancing may evict pods that would lose their work. `None` leaves that to the strategy.
+    pub balances_one_shot_pods: Option<bool>,
+}
+
+impl Pipeline {
+    pub fn judge_of_load(&self) -> Option<&(Name, Arc<dyn Balance>)> {
+        self.balance.get(self.judge_of_load?)
+    }
 }

@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Balance, Deschedule, Filter, PreEvictionFilter, PreSort, Problem, Sort};
+use super::{Balance, Deschedule, Filter, PreEvictionFilter, PreSort, Problem, Sort, Upheld};
 use crate::{
     model::{Kind, Selector},
     strict,
@@ -123,6 +123,14 @@ pub struct Roles {
     pub(crate) evict: Option<Arc<dyn Any + Send + Sync>>,
     pub(crate) node_fit: Option<Selector>,
     pub(crate) needs: Needs,
+    pub(crate) upheld: Option<Arc<dyn Upheld>>,
+    /// It presumes a scheduler that fills the fullest node first.
+    pub(crate) packs: bool,
+    /// It leaves limits of load for other strategies to keep to.
+    pub(crate) judges_load: bool,
+    /// As a pre-eviction filter, it is a rest that binds every profile.
+    pub(crate) is_rest: bool,
+    pub(crate) balances_one_shot_pods: Option<bool>,
 }
 
 impl Roles {
@@ -184,6 +192,11 @@ impl Roles {
     pub fn reads_history(mut self) -> Self {
         self.needs.history = true;
         self
+    }
+
+    /// Keeps the moves of lower aims from giving this strategy work.
+    pub(crate) fn upholds(self, aim: impl Upheld + 'static) -> Self {
+        Self { upheld: Some(Arc::new(aim)), ..self }
     }
 
     pub(crate) fn points(&self) -> impl Iterator<Item = Point> {

@@ -5,7 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     history::{History, Outcome},
-    model::{Cluster, Migration, MigrationPhase, Name, Vm},
+    model::{Cluster, Migration, MigrationPhase, Name, VM_KIND, Vm},
+    plan::Workload,
 };
 
 /// The cluster as it was when the cycle began.
@@ -15,7 +16,7 @@ pub struct View<'a> {
     pub now: Timestamp,
     replicas: OnceCell<HashMap<&'a Name, usize>>,
     migrations: OnceCell<HashMap<(&'a str, &'a str), Vec<&'a Migration>>>,
-    landings: OnceCell<HashMap<(&'a str, &'a str), Vec<Timestamp>>>,
+    landings: OnceCell<HashMap<&'a Workload, Vec<Timestamp>>>,
 }
 
 impl<'a> View<'a> {
@@ -67,23 +68,24 @@ impl<'a> View<'a> {
             self.migrations_of(vm).into_iter().filter(|found| found.phase == MigrationPhase::Succeeded);
         let listed = succeeded.filter_map(|found| found.ended.or(found.created)).filter(recent).count();
         let last = vm.last_migration.iter().filter_map(|last| last.ended).filter(recent).count();
-        listed.max(last).max(self.recent_landings(&vm.key.namespace, &vm.key.name, window))
+        let workload =
+            Workload { namespace: vm.key.namespace.clone(), kind: VM_KIND.into(), name: vm.key.name.clone() };
+        listed.max(last).max(self.recent_landings(&workload, window))
     }
 
-    /// How often we have moved the workload of this name within `window`.
-    pub(crate) fn recent_landings(&self, namespace: &str, name: &str, window: SignedDuration) -> usize {
+    /// How often we have moved a workload within `window`.
+    pub(crate) fn recent_landings(&self, workload: &Workload, window: SignedDuration) -> usize {
         let landings = self.landings.get_or_init(|| {
             let mut landings = HashMap::<_, Vec<_>>::default();
             for record in self.history.records() {
                 if matches!(record.outcome, Outcome::Landed { .. }) {
-                    let workload = &record.made.workload;
-                    landings.entry((&*workload.namespace, &*workload.name)).or_default().extend(record.ended);
+                    landings.entry(&record.made.workload).or_default().extend(record.ended);
                 }
             }
             landings
         });
         landings
-            .get(&(namespace, name))
+            .get(workload)
             .map_or(0, |times| times.iter().filter(|ended| self.age(**ended) <= window).count())
     }
 }

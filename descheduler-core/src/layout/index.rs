@@ -8,15 +8,46 @@ use super::{Layout, Namespace, NodeId, PodId};
 use crate::model::{Name, Pod, PodTerm, Requirement, Selector};
 
 type Label<'a> = (&'a str, &'a str);
-type HeldTerm<'a> = (PodId, &'a PodTerm);
+type HeldTerm<'a, T> = (PodId, &'a PodTerm, T);
 
 /// One namespace's pods, by label.
 #[derive(Default)]
 pub(super) struct LabelIndex<'a>(OnceCell<HashMap<Label<'a>, Vec<PodId>>>);
 
-/// Every required anti-affinity term, by a label that a pod must have to match it.
+/// One namespace's unfinished pods, by their owner's kind and name.
 #[derive(Default)]
-pub(super) struct AntiAffinityIndex<'a>(OnceCell<HashMap<Option<Label<'a>>, Vec<HeldTerm<'a>>>>);
+pub(super) struct OwnerIndex<'a>(OnceCell<HashMap<(&'a str, &'a str), Vec<PodId>>>);
+
+/// Pods' terms of one sort, by a label that a pod must have to match them.
+#[derive(Default)]
+pub(super) struct TermIndex<'a, T>(OnceCell<HashMap<Option<Label<'a>>, Vec<HeldTerm<'a, T>>>>);
+
+impl<'a, T: Copy> TermIndex<'a, T> {
+    /// The terms that match `subject`. `terms_of` gives those of one pod.
+    fn matching<Terms: Iterator<Item = (&'a PodTerm, T)>>(
+        &self,
+        layout: &Layout<'a>,
+        subject: &'a Pod,
+        terms_of: impl Fn(PodId) -> Terms,
+    ) -> Vec<HeldTerm<'a, T>> {
+        let index = self.0.get_or_init(|| {
+            let mut index = HashMap::<_, Vec<_>>::default();
+            for id in layout.pods().filter(|id| !layout.residents[id.index()].finished) {
+                for (term, more) in terms_of(id) {
+                    let mut file = |label| index.entry(label).or_default().push((id, term, more));
+                    match term.selector.iter().flat_map(Selector::anchors).next() {
+                        Some(anchor) => labels_of(anchor).map(Some).for_each(file),
+                        None => file(None),
+                    }
+                }
+            }
+            index
+        });
+        let labels = subject.labels.iter().map(|(key, value)| Some((&**key, &**value)));
+        let held = labels.chain([None]).filter_map(|label| index.get(&label)).flatten();
+        held.filter(|(_, term, _)| term.matches(subject, layout.cluster)).copied().collect()
+    }
+}
 
 impl<'a> Layout<'a> {
     /// The running pods of a namespace that match, each with its node.
@@ -39,8 +70,39 @@ impl<'a> Layout<'a> {
     }
 
     fn labelled(&self, namespace: &Name, selector: &Selector) -> Vec<PodId> {
-        let found = self.namespaces.binary_search_by(|known| known.name.cmp(namespace));
-        found.map(|index| self.labelled_in(&self.namespaces[index], selector)).unwrap_or_default()
+        self.namespace(namespace).map(|found| self.labelled_in(found, selector)).unwrap_or_default()
+    }
+
+    fn namespace(&self, name: &Name) -> Option<&Namespace<'a>> {
+        self.namespaces
+            .binary_search_by(|known| known.name.cmp(name))
+            .ok()
+            .map(|index| &self.namespaces[index])
+    }
+
+    /// The bound pods of a namespace, by name.
+    pub(crate) fn pods_in(&self, namespace: &Name) -> impl Iterator<Item = PodId> + use<> {
+        self.namespace(namespace).map_or(0..0, |found| found.pods.clone()).map(PodId)
+    }
+
+    /// The pods of this pod's owner, itself too, that are running and not terminating. Each comes with its node.
+    pub(crate) fn replicas_of(&self, id: PodId) -> impl Iterator<Item = (PodId, NodeId)> {
+        let owner_of = |id| self.pod(id).owner().map(|owner| (&*owner.kind, &*owner.name));
+        let replicas = self.namespace(&self.pod(id).key.namespace).and_then(|namespace| {
+            let index = namespace.owners.0.get_or_init(|| {
+                let lasts = |id: &PodId| !self.residents[id.index()].finished && !self.pod(*id).terminating;
+                let pods: Vec<PodId> = namespace.pods.clone().map(PodId).filter(lasts).collect();
+                let mut index = HashMap::<_, Vec<_>>::default();
+                for alike in pods.chunk_by(|a, b| Arc::ptr_eq(&self.pod(*a).owners, &self.pod(*b).owners)) {
+                    owner_of(alike[0])
+                        .into_iter()
+                        .for_each(|owner| index.entry(owner).or_default().extend(alike));
+                }
+                index
+            });
+            index.get(&owner_of(id)?)
+        });
+        replicas.into_iter().flatten().filter_map(|&id| Some((id, self.location(id)?)))
     }
 
     fn subjects_of(&self, term: &PodTerm) -> Vec<PodId> {
@@ -84,28 +146,22 @@ impl<'a> Layout<'a> {
 
     /// The running pods that refuse to be near `newcomer`, each with its node and its term.
     pub(crate) fn repelling(&self, newcomer: &'a Pod) -> impl Iterator<Item = (PodId, NodeId, &'a PodTerm)> {
-        let index = self.anti_affinity.0.get_or_init(|| {
-            let mut index = HashMap::<_, Vec<_>>::default();
-            for id in self.pods().filter(|id| !self.residents[id.index()].finished) {
-                // The scheduler reads a launcher's terms, but the VM's own are what its owner means now.
-                let (present, next) = (&self.pod(id).spec.rules.anti_affinity, &self.rules(id).anti_affinity);
-                for term in present.iter().chain(next.iter().filter(|term| !present.contains(term))) {
-                    match term.selector.iter().flat_map(Selector::anchors).next() {
-                        Some(anchor) => labels_of(anchor)
-                            .for_each(|label| index.entry(Some(label)).or_default().push((id, term))),
-                        None => index.entry(None).or_default().push((id, term)),
-                    }
-                }
-            }
-            index
-        });
-        let labels = newcomer.labels.iter().map(|(key, value)| Some((&**key, &**value)));
-        labels
-            .chain([None])
-            .filter_map(|label| index.get(&label))
-            .flatten()
-            .filter(|(_, term)| term.matches(newcomer, self.cluster))
-            .flat_map(|&(holder, term)| self.presence(holder).map(move |node| (holder, node, term)))
+        let terms_of = |id| {
+            // The scheduler reads a launcher's terms, but the VM's own are what its owner means now.
+            let (present, next) = (&self.pod(id).spec.rules.anti_affinity, &self.rules(id).anti_affinity);
+            present.iter().chain(next.iter().filter(|term| !present.contains(term))).map(|term| (term, ()))
+        };
+        let held = self.anti_affinity.matching(self, newcomer, terms_of).into_iter();
+        held.flat_map(|(holder, term, ())| self.presence(holder).map(move |node| (holder, node, term)))
+    }
+
+    /// The preferred terms, with their weights, and the required affinity terms that select `subject`.
+    pub(crate) fn attractions_to(&self, subject: &'a Pod) -> Vec<HeldTerm<'a, Option<i32>>> {
+        self.attractions.matching(self, subject, |id| {
+            let rules = self.rules(id);
+            let preferred = rules.preferred.iter().map(|wish| (&wish.term, Some(wish.weight)));
+            preferred.chain(rules.affinity.iter().map(|term| (term, None)))
+        })
     }
 }
 

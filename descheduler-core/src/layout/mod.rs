@@ -10,7 +10,7 @@ use foldhash::HashMap;
 pub use targets::Targets;
 pub(crate) use topology::{Domain, Topologies, Topology};
 
-use self::index::{AntiAffinityIndex, LabelIndex};
+use self::index::{LabelIndex, OwnerIndex, TermIndex};
 use crate::model::{Cluster, Key, Name, Node, Pod, PodSpec, Qos, Resources, Rules};
 
 /// A node in a [`Layout`]. Ids sort as names do.
@@ -41,7 +41,9 @@ pub struct Layout<'a> {
     host_ids: HashMap<&'a str, NodeId>,
     residents: Vec<Resident<'a>>,
     namespaces: Vec<Namespace<'a>>,
-    anti_affinity: AntiAffinityIndex<'a>,
+    anti_affinity: TermIndex<'a, ()>,
+    /// Preferred terms with their weights, and required affinity without one.
+    attractions: TermIndex<'a, Option<i32>>,
     topologies: Topologies,
     /// Every change of place so far, undoing ones too, so that a ranking or a load can catch up.
     shifts: Vec<Shift>,
@@ -72,6 +74,8 @@ struct Host<'a> {
     requested: Resources,
     /// `requested`, and the room held for nominated pods and, until their migrations end, by departing VMs.
     reserved: Resources,
+    /// The sum of its pods' [`PodSpec::presumed`].
+    presumed: [i64; 2],
     /// It runs a pod that could not be read, so its room is unknown.
     opaque: bool,
     cordoned: bool,
@@ -87,6 +91,7 @@ struct Namespace<'a> {
     name: &'a Name,
     pods: Range<u32>,
     labels: LabelIndex<'a>,
+    owners: OwnerIndex<'a>,
 }
 
 impl<'a> Layout<'a> {
@@ -96,6 +101,7 @@ impl<'a> Layout<'a> {
             pods: Vec::new(),
             requested: Resources::default(),
             reserved: Resources::default(),
+            presumed: [0; 2],
             opaque: false,
             cordoned: node.cordoned,
         };
@@ -107,7 +113,8 @@ impl<'a> Layout<'a> {
             hosts,
             residents: Vec::with_capacity(cluster.pods.len()),
             namespaces: Vec::new(),
-            anti_affinity: AntiAffinityIndex::default(),
+            anti_affinity: TermIndex::default(),
+            attractions: TermIndex::default(),
             shifts: Vec::new(),
         };
         for pod in cluster.pods() {
@@ -135,20 +142,23 @@ impl<'a> Layout<'a> {
                 name: &pod.key.namespace,
                 pods: id..id + 1,
                 labels: LabelIndex::default(),
+                owners: OwnerIndex::default(),
             }),
         }
         let position = Position { home, at: Some(home), spec: &pod.spec, held: None };
         self.residents.push(Resident { pod, position, finished: pod.is_finished() });
         self.hosts[home.index()].pods.push(PodId(id));
-        self.count_room(PodId(id), Resources::add);
+        self.count_room(PodId(id), 1);
     }
 
-    /// Adds a pod's requests to the nodes that it is on, or subtracts them.
-    fn count_room(&mut self, pod: PodId, count: fn(&mut Resources, &Resources)) {
+    /// Adds a pod's requests to the nodes that it is on, or with a `sign` of -1 subtracts them.
+    fn count_room(&mut self, pod: PodId, sign: i64) {
+        let count = if sign > 0 { Resources::add } else { Resources::subtract };
         let Resident { position, finished: false, .. } = self.residents[pod.index()] else { return };
         if let Some(host) = position.at.map(|node| &mut self.hosts[node.index()]) {
             count(&mut host.requested, &position.spec.requests);
             count(&mut host.reserved, &position.spec.requests);
+            host.presumed = [0, 1].map(|index| host.presumed[index] + sign * position.spec.presumed[index]);
         }
         if let Some(launcher) = position.held {
             count(&mut self.hosts[position.home.index()].reserved, &launcher.requests);
@@ -162,9 +172,9 @@ impl<'a> Layout<'a> {
     /// The one way in which a layout changes. Only the simulation calls it.
     pub(crate) fn reposition(&mut self, pod: PodId, position: Position<'a>) {
         let (from, to) = (self.location(pod), position.at);
-        self.count_room(pod, Resources::subtract);
+        self.count_room(pod, -1);
         self.residents[pod.index()].position = position;
-        self.count_room(pod, Resources::add);
+        self.count_room(pod, 1);
         if from != to {
             from.into_iter().for_each(|node| self.hosts[node.index()].pods.retain(|other| *other != pod));
             to.into_iter().for_each(|node| self.hosts[node.index()].pods.push(pod));
@@ -247,6 +257,10 @@ impl<'a> Layout<'a> {
         &self.hosts[node.index()].reserved
     }
 
+    pub(crate) fn presumed(&self, node: NodeId) -> [i64; 2] {
+        self.hosts[node.index()].presumed
+    }
+
     pub(crate) fn is_opaque(&self, node: NodeId) -> bool {
         self.hosts[node.index()].opaque
     }
@@ -263,6 +277,13 @@ impl<'a> Layout<'a> {
     pub(crate) fn presence(&self, pod: PodId) -> impl Iterator<Item = NodeId> + use<> {
         let position = self.position(pod);
         position.at.into_iter().chain(position.held.map(|_| position.home))
+    }
+
+    /// Whether a rule between two pods is worth a move: the other is not leaving, and is not the same workload.
+    pub(crate) fn is_peer(&self, id: PodId, other: PodId) -> bool {
+        let (pod, peer) = (self.pod(id), self.pod(other));
+        let is_same_vm = pod.runs_vm() && pod.role == peer.role && pod.key.namespace == peer.key.namespace;
+        id != other && !peer.terminating && !is_same_vm
     }
 
     pub(crate) fn topologies(&self) -> &Topologies {

@@ -27,7 +27,7 @@ impl Targets {
         let (mut places, mut largest) = (vec![None; layout.hosts.len()], Resources::default());
         let (mut rankings, mut by_taints) = (Vec::new(), HashMap::<&[Taint], usize>::default());
         for id in nodes {
-            let (node, share) = (layout.node(id), share_with(layout, id, &Resources::default()));
+            let (node, share) = (layout.node(id), layout.share_with(id, &Resources::default()));
             let ranking = *by_taints.entry(&node.taints).or_insert_with(|| {
                 rankings.push(Ranking::new());
                 rankings.len() - 1
@@ -63,7 +63,7 @@ impl Targets {
                 if best.is_some_and(|best| (before.saturating_add(least_growth), node) > best) {
                     break;
                 }
-                let after = || (share_with(layout, node, requests), node);
+                let after = || (layout.share_with(node, requests), node);
                 if best.is_none_or(|best| after() < best) && accept(node) {
                     best = Some(after());
                 }
@@ -77,7 +77,7 @@ impl Targets {
         for node in layout.shifts.iter().skip(self.shifts_seen).flat_map(|it| it.from.iter().chain(&it.to)) {
             if let Some((ranking, share)) = &mut self.places[node.index()] {
                 self.rankings[*ranking].remove(&(*share, *node));
-                *share = share_with(layout, *node, &Resources::default());
+                *share = layout.share_with(*node, &Resources::default());
                 self.rankings[*ranking].insert((*share, *node));
             }
         }
@@ -85,11 +85,14 @@ impl Targets {
     }
 }
 
-fn share_with(layout: &Layout<'_>, node: NodeId, more: &Resources) -> Share {
-    let requested = layout.requested(node);
-    let (cpu, memory) =
-        (requested.cpu.saturating_add(more.cpu), requested.memory.saturating_add(more.memory));
-    share(cpu, memory, &layout.node(node).allocatable)
+impl Layout<'_> {
+    /// How full a node would be with `more` requested, for comparing it with another.
+    pub(crate) fn share_with(&self, node: NodeId, more: &Resources) -> Share {
+        let requested = self.requested(node);
+        let (cpu, memory) =
+            (requested.cpu.saturating_add(more.cpu), requested.memory.saturating_add(more.memory));
+        share(cpu, memory, &self.node(node).allocatable)
+    }
 }
 
 fn share(cpu: i64, memory: i64, of: &Resources) -> Share {

@@ -26,7 +26,7 @@ pub(crate) use many::Many;
 pub(crate) use namespace::Namespace;
 pub(crate) use node::SoftTaint;
 pub use node::{Effect, Node, Taint};
-pub(crate) use placement::{NodePolicy, NodeTerms, Preference, Toleration};
+pub(crate) use placement::{NodePolicy, NodeTerms, Preference, Toleration, WeightedTerm};
 pub use placement::{NodeRules, PodTerm, Rules, Spread, Unsatisfiable};
 pub(crate) use pod::{
     Compute, Condition, ContainerClass, ContainerState, HostPort, Marks, PodSpec, PodState, Qos, Role,

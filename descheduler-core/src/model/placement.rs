@@ -15,6 +15,8 @@ pub struct Rules {
     pub affinity: Many<PodTerm>,
     pub anti_affinity: Many<PodTerm>,
     pub spread: Many<Spread>,
+    /// Preferred pod affinity and anti-affinity.
+    pub(crate) preferred: Many<WeightedTerm>,
 }
 
 /// The rules that a node meets or fails whatever runs on it.
@@ -135,7 +137,7 @@ impl Toleration {
     }
 }
 
-/// A required pod affinity or anti-affinity term, with its holder's defaults filled in.
+/// A pod affinity or anti-affinity term, with its holder's defaults filled in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct PodTerm {
@@ -158,6 +160,13 @@ impl PodTerm {
         self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
             && self.covers(&pod.key.namespace, cluster)
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct WeightedTerm {
+    /// Negative for anti-affinity.
+    pub weight: i32,
+    pub term: PodTerm,
 }
 
 /// A topology spread constraint, with `matchLabelKeys` folded into the selector.

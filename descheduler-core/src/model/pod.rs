@@ -121,6 +121,8 @@ pub(crate) enum Role {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Marks {
     pub evict: bool,
+    /// `evict: "false"`.
+    pub opted_out: bool,
     pub prefer_no_eviction: bool,
     /// Both `request-evict-only` and `eviction-in-progress`.
     pub evicting_in_background: bool,
@@ -130,6 +132,10 @@ pub(crate) struct Marks {
 pub(crate) struct PodSpec {
     pub requests: Resources,
     pub limits: Resources,
+    /// The CPU and memory that the scheduler's scores add for containers that request none.
+    pub presumed: [i64; 2],
+    /// It runs to an end, so that an eviction throws its work away.
+    pub one_shot: bool,
     pub priority: Option<i32>,
     pub priority_class: Name,
     pub qos: Qos,

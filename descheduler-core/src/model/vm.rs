@@ -21,6 +21,7 @@ pub struct Vm {
     /// `Err` holds the reason that its `LiveMigratable` condition gives.
     pub(crate) migratable: Result<(), Name>,
     pub(crate) prefer_no_eviction: bool,
+    pub(crate) opted_out: bool,
     pub(crate) last_migration: Option<LastMigration>,
     pub(crate) rules: Rules,
     pub(crate) cpu_model: CpuModel,

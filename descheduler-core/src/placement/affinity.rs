@@ -51,6 +51,10 @@ impl<'a> Neighbours<'a> {
         Self { wanted, founds_group, closed }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.wanted.is_empty() && self.closed.is_empty()
+    }
+
     pub fn check(&self, node: &Node) -> Result<(), Misfit<'a>> {
         for (key, values) in &self.wanted {
             if !node.labels.get(key).is_some_and(|value| self.founds_group || values.contains(value)) {

@@ -11,9 +11,9 @@ use crate::{
 
 /// One replacement, ready to be tried against many nodes.
 pub(crate) struct Fit<'l, 'a> {
-    layout: &'l Layout<'a>,
-    id: PodId,
-    newcomer: Newcomer<'a>,
+    pub(super) layout: &'l Layout<'a>,
+    pub(super) id: PodId,
+    pub(super) newcomer: Newcomer<'a>,
     /// Worked out only once some node has passed the cheap filters.
     surroundings: OnceCell<(Neighbours<'a>, Skews<'a>, Storage<'a>)>,
 }
@@ -39,27 +39,62 @@ impl<'l, 'a> Fit<'l, 'a> {
     }
 
     pub fn check(&self, id: NodeId) -> Result<(), Misfit<'a>> {
+        if id == self.layout.home(self.id) {
+            return Err(Misfit::SameNode);
+        }
+        self.check_node(id)?;
+        self.check_company(id)
+    }
+
+    /// Whether the replacement could come back to the node that the pod leaves.
+    pub(super) fn fits_home(&self) -> bool {
+        let home = self.layout.home(self.id);
+        self.newcomer.departed.is_some() && self.check_node(home).is_ok() && self.check_company(home).is_ok()
+    }
+
+    /// The filters whose answer is the same whatever runs on the node.
+    pub(super) fn check_node(&self, id: NodeId) -> Result<(), Misfit<'a>> {
         let node = self.layout.node(id);
         self.check_state(id, node)?;
-        self.check_rules(node)?;
+        self.check_rules(node)
+    }
+
+    /// The filters that depend on other pods.
+    pub(super) fn check_company(&self, id: NodeId) -> Result<(), Misfit<'a>> {
+        let node = self.layout.node(id);
         self.check_resources(id, node)?;
         self.check_ports(id)?;
-        let (neighbours, skews, storage) = self.surroundings.get_or_init(|| {
+        let (neighbours, skews, storage) = self.surroundings();
+        // Its volumes are on its own node already.
+        if id != self.layout.home(self.id) {
+            storage.check(self.layout, id)?;
+        }
+        skews.check(id, node)?;
+        neighbours.check(node)
+    }
+
+    /// Whether [`Self::check_company`] comes down to CPU, memory and a pod's place.
+    pub(super) fn needs_only_room(&self) -> bool {
+        let (spec, (neighbours, skews, storage)) = (self.newcomer.spec, self.surroundings());
+        spec.requests.others().next().is_none()
+            && spec.host_ports.is_empty()
+            && neighbours.is_empty()
+            && skews.is_empty()
+            && storage.is_empty()
+    }
+
+    fn surroundings(&self) -> &(Neighbours<'a>, Skews<'a>, Storage<'a>) {
+        self.surroundings.get_or_init(|| {
             (
                 Neighbours::of(self.layout, self.newcomer),
                 Skews::of(self.layout, self.newcomer),
                 Storage::of(self.layout, self.id),
             )
-        });
-        storage.check(self.layout, id)?;
-        skews.check(node)?;
-        neighbours.check(node)
+        })
     }
 
     fn check_state(&self, id: NodeId, node: &Node) -> Result<(), Misfit<'static>> {
-        let misfit = if id == self.layout.home(self.id) {
-            Misfit::SameNode
-        } else if !node.ready {
+        let misfit = if !node.ready {
             Misfit::NotReady
         } else if self.layout.is_cordoned(id) {
             Misfit::Cordoned
@@ -95,13 +130,17 @@ impl<'l, 'a> Fit<'l, 'a> {
         ];
         let others = wanted.others().map(|(name, amount)| (name, amount, all.other(name), taken.other(name)));
         let mut needs = common.into_iter().chain(others);
-        let short = needs.find(|&(_, wanted, all, taken)| wanted > 0 && wanted > all.saturating_sub(taken));
+        let is_home = id == self.layout.home(self.id);
+        // On its own node, a replacement takes the room that the pod gives back.
+        let short = needs.find(|&(_, wanted, all, taken)| {
+            wanted > 0 && (if is_home { 0 } else { wanted }) > all.saturating_sub(taken)
+        });
         short.map_or(Ok(()), |(name, ..)| Err(Misfit::Insufficient(name)))
     }
 
     fn check_ports(&self, id: NodeId) -> Result<(), Misfit<'a>> {
-        let taken =
-            || self.layout.running_on(id).flat_map(|other| self.layout.pod(other).spec.host_ports.iter());
+        let others = || self.layout.running_on(id).filter(|other| *other != self.id);
+        let taken = || others().flat_map(|other| self.layout.pod(other).spec.host_ports.iter());
         let mut wanted = self.newcomer.spec.host_ports.iter();
         wanted
             .find(|port| taken().any(|other| port.clashes_with(other)))

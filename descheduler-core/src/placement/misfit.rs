@@ -88,6 +88,14 @@ impl<'a> Misfits<'a> {
     }
 }
 
+impl<'a> From<Misfit<'a>> for Misfits<'a> {
+    fn from(misfit: Misfit<'a>) -> Self {
+        let mut misfits = Self::default();
+        misfits.count(misfit);
+        misfits
+    }
+}
+
 impl fmt::Display for Misfits<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.0.is_empty() {

@@ -1,13 +1,22 @@
 //! What kube-scheduler would make of a pod's replacement.
 
 mod affinity;
+mod allocation;
 mod fit;
 mod misfit;
+mod scheduler;
+mod skew;
 mod spread;
+mod spread_score;
+mod ties;
 mod volumes;
 
+pub(crate) use allocation::Scoring;
 pub(crate) use fit::Fit;
 pub(crate) use misfit::{Misfit, Misfits};
+pub(crate) use scheduler::{Scheduler, Steering};
+pub(crate) use skew::{Constraint, Constraints, Skew};
+pub(crate) use ties::{Tie, Ties};
 
 use crate::{
     layout::PodId,

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::{Misfit, Newcomer};
 use crate::{
-    layout::{Domain, Layout, Topology},
+    layout::{Domain, Layout, NodeId, Topology},
     model::{Name, Node, Unsatisfiable},
 };
 
@@ -48,12 +48,15 @@ impl<'a> Skews<'a> {
         Self(skews.collect())
     }
 
-    pub fn check(&self, node: &Node) -> Result<(), Misfit<'a>> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn check(&self, id: NodeId, node: &Node) -> Result<(), Misfit<'a>> {
         let broken = self.0.iter().find(|skew| {
-            let count = |value| {
-                skew.topology.domain_named(value).and_then(|domain| skew.counts.get(&domain)).copied()
-            };
-            node.labels.get(skew.key).is_none_or(|value| count(value).unwrap_or(0) > skew.most)
+            let by_label = || node.labels.get(skew.key).map(|value| skew.topology.domain_named(value));
+            let domain = skew.topology.domain_of(id).map(Some).or_else(by_label);
+            domain.is_none_or(|domain| domain.and_then(|it| skew.counts.get(&it)) > Some(&skew.most))
         });
         broken.map_or(Ok(()), |skew| Err(Misfit::Spread { topology: skew.key }))
     }

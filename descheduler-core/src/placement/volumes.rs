@@ -88,6 +88,14 @@ impl<'a> Storage<'a> {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.stranded.is_none()
+            && self.volumes.is_empty()
+            && self.disks.is_empty()
+            && self.attachments.is_empty()
+            && self.devices.is_empty()
+    }
+
     pub fn check(&self, layout: &Layout<'a>, id: NodeId) -> Result<(), Misfit<'a>> {
         let node = layout.node(id);
         if let Some(misfit) = self.stranded {

@@ -134,7 +134,7 @@ fn run_strategy(
 ) {
     let (profile, moves_before) = (&*pipeline.name, draft.moves.len());
     draft.observe(Observation::StrategyStarted { profile, strategy, point });
-    if let Err(stop) = run(&mut Cycle::new(draft, pipeline, strategy.clone())) {
+    if let Err(stop) = run(&mut Cycle::new(draft, pipeline, strategy.clone()).at(point)) {
         let (severity, message) = match stop {
             Stop::Full => (Severity::Info, "Stopped at the limit of moves for a cycle".to_owned()),
             Stop::Failed(why) => (Severity::Error, why),

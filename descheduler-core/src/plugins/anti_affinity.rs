@@ -4,7 +4,9 @@ use foldhash::HashMap;
 use serde::Deserialize;
 
 use crate::{
-    framework::{Cycle, Deschedule, Eviction, Layout, Namespaces, PodId, Problem, Roles, Scope, Setup, Stop},
+    framework::{
+        Aim, Cycle, Deschedule, Eviction, Layout, Namespaces, PodId, Problem, Roles, Scope, Setup, Stop,
+    },
     model::{Name, PodTerm, Selector},
 };
 
@@ -40,14 +42,8 @@ impl<'a> Peers<'a> {
             }
             by_domain
         });
-        let pod = layout.pod(id);
-        let stays = |peer: &PodId| !layout.has_moved(*peer) && !layout.pod(*peer).terminating;
-        let is_same_vm = |peer: &PodId| pod.runs_vm() && layout.pod(*peer).vm() == pod.vm();
-        by_domain
-            .get(domain(layout.home(id))?)?
-            .iter()
-            .copied()
-            .find(|peer| *peer != id && stays(peer) && !is_same_vm(peer))
+        let near = by_domain.get(domain(layout.home(id))?)?;
+        near.iter().copied().find(|peer| layout.is_peer(id, *peer) && !layout.has_moved(*peer))
     }
 }
 
@@ -66,7 +62,7 @@ impl Deschedule for AntiAffinity {
                     term.topology_key,
                     layout.pod(peer).key
                 );
-                cycle.evict(id, Eviction::new(&self.scope, &reason))?;
+                cycle.evict(id, Eviction::new(&self.scope, &reason).aiming_at(Aim::Required))?;
             }
         }
         Ok(())

@@ -23,6 +23,7 @@ pub(super) struct Args {
     no_eviction_policy: NoEvictionPolicy,
     node_fit: bool,
     node_selector: String,
+    balance_one_shot_pods: Option<bool>,
 
     evict_local_storage_pods: bool,
     evict_daemon_set_pods: bool,
@@ -158,7 +159,7 @@ pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
         min_age: args.min_pod_age,
         honours_prefer_no_eviction: args.no_eviction_policy == NoEvictionPolicy::Mandatory,
     };
-    let roles = Roles::default()
+    let roles = Roles { balances_one_shot_pods: args.balance_one_shot_pods, ..Roles::default() }
         .filter(protections)
         .pre_eviction_filter(NamespaceFilter(args.namespace_label_selector))
         .reads(reads);

@@ -1,17 +1,19 @@
 //! `RemoveDuplicates`: spreads an owner's identical pods evenly over the nodes that they may use.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 
 use foldhash::HashMap;
 use serde::Deserialize;
 
 use crate::{
     framework::{
-        Balance, Cycle, Eviction, Layout, Namespaces, NodeId, PodId, Problem, Roles, Scope, Setup, Stop,
-        Targets, Verdict,
+        Aim, Balance, Cycle, Eviction, Layout, Namespaces, NodeId, Objections, PodId, Problem, Roles, Scope,
+        Setup, Stop, Targets, Upheld,
     },
     model::{Name, NodeRules, Pod},
 };
+
+const HAS_ITS_SHARE: &str = "already has its share of these pods";
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -20,6 +22,7 @@ pub(super) struct Args {
     exclude_owner_kinds: Vec<String>,
 }
 
+#[derive(Clone)]
 struct Duplicates {
     scope: Scope,
     excluded_kinds: Vec<String>,
@@ -29,44 +32,91 @@ struct Duplicates {
 type Group<'a> = (&'a Name, &'a Name, &'a Name, &'a [Name]);
 
 pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
-    Ok(Roles::default()
-        .balance(Duplicates { scope: args.namespaces.into(), excluded_kinds: args.exclude_owner_kinds }))
+    let plugin = Duplicates { scope: args.namespaces.into(), excluded_kinds: args.exclude_owner_kinds };
+    Ok(Roles::default().balance(plugin.clone()).upholds(plugin))
 }
 
 impl Duplicates {
     fn group_of<'a>(&self, pod: &'a Pod) -> Option<Group<'a>> {
-        let owner = pod.owner().filter(|_| !pod.owned_by_any(&self.excluded_kinds))?;
+        let counts =
+            |_: &_| self.scope.contains(pod) && !pod.terminating && !pod.owned_by_any(&self.excluded_kinds);
+        let owner = pod.owner().filter(counts)?;
         Some((&pod.key.namespace, &owner.kind, &owner.name, &pod.spec.images))
     }
 
-    /// The members of each group that has two pods on some node, by node.
-    fn crowded_groups<'a>(&self, cycle: &Cycle<'_, 'a>) -> BTreeMap<Group<'a>, BTreeMap<NodeId, Vec<PodId>>> {
-        let (layout, nodes) = (cycle.layout(), cycle.nodes());
+    /// Each group that has two pods on some node, with one of its pods.
+    fn crowded_groups<'a>(&self, layout: &Layout<'a>) -> BTreeMap<Group<'a>, PodId> {
         let mut by_group = HashMap::<Group, Vec<(NodeId, PodId)>>::default();
         let placed: Vec<_> = layout.running().filter_map(|id| Some((layout.location(id)?, id))).collect();
         let are_replicas = |a: &Pod, b: &Pod| {
             Arc::ptr_eq(&a.owners, &b.owners)
                 && Arc::ptr_eq(&a.spec, &b.spec)
-                && a.key.namespace == b.key.namespace
+                && (&a.key.namespace, a.terminating) == (&b.key.namespace, b.terminating)
         };
         for replicas in placed.chunk_by(|a, b| are_replicas(layout.pod(a.1), layout.pod(b.1))) {
             if let Some(group) = self.group_of(layout.pod(replicas[0].1)) {
                 by_group.entry(group).or_default().extend(replicas);
             }
         }
-        let mut groups = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
-        for (group, mut members) in by_group {
+        let crowded = by_group.into_iter().filter_map(|(group, mut members)| {
             members.sort_unstable();
-            if members.windows(2).any(|pair| pair[0].0 == pair[1].0) {
-                members.retain(|(node, id)| {
-                    nodes.binary_search(node).is_ok() && cycle.check(*id, &self.scope).is_ok()
-                });
-                let by_node = groups.entry(group).or_default();
-                members.into_iter().for_each(|(node, id)| by_node.entry(node).or_default().push(id));
+            members.windows(2).find(|pair| pair[0].0 == pair[1].0).map(|pair| (group, pair[0].1))
+        });
+        crowded.collect()
+    }
+}
+
+/// The pods of one group on the cycle's nodes, where the layout has them now. Protected ones count too.
+struct Members(BTreeMap<NodeId, Vec<PodId>>);
+
+impl Members {
+    fn with(layout: &Layout<'_>, nodes: &[NodeId], id: PodId) -> Self {
+        let mut members = BTreeMap::<_, Vec<_>>::new();
+        for (other, node) in layout.replicas_of(id) {
+            if layout.pod(other).spec.images == layout.pod(id).spec.images
+                && nodes.binary_search(&node).is_ok()
+            {
+                members.entry(node).or_default().push(other);
             }
         }
-        groups.retain(|_, members| members.values().any(|pods| pods.len() > 1));
-        groups
+        Self(members)
+    }
+
+    fn on(&self, node: NodeId) -> usize {
+        self.0.get(&node).map_or(0, Vec::len)
+    }
+
+    /// The most that a node has when they are spread evenly over the nodes that they may use.
+    fn share(&self, layout: &Layout<'_>, nodes: &[NodeId]) -> usize {
+        let mut rules: Vec<&NodeRules> =
+            self.0.values().flatten().map(|id| &*layout.rules(*id).node).collect();
+        let total = rules.len();
+        rules.dedup_by(|a, b| std::ptr::eq(*a, *b));
+        let eligible =
+            nodes.iter().filter(|node| rules.iter().any(|rules| rules.allows(layout.node(**node))));
+        // With a node for each of them, more nodes change nothing.
+        total.div_ceil(eligible.take(total).count().max(1))
+    }
+}
+
+impl Upheld for Duplicates {
+    fn aim(&self) -> Aim {
+        Aim::Replicas
+    }
+
+    fn objections<'l>(&'l self, layout: &'l Layout<'_>, nodes: &'l [NodeId], id: PodId) -> Objections<'l> {
+        if self.group_of(layout.pod(id)).is_none() {
+            return Box::new(|_| None);
+        }
+        let members = LazyCell::new(move || {
+            let members = Members::with(layout, nodes, id);
+            (members.share(layout, nodes), members)
+        });
+        let hosts: Vec<NodeId> = layout.replicas_of(id).map(|(_, node)| node).collect();
+        Box::new(move |node| {
+            let (share, members) = hosts.contains(&node).then(|| &*members)?;
+            (members.on(node) >= *share && members.on(layout.home(id)) <= *share).then_some(HAS_ITS_SHARE)
+        })
     }
 }
 
@@ -74,42 +124,25 @@ impl Balance for Duplicates {
     fn balance(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
         let nodes = cycle.nodes();
         let mut targets = Targets::new(cycle.layout(), nodes.iter().copied());
-        let mut eligible_counts = HashMap::<Vec<&NodeRules>, usize>::default();
-        for ((_, kind, name, _), members) in self.crowded_groups(cycle) {
-            let mut rules: Vec<&NodeRules> =
-                members.values().flatten().map(|id| &*cycle.layout().rules(*id).node).collect();
-            rules.dedup();
-            let eligible = *eligible_counts.entry(rules).or_insert_with_key(|rules| {
-                nodes
-                    .iter()
-                    .filter(|node| rules.iter().any(|rules| rules.allows(cycle.layout().node(**node))))
-                    .count()
-            });
-            if eligible < 2 {
-                continue;
-            }
-            let mut counts: HashMap<NodeId, usize> =
-                members.iter().map(|(node, pods)| (*node, pods.len())).collect();
-            let share = counts.values().sum::<usize>().div_ceil(eligible);
-            for (home, mut pods) in members {
+        for ((_, kind, name, _), sample) in self.crowded_groups(cycle.layout()) {
+            let at_first = Members::with(cycle.layout(), &nodes, sample);
+            let share = at_first.share(cycle.layout(), &nodes);
+            for (home, mut pods) in at_first.0.into_iter().filter(|(_, pods)| pods.len() > share) {
                 let reason = format!(
                     "its node runs {} pods of {kind} {name}, and an even share is {share}",
                     pods.len()
                 );
-                let mut surplus = pods.len().saturating_sub(share);
                 cycle.order(&mut pods);
+                let mut members = Members::with(cycle.layout(), &nodes, sample);
                 for id in pods {
-                    if surplus == 0 {
+                    if members.on(home) <= share {
                         break;
                     }
-                    let has_few = |_: &Layout, node| counts.get(&node).is_none_or(|count| *count < share);
-                    let eviction = Eviction::new(&self.scope, &reason).among(&mut targets);
-                    if let Verdict::Moved { target } = cycle
-                        .evict(id, eviction.only_where(&has_few, "already has its share of these pods"))?
-                    {
-                        surplus -= 1;
-                        counts.entry(home).and_modify(|count| *count -= 1);
-                        target.into_iter().for_each(|target| *counts.entry(target).or_default() += 1);
+                    let has_few = |_: &Layout, node| members.on(node) < share;
+                    let eviction =
+                        Eviction::new(&self.scope, &reason).aiming_at(Aim::Replicas).among(&mut targets);
+                    if cycle.evict(id, eviction.only_where(&has_few, HAS_ITS_SHARE))?.moved() {
+                        members = Members::with(cycle.layout(), &nodes, sample);
                     }
                 }
             }

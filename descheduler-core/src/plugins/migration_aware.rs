@@ -51,7 +51,7 @@ pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
             format!("{longest} is shorter than migrationCooldown, {base}"),
         ));
     }
-    Ok(Roles::default().filter(cooldown).pre_eviction_filter(cooldown))
+    Ok(Roles { is_rest: true, ..Roles::default() }.filter(cooldown).pre_eviction_filter(cooldown))
 }
 
 fn vm_of<'v>(pod: &Pod, view: &View<'v>) -> Option<&'v Vm> {

@@ -5,6 +5,7 @@ mod default_evictor;
 mod duplicates;
 mod failed_pods;
 pub(crate) mod load_aware;
+mod mend_vms;
 mod migration_aware;
 mod node_affinity;
 mod node_taints;
@@ -14,7 +15,7 @@ mod spread;
 mod utilization;
 
 pub(crate) use self::migration_aware::{DEFAULT_COOLDOWN, DEFAULT_MAX_COOLDOWN};
-use crate::framework::Registry;
+use crate::framework::{Registry, Roles};
 
 pub(crate) const DEFAULT_EVICTOR: &str = "DefaultEvictor";
 
@@ -25,8 +26,11 @@ impl Default for Registry {
             .register(DEFAULT_EVICTOR, default_evictor::build)
             .register("HighNodeUtilization", utilization::build_high)
             .register("KubevirtMigrationAware", migration_aware::build)
-            .register("LoadAwareRebalance", load_aware::build)
+            .register("LoadAwareRebalance", |args, setup| {
+                Ok(Roles { judges_load: true, ..load_aware::build(args, setup)? })
+            })
             .register("LowNodeUtilization", utilization::build_low)
+            .register("MendVirtualMachineRules", mend_vms::build)
             .register("PodLifeTime", pod_life_time::build)
             .register("RemoveDuplicates", duplicates::build)
             .register("RemoveFailedPods", failed_pods::build)

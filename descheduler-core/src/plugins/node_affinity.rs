@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::{
     framework::{
-        Cycle, Deschedule, Eviction, Layout, Namespaces, Problem, Roles, Scope, Setup, Stop, Targets,
+        Aim, Cycle, Deschedule, Eviction, Layout, Namespaces, Problem, Roles, Scope, Setup, Stop, Targets,
     },
     model::{Node, NodeRules, Pod, Selector},
     plan::Severity,
@@ -45,7 +45,7 @@ impl NodeAffinity {
         };
         cycle.walk(cycle.victims(violates, |_| ()), |cycle, id| {
             let eviction = Eviction::new(&self.scope, &"its node no longer meets its required node affinity");
-            cycle.evict(id, eviction.checking_fit().among(targets)).map(drop)
+            cycle.evict(id, eviction.checking_fit().aiming_at(Aim::Required).among(targets)).map(drop)
         })
     }
 
@@ -66,7 +66,7 @@ impl NodeAffinity {
             let eviction =
                 Eviction::new(&self.scope, &"another node meets its preferred node affinity better");
             let eviction = eviction.only_where(&is_better, "is not preferred to the present node");
-            cycle.evict(id, eviction.checking_fit().among(targets)).map(drop)
+            cycle.evict(id, eviction.checking_fit().aiming_at(Aim::Preferences).among(targets)).map(drop)
         })
     }
 }

@@ -3,9 +3,14 @@
 use serde::Deserialize;
 
 use crate::{
-    framework::{Cycle, Deschedule, Eviction, Layout, Namespaces, Problem, Roles, Scope, Setup, Stop},
+    framework::{
+        Aim, Cycle, Deschedule, Eviction, Layout, Namespaces, NodeId, Objections, PodId, Problem, Roles,
+        Scope, Setup, Stop, Upheld,
+    },
     model::{Effect, Node, Rules, Selector, Taint},
 };
+
+const TAINTED: &str = "has a taint that the pod would be evicted for";
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -17,6 +22,7 @@ pub(super) struct Args {
     included_taints: Option<Vec<String>>,
 }
 
+#[derive(Clone)]
 struct NodeTaints {
     scope: Scope,
     with_preferences: bool,
@@ -30,12 +36,14 @@ pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
     {
         return Err(Problem::new("includedTaints", "give includedTaints or excludedTaints, not both"));
     }
-    Ok(Roles::default().deschedule(NodeTaints {
+    let plugin = NodeTaints {
         scope: Scope::new(args.namespaces, args.label_selector)?,
         with_preferences: args.include_prefer_no_schedule,
         excluded: args.excluded_taints,
         included: args.included_taints,
-    }))
+    };
+    let roles = Roles::default().deschedule(plugin.clone());
+    Ok(if plugin.with_preferences { roles.upholds(plugin) } else { roles })
 }
 
 impl NodeTaints {
@@ -53,7 +61,21 @@ impl NodeTaints {
     }
 
     fn offence<'n>(&self, rules: &Rules, node: &'n Node) -> Option<&'n Taint> {
-        node.taints.iter().find(|taint| self.is_enforced(taint) && !rules.node.tolerates(taint))
+        let offences =
+            node.taints.iter().filter(|taint| self.is_enforced(taint) && !rules.node.tolerates(taint));
+        offences.min_by_key(|taint| taint.effect == Effect::PreferNoSchedule)
+    }
+}
+
+impl Upheld for NodeTaints {
+    fn aim(&self) -> Aim {
+        Aim::Taints
+    }
+
+    fn objections<'l>(&'l self, layout: &'l Layout<'_>, _: &'l [NodeId], id: PodId) -> Objections<'l> {
+        let offends = move |node| self.offence(layout.rules(id), layout.node(node)).is_some();
+        let is_content = self.scope.contains(layout.pod(id)) && !offends(layout.home(id));
+        Box::new(move |node| (is_content && offends(node)).then_some(TAINTED))
     }
 }
 
@@ -69,10 +91,9 @@ impl Deschedule for NodeTaints {
             let Some(taint) = self.offence(rules, cycle.layout().node(home)) else { return Ok(()) };
             let reason = format!("it does not tolerate its node's taint {taint}");
             let is_clear = |layout: &Layout, other| self.offence(rules, layout.node(other)).is_none();
-            let eviction = Eviction::new(&self.scope, &reason);
-            cycle
-                .evict(id, eviction.only_where(&is_clear, "has a taint that the pod would be evicted for"))
-                .map(drop)
+            let aim = if taint.effect == Effect::NoSchedule { Aim::Required } else { Aim::Taints };
+            let eviction = Eviction::new(&self.scope, &reason).aiming_at(aim);
+            cycle.evict(id, eviction.only_where(&is_clear, TAINTED)).map(drop)
         })
     }
 }

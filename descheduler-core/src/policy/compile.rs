@@ -8,6 +8,7 @@ use super::{API_VERSION, Document, KIND, MetricsSource, Policy, Profile};
 use crate::{
     framework::{Guardrails, Needs, Pipeline, Point, Registry, Roles, Setup},
     model::{Kind, Namespace, Selector},
+    placement::Scoring,
     plugins::DEFAULT_EVICTOR,
     simulation::Caps,
     strict::{Path, Problem},
@@ -45,22 +46,7 @@ pub(super) fn compile(
 
     let setup = Setup { providers: providers(&document)? };
     let mut needs = Needs { kinds: ALWAYS_READ.into(), ..Needs::default() };
-    let mut pipelines = Vec::new();
-    for (index, profile) in document.profiles.iter().enumerate() {
-        let path = Path::default().key("profiles").index(index);
-        let mut ignored = Vec::new();
-        let built =
-            build_plugins(profile, registry, &setup, &mut ignored).map_err(|problem| problem.under(&path))?;
-        pipelines.push(
-            assemble(profile, registry, &built, &mut needs, &mut ignored)
-                .map_err(|problem| problem.under(&path))?,
-        );
-        warnings.extend(ignored.into_iter().map(|problem| problem.under(&path)));
-    }
-    if pipelines.iter().all(|pipeline| pipeline.deschedule.is_empty() && pipeline.balance.is_empty()) {
-        warnings.push(Problem::new("profiles", "no strategy is enabled, so nothing will be evicted"));
-    }
-    let guardrails = Guardrails {
+    let mut guardrails = Guardrails {
         node_selector,
         protected_namespaces: document.protected_namespaces.clone(),
         caps: Caps {
@@ -68,7 +54,25 @@ pub(super) fn compile(
             node: document.max_no_of_pods_to_evict_per_node,
             namespace: document.max_no_of_pods_to_evict_per_namespace,
         },
+        soft_taints: document.soft_tainter,
+        ..Guardrails::default()
     };
+    let mut pipelines = Vec::new();
+    for (index, profile) in document.profiles.iter().enumerate() {
+        let path = Path::default().key("profiles").index(index);
+        let mut ignored = Vec::new();
+        let built =
+            build_plugins(profile, registry, &setup, &mut ignored).map_err(|problem| problem.under(&path))?;
+        pipelines.push(
+            assemble(profile, registry, &built, &mut needs, &mut guardrails, &mut ignored)
+                .map_err(|problem| problem.under(&path))?,
+        );
+        warnings.extend(ignored.into_iter().map(|problem| problem.under(&path)));
+    }
+    if pipelines.iter().all(|pipeline| pipeline.deschedule.is_empty() && pipeline.balance.is_empty()) {
+        warnings.push(Problem::new("profiles", "no strategy is enabled, so nothing will be evicted"));
+    }
+    guardrails.balancer = pipelines.iter().find(|pipeline| pipeline.judge_of_load.is_some()).cloned();
     Ok(Policy { document, warnings: Vec::new(), needs, guardrails, pipelines })
 }
 
@@ -142,6 +146,7 @@ fn assemble(
     registry: &Registry,
     built: &BTreeMap<&str, Roles>,
     needs: &mut Needs,
+    guardrails: &mut Guardrails,
     warnings: &mut Vec<Problem>,
 ) -> Result<Pipeline, Problem> {
     let plugins = &profile.plugins;
@@ -175,11 +180,19 @@ fn assemble(
             registry.builder(name).map_err(refuse)?;
             let roles =
                 built.get(name).ok_or_else(|| refuse(format!("{name} needs an entry in pluginConfig")))?;
+            // The Go descheduler accepts it there, and policies in the field have it.
+            let is_idle =
+                name == DEFAULT_EVICTOR && matches!(point, Point::PreSort | Point::Sort | Point::Evict);
+            if is_idle && !roles.points().any(|served| served == point) {
+                warnings.push(refuse(format!("{name} does nothing under {point}; remove it from this list")));
+                continue;
+            }
             pipeline.enable(name, roles, point).ok_or_else(|| {
                 let points: Vec<String> = roles.points().map(|point| point.to_string()).collect();
                 refuse(format!("{name} is not a {point} plugin; enable it under {}", points.join(" or ")))
             })?;
             needs.merge(&roles.needs);
+            guardrails.adopt(roles, point);
         }
     }
     let is_enabled =
@@ -193,6 +206,19 @@ fn assemble(
     Ok(pipeline)
 }
 
+impl Guardrails {
+    /// Takes from an enabled plugin what binds every profile.
+    fn adopt(&mut self, roles: &Roles, point: Point) {
+        self.upheld.extend(roles.upheld.clone());
+        if roles.packs {
+            self.scoring = Scoring::MostAllocated;
+        }
+        if roles.is_rest && point == Point::PreEvictionFilter {
+            self.rests.extend(roles.pre_eviction_filter.clone());
+        }
+    }
+}
+
 impl Pipeline {
     /// `None` if the plugin has no role at this point.
     fn enable(&mut self, name: &str, roles: &Roles, point: Point) -> Option<()> {
@@ -201,9 +227,16 @@ impl Pipeline {
             Point::PreSort => self.pre_sort.push(roles.pre_sort?),
             Point::Sort => self.sort.push(roles.sort?),
             Point::Deschedule => self.deschedule.push((name.into(), roles.deschedule?)),
-            Point::Balance => self.balance.push((name.into(), roles.balance?)),
-            Point::Filter => self.filter.push(roles.filter?),
+            Point::Balance => {
+                self.judge_of_load = self.judge_of_load.or(roles.judges_load.then_some(self.balance.len()));
+                self.balance.push((name.into(), roles.balance?));
+            }
+            Point::Filter => {
+                self.balances_one_shot_pods = self.balances_one_shot_pods.or(roles.balances_one_shot_pods);
+                self.filter.push(roles.filter?);
+            }
             Point::Evict => self.evict.push(roles.evict?),
+            Point::PreEvictionFilter if roles.is_rest => {}
             Point::PreEvictionFilter => {
                 self.pre_eviction_filter.push(roles.pre_eviction_filter?);
                 if let Some(destinations) = roles.node_fit {

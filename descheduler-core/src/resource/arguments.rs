@@ -15,6 +15,7 @@ pub(super) enum Plugin<'a> {
         no_eviction_policy: Option<&'a str>,
         priority_threshold: Option<Priority<'a>>,
         node_fit: bool,
+        balance_one_shot_pods: bool,
     },
     HighNodeUtilization {
         evictable_namespaces: Scope<'a>,

@@ -155,6 +155,7 @@ impl Plugins<'_> {
             no_eviction_policy: kubevirt.then_some("Mandatory"),
             priority_threshold: custom.threshold_priority.map(Priority::Value).or(class.map(Priority::Name)),
             node_fit: custom.node_fit.unwrap_or(true),
+            balance_one_shot_pods: false,
         }
     }
 

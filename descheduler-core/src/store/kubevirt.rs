@@ -185,6 +185,7 @@ impl Wire for WireVm {
                 Some(condition) if !condition.reason.is_empty() => Err(condition.reason.clone()),
                 _ => Err("its LiveMigratable condition is not True".into()),
             },
+            opted_out: annotations.evict() == Some(false),
             prefer_no_eviction: annotations.prefer_no_eviction.is_some(),
             last_migration: status.migration_state,
             rules: placement.reduce(&metadata, pools),

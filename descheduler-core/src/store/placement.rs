@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::{pool::Pools, wire::Metadata};
 use crate::model::{
     Labels, Many, Name, NodePolicy, NodeRules, NodeTerms, Operator, PodTerm, Preference, Rules, Selector,
-    Spread, Toleration, Unsatisfiable,
+    Spread, Toleration, Unsatisfiable, WeightedTerm,
 };
 
 #[derive(Default, Deserialize)]
@@ -30,6 +30,15 @@ struct NodeAffinity {
 struct PodAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     required: Many<Term>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    preferred: Many<PreferredTerm>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct PreferredTerm {
+    weight: i32,
+    pod_affinity_term: Term,
 }
 
 #[derive(Default, Deserialize)]
@@ -67,8 +76,13 @@ pub(super) struct Placement {
 impl Placement {
     pub fn reduce(self, holder: &Metadata, pools: &mut Pools) -> Rules {
         let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = self.affinity;
-        let terms =
-            |affinity: PodAffinity| affinity.required.into_iter().map(|term| term.reduce(holder)).collect();
+        let terms = |required: Many<Term>| required.into_iter().map(|term| term.reduce(holder)).collect();
+        let weighted = |preferred: Many<PreferredTerm>, sign: i32| {
+            preferred.into_iter().map(move |wish| WeightedTerm {
+                weight: sign * wish.weight.clamp(0, 100),
+                term: wish.pod_affinity_term.reduce(holder),
+            })
+        };
         Rules {
             node: pools.node_rules.share(NodeRules {
                 selector: Selector::from(&self.node_selector),
@@ -77,8 +91,11 @@ impl Placement {
                 tolerations: self.tolerations,
                 ..NodeRules::default()
             }),
-            affinity: terms(pod_affinity),
-            anti_affinity: terms(pod_anti_affinity),
+            affinity: terms(pod_affinity.required),
+            anti_affinity: terms(pod_anti_affinity.required),
+            preferred: weighted(pod_affinity.preferred, 1)
+                .chain(weighted(pod_anti_affinity.preferred, -1))
+                .collect(),
             spread: self.constraints.into_iter().map(|constraint| constraint.reduce(holder)).collect(),
         }
     }

@@ -14,6 +14,9 @@ use crate::model::{
     PodSpec, PodState, Qos, Resources, Role, Toleration, VM_KIND,
 };
 
+/// What the scheduler's scores take a container to use if it requests nothing: millicores, and bytes.
+const PRESUMED: [i64; 2] = [100, 200 << 20];
+
 pub(super) type WirePod = Object<Spec, Status>;
 
 #[derive(Default, Deserialize)]
@@ -22,6 +25,7 @@ pub(super) struct Spec {
     node_name: Option<Name>,
     priority: Option<i32>,
     priority_class_name: Name,
+    restart_policy: RestartPolicy,
     containers: Many<Container>,
     init_containers: Many<Container>,
     resources: Requirements,
@@ -32,6 +36,15 @@ pub(super) struct Spec {
     topology_spread_constraints: Many<Constraint>,
     volumes: Many<PodVolume>,
     resource_claims: Many<DeviceClaimName>,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+enum RestartPolicy {
+    Never,
+    OnFailure,
+    #[default]
+    #[serde(other)]
+    Always,
 }
 
 #[derive(Default, Deserialize)]
@@ -111,7 +124,8 @@ impl Wire for WirePod {
             terminating: metadata.deletion_timestamp.is_some(),
             role,
             marks: Marks {
-                evict: annotations.evict.is_some_and(|value| !value.eq_ignore_ascii_case("false")),
+                evict: annotations.evict() == Some(true),
+                opted_out: annotations.evict() == Some(false),
                 prefer_no_eviction: annotations.prefer_no_eviction.is_some(),
                 evicting_in_background: annotations
                     .request_evict_only
@@ -165,6 +179,8 @@ impl Spec {
         PodSpec {
             requests: self.total(|requirements| &requirements.requests),
             limits: self.total(|requirements| &requirements.limits),
+            presumed: self.presumed(lasting.clone()),
+            one_shot: self.restart_policy != RestartPolicy::Always,
             qos: status.qos_class.unwrap_or_else(|| self.qos()),
             images: images.into_iter().map(|image| pools.names.share(image)).collect(),
             host_ports: lasting
@@ -225,6 +241,14 @@ impl Spec {
         total.add(&self.overhead);
         total.pods = 1;
         total
+    }
+
+    fn presumed<'c>(&self, containers: impl Iterator<Item = &'c Container> + Clone) -> [i64; 2] {
+        [0, 1].map(|index| {
+            let lacks = |of: &Requirements| [of.requests.cpu, of.requests.memory][index] == 0;
+            let silent = containers.clone().filter(|it| lacks(&it.resources) && lacks(&self.resources));
+            PRESUMED[index] * silent.count() as i64
+        })
     }
 
     /// For a pod in a file that has no status yet.

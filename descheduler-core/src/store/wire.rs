@@ -113,6 +113,13 @@ pub(super) struct Annotations {
     pub namespace_node_selector: Option<Name>,
 }
 
+impl Annotations {
+    /// Any value but `false` is a yes.
+    pub fn evict(&self) -> Option<bool> {
+        self.evict.as_ref().map(|value| !value.trim().eq_ignore_ascii_case("false"))
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct Condition {

@@ -50,7 +50,7 @@ fn liftable() -> Vec<(Value, Value, Cause)> {
 fn each_protection_keeps_its_pod_until_the_evict_annotation_lifts_it() {
     for (subject, evictor, cause) in liftable() {
         assert_eq!(verdict(subject.clone(), evictor.clone()), Some(cause));
-        assert_eq!(verdict(subject.clone().annotate(EVICT, "false"), evictor.clone()), Some(cause));
+        assert_eq!(verdict(subject.clone().annotate(EVICT, "false"), evictor.clone()), Some(Cause::OptedOut));
         assert_eq!(verdict(subject.annotate(EVICT, ""), evictor), None, "{cause}");
     }
 }

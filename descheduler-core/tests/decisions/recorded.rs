@@ -1,7 +1,8 @@
 //! Recorded clusters and policies, each with the answer that it must get.
 //!
 //! `upstream` holds generated clusters with what the Go descheduler did on them. `corrections` holds
-//! small, model-labelled clusters where it goes wrong, with controls.
+//! small, model-labelled clusters where it goes wrong, with controls. `reported` holds model-labelled
+//! clusters in the manner of public bug reports.
 
 use std::{
     collections::BTreeMap,
@@ -84,4 +85,9 @@ fn agrees_with_the_go_descheduler() {
 #[test]
 fn corrects_its_known_faults() {
     check(include_bytes!("cases/corrections.jsonl.gz"), 25);
+}
+
+#[test]
+fn makes_only_moves_that_help() {
+    check(include_bytes!("cases/reported.jsonl.gz"), 8);
 }

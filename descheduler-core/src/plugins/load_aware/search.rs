@@ -104,7 +104,7 @@ impl<'p> Search<'p> {
                 .unwrap_or(0.0),
             recent_moves: match vm {
                 Some(vm) => view.recent_migrations(vm, RECENT),
-                None => view.recent_landings(&pod.key.namespace, &pod.workload().name, RECENT).min(1),
+                None => view.recent_landings(&pod.workload(), RECENT).min(1),
             },
         };
         // A few minutes of history cannot show that an overload lasts.

@@ -94,7 +94,7 @@ pub(in crate::plugins) fn build_low(args: LowArgs, setup: &Setup) -> Result<Role
 
 pub(in crate::plugins) fn build_high(args: HighArgs, _: &Setup) -> Result<Roles, Problem> {
     check("thresholds", &args.thresholds, &Source::Requests)?;
-    Ok(Roles::default().balance(Utilization {
+    Ok(Roles { packs: true, ..Roles::default() }.balance(Utilization {
         direction: Direction::Compact,
         scope: args.evictable_namespaces.into(),
         low: args.thresholds,

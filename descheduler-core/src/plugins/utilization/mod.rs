@@ -27,6 +27,8 @@ static UNWELCOME: LazyLock<Reason> =
 static TOO_HEAVY: LazyLock<Reason> = LazyLock::new(|| {
     Cause::NoFit.with("it would take each receiving node that it may use over its target utilization")
 });
+static FREES_NOTHING: LazyLock<Reason> =
+    LazyLock::new(|| Cause::NotWorthMoving.with("it takes none of what its node is short of"));
 
 struct Utilization {
     direction: Direction,
@@ -53,7 +55,11 @@ impl Utilization {
     }
 
     /// Sources in the order in which to take them, and destinations; or why there is nothing to do.
-    fn sides(&self, layout: &Layout<'_>, survey: &Survey<'_>) -> Result<(Vec<NodeId>, Vec<NodeId>), String> {
+    fn sides(
+        &self,
+        cycle: &Cycle<'_, '_>,
+        survey: &Survey<'_>,
+    ) -> Result<(Vec<NodeId>, Vec<NodeId>), String> {
         let idle = survey.nodes(Class::Underutilized);
         if idle.is_empty() {
             return Err(
@@ -70,9 +76,13 @@ impl Utilization {
         }
         let (mut sources, mut destinations) = match self.direction {
             Direction::Relieve => (survey.nodes(Class::Overutilized), idle),
+            // Where the landing is known, an idle node can take the pods of an emptier one.
+            Direction::Compact if cycle.checks_fit() => {
+                (idle, survey.classes.iter().map(|(node, _)| *node).collect())
+            }
             Direction::Compact => (idle, survey.nodes(Class::Appropriate)),
         };
-        destinations.retain(|node| !layout.node(*node).cordoned);
+        destinations.retain(|node| !cycle.layout().node(*node).cordoned);
         if sources.is_empty() {
             return Err("All nodes are under target utilization, nothing to do here".to_owned());
         }
@@ -90,6 +100,7 @@ impl Utilization {
         survey: &mut Survey<'_>,
         receivers: &mut Receivers<'a>,
         source: NodeId,
+        emptied: &[bool],
     ) -> Result<(), Stop> {
         let node = &cycle.layout().node(source).name;
         let mut pods: Vec<PodId> =
@@ -116,6 +127,10 @@ impl Utilization {
                     continue;
                 }
             };
+            if self.relieves() && cycle.checks_fit() && !survey.is_relieved_by(source, &weight) {
+                cycle.keep(id, FREES_NOTHING.clone());
+                continue;
+            }
             if let Some(most) = self.per_node.filter(|most| leaving >= *most) {
                 cycle.keep(id, Cause::SourceLimit.with(most));
                 break;
@@ -131,12 +146,18 @@ impl Utilization {
                     "{node} is underutilized, with {measure} at {percent:.0}%, and is being emptied"
                 ),
             });
-            let has_room = |_: &Layout, node| survey.has_room(node, &weight);
-            let eviction = Eviction::new(&self.scope, &reason).among(&mut receivers.targets);
-            if cycle
-                .evict(id, eviction.only_where(&has_room, "would go over its target utilization"))?
-                .moved()
-            {
+            let has_room =
+                |_: &Layout, node: NodeId| !emptied[node.index()] && survey.has_room(node, &weight);
+            let otherwise = if self.relieves() {
+                "would go over its target utilization"
+            } else {
+                "is full, or is being emptied"
+            };
+            // Any node that stays under its target will do, but a query does not tell which would.
+            let eviction = Eviction::new(&self.scope, &reason)
+                .among(&mut receivers.targets)
+                .straying(!matches!(self.source, Source::Query(_)));
+            if cycle.evict(id, eviction.only_where(&has_room, otherwise))?.moved() {
                 leaving += 1;
                 survey.follow(cycle);
                 receivers.room.iter_mut().zip(&weight).for_each(|(room, weight)| *room -= weight);
@@ -169,7 +190,7 @@ impl Utilization {
     }
 
     fn rebalance(&self, cycle: &mut Cycle<'_, '_>, survey: &mut Survey<'_>) -> Result<(), Stop> {
-        let (sources, nodes) = match self.sides(cycle.layout(), survey) {
+        let (sources, nodes) = match self.sides(cycle, survey) {
             Ok(sides) => sides,
             Err(why) => {
                 cycle.note(Severity::Info, why);
@@ -179,12 +200,20 @@ impl Utilization {
         let mut receivers = Receivers::new(cycle.layout(), survey, nodes);
         let room: Vec<_> = survey.scale.tracked.iter().cloned().zip(receivers.room.iter().copied()).collect();
         cycle.observe(Observation::Room(&room));
+        let mut emptied = vec![false; cycle.layout().nodes().count()];
         for source in sources {
             if receivers.are_full() {
                 cycle.note(Severity::Info, "The receiving nodes have no room left below their targets");
                 break;
             }
-            self.unload(cycle, survey, &mut receivers, source)?;
+            // Packing leaves alone a node that has just been given pods.
+            let layout = cycle.layout();
+            if self.relieves()
+                || !(cycle.checks_fit() && layout.running_on(source).any(|id| layout.has_moved(id)))
+            {
+                emptied[source.index()] = true;
+                self.unload(cycle, survey, &mut receivers, source, &emptied)?;
+            }
         }
         Ok(())
     }

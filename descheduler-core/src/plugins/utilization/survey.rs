@@ -86,7 +86,9 @@ impl<'p> Survey<'p> {
             let exceeds = |bounds: &Amounts| {
                 self.listed.iter().any(|&index| gauge.percent(index) > bounds[index] + EPSILON)
             };
-            let class = if !(exceeds(&low) || relieves && node.cordoned) {
+            // None of nothing says nothing about how busy a node is.
+            let is_unmeasured = self.listed.iter().all(|&index| gauge.capacity[index] <= 0.0);
+            let class = if !(exceeds(&low) || if relieves { node.cordoned } else { is_unmeasured }) {
                 Class::Underutilized
             } else if relieves && exceeds(&high) {
                 Class::Overutilized
@@ -140,6 +142,12 @@ impl<'p> Survey<'p> {
             .map(|(index, percent)| (&self.scale.tracked[index], percent, self.high[index]));
         over.filter(|(_, percent, high)| *percent > high + EPSILON)
             .max_by(|a, b| (a.1 - a.2).total_cmp(&(b.1 - b.2)))
+    }
+
+    /// Whether taking this weight off a node lowers something that is above its target.
+    pub fn is_relieved_by(&self, node: NodeId, weight: &[f64]) -> bool {
+        let mut over = self.percents(node).filter(|(index, percent)| *percent > self.high[*index] + EPSILON);
+        matches!(self.scale.source, Source::Query(_)) || over.any(|(index, _)| weight[index] > 0.0)
     }
 
     /// Whether a node stays within its targets with this weight added.

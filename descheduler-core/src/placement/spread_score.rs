@@ -1,0 +1,108 @@
+//! The PodTopologySpread score.
+
+use std::{rc::Rc, sync::LazyLock};
+
+use super::Fit;
+use crate::{
+    layout::{NodeId, PodId, Topology},
+    model::{HOSTNAME_LABEL, Name, NodePolicy, Spread, Unsatisfiable},
+};
+
+/// The owners whose pods the scheduler spreads when they have no constraint of their own.
+const SPREAD_BY_DEFAULT: [&str; 3] = ["ReplicaSet", "StatefulSet", "ReplicationController"];
+
+static DEFAULT_CONSTRAINTS: LazyLock<[Spread; 2]> = LazyLock::new(|| {
+    [(HOSTNAME_LABEL, 3), ("topology.kubernetes.io/zone", 5)].map(|(key, max_skew)| Spread {
+        max_skew,
+        min_domains: 1,
+        topology_key: key.into(),
+        when: Unsatisfiable::ScheduleAnyway,
+        selector: None,
+        node_affinity: NodePolicy::Honor,
+        node_taints: NodePolicy::Ignore,
+    })
+});
+
+/// From 0 to 100 for each of `nodes`, which are those that pass the filters. Empty if no rule tells them apart.
+pub(super) fn points(fit: &Fit<'_, '_>, nodes: &[NodeId]) -> Vec<i64> {
+    let (layout, pod, rules) = (fit.layout, fit.newcomer.pod, &fit.newcomer.spec.rules);
+    let counts = |&(other, _): &(PodId, NodeId)| {
+        Some(other) != fit.newcomer.departed && !layout.pod(other).terminating
+    };
+    let mut crowding = vec![0.0; nodes.len()];
+    let mut labelled = None;
+    if rules.spread.is_empty() {
+        // The owner's selector is not in view, but it selects the owner's pods, and needs a label to do so.
+        let is_spread = pod.labels.iter().next().is_some()
+            && pod.owner().is_some_and(|owner| SPREAD_BY_DEFAULT.contains(&&*owner.kind));
+        if !is_spread {
+            return Vec::new();
+        }
+        for spread in DEFAULT_CONSTRAINTS.iter() {
+            let topology = layout.topologies().get(layout, spread, &rules.node, Vec::new());
+            crowd(&mut crowding, nodes, spread, &topology, layout.replicas_of(fit.id).filter(counts), true);
+        }
+    } else {
+        let soft = || rules.spread.iter().filter(|spread| spread.when == Unsatisfiable::ScheduleAnyway);
+        let keys: Vec<Name> = soft().map(|spread| spread.topology_key.clone()).collect();
+        for spread in soft() {
+            let topology = layout.topologies().get(layout, spread, &rules.node, keys.clone());
+            let selector = spread.selector.iter().filter(|selector| !selector.is_empty());
+            let members = selector.flat_map(|selector| layout.matching(&pod.key.namespace, selector));
+            crowd(&mut crowding, nodes, spread, &topology, members.filter(counts), false);
+            labelled = Some(topology);
+        }
+        if labelled.is_none() {
+            return Vec::new();
+        }
+    }
+    normalize(&crowding, nodes, labelled)
+}
+
+/// Adds one constraint's part to each node's crowding. With `counts_unlabelled`, the nodes that lack its
+/// label make one more domain.
+fn crowd(
+    crowding: &mut [f64],
+    nodes: &[NodeId],
+    spread: &Spread,
+    topology: &Topology,
+    members: impl Iterator<Item = (PodId, NodeId)>,
+    counts_unlabelled: bool,
+) {
+    let mut counts = vec![0_u32; topology.domains()];
+    members.filter_map(|(_, node)| topology.domain_of(node)).for_each(|domain| counts[domain as usize] += 1);
+    let domains = if counts_unlabelled && &*spread.topology_key == HOSTNAME_LABEL {
+        nodes.len()
+    } else {
+        let mut seen = vec![false; topology.domains() + 1];
+        nodes.iter().for_each(|node| seen[topology.domain_of(*node).map_or(0, |it| it as usize + 1)] = true);
+        seen.iter().skip(usize::from(!counts_unlabelled)).filter(|seen| **seen).count()
+    };
+    let (weight, slack) = ((domains as f64 + 2.0).ln(), spread.max_skew.min(i32::MAX as usize) as f64 - 1.0);
+    for (total, node) in crowding.iter_mut().zip(nodes) {
+        if let Some(domain) = topology.domain_of(*node) {
+            *total += f64::from(counts[domain as usize]) * weight + slack;
+        }
+    }
+}
+
+/// A node outside `labelled` gets no points.
+fn normalize(crowding: &[f64], nodes: &[NodeId], labelled: Option<Rc<Topology>>) -> Vec<i64> {
+    const IGNORED: i64 = -1;
+    let rounded = |(crowding, node): (&f64, &NodeId)| match &labelled {
+        Some(topology) if topology.domain_of(*node).is_none() => IGNORED,
+        _ => (crowding + 0.5) as i64,
+    };
+    let mut scores: Vec<i64> = crowding.iter().zip(nodes).map(rounded).collect();
+    let counted = scores.iter().filter(|score| **score != IGNORED);
+    let (least, most) =
+        counted.fold((i64::MAX, 0), |(least, most), &score| (least.min(score), most.max(score)));
+    for score in &mut scores {
+        *score = match *score {
+            IGNORED => 0,
+            score if score == least => 100,
+            score => (100.0 * (most + least - score) as f64 / most as f64) as i64,
+        };
+    }
+    scores
+}

@@ -1,0 +1,189 @@
+//! `RemovePodsViolatingTopologySpreadConstraint`: brings each skew within bounds in the fewest moves.
+
+use foldhash::HashSet;
+use serde::Deserialize;
+
+use crate::{
+    framework::{
+        Balance, Cycle, Eviction, Layout, Namespaces, NodeId, PodId, Problem, Roles, Scope, Setup, Stop,
+        Targets, Verdict,
+    },
+    model::{Name, Selector, Unsatisfiable},
+    placement::{Constraint, Skew},
+    reason::Cause,
+};
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct Args {
+    namespaces: Namespaces,
+    label_selector: Selector,
+    constraints: Vec<Unsatisfiable>,
+    topology_balance_node_fit: Option<bool>,
+}
+
+struct TopologySpread {
+    scope: Scope,
+    enforced: Vec<Unsatisfiable>,
+    checks_fit: bool,
+}
+
+pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
+    let checks_fit = args.topology_balance_node_fit.unwrap_or(true);
+    let roles = Roles::default().balance(TopologySpread {
+        scope: Scope::new(args.namespaces, args.label_selector)?,
+        enforced: if args.constraints.is_empty() {
+            vec![Unsatisfiable::DoNotSchedule]
+        } else {
+            args.constraints
+        },
+        checks_fit,
+    });
+    Ok(if checks_fit { roles.checks_fit() } else { roles })
+}
+
+impl Balance for TopologySpread {
+    fn balance(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
+        let layout = cycle.layout();
+        let mut targets = Targets::new(layout, cycle.nodes().iter().copied());
+        let spreading = layout.running().filter(|id| !layout.rules(*id).spread.is_empty());
+        let mut namespaces: Vec<&Name> = spreading.map(|id| &layout.pod(id).key.namespace).collect();
+        namespaces.dedup();
+        for namespace in namespaces.into_iter().filter(|namespace| self.scope.covers_namespace(namespace)) {
+            let mut constraints = cycle.constraints(namespace).to_vec();
+            constraints.retain(|constraint| self.enforced.contains(&constraint.spread.when));
+            constraints.sort_by_key(|constraint| constraint.spread.when != Unsatisfiable::DoNotSchedule);
+            let skews = constraints.iter().map(|constraint| constraint.skew(cycle.layout())).collect();
+            Solver { plugin: self, targets: &mut targets, skews, assumed: Vec::new() }.solve(cycle)?;
+        }
+        Ok(())
+    }
+}
+
+/// Solves the constraints of one namespace together.
+struct Solver<'s, 'a> {
+    plugin: &'s TopologySpread,
+    targets: &'s mut Targets,
+    skews: Vec<Skew<'a>>,
+    /// The pods that left with no target, each with the topology key and value that the scheduler is trusted
+    /// to give it.
+    assumed: Vec<(PodId, &'a Name, Name)>,
+}
+
+impl<'a> Solver<'_, 'a> {
+    fn solve(&mut self, cycle: &mut Cycle<'_, 'a>) -> Result<(), Stop> {
+        for index in 0..self.skews.len() {
+            let mut tried = HashSet::default();
+            while self.narrow(cycle, index, &mut tried)? {}
+        }
+        Ok(())
+    }
+
+    /// Makes one move that narrows the skew of `skews[index]`, if there is one.
+    fn narrow(
+        &mut self,
+        cycle: &mut Cycle<'_, 'a>,
+        index: usize,
+        tried: &mut HashSet<PodId>,
+    ) -> Result<bool, Stop> {
+        let skew = &self.skews[index];
+        let too_many: Vec<usize> =
+            skew.levels().rev().filter(|it| skew.is_skewed(*it, skew.least())).collect();
+        for count in too_many {
+            for id in self.candidates(cycle, index, count, tried) {
+                tried.insert(id);
+                if self.try_pod(cycle, index, id)? {
+                    self.recount(cycle.layout(), id);
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// The pods of the domains that have `count`. Those whose leaving does most for the other constraints
+    /// come first, so that one move serves several.
+    fn candidates(
+        &self,
+        cycle: &Cycle<'_, 'a>,
+        index: usize,
+        count: usize,
+        tried: &HashSet<PodId>,
+    ) -> Vec<PodId> {
+        let (layout, skew) = (cycle.layout(), &self.skews[index]);
+        let members = skew.domains_with(count).flat_map(|(_, pods)| pods).copied();
+        let mut pods: Vec<PodId> =
+            members.filter(|id| !tried.contains(id) && !layout.has_moved(*id)).collect();
+        cycle.order(&mut pods);
+        pods.sort_by_cached_key(|&id| {
+            let others = self.others_on(layout, index, id).map(|other| other.change(layout.home(id), None));
+            (others.sum::<i64>(), skew.domain_of(layout.home(id)))
+        });
+        pods
+    }
+
+    /// The other constraints that count a pod.
+    fn others_on(&self, layout: &Layout<'a>, index: usize, id: PodId) -> impl Iterator<Item = &Skew<'a>> {
+        let pod = layout.pod(id);
+        let others = self.skews.iter().enumerate().filter(move |(other, _)| *other != index);
+        others.map(|(_, skew)| skew).filter(|skew| skew.constraint.selects(pod))
+    }
+
+    fn try_pod(&mut self, cycle: &mut Cycle<'_, 'a>, index: usize, id: PodId) -> Result<bool, Stop> {
+        let (skew, home) = (&self.skews[index], cycle.layout().home(id));
+        let (Constraint { spread, topology, .. }, Some(source)) = (&skew.constraint, skew.domain_of(home))
+        else {
+            return Ok(false);
+        };
+        let (key, fullest) = (&spread.topology_key, skew.count(source));
+        let mut levels: Vec<usize> = skew.levels().filter(|level| skew.is_skewed(fullest, *level)).collect();
+        let mut others = self.skews.iter().collect::<Vec<_>>();
+        others.retain(|other| other.constraint.selects(cycle.layout().pod(id)));
+        if cycle.checks_fit() {
+            // The scheduler chooses among all the domains that have too few, and the gate weighs the rest.
+            levels.drain(..levels.len().saturating_sub(1));
+            others.clear();
+        }
+        for level in levels {
+            let reason = format!(
+                "{key} {} has {fullest} matching pods and another has {}, over a maxSkew of {}",
+                topology.name(source),
+                skew.least(),
+                spread.max_skew
+            );
+            // Without the second test, two constraints could undo each other's moves for ever.
+            let helps = |_: &Layout, node: NodeId| {
+                skew.domain_of(node).is_some_and(|domain| skew.count(domain) <= level)
+                    && others
+                        .iter()
+                        .all(|other| other.domain_of(node).is_none() || other.change(home, Some(node)) <= 0)
+            };
+            let eviction = Eviction::new(&self.plugin.scope, &reason)
+                .aiming_at(spread.when.into())
+                .among(self.targets)
+                .only_where(&helps, "would not even out the spread");
+            match cycle.evict(id, if self.plugin.checks_fit { eviction.checking_fit() } else { eviction })? {
+                Verdict::Kept(Cause::NoFit) => {}
+                Verdict::Kept(_) => break,
+                Verdict::Moved { target } => {
+                    let domain = skew.domains_with(level).next().filter(|_| target.is_none());
+                    self.assumed.extend(domain.map(|(domain, _)| (id, key, topology.name(domain).clone())));
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Reads the constraints that count a pod from the layout again.
+    fn recount(&mut self, layout: &Layout<'a>, moved: PodId) {
+        for skew in self.skews.iter_mut().filter(|skew| skew.constraint.selects(layout.pod(moved))) {
+            let constraint = &skew.constraint;
+            let arrivals = self.assumed.iter().filter_map(|(id, key, value)| {
+                let counts = **key == constraint.spread.topology_key && constraint.selects(layout.pod(*id));
+                Some((*id, constraint.topology.domain_named(value).filter(|_| counts)?))
+            });
+            *skew = constraint.skew(layout).assuming(arrivals);
+        }
+    }
+}
