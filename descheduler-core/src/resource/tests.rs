@@ -70,6 +70,7 @@ fn renders_what_red_hats_operator_was_recorded_to_render() {
         for profile in policy["profiles"].as_array_mut().unwrap() {
             for plugin in profile["pluginConfig"].as_array_mut().unwrap() {
                 plugin["args"]["nodeFit"].take();
+                plugin["args"]["balanceOneShotPods"].take();
             }
         }
         assert_has(&recorded["policy"], &policy, &spec);
