@@ -18,6 +18,8 @@ const PODS_FOR_EACH_DISTANT_CHANGE: usize = 1000;
 pub(super) enum Drift {
     /// Nothing that bears on the move has changed.
     Harmless,
+    /// A replacement of ours has strayed onto its target, which now has less room than planned.
+    Room,
     /// Its reason stands, but it may no longer fit or be allowed.
     Fit,
     /// It may no longer be wanted.
@@ -40,9 +42,9 @@ pub(super) fn measure(next: &Move, journal: &mut Journal, basis: &Cluster, live:
     let mut balancers = live.policy.document().profiles.iter().flat_map(|it| &it.plugins.balance.enabled);
     let balances = balancers.any(|name| **name == *next.strategy);
     let subject = Subject { next, pod, balances, basis, live: live.cluster };
-    match subject.by_settings().max(subject.by_vms(journal)) {
-        Drift::Reason => Drift::Reason,
-        drift => drift.max(subject.by_pods(journal)),
+    match subject.by_settings().max(subject.by_vms(journal)).max(subject.by_pods(journal)) {
+        Drift::Room if subject.plainly_has_room(journal) => Drift::Harmless,
+        drift => drift,
     }
 }
 
@@ -129,11 +131,31 @@ impl Subject<'_> {
             Drift::Harmless
         } else if self.balances && *node == self.next.node && *node != made.node {
             Drift::Reason
-        } else if self.next.target.as_ref().is_some_and(|target| target == node || self.interacts_with(pod)) {
+        } else if self.next.target.is_some() && self.interacts_with(pod) {
             Drift::Fit
+        } else if self.next.target.as_ref() == Some(node) {
+            Drift::Room
         } else {
             Drift::Harmless
         }
+    }
+
+    /// Strays are the rule, so this spares most of them a simulation. It counts on no pod leaving.
+    fn plainly_has_room(&self, journal: &Journal) -> bool {
+        let Some(target) = self.next.target.as_ref().and_then(|name| self.live.node(name)) else {
+            return false;
+        };
+        let seated = self.live.pods().filter(|pod| seat(pod).is_some_and(|(_, node)| *node == target.name));
+        let mut needed = self.pod.requests().clone();
+        seated.chain(journal.expected_on(&target.name)).for_each(|pod| needed.add(pod.requests()));
+        let (spec, room) = (&self.pod.spec, &target.allocatable);
+        spec.host_ports.is_empty()
+            && spec.mounts.is_empty()
+            && !spec.uses_device_claims
+            && needed.cpu <= room.cpu
+            && needed.memory <= room.memory
+            && needed.pods <= room.pods
+            && needed.others().all(|(name, amount)| amount <= room.other(name))
     }
 
     /// Whether what runs on a node bears on the move. One without a target may count on any.

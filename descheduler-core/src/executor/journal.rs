@@ -53,6 +53,13 @@ impl Journal {
         self.by_workload.contains_key(workload)
     }
 
+    /// The pods whose replacements are booked on a node and not placed yet.
+    pub fn expected_on<'j>(&'j self, node: &'j Name) -> impl Iterator<Item = &'j Pod> {
+        let is_expected =
+            move |it: &&Entry| it.replacement.is_none() && it.made.target.as_ref() == Some(node);
+        self.entries.iter().filter(is_expected).filter_map(|entry| entry.pod.as_ref())
+    }
+
     /// The move whose replacement is this pod, which has just been given `node`. Replicas are alike, so it
     /// goes to one that was booked there if it can.
     pub fn adopt(&mut self, pod: &Pod, node: &Name) -> Option<&Move> {

@@ -88,7 +88,7 @@ pub struct Counts {
     pub refused: usize,
     /// How often the moves were planned or verified afresh, which is what an executor costs.
     pub revisions: usize,
-    /// How often one move's fit was checked afresh, which costs a fraction of that.
+    /// How often one move's fit was checked afresh, which costs a simulation but no strategy.
     pub fit_checks: usize,
     outdated_streak: usize,
     unknown_streak: usize,
@@ -274,7 +274,7 @@ impl Executor {
             }
             Drift::Harmless if !head.method.migrates() => recheck(live, checked_on, head),
             // The API server checks nothing of a VM's move, so all of it is checked here.
-            Drift::Harmless | Drift::Fit => {
+            Drift::Harmless | Drift::Room | Drift::Fit => {
                 self.counts.fit_checks += 1;
                 self.journal.assuming(live, Refusals::new(), |input| {
                     recheck(&input, checked_on, head)?;

@@ -319,7 +319,8 @@ fn our_own_moves_and_what_cannot_matter_cost_no_plan() {
     for round in 1..=20 {
         let made = run.send();
         run.replace(&made, "");
-        run.replace(&made, made.target.as_deref().unwrap());
+        // The scheduler has a mind of its own.
+        run.replace(&made, ["n3", "n2", "n2", "n4", "n3", "n4"][round % 6]);
         run.scene.put(budget("web", 99 - round));
         run.scene.put(pod(&format!("pending-{round}"), ""));
         let unready = json!({"conditions": [{"type": "Ready", "status": "False"}]});

@@ -17,6 +17,7 @@ use descheduler_core::plan::{Method, Move, SoftTaint};
 use descheduler_core::policy::Policy;
 use descheduler_core::reason::Reason;
 use descheduler_core::usage::Usage;
+use descheduler_runtime::health::Health;
 use descheduler_runtime::lease::Leader;
 use descheduler_runtime::shutdown::CancellationToken;
 use jiff::Timestamp;
@@ -32,6 +33,8 @@ use crate::watch::Cache;
 
 /// How many faults in a row a process waits out when somebody is waiting for it to end.
 pub const FEW_RETRIES: u32 = 3;
+/// Longer than the slowest stretch of work whose every call meets its deadline.
+pub const STUCK_AFTER: Duration = Duration::from_secs(30 * 60);
 
 /// Makes the requests that an [`Executor`] asks for.
 pub struct Actuator {
@@ -39,6 +42,7 @@ pub struct Actuator {
     throttle: Throttle,
     stop: CancellationToken,
     leader: Option<Leader>,
+    health: Health,
     failed_to_aim: Option<Instant>,
     /// Whether the soft taints are ours to remove. Otherwise another tainter may be at work.
     maintains_taints: bool,
@@ -80,7 +84,20 @@ pub enum Progress {
 impl Actuator {
     /// Once `stop` is cancelled or the Lease is lost, no move is begun.
     pub fn new(client: Client, throttle: Throttle, stop: CancellationToken, leader: Option<Leader>) -> Self {
-        Self { client, throttle, stop, leader, failed_to_aim: None, maintains_taints: false }
+        Self {
+            client,
+            throttle,
+            stop,
+            leader,
+            health: Health::default(),
+            failed_to_aim: None,
+            maintains_taints: false,
+        }
+    }
+
+    /// Shows `health` that a long run of writes is not a hang.
+    pub fn reporting_to(self, health: Health) -> Self {
+        Self { health, ..self }
     }
 
     pub fn stop(&self) -> CancellationToken {
@@ -167,6 +184,7 @@ impl Actuator {
     /// Leaves each node with just these of our taints.
     async fn set_taints(&mut self, changes: impl Iterator<Item = (Name, Vec<SoftTaint>)>) {
         for (node, taints) in changes {
+            self.health.expect_progress_within(STUCK_AFTER);
             self.throttle.wait().await;
             if !self.leads() {
                 return;

@@ -109,7 +109,7 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
     let cache = Cache::new(&config, flags.max_view_age, Arc::clone(&metrics))?;
     let store =
         flags.status_configmap.clone().map(|name| StatusStore::new(api.clone(), name, flags.max_view_age));
-    let mut publisher = Publisher::new(store, health, Arc::clone(&metrics));
+    let mut publisher = Publisher::new(store, health.clone(), Arc::clone(&metrics));
     (publisher.status.policy_hash, publisher.status.dry_run) = (policy_file.hash(), flags.dry_run);
     let interval = if runs_once { LONGEST_SINGLE_CYCLE } else { flags.descheduling_interval };
     let mut controller = Controller {
@@ -124,7 +124,7 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
             flags.node_event_min_gap,
             Instant::now(),
         ),
-        actuator: Actuator::new(api, throttle, stop, leader),
+        actuator: Actuator::new(api, throttle, stop, leader).reporting_to(health),
         tracker: MoveTracker::new(flags.migration_timeout),
         reporter: Reporter::new(metrics, events),
         publisher,

@@ -1,7 +1,6 @@
 //! The status, and the health and gauges that follow from it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use descheduler_core::model::Cluster;
 use descheduler_core::plan::{Pause, PauseReason};
@@ -13,11 +12,9 @@ use descheduler_runtime::health::Health;
 use jiff::Timestamp;
 use tracing::{info, warn};
 
+use crate::act::STUCK_AFTER;
 use crate::tell::Metrics;
 use crate::tell::status::StatusStore;
-
-/// Longer than the slowest stretch of work whose every call meets its deadline.
-const STUCK_AFTER: Duration = Duration::from_secs(30 * 60);
 
 pub struct Publisher {
     pub status: Status,
