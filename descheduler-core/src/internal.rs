@@ -3,4 +3,5 @@
 pub use crate::{
     executor::{Answer, Attempt, Counts, Executor, Fault, Next, is_replaced},
     preview::drain::drain_together,
+    replay::{HostLoad, Replay, ReplayError, ReplayedMove, Score, replay},
 };

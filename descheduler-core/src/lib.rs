@@ -14,6 +14,7 @@
 
 pub mod duration;
 mod executor;
+mod forecast;
 pub mod framework;
 pub mod history;
 #[doc(hidden)]
@@ -28,6 +29,7 @@ pub mod policy;
 pub mod preview;
 pub mod quantity;
 pub mod reason;
+mod replay;
 pub mod resource;
 mod simulation;
 pub mod status;

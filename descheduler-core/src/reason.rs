@@ -109,6 +109,8 @@ causes! {
         "Change the rules or the requests that draw it there.";
     Outranked: "moving it would harm something that matters more",
         "Loosen that rule, or add a node that meets it.";
+    AwaitingRoom: "room is being cleared for it", "Wait for the next cycle after that migration has landed.";
+    NotVm: "it is no virtual machine, and only those are moved", "Add a profile that moves ordinary pods.";
 }
 
 impl fmt::Display for Cause {

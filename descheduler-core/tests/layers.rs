@@ -13,6 +13,7 @@ const LAYERS: &[(&str, &[&str])] = &[
         &[
             "internal",
             "resource",
+            "replay",
             "executor",
             "preview",
             "planner",
@@ -22,6 +23,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "simulation",
             "placement",
             "layout",
+            "forecast",
             "status",
             "history",
             "store",

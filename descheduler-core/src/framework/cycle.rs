@@ -95,7 +95,6 @@ impl<'s, 'a> Cycle<'s, 'a> {
     /// For the balancer: leaves its judgement of whether a node stays within its limits if a pod joins it. No
     /// move that mends a preferred rule may then go beyond them. Other moves are made between the calls, so
     /// `within` must follow the layout's shifts.
-    #[allow(dead_code)]
     pub(crate) fn leave_limits(&mut self, within: impl FnMut(&Layout<'a>, PodId, NodeId) -> bool + 'a) {
         self.draft.limits.judgement = Some(RefCell::new(Box::new(within)));
     }

@@ -67,7 +67,6 @@ impl<'e> Eviction<'e> {
 
     /// For ending real overload when no other move will do. The move may break preferred rules, and its reason
     /// then says which.
-    #[allow(dead_code)]
     pub(crate) fn urgent(self) -> Self {
         self.aiming_at(Aim::Overload)
     }

@@ -15,6 +15,7 @@ mod report;
 mod scope;
 mod target;
 mod view;
+mod what_if;
 
 use std::cmp::Ordering;
 

@@ -76,6 +76,8 @@ pub struct Needs {
     pub metrics: bool,
     /// About an hour of each workload's use.
     pub history: bool,
+    /// A week of the CPU peaks of each VM and node.
+    pub peaks: bool,
 }
 
 impl Needs {
@@ -88,6 +90,7 @@ impl Needs {
         self.queries.extend(more.queries.iter().cloned());
         self.metrics |= more.metrics;
         self.history |= more.history;
+        self.peaks |= more.peaks;
     }
 }
 
@@ -197,6 +200,11 @@ impl Roles {
     /// Keeps the moves of lower aims from giving this strategy work.
     pub(crate) fn upholds(self, aim: impl Upheld + 'static) -> Self {
         Self { upheld: Some(Arc::new(aim)), ..self }
+    }
+
+    pub fn reads_peaks(mut self) -> Self {
+        self.needs.peaks = true;
+        self.reads_history()
     }
 
     pub(crate) fn points(&self) -> impl Iterator<Item = Point> {

@@ -105,7 +105,6 @@ impl<'a> Cycle<'_, 'a> {
 
     /// As [`Self::first_fit`], for an [`Eviction::urgent`]. Of the nodes that break preferred rules, it takes
     /// the one that loses least.
-    #[allow(dead_code)]
     pub(crate) fn first_fit_urgent(
         &mut self,
         id: PodId,

@@ -26,9 +26,7 @@ impl Default for Registry {
             .register(DEFAULT_EVICTOR, default_evictor::build)
             .register("HighNodeUtilization", utilization::build_high)
             .register("KubevirtMigrationAware", migration_aware::build)
-            .register("LoadAwareRebalance", |args, setup| {
-                Ok(Roles { judges_load: true, ..load_aware::build(args, setup)? })
-            })
+            .register(load_aware::NAME, load_aware::build)
             .register("LowNodeUtilization", utilization::build_low)
             .register("MendVirtualMachineRules", mend_vms::build)
             .register("PodLifeTime", pod_life_time::build)

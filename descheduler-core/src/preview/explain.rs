@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 
+use super::load::{self, LoadReport};
 use crate::{
+    forecast::Forecaster,
     framework::{Cycle, Focus, Observation, Scope},
     history::{Backoff, Record},
     model::{Key, Name},
@@ -21,6 +23,8 @@ pub struct Explanation {
     pub node: Name,
     /// How its node was judged; `None` if the node is not ready or the policy does not select it.
     pub node_report: Option<NodeReport>,
+    /// `None` if nothing on its node was measured.
+    pub load: Option<LoadReport>,
     pub paused: Option<Pause>,
     /// Its move in this cycle's plan.
     pub planned: Option<Move>,
@@ -64,6 +68,7 @@ pub fn explain(input: &Input<'_>, key: &Key) -> Option<Explanation> {
     let mut draft = input.draft(Some(&mut observer));
     let id = draft.layout().find_pod(key)?;
     let (pod, home) = (draft.layout().pod(id), draft.layout().home(id));
+    let load = load::report(draft.layout(), Forecaster::new(input.cluster, input.usage, input.now), id);
 
     let ask = |pipeline| {
         let obstacle =
@@ -92,6 +97,7 @@ pub fn explain(input: &Input<'_>, key: &Key) -> Option<Explanation> {
     Some(Explanation {
         pod: key.clone(),
         node_report: plan.nodes.into_iter().find(|report| report.name == node),
+        load,
         paused: plan.paused,
         in_flight: plan.in_flight.into_iter().find(|flight| {
             flight.workload == workload && flight.node == node && is_leaving && planned.is_none()

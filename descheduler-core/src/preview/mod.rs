@@ -2,8 +2,10 @@
 
 pub(crate) mod drain;
 mod explain;
+mod load;
 mod outlook;
 
 pub use drain::{Departure, Drain, Fate, drain, drain_blockers};
 pub use explain::{Candidacy, Explanation, NodeVerdict, explain};
+pub use load::{LoadReport, Neighbour};
 pub use outlook::{Ending, Outlook, look_ahead};

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::json;
 
-use super::Aggressiveness;
+use super::{Aggressiveness, Goal};
 use crate::{duration::GoDuration, policy::PluginConfig};
 
 #[derive(Clone, Copy, Serialize)]
@@ -31,6 +31,10 @@ pub(super) enum Plugin<'a> {
         eviction_limits: Option<Limits>,
         aggressiveness: Option<Aggressiveness>,
         band: Option<u8>,
+        goal: Option<Goal>,
+        cpu_limit: Option<i32>,
+        memory_limit: Option<i32>,
+        virtual_machines_only: Option<bool>,
     },
     LowNodeUtilization {
         evictable_namespaces: Scope<'a>,
@@ -39,6 +43,9 @@ pub(super) enum Plugin<'a> {
         target_thresholds: Thresholds,
         use_deviation_thresholds: Option<bool>,
         metrics_utilization: Option<Measure<'a>>,
+    },
+    MendVirtualMachineRules {
+        namespaces: Scope<'a>,
     },
     PodLifeTime {
         namespaces: Scope<'a>,

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    Balancer, DeviationThresholds, HighThresholds, LowThresholds, Mode,
+    Balancer, DeviationThresholds, Goal, HighThresholds, LowThresholds, Mode,
     Profile::{self, *},
     Query, Spec, query, strategies,
 };
@@ -18,6 +18,8 @@ pub const KUBEVIRT_NODE_LABEL: &str = crate::model::KUBEVIRT_NODE_LABEL;
 
 const PROTECTED_NAMESPACES: [&str; 4] = ["kube-system", "hypershift", "openshift", "openshift-*"];
 const DEFAULT_INTERVAL_SECONDS: i32 = 3600;
+/// An overloaded host should not wait for the hour.
+const VM_INTERVAL_SECONDS: i32 = 300;
 
 /// What a spec means.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,13 +56,16 @@ impl Spec {
     }
 
     pub fn interval_seconds(&self) -> i32 {
-        self.descheduling_interval_seconds.unwrap_or(DEFAULT_INTERVAL_SECONDS)
+        let default =
+            if self.virtual_machines.is_some() { VM_INTERVAL_SECONDS } else { DEFAULT_INTERVAL_SECONDS };
+        self.descheduling_interval_seconds.unwrap_or(default)
     }
 
     /// `found_prometheus` is the URL to use where `spec.prometheus` gives none.
     pub fn configuration(&self, found_prometheus: Option<&str>) -> Result<Configuration, Invalid> {
         self.check_profiles()?;
         self.check_scope()?;
+        self.check_virtual_machines()?;
         if self.interval_seconds() < 1 {
             return Err(Problem::new("spec.deschedulingIntervalSeconds", "must be 1 or more").into());
         }
@@ -96,7 +101,27 @@ impl Spec {
     /// The balancer, if any profile has one.
     pub(super) fn balancer(&self) -> Option<Balancer> {
         let spreads_load = self.profiles.iter().any(|profile| profile.spreads_load());
-        spreads_load.then(|| self.profile_customizations.balancer.unwrap_or_default())
+        let for_vms = self.virtual_machines.as_ref().map(|_| Balancer::LoadAwareRebalance);
+        spreads_load.then(|| for_vms.or(self.profile_customizations.balancer).unwrap_or_default())
+    }
+
+    fn check_virtual_machines(&self) -> Result<(), Problem> {
+        let Some(vms) = &self.virtual_machines else { return Ok(()) };
+        // Its author expects that no pod is restarted, which another balancer would do.
+        if !self.has(KubeVirtRelieveAndMigrate) {
+            return Err(Problem::new(
+                "spec.virtualMachines",
+                format!("needs the profile {KubeVirtRelieveAndMigrate}"),
+            ));
+        }
+        let limits = [("cpuLimit", vms.cpu_limit), ("memoryLimit", vms.memory_limit)];
+        match limits.into_iter().find(|(_, limit)| limit.is_some_and(|percent| !(1..=100).contains(&percent)))
+        {
+            Some((key, _)) => {
+                Err(Problem::new(&format!("spec.virtualMachines.{key}"), "must be between 1 and 100"))
+            }
+            None => Ok(()),
+        }
     }
 
     fn check_profiles(&self) -> Result<(), Problem> {
@@ -207,6 +232,15 @@ impl Spec {
             (
                 self.profiles.contains(&LongLifecycle) && self.profiles.contains(&DevPreviewLongLifecycle),
                 "spec.profiles: DevPreviewLongLifecycle is another name for LongLifecycle, which runs once",
+            ),
+            (
+                self.virtual_machines.is_some() && custom.balancer == Some(Balancer::LowNodeUtilization),
+                "spec.profileCustomizations.balancer has no effect, as spec.virtualMachines uses LoadAwareRebalance",
+            ),
+            (
+                self.virtual_machines.as_ref().is_some_and(|vms| vms.goal != Goal::Evenness)
+                    && custom.dev_deviation_thresholds != DeviationThresholds::Unset,
+                "spec.profileCustomizations.devDeviationThresholds has no effect without the goal Evenness",
             ),
             (
                 self.prometheus.is_some() && !self.wants_prometheus(),

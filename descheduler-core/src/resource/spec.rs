@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Aggressiveness, Balancer, DeviationThresholds, HighThresholds, LogLevel, LowThresholds, ManagementState,
-    Mode, Profile, PsiMachineConfig, Status,
+    Aggressiveness, Balancer, DeviationThresholds, Goal, HighThresholds, LogLevel, LowThresholds,
+    ManagementState, Mode, Profile, PsiMachineConfig, Status,
 };
 
 /// What the descheduler should do.
@@ -28,11 +28,16 @@ pub struct Spec {
     pub profiles: Vec<Profile>,
     /// Predictive only reports what it would move. Automatic moves it.
     pub mode: Mode,
-    /// Seconds from the start of one cycle to the start of the next. The default is 3600.
+    /// Seconds from the start of one cycle to the start of the next. The default is 3600, or 300 with
+    /// virtualMachines.
     #[schemars(range(min = 1))]
     pub descheduling_interval_seconds: Option<i32>,
     /// Caps on the moves of one cycle, migrations still in flight included.
     pub eviction_limits: EvictionLimits,
+    /// Makes KubeVirtRelieveAndMigrate work as vSphere DRS does: it moves only virtual machines, each to a
+    /// host that it picks from measured use, and needs no recording rule and no reboot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub virtual_machines: Option<VirtualMachines>,
     /// Adjustments to the profiles.
     pub profile_customizations: Customizations,
     /// When to create the MachineConfig that turns on pressure stall information (PSI), which reboots
@@ -62,6 +67,24 @@ pub struct EvictionLimits {
     pub total: Option<i32>,
     /// From each node. The default is 2 under KubeVirtRelieveAndMigrate, and otherwise no limit.
     pub node: Option<i32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct VirtualMachines {
+    /// Contention moves a virtual machine only when some would wait for CPU, now or at times like those of
+    /// the past week. Evenness keeps every host near the mean.
+    pub goal: Goal,
+    /// The percent of a host's CPU above which it is overloaded. The default is 90.
+    #[schemars(range(min = 1, max = 100))]
+    pub cpu_limit: Option<i32>,
+    /// The percent of a host's memory above which use has a cost. Under Contention, memory that requests
+    /// cover has none. The default is 80.
+    #[schemars(range(min = 1, max = 100))]
+    pub memory_limit: Option<i32>,
+    /// Migrate virtual machines to repair broken required and preferred rules. The default is true.
+    pub mend_rules: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

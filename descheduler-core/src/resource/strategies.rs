@@ -51,7 +51,9 @@ impl Plugins<'_> {
             SoftTopologyAndDuplicates => (vec![], self.spread(&["DoNotSchedule", "ScheduleAnyway"])),
             LifecycleAndUtilization => (vec![self.lifetime()?, self.restarts()], vec![self.balancer()?]),
             LongLifecycle | DevPreviewLongLifecycle => (vec![self.restarts()], vec![self.balancer()?]),
-            KubeVirtRelieveAndMigrate | DevKubeVirtRelieveAndMigrate => (vec![], vec![self.balancer()?]),
+            KubeVirtRelieveAndMigrate | DevKubeVirtRelieveAndMigrate => {
+                (vec![], [self.balancer()?].into_iter().chain(self.mender()).collect())
+            }
             CompactAndScale => (vec![], vec![self.compactor()]),
             EvictPodsWithLocalStorage | EvictPodsWithPVC => return Ok(None),
         };
@@ -105,6 +107,11 @@ impl Plugins<'_> {
         }
     }
 
+    fn mender(&self) -> Option<Plugin<'_>> {
+        let mends = self.spec.virtual_machines.as_ref()?.mend_rules.unwrap_or(true);
+        mends.then(|| Plugin::MendVirtualMachineRules { namespaces: self.namespaces() })
+    }
+
     fn compactor(&self) -> Plugin<'_> {
         let percent = self.spec.profile_customizations.dev_high_node_utilization_thresholds.percent();
         Plugin::HighNodeUtilization { evictable_namespaces: self.namespaces(), thresholds: requests(percent) }
@@ -113,13 +120,18 @@ impl Plugins<'_> {
     fn balancer(&self) -> Result<Plugin<'_>, Problem> {
         let custom = &self.spec.profile_customizations;
         let eviction_limits = self.node_limit.map(|node| Limits { node });
-        match custom.balancer.unwrap_or_default() {
+        let vms = self.spec.virtual_machines.as_ref();
+        match self.spec.balancer().unwrap_or_default() {
             Balancer::LowNodeUtilization => self.low_utilization(eviction_limits),
             Balancer::LoadAwareRebalance => Ok(Plugin::LoadAwareRebalance {
                 evictable_namespaces: self.namespaces(),
                 eviction_limits,
                 aggressiveness: custom.aggressiveness,
                 band: custom.dev_deviation_thresholds.bounds().map(|(_, above)| above),
+                goal: vms.map(|vms| vms.goal),
+                cpu_limit: vms.and_then(|vms| vms.cpu_limit),
+                memory_limit: vms.and_then(|vms| vms.memory_limit),
+                virtual_machines_only: vms.map(|_| true),
             }),
         }
     }

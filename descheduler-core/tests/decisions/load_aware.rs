@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::build::*;
 
-const GIB: f32 = (1 << 30) as f32;
+pub const GIB: f32 = (1 << 30) as f32;
 
 fn balancer(args: Value) -> Value {
     policy("LoadAwareRebalance", args, json!({}))
@@ -19,22 +19,23 @@ fn balancer(args: Value) -> Value {
 
 impl Scene {
     /// Adds a VM that has used these cores and this much memory for an hour.
-    fn running(self, name: &str, node: &str, cores: f32, gib: f32) -> Self {
-        self.and([launcher(name, node).requests(json!({"cpu": "100m"})), vmi(name, node)]).measured(
+    pub fn running(self, name: &str, node: &str, cores: f32, gib: f32) -> Self {
+        let instance = vmi(name, node).spec(json!({"domain": {"cpu": {"cores": (cores as u32).max(2)}}}));
+        self.and([launcher(name, node).requests(json!({"cpu": "100m"})), instance]).measured(
             name,
             &[cores; 12],
             gib,
         )
     }
 
-    fn measured(mut self, name: &str, cores: &[f32], gib: f32) -> Self {
+    pub fn measured(mut self, name: &str, cores: &[f32], gib: f32) -> Self {
         let history = self.history_of(name);
         history.cpu = cores.iter().copied().map(Some).collect();
         history.memory = vec![Some(gib * GIB); cores.len()];
         self
     }
 
-    fn history_of(&mut self, name: &str) -> &mut WorkloadHistory {
+    pub fn history_of(&mut self, name: &str) -> &mut WorkloadHistory {
         self.usage.step_seconds = Some(300);
         self.usage.pods.entry(format!("shop/{name}").into()).or_default()
     }
@@ -136,8 +137,68 @@ fn memory_matters_only_when_it_is_short() {
 }
 
 #[test]
-fn a_move_never_trades_cpu_for_a_shortage_of_memory() {
-    assert_eq!(kept(&uneven().running("c", "n3", 1.0, 78.0).rebalanced(), "big"), Some(Cause::NoFit));
+fn memory_is_a_cost_until_it_could_run_out() {
+    let target_using = |gib| kept(&uneven().running("c", "n3", 1.0, gib).rebalanced(), "big");
+    assert_eq!([target_using(78.0), target_using(92.0)], [None, Some(Cause::NoFit)]);
+}
+
+#[test]
+fn a_move_for_memory_must_make_the_fullest_host_safer() {
+    let hosts = |fullest: f32, small: f32| {
+        Scene::of(nodes(2))
+            .running("a", "n1", 0.1, fullest - small)
+            .running("b", "n1", 0.1, small)
+            .running("c", "n2", 0.1, 79.0)
+            .rebalanced()
+    };
+    assert_eq!(moves(&hosts(97.0, 6.0)), ["b>n2"]);
+    assert_eq!(moves(&hosts(80.4, 0.3)), NOTHING);
+}
+
+#[test]
+fn pressure_on_a_roomy_host_is_one_pod_at_its_own_limit() {
+    let mut scene = uneven().running("b", "n2", 4.0, 60.0);
+    for node in ["n2", "n3"] {
+        scene.usage.nodes.entry(node.into()).or_default().memory_pressure = Some(0.3);
+    }
+    assert_eq!(moves(&scene.rebalanced()), ["big>n3"]);
+}
+
+#[test]
+fn an_idle_pool_of_huge_pages_is_no_free_memory() {
+    let pool = json!({"cpu": "10", "memory": "100Gi", "pods": "110", "hugepages-1Gi": "90Gi"});
+    let plan = uneven().and([node("n3").status(json!({"capacity": pool}))]).rebalanced();
+    assert_eq!((plan.nodes[2].before.memory, kept(&plan, "big")), (94.0, Some(Cause::NoFit)));
+}
+
+#[test]
+fn shared_pages_count_once() {
+    let mut scene = Scene::of(nodes(2)).running("a", "n1", 0.1, 44.0).running("b", "n1", 0.1, 44.0);
+    let node = scene.usage.nodes.entry("n1".into()).or_default();
+    (node.unexplained_cpu, node.unexplained_memory) = (vec![Some(0.0); 12], vec![Some(-32.0 * GIB); 12]);
+    let plan = scene.rebalanced();
+    assert_eq!((plan.nodes[0].before.memory, moves(&plan)), (56.0, vec![]));
+}
+
+#[test]
+fn a_node_whose_workloads_have_no_metrics_is_no_target() {
+    let silent = pod("agent", "n0").requests(json!({"cpu": "10m"}));
+    let plan = uneven().and([node("n0"), silent]).rebalanced();
+    assert_eq!(moves(&plan), ["big>n3"]);
+    assert!(notes(&plan).contains("Left out for lack of fresh usage: n0"));
+}
+
+#[test]
+fn a_sample_far_above_what_a_vm_has_is_a_gap() {
+    let mut scene = Scene::of(nodes(2)).running("a", "n1", 1.0, 4.0).running("b", "n1", 1.0, 4.0);
+    scene.history_of("a").cpu[11] = Some(3000.0);
+    assert_eq!(scene.rebalanced().nodes[0].before.cpu, 20.0);
+}
+
+#[test]
+fn evenness_reads_only_the_last_hour_of_a_long_history() {
+    let day: Vec<f32> = [vec![0.0; 276], vec![3.0; 12]].concat();
+    assert_eq!(uneven().measured("big", &day, 4.0).rebalanced(), uneven().rebalanced());
 }
 
 #[test]

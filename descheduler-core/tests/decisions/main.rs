@@ -1,6 +1,7 @@
 //! The planner's decisions, tested through the crate's public API on small clusters.
 
 mod build;
+mod contention;
 mod evictor;
 mod executor;
 mod fit;
@@ -15,4 +16,5 @@ mod recorded;
 mod seeds;
 mod store;
 mod strategies;
+mod target_pod;
 mod vms;

@@ -1,8 +1,9 @@
 //! Explanations, drains and looking ahead.
 
 use descheduler_core::{
+    internal::drain_together,
     model::Kind,
-    preview::{Ending, Fate, drain, drain_blockers, explain, look_ahead},
+    preview::{Drain, Ending, Fate, drain, drain_blockers, explain, look_ahead},
     reason::Cause,
 };
 use jiff::SignedDuration;
@@ -60,11 +61,8 @@ fn a_drain_tells_what_moves_what_blocks_and_what_stops() {
         ])
         .and([pod("huge", "n1").requests(json!({"cpu": 11}))]);
     let outcome = drain(scene.store.cluster(), "n1").unwrap();
-    let fate = |fate: &Fate| serde_json::to_value(fate).unwrap()["fate"].as_str().unwrap().to_owned();
-    let fates: Vec<_> =
-        outcome.pods.iter().map(|pod| format!("{} {}", pod.pod.name, fate(&pod.fate))).collect();
     assert_eq!(
-        fates,
+        fates(&outcome),
         [
             "agent stays",
             "blocks blocks",
@@ -104,4 +102,100 @@ fn looking_ahead_ends_at_rest() {
     let outlook = |cycles| look_ahead(&scene.input(&policy), cycles, SignedDuration::from_mins(5));
     assert_eq!(outlook(9).plans.iter().map(|plan| plan.evictions.len()).collect::<Vec<_>>(), [2, 1, 0]);
     assert_eq!([outlook(9).ending, outlook(2).ending], [Ending::AtRest, Ending::StillMoving]);
+}
+
+fn sized(name: &str, node: &str, gib: u32) -> [Value; 2] {
+    [launcher(name, node).requests(json!({"memory": format!("{gib}Gi")})), vmi(name, node)]
+}
+
+/// A VM that is being copied from one node to another.
+fn in_flight(name: &str, from: &str, to: &str, gib: u32) -> [Value; 4] {
+    let [source, instance] = sized(name, from, gib);
+    let [target, _] = sized(name, to, gib);
+    let target = target
+        .meta(json!({"name": format!("{name}-target"), "uid": "target", "creationTimestamp": minute(0)}));
+    let instance = instance.status(json!({"migrationState": {"startTimestamp": minute(0)}}));
+    [source, target, instance, migration("m", name, "Running")]
+}
+
+fn fates(drain: &Drain) -> Vec<String> {
+    let fate = |fate: &Fate| serde_json::to_value(fate).unwrap()["fate"].as_str().unwrap().to_owned();
+    drain.pods.iter().map(|pod| format!("{} {}", pod.pod.name, fate(&pod.fate))).collect()
+}
+
+#[test]
+fn a_drain_comes_after_the_moves_in_flight() {
+    let scene = Scene::of(nodes(2)).and(in_flight("big", "n1", "n2", 60));
+    assert_eq!(fates(&drain(scene.store.cluster(), "n1").unwrap()), ["big migrates"]);
+    assert_eq!(fates(&drain(scene.store.cluster(), "n2").unwrap()), ["big migrates"]);
+    let closed = scene.and([node("n1").spec(json!({"unschedulable": true}))]);
+    assert_eq!(fates(&drain(closed.store.cluster(), "n2").unwrap()), ["big blocks"]);
+}
+
+#[test]
+fn nodes_that_are_drained_together_take_nothing_from_each_other() {
+    let scene = Scene::of(nodes(3)).and([sized("a", "n1", 60), sized("b", "n2", 60)].concat());
+    let is_clear = |nodes: &[&str]| drain_together(scene.store.cluster(), nodes).unwrap().is_clear();
+    assert_eq!([is_clear(&["n1"]), is_clear(&["n2"]), is_clear(&["n1", "n2"])], [true, true, false]);
+    assert_eq!(drain_together(scene.store.cluster(), &["n1", "n9"]), Err("n9"));
+}
+
+#[test]
+fn a_drain_that_works_in_only_some_orders_names_what_must_go_first() {
+    let scene = |small| {
+        let vms = [
+            sized("large", "n1", 60),
+            sized("small", "n1", small),
+            sized("b", "n2", 30),
+            sized("c", "n3", 60),
+        ];
+        Scene::of(nodes(3)).and(vms.concat())
+    };
+    let outcome = drain(scene(20).store.cluster(), "n1").unwrap();
+    assert_eq!(fates(&outcome), ["large migrates", "small migrates"]);
+    assert_eq!((outcome.is_clear(), outcome.must_go_first), (false, vec!["shop/large".into()]));
+    assert!(drain(scene(10).store.cluster(), "n1").unwrap().is_clear());
+}
+
+#[test]
+fn a_drain_is_blocked_by_an_external_vm_a_long_name_and_an_unreadable_pod() {
+    let long = "x".repeat(64);
+    let mut scene = Scene::of(nodes(2))
+        .and([
+            launcher("external", "n1"),
+            vmi("external", "n1").spec(json!({"evictionStrategy": "External"})),
+        ])
+        .and([
+            launcher(&long, "n1"),
+            vmi(&long, "n1").spec(json!({"evictionStrategy": "LiveMigrateIfPossible"})),
+        ]);
+    assert!(
+        scene.store.apply(Kind::Pod, &pod("odd", "n1").requests(json!({"cpu": "lots"})).to_string()).is_err()
+    );
+    let outcome = drain(scene.store.cluster(), "n1").unwrap();
+    assert_eq!(fates(&outcome), ["external blocks", "odd blocks", &format!("{long} blocks")]);
+}
+
+#[test]
+fn looking_ahead_finishes_flights_and_waits_out_cooldowns() {
+    let mut resting = policy("RemovePodsViolatingNodeTaints", json!({}), json!({"nodeFit": true}));
+    let profile = &mut resting["profiles"][0];
+    profile["pluginConfig"].as_array_mut().unwrap().push(json!({"name": "KubevirtMigrationAware"}));
+    profile["plugins"]["preevictionfilter"] = json!({"enabled": ["KubevirtMigrationAware"]});
+    let (policy, tainted) = (parse(&resting), node("n2").tainted("repair", "NoSchedule"));
+    let scene = Scene::of(nodes(2)).and([tainted]).and(in_flight("db", "n1", "n2", 4));
+    let outlook = |cycles| look_ahead(&scene.input(&policy), cycles, SignedDuration::from_mins(5));
+    assert_eq!(
+        [1, 3, 4, 9].map(|cycles| outlook(cycles).ending),
+        [Ending::Waiting, Ending::Waiting, Ending::StillMoving, Ending::AtRest]
+    );
+    assert_eq!(outlook(9).plans.iter().map(moves).collect::<Vec<_>>(), [&[][..], &[], &[], &["db>n1"], &[]]);
+}
+
+#[test]
+fn a_vm_that_is_still_leaving_a_node_keeps_its_rivals_off_it() {
+    let apart =
+        |vm: [Value; 2]| vm.map(|it| it.label("app", "db").spec(pod_term("podAntiAffinity", "db", HOST)));
+    let scene = Scene::of(nodes(3)).and([apart(vm("a", "n1")), apart(vm("b", "n2"))].concat());
+    assert_eq!(moves(&scene.plan(&evict_all(json!({"nodeFit": true})))), ["a>n3"]);
 }

@@ -14,6 +14,7 @@ mod misplaced;
 mod output;
 mod plan;
 mod policy;
+mod replay;
 mod report;
 mod saved;
 mod settings;
@@ -36,6 +37,8 @@ pub enum Command {
     Explain(explain::Args),
     /// Carry out the moves of a saved plan that still hold
     Apply(apply::Args),
+    /// Show what a policy would have done over recorded load
+    Replay(replay::Args),
     /// Save the cluster, its usage and its history, to plan on elsewhere
     Snapshot(snapshot::Args),
     /// Check a policy or KubeDescheduler, and print the policy that it means
@@ -79,6 +82,7 @@ impl Command {
                 Self::Plan(args) => plan::run(args, registry, console).await,
                 Self::Explain(args) => explain::run(args, registry, console).await,
                 Self::Apply(args) => apply::run(args, registry, console).await,
+                Self::Replay(args) => replay::run(args, registry, console).await,
                 Self::Snapshot(args) => snapshot::run(args, registry, console).await,
                 Self::Policy(args) => policy::run(args, registry, console).await,
                 Self::Completion { shell } => {

@@ -1,22 +1,21 @@
-//! Puts workloads' demands on their nodes, and finds each node's mean.
-
-use std::{collections::BTreeSet, sync::Arc};
+//! Puts workloads' demands on their nodes.
 
 use foldhash::HashMap;
 
 use super::{
-    cost::MEMORY_LIMIT,
-    demand::{Demand, Evidence, PERIODS, usable},
-    host::{Host, Mean},
+    LoadAware,
+    host::{Guest, Host, Weight},
 };
 use crate::{
-    framework::{Cycle, Layout, NodeId, PodId, Scope, percent},
-    model::NodeRules,
+    forecast::{Demand, Evidence, Forecaster, usable},
+    framework::{Cycle, Layout, NodeId, PodId, percent},
+    simulation::Load,
 };
 
 /// A node is left out if guesses for its unmeasured workloads come to more than this share of its CPU.
 const MOST_GUESSED: f64 = 10.0;
-/// Waiting shows saturation only on a node that is at least this busy; below, it is a workload's own limit.
+/// Waiting shows that a node is short of CPU or memory only if it is at least this full. Below, it is one
+/// workload at its own limit, which no move would cure.
 const BUSY: f64 = 70.0;
 /// The share of time stalled, or of CPU waited for, at which a node is saturated.
 const SATURATION: f64 = 0.1;
@@ -24,72 +23,54 @@ const MEMORY_PRESSURE: f64 = 0.05;
 /// How many points of memory a node under memory pressure should shed.
 const PRESSURE_RELIEF: f64 = 5.0;
 
-pub(super) struct Fleet {
-    /// The nodes whose load is known, by name.
-    pub hosts: Vec<Host>,
-    pub left_out: Vec<NodeId>,
-    /// For each host, the workloads on it.
-    pub guests: Vec<Vec<Guest>>,
+/// The cycle's nodes whose load is known, and the workloads on them.
+pub(super) struct Fleet<'a> {
+    hosts: Load<Host>,
+    guests: HashMap<PodId, Guest<'a>>,
+    reads_week: bool,
 }
 
-pub(super) struct Guest {
-    pub id: PodId,
-    pub demand: Demand,
-    pub evidence: Evidence,
-}
-
-impl Fleet {
-    pub fn take(cycle: &Cycle<'_, '_>, scope: &Scope, band: f64) -> Self {
-        let mut fleet = Self { hosts: Vec::new(), left_out: Vec::new(), guests: Vec::new() };
-        for &node in cycle.nodes().iter() {
-            match survey(cycle, node, band) {
-                Some((host, guests)) => {
-                    fleet.hosts.push(host);
-                    fleet.guests.push(guests);
-                }
-                None => fleet.left_out.push(node),
-            }
-        }
-        fleet.find_means(cycle, scope);
-        fleet
+impl<'a> Fleet<'a> {
+    pub fn survey(plugin: &LoadAware, cycle: &Cycle<'_, 'a>) -> Self {
+        let (nodes, mut all) = (cycle.nodes(), HashMap::default());
+        let hosts = Load::new(cycle.layout(), |node| {
+            let (host, guests) = nodes.binary_search(&node).ok().and_then(|_| survey(plugin, cycle, node))?;
+            all.extend(guests.into_iter().map(|guest| (guest.id, guest)));
+            Some(host)
+        });
+        Self { hosts, guests: all, reads_week: plugin.reads_week() }
     }
 
-    /// A node is compared with those that some movable workload of its could use, so that an idle pool
-    /// which is closed to them makes nobody look hot.
-    fn find_means(&mut self, cycle: &Cycle<'_, '_>, scope: &Scope) {
-        let layout = cycle.layout();
-        let mut rule_ids = HashMap::<Arc<NodeRules>, usize>::default();
-        let mut reach: Vec<Vec<bool>> = Vec::new();
-        let mut pools = HashMap::<BTreeSet<usize>, (Vec<bool>, Demand, f64)>::default();
-        let mut means = Vec::new();
-        for (index, host) in self.hosts.iter().enumerate() {
-            let movable =
-                self.guests[index].iter().filter(|workload| cycle.check(workload.id, scope).is_ok());
-            let rules = movable.map(|workload| {
-                *rule_ids.entry(layout.rules(workload.id).node.clone()).or_insert_with_key(|rules| {
-                    let is_open =
-                        |host: &Host| !layout.node(host.id).cordoned && rules.allows(layout.node(host.id));
-                    reach.push(self.hosts.iter().map(is_open).collect());
-                    reach.len() - 1
-                })
-            });
-            let (members, load, cores) = pools.entry(rules.collect()).or_insert_with_key(|rules| {
-                // A node with nothing to move is compared with all, as it may still receive.
-                let is_member = |other: usize| rules.is_empty() || rules.iter().any(|id| reach[*id][other]);
-                let members: Vec<bool> = (0..self.hosts.len()).map(is_member).collect();
-                let hosts =
-                    self.hosts.iter().zip(&members).filter_map(|(host, member)| member.then_some(host));
-                let (load, cores) = hosts.fold((Demand::default(), 0.0), |(load, cores), host| {
-                    (load + host.load, cores + host.cores)
-                });
-                (members, load, cores)
-            });
-            let (load, cores) =
-                if members[index] { (*load, *cores) } else { (*load + host.load, *cores + host.cores) };
-            let past: [f64; PERIODS] = load.past_cpu.map(|used| percent(used, cores));
-            means.push(Mean { level: percent(load.cpu.level, cores), past });
-        }
-        self.hosts.iter_mut().zip(means).for_each(|(host, mean)| host.mean = mean);
+    /// By name.
+    pub fn hosts(&self) -> impl Iterator<Item = &Host> {
+        self.hosts.iter()
+    }
+
+    pub fn host(&self, node: NodeId) -> Option<&Host> {
+        self.hosts.get(node)
+    }
+
+    /// In no order.
+    pub fn guests(&self) -> impl Iterator<Item = &Guest<'a>> {
+        self.guests.values()
+    }
+
+    pub fn guest(&self, pod: PodId) -> Option<&Guest<'a>> {
+        self.guests.get(&pod)
+    }
+
+    pub fn weight(&self, guest: &Guest<'_>) -> Weight {
+        guest.weight(self.reads_week)
+    }
+
+    /// Catches up with the moves made since the survey.
+    pub fn follow(&mut self, layout: &Layout<'_>) {
+        self.hosts.follow(layout, |host, pod, sign| {
+            self.guests
+                .get(&pod)
+                .into_iter()
+                .for_each(|guest| host.shift(&guest.weight(self.reads_week), sign));
+        });
     }
 }
 
@@ -102,56 +83,79 @@ fn is_spare_launcher(layout: &Layout<'_>, id: PodId) -> bool {
     home.is_some_and(|home| Some(home) != layout.location(id) && runs_there(home))
 }
 
-fn survey(cycle: &Cycle<'_, '_>, id: NodeId, band: f64) -> Option<(Host, Vec<Guest>)> {
+/// `None` if too little is known of the node.
+fn survey<'a>(plugin: &LoadAware, cycle: &Cycle<'_, 'a>, id: NodeId) -> Option<(Host, Vec<Guest<'a>>)> {
     let (layout, usage) = (cycle.layout(), cycle.usage());
-    let node = layout.node(id);
+    let (node, forecaster) = (layout.node(id), Forecaster::new(layout.cluster(), usage, cycle.view().now));
     let (cores, bytes) = (node.capacity.cpu as f64 / 1000.0, node.capacity.memory as f64);
     if cores <= 0.0 || bytes <= 0.0 {
         return None;
     }
-    let history = usage.nodes.get(&node.name);
-    let mut unexplained = history.and_then(Demand::unexplained);
-
     let measure = |id: PodId| {
         let pod = layout.pod(id);
-        let (demand, evidence) = Demand::of(pod, usage, cycle.view());
-        Guest { id, demand, evidence }
+        let (demand, evidence) = forecaster.demand(pod, node);
+        let bytes = demand.memory.level + pod.requests().hugepages() as f64;
+        Guest { id, demand, evidence, bytes, pattern: Default::default() }
     };
     let mut guests: Vec<Guest> =
         layout.running_on(id).filter(|pod| !is_spare_launcher(layout, *pod)).map(measure).collect();
-    let guessed = guests.iter_mut().filter(|workload| workload.evidence == Evidence::Guessed);
-    if let Some(unexplained) = &mut unexplained {
-        // What they use is in the node's own figure, as is the whole pool of huge pages.
-        guessed
-            .filter(|workload| !layout.has_moved(workload.id))
-            .for_each(|workload| workload.demand = Demand::default());
-        let pool = (node.capacity.hugepages() as f64).min(unexplained.memory.level);
-        unexplained.memory.level -= pool;
-        unexplained.last_memory -= pool;
-    } else if percent(guessed.map(|workload| workload.demand.cpu.level).sum(), cores) > MOST_GUESSED {
-        return None;
+    let unexplained = forecaster.unexplained(node);
+    let is_guessed = |guest: &Guest| guest.evidence == Evidence::Guessed;
+    if unexplained.is_some() {
+        // What they use is in the node's own figure.
+        for guest in guests.iter_mut().filter(|guest| is_guessed(guest) && !layout.has_moved(guest.id)) {
+            guest.demand = Demand::default();
+        }
+    } else {
+        let guessed = guests.iter().filter(|guest| is_guessed(guest)).map(|guest| guest.demand.cpu.level);
+        let mut residents = guests.iter().filter(|guest| !layout.has_moved(guest.id)).peekable();
+        if percent(guessed.sum(), cores) > MOST_GUESSED
+            || residents.peek().is_some() && residents.all(is_guessed)
+        {
+            return None;
+        }
     }
 
-    let total = |guests: &[Guest]| {
-        guests.iter().fold(unexplained.unwrap_or_default(), |sum, workload| sum + workload.demand)
-    };
-    let used = total(&guests);
+    let sum = |guests: &[Guest], rest: Demand| guests.iter().fold(rest, |sum, guest| sum + guest.demand);
+    // The whole pool of huge pages is lost to other uses, however little of it is taken.
+    let pool = node.capacity.hugepages().max(layout.requested(id).hugepages()) as f64;
+    let mut rest = unexplained.unwrap_or_default();
+    let (resident, shared) = (sum(&guests, Demand::default()).memory.level, pool - rest.memory.level);
+    if shared > 0.0 {
+        // Pages that guests share, as under KSM, count in each guest but only once in the node's figure.
+        let is_measured =
+            usage.nodes.get(&node.name).is_some_and(|it| it.unexplained_memory.iter().any(Option::is_some));
+        if unexplained.is_some() && is_measured && resident > shared {
+            guests
+                .iter_mut()
+                .for_each(|guest| guest.demand = guest.demand.with_memory_scaled(1.0 - shared / resident));
+        }
+        rest = rest.with_memory(pool);
+    }
+
+    let mut week = plugin.reads_week().then(|| Box::new(forecaster.unexplained_pattern(node, &rest).week()));
+    if let Some(week) = &mut week {
+        for guest in &mut guests {
+            guest.pattern = forecaster.pattern(layout.pod(guest.id), node, &guest.demand, guest.evidence);
+            week.shift(&guest.pattern.week(), 1.0);
+        }
+    }
+
+    let (history, used) = (usage.nodes.get(&node.name), sum(&guests, rest));
     let stalled = history.and_then(|history| usable(history.cpu_pressure)).unwrap_or(0.0).min(1.0);
     let saturated =
-        percent(used.past_cpu[PERIODS - 1], cores) >= BUSY && stalled.max(used.waiting / cores) >= SATURATION;
+        percent(used.present_cpu(), cores) >= BUSY && stalled.max(used.waiting / cores) >= SATURATION;
     if saturated {
-        guests.iter_mut().for_each(|workload| workload.demand = workload.demand.unthrottled(1.0 + stalled));
+        guests.iter_mut().for_each(|guest| guest.demand = guest.demand.unthrottled(1.0 + stalled));
     }
-    let load = total(&guests);
-    let memory_pressed = history
-        .and_then(|history| usable(history.memory_pressure))
-        .is_some_and(|share| share >= MEMORY_PRESSURE);
-    let relieved = percent(load.memory.level, bytes) - PRESSURE_RELIEF;
-    // Pressure on a half-empty node is one workload at its own limit, which no move would cure.
-    let memory_line =
-        if memory_pressed && relieved > 50.0 { relieved.min(MEMORY_LIMIT) } else { MEMORY_LIMIT };
-    Some((
-        Host { id, cores, bytes, load, saturated, memory_pressed, memory_line, mean: Mean::default(), band },
-        guests,
-    ))
+    let memory = percent(used.memory.level, bytes);
+    let memory_pressed =
+        memory >= BUSY && history.and_then(|it| usable(it.memory_pressure)) >= Some(MEMORY_PRESSURE);
+    let memory_line = if memory_pressed {
+        (memory - PRESSURE_RELIEF).min(plugin.memory_limit)
+    } else {
+        plugin.memory_limit
+    };
+    let load = sum(&guests, rest);
+    Some((Host { id, cores, bytes, load, week, saturated, memory_pressed, memory_line }, guests))
 }

@@ -1,110 +1,113 @@
-//! One node as the balancer sees it: what it carries, and where overload begins.
+//! One node as the balancer sees it, and one workload on it.
 
-use super::{
-    cost::{CPU_NEAR_CAPACITY, Forecast, MEMORY_LIMIT},
-    demand::{Demand, PERIODS},
-};
 use crate::{
-    framework::{NodeId, percent},
-    plan::Class,
+    forecast::{Demand, Evidence, Pattern, Week},
+    framework::{NodeId, PodId, percent},
 };
 
+/// No move takes overcommitted memory past this share of a node.
+const MEMORY_CEILING: f64 = 95.0;
+/// Memory beyond requests that comes to less than this share of a node cannot fill it.
+const NEGLIGIBLE_OVERCOMMIT: f64 = 1.0;
+/// Memory this many points over its line costs as many points; twice as far costs four times that.
+const MEMORY_SCALE: f64 = 20.0;
+
+#[derive(Clone)]
 pub(super) struct Host {
     pub id: NodeId,
     pub cores: f64,
     pub bytes: f64,
     pub load: Demand,
+    /// Only under a goal that reads it.
+    pub week: Option<Box<Week>>,
     /// Workloads wait for its CPU, so it is using less than is asked of it.
     pub saturated: bool,
     pub memory_pressed: bool,
     /// The share of memory, in percent, above which it is overloaded.
     pub memory_line: f64,
-    /// The mean CPU use of the nodes that it is compared with, in percent.
-    pub mean: Mean,
-    pub band: f64,
 }
 
-#[derive(Clone, Copy, Default)]
-pub(super) struct Mean {
-    pub level: f64,
-    pub past: [f64; PERIODS],
+pub(super) struct Guest<'a> {
+    pub id: PodId,
+    pub demand: Demand,
+    pub evidence: Evidence,
+    pub pattern: Pattern<'a>,
+    /// What it holds, huge pages and pages that it shares with others included.
+    pub bytes: f64,
 }
 
-/// How long a node has been overloaded.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub(super) enum Overload {
-    None,
-    Recent,
-    Lasting,
+/// A guest's load, ready to be tried on many hosts.
+pub(super) struct Weight {
+    pub demand: Demand,
+    pub week: Option<Week>,
+}
+
+impl Guest<'_> {
+    pub fn weight(&self, with_week: bool) -> Weight {
+        Weight { demand: self.demand, week: with_week.then(|| self.pattern.week()) }
+    }
 }
 
 impl Host {
-    /// CPU and memory under `load`, in percent.
-    pub fn shares(&self, load: &Demand) -> [f64; 2] {
-        [percent(load.cpu.level, self.cores), percent(load.memory.level, self.bytes)]
+    /// Adds a guest's load, or with a `sign` of -1 takes it off.
+    pub fn shift(&mut self, weight: &Weight, sign: f64) {
+        self.load = self.load_with(weight, sign);
+        if let Some((week, more)) = self.week.as_mut().zip(weight.week.as_ref()) {
+            week.shift(more, sign as f32);
+        }
     }
 
-    fn cpu_line(&self, mean: f64) -> f64 {
-        (mean + self.band).min(CPU_NEAR_CAPACITY)
+    pub fn shifted(&self, weight: &Weight, sign: f64) -> Self {
+        let mut host = self.clone();
+        host.shift(weight, sign);
+        host
     }
 
-    /// The expected overload under this load, in points.
-    fn cost(&self, cpu: Forecast, memory: Forecast) -> f64 {
-        let (cpu, memory) = (cpu.scaled(100.0 / self.cores), memory.scaled(100.0 / self.bytes));
-        cpu.excess(self.mean.level + self.band)
-            + cpu.excess(CPU_NEAR_CAPACITY)
-            + memory.excess(self.memory_line)
+    pub fn load_with(&self, weight: &Weight, sign: f64) -> Demand {
+        if sign < 0.0 { self.load - weight.demand } else { self.load + weight.demand }
     }
 
-    /// By how much its cost falls without `less`.
-    pub fn relief(&self, less: &Demand) -> f64 {
-        let Demand { cpu, memory, .. } = self.load;
-        self.cost(cpu, memory) - self.cost(cpu - less.cpu, memory - less.memory)
+    pub fn memory_share(&self, load: &Demand) -> f64 {
+        percent(load.memory.level, self.bytes)
     }
 
-    /// By how much its cost rises with `more`.
-    pub fn burden(&self, more: &Demand) -> f64 {
-        let Demand { cpu, memory, .. } = self.load;
-        self.cost(cpu + more.cpu, memory + more.memory) - self.cost(cpu, memory)
+    /// Whether its workloads use or were promised more memory than they request, so that it can run out.
+    pub fn is_overcommitted(&self, load: &Demand) -> bool {
+        percent(load.uncovered, self.bytes) > NEGLIGIBLE_OVERCOMMIT
     }
 
-    /// Whether it can take `more` without becoming overloaded itself.
-    pub fn can_take(&self, more: &Demand) -> bool {
-        !self.saturated
-            && !self.memory_pressed
-            && percent(self.load.cpu.level + more.cpu.level, self.cores) <= self.cpu_line(self.mean.level)
-            && percent(self.load.memory.level + more.memory.level, self.bytes) <= MEMORY_LIMIT
-    }
-
-    pub fn is_short_of_memory(&self) -> bool {
+    pub fn is_over_memory_line(&self) -> bool {
         percent(self.load.last_memory.min(self.load.memory.level), self.bytes) > self.memory_line
     }
 
-    pub fn overload(&self) -> Overload {
-        let excess = |period: usize| {
-            percent(self.load.past_cpu[period], self.cores) - self.cpu_line(self.mean.past[period])
-        };
-        // A node that hovers at the line is still hot; one that has fallen well below it is not.
-        let hovers = excess(PERIODS - 2) > 0.0 && excess(PERIODS - 1) > -self.band / 2.0;
-        if self.is_short_of_memory() || (0..PERIODS).all(|period| excess(period) > 0.0) {
-            Overload::Lasting
-        } else if excess(PERIODS - 1) > 0.0 || hovers {
-            Overload::Recent
+    /// In points. It grows with the square of the excess, so that easing the fullest host pays.
+    pub fn memory_cost(&self, load: &Demand) -> f64 {
+        load.memory.scaled(100.0 / self.bytes).excess(self.memory_line).powi(2) / MEMORY_SCALE
+    }
+
+    /// Why it must not take this much more memory, under any goal.
+    pub fn memory_bar(&self, more: &Demand) -> Option<&'static str> {
+        let load = self.load + *more;
+        if self.memory_pressed {
+            Some("is under memory pressure")
         } else {
-            Overload::None
+            let runs_out = self.is_overcommitted(&load) && self.memory_share(&load) > MEMORY_CEILING;
+            runs_out.then_some("would have its overcommitted memory over 95%")
         }
     }
 
-    pub fn class(&self, cordoned: bool) -> Class {
-        if self.overload() > Overload::None {
-            Class::Overutilized
-        } else if !cordoned
-            && self.can_take(&Demand::default())
-            && self.shares(&self.load)[0] <= self.mean.level
-        {
-            Class::Underutilized
-        } else {
-            Class::Appropriate
-        }
+    /// What a move does to the memory of this host and of its target.
+    pub fn describe_memory_move(&self, target: &Self, weight: &Weight, [from, to]: [&str; 2]) -> String {
+        let change = |host: &Self, sign| {
+            change(host.memory_share(&host.load), host.memory_share(&host.load_with(weight, sign)))
+        };
+        let (relief, burden) = (change(self, -1.0), change(target, 1.0));
+        format!("{from} is short of memory; the move takes its memory {relief}, and that of {to} {burden}")
     }
+}
+
+/// Two percentages, with a decimal if they would look the same without.
+pub(super) fn change(before: f64, after: f64) -> String {
+    let decimals = usize::from(before.round() == after.round());
+    format!("from {before:.decimals$}% to {after:.decimals$}%")
 }

@@ -1,26 +1,36 @@
 //! `LoadAwareRebalance`: moves the workload that heats a node to the node that suits it, when that pays.
 
-mod cost;
-mod demand;
+mod clearing;
+mod contention;
+mod evenness;
 mod fleet;
+mod goal;
 mod host;
+mod price;
 mod search;
 
 use jiff::SignedDuration;
 use serde::Deserialize;
 
-pub use self::cost::Aggressiveness;
-use self::{demand::Evidence, fleet::Fleet, search::Search};
+use self::{
+    contention::Contention, evenness::Evenness, fleet::Fleet, goal::Judge, host::Host, search::Search,
+};
+pub use self::{goal::Goal, price::Aggressiveness};
 use super::{EvictionLimits, roughly};
 use crate::{
+    forecast::Evidence,
     framework::{
-        Balance, Cycle, Finding, Measure, Namespaces, Observation, Problem, Roles, Scope, Setup, Stop,
+        Balance, Cycle, Finding, Measure, Namespaces, Observation, PodId, Problem, Roles, Scope, Setup, Stop,
         some_of,
     },
     model::ResourceName,
     plan::{Class, Severity},
+    reason::{Cause, Reason},
 };
 
+pub(crate) const NAME: &str = "LoadAwareRebalance";
+pub(crate) const DEFAULT_CPU_LIMIT: f64 = 90.0;
+const DEFAULT_MEMORY_LIMIT: f64 = 80.0;
 const DEFAULT_BAND: f64 = 10.0;
 /// History that ends longer ago than this, and than two of its steps, is not acted on.
 const FRESH: SignedDuration = SignedDuration::from_mins(5);
@@ -28,32 +38,75 @@ const FRESH: SignedDuration = SignedDuration::from_mins(5);
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct Args {
+    goal: Goal,
     aggressiveness: Aggressiveness,
     band: Option<f64>,
+    cpu_limit: Option<f64>,
+    memory_limit: Option<f64>,
+    virtual_machines_only: bool,
     evictable_namespaces: Namespaces,
     eviction_limits: EvictionLimits,
 }
 
 struct LoadAware {
     scope: Scope,
+    only_vms: bool,
+    goal: Goal,
     aggressiveness: Aggressiveness,
     /// How many points above the mean a node's CPU may be.
     band: f64,
+    /// In percent of a node.
+    cpu_limit: f64,
+    memory_limit: f64,
     per_node: Option<usize>,
 }
 
 pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
-    let band = args.band.unwrap_or(DEFAULT_BAND);
-    if !(1.0..=100.0).contains(&band) {
-        return Err(Problem::new("band", "must be between 1 and 100"));
-    }
+    let percentage = |key, given: Option<f64>, default| match given.unwrap_or(default) {
+        percent @ 1.0..=100.0 => Ok(percent),
+        _ => Err(Problem::new(key, "must be between 1 and 100")),
+    };
     let plugin = LoadAware {
         scope: args.evictable_namespaces.into(),
+        only_vms: args.virtual_machines_only,
+        goal: args.goal,
         aggressiveness: args.aggressiveness,
-        band,
+        band: percentage("band", args.band, DEFAULT_BAND)?,
+        cpu_limit: percentage("cpuLimit", args.cpu_limit, DEFAULT_CPU_LIMIT)?,
+        memory_limit: percentage("memoryLimit", args.memory_limit, DEFAULT_MEMORY_LIMIT)?,
         per_node: args.eviction_limits.node,
     };
-    Ok(Roles::default().balance(plugin).checks_fit().reads_history())
+    let reads = if plugin.reads_week() { Roles::reads_peaks } else { Roles::reads_history };
+    Ok(reads(Roles { judges_load: true, ..Roles::default() }.balance(plugin).checks_fit()))
+}
+
+impl LoadAware {
+    fn reads_week(&self) -> bool {
+        self.goal != Goal::Evenness
+    }
+
+    /// Evenness is not worth two moves for one.
+    fn clears_room(&self) -> bool {
+        self.goal != Goal::Evenness
+    }
+
+    /// Whether a pod is one that the balancer may move at all.
+    fn check(&self, cycle: &Cycle<'_, '_>, pod: PodId) -> Result<(), Reason> {
+        if self.only_vms && !cycle.layout().pod(pod).runs_vm() {
+            return Err(Cause::NotVm.into());
+        }
+        cycle.check(pod, &self.scope)
+    }
+
+    fn judge(&self, fleet: &Fleet<'_>, cycle: &Cycle<'_, '_>) -> Box<dyn Judge> {
+        match self.goal {
+            Goal::Evenness => Box::new(Evenness::new(self, fleet, cycle)),
+            Goal::Contention => {
+                let length = fleet.guests().map(|guest| guest.pattern.length()).max();
+                Box::new(Contention::new(self.cpu_limit, length.unwrap_or(0)))
+            }
+        }
+    }
 }
 
 fn check_freshness(cycle: &Cycle<'_, '_>) -> Result<(), Stop> {
@@ -70,55 +123,57 @@ fn check_freshness(cycle: &Cycle<'_, '_>) -> Result<(), Stop> {
 impl Balance for LoadAware {
     fn balance(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
         check_freshness(cycle)?;
-        let mut fleet = Fleet::take(cycle, &self.scope, self.band);
-        if !fleet.guests.iter().flatten().any(|workload| matches!(workload.evidence, Evidence::Enough(_))) {
+        let mut fleet = Fleet::survey(self, cycle);
+        if !fleet.guests().any(|guest| matches!(guest.evidence, Evidence::Enough(_))) {
             return Err(Stop::Failed(
                 "No workload has enough fresh usage history yet, so nothing is moved".to_owned(),
             ));
         }
-        if let Some(names) = some_of(fleet.left_out.iter().map(|id| &cycle.layout().node(*id).name)) {
+        let nodes = cycle.nodes();
+        let left_out = nodes.iter().filter(|node| fleet.host(**node).is_none());
+        if let Some(names) = some_of(left_out.map(|node| &cycle.layout().node(*node).name)) {
             cycle.note(Severity::Warning, format!("Left out for lack of fresh usage: {names}"));
         }
 
+        let judge = self.judge(&fleet, cycle);
+        let shares = |host: &Host| [judge.cpu_share(host), host.memory_share(&host.load)];
         let mut judged = Vec::new();
-        for host in &fleet.hosts {
+        for host in fleet.hosts() {
             let node = cycle.layout().node(host.id);
-            let (class, before) = (host.class(node.cordoned), host.shares(&host.load));
+            let (class, before @ [cpu, memory]) = (judge.class(host, node.cordoned), shares(host));
             let usage = [
-                Measure {
-                    resource: ResourceName::Cpu,
-                    amount: host.load.cpu.level * 1000.0,
-                    percent: before[0],
-                },
-                Measure {
-                    resource: ResourceName::Memory,
-                    amount: host.load.memory.level,
-                    percent: before[1],
-                },
+                Measure { resource: ResourceName::Cpu, amount: cpu * host.cores * 10.0, percent: cpu },
+                Measure { resource: ResourceName::Memory, amount: host.load.memory.level, percent: memory },
             ];
             cycle.observe(Observation::NodeClassified { node: &node.name, class, usage: &usage });
             judged.push((class, before));
         }
         let count = |wanted| judged.iter().filter(|(class, _)| *class == wanted).count();
-        cycle.observe(Observation::ClassTotals {
-            underutilized: count(Class::Underutilized),
-            overutilized: count(Class::Overutilized),
-        });
+        let (underutilized, overutilized) = (count(Class::Underutilized), count(Class::Overutilized));
+        cycle.observe(Observation::ClassTotals { underutilized, overutilized });
 
-        let moved_before = cycle.layout().shifts().len();
-        let outcome = Search::run(self, &mut fleet, cycle);
-        if count(Class::Overutilized) == 0 {
-            cycle.note(Severity::Info, "No node is overloaded, nothing to do here");
-        } else if cycle.layout().shifts().len() == moved_before {
-            cycle.note(
-                Severity::Info,
-                "Some nodes are overloaded, but no move that would help is both allowed and worth its cost",
-            );
+        let mut search = Search::new(self, &*judge, &mut fleet);
+        let outcome = search.run(cycle);
+        if !search.has_moved_any() {
+            let why = match overutilized {
+                0 => "No node is overloaded, nothing to do here",
+                _ => {
+                    "Some nodes are overloaded, but no move that would help is both allowed and worth its cost"
+                }
+            };
+            cycle.note(Severity::Info, why);
         }
-        let findings = fleet.hosts.iter().zip(judged);
-        cycle.report(findings.map(|(host, (class, before))| {
-            (host.id, Finding::Usage { class, before, after: host.shares(&host.load) })
-        }));
+        let findings = fleet.hosts().zip(judged);
+        cycle.report(
+            findings.map(|(host, (class, before))| {
+                (host.id, Finding::Usage { class, before, after: shares(host) })
+            }),
+        );
+        cycle.leave_limits(move |layout, pod, node| {
+            fleet.follow(layout);
+            let known = fleet.host(node).zip(fleet.guest(pod));
+            known.is_some_and(|(host, guest)| judge.has_headroom(host, &fleet.weight(guest)))
+        });
         outcome
     }
 }

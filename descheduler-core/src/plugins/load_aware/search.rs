@@ -1,23 +1,29 @@
 //! Takes the most worthwhile move, again and again, until none is left.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::{cell::Cell, cmp::Reverse, collections::BinaryHeap};
 
+use foldhash::{HashMap, HashSet};
 use jiff::SignedDuration;
 
 use super::{
     LoadAware,
-    cost::Effort,
-    demand::{Demand, Evidence, PERIODS, history_of, usable},
-    fleet::{Fleet, Guest},
-    host::{Host, Overload},
+    clearing::Clearing,
+    fleet::Fleet,
+    goal::{Judge, Overload},
+    host::{Guest, Host, Weight},
+    price::Effort,
 };
 use crate::{
-    framework::{Cycle, Eviction, PodId, Stop},
+    forecast::{Evidence, usable},
+    framework::{Cycle, Eviction, NodeId, PodId, Stop},
+    plan::Severity,
     reason::{Cause, Reason},
 };
 
 /// Each move within this time makes the next one dearer.
 const RECENT: SignedDuration = SignedDuration::from_hours(6);
+/// How many weeks of load a cycle may weigh. Only a large cluster that is overloaded all over comes to this.
+const MOST_WEEKS_WEIGHED: usize = 1_000_000;
 
 /// A workload on an overloaded node, with an upper bound on what moving it gains.
 ///
@@ -25,81 +31,152 @@ const RECENT: SignedDuration = SignedDuration::from_hours(6);
 /// after being worked out afresh is the best of all, and the others need not be looked at.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Offer {
-    /// In millionths of a point.
+    /// In millionths.
     gain: i64,
-    /// Its place in victim order, which settles ties.
+    /// Its place in its node's victim order, which settles ties.
     rank: Reverse<usize>,
-    source: usize,
-    workload: usize,
+    source: NodeId,
+    pod: PodId,
 }
 
-pub(super) struct Search<'p> {
-    plugin: &'p LoadAware,
-    fleet: &'p mut Fleet,
-    /// For each host, the moves away from it, those in flight included.
-    leaving: Vec<usize>,
+enum Choice {
+    Move(NodeId),
+    Clear(Clearing),
 }
 
-impl<'p> Search<'p> {
-    pub fn run(plugin: &'p LoadAware, fleet: &'p mut Fleet, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
-        let leaving = fleet.hosts.iter().map(|host| cycle.in_flight_from(host.id)).collect();
-        let mut search = Self { plugin, fleet, leaving };
-        let mut offers = search.first_offers(cycle);
+pub(super) struct Search<'s, 'a> {
+    pub plugin: &'s LoadAware,
+    pub judge: &'s dyn Judge,
+    pub fleet: &'s mut Fleet<'a>,
+    /// Each host's cost as it stands.
+    costs: HashMap<NodeId, f64>,
+    /// The moves that it has made, by their source.
+    made: HashMap<NodeId, usize>,
+    /// Hosts on which a move waits for room to be cleared, or from which it will come.
+    promised: HashSet<NodeId>,
+    weighed: Cell<usize>,
+    /// Whether moves may break preferred rules.
+    is_urgent: bool,
+}
+
+impl<'s, 'a> Search<'s, 'a> {
+    pub fn new(plugin: &'s LoadAware, judge: &'s dyn Judge, fleet: &'s mut Fleet<'a>) -> Self {
+        let costs = fleet.hosts().map(|host| (host.id, judge.cost(host, None))).collect();
+        Self {
+            plugin,
+            judge,
+            fleet,
+            costs,
+            made: HashMap::default(),
+            promised: HashSet::default(),
+            weighed: Cell::new(0),
+            is_urgent: false,
+        }
+    }
+
+    pub fn has_moved_any(&self) -> bool {
+        !self.made.is_empty()
+    }
+
+    pub fn run(&mut self, cycle: &mut Cycle<'_, 'a>) -> Result<(), Stop> {
+        let outranked = self.take_offers(cycle, self.first_offers(cycle))?;
+        // Only a real overload that no other move has ended is worth a preferred rule.
+        self.is_urgent = true;
+        self.take_offers(cycle, outranked).map(drop)
+    }
+
+    /// Returns the offers that a rule stood in the way of.
+    fn take_offers(
+        &mut self,
+        cycle: &mut Cycle<'_, 'a>,
+        mut offers: BinaryHeap<Offer>,
+    ) -> Result<BinaryHeap<Offer>, Stop> {
+        let mut outranked = BinaryHeap::new();
+        let least = if self.is_urgent { Overload::Real } else { Overload::Expected };
         while let Some(mut offer) = offers.pop() {
-            let id = search.fleet.guests[offer.source][offer.workload].id;
-            if search.fleet.hosts[offer.source].overload() == Overload::None {
+            let Some((source, guest)) = self.fleet.host(offer.source).zip(self.fleet.guest(offer.pod)) else {
+                continue;
+            };
+            let overload = self.judge.overload(source);
+            if overload < least || self.promised.contains(&offer.source) {
                 continue;
             }
-            match search.best_target(cycle, &offer) {
-                Ok((gain, target)) => {
+            if self.plugin.reads_week() && self.weighed.get() > MOST_WEEKS_WEIGHED {
+                cycle.note(
+                    Severity::Info,
+                    "Only the most promising moves were weighed, as so many nodes are overloaded",
+                );
+                break;
+            }
+            match self.choose(cycle, source, guest) {
+                Ok((gain, choice)) => {
                     offer.gain = millionths(gain);
                     if offers.peek().is_some_and(|next| *next > offer) {
                         offers.push(offer);
                     } else {
-                        search.take(cycle, &offer, target)?;
+                        self.take(cycle, &offer, choice)?;
                     }
                 }
+                // A host that is fine now has most of its guests in this state, which is no news.
+                Err(reason) if overload == Overload::Expected && reason.cause == Cause::NotWorthMoving => {}
                 Err(reason) => {
-                    let is_full = reason.cause == Cause::TotalLimit;
-                    cycle.keep(id, reason);
-                    if is_full {
-                        return Err(Stop::Full);
+                    let cause = reason.cause;
+                    cycle.keep(offer.pod, reason);
+                    match cause {
+                        Cause::TotalLimit => return Err(Stop::Full),
+                        Cause::Outranked => outranked.push(offer),
+                        _ => {}
                     }
                 }
             }
         }
-        Ok(())
+        Ok(outranked)
     }
 
-    fn first_offers(&self, cycle: &mut Cycle<'_, '_>) -> BinaryHeap<Offer> {
+    fn first_offers(&self, cycle: &Cycle<'_, 'a>) -> BinaryHeap<Offer> {
         let mut offers = BinaryHeap::new();
-        for (source, host) in
-            self.fleet.hosts.iter().enumerate().filter(|(_, host)| host.overload() > Overload::None)
-        {
-            let guests = &self.fleet.guests[source];
-            let mut order: Vec<PodId> = guests.iter().map(|workload| workload.id).collect();
-            cycle.order(&mut order);
-            for (index, workload) in guests.iter().enumerate() {
-                let rank = Reverse(order.iter().position(|id| *id == workload.id).unwrap_or(0));
-                offers.push(Offer {
-                    gain: millionths(self.most_gain(cycle, host, workload)),
-                    rank,
-                    source,
-                    workload: index,
-                });
+        for host in self.fleet.hosts() {
+            let overload = self.judge.overload(host);
+            if overload == Overload::None {
+                continue;
+            }
+            let mut pods: Vec<PodId> = cycle.layout().running_on(host.id).collect();
+            cycle.order(&mut pods);
+            for (rank, guest) in pods.into_iter().filter_map(|pod| self.fleet.guest(pod)).enumerate() {
+                let gain = self.most_gain(cycle, host, guest, &self.fleet.weight(guest));
+                if gain > 0.0 || overload > Overload::Expected || cycle.is_explaining(guest.id) {
+                    offers.push(Offer {
+                        gain: millionths(gain),
+                        rank: Reverse(rank),
+                        source: host.id,
+                        pod: guest.id,
+                    });
+                }
             }
         }
         offers
     }
 
-    /// The gain if the target took the workload at no cost.
-    fn most_gain(&self, cycle: &Cycle<'_, '_>, source: &Host, workload: &Guest) -> f64 {
-        let (pod, view) = (cycle.layout().pod(workload.id), cycle.view());
+    /// By how much a host's cost changes with a weight added, times a `sign` of 1 or -1.
+    pub fn change(&self, host: &Host, weight: &Weight, sign: f64) -> f64 {
+        self.weighed.set(self.weighed.get() + 1);
+        self.judge.cost(host, Some((weight, sign))) - self.costs.get(&host.id).copied().unwrap_or(0.0)
+    }
+
+    /// The gain if the target took the guest at no cost.
+    fn most_gain(&self, cycle: &Cycle<'_, '_>, source: &Host, guest: &Guest<'_>, weight: &Weight) -> f64 {
+        -self.change(source, weight, -1.0) - self.price(cycle, source, guest)
+    }
+
+    pub fn price(&self, cycle: &Cycle<'_, '_>, source: &Host, guest: &Guest<'_>) -> f64 {
+        let (pod, view) = (cycle.layout().pod(guest.id), cycle.view());
         let vm = pod.vm().and_then(|key| view.cluster.vm(&key));
         let effort = Effort {
             restarts: vm.is_none(),
-            bytes: workload.demand.memory.level,
-            dirty_rate: history_of(pod, cycle.usage())
+            bytes: guest.bytes,
+            dirty_rate: cycle
+                .usage()
+                .of_workload(pod)
                 .and_then(|history| usable(history.dirty_rate))
                 .unwrap_or(0.0),
             recent_moves: match vm {
@@ -107,33 +184,80 @@ impl<'p> Search<'p> {
                 None => view.recent_landings(&pod.workload(), RECENT).min(1),
             },
         };
-        // A few minutes of history cannot show that an overload lasts.
-        let lasting = source.overload() == Overload::Lasting
-            && matches!(workload.evidence, Evidence::Enough(periods) if 2 * periods >= PERIODS);
-        source.relief(&workload.demand) - self.plugin.aggressiveness.price(&effort, lasting)
+        self.judge.price(self.plugin.aggressiveness, source, guest) * effort.factor()
     }
 
-    /// The best host that fits the offer's workload, and the gain of moving it there.
-    fn best_target(&self, cycle: &mut Cycle<'_, '_>, offer: &Offer) -> Result<(f64, usize), Reason> {
-        let (hosts, workload) = (&self.fleet.hosts, &self.fleet.guests[offer.source][offer.workload]);
-        cycle.check(workload.id, &self.plugin.scope)?;
-        if !matches!(workload.evidence, Evidence::Enough(_)) {
-            return Err(Cause::NoUsage.into());
-        }
-        let most_gain = self.most_gain(cycle, &hosts[offer.source], workload);
+    /// Whether a guest could leave its host now, if that paid.
+    pub fn may_leave(&self, cycle: &Cycle<'_, '_>, source: &Host, guest: &Guest<'_>) -> Result<(), Reason> {
+        cycle.check_move(guest.id, &self.plugin.scope)?;
+        let leaving = cycle.in_flight_from(source.id) + self.made.get(&source.id).unwrap_or(&0);
+        self.plugin
+            .per_node
+            .filter(|most| leaving >= *most)
+            .map_or(Ok(()), |most| Err(Cause::SourceLimit.with(most)))
+    }
+
+    /// Whether a guest is of a kind that the balancer moves, and is known well enough.
+    pub fn is_candidate(&self, cycle: &Cycle<'_, '_>, guest: &Guest<'_>) -> Result<(), Reason> {
+        self.plugin.check(cycle, guest.id)?;
+        if matches!(guest.evidence, Evidence::Enough(_)) { Ok(()) } else { Err(Cause::NoUsage.into()) }
+    }
+
+    /// The hosts that may take a weight, each with what is left of `gain` after its burden, the best first.
+    pub fn rank_targets(&self, weight: &Weight, gain: f64, except: &[NodeId]) -> Vec<(f64, NodeId)> {
+        let is_open = |host: &&Host| {
+            !except.contains(&host.id)
+                && !self.promised.contains(&host.id)
+                && self.judge.bar(host, weight).is_none()
+        };
+        let rank = |host: &Host| {
+            let (gain, load) = (gain - self.change(host, weight, 1.0), host.load_with(weight, 1.0));
+            // Among equal gains, the emptier host leaves more room for the next move.
+            let fullness = 100.0 * load.cpu.level / host.cores + host.memory_share(&load);
+            (Reverse(millionths(gain)), millionths(fullness), host.id)
+        };
+        let mut targets: Vec<_> = self.fleet.hosts().filter(is_open).map(rank).collect();
+        targets.sort_unstable();
+        targets.into_iter().map(|(Reverse(gain), _, node)| (gain as f64 / 1e6, node)).collect()
+    }
+
+    /// The first of some ranked targets that the gate would let a pod onto, with its gain.
+    pub fn first_fitting(
+        &self,
+        cycle: &mut Cycle<'_, '_>,
+        pod: PodId,
+        targets: &[(f64, NodeId)],
+    ) -> Result<(f64, NodeId), Reason> {
+        let nodes = targets.iter().map(|(_, node)| *node);
+        let fitting =
+            if self.is_urgent { cycle.first_fit_urgent(pod, nodes) } else { cycle.first_fit(pod, nodes) }?;
+        targets.iter().copied().find(|(_, node)| *node == fitting).ok_or_else(|| Cause::NoFit.into())
+    }
+
+    /// The best thing to do for a guest, and its gain.
+    fn choose(
+        &self,
+        cycle: &mut Cycle<'_, 'a>,
+        source: &Host,
+        guest: &Guest<'_>,
+    ) -> Result<(f64, Choice), Reason> {
+        self.is_candidate(cycle, guest)?;
+        let weight = self.fleet.weight(guest);
+        let most_gain = self.most_gain(cycle, source, guest, &weight);
         if most_gain <= 0.0 {
             return Err(Cause::NotWorthMoving.into());
         }
-        cycle.check_move(workload.id, &self.plugin.scope)?;
-        if let Some(most) = self.plugin.per_node.filter(|most| self.leaving[offer.source] >= *most) {
-            return Err(Cause::SourceLimit.with(most));
-        }
+        self.may_leave(cycle, source, guest)?;
 
-        let demand = &workload.demand;
-        let open =
-            hosts.iter().enumerate().filter(|(index, host)| *index != offer.source && host.can_take(demand));
-        let mut targets: Vec<(f64, usize)> =
-            open.map(|(index, host)| (most_gain - host.burden(demand), index)).collect();
+        cycle.rule_out(guest.id, |node| {
+            let Some(host) = self.fleet.host(node) else { return Some("its load is not known".to_owned()) };
+            let costs_more = || {
+                (self.change(host, &weight, 1.0) >= most_gain)
+                    .then_some("would gain as much overload as the move ends")
+            };
+            self.judge.bar(host, &weight).or_else(costs_more).map(str::to_owned)
+        });
+        let mut targets = self.rank_targets(&weight, most_gain, &[source.id]);
         if targets.is_empty() {
             return Err(Cause::NoFit.with("every other node would be overloaded by it"));
         }
@@ -141,43 +265,60 @@ impl<'p> Search<'p> {
         if targets.is_empty() {
             return Err(Cause::NotWorthMoving.into());
         }
-        // Among equal gains, the emptier node leaves more room for the next move.
-        let fullness =
-            |index: usize| millionths(hosts[index].shares(&(hosts[index].load + *demand)).iter().sum());
-        targets.sort_by_cached_key(|&(gain, index)| (Reverse(millionths(gain)), fullness(index)));
-        let fitting = cycle.first_fit(workload.id, targets.iter().map(|(_, index)| hosts[*index].id))?;
-        targets.into_iter().find(|(_, index)| hosts[*index].id == fitting).ok_or_else(|| Cause::NoFit.into())
+        let direct = self.first_fitting(cycle, guest.id, &targets);
+        let to_beat = direct.as_ref().map_or(0.0, |(gain, _)| *gain);
+        match (self.plugin.clears_room() && !self.is_urgent)
+            .then(|| Clearing::best(self, cycle, guest, &weight, &targets, to_beat))
+            .flatten()
+        {
+            Some((gain, clearing)) => Ok((gain, Choice::Clear(clearing))),
+            None => direct.map(|(gain, target)| (gain, Choice::Move(target))),
+        }
     }
 
-    fn take(&mut self, cycle: &mut Cycle<'_, '_>, offer: &Offer, target: usize) -> Result<(), Stop> {
-        let hosts = &mut self.fleet.hosts;
-        let Guest { id, demand, .. } = self.fleet.guests[offer.source][offer.workload];
-        let reason = explain(cycle, &hosts[offer.source], &hosts[target], &demand);
-        if cycle.evict(id, Eviction::new(&self.plugin.scope, &reason).to(hosts[target].id))?.moved() {
-            self.leaving[offer.source] += 1;
-            hosts[offer.source].load = hosts[offer.source].load - demand;
-            hosts[target].load = hosts[target].load + demand;
+    fn take(&mut self, cycle: &mut Cycle<'_, 'a>, offer: &Offer, choice: Choice) -> Result<(), Stop> {
+        let (Choice::Move(target) | Choice::Clear(Clearing { host: target, .. })) = choice;
+        let [from, to] = [offer.source, target].map(|node| &*cycle.layout().node(node).name);
+        let hosts = self.fleet.host(offer.source).zip(self.fleet.host(target));
+        let Some(((source, host), guest)) = hosts.zip(self.fleet.guest(offer.pod)) else { return Ok(()) };
+        let Choice::Clear(Clearing { first, .. }) = choice else {
+            let reason = self.judge.describe(source, host, &self.fleet.weight(guest), [from, to]);
+            return self.make(cycle, offer.pod, target, &reason);
+        };
+        if let Some((pod, elsewhere)) = first {
+            let waiting = cycle.layout().pod(offer.pod);
+            let waiting = waiting.vm().unwrap_or_else(|| waiting.key.clone());
+            self.make(
+                cycle,
+                pod,
+                elsewhere,
+                &format!("it makes room on {to} for {waiting}, which is to relieve {from}"),
+            )?;
+        }
+        cycle.keep(offer.pod, Cause::AwaitingRoom.with(format_args!("on {to}")));
+        self.promised.extend([offer.source, target]);
+        Ok(())
+    }
+
+    fn make(
+        &mut self,
+        cycle: &mut Cycle<'_, 'a>,
+        pod: PodId,
+        target: NodeId,
+        reason: &str,
+    ) -> Result<(), Stop> {
+        let source = cycle.layout().home(pod);
+        let eviction = Eviction::new(&self.plugin.scope, &reason).to(target);
+        if cycle.evict(pod, if self.is_urgent { eviction.urgent() } else { eviction })?.moved() {
+            *self.made.entry(source).or_default() += 1;
+            self.fleet.follow(cycle.layout());
+            let changed = [source, target].into_iter().filter_map(|node| self.fleet.host(node));
+            self.costs.extend(changed.map(|host| (host.id, self.judge.cost(host, None))));
         }
         Ok(())
     }
 }
 
-fn millionths(points: f64) -> i64 {
-    (points * 1e6).round() as i64
-}
-
-fn explain(cycle: &Cycle<'_, '_>, source: &Host, target: &Host, demand: &Demand) -> String {
-    let (from, to) = (&cycle.layout().node(source.id).name, &cycle.layout().node(target.id).name);
-    let (resource, index, trouble) = if source.is_short_of_memory() {
-        ("memory", 1, "is short of memory".to_owned())
-    } else if source.saturated {
-        ("CPU demand", 0, "has workloads waiting for CPU".to_owned())
-    } else {
-        ("CPU", 0, format!("is hot against a mean of {:.0}%", source.mean.level))
-    };
-    let change = |host: &Host, after: Demand| {
-        format!("from {:.0}% to {:.0}%", host.shares(&host.load)[index], host.shares(&after)[index])
-    };
-    let (relief, burden) = (change(source, source.load - *demand), change(target, target.load + *demand));
-    format!("{from} {trouble}; the move takes its {resource} {relief}, and that of {to} {burden}")
+fn millionths(amount: f64) -> i64 {
+    (amount * 1e6).round() as i64
 }

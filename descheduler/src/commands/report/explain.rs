@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, slice};
 use descheduler_core::{
     model::{Name, Node},
     plan::{Class, NodeReport},
-    preview::{Explanation, NodeVerdict},
+    preview::{Explanation, LoadReport, NodeVerdict},
     reason::Reason,
 };
 
@@ -32,6 +32,7 @@ pub fn workload(situation: &Situation, answer: &WorkloadAnswer<'_>) -> Page {
     }
     let backoffs = it.backoffs.iter().map(|it| vec![plain(&it.node), plain(time(it.until)), plain(&it.why)]);
     page.section("Left alone for now", [Block::Table(Table::new(&["On", "Until", "Why"], backoffs))]);
+    page.section("Its load", it.load.iter().flat_map(|report| load(situation, &it.node, report)));
     page.section("Its node", judgement(situation, &it.node, it.node_report.as_ref()));
     page.section("Other nodes", [other_nodes(&it.nodes)]);
     page.section("Its recent moves", [workloads::history(&it.history)]);
@@ -61,6 +62,32 @@ fn verdict(situation: &Situation, name: &str, it: &Explanation) -> Span {
         None => (Tone::Strong, "no strategy picks it in this cycle".to_owned()),
     };
     Span::new(tone, format_args!("{name} stays on {node}: {why}."))
+}
+
+/// Whether it is slow, and who else is busy on its node.
+fn load(situation: &Situation, node: &str, report: &LoadReport) -> Vec<Block> {
+    let of =
+        report.vcpus.map(|vcpus| format!(" of its {}", count(vcpus as usize, "vCPU"))).unwrap_or_default();
+    let own = match report.cpu.zip(report.memory) {
+        Some((cores, bytes)) => {
+            format!("It uses {cores:.1} cores{of}, and {:.1} GiB.", bytes / f64::from(1 << 30))
+        }
+        None => "Its own use is not measured.".to_owned(),
+    };
+    let wait = report.vcpus.map(|vcpus| match report.cpu_wait {
+        Some(wait) => {
+            format!("Its vCPUs wait to run {:.0}% of the time.", 100.0 * wait / f64::from(vcpus.max(1)))
+        }
+        None => "Its vCPU wait is not measured.".to_owned(),
+    });
+    let peak =
+        report.node_peak_cpu.map(|peak| format!(", and its present workloads have peaked at {peak:.0}%"));
+    let host = format!("{node} has {:.0}% of its CPU in use{}.", report.node_cpu, peak.unwrap_or_default());
+    let neighbours = report.neighbours.iter().map(|other| {
+        vec![plain(workloads::name(&situation.cluster, &other.pod)), plain(format_args!("{:.1}", other.cpu))]
+    });
+    let text = [Some(own), wait, Some(host)].into_iter().flatten().collect::<Vec<_>>().join(" ");
+    vec![Block::Text(text.into()), Block::Table(Table::new(&["Busiest neighbours", "Cores"], neighbours))]
 }
 
 fn obstacles(it: &Explanation) -> Vec<Block> {

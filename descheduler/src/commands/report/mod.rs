@@ -5,6 +5,7 @@ mod drain;
 mod explain;
 mod nodes;
 mod plan;
+mod replay;
 mod workloads;
 
 use std::fmt::Display;
@@ -20,6 +21,7 @@ pub use self::{
     drain::drain,
     explain::{node, workload},
     plan::{outlook, plan},
+    replay::replay,
 };
 use super::{
     output::{

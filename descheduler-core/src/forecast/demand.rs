@@ -1,16 +1,12 @@
-//! What one workload is expected to use, from its own history.
+//! What a workload is expected to use soon, from its last hour.
 
 use std::ops::{Add, Sub};
 
-use super::cost::Forecast;
-use crate::{
-    framework::View,
-    model::Pod,
-    usage::{NodeHistory, Samples, Usage, WorkloadHistory},
-};
+use super::{Amount, Forecaster, Subject, usable};
+use crate::model::{Node, Pod};
 
 /// A history is averaged down to at most this many periods, so that its step hardly matters.
-pub(super) const PERIODS: usize = 12;
+pub(crate) const PERIODS: usize = 12;
 /// The weight of each new period in the level.
 const SMOOTHING: f64 = 0.3;
 /// Steady CPU use changes too, so its spread is at least this share of its level.
@@ -20,19 +16,21 @@ const PERIODS_TO_MOVE: usize = 3;
 
 /// CPU in cores and memory in bytes.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Demand {
-    pub cpu: Forecast,
-    pub memory: Forecast,
+pub(crate) struct Demand {
+    pub cpu: Amount,
+    pub memory: Amount,
     /// Cores in each period, oldest first.
     pub past_cpu: [f64; PERIODS],
     pub last_memory: f64,
     /// Cores that it wanted and did not get.
     pub waiting: f64,
+    /// The bytes that it uses or has been promised, beyond what it requests.
+    pub uncovered: f64,
 }
 
 /// How far a [`Demand`] can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Evidence {
+pub(crate) enum Evidence {
     /// No fresh sample: the demand is the most that it is likely to be.
     Guessed,
     Short,
@@ -40,50 +38,80 @@ pub(super) enum Evidence {
     Enough(usize),
 }
 
-impl Demand {
-    pub fn of(pod: &Pod, usage: &Usage, view: &View<'_>) -> (Self, Evidence) {
-        let vm = pod.vm().and_then(|key| view.cluster.vm(&key));
-        let (requests, history) = (pod.requests(), history_of(pod, usage));
-        let reserved_cores = requests.cpu as f64 / 1000.0;
-        let cpu = history.and_then(|history| Series::of(&history.cpu));
+impl<'a> Forecaster<'a> {
+    /// Huge pages are no part of it: their pool is taken from its node whether or not they are used.
+    pub fn demand(&self, pod: &'a Pod, node: &Node) -> (Demand, Evidence) {
+        let Subject { vm, history, most_cores, most_bytes } = self.subject(pod, node);
+        let (reserved_cores, reserved_bytes) =
+            (pod.requests().cpu as f64 / 1000.0, pod.requests().memory as f64);
+        let cpu = history.and_then(|history| self.series(&history.cpu, |cores| cores <= most_cores));
         let evidence = match &cpu {
             None => Evidence::Guessed,
             Some(series) if series.length < PERIODS_TO_MOVE => Evidence::Short,
             Some(series) => Evidence::Enough(series.length),
         };
-        let memory = history
-            .and_then(|history| Series::of(&history.memory))
-            .unwrap_or(Series::steady(requests.memory as f64));
-        let mut demand = match cpu {
+        let memory = history.and_then(|history| self.series(&history.memory, |bytes| bytes <= most_bytes));
+        let memory = memory.unwrap_or(Series::steady(reserved_bytes));
+        let demand = match cpu {
             // Nothing else can use a dedicated core, busy or not.
             _ if vm.is_some_and(|vm| vm.dedicated_cpus) => {
                 let cores = vm.map_or(0.0, |vm| f64::from(vm.vcpus)).max(reserved_cores);
-                Self { cpu: Forecast::new(cores, 0.0), ..Self::new(&Series::steady(cores), &memory) }
+                Demand { cpu: Amount::new(cores, 0.0), ..Demand::new(&Series::steady(cores), &memory) }
             }
-            Some(cpu) => Self::new(&cpu, &memory),
-            None => Self::new(&Series::steady(vm.map_or(reserved_cores, |vm| vm.vcpus.into())), &memory),
+            Some(cpu) => Demand::new(&cpu, &memory),
+            None => Demand::new(&Series::steady(vm.map_or(reserved_cores, |vm| vm.vcpus.into())), &memory),
         };
-        demand.waiting = history.and_then(|history| usable(history.cpu_wait)).unwrap_or(0.0);
-        // Huge pages are taken in full, and resident memory leaves them out.
-        demand.memory.level += requests.hugepages() as f64;
-        demand.last_memory += requests.hugepages() as f64;
-        (demand, evidence)
+        let promised = vm.map_or(0.0, |vm| vm.size.guest_memory as f64 - pod.requests().hugepages() as f64);
+        let uncovered = (demand.last_memory.max(promised) - reserved_bytes).max(0.0);
+        let waiting = history.and_then(|history| usable(history.cpu_wait)).unwrap_or(0.0).min(most_cores);
+        (Demand { waiting, uncovered, ..demand }, evidence)
     }
 
-    /// The part of a node's use that no pod explains, if that was measured.
-    pub fn unexplained(history: &NodeHistory) -> Option<Self> {
-        let memory = Series::of(&history.unexplained_memory).unwrap_or(Series::steady(0.0));
-        Some(Self::new(&Series::of(&history.unexplained_cpu)?, &memory))
+    /// The part of a node's use that no pod explains, if that was measured. Its memory may be below zero.
+    pub fn unexplained(&self, node: &Node) -> Option<Demand> {
+        let history = self.usage.nodes.get(&node.name)?;
+        let within = |capacity: f64| move |amount: f64| amount.abs() <= 2.0 * capacity;
+        let mut cpu = self.series(&history.unexplained_cpu, within(node.capacity.cpu as f64 / 1000.0))?;
+        cpu.periods = cpu.periods.map(|cores| cores.max(0.0));
+        let memory = Series::of(self.last_hour(&history.unexplained_memory), |sample| {
+            Some(f64::from(sample?)).filter(|bytes| within(node.capacity.memory as f64)(*bytes))
+        });
+        Some(Demand::new(&cpu, &memory.unwrap_or(Series::steady(0.0))))
+    }
+
+    fn series(&self, samples: &[Option<f32>], is_possible: impl Fn(f64) -> bool) -> Option<Series> {
+        Series::of(self.last_hour(samples), |sample| usable(sample).filter(|amount| is_possible(*amount)))
+    }
+
+    fn last_hour<'s>(&self, samples: &'s [Option<f32>]) -> &'s [Option<f32>] {
+        let count = self.usage.step_seconds.map_or(usize::MAX, |step| (3600 / step.max(1)) as usize);
+        &samples[samples.len().saturating_sub(count.max(PERIODS))..]
+    }
+}
+
+impl Demand {
+    /// The cores in use in the latest period.
+    pub fn present_cpu(&self) -> f64 {
+        self.past_cpu[PERIODS - 1]
+    }
+
+    pub fn with_memory_scaled(self, factor: f64) -> Self {
+        Self { memory: self.memory.scaled(factor), last_memory: self.last_memory * factor, ..self }
+    }
+
+    pub fn with_memory(self, bytes: f64) -> Self {
+        Self { memory: Amount::new(bytes, 0.0), last_memory: bytes, ..self }
     }
 
     fn new(cpu: &Series, memory: &Series) -> Self {
         let (cpu_level, memory_level) = (cpu.level(), memory.level());
         Self {
-            cpu: Forecast::new(cpu_level, cpu.spread().max(LEAST_CPU_SPREAD * cpu_level)),
-            memory: Forecast::new(memory_level, memory.spread()),
+            cpu: Amount::new(cpu_level, cpu.spread().max(LEAST_CPU_SPREAD * cpu_level)),
+            memory: Amount::new(memory_level, memory.spread()),
             past_cpu: cpu.periods,
             last_memory: memory.periods[PERIODS - 1],
             waiting: 0.0,
+            uncovered: 0.0,
         }
     }
 
@@ -96,7 +124,7 @@ impl Demand {
     fn combine(
         self,
         other: Self,
-        forecast: fn(Forecast, Forecast) -> Forecast,
+        forecast: fn(Amount, Amount) -> Amount,
         amount: fn(f64, f64) -> f64,
     ) -> Self {
         Self {
@@ -105,6 +133,7 @@ impl Demand {
             past_cpu: std::array::from_fn(|period| amount(self.past_cpu[period], other.past_cpu[period])),
             last_memory: amount(self.last_memory, other.last_memory),
             waiting: amount(self.waiting, other.waiting),
+            uncovered: amount(self.uncovered, other.uncovered),
         }
     }
 }
@@ -125,14 +154,6 @@ impl Sub for Demand {
     }
 }
 
-pub(super) fn history_of<'u>(pod: &Pod, usage: &'u Usage) -> Option<&'u WorkloadHistory> {
-    pod.vm().and_then(|vm| usage.vms.get(&vm)).or_else(|| usage.pods.get(&pod.key))
-}
-
-pub(super) fn usable(sample: Option<f32>) -> Option<f64> {
-    sample.filter(|sample| sample.is_finite()).map(|sample| f64::from(sample.max(0.0)))
-}
-
 /// A history in periods. A gap repeats the period before it, and the first sample stands for all earlier.
 struct Series {
     periods: [f64; PERIODS],
@@ -146,14 +167,14 @@ impl Series {
     }
 
     /// `None` unless one of the last two periods has a sample.
-    fn of(samples: &Samples) -> Option<Self> {
+    fn of(samples: &[Option<f32>], read: impl Fn(Option<f32>) -> Option<f64>) -> Option<Self> {
         let mut means = [None; PERIODS];
         for (mean, period) in
             means.iter_mut().rev().zip(samples.rchunks(samples.len().div_ceil(PERIODS).max(1)))
         {
             let (sum, count) = period
                 .iter()
-                .filter_map(|sample| usable(*sample))
+                .filter_map(|sample| read(*sample))
                 .fold((0.0, 0.0), |(sum, count), sample| (sum + sample, count + 1.0));
             *mean = (count > 0.0).then(|| sum / count);
         }

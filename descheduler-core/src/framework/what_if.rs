@@ -1,0 +1,37 @@
+//! Questions that a strategy asks without making a move.
+
+use super::{Cycle, NodeId, PodId};
+use crate::simulation::Simulation;
+
+impl<'a> Cycle<'_, 'a> {
+    /// What `ask` answers once `pod` has landed on `target`. It must move nothing itself.
+    pub(crate) fn supposing<T>(&mut self, pod: PodId, target: NodeId, ask: impl FnOnce(&mut Self) -> T) -> T {
+        self.imagine(|simulation| simulation.relocate(pod, target), ask)
+    }
+
+    /// What `ask` answers once every move under way has landed. It must move nothing itself.
+    pub(crate) fn once_landed<T>(&mut self, ask: impl FnOnce(&mut Self) -> T) -> T {
+        self.imagine(Simulation::finish_all, ask)
+    }
+
+    fn imagine<T>(
+        &mut self,
+        change: impl FnOnce(&mut Simulation<'a>),
+        ask: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let before = self.draft.simulation.checkpoint();
+        change(&mut self.draft.simulation);
+        let answer = ask(self);
+        self.draft.simulation.rollback(before);
+        answer
+    }
+
+    /// If an admin asked about this pod, tells them why the strategy rules out the nodes that fit it.
+    pub(crate) fn rule_out(&mut self, pod: PodId, why: impl Fn(NodeId) -> Option<String>) {
+        let nodes =
+            self.draft.focus.iter_mut().filter(|focus| focus.pod == pod).flat_map(|it| &mut it.ruled_out);
+        for (node, ruled_out) in nodes.filter(|(_, ruled_out)| ruled_out.is_none()) {
+            *ruled_out = why(*node);
+        }
+    }
+}

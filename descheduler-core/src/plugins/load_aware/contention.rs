@@ -1,0 +1,167 @@
+//! The goal `Contention`: no VM waits for CPU, now or at times like those of the past week. Its unit is a core.
+
+use super::{
+    goal::{Judge, Overload},
+    host::{Guest, Host, Weight, change},
+    price::Aggressiveness,
+};
+use crate::{
+    forecast::{Demand, Week},
+    framework::percent,
+    plugins::roughly,
+    usage::Peaks,
+};
+
+/// The present costs from this share of a host below the limit, so that a relieved host is not left at the brink.
+const PRESENT_MARGIN: f64 = 0.02;
+/// Next week will not be just like the last, so a peak costs from this share of a host below the limit...
+const WEEK_MARGIN: f32 = 0.04;
+/// ...and that edge is blurred by this much on either side.
+const WEEK_BLUR: f32 = 0.1;
+/// What an overload that lasts all week weighs, against the same overload now.
+const WEEK_WEIGHT: f32 = 4.0;
+const SLOTS_A_DAY: usize = 48;
+/// The coming two hours, as they were on earlier days, weigh this many times as much as other hours.
+const COMING_SLOTS: usize = 4;
+const COMING_WEIGHT: f32 = 3.0;
+/// On a small host a core is much, so the price of a `Moderate` move is at most this share of its host.
+const HIGHEST_PRICE: f64 = 0.05;
+const MODERATE_PRICE: f64 = 0.75;
+/// A host is idle if it is this share of itself below the limit.
+const IDLE_MARGIN: f64 = 0.2;
+
+pub(super) struct Contention {
+    /// A share of a host, from 0 to 1.
+    limit: f64,
+    /// How many half hours the longest history has.
+    length: usize,
+    weights: Week,
+}
+
+impl Contention {
+    pub fn new(cpu_limit: f64, length: usize) -> Self {
+        let weight = |slot: usize| if slot % SLOTS_A_DAY < COMING_SLOTS { COMING_WEIGHT } else { 1.0 };
+        // A few hours cannot stand for a week, so they weigh only as their share of a day.
+        let total: f32 = (Peaks::MOST - length.max(SLOTS_A_DAY)..Peaks::MOST).map(weight).sum();
+        let share =
+            |slot| if slot + length >= Peaks::MOST { WEEK_WEIGHT * weight(slot) / total } else { 0.0 };
+        Self { limit: cpu_limit / 100.0, length, weights: Week(std::array::from_fn(share)) }
+    }
+
+    fn present_cost(&self, host: &Host, load: &Demand) -> f64 {
+        (load.present_cpu() - (self.limit - PRESENT_MARGIN) * host.cores).max(0.0)
+    }
+
+    fn week_cost(&self, host: &Host, weight: Option<(&Weight, f64)>) -> f64 {
+        const LANES: usize = 8;
+        let Some(week) = &host.week else { return 0.0 };
+        let (more, sign) = weight.map_or((None, 0.0), |(weight, sign)| (weight.week.as_ref(), sign as f32));
+        let blur = WEEK_BLUR * host.cores as f32;
+        let start = (self.limit as f32 - WEEK_MARGIN) * host.cores as f32 - blur;
+        let [week, more, weights] =
+            [&**week, more.unwrap_or(&Week::IDLE), &self.weights].map(|week| week.0.as_chunks::<LANES>().0);
+        // Separate sums, so that the compiler may add several slots at once.
+        let mut sums = [0.0; LANES];
+        for ((week, more), weights) in week.iter().zip(more).zip(weights) {
+            for lane in 0..LANES {
+                // A parabola across the blur, and beyond it the excess itself.
+                let over = (week[lane] + sign * more[lane] - start).max(0.0);
+                let blurred = over.min(2.0 * blur);
+                sums[lane] += weights[lane] * (blurred * blurred * (0.25 / blur) + over - blurred);
+            }
+        }
+        sums.iter().sum::<f32>().into()
+    }
+
+    /// Memory that requests cover cannot run out, and costs nothing.
+    fn memory_cost(host: &Host, load: &Demand) -> f64 {
+        if host.is_overcommitted(load) { host.memory_cost(load) * host.cores / 100.0 } else { 0.0 }
+    }
+
+    fn is_short_of_memory(host: &Host) -> bool {
+        host.is_over_memory_line() && host.is_overcommitted(&host.load)
+    }
+
+    /// Its highest share of the week, in percent, and how many half hours ago that was.
+    fn peak(&self, host: &Host) -> (f64, usize) {
+        let (cores, age) = host.week.as_ref().and_then(|week| week.peak(self.length)).unwrap_or_default();
+        (percent(cores.into(), host.cores), age)
+    }
+
+    fn stays_below(&self, host: &Host, share: f64) -> bool {
+        self.cpu_share(host).max(self.peak(host).0) <= 100.0 * share && !Self::is_short_of_memory(host)
+    }
+}
+
+impl Judge for Contention {
+    fn cost(&self, host: &Host, weight: Option<(&Weight, f64)>) -> f64 {
+        let load = weight.map_or(host.load, |(weight, sign)| host.load_with(weight, sign));
+        self.present_cost(host, &load) + self.week_cost(host, weight) + Self::memory_cost(host, &load)
+    }
+
+    fn price(&self, aggressiveness: Aggressiveness, source: &Host, _: &Guest<'_>) -> f64 {
+        let factor = match aggressiveness {
+            Aggressiveness::Conservative => 2.0,
+            Aggressiveness::Moderate => 1.0,
+            Aggressiveness::Aggressive => 0.4,
+        };
+        factor * MODERATE_PRICE.min(HIGHEST_PRICE * source.cores)
+    }
+
+    fn overload(&self, host: &Host) -> Overload {
+        if self.cpu_share(host) > 100.0 * self.limit || Self::is_short_of_memory(host) {
+            Overload::Real
+        } else if self.stays_below(host, self.limit) {
+            Overload::None
+        } else {
+            Overload::Expected
+        }
+    }
+
+    fn bar(&self, host: &Host, weight: &Weight) -> Option<&'static str> {
+        host.saturated.then_some("has workloads waiting for CPU").or_else(|| host.memory_bar(&weight.demand))
+    }
+
+    fn has_headroom(&self, host: &Host, weight: &Weight) -> bool {
+        self.bar(host, weight).is_none() && self.stays_below(&host.shifted(weight, 1.0), self.limit)
+    }
+
+    fn is_idle(&self, host: &Host) -> bool {
+        !host.saturated && !host.memory_pressed && self.stays_below(host, self.limit - IDLE_MARGIN)
+    }
+
+    fn cpu_share(&self, host: &Host) -> f64 {
+        percent(host.load.present_cpu(), host.cores)
+    }
+
+    fn describe(
+        &self,
+        source: &Host,
+        target: &Host,
+        weight: &Weight,
+        names @ [from, to]: [&str; 2],
+    ) -> String {
+        let (relieved, burdened) = (source.shifted(weight, -1.0), target.shifted(weight, 1.0));
+        let present = self.present_cost(source, &source.load) - self.present_cost(source, &relieved.load);
+        let week = self.week_cost(source, None) - self.week_cost(&relieved, None);
+        let memory = Self::memory_cost(source, &source.load) - Self::memory_cost(source, &relieved.load);
+        let (limit, (peak, age)) = (100.0 * self.limit, self.peak(source));
+        if Self::is_short_of_memory(source) && memory > present + week {
+            source.describe_memory_move(target, weight, names)
+        } else if self.cpu_share(source) > limit && present > 0.0 || peak <= limit {
+            let [relief, burden] = [(source, &relieved), (target, &burdened)]
+                .map(|(before, after)| change(self.cpu_share(before), self.cpu_share(after)));
+            format!(
+                "{from} is over its CPU limit of {limit:.0}%; the move takes its CPU demand {relief}, and that of {to} {burden}"
+            )
+        } else {
+            let ago = roughly(jiff::SignedDuration::from_secs((age as i64 + 1) * Peaks::STEP_SECONDS));
+            let [relief, burden] = [(source, &relieved), (target, &burdened)]
+                .map(|(before, after)| change(self.peak(before).0, self.peak(after).0));
+            format!(
+                "{from} goes over its CPU limit of {limit:.0}% when its workloads are as busy as {ago} ago; \
+                 the move takes its peak {relief}, and that of {to} {burden}"
+            )
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! What a policy would have done over recorded load: the real planner and executor, on a simulated clock.
+
+mod playback;
+mod score;
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+pub use score::{HostLoad, Score};
+use serde::Serialize;
+
+use self::{playback::Playback, score::Scorer};
+use crate::{
+    executor::{Answer, Attempt, Executor, Next},
+    history::{History, after},
+    model::{Cluster, Key, Name, Vm},
+    plan::{Move, Plan, Severity},
+    planner::{Input, plan},
+    plugins::load_aware,
+    policy::Policy,
+    simulation::{Scenario, Simulation},
+};
+
+/// A year of cycles five minutes apart.
+const MAX_CYCLES: i64 = 105_408;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Replay {
+    pub from: Timestamp,
+    pub to: Timestamp,
+    pub cycles: usize,
+    pub moves: Vec<ReplayedMove>,
+    #[serde(flatten)]
+    pub score: Score,
+    /// Each warning and pause, with the number of cycles that had it.
+    pub notes: BTreeMap<String, usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplayedMove {
+    pub time: Timestamp,
+    /// `None` for an ordinary pod.
+    pub vm: Option<Key>,
+    pub pod: Key,
+    pub node: Name,
+    pub target: Name,
+    /// The memory that a migration copied.
+    pub gib: f64,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReplayError {
+    #[error("the usage has no samples with a stepSeconds, so there is nothing to replay")]
+    NoSamples,
+    #[error("the replay would start at {from}, but the usage reaches only from {first} to {last}")]
+    OutOfRange { from: Timestamp, first: Timestamp, last: Timestamp },
+    #[error("the interval must be a second or more, and give at most {MAX_CYCLES} cycles")]
+    Interval,
+}
+
+/// Starts from the placement in `input.cluster`, and runs a cycle at `from` and after each interval up to the
+/// end of `input.usage`. Each sees only the samples up to its own time, and its moves land before the next.
+/// `progress` hears how many cycles are done, and of how many.
+pub fn replay(
+    input: &Input<'_>,
+    from: Timestamp,
+    interval: SignedDuration,
+    progress: &mut dyn FnMut(usize, usize),
+) -> Result<Replay, ReplayError> {
+    let mut playback = Playback::new(input.usage, input.now, from)?;
+    let to = playback.end();
+    let (span, seconds) = (to.duration_since(from).as_secs(), interval.as_secs());
+    if seconds < 1 || span / seconds > MAX_CYCLES {
+        return Err(ReplayError::Interval);
+    }
+    let cycles = (span as u64).div_ceil(seconds as u64).max(1) as usize;
+    let mut scorer = Scorer::new(input.cluster, cpu_limit(input.policy));
+    let mut scenario = Scenario { cluster: as_at(input.cluster, from), history: History::default() };
+    let (mut moves, mut notes, mut now) = (Vec::new(), BTreeMap::new(), from);
+    for cycle in 0..cycles {
+        let seen = Input::new(input.policy, &scenario.cluster, playback.advance(now), &scenario.history, now);
+        let plan = plan(&seen);
+        let warnings =
+            plan.notes.iter().filter(|note| note.severity > Severity::Info).map(|note| &note.message);
+        for message in warnings.chain(plan.paused.iter().map(|pause| &pause.message)) {
+            *notes.entry(message.clone()).or_default() += 1;
+        }
+        if !plan.evictions.is_empty() || !plan.in_flight.is_empty() {
+            let (made, landed) = carry_out(plan, &seen);
+            moves.extend(made.into_iter().filter_map(|made| {
+                let pod = landed.cluster.pod(&made.pod)?;
+                let bytes = made.vm().map_or(0.0, |_| playback.memory(pod, now));
+                let (vm, target, gib) = (made.vm(), pod.node.clone()?, bytes / f64::from(1 << 30));
+                Some(ReplayedMove {
+                    time: now,
+                    vm,
+                    pod: made.pod,
+                    node: made.node,
+                    target,
+                    gib,
+                    reason: made.reason,
+                })
+            }));
+            scenario = landed;
+        }
+        let next = after(now, SignedDuration::from_secs(seconds));
+        scorer.add(&scenario.cluster, &playback, now, next);
+        now = next;
+        progress(cycle + 1, cycles);
+    }
+    Ok(Replay { from, to, cycles, score: scorer.finish(&moves), moves, notes })
+}
+
+/// The moves that the executor sends if the API takes each, and the cluster once they have landed.
+fn carry_out(plan: Plan, seen: &Input<'_>) -> (Vec<Move>, Scenario) {
+    let (mut executor, mut history) = (Executor::new(plan, seen.cluster), seen.history.clone());
+    loop {
+        match executor.next(&Input::new(seen.policy, seen.cluster, seen.usage, &history, seen.now)) {
+            Next::Send(planned) => {
+                let answer = if planned.method.migrates() { Answer::Migrating } else { Answer::Evicted };
+                let attempt = Attempt::new(answer, planned.method, seen.now);
+                executor.answered(&attempt, &mut history, seen.now);
+            }
+            Next::Taint(_) | Next::Skip(..) => {}
+            // A later step is for the next cycle to plan again.
+            Next::AwaitLanding | Next::BackOff { .. } | Next::Done { .. } => break,
+        }
+    }
+    let landed = Simulation::new(seen.cluster, &history, seen.now).into_scenario(&history, &[], seen.now);
+    (executor.made().cloned().collect(), landed)
+}
+
+/// The cluster without the migrations that came after `time`, which would rest their VMs for all of the replay.
+fn as_at(cluster: &Cluster, time: Timestamp) -> Cluster {
+    let mut earlier = cluster.clone();
+    let is_later = |ended: Option<Timestamp>| ended.is_some_and(|ended| ended > time);
+    for vm in cluster.vms().filter(|vm| vm.last_migration.as_ref().is_some_and(|last| is_later(last.ended))) {
+        earlier.vms.insert(vm.key.clone(), Vm { last_migration: None, ..vm.clone() });
+    }
+    for migration in
+        cluster.migrations.values().filter(|it| it.is_finished() && is_later(it.ended.or(it.created)))
+    {
+        earlier.migrations.remove(&migration.key);
+    }
+    earlier
+}
+
+/// The share of a host, in percent, above which the policy takes it to be overloaded.
+fn cpu_limit(policy: &Policy) -> f64 {
+    let plugins = policy.document().profiles.iter().flat_map(|profile| &profile.plugin_config);
+    let mut limits = plugins
+        .filter(|plugin| plugin.name == load_aware::NAME)
+        .map(|plugin| plugin.args["cpuLimit"].as_f64());
+    limits.next().flatten().unwrap_or(load_aware::DEFAULT_CPU_LIMIT)
+}

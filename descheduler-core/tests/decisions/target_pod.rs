@@ -1,0 +1,151 @@
+//! The pod that KubeVirt would make for a migration, and the VMs for which it should make none.
+
+use descheduler_core::{model::Kind, preview::explain, reason::Cause};
+use serde_json::{Value, json};
+
+use crate::build::*;
+
+const MIB: u64 = 1 << 20;
+
+/// A VM of 4 vCPUs and 1 GiB on `n1`, sized as KubeVirt does by default, and a node `n2`.
+fn scene(more: impl IntoIterator<Item = Value>) -> Scene {
+    let launcher = launcher("db", "n1")
+        .requests(json!({"cpu": "400m", "memory": "1316Mi"}))
+        .annotate("kubevirt.io/memory-overhead-bytes", &(292 * MIB).to_string());
+    Scene::of(nodes(2)).and([launcher, instance(), object(Kind::KubeVirt, "kubevirt")]).and(more)
+}
+
+fn instance() -> Value {
+    vmi("db", "n1").spec(json!({"domain": {"cpu": {"cores": 4}, "memory": {"guest": "1Gi"}}}))
+}
+
+fn target(allocatable: Value) -> Value {
+    node("n2").status(json!({"allocatable": allocatable}))
+}
+
+fn quota(hard: Value) -> Value {
+    object(Kind::ResourceQuota, "quota").status(json!({"hard": hard}))
+}
+
+fn obstacle(scene: &Scene) -> Option<Cause> {
+    kept(&scene.plan(&evict_all(json!({"nodeFit": true}))), "db")
+}
+
+#[test]
+fn an_unchanged_vm_needs_just_what_its_launcher_has() {
+    assert_eq!(obstacle(&scene([target(json!({"cpu": "400m", "memory": "1316Mi"}))])), None);
+}
+
+#[test]
+fn hot_plugged_memory_needs_room() {
+    let grown = instance()
+        .spec(json!({"domain": {"memory": {"guest": "4Gi"}}}))
+        .status(json!({"memory": {"guestCurrent": "1Gi"}}));
+    // Before 1.8, KubeVirt does not say what its overhead is.
+    let untold = launcher("db", "n1").requests(json!({"memory": "1316Mi"}));
+    for older in [None, Some(untold)] {
+        let with =
+            |memory| obstacle(&scene([grown.clone(), target(json!({"memory": memory}))]).and(older.clone()));
+        assert_eq!([with("4387Mi"), with("4388Mi")], [Some(Cause::NoFit), None]);
+    }
+}
+
+#[test]
+fn a_new_allocation_ratio_needs_room_unless_the_vm_names_its_request() {
+    let settings = json!({"configuration": {"developerConfiguration": {"cpuAllocationRatio": 1}}});
+    let changed =
+        || scene([object(Kind::KubeVirt, "kubevirt").spec(settings.clone()), target(json!({"cpu": "3"}))]);
+    assert_eq!(obstacle(&changed()), Some(Cause::NoFit));
+    let named = instance().spec(json!({"domain": {"resources": {"requests": {"cpu": "400m"}}}}));
+    assert_eq!(obstacle(&changed().and([named])), None);
+}
+
+#[test]
+fn a_quota_on_limits_gives_the_target_pod_limits() {
+    let with = |hard| obstacle(&scene([quota(hard)]));
+    assert_eq!(with(json!({"limits.memory": "2631Mi"})), Some(Cause::Quota));
+    assert_eq!(with(json!({"limits.memory": "2632Mi", "limits.cpu": "4"})), None);
+    assert_eq!(with(json!({"limits.cpu": "3"})), Some(Cause::Quota));
+}
+
+#[test]
+fn a_hotplug_attachment_pod_needs_quota_too() {
+    let attachment = pod("hp-volume-1", "n1").owned_by("Pod", "db").label("kubevirt.io", "hotplug-disk");
+    let with = |pods| obstacle(&scene([attachment.clone(), quota(json!({"pods": pods}))]));
+    assert_eq!([with(1), with(2)], [Some(Cause::Quota), None]);
+}
+
+#[test]
+fn a_quota_binds_without_fit_and_in_an_explanation_unless_harvester_enlarges_it() {
+    let (full, policy) = (quota(json!({"pods": 0})), evict_all(json!({})));
+    let bound = scene([full.clone()]);
+    assert_eq!(kept(&bound.plan(&policy), "db"), Some(Cause::Quota));
+    let explanation = explain(&bound.input(&parse(&policy)), &"shop/db".into()).unwrap();
+    assert_eq!(explanation.candidacy[0].obstacle.as_ref().unwrap().cause, Cause::Quota);
+
+    let managed = full.label("resourcequota.management.cattle.io/default-resource-quota", "true");
+    assert_eq!(obstacle(&scene([managed.clone()])), None);
+    let fixed = managed.annotate("harvesterhci.io/skipResourceQuotaAutoScaling", "true");
+    assert_eq!(obstacle(&scene([fixed])), Some(Cause::Quota));
+}
+
+#[test]
+fn of_the_launchers_selector_only_what_kubevirt_derives_binds() {
+    let selecting =
+        |key: &str| obstacle(&scene([launcher("db", "n1").spec(json!({"nodeSelector": {key: "true"}}))]));
+    assert_eq!([selecting("kubevirt.io/ksm-enabled"), selecting("pool")], [None; 2]);
+    assert_eq!(selecting("machine-type.node.kubevirt.io/q35"), Some(Cause::NoFit));
+}
+
+#[test]
+fn a_namespaces_selector_replaces_the_default_one() {
+    let scheduler = global(Kind::Scheduler, "cluster").spec(json!({"defaultNodeSelector": "pool=apps"}));
+    assert_eq!(obstacle(&scene([scheduler.clone()])), Some(Cause::NoFit));
+    let open = global(Kind::Namespace, "shop").annotate("openshift.io/node-selector", "");
+    assert_eq!(obstacle(&scene([scheduler, open])), None);
+}
+
+#[test]
+fn strategies_read_the_instances_rules() {
+    let taints = policy("RemovePodsViolatingNodeTaints", json!({}), json!({}));
+    let tainted = || scene([node("n1").tainted("db", "NoSchedule")]);
+    assert_eq!(moves(&tainted().plan(&taints)), ["db"]);
+    let tolerant = instance().spec(json!({"tolerations": [{"key": "db", "operator": "Exists"}]}));
+    assert_eq!(moves(&tainted().and([tolerant]).plan(&taints)), NOTHING);
+}
+
+#[test]
+fn a_vm_stays_while_other_work_on_it_is_under_way() {
+    let backup = |completed| json!({"changedBlockTracking": {"backupStatus": {"backupName": "b", "completed": completed}}});
+    let conditions = ["LiveMigratable", "VolumesChange"].map(|kind| json!({"type": kind, "status": "True"}));
+    for (instance, cause) in [
+        (instance().status(json!({"fsFreezeStatus": "frozen"})), Some(Cause::VmFrozen)),
+        (instance().status(backup(false)), Some(Cause::VmBackup)),
+        (instance().status(backup(true)), None),
+        (instance().spec(json!({"utilityVolumes": [{"name": "dump"}]})), Some(Cause::VmUtilityVolume)),
+        (
+            instance().status(json!({"volumeStatus": [{"phase": "MemoryDumpInProgress"}]})),
+            Some(Cause::VmUtilityVolume),
+        ),
+        (instance().status(json!({"conditions": conditions})), Some(Cause::VmVolumeMigration)),
+        (instance().annotate("kubevirt.io/create-migration-target", "true"), Some(Cause::VmRemoteMigration)),
+    ] {
+        assert_eq!(obstacle(&scene([instance])), cause);
+    }
+}
+
+#[test]
+fn a_vm_whose_name_is_too_long_for_a_label_stays() {
+    for (length, cause) in [(63, None), (64, Some(Cause::VmNameTooLong))] {
+        let name = "x".repeat(length);
+        assert_eq!(kept(&Scene::of(nodes(2)).and(vm(&name, "n1")).plan(&evict_all(json!({}))), &name), cause);
+    }
+}
+
+#[test]
+fn a_migration_policy_that_allows_post_copy_draws_a_warning() {
+    let scene = scene([global(Kind::MigrationPolicy, "fast").spec(json!({"allowPostCopy": true}))]);
+    assert!(
+        notes(&scene.plan(&evict_all(json!({})))).starts_with("MigrationPolicy fast's allowPostCopy is on")
+    );
+}
