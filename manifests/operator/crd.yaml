@@ -64,7 +64,7 @@ spec:
               deschedulingIntervalSeconds:
                 description: >-
                   Seconds from the start of one cycle to the start of the next. The default is
-                  3600.
+                  3600, or 300 with virtualMachines.
                 format: int32
                 minimum: 1.0
                 type: integer
@@ -366,6 +366,39 @@ spec:
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              virtualMachines:
+                description: "Makes KubeVirtRelieveAndMigrate work as vSphere DRS does: it moves only virtual machines, each to a host that it picks from measured use, and needs no recording rule and no reboot."
+                properties:
+                  cpuLimit:
+                    description: The percent of a host's CPU above which it is overloaded. The default is 90.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 1.0
+                    type: integer
+                  goal:
+                    description: >-
+                      Contention moves a virtual machine only when some would wait for CPU, now or at
+                      times like those of the past week. Evenness keeps every host near the mean.
+                    enum:
+                    - Contention
+                    - Evenness
+                    type: string
+                  memoryLimit:
+                    description: >-
+                      The percent of a host's memory above which use has a cost. Under Contention,
+                      memory that requests cover has none. The default is 80.
+                    format: int32
+                    maximum: 100.0
+                    minimum: 1.0
+                    type: integer
+                  mendRules:
+                    description: >-
+                      Migrate virtual machines to repair broken required and preferred rules. The
+                      default is true.
+                    type: boolean
+                required:
+                - goal
+                type: object
             type: object
           status:
             description: Whether the descheduler works, and what it did.

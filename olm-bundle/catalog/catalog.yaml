@@ -137,7 +137,7 @@ properties:
           path: profiles
         - description: >-
             Seconds from the start of one cycle to the start of the next. The default is
-            3600.
+            3600, or 300 with virtualMachines.
           displayName: Seconds between cycles
           path: deschedulingIntervalSeconds
           x-descriptors:
