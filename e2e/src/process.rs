@@ -277,6 +277,11 @@ impl Daemon {
         Ok(())
     }
 
+    /// What it has logged, while it runs.
+    pub fn logs(&self) -> String {
+        self.process.lock().unwrap().as_ref().map(Process::logs).unwrap_or_default()
+    }
+
     /// Kills it.
     pub fn stop(&self) {
         self.process.lock().unwrap().take();

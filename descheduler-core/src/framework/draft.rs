@@ -10,7 +10,7 @@ use crate::{
     history::{Backoff, History},
     layout::{Layout, NodeId, PodId},
     model::{Cluster, Name, Resources},
-    placement::{Constraints, Scheduler},
+    placement::{Constraints, Fit, Scheduler},
     plan::{Kept, Move, Note, Pause, Plan, Severity},
     reason::Reason,
     simulation::Simulation,
@@ -114,6 +114,11 @@ impl<'a> Draft<'a> {
 
     pub fn layout(&self) -> &Layout<'a> {
         self.simulation.layout()
+    }
+
+    /// The nodes that the scheduler would score highest for a pod's replacement.
+    pub fn favourites(&mut self, pod: PodId) -> Vec<NodeId> {
+        self.scheduler.favourites(&Fit::new(self.simulation.layout(), pod), None)
     }
 
     /// Gets the balancer's limits for a strategy that runs before it.

@@ -14,6 +14,8 @@ pub(crate) mod registry;
 mod report;
 mod scope;
 mod target;
+#[cfg(test)]
+mod tests;
 mod view;
 mod what_if;
 

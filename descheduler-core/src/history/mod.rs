@@ -78,6 +78,13 @@ pub enum Outcome {
     Gone,
 }
 
+impl Record {
+    #[doc(hidden)]
+    pub fn replacement(&self) -> Option<&Name> {
+        self.replacement.as_ref()
+    }
+}
+
 impl Outcome {
     pub fn is_pending(&self) -> bool {
         matches!(self, Self::Requested | Self::Moving)

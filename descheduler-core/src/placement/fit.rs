@@ -60,7 +60,7 @@ impl<'l, 'a> Fit<'l, 'a> {
     }
 
     /// The filters that depend on other pods.
-    pub(super) fn check_company(&self, id: NodeId) -> Result<(), Misfit<'a>> {
+    fn check_company(&self, id: NodeId) -> Result<(), Misfit<'a>> {
         let node = self.layout.node(id);
         self.check_resources(id, node)?;
         self.check_ports(id)?;
@@ -73,14 +73,20 @@ impl<'l, 'a> Fit<'l, 'a> {
         neighbours.check(node)
     }
 
-    /// Whether [`Self::check_company`] comes down to CPU, memory and a pod's place.
-    pub(super) fn needs_only_room(&self) -> bool {
+    /// [`Self::check_company`] for other nodes that are known to have room for its CPU, its memory and a pod.
+    /// It skips the filters that cannot refuse this pod.
+    pub(super) fn sieve(&self) -> impl Fn(NodeId) -> bool {
         let (spec, (neighbours, skews, storage)) = (self.newcomer.spec, self.surroundings());
-        spec.requests.others().next().is_none()
-            && spec.host_ports.is_empty()
-            && neighbours.is_empty()
-            && skews.is_empty()
-            && storage.is_empty()
+        let needs_more =
+            spec.requests.others().next().is_some() || !spec.host_ports.is_empty() || !storage.is_empty();
+        let (has_skews, has_neighbours) = (!skews.is_empty(), !neighbours.is_empty());
+        move |id| {
+            if needs_more {
+                return self.check_company(id).is_ok();
+            }
+            (!has_skews || skews.check(id, self.layout.node(id)).is_ok())
+                && (!has_neighbours || neighbours.check(self.layout.node(id)).is_ok())
+        }
     }
 
     fn surroundings(&self) -> &(Neighbours<'a>, Skews<'a>, Storage<'a>) {

@@ -69,12 +69,13 @@ impl Scheduler {
         let candidates = self.by_rules.entry(rules.clone()).or_insert_with(|| Candidates::of(fit));
         let home = layout.home(fit.id);
         let at_home = fit.fits_home().then(|| self.allocation.score_at_home(layout, home, size));
-        let (allocation, needs_only_room) = (self.allocation.scores(layout, size), fit.needs_only_room());
+        let (allocation, fits) = (self.allocation.scores(layout, size), fit.sieve());
 
         let mut field = Field::with_capacity(candidates.nodes.len());
         for &node in &candidates.nodes {
-            let fits = |_: &u16| needs_only_room || fit.check_company(node).is_ok();
-            if let Some(score) = if node == home { at_home } else { allocation[node.index()].filter(fits) } {
+            if let Some(score) =
+                if node == home { at_home } else { allocation[node.index()].filter(|_| fits(node)) }
+            {
                 field.nodes.push(node);
                 field.totals.push(score.into());
             }

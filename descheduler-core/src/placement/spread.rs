@@ -2,11 +2,9 @@
 
 use std::rc::Rc;
 
-use foldhash::HashMap;
-
 use super::{Misfit, Newcomer};
 use crate::{
-    layout::{Domain, Layout, NodeId, Topology},
+    layout::{Layout, NodeId, Topology},
     model::{Name, Node, Unsatisfiable},
 };
 
@@ -16,7 +14,8 @@ pub(super) struct Skews<'a>(Vec<Skew<'a>>);
 struct Skew<'a> {
     key: &'a Name,
     topology: Rc<Topology>,
-    counts: HashMap<Domain, usize>,
+    /// By domain.
+    counts: Vec<usize>,
     /// The most that a domain may hold before the replacement joins it.
     most: usize,
 }
@@ -30,17 +29,17 @@ impl<'a> Skews<'a> {
             let topology = layout.topologies().get(layout, spread, &rules.node, all_keys);
             // The scheduler counts no pod for an empty selector, although that matches the newcomer.
             let counting = spread.selector.iter().filter(|selector| !selector.is_empty());
-            let mut counts = HashMap::default();
+            let mut counts = vec![0; topology.domains()];
             for (other, node) in counting.flat_map(|selector| layout.matching(&pod.key.namespace, selector)) {
                 if let Some(domain) = topology
                     .domain_of(node)
                     .filter(|_| Some(other) != departed && !layout.pod(other).terminating)
                 {
-                    *counts.entry(domain).or_default() += 1;
+                    counts[domain as usize] += 1;
                 }
             }
-            let none_empty = counts.len() >= topology.domains().max(spread.min_domains);
-            let least = counts.values().copied().min().filter(|_| none_empty).unwrap_or(0);
+            let least =
+                counts.iter().copied().min().filter(|_| counts.len() >= spread.min_domains).unwrap_or(0);
             let itself = spread.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels));
             let most = spread.max_skew.saturating_add(least) - usize::from(itself);
             Skew { key: &spread.topology_key, topology, counts, most }
@@ -56,7 +55,7 @@ impl<'a> Skews<'a> {
         let broken = self.0.iter().find(|skew| {
             let by_label = || node.labels.get(skew.key).map(|value| skew.topology.domain_named(value));
             let domain = skew.topology.domain_of(id).map(Some).or_else(by_label);
-            domain.is_none_or(|domain| domain.and_then(|it| skew.counts.get(&it)) > Some(&skew.most))
+            domain.is_none_or(|domain| domain.is_some_and(|it| skew.counts[it as usize] > skew.most))
         });
         broken.map_or(Ok(()), |skew| Err(Misfit::Spread { topology: skew.key }))
     }

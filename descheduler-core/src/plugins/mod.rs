@@ -15,7 +15,7 @@ mod spread;
 mod utilization;
 
 pub(crate) use self::migration_aware::{DEFAULT_COOLDOWN, DEFAULT_MAX_COOLDOWN};
-use crate::framework::{Registry, Roles};
+use crate::framework::Registry;
 
 pub(crate) const DEFAULT_EVICTOR: &str = "DefaultEvictor";
 

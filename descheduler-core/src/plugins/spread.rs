@@ -8,7 +8,7 @@ use crate::{
         Balance, Cycle, Eviction, Layout, Namespaces, NodeId, PodId, Problem, Roles, Scope, Setup, Stop,
         Targets, Verdict,
     },
-    model::{Name, Selector, Unsatisfiable},
+    model::{Name, Pod, Selector, Unsatisfiable},
     placement::{Constraint, Skew},
     reason::Cause,
 };
@@ -116,17 +116,11 @@ impl<'a> Solver<'_, 'a> {
             members.filter(|id| !tried.contains(id) && !layout.has_moved(*id)).collect();
         cycle.order(&mut pods);
         pods.sort_by_cached_key(|&id| {
-            let others = self.others_on(layout, index, id).map(|other| other.change(layout.home(id), None));
+            let others = others_on(&self.skews, index, layout.pod(id))
+                .map(|other| other.change(layout.home(id), None));
             (others.sum::<i64>(), skew.domain_of(layout.home(id)))
         });
         pods
-    }
-
-    /// The other constraints that count a pod.
-    fn others_on(&self, layout: &Layout<'a>, index: usize, id: PodId) -> impl Iterator<Item = &Skew<'a>> {
-        let pod = layout.pod(id);
-        let others = self.skews.iter().enumerate().filter(move |(other, _)| *other != index);
-        others.map(|(_, skew)| skew).filter(|skew| skew.constraint.selects(pod))
     }
 
     fn try_pod(&mut self, cycle: &mut Cycle<'_, 'a>, index: usize, id: PodId) -> Result<bool, Stop> {
@@ -137,13 +131,10 @@ impl<'a> Solver<'_, 'a> {
         };
         let (key, fullest) = (&spread.topology_key, skew.count(source));
         let mut levels: Vec<usize> = skew.levels().filter(|level| skew.is_skewed(fullest, *level)).collect();
-        let mut others = self.skews.iter().collect::<Vec<_>>();
-        others.retain(|other| other.constraint.selects(cycle.layout().pod(id)));
-        if cycle.checks_fit() {
-            // The scheduler chooses among all the domains that have too few, and the gate weighs the rest.
-            levels.drain(..levels.len().saturating_sub(1));
-            others.clear();
-        }
+        let others: Vec<&Skew> = others_on(&self.skews, index, cycle.layout().pod(id)).collect();
+        // Where the landing is predicted, one try serves for every level, and the gate weighs the other constraints.
+        let is_predicted = cycle.checks_fit();
+        levels.truncate(if is_predicted { 1 } else { levels.len() });
         for level in levels {
             let reason = format!(
                 "{key} {} has {fullest} matching pods and another has {}, over a maxSkew of {}",
@@ -151,12 +142,13 @@ impl<'a> Solver<'_, 'a> {
                 skew.least(),
                 spread.max_skew
             );
-            // Without the second test, two constraints could undo each other's moves for ever.
-            let helps = |_: &Layout, node: NodeId| {
-                skew.domain_of(node).is_some_and(|domain| skew.count(domain) <= level)
-                    && others
-                        .iter()
-                        .all(|other| other.domain_of(node).is_none() || other.change(home, Some(node)) <= 0)
+            // Without this, two constraints could undo each other's moves for ever.
+            let suits =
+                |other: &&Skew, node| other.domain_of(node).is_none() || other.change(home, Some(node)) <= 0;
+            let helps = |_: &Layout, node: NodeId| match skew.domain_of(node) {
+                Some(_) if is_predicted => skew.change(home, Some(node)) < 0,
+                Some(domain) => skew.count(domain) == level && others.iter().all(|other| suits(other, node)),
+                None => false,
             };
             let eviction = Eviction::new(&self.plugin.scope, &reason)
                 .aiming_at(spread.when.into())
@@ -186,4 +178,14 @@ impl<'a> Solver<'_, 'a> {
             *skew = constraint.skew(layout).assuming(arrivals);
         }
     }
+}
+
+/// The constraints that count a pod, apart from `skews[index]`.
+fn others_on<'s, 'a>(
+    skews: &'s [Skew<'a>],
+    index: usize,
+    pod: &'s Pod,
+) -> impl Iterator<Item = &'s Skew<'a>> {
+    let others = skews.iter().enumerate().filter(move |(other, _)| *other != index);
+    others.map(|(_, skew)| skew).filter(|skew| skew.constraint.selects(pod))
 }

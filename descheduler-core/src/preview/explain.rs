@@ -36,6 +36,8 @@ pub struct Explanation {
     pub candidacy: Vec<Candidacy>,
     /// Every other node, as a strategy found it or, if none looked, by fit alone.
     pub nodes: Vec<NodeVerdict>,
+    /// The nodes that the scheduler would score highest for its replacement, before any move of this cycle.
+    pub likely_nodes: Vec<Name>,
     pub notes: Vec<Note>,
     /// Its workload's recent moves, oldest first.
     pub history: Vec<Record>,
@@ -83,6 +85,8 @@ pub fn explain(input: &Input<'_>, key: &Key) -> Option<Explanation> {
         .map(|node| (node, fit.check(node).err().map(|misfit| misfit.to_string())))
         .collect();
     drop(fit);
+    let likely_nodes =
+        draft.favourites(id).into_iter().map(|node| draft.layout().node(node).name.clone()).collect();
     draft.focus = Some(Focus { pod: id, ruled_out });
 
     let paused = run_strategies(input, &mut draft);
@@ -106,6 +110,7 @@ pub fn explain(input: &Input<'_>, key: &Key) -> Option<Explanation> {
         kept,
         candidacy,
         nodes,
+        likely_nodes,
         notes: plan.notes,
         history: input
             .history

@@ -150,14 +150,39 @@ pub fn pod_term(side: &str, app: &str, topology: &str) -> Value {
     json!({"affinity": {side: {REQUIRED: [{"labelSelector": app_selector(app), "topologyKey": topology}]}}})
 }
 
+pub fn preferred_term(side: &str, weight: u32, app: &str, topology: &str) -> Value {
+    let term = json!({"labelSelector": app_selector(app), "topologyKey": topology});
+    json!({"affinity": {side: {PREFERRED: [{"weight": weight, "podAffinityTerm": term}]}}})
+}
+
+pub fn preferring(weight: u32, key: &str, value: &str) -> Value {
+    json!({"affinity": {"nodeAffinity": {PREFERRED: [{"weight": weight, "preference": label_in(key, value)}]}}})
+}
+
+pub fn spreading(app: &str, topology: &str, when: &str) -> Value {
+    json!({"topologySpreadConstraints": [spread(app, topology, when)]})
+}
+
+/// A VM of an app, with these placement rules.
+pub fn ruled_vm(name: &str, node: &str, rules: &Value) -> [Value; 2] {
+    vm(name, node).map(|object| object.spec(rules.clone()))
+}
+
+/// The profiles of several policies, in one.
+pub fn joined(policies: impl IntoIterator<Item = Value>) -> Value {
+    let profiles: Vec<Value> = policies.into_iter().map(|mut policy| policy["profiles"][0].take()).collect();
+    evict_all(json!({})).with(json!({"profiles": profiles}))
+}
+
 pub fn spread(app: &str, topology: &str, when: &str) -> Value {
     json!({"maxSkew": 1, "topologyKey": topology, "whenUnsatisfiable": when, "labelSelector": app_selector(app)})
 }
 
 /// A policy with one strategy, and these arguments for it and for the evictor.
 pub fn policy(strategy: &str, args: Value, evictor: Value) -> Value {
-    let balances =
-        ["Utilization", "Duplicates", "Spread", "Rebalance"].iter().any(|word| strategy.contains(word));
+    let balances = ["Utilization", "Duplicates", "Spread", "Rebalance", "Mend"]
+        .iter()
+        .any(|word| strategy.contains(word));
     json!({"apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy", "profiles": [{
         "name": "main",
         "pluginConfig": [{"name": "DefaultEvictor", "args": evictor}, {"name": strategy, "args": args}],

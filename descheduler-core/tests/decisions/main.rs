@@ -1,5 +1,6 @@
 //! The planner's decisions, tested through the crate's public API on small clusters.
 
+mod aims;
 mod build;
 mod contention;
 mod evictor;
@@ -7,11 +8,13 @@ mod executor;
 mod fit;
 mod history;
 mod load_aware;
+mod mend;
 mod plugins;
 mod policy;
 mod preview;
 mod properties;
 mod recorded;
+mod rest;
 #[path = "../../src/testing.rs"]
 mod seeds;
 mod store;

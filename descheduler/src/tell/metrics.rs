@@ -246,17 +246,21 @@ fn node_loads(nodes: &[NodeReport]) -> Vec<(Name, f64)> {
     judged.map(|node| (node.name.clone(), percent(node) / 100.0)).collect()
 }
 
-/// Replicas that move together are one move of their workload.
+/// Replicas that move within a minute of the first are one move of their workload, unless one of them had
+/// only just replaced another.
 fn most_moved(history: &History, now: Timestamp) -> Vec<(&Workload, usize)> {
     const TOGETHER: SignedDuration = SignedDuration::from_mins(1);
-    let mut moves = BTreeMap::<_, (usize, Option<Timestamp>)>::new();
+    let replacements: BTreeMap<&Name, Timestamp> =
+        history.records().iter().filter_map(|record| Some((record.replacement()?, record.started))).collect();
+    let mut moves = BTreeMap::<_, (usize, Timestamp)>::new();
     for record in history.records().iter().filter(|record| now.duration_since(record.started) < RECENT) {
-        let (count, last) = moves.entry(&record.made.workload).or_default();
-        let previous = last.replace(record.started);
+        let (count, first) = moves.entry(&record.made.workload).or_insert((0, Timestamp::MIN));
+        let replaces_one_of_these = replacements.get(&record.made.uid).is_some_and(|left| left >= first);
         if record.made.method.migrates()
-            || previous.is_none_or(|at| record.started.duration_since(at) > TOGETHER)
+            || replaces_one_of_these
+            || record.started.duration_since(*first) > TOGETHER
         {
-            *count += 1;
+            (*count, *first) = (*count + 1, record.started);
         }
     }
     let mut repeated: Vec<_> = moves.into_iter().map(|(workload, (count, _))| (workload, count)).collect();
@@ -311,6 +315,27 @@ mod tests {
         for name in names {
             assert!(include_str!("../../../docs/metrics.md").contains(&format!("`{name}`")), "{name}");
         }
+    }
+
+    #[test]
+    fn a_loop_at_a_short_interval_counts_as_many_moves() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let counted = |replacement: fn(i64) -> String| {
+            let record = |cycle: i64| {
+                let workload = json!({"namespace": "a", "kind": "ReplicaSet", "name": "web"});
+                let made = json!({
+                    "pod": "a/b", "uid": cycle.to_string(), "workload": workload,
+                    "node": "n1", "method": "evict", "profile": "p", "strategy": "s", "reason": "",
+                });
+                let outcome = json!({"state": "landed", "node": "n2"});
+                json!({"move": made, "started": at(30 * cycle), "outcome": outcome, "replacement": replacement(cycle)})
+            };
+            let history =
+                serde_json::from_value(json!({"moves": Vec::from_iter((0..12).map(record))})).unwrap();
+            most_moved(&history, at(400))[0].1
+        };
+        assert_eq!(counted(|cycle| (cycle + 1).to_string()), 12);
+        assert_eq!(counted(|cycle| format!("stays-{cycle}")), 4);
     }
 
     #[test]

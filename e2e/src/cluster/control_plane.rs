@@ -143,6 +143,10 @@ impl ControlPlane {
 
     /// A scheduler with these KubeSchedulerConfiguration settings, which runs until it is dropped.
     pub fn scheduler_with(&self, settings: Value) -> Result<Daemon> {
+        self.scheduler_with_flags(settings, "")
+    }
+
+    pub fn scheduler_with_flags(&self, settings: Value, more_flags: &str) -> Result<Daemon> {
         let mut config = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration",
             "clientConnection": {"kubeconfig": self.kubeconfig, "qps": 500, "burst": 1000},
@@ -150,7 +154,11 @@ impl ControlPlane {
         });
         merge(&mut config, settings);
         self.sandbox.write("scheduler.json", config.to_string())?;
-        Daemon::launch(&self.sandbox, "kube-scheduler", flags("--config=scheduler.json --secure-port=0"))
+        Daemon::launch(
+            &self.sandbox,
+            "kube-scheduler",
+            flags(&format!("--config=scheduler.json --secure-port=0 {more_flags}")),
+        )
     }
 
     pub(super) fn start_controllers(&self, names: &[&str]) -> Result<()> {

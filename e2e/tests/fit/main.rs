@@ -1,8 +1,9 @@
-//! Puts the same generated placements to our fit check and to the real kube-scheduler.
+//! Puts the same generated placements to our model of kube-scheduler and to the real one.
 //!
 //! `FIT_SEEDS=100..200` tries other worlds.
 
 mod dice;
+mod landing;
 mod ours;
 mod pods;
 mod scheduler;

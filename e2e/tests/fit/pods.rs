@@ -5,7 +5,7 @@ use e2e::prelude::*;
 use crate::dice::Dice;
 use crate::world::{CLAIMS, DEVICE_CLAIMS, NAMESPACES, NODES, RUNTIME_CLASS, ZONE, ZONES};
 
-const APPS: [&str; 4] = ["web", "db", "cache", "queue"];
+pub const APPS: [&str; 4] = ["web", "db", "cache", "queue"];
 const TOPOLOGIES: [&str; 3] = [ZONE, "kubernetes.io/hostname", "disk"];
 
 pub fn pod(dice: &Dice, name: &str) -> Value {
@@ -76,7 +76,7 @@ fn host_port(dice: &Dice) -> Value {
     })
 }
 
-fn toleration(dice: &Dice) -> Value {
+pub fn toleration(dice: &Dice) -> Value {
     let effect = dice.pick(&["", "", "NoSchedule", "NoExecute", "PreferNoSchedule"]);
     let key = dice.pick(&["dedicated", "flaky"]);
     match dice.number(1..=5) {
@@ -122,7 +122,7 @@ fn pod_selector(dice: &Dice) -> Value {
     }
 }
 
-fn pod_term(dice: &Dice) -> Value {
+pub fn pod_term(dice: &Dice) -> Value {
     let mut term = json!({
         "topologyKey": dice.pick(&TOPOLOGIES),
         "labelSelector": pod_selector(dice),
@@ -135,7 +135,7 @@ fn pod_term(dice: &Dice) -> Value {
     term
 }
 
-fn spread(dice: &Dice) -> Vec<Value> {
+pub fn spread(dice: &Dice) -> Vec<Value> {
     let constraint = |topology: &&str| {
         let (selector, hard) = (pod_selector(dice), dice.chance(85));
         json!({

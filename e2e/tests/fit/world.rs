@@ -88,7 +88,7 @@ pub async fn objects(cluster: &Cluster) -> Result<Vec<Value>> {
     Ok(serde_json::from_value(list["items"].take())?)
 }
 
-async fn clear(cluster: &Cluster) -> Result<()> {
+pub async fn clear(cluster: &Cluster) -> Result<()> {
     for (root, resource) in RESOURCES {
         let objects = cluster.list(resource, "").await?;
         try_join_all(objects.iter().map(async |object| {

@@ -44,7 +44,8 @@ fn verdict(situation: &Situation, name: &str, it: &Explanation) -> Span {
     if let Some(made) = &it.planned {
         let to = made.target.as_ref().map(|target| format!(" to {target}")).unwrap_or_default();
         let verb = if made.finished { "be cleaned up" } else { workloads::action(made) };
-        return Span::new(Tone::Strong, format_args!("{name} would {verb} from {node}{to}."));
+        let loss = if made.loses_local_data { ", without its local data" } else { "" };
+        return Span::new(Tone::Strong, format_args!("{name} would {verb} from {node}{to}{loss}."));
     }
     if let Some(flight) = &it.in_flight {
         let to = flight.target.as_ref().map(|target| format!(" to {target}")).unwrap_or_default();

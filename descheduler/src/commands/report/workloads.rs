@@ -45,7 +45,7 @@ pub fn target(made: &Move) -> Cell {
 
 pub fn target_legend<'a>(moves: impl IntoIterator<Item = &'a Move>) -> Option<Block> {
     let is_expected = |made: &Move| made.target.is_some() && made.method != Method::Migrate;
-    let legend = "~ marks a node with room for it; the scheduler has the last word.";
+    let legend = "~ marks where it is expected to land; the scheduler has the last word.";
     moves.into_iter().any(is_expected).then(|| Block::Text(Span::new(Tone::Muted, legend)))
 }
 
@@ -65,7 +65,11 @@ pub fn moves<'a>(
         vec![
             number.map_or_else(Cell::default, |number| toned(Tone::Muted, number)),
             toned(Tone::Strong, name_of(made)),
-            plain(action(made)),
+            if made.loses_local_data {
+                toned(Tone::Warn, "restart without its local data")
+            } else {
+                plain(action(made))
+            },
             plain(&made.node),
             target(made),
             plain(format_args!("{} ({})", made.reason, made.strategy)),
