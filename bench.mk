@@ -7,12 +7,17 @@ BENCH_NODES ?= 500 1000 5000
 # The path of a Go descheduler to measure beside ours, and at which sizes.
 GO_DESCHEDULER ?=
 BENCH_PEER_NODES ?= 1000
+# The path of an earlier release of ours to measure too, at every size.
+EARLIER_DESCHEDULER ?=
 
 bench_test = E2E_BIN_DIR=$(abspath $(BINARIES)) $(CARGO) test --workspace --test $(1) -- --ignored --nocapture bench_$(2)
 
-.PHONY: bench bench-balance bench-plan bench-scale bench-fleet bench-operator
+.PHONY: bench bench-week bench-balance bench-plan bench-scale bench-fleet bench-operator
 
-bench: bench-balance bench-plan bench-scale bench-fleet bench-operator ## Run every benchmark; GO_DESCHEDULER=PATH adds the Go one
+bench: bench-week bench-balance bench-plan bench-scale bench-fleet bench-operator ## Run every benchmark; GO_DESCHEDULER=PATH adds the Go one
+
+bench-week: static
+	$(PYTHON) scripts/check_week.py $(BENCH_DATA)/tools/week_bench.py $(BINARIES)/descheduler $(BENCH_SEEDS)
 
 bench-balance: static
 	$(PYTHON) scripts/check_balance.py $(BENCH_DATA)/tools/balance_bench.py $(BINARIES)/descheduler $(BENCH_SEEDS)
@@ -22,7 +27,7 @@ bench-plan: static
 
 bench-scale: static tools
 	BENCH_DATA=$(abspath $(BENCH_DATA)) BENCH_NODES='$(BENCH_NODES)' BENCH_PEER_NODES='$(BENCH_PEER_NODES)' \
-		GO_DESCHEDULER=$(abspath $(GO_DESCHEDULER)) $(call bench_test,scale,cycles)
+		EARLIER_DESCHEDULER=$(abspath $(EARLIER_DESCHEDULER)) GO_DESCHEDULER=$(abspath $(GO_DESCHEDULER)) $(call bench_test,scale,cycles)
 
 bench-fleet: static tools
 	$(call bench_test,scale,fleet)

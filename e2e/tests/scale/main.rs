@@ -1,7 +1,8 @@
 //! The workload's CPU and memory on large clusters, against the real API server. `make bench` runs this.
 //!
 //! `BENCH_DATA` is the folder with the cluster generator and the policy. `BENCH_NODES` lists the sizes.
-//! `GO_DESCHEDULER`, if set, is measured too, at the sizes in `BENCH_PEER_NODES`.
+//! `GO_DESCHEDULER`, if set, is measured too, at the sizes in `BENCH_PEER_NODES`. `EARLIER_DESCHEDULER`
+//! is measured at every size.
 
 mod fleet;
 mod meter;
@@ -89,7 +90,8 @@ async fn peak_with_relist(cluster: &Cluster, policy: &Path) -> Result<f64> {
 async fn bench_cycles_at_scale() -> Result<()> {
     let data = PathBuf::from(env::var_os("BENCH_DATA").context("BENCH_DATA is not set")?);
     let policy = data.join("scale-policy.yaml");
-    let peer = env::var_os("GO_DESCHEDULER").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let [peer, earlier] = ["GO_DESCHEDULER", "EARLIER_DESCHEDULER"]
+        .map(|variable| env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from));
     for nodes in sizes("BENCH_NODES")? {
         let cluster = load(&data, nodes).await?;
         let run = async |program: &Path, cycles| -> Result<Figures> {
@@ -98,6 +100,9 @@ async fn bench_cycles_at_scale() -> Result<()> {
         };
         let ours = run(&paths::binary("descheduler")?, 20).await?;
         println!("{nodes} nodes, ours: {ours}");
+        if let Some(earlier) = &earlier {
+            println!("{nodes} nodes, the earlier release: {}", run(earlier, 20).await?);
+        }
         println!(
             "{nodes} nodes, ours with a relist: peak {:.1} MiB",
             peak_with_relist(&cluster, &policy).await?
