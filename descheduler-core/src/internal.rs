@@ -3,5 +3,13 @@
 pub use crate::{
     executor::{Answer, Attempt, Counts, Executor, Fault, Next, is_replaced},
     preview::drain::drain_together,
-    replay::{HostLoad, Replay, ReplayError, ReplayedMove, Score, replay},
+    replay::{
+        Arrival, HostLoad, Replay, ReplayError, ReplayedMove, Score, check_replay_size, recount, replay,
+        rewind,
+    },
 };
+
+/// The cores of all nodes together.
+pub fn cores(cluster: &crate::model::Cluster) -> usize {
+    cluster.nodes().map(|node| node.capacity.cpu.clamp(0, 1 << 30) as usize / 1000).sum()
+}

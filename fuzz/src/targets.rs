@@ -65,11 +65,13 @@ fn prometheus_reply(input: &[u8]) {
                 .feed(chunk, |object| values.extend(reply::read_sample(object).map(|(_, value)| value)))
                 .ok()?;
         }
-        reply::check_envelope(&splitter.finish().ok()?).ok().map(|()| values)
+        reply::check_envelope(&splitter.finish().ok()?, "vector").ok().map(|()| values)
     };
     let whole = read(usize::MAX);
     assert_eq!(whole, read(1));
     assert!(whole.iter().flatten().all(|value| value.is_finite()));
+    let series = reply::read_series(input, 0, 300, 12).map(|(_, samples)| samples).unwrap_or_default();
+    assert!(series.iter().flatten().all(|value| value.is_finite()));
 }
 
 /// A policy that is accepted can be run.

@@ -1,10 +1,12 @@
 //! What a policy would have done over recorded load: the real planner and executor, on a simulated clock.
 
+mod actual;
 mod playback;
 mod score;
 
 use std::collections::BTreeMap;
 
+pub use actual::{Arrival, recount, rewind};
 use jiff::{SignedDuration, Timestamp};
 pub use score::{HostLoad, Score};
 use serde::Serialize;
@@ -13,7 +15,7 @@ use self::{playback::Playback, score::Scorer};
 use crate::{
     executor::{Answer, Attempt, Executor, Next},
     history::{History, after},
-    model::{Cluster, Key, Name, Vm},
+    model::{Cluster, Key, Name, Node, Vm},
     plan::{Move, Plan, Severity},
     planner::{Input, plan},
     plugins::load_aware,
@@ -23,6 +25,9 @@ use crate::{
 
 /// A year of cycles five minutes apart.
 const MAX_CYCLES: i64 = 105_408;
+/// Pods and nodes, times cycles. That is a week of 10,000 with cycles five minutes apart.
+const MAX_WORK: i64 = 10_000 * 2016;
+const GIB: f64 = (1 << 30) as f64;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -59,6 +64,26 @@ pub enum ReplayError {
     OutOfRange { from: Timestamp, first: Timestamp, last: Timestamp },
     #[error("the interval must be a second or more, and give at most {MAX_CYCLES} cycles")]
     Interval,
+    #[error(
+        "{cycles} cycles are too many for {size} pods and nodes; start later or lengthen the interval, \
+         for at most {most}"
+    )]
+    TooLarge { cycles: i64, size: i64, most: i64 },
+}
+
+/// Returns the number of cycles, unless they would take too long.
+pub fn check_replay_size(
+    cluster: &Cluster,
+    span: SignedDuration,
+    interval: SignedDuration,
+) -> Result<usize, ReplayError> {
+    let (span, seconds) = (span.as_secs().max(1), interval.as_secs());
+    if seconds < 1 || span / seconds > MAX_CYCLES {
+        return Err(ReplayError::Interval);
+    }
+    let (cycles, size) = ((span - 1) / seconds + 1, (cluster.pods.len() + cluster.nodes.len()) as i64);
+    let most = MAX_WORK / size.max(1);
+    if cycles > most { Err(ReplayError::TooLarge { cycles, size, most }) } else { Ok(cycles as usize) }
 }
 
 /// Starts from the placement in `input.cluster`, and runs a cycle at `from` and after each interval up to the
@@ -72,15 +97,12 @@ pub fn replay(
 ) -> Result<Replay, ReplayError> {
     let mut playback = Playback::new(input.usage, input.now, from)?;
     let to = playback.end();
-    let (span, seconds) = (to.duration_since(from).as_secs(), interval.as_secs());
-    if seconds < 1 || span / seconds > MAX_CYCLES {
-        return Err(ReplayError::Interval);
-    }
-    let cycles = (span as u64).div_ceil(seconds as u64).max(1) as usize;
+    let cycles = check_replay_size(input.cluster, to.duration_since(from), interval)?;
     let mut scorer = Scorer::new(input.cluster, cpu_limit(input.policy));
     let mut scenario = Scenario { cluster: as_at(input.cluster, from), history: History::default() };
     let (mut moves, mut notes, mut now) = (Vec::new(), BTreeMap::new(), from);
     for cycle in 0..cycles {
+        cordon_silent_nodes(&mut scenario.cluster, input.cluster, &playback, now);
         let seen = Input::new(input.policy, &scenario.cluster, playback.advance(now), &scenario.history, now);
         let plan = plan(&seen);
         let warnings =
@@ -93,7 +115,7 @@ pub fn replay(
             moves.extend(made.into_iter().filter_map(|made| {
                 let pod = landed.cluster.pod(&made.pod)?;
                 let bytes = made.vm().map_or(0.0, |_| playback.memory(pod, now));
-                let (vm, target, gib) = (made.vm(), pod.node.clone()?, bytes / f64::from(1 << 30));
+                let (vm, target, gib) = (made.vm(), pod.node.clone()?, bytes / GIB);
                 Some(ReplayedMove {
                     time: now,
                     vm,
@@ -106,12 +128,23 @@ pub fn replay(
             }));
             scenario = landed;
         }
-        let next = after(now, SignedDuration::from_secs(seconds));
+        let next = after(now, SignedDuration::from_secs(interval.as_secs()));
         scorer.add(&scenario.cluster, &playback, now, next);
         now = next;
         progress(cycle + 1, cycles);
     }
     Ok(Replay { from, to, cycles, score: scorer.finish(&moves), moves, notes })
+}
+
+/// A node that was down, or had not joined yet, would otherwise look like the idlest target.
+fn cordon_silent_nodes(cluster: &mut Cluster, original: &Cluster, playback: &Playback<'_>, now: Timestamp) {
+    for (key, node) in original.nodes.entries() {
+        let cordoned = node.cordoned || playback.is_silent(&node.name, now);
+        if let Some(node) = cluster.nodes.get(key).filter(|node| node.cordoned != cordoned).cloned() {
+            cluster.nodes.insert(key.clone(), Node { cordoned, ..node });
+            cluster.target_pods = Default::default();
+        }
+    }
 }
 
 /// The moves that the executor sends if the API takes each, and the cluster once they have landed.

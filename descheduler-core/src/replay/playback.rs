@@ -59,6 +59,12 @@ impl<'a> Playback<'a> {
         usable(*samples.iter().rev().nth(after)?)
     }
 
+    /// Whether a node has samples of its own, but none at `time`.
+    pub fn is_silent(&self, node: &str, time: Timestamp) -> bool {
+        let samples = self.recording.nodes.get(node).map(|history| &history.unexplained_cpu);
+        samples.and_then(|samples| samples.iter().rev().nth(self.after(time))).is_some_and(Option::is_none)
+    }
+
     /// The bytes that a workload held at `time`, or else those that it requests.
     pub fn memory(&self, pod: &Pod, time: Timestamp) -> f64 {
         let measured =

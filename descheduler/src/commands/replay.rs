@@ -1,26 +1,50 @@
 //! `descheduler replay`
 
-use anyhow::Result;
-use descheduler_core::{duration::GoDuration, framework::Registry, internal::replay};
-use jiff::{SignedDuration, Timestamp};
+use anyhow::{Context, Result};
+use descheduler_core::{
+    Input,
+    duration::GoDuration,
+    framework::Registry,
+    history::History,
+    internal::{Replay, check_replay_size, recount, replay, rewind},
+    policy::{Document, Policy},
+    resource::Aggressiveness,
+};
+use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::{
-    Exit,
+    Exit, input,
+    live::Live,
     output::{Console, Presentation},
-    report,
-    situation::{Need, Sources},
+    report::{self, Comparison},
+    settings::{Form, Settings, Written},
+    situation::{Need, Situation, Sources},
 };
+use crate::measure::{self, Recording};
 
 const EXAMPLES: &str = "\
 Examples:
+  descheduler replay --since 7d                        Set the last week beside what would have been done
+  descheduler replay --since 7d -o html > week.html    Draw each host's load, with the moves
   descheduler replay --policy p.yaml --cluster c.json --usage u.json --from 2026-06-01T00:00:00Z";
 
+const BALANCER: &str = "LoadAwareRebalance";
+const LEVELS: [Aggressiveness; 3] =
+    [Aggressiveness::Conservative, Aggressiveness::Moderate, Aggressiveness::Aggressive];
+/// Also the time between the samples that are read from Prometheus.
+const DEFAULT_INTERVAL: SignedDuration = SignedDuration::from_mins(5);
+
 #[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, group = clap::ArgGroup::new("start").required(true))]
 pub struct Args {
+    /// How far back to start, such as 7d or 36h
+    #[arg(long, value_name = "DURATION", group = "start", value_parser = period)]
+    since: Option<SignedDuration>,
     /// The time of the first cycle; the usage before it is history
-    #[arg(long, value_name = "TIME")]
-    from: Timestamp,
+    #[arg(long, value_name = "TIME", group = "start")]
+    from: Option<Timestamp>,
     /// The time between two cycles [default: the policy's, or 5m]
     #[arg(long, value_name = "DURATION")]
     interval: Option<GoDuration>,
@@ -30,11 +54,162 @@ pub struct Args {
     sources: Sources,
 }
 
+fn period(text: &str) -> Result<SignedDuration, &'static str> {
+    let period = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    period.ok().filter(SignedDuration::is_positive).ok_or("write a time such as 7d, 36h or 1d12h")
+}
+
+#[derive(Serialize)]
+struct Answer<'a> {
+    /// Under the policy as it is written.
+    #[serde(flatten)]
+    replay: &'a Replay,
+    assumptions: &'a [String],
+    #[serde(flatten)]
+    comparison: Option<&'a Comparison>,
+}
+
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
+    if args.sources.cluster.is_none() && args.sources.usage.is_none() {
+        return args.compare(registry, console).await;
+    }
     let situation = args.sources.load(Need::Policy, registry, console).await?;
-    let interval = args.interval.map(|it| it.0).or(situation.settings.interval);
-    let interval = interval.unwrap_or(SignedDuration::from_mins(5));
-    let replay = replay(&situation.input(), args.from, interval, &mut |_, _| {})?;
-    console.present(&args.presentation, &replay, || report::replay(&situation, &replay))?;
-    Ok(Exit::Done)
+    let from = args.start(situation.usage.end.unwrap_or(situation.now))?;
+    let interval = args.interval.map(|it| it.0).or(situation.settings.interval).unwrap_or(DEFAULT_INTERVAL);
+    let replay = play(&situation.input(), from, interval, "Replaying", console)?;
+    args.present(&situation, &replay, None, &report::assumed_of_files(interval), console)
+}
+
+impl Args {
+    fn start(&self, end: Timestamp) -> Result<Timestamp> {
+        self.from.or_else(|| end.checked_sub(self.since?).ok()).context("--since reaches too far back")
+    }
+
+    /// Sets what Prometheus remembers beside what each aggressiveness would have done.
+    async fn compare(&self, registry: &Registry, console: &Console) -> Result<Exit> {
+        let Sources { policy, now, connection, monitoring, .. } = &self.sources;
+        let given = policy.as_ref().map(input::policy::read).transpose()?;
+        let now = now.map_or_else(Timestamp::now, |now| now.min(Timestamp::now()));
+        let asked = self.start(now)?;
+        let live = Live::connect(connection, console).await?;
+        let prometheus = monitoring.find(&live).await;
+        let settings = settings(&live, given, prometheus.url(), registry, console).await?;
+        let named = (prometheus.choose(&settings.policy))
+            .context("a replay reads the past from Prometheus, and none was found; pass --prometheus-url")?;
+        let usual = settings.interval.map_or(DEFAULT_INTERVAL, |interval| interval.max(DEFAULT_INTERVAL));
+        let interval = self.interval.map_or(usual, |it| it.0);
+        let (cluster, misplaced) = live.read(|_, _| {}, |_| {}).await?;
+        check_replay_size(&cluster, now.duration_since(asked), interval)?;
+
+        let (source, progress) =
+            (prometheus.source(&live, Some(&named)), console.progress("Reading Prometheus"));
+        let recording = measure::record(&source, &cluster, (asked, now), progress).await;
+        let Recording { usage, arrivals, first, from } =
+            recording.map_err(|error| prometheus.advising(error, &named))?;
+        if from > asked {
+            console.warn(format_args!(
+                "Prometheus remembers the VMs only from {from}, so the replay starts there"
+            ));
+        }
+        let situation = Situation {
+            origin: live.address(),
+            namespace: live.config.default_namespace.clone(),
+            settings,
+            cluster: rewind(&cluster, &arrivals, from),
+            usage,
+            history: History::default(),
+            misplaced,
+            now,
+        };
+
+        let Situation { settings, cluster, usage, history, .. } = &situation;
+        let own = aggressiveness(settings.policy.document());
+        let replay = play(&situation.input(), from, interval, "Replaying the policy", console)?;
+        let mut comparison = Comparison::new(recount(&situation.input(), from, &arrivals)?, own);
+        for level in LEVELS.into_iter().filter(|_| own.is_some()) {
+            let run = if own == Some(level) {
+                replay.clone()
+            } else {
+                let policy = Policy::from_document(with_level(settings.policy.document(), level), registry)?;
+                let input = Input::new(&policy, cluster, usage, history, now);
+                play(&input, from, interval, &format!("Replaying it as {level:?}"), console)?
+            };
+            comparison.add(level, run);
+        }
+        let assumptions = report::assumed_of_prometheus(interval, from.duration_since(first));
+        self.present(&situation, &replay, Some(&comparison), &assumptions, console)
+    }
+
+    fn present(
+        &self,
+        situation: &Situation,
+        replay: &Replay,
+        comparison: Option<&Comparison>,
+        assumptions: &[String],
+        console: &Console,
+    ) -> Result<Exit> {
+        let page = || report::replay(situation, replay, comparison, assumptions);
+        console.present(&self.presentation, &Answer { replay, assumptions, comparison }, page)?;
+        Ok(Exit::Done)
+    }
+}
+
+fn play(
+    input: &Input<'_>,
+    from: Timestamp,
+    interval: SignedDuration,
+    task: &str,
+    console: &Console,
+) -> Result<Replay> {
+    let mut progress = console.progress(task);
+    Ok(replay(input, from, interval, &mut |done, cycles| progress(done as f64 / cycles as f64))?)
+}
+
+/// The given policy, or else the cluster's if it balances by each VM's load, or else the recommended one.
+async fn settings(
+    live: &Live<'_>,
+    given: Option<Written>,
+    prometheus: Option<&str>,
+    registry: &Registry,
+    console: &Console,
+) -> Result<Settings> {
+    if let Some(given) = given {
+        return given.check(prometheus, registry, console);
+    }
+    let installed = live.installation_if_any().await.map(|it| it.settings(prometheus, registry, console));
+    let named = match installed.transpose()? {
+        Some(installed) if aggressiveness(installed.policy.document()).is_some() => return Ok(installed),
+        Some(Settings { origin, policy, .. }) => {
+            console.warn(format_args!(
+                "{origin} does not run {BALANCER}, so the recommended settings are replayed"
+            ));
+            policy.prometheus().map(|named| named.url.clone())
+        }
+        None => None,
+    };
+    let manifest = json!({
+        "apiVersion": "operator.openshift.io/v1", "kind": "KubeDescheduler",
+        "spec": {"profiles": ["KubeVirtRelieveAndMigrate"], "virtualMachines": {"goal": "Contention"}},
+    });
+    let origin = "KubeVirtRelieveAndMigrate with virtualMachines.goal: Contention".to_owned();
+    let recommended = Written { origin, form: Form::Resource { manifest, place: None } };
+    recommended.check(named.as_deref().or(prometheus), registry, console)
+}
+
+/// That of the policy's first balancer, if it has one.
+fn aggressiveness(document: &Document) -> Option<Aggressiveness> {
+    let mut plugins = document.profiles.iter().flat_map(|profile| &profile.plugin_config);
+    let written = &plugins.find(|plugin| plugin.name == BALANCER)?.args["aggressiveness"];
+    Some(serde_json::from_value(written.clone()).unwrap_or_default())
+}
+
+fn with_level(document: &Document, level: Aggressiveness) -> Document {
+    let mut document = document.clone();
+    let plugins = document.profiles.iter_mut().flat_map(|profile| &mut profile.plugin_config);
+    for plugin in plugins.filter(|plugin| plugin.name == BALANCER) {
+        let mut args = plugin.args.as_object().cloned().unwrap_or_default();
+        args.insert("aggressiveness".to_owned(), json!(level));
+        plugin.args = Value::Object(args);
+    }
+    document
 }

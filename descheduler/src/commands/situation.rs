@@ -17,21 +17,21 @@ use super::{
 pub struct Sources {
     /// A policy, KubeDescheduler or policy ConfigMap to use in place of the cluster's own
     #[arg(long, value_name = "FILE", value_hint = FilePath, help_heading = "Files")]
-    policy: Option<Source>,
+    pub policy: Option<Source>,
     /// A snapshot, or the output of `kubectl get`, to use in place of a live cluster
     #[arg(long, value_name = "FILE", value_hint = FilePath, help_heading = "Files")]
     #[arg(conflicts_with_all = ["prometheus_url", "descheduler_namespace"])]
-    cluster: Option<Source>,
+    pub cluster: Option<Source>,
     /// Usage to use in place of what would be measured
     #[arg(long, value_name = "FILE", value_hint = FilePath, help_heading = "Files")]
-    usage: Option<Source>,
+    pub usage: Option<Source>,
     /// Plan as at this time, such as 2026-01-31T12:00:00Z [default: now, or a snapshot's time]
     #[arg(long, value_name = "TIME", help_heading = "Files")]
-    now: Option<Timestamp>,
+    pub now: Option<Timestamp>,
     #[command(flatten)]
-    connection: Connection,
+    pub connection: Connection,
     #[command(flatten)]
-    monitoring: Monitoring,
+    pub monitoring: Monitoring,
 }
 
 /// What a question needs beside the cluster.

@@ -5,9 +5,8 @@ use std::collections::HashMap;
 use descheduler_core::model::{Cluster, Key, Name};
 use descheduler_core::usage::Usage;
 
+use super::queries::LAUNCHER_PREFIX;
 use super::window::{self, Resource, Subject};
-
-const LAUNCHER_PREFIX: &str = "virt-launcher-";
 
 /// In each method `node` is where the series says that it was measured, or empty.
 pub struct Attribution<'a> {
@@ -62,7 +61,9 @@ impl<'a> Attribution<'a> {
 
     pub fn record(self, usage: &mut Usage, slot: usize) {
         let workloads = self.workloads.into_iter().map(|(subject, amount)| (subject, amount.total));
-        let rests = self.rests.into_iter().map(|(node, rest)| (Subject::Rest(node), rest.max(0.0)));
+        // Pages that guests share, as under KSM, count in each of them and only once on their node.
+        let least = if self.resource == Resource::Memory { f64::MIN } else { 0.0 };
+        let rests = self.rests.into_iter().map(|(node, rest)| (Subject::Rest(node), rest.max(least)));
         for (subject, value) in workloads.chain(rests) {
             window::record(usage, subject, self.resource, slot, value);
         }
@@ -141,6 +142,13 @@ mod tests {
         };
         assert_eq!(attribution(Resource::Cpu, series), [4.0, 7.0, 9.0]);
         assert_eq!(attribution(Resource::Memory, series), [3.0, 7.0, 9.0]);
+    }
+
+    #[test]
+    fn workloads_may_hold_more_memory_than_their_node_uses_but_not_more_cpu() {
+        let series = |attribution: &mut Attribution<'_>| attribution.add_vm(&"a/vm".into(), "new", 16.0);
+        assert_eq!(attribution(Resource::Memory, series), [16.0, 10.0, -6.0]);
+        assert_eq!(attribution(Resource::Cpu, series), [16.0, 10.0, 0.0]);
     }
 
     #[test]

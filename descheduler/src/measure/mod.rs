@@ -1,10 +1,15 @@
 //! Measures what a policy needs to know about real usage.
 
+mod archive;
 mod attribution;
 mod metrics_api;
+mod nodes;
 mod prometheus;
+mod queries;
+mod recording;
 mod reply;
 mod samples;
+mod week;
 mod window;
 
 use std::collections::BTreeMap;
@@ -17,20 +22,24 @@ use descheduler_core::status::PressureCoverage;
 use descheduler_core::usage::{Reading, Usage};
 use jiff::Timestamp;
 use kube::{Client, Config};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::debug;
 
 use self::attribution::Attribution;
 use self::prometheus::Prometheus;
-pub use self::prometheus::PrometheusAccess;
+pub use self::prometheus::{PrometheusAccess, Source};
+pub use self::recording::{Recording, record};
 use self::reply::Labels;
 use self::samples::Sampler;
+use self::week::Week;
 use self::window::{PRESENT, Resource, Window};
 use crate::api;
 
 /// How often `metrics.k8s.io` is asked about nodes.
 const SAMPLING_PERIOD: Duration = Duration::from_secs(5);
 const FIRST_SAMPLE_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a process that runs one cycle waits for the week, having no later cycle to use it in.
+const WEEK_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Holds the usage between cycles, so that each sample is fetched or gathered only once.
 pub struct UsageCollector {
@@ -38,6 +47,9 @@ pub struct UsageCollector {
     config: Config,
     access: PrometheusAccess,
     window: Window,
+    /// Only while the policy needs peaks.
+    week: Option<Week>,
+    runs_once: bool,
     usage: Usage,
     /// What strategies see instead of `usage` while its samples lack the present. They are kept for later.
     without_samples: Option<Usage>,
@@ -55,6 +67,8 @@ impl UsageCollector {
             config,
             access,
             window: Window::new(step),
+            week: None,
+            runs_once: false,
             usage: Usage::default(),
             without_samples: None,
             sampled: None,
@@ -67,6 +81,18 @@ impl UsageCollector {
     /// Also finds out which nodes export pressure series.
     pub fn reporting_pressure(self, reports_pressure: bool) -> Self {
         Self { reports_pressure, ..self }
+    }
+
+    pub fn running_once(self, runs_once: bool) -> Self {
+        Self { runs_once, ..self }
+    }
+
+    /// Waits for the week's peaks, if the policy needs them, and tells which share of them has come.
+    pub async fn fetch_week(&mut self, policy: &Policy, cluster: &Cluster, on_progress: impl FnMut(f64)) {
+        self.keep_week(policy, || cluster.clone());
+        if let Some(week) = &self.week {
+            week.fetched(on_progress).await;
+        }
     }
 
     pub fn usage(&self) -> &Usage {
@@ -85,6 +111,10 @@ impl UsageCollector {
     /// Brings the usage up to date. A source that fails in part is left out whole, and named in `problems`:
     /// what it did not measure would look idle.
     pub async fn measure(&mut self, policy: &Policy, cluster: &Cluster) -> &Usage {
+        if self.runs_once {
+            let _ = timeout(WEEK_PATIENCE, self.fetch_week(policy, cluster, |_| {})).await;
+        }
+        self.keep_week(policy, || cluster.clone());
         let gathers_samples = self.gathers_samples(policy);
         self.usage.queries.clear();
         self.usage.pod_metrics.clear();
@@ -113,16 +143,24 @@ impl UsageCollector {
             let note = "Without Prometheus, usage history is gathered while the descheduler runs, and there is none yet";
             self.usage.problems.push(note.to_owned());
         }
+        // The hour is enough to plan with, so a week that is not whole is no failure.
+        if let Some(week) = &self.week {
+            week.copy_into(&mut self.usage);
+            self.usage.problems.extend(week.problem().filter(|_| self.failure.is_none()));
+        }
         let lacks_present = policy.needs().history && !window::has_present(&self.usage);
         self.without_samples = lacks_present.then(|| window::without_samples(&self.usage));
         self.usage()
     }
 
     /// Takes the samples that are due between cycles, since `metrics.k8s.io` remembers nothing.
-    pub async fn sample(&mut self, policy: &Policy, cluster: impl FnOnce() -> Cluster) {
+    pub async fn sample(&mut self, policy: &Policy, cluster: impl Fn() -> Cluster) {
+        self.keep_week(policy, &cluster);
         let result = if self.gathers_samples(policy) && self.window.is_due(Timestamp::now()) {
             self.window.advance(&mut self.usage, Timestamp::now());
-            self.ask_metrics_api(policy, &cluster()).await
+            let result = self.ask_metrics_api(policy, &cluster()).await;
+            self.week.iter().for_each(|week| week.copy_into(&mut self.usage));
+            result
         } else if policy.needs().metrics {
             self.read_nodes().await.map(drop)
         } else {
@@ -131,6 +169,24 @@ impl UsageCollector {
         if let Err(err) = result {
             debug!(%err, "Missed a sample of metrics.k8s.io");
         }
+    }
+
+    /// Begins to fetch what the week lacks, and does not wait for it.
+    fn keep_week(&mut self, policy: &Policy, cluster: impl FnOnce() -> Cluster) {
+        let url = policy.prometheus().map(|provider| provider.url.clone());
+        self.week.take_if(|week| week.url != url || !policy.needs().peaks);
+        if policy.needs().peaks {
+            let mut week = self.week.take().unwrap_or_else(|| Week::new(url));
+            if !self.gathers_samples(policy) && week.is_due() {
+                week.start_fetching(self.source(policy), &cluster());
+            }
+            self.week = Some(week);
+        }
+    }
+
+    fn source(&self, policy: &Policy) -> Source {
+        let (provider, access) = (policy.prometheus().cloned(), self.access.clone());
+        Source { provider, access, cluster: self.config.clone(), api: self.client.clone() }
     }
 
     fn gathers_samples(&self, policy: &Policy) -> bool {
@@ -148,8 +204,7 @@ impl UsageCollector {
         if needs.queries.is_empty() && !fetches_samples {
             return Ok(());
         }
-        let prometheus =
-            Prometheus::connect(policy.prometheus(), &self.access, &self.config, &self.client).await?;
+        let prometheus = self.source(policy).connect().await?;
         for query in &needs.queries {
             match scores(&prometheus, query).await {
                 Ok(scores) => drop(self.usage.queries.insert(query.clone(), scores)),
@@ -188,6 +243,7 @@ impl UsageCollector {
         if self.gathers_samples(policy) {
             self.record_present(cluster, &nodes, &pods);
             window::clear_pressure(&mut self.usage);
+            self.week.iter().for_each(|week| week.observe(&self.usage, cluster));
         }
         if policy.needs().metrics {
             self.usage.pod_metrics = pods;

@@ -1,4 +1,4 @@
-//! Instant queries to Prometheus or Thanos.
+//! Queries to Prometheus or Thanos.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use descheduler_core::policy::{self, SecretReference};
+use descheduler_core::usage::Samples;
 use k8s_openapi::ByteString;
 use kube::config::AuthInfo;
 use kube::{Client, Config};
@@ -33,18 +34,24 @@ pub struct PrometheusAccess {
     pub anonymous: bool,
 }
 
-/// Lasts one cycle, so that tokens and certificates are read afresh each time.
+/// All that it takes to connect to a policy's Prometheus.
+#[derive(Clone)]
+pub struct Source {
+    pub provider: Option<policy::Prometheus>,
+    pub access: PrometheusAccess,
+    pub cluster: Config,
+    pub api: Client,
+}
+
+/// Lasts one cycle or fetch, so that tokens and certificates are read afresh each time.
 pub struct Prometheus {
     client: Client,
 }
 
-impl Prometheus {
-    pub async fn connect(
-        provider: Option<&policy::Prometheus>,
-        access: &PrometheusAccess,
-        cluster: &Config,
-        api: &Client,
-    ) -> anyhow::Result<Self> {
+impl Source {
+    pub(super) async fn connect(&self) -> anyhow::Result<Prometheus> {
+        let Self { provider, access, cluster, api } = self;
+        let provider = provider.as_ref();
         let url = access
             .url
             .as_ref()
@@ -64,9 +71,11 @@ impl Prometheus {
                 (None, _) => own_login(&cluster.auth_info),
             };
         let client = descheduler_runtime::client::for_calls(&config).map_err(api::Error::from)?;
-        Ok(Self { client })
+        Ok(Prometheus { client })
     }
+}
 
+impl Prometheus {
     /// Hands over each finite sample as it arrives. After an error, those handed over are void.
     /// `time` is in Unix seconds; without it the server's own clock counts.
     pub async fn query(
@@ -76,18 +85,47 @@ impl Prometheus {
         mut on_sample: impl FnMut(Labels<'_>, f64),
     ) -> Result<(), api::Error> {
         let time = time.map(|time| time.to_string()).unwrap_or_default();
-        let timeout = QUERY_TIMEOUT.as_secs().to_string();
-        // Thanos would otherwise answer with whatever stores it can reach.
-        let parameters =
-            [("query", query), ("time", &time), ("timeout", &timeout), ("partial_response", "false")];
-        let path = api::with_query("/api/v1/query", &parameters);
         let on_object = |object: &[u8]| {
             if let Some((labels, value)) = reply::read_sample(object) {
                 on_sample(labels, value);
             }
         };
+        self.ask("query", &[("query", query), ("time", &time)], "vector", on_object).await
+    }
+
+    /// Hands over each series, as `count` samples that are `step` seconds apart and begin at `first`.
+    pub async fn query_range(
+        &self,
+        query: &str,
+        first: i64,
+        step: i64,
+        count: usize,
+        mut on_series: impl FnMut(Labels<'_>, Samples),
+    ) -> Result<(), api::Error> {
+        let on_object = |object: &[u8]| {
+            if let Some((labels, samples)) = reply::read_series(object, first, step, count) {
+                on_series(labels, samples);
+            }
+        };
+        let [start, end, step] = [first, first + (count as i64 - 1) * step, step].map(|it| it.to_string());
+        let parameters = [("query", query), ("start", &start), ("end", &end), ("step", &step)];
+        self.ask("query_range", &parameters, "matrix", on_object).await
+    }
+
+    async fn ask(
+        &self,
+        endpoint: &str,
+        parameters: &[(&str, &str)],
+        result_type: &str,
+        on_object: impl FnMut(&[u8]),
+    ) -> Result<(), api::Error> {
+        let timeout = QUERY_TIMEOUT.as_secs().to_string();
+        // Thanos would otherwise answer with whatever stores it can reach.
+        let parameters = [parameters, &[("timeout", &timeout), ("partial_response", "false")]].concat();
+        let path = api::with_query(&format!("/api/v1/{endpoint}"), &parameters);
         let answer = api::stream(&self.client, &path, reply::splitter(), MAX_REPLY_BYTES, on_object);
-        reply::check_envelope(&api::within(QUERY_TIMEOUT, answer).await?).map_err(api::Error::malformed)
+        reply::check_envelope(&api::within(QUERY_TIMEOUT, answer).await?, result_type)
+            .map_err(api::Error::malformed)
     }
 }
 

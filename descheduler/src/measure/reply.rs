@@ -1,7 +1,8 @@
-//! Reads Prometheus's answer to an instant query.
+//! Reads Prometheus's answer to a query.
 
 use std::borrow::Cow;
 
+use descheduler_core::usage::Samples;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -43,8 +44,27 @@ pub fn read_sample(object: &[u8]) -> Option<(Labels<'_>, f64)> {
     value.is_finite().then_some((sample.metric, value))
 }
 
+/// One series of a matrix, as `count` samples that are `step` seconds apart and begin at `first`.
+pub fn read_series(object: &[u8], first: i64, step: i64, count: usize) -> Option<(Labels<'_>, Samples)> {
+    #[derive(Deserialize)]
+    struct Series<'a> {
+        #[serde(borrow)]
+        metric: Labels<'a>,
+        values: Vec<(f64, &'a str)>,
+    }
+    let series: Series<'_> = serde_json::from_slice(object).ok()?;
+    let mut samples = vec![None; count];
+    for (time, value) in series.values {
+        let index = usize::try_from(((time - first as f64) / step as f64).round() as i64).ok();
+        if let Some(sample) = index.and_then(|index| samples.get_mut(index)) {
+            *sample = value.parse().ok().filter(|value: &f32| value.is_finite() && *value >= 0.0);
+        }
+    }
+    Some((series.metric, samples))
+}
+
 /// Says why the samples that this envelope held are void, if they are.
-pub fn check_envelope(envelope: &[u8]) -> Result<(), String> {
+pub fn check_envelope(envelope: &[u8], result_type: &str) -> Result<(), String> {
     #[derive(Deserialize)]
     struct Reply {
         status: String,
@@ -61,8 +81,8 @@ pub fn check_envelope(envelope: &[u8]) -> Result<(), String> {
     let Some(data) = reply.data.filter(|_| reply.status == "success") else {
         return Err(reply.error.unwrap_or_else(|| "it holds no result".to_owned()));
     };
-    if data.result_type != "vector" {
-        return Err(format!("the query gives a {}, not a vector", data.result_type));
+    if data.result_type != result_type {
+        return Err(format!("the query gives a {}, not a {result_type}", data.result_type));
     }
     // PromQL's remarks are about the query. Any other warning means that data is missing.
     let warning = reply.warnings.iter().flatten().find(|warning| !warning.starts_with("PromQL"));
@@ -90,12 +110,18 @@ mod tests {
                     .extend(read_sample(object).map(|(labels, value)| (labels.instance.into_owned(), value)));
             })
             .map_err(|err| err.to_string())?;
-        check_envelope(&splitter.finish().map_err(|err| err.to_string())?).map(|()| samples)
+        check_envelope(&splitter.finish().map_err(|err| err.to_string())?, "vector").map(|()| samples)
     }
 
     #[test]
     fn only_finite_samples_count() {
         assert_eq!(read(REPLY.as_bytes()), Ok(vec![("n1".to_owned(), 0.25)]));
+    }
+
+    #[test]
+    fn a_series_has_gaps_where_it_has_no_finite_sample_and_none_outside_its_range() {
+        let series = br#"{"metric":{},"values":[[0,"9"],[300,"1.5"],[900,"NaN"],[1200,"2"],[1e300,"9"]]}"#;
+        assert_eq!(read_series(series, 300, 300, 4).unwrap().1, [Some(1.5), None, None, Some(2.0)]);
     }
 
     #[test]

@@ -139,6 +139,7 @@ pub fn clear_pressure(usage: &mut Usage) {
 }
 
 pub fn record(usage: &mut Usage, subject: Subject, resource: Resource, slot: usize, value: f64) {
+    let may_be_negative = matches!(subject, Subject::Rest(_));
     let (cpu, memory) = match subject {
         Subject::Pod(key) => {
             let pod = usage.pods.entry(key).or_default();
@@ -155,7 +156,8 @@ pub fn record(usage: &mut Usage, subject: Subject, resource: Resource, slot: usi
     };
     let samples = if resource == Resource::Cpu { cpu } else { memory };
     samples.resize(SLOTS, None);
-    samples[slot] = Some(value as f32).filter(|value| value.is_finite() && *value >= 0.0);
+    samples[slot] =
+        Some(value as f32).filter(|value| value.is_finite() && (may_be_negative || *value >= 0.0));
 }
 
 #[cfg(test)]

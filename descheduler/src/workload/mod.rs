@@ -116,7 +116,7 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
         inputs: Inputs::new(
             policy_file,
             cache,
-            collector.reporting_pressure(flags.status_configmap.is_some()),
+            collector.reporting_pressure(flags.status_configmap.is_some()).running_once(runs_once),
         ),
         schedule: Schedule::new(
             interval,

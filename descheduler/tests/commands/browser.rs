@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::{
     estate::{Estate, FILES, hostile},
+    replay::{days, saved},
     shell::Shell,
 };
 
@@ -60,6 +61,15 @@ fn browser_shows_a_thousand_nodes_in_a_few_screens() {
     assert_eq!(desk["bars"], serde_json::json!([1000, 1000, 1000, 1000]));
     assert!(desk["height"].as_u64().unwrap() < 4000, "{desk}");
     assert!(desk["rows"].as_u64().unwrap() < 100 && desk["rowsUnfolded"].as_u64().unwrap() > 1000, "{desk}");
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn browser_shows_a_replay_of_few_hosts_and_of_many() {
+    for hosts in [8, 24, 200] {
+        let desk = views(&saved(&days(hosts, 24)), "replay --since 20h --interval 30m").remove(0);
+        assert!(desk["height"].as_u64().unwrap() < 5500, "{desk}");
+    }
 }
 
 #[test]

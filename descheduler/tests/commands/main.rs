@@ -6,4 +6,5 @@ mod conventions;
 mod estate;
 mod formats;
 mod input;
+mod replay;
 mod shell;

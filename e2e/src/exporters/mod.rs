@@ -61,6 +61,7 @@ pub struct Load {
 #[derive(Default)]
 struct Settings {
     workloads: HashMap<String, Usage>,
+    past_nodes: HashMap<String, String>,
     background: HashMap<String, Usage>,
     pressure: HashMap<String, Pressure>,
     psi: HashMap<String, bool>,
@@ -97,6 +98,15 @@ impl Load {
     /// Sets the load of `namespace/name`: a pod, a VM, or each pod labelled `app=<name>`.
     pub fn set(&self, key: &str, usage: Usage) {
         self.settings.lock().unwrap().workloads.insert(key.to_owned(), usage);
+    }
+
+    /// Reports the VM `namespace/name` on another node than its pod's, to give it a past.
+    pub fn set_past_node(&self, key: &str, node: Option<&str>) {
+        let nodes = &mut self.settings.lock().unwrap().past_nodes;
+        match node {
+            Some(node) => nodes.insert(key.to_owned(), node.to_owned()),
+            None => nodes.remove(key),
+        };
     }
 
     /// Sets the load on a node that no pod explains.
@@ -156,7 +166,9 @@ impl Load {
             let vm = pod.annotations().get(VM_ANNOTATION).cloned();
             let is_target = vm.is_some() && !placed_vms.insert((pod.namespace(), vm.clone()));
             let (vm, used) = if is_target { (None, Usage::default()) } else { (vm, settings.demand(&pod)) };
-            let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
+            let key = vm.as_ref().map(|vm| format!("{}/{vm}", pod.namespace().unwrap_or_default()));
+            let past_node = key.and_then(|key| settings.past_nodes.get(&key).cloned());
+            let node = past_node.or_else(|| pod.spec.as_ref()?.node_name.clone()).unwrap_or_default();
             by_node.entry(node).or_default().push(PodLoad { pod, vm, used, waiting: 0.0 });
         }
         let mut nodes = self.stores.nodes.state();

@@ -26,6 +26,10 @@ const LIVE_STEP: Duration = Duration::from_secs(1);
 const HISTORY_STEP: Duration = Duration::from_secs(5);
 /// The end of a history that is as dense as live samples. `rate` reads low over uneven ones.
 const RECENT: Duration = Duration::from_secs(65);
+/// Before this, the load changes only each half hour and is scraped each minute, so that a week is quick to write.
+const DISTANT: Duration = Duration::from_secs(90 * 60);
+const DISTANT_STEP: Duration = Duration::from_secs(30 * 60);
+const DISTANT_SCRAPE_MILLIS: usize = 60_000;
 
 /// Beside the configuration.
 const QUERY_LOG: &str = "queries.jsonl";
@@ -144,11 +148,20 @@ impl Prometheus {
         let (now, mut ago, mut batch) = (Timestamp::now(), span, Batch::new());
         loop {
             set_load(ago, &self.0.load);
+            if let Some(last) = feed.last.filter(|_| ago >= DISTANT) {
+                // Series begin and end with the half hour.
+                feed.sample(&self.0.load, last + 1, &mut batch);
+            }
             feed.sample(&self.0.load, (now - ago).as_millisecond(), &mut batch);
             if ago.is_zero() {
+                batch.values_mut().for_each(|samples| *samples = interpolated(samples));
                 return self.write(&batch).await;
             }
-            ago = ago.saturating_sub(if ago > RECENT { HISTORY_STEP } else { LIVE_STEP });
+            ago = match ago {
+                _ if ago > DISTANT => (ago - DISTANT_STEP).max(DISTANT),
+                _ if ago > RECENT => ago - HISTORY_STEP,
+                _ => ago.saturating_sub(LIVE_STEP),
+            };
         }
     }
 
@@ -252,6 +265,20 @@ impl Prometheus {
         ensure!(status.is_success(), "Prometheus answered {path} with {status}: {reply}");
         Ok(reply)
     }
+}
+
+/// With a sample for each minute between two that are further apart.
+fn interpolated(samples: &[(i64, Option<f64>)]) -> Vec<(i64, Option<f64>)> {
+    let mut all = Vec::new();
+    for (index, &(time, value)) in samples.iter().enumerate() {
+        all.push((time, value));
+        if let (Some(value), Some(&(next_time, Some(next)))) = (value, samples.get(index + 1)) {
+            let slope = (next - value) / (next_time - time) as f64;
+            let minutes = (time..next_time).step_by(DISTANT_SCRAPE_MILLIS).skip(1);
+            all.extend(minutes.map(|minute| (minute, Some(value + slope * (minute - time) as f64))));
+        }
+    }
+    all
 }
 
 fn write_config(sandbox: &Sandbox, scrapes: &BTreeMap<String, Value>) -> Result<()> {

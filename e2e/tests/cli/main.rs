@@ -5,4 +5,6 @@ mod explain;
 mod fixture;
 mod plan;
 mod prometheus;
+mod replay;
+mod series;
 mod snapshot;

@@ -1,4 +1,5 @@
-//! `LoadAwareRebalance` on 1,000 nodes and 20,000 VMs, against a real Prometheus with its default limits.
+//! `LoadAwareRebalance` on 1,000 nodes and 20,000 VMs, against a real Prometheus with its default limits,
+//! under each goal and with a week of history.
 
 use std::ops::Range;
 
@@ -24,12 +25,21 @@ const SCRAPE_SECONDS: i64 = 30;
 const HISTORY_SECONDS: i64 = 65 * 60;
 /// Samples up to here keep the present fresh while the descheduler runs. Prometheus takes ten minutes at most.
 const AHEAD_SECONDS: i64 = 9 * 60;
+/// Before the last hour, only CPU counters are written, with a sample for each five minutes.
+const SPARSE_SECONDS: i64 = 300;
+const WEEK_SECONDS: i64 = 7 * 24 * 3600;
+/// Prometheus takes no sample that is half a day older than its newest.
+const SHIFT_SECONDS: i64 = 8 * 3600;
 
 /// Each VM of a node, and the cores that it uses. One node in five is hot.
 fn vms(node: usize) -> Vec<(String, f64)> {
     let mut rng = fastrand::Rng::with_seed(node as u64);
     let most = if node.is_multiple_of(5) { 4.0 } else { 2.0 };
     (0..VMS_PER_NODE).map(|slot| (format!("vm-{node}-{slot}"), most * rng.f64())).collect()
+}
+
+fn launcher_of(vm: &str) -> String {
+    format!("virt-launcher-{vm}-abcde")
 }
 
 /// A node and what runs on it, each with its key in etcd.
@@ -43,7 +53,7 @@ fn objects(index: usize) -> Vec<(String, Value)> {
         let compute = json!({"name": "compute", "resources": {"requests": {"cpu": "400m", "memory": "8Gi"}}});
         let launcher = json!({
             "apiVersion": "v1", "kind": "Pod",
-            "metadata": {"namespace": "vms", "name": vm, "uid": format!("{vm}-pod"), "ownerReferences": [owner]},
+            "metadata": {"namespace": "vms", "name": launcher_of(&vm), "uid": format!("{vm}-pod"), "ownerReferences": [owner]},
             "spec": {"nodeName": name, "containers": [compute]},
             "status": {"phase": "Running"},
         });
@@ -53,7 +63,7 @@ fn objects(index: usize) -> Vec<(String, Value)> {
             "spec": {"evictionStrategy": "LiveMigrate", "domain": {"cpu": {"cores": VCPUS}}},
             "status": {"phase": "Running", "nodeName": name, "conditions": [{"type": "LiveMigratable", "status": "True"}]},
         });
-        objects.push((format!("pods/vms/{vm}"), launcher));
+        objects.push((format!("pods/vms/{}", launcher_of(&vm)), launcher));
         objects.push((format!("kubevirt.io/virtualmachineinstances/vms/{vm}"), instance));
     }
     objects
@@ -111,7 +121,8 @@ fn series(index: usize, seconds: &Range<i64>) -> Batch {
             add("kubevirt_vmi_vcpu_delay_seconds_total", &[node, namespace, name, ("id", &id)], 0.001);
         }
         for (container, share) in [("", 1.0), ("compute", 1.0), ("guest-console-log", 0.0)] {
-            let labels = [node, namespace, ("pod", vm), ("container", container)];
+            let launcher = launcher_of(vm);
+            let labels = [node, namespace, ("pod", &launcher), ("container", container)];
             let labels = &labels[..labels.len() - usize::from(container.is_empty())];
             add("container_cpu_usage_seconds_total", labels, share * cores);
             add("container_memory_working_set_bytes", labels, share * 6.0 * GIB);
@@ -120,10 +131,79 @@ fn series(index: usize, seconds: &Range<i64>) -> Batch {
     batch
 }
 
+/// The counters of [`series`] that peaks are read from, on a node with one core's counter for all.
+fn sparse_series(index: usize, seconds: &Range<i64>) -> Batch {
+    let (node, vms) = (format!("node-{index}"), vms(index));
+    let counter = |name: &str, pairs: &[(&'static str, &str)], cores: f64| {
+        let labels =
+            pairs.iter().copied().chain([("__name__", name)]).map(|(key, text)| (key, text.to_owned()));
+        let at = |second: i64| (second * 1000, Some(cores * second as f64));
+        (labels.collect(), seconds.clone().step_by(SPARSE_SECONDS as usize).map(at).collect())
+    };
+    let of_vm = |(vm, cores): &(String, f64)| {
+        counter(
+            "kubevirt_vmi_cpu_usage_seconds_total",
+            &[("node", &node), ("namespace", "vms"), ("name", vm)],
+            *cores,
+        )
+    };
+    let busy = vms.iter().map(|(_, cores)| cores).sum();
+    let labels = [("instance", node.as_str()), ("cpu", "all"), ("mode", "user")];
+    vms.iter().map(of_vm).chain([counter("node_cpu_seconds_total", &labels, busy)]).collect()
+}
+
+async fn store_week(prometheus: &Prometheus, end: i64) -> Result<()> {
+    let start = (end - WEEK_SECONDS) / SPARSE_SECONDS * SPARSE_SECONDS;
+    for shift in (start..end).step_by(SHIFT_SECONDS as usize) {
+        for index in 0..NODES {
+            prometheus.write(&sparse_series(index, &(shift..end.min(shift + SHIFT_SECONDS)))).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Writes what has happened since `written`, and a little of what is to come.
+async fn catch_up(prometheus: &Prometheus, written: &mut i64) -> Result<()> {
+    let until = Timestamp::now().as_second() + AHEAD_SECONDS;
+    store_series(prometheus, std::mem::replace(written, until)..until).await
+}
+
 async fn store_series(prometheus: &Prometheus, seconds: Range<i64>) -> Result<()> {
     for index in 0..NODES {
         prometheus.write(&series(index, &seconds)).await?;
     }
+    Ok(())
+}
+
+async fn run(cluster: &Cluster, prometheus: &Prometheus, goal: &str) -> Result<()> {
+    // The hot nodes are at about 62%.
+    let balancer = json!({"name": "LoadAwareRebalance", "args": {"goal": goal, "cpuLimit": if goal == "Evenness" { 90 } else { 60 }}});
+    let policy = json!({
+        "apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy",
+        "metricsProviders": [{"source": "Prometheus", "prometheus": {"url": prometheus.url()}}],
+        "profiles": [{"pluginConfig": [balancer], "plugins": {"balance": {"enabled": [balancer["name"]]}}}],
+    });
+    let policy = cluster.write_file("policy.json", policy.to_string())?;
+    let flags = ["-v=1", "--status-configmap=default/status"];
+    let started = std::time::Instant::now();
+    let process =
+        start(cluster, &paths::binary("descheduler")?, cluster.kubeconfig(), policy.as_ref(), &flags)?;
+    if goal == "Contention" {
+        eventually_within("the week has come", Duration::from_secs(3600), async || {
+            ensure!(process.logs().contains("Fetched the week's peaks"), "{}", process.last_lines(5));
+            Ok(())
+        })
+        .await?;
+        println!(
+            "The week came in {} s. The next line's cycle 1 holds all of that time",
+            started.elapsed().as_secs()
+        );
+    }
+    let figures = measure(process.clone(), 3, LOADING).await?;
+    let logs = process.logs();
+    let has_failed = logs.contains("Cannot use Prometheus") || logs.contains("could be fetched");
+    ensure!(!has_failed && logs.contains("Evicted pod in dry run"), "{logs}");
+    println!("{goal}, {NODES} nodes, {} VMs: {figures}", NODES * VMS_PER_NODE);
     Ok(())
 }
 
@@ -135,24 +215,26 @@ async fn bench_fleet() -> Result<()> {
     let prometheus = Prometheus::alone([]).await?;
     // The past takes minutes to write, so what has happened meanwhile follows it.
     let begun = Timestamp::now().as_second();
+    store_week(&prometheus, begun - HISTORY_SECONDS).await?;
     store_series(&prometheus, begun - HISTORY_SECONDS..begun).await?;
-    store_series(&prometheus, begun..Timestamp::now().as_second() + AHEAD_SECONDS).await?;
+    let mut written = begun;
+    catch_up(&prometheus, &mut written).await?;
     prometheus.log_queries().await?;
 
-    let balancer = "LoadAwareRebalance";
-    let policy = json!({
-        "apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy",
-        "metricsProviders": [{"source": "Prometheus", "prometheus": {"url": prometheus.url()}}],
-        "profiles": [{"pluginConfig": [{"name": balancer}], "plugins": {"balance": {"enabled": [balancer]}}}],
-    });
-    let policy = cluster.write_file("policy.json", policy.to_string())?;
-    let flags = ["-v=1", "--status-configmap=default/status"];
-    let process =
-        start(&cluster, &paths::binary("descheduler")?, cluster.kubeconfig(), policy.as_ref(), &flags)?;
-    let figures = measure(process.clone(), 3, LOADING).await?;
-    let logs = process.logs();
-    ensure!(!logs.contains("Cannot use Prometheus") && logs.contains("Evicted pod in dry run"), "{logs}");
-    println!("{NODES} nodes, {} VMs: {figures}", NODES * VMS_PER_NODE);
+    let goals = async {
+        run(&cluster, &prometheus, "Evenness").await?;
+        run(&cluster, &prometheus, "Contention").await
+    };
+    let feed = async {
+        loop {
+            tokio::time::sleep(Duration::from_secs(AHEAD_SECONDS as u64 / 3)).await;
+            catch_up(&prometheus, &mut written).await?;
+        }
+    };
+    tokio::select! {
+        ended = goals => ended,
+        failed = feed => failed,
+    }?;
 
     let queries = prometheus.logged_queries()?;
     let times = queries.iter().filter_map(|query| query["stats"]["timings"]["execTotalTime"].as_f64());

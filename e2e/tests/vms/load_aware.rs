@@ -1,5 +1,12 @@
 //! `LoadAwareRebalance` from end to end: history in, aimed migrations out.
 
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use axum::Router;
+use http::{StatusCode, Uri};
+
 use crate::fixture::*;
 use crate::safety::fleet;
 
@@ -180,6 +187,53 @@ fn a_vms_history_follows_it_across_a_migration() -> Result<()> {
             let load = descheduler.metric("descheduler_node_load_ratio", &[("node", node)]).await?;
             ensure!((load - expected).abs() < 0.05, "{node} is at {load}, not {expected}");
         }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_host_is_relieved_before_its_nightly_peak_once_the_week_has_come() -> Result<()> {
+    const HOUR: u64 = 3600;
+    with_kubevirt(async |kubevirt, cluster| {
+        kubevirt.start([busy("etl", 0.5), busy("backup", 0.5)]).await?;
+        let week = cluster.prometheus().backfill(Duration::from_secs(7 * 24 * HOUR), |ago, load| {
+            // The next night begins in an hour.
+            let is_night = (19 * HOUR..23 * HOUR).contains(&(ago.as_secs() % (24 * HOUR)));
+            for vm in ["etl", "backup"] {
+                load.set(&format!("{NAMESPACE}/{vm}"), Usage::new(if is_night { 3.9 } else { 0.5 }, 1.0));
+            }
+        });
+        week.await?;
+
+        let (refuses, answered) = (Arc::new(AtomicBool::new(true)), Arc::new(Mutex::new(Vec::new())));
+        let (is_refusing, ranges) = (Arc::clone(&refuses), Arc::clone(&answered));
+        let prometheus = e2e::web::client(cluster.prometheus().url())?;
+        let relay = async move |uri: Uri| {
+            if uri.path().ends_with("query_range") {
+                if is_refusing.load(Ordering::SeqCst) {
+                    return Err(StatusCode::SERVICE_UNAVAILABLE);
+                }
+                ranges.lock().unwrap().push(uri.to_string());
+            }
+            e2e::web::get(&prometheus, &uri.to_string()).await.map_err(|_| StatusCode::BAD_GATEWAY)
+        };
+        let address = cluster.serve_tls(Router::new().fallback(relay)).await?;
+        let provider = json!({"source": "Prometheus", "prometheus": {"url": format!("https://{address}")}});
+        let contention = Descheduler::new("balance", "LoadAwareRebalance", json!({"goal": "Contention"}));
+        let descheduler = contention.with(json!({"metricsProviders": [provider]})).start(cluster).await?;
+
+        // The last hour alone gives no reason to move, and cycles go on with it.
+        descheduler.logged("Only 0% of the last week's peaks").await?;
+        descheduler.cycles(2).await?;
+        let load = descheduler.metric("descheduler_node_load_ratio", &[("node", "n1")]).await?;
+        ensure!((load - 1.0 / 8.0).abs() < 0.02 && kubevirt.record().migrations.is_empty(), "{load}");
+
+        refuses.store(false, Ordering::SeqCst);
+        landed(kubevirt, 1).await?;
+        descheduler.cycles(2).await?;
+        let (record, ranges) = (kubevirt.record(), answered.lock().unwrap().clone());
+        ensure!(record.migrations.len() == 1 && record.migrations[0].from == "n1", "{record:#?}");
+        ensure!(ranges.iter().collect::<BTreeSet<_>>().len() == ranges.len(), "asked twice: {ranges:#?}");
         Ok(())
     })
 }

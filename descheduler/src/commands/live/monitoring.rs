@@ -7,7 +7,7 @@ use std::{path::PathBuf, time::Duration};
 
 use descheduler_core::{
     model::Cluster,
-    policy::{Policy, web_url},
+    policy::{Policy, Prometheus, web_url},
     usage::Usage,
 };
 use rustls::pki_types::{CertificateDer, pem::PemObject};
@@ -15,7 +15,7 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use super::Live;
 use crate::{
     commands::settings::PLATFORM_PROMETHEUS,
-    measure::{PrometheusAccess, UsageCollector},
+    measure::{PrometheusAccess, Source, UsageCollector},
 };
 
 const ROUTES: &str = "/apis/route.openshift.io/v1";
@@ -99,7 +99,23 @@ impl Reach<'_> {
     }
 
     pub async fn measure(&self, live: &Live<'_>, policy: &Policy, cluster: &Cluster) -> Usage {
+        let Source { access, cluster: config, api, .. } = self.source(live, policy.prometheus());
+        let mut collector = UsageCollector::new(api, config, access, self.flags.usage_step);
+        // The week comes first, as the present would not stay fresh for as long as that can take.
+        collector.fetch_week(policy, cluster, live.console.progress("Reading the last week's peaks")).await;
         live.console.working("Measuring usage");
+        let mut usage = collector.measure(policy, cluster).await.clone();
+        usage.problems.extend(collector.failure().and(self.advice(policy.prometheus())).map(String::from));
+        usage
+    }
+
+    /// The Prometheus that a policy names, or else the one that was found.
+    pub fn choose(&self, policy: &Policy) -> Option<Prometheus> {
+        let found = || self.url().map(|url| Prometheus { url: url.to_owned(), auth_token: None });
+        policy.prometheus().cloned().or_else(found)
+    }
+
+    pub fn source(&self, live: &Live<'_>, named: Option<&Prometheus>) -> Source {
         let mut config = live.config.clone();
         let mut access = PrometheusAccess {
             url: self.flags.prometheus_url.clone(),
@@ -107,24 +123,24 @@ impl Reach<'_> {
             token_file: self.flags.prometheus_token_file.clone(),
             anonymous: true,
         };
-        let means_platform = policy.prometheus().is_some_and(|named| is_platform(&named.url));
-        if let (Platform::At { url, authorities }, true) = (&self.platform, means_platform) {
+        if let (Platform::At { url, authorities }, true) = (&self.platform, means_platform(named)) {
             (access.url, access.anonymous) = (Some(url.clone()), false);
             config.root_cert.get_or_insert_default().extend_from_slice(authorities);
         }
-        let mut collector = UsageCollector::new(live.client.clone(), config, access, self.flags.usage_step);
-        let mut usage = collector.measure(policy, cluster).await.clone();
-        if collector.failure().is_some()
-            && policy.prometheus().is_some()
-            && self.flags.prometheus_url.is_none()
-        {
-            usage.problems.push(self.advice(means_platform).to_owned());
-        }
-        usage
+        Source { provider: named.cloned(), access, cluster: config, api: live.client.clone() }
     }
 
-    fn advice(&self, means_platform: bool) -> &'static str {
-        match self.platform {
+    /// Adds what may help, if it was Prometheus that failed.
+    pub fn advising(&self, error: anyhow::Error, named: &Prometheus) -> anyhow::Error {
+        match self.advice(Some(named)).filter(|_| error.is::<crate::api::Error>()) {
+            Some(advice) => anyhow::anyhow!("{error:#}. {advice}"),
+            None => error,
+        }
+    }
+
+    fn advice(&self, named: Option<&Prometheus>) -> Option<&'static str> {
+        let means_platform = means_platform(named);
+        let advice = match self.platform {
             Platform::At { .. } if means_platform => {
                 "OpenShift's monitoring takes a login by token (oc login) with the role cluster-monitoring-view"
             }
@@ -135,8 +151,13 @@ impl Reach<'_> {
                 "The policy's Prometheus was asked without credentials; pass --prometheus-url with an address \
                  that works from here, and --prometheus-token-file if it wants a token"
             }
-        }
+        };
+        (named.is_some() && self.flags.prometheus_url.is_none()).then_some(advice)
     }
+}
+
+fn means_platform(named: Option<&Prometheus>) -> bool {
+    named.is_some_and(|named| is_platform(&named.url))
 }
 
 /// Whether a URL stands for OpenShift's own monitoring, by its Service or by a Route.

@@ -4,6 +4,7 @@ mod html;
 pub mod page;
 mod terminal;
 mod text;
+mod timeline;
 
 use std::{
     fmt::Display,
@@ -92,6 +93,18 @@ impl Console {
             if objects % 1000 == 0 {
                 self.spinner
                     .set_message(text::inert(format_args!("{task}: {} objects", HumanCount(objects))));
+            }
+        }
+    }
+
+    /// The same, with a percentage. The result takes the share that is done, from 0 to 1.
+    pub fn progress(&self, task: impl Display) -> impl FnMut(f64) {
+        let (task, mut shown) = (task.to_string(), None);
+        self.working(&task);
+        move |share| {
+            let percent = (100.0 * share) as u8;
+            if shown.replace(percent) != Some(percent) {
+                self.spinner.set_message(text::inert(format_args!("{task}: {percent}%")));
             }
         }
     }

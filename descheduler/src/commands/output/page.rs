@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 use descheduler_core::plan::Class;
+use jiff::Timestamp;
 
 use super::text::inert;
 
@@ -49,6 +50,8 @@ pub enum Block {
     Group(Group),
     /// Left out in a terminal.
     Pictures(Vec<Picture>),
+    /// Left out in a terminal.
+    Timeline(Timeline),
 }
 
 /// Things that share a reason.
@@ -111,6 +114,30 @@ pub struct Bar {
     pub before: f64,
     /// `None` where it cannot be predicted.
     pub after: Option<f64>,
+}
+
+/// Each host's load over one stretch of time, in runs that stand side by side.
+pub struct Timeline {
+    pub from: Timestamp,
+    pub to: Timestamp,
+    /// In percent.
+    pub limit: f64,
+    pub titles: Vec<&'static str>,
+    /// Each with a course for every title.
+    pub hosts: Vec<(Span, Vec<Course>)>,
+}
+
+pub struct Course {
+    /// In percent, at even steps.
+    pub load: Vec<u16>,
+    pub marks: Vec<Mark>,
+}
+
+/// A workload leaves the host, or arrives on it.
+pub struct Mark {
+    pub time: Timestamp,
+    pub arrives: bool,
+    pub label: Span,
 }
 
 /// The only way to put text on a page. It holds one line that cannot steer a terminal.

@@ -21,7 +21,7 @@ pub use self::{
     drain::drain,
     explain::{node, workload},
     plan::{outlook, plan},
-    replay::replay,
+    replay::{Comparison, assumed_of_files, assumed_of_prometheus, replay},
 };
 use super::{
     output::{

@@ -1,0 +1,96 @@
+//! What really happened, to set beside a replay.
+
+use foldhash::HashMap;
+use jiff::{SignedDuration, Timestamp};
+
+use super::{GIB, Replay, ReplayError, ReplayedMove, cpu_limit, playback::Playback, score::Scorer};
+use crate::{
+    history::after,
+    model::{Cluster, Key, Name, Pod, Vm},
+    planner::Input,
+};
+
+/// From `time` on, a VM ran on `node`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Arrival {
+    pub time: Timestamp,
+    pub vm: Key,
+    pub node: Name,
+    /// Otherwise it was started there, or first seen there.
+    pub migrated: bool,
+}
+
+/// Today's cluster with each VM at rest on the node of its first arrival, as if it had been there since
+/// well before `from`.
+pub fn rewind(cluster: &Cluster, arrivals: &[Arrival], from: Timestamp) -> Cluster {
+    let (mut earlier, launchers) = (cluster.clone(), launchers(cluster));
+    let long_ago = after(from, SignedDuration::from_hours(-24));
+    for pod in cluster.pods().filter(|pod| pod.runs_vm()) {
+        if pod.vm().and_then(|vm| launchers.get(&vm)) == Some(&pod.key) {
+            let [created, started] = [pod.created, pod.started].map(|time| time.min(Some(long_ago)));
+            earlier.pods.insert(pod.key.clone(), Pod { created, started, ..pod.clone() });
+        } else {
+            earlier.pods.remove(&pod.key);
+        }
+    }
+    for vm in cluster.vms() {
+        earlier.vms.insert(vm.key.clone(), Vm { evacuating_from: None, last_migration: None, ..vm.clone() });
+    }
+    earlier.migrations = Default::default();
+    let mut first = HashMap::default();
+    for arrival in arrivals {
+        first.entry(&arrival.vm).or_insert(arrival);
+    }
+    first.into_values().for_each(|arrival| drop(relocate(&mut earlier, &launchers, arrival)));
+    earlier
+}
+
+/// Scores the VMs' real whereabouts as [`replay`](super::replay) scores a policy's. `input.cluster` must be
+/// rewound, and `arrivals` in order of time.
+pub fn recount(input: &Input<'_>, from: Timestamp, arrivals: &[Arrival]) -> Result<Replay, ReplayError> {
+    let playback = Playback::new(input.usage, input.now, from)?;
+    let (mut cluster, launchers) = (input.cluster.clone(), launchers(input.cluster));
+    let mut scorer = Scorer::new(&cluster, cpu_limit(input.policy));
+    let (to, mut now, mut moves, mut arrivals) =
+        (playback.end(), from, Vec::new(), arrivals.iter().peekable());
+    while now < to {
+        while let Some(arrival) = arrivals.next_if(|arrival| arrival.time <= now) {
+            let left = relocate(&mut cluster, &launchers, arrival).filter(|_| arrival.migrated);
+            moves.extend(left.and_then(|pod| {
+                Some(ReplayedMove {
+                    time: now,
+                    vm: Some(arrival.vm.clone()),
+                    gib: playback.memory(&pod, now) / GIB,
+                    pod: pod.key,
+                    node: pod.node?,
+                    target: arrival.node.clone(),
+                    reason: String::new(),
+                })
+            }));
+        }
+        let next = after(now, SignedDuration::from_secs(playback.step));
+        scorer.add(&cluster, &playback, now, next);
+        now = next;
+    }
+    Ok(Replay { from, to, cycles: 0, score: scorer.finish(&moves), moves, notes: Default::default() })
+}
+
+/// The pod in which each VM runs.
+fn launchers(cluster: &Cluster) -> HashMap<Key, Key> {
+    let runs = |pod: &Pod| {
+        let vm = cluster.vm(&pod.vm()?)?;
+        (pod.runs_vm() && !pod.is_finished() && vm.node == pod.node)
+            .then(|| (vm.key.clone(), pod.key.clone()))
+    };
+    cluster.pods().filter_map(runs).collect()
+}
+
+/// Returns the VM's launcher as it was before.
+fn relocate(cluster: &mut Cluster, launchers: &HashMap<Key, Key>, arrival: &Arrival) -> Option<Pod> {
+    let (vm, pod) = (cluster.vm(&arrival.vm)?.clone(), cluster.pod(launchers.get(&arrival.vm)?)?.clone());
+    let node = Some(arrival.node.clone());
+    cluster.vms.insert(vm.key.clone(), Vm { node: node.clone(), ..vm });
+    cluster.pods.insert(pod.key.clone(), Pod { node, ..pod.clone() });
+    cluster.target_pods = Default::default();
+    Some(pod)
+}

@@ -1,0 +1,168 @@
+//! All that a replay needs of the past: each VM's load and whereabouts, and the rest of each node's load.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use descheduler_core::internal::Arrival;
+use descheduler_core::model::{Cluster, Key, Name};
+use descheduler_core::usage::{Peaks, Samples, Usage};
+use jiff::Timestamp;
+
+use super::archive::{self, Archive, STEP_SECONDS, STEPS_A_SLOT, Steps};
+use super::nodes::NodeNames;
+use super::prometheus::Source;
+use super::window::Resource;
+use crate::api;
+
+/// For the replayed time, and again for the history before it. That is a week of 5,000 VMs and nodes.
+const MAX_SAMPLES: i64 = 5_000 * WEEK;
+const WEEK: i64 = Peaks::MOST as i64 * STEPS_A_SLOT;
+const HOUR: i64 = 3600 / STEP_SECONDS;
+
+pub struct Recording {
+    /// Ordinary pods, and VMs that no longer run, are part of what is unexplained on their nodes.
+    pub usage: Usage,
+    /// By time. Each VM's first tells where it began.
+    pub arrivals: Vec<Arrival>,
+    /// The first sample of any VM.
+    pub first: Timestamp,
+    /// The start that was asked for, on a sample's time, or `first` if that is later.
+    pub from: Timestamp,
+}
+
+/// `on_progress` hears which share has been read.
+pub async fn record(
+    source: &Source,
+    cluster: &Cluster,
+    (from, to): (Timestamp, Timestamp),
+    mut on_progress: impl FnMut(f64),
+) -> Result<Recording> {
+    let replayed = from.as_second().div_euclid(STEP_SECONDS)..to.as_second().div_euclid(STEP_SECONDS);
+    ensure!(!replayed.is_empty(), "a replay must start at least five minutes before it ends");
+    let (vms, nodes) = (cluster.vms().count(), cluster.nodes().count());
+    ensure!(vms > 0, "the cluster runs no VM, and a replay from Prometheus follows only VMs");
+    let most = MAX_SAMPLES / (vms + nodes) as i64;
+    ensure!(
+        replayed.end - replayed.start <= most,
+        "that is too much to replay for {vms} VMs on {nodes} nodes; pass --since {}h or less",
+        most / HOUR
+    );
+    let with_history = |steps: i64| replayed.start - steps..replayed.end;
+    let mut reel =
+        Reel::new(cluster, with_history(most.clamp(HOUR, WEEK)), with_history(HOUR), replayed.start);
+
+    let archive = async { anyhow::Ok(Archive::open(source.connect().await?, NodeNames::of(cluster)).await?) };
+    let archive = archive.await.context("cannot use Prometheus")?;
+    let size = archive::slots_a_piece(cluster) * STEPS_A_SLOT as usize;
+    let pieces = |resource, all: Steps| {
+        all.clone().step_by(size).map(move |start| (resource, start..all.end.min(start + size as i64)))
+    };
+    let pieces: Vec<_> = pieces(Resource::Cpu, reel.cpu.clone())
+        .chain(pieces(Resource::Memory, reel.memory.clone()))
+        .collect();
+    for (done, (resource, steps)) in pieces.iter().enumerate() {
+        on_progress(done as f64 / pieces.len() as f64);
+        reel.read(&archive, *resource, steps).await.context("cannot use Prometheus")?;
+    }
+    reel.finish()
+}
+
+/// A recording in the making.
+struct Reel {
+    usage: Usage,
+    /// The steps that each kind of sample covers.
+    cpu: Steps,
+    memory: Steps,
+    /// The first step to replay.
+    start: i64,
+    /// For each VM, the first step of each stay on a node and the last so far.
+    stays: BTreeMap<Key, Vec<(Name, Steps)>>,
+}
+
+impl Reel {
+    fn new(cluster: &Cluster, cpu: Steps, memory: Steps, start: i64) -> Self {
+        let mut usage = Usage::default();
+        for vm in cluster.vms().filter(|vm| vm.node.is_some()) {
+            let history = usage.vms.entry(vm.key.clone()).or_default();
+            (history.cpu, history.memory) = (archive::gaps(&cpu), archive::gaps(&memory));
+        }
+        (usage.step_seconds, usage.end) = (Some(STEP_SECONDS as u32), Some(time(cpu.end)));
+        Self { usage, cpu, memory, start, stays: BTreeMap::new() }
+    }
+
+    /// Pieces of CPU must come oldest first.
+    async fn read(&mut self, archive: &Archive, resource: Resource, steps: &Steps) -> Result<(), api::Error> {
+        let is_cpu = resource == Resource::Cpu;
+        let all = if is_cpu { &self.cpu } else { &self.memory };
+        let (offset, history) =
+            ((steps.start - all.start) as usize, archive::length(&(steps.start..self.start)));
+        let mut rests = archive.nodes(resource, steps).await?;
+        // At each step, the node on which a VM used the most CPU.
+        let mut homes = BTreeMap::<Key, Vec<Option<(f32, Name)>>>::new();
+        let on_series = |vm: Key, node: Option<Name>, used: Samples| {
+            let Some(recorded) = self.usage.vms.get_mut(&vm) else { return };
+            let (samples, combine): (_, fn(f32, f32) -> f32) = match resource {
+                Resource::Cpu => (&mut recorded.cpu, |one, other| one + other),
+                Resource::Memory => (&mut recorded.memory, f32::max),
+            };
+            // What ran on a node that is gone can be history, but has no place in the replay.
+            let counted = if node.is_some() { used.len() } else { history.min(used.len()) };
+            archive::merge(&mut samples[offset..], &used[..counted], combine);
+            let Some(node) = node else { return };
+            rests.get_mut(&node).into_iter().for_each(|rest| archive::explain(rest, &used));
+            if is_cpu {
+                let homes = homes.entry(vm).or_insert_with(|| vec![None; used.len()]);
+                for (home, cores) in homes.iter_mut().zip(used) {
+                    let here = cores.map(|cores| (cores, node.clone()));
+                    if here > *home {
+                        *home = here;
+                    }
+                }
+            }
+        };
+        archive.vms(resource, steps, on_series).await?;
+
+        for (node, rest) in rests {
+            let history = self.usage.nodes.entry(node).or_default();
+            let samples = if is_cpu { &mut history.unexplained_cpu } else { &mut history.unexplained_memory };
+            samples.resize(archive::length(all), None);
+            archive::merge(&mut samples[offset..], &rest, f32::max);
+        }
+        for (vm, homes) in homes {
+            let stays = self.stays.entry(vm).or_default();
+            // The step before the first tells where the VM was at the start.
+            for (step, home) in steps.clone().zip(homes).filter(|(step, _)| *step >= self.start - 1) {
+                match (home, stays.last_mut()) {
+                    (Some((_, node)), Some((last, stay))) if node == *last => stay.end = step + 1,
+                    (Some((_, node)), _) => stays.push((node, step..step + 1)),
+                    (None, _) => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Recording> {
+        let first = self.usage.vms.values().filter_map(|vm| vm.cpu.iter().position(Option::is_some)).min();
+        let first = first.filter(|_| self.stays.values().any(|stays| !stays.is_empty())).context(
+            "Prometheus has no kubevirt_vmi_cpu_usage_seconds_total for the cluster's VMs and nodes in that time",
+        )?;
+        let first = self.cpu.start + first as i64 + 1;
+        let mut arrivals = Vec::new();
+        for (vm, stays) in self.stays {
+            let mut left = None;
+            for (node, stay) in stays {
+                // After a gap it was started there, which is no migration.
+                let migrated = left.replace(stay.end) == Some(stay.start);
+                arrivals.push(Arrival { time: time(stay.start), vm: vm.clone(), node, migrated });
+            }
+        }
+        arrivals.sort_by_key(|arrival| arrival.time);
+        Ok(Recording { usage: self.usage, arrivals, first: time(first), from: time(first.max(self.start)) })
+    }
+}
+
+/// When a step begins.
+fn time(step: i64) -> Timestamp {
+    Timestamp::from_second(step * STEP_SECONDS).unwrap_or(Timestamp::MIN)
+}

@@ -1,0 +1,157 @@
+//! The week's peaks, which are fetched in the background and joined to each cycle's usage.
+
+mod ledger;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use descheduler_core::model::{Cluster, Key, Name};
+use descheduler_core::usage::{Samples, Usage};
+use jiff::Timestamp;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+use tracing::info;
+
+use self::ledger::{Ledger, Piece, Slots};
+use super::archive::{self, Archive, STEPS_A_SLOT};
+use super::nodes::NodeNames;
+use super::prometheus::Source;
+use super::window::Resource;
+use crate::api;
+
+const RETRY_AFTER: Duration = Duration::from_secs(15);
+const PROGRESS_PERIOD: Duration = Duration::from_millis(50);
+
+pub struct Week {
+    /// That of the policy's Prometheus. Another one may know another past.
+    pub url: Option<String>,
+    shared: Shared,
+    fetching: Option<JoinHandle<()>>,
+}
+
+#[derive(Clone)]
+struct Shared(Arc<Mutex<Progress>>);
+
+struct Progress {
+    ledger: Ledger,
+    /// When the last fetch failed, and why.
+    failure: Option<(Instant, String)>,
+    /// How often pieces have been halved, in case it was their size that failed them.
+    halvings: u32,
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Progress> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Week {
+    pub fn new(url: Option<String>) -> Self {
+        let progress = Progress { ledger: Ledger::new(Timestamp::now()), failure: None, halvings: 0 };
+        Self { url, shared: Shared(Arc::new(Mutex::new(progress))), fetching: None }
+    }
+
+    /// Whether something is missing, and it is time to fetch it.
+    pub fn is_due(&self) -> bool {
+        let mut progress = self.shared.lock();
+        progress.ledger.advance(Timestamp::now());
+        let is_resting = progress.failure.as_ref().is_some_and(|(at, _)| at.elapsed() < RETRY_AFTER);
+        !self.is_fetching() && !is_resting && !progress.ledger.is_whole()
+    }
+
+    pub fn start_fetching(&mut self, source: Source, cluster: &Cluster) {
+        self.admit(cluster);
+        let (shared, nodes, size) =
+            (self.shared.clone(), NodeNames::of(cluster), archive::slots_a_piece(cluster));
+        self.fetching = Some(tokio::spawn(async move {
+            let fetched = fetch(&source, nodes, size, &shared).await;
+            shared.lock().failure = fetched.err().map(|err| (Instant::now(), format!("{err:#}")));
+        }));
+    }
+
+    /// Waits for the fetch to end, and tells which share of the week has come.
+    pub async fn fetched(&self, mut on_progress: impl FnMut(f64)) {
+        while self.is_fetching() {
+            on_progress(self.shared.lock().ledger.filled());
+            sleep(PROGRESS_PERIOD).await;
+        }
+    }
+
+    /// Without Prometheus, the week is made of the samples that were just read.
+    pub fn observe(&self, usage: &Usage, cluster: &Cluster) {
+        self.shared.lock().ledger.observe(usage, usage.end.unwrap_or_else(Timestamp::now));
+        self.admit(cluster);
+    }
+
+    pub fn copy_into(&self, usage: &mut Usage) {
+        self.shared.lock().ledger.copy_into(usage);
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        let progress = self.shared.lock();
+        let (_, why) = progress.failure.as_ref()?;
+        let known = (100.0 * progress.ledger.filled()).floor();
+        Some(format!("Only {known}% of the last week's peaks could be fetched from Prometheus so far: {why}"))
+    }
+
+    fn admit(&self, cluster: &Cluster) {
+        self.shared.lock().ledger.admit(cluster.vms().map(|vm| &vm.key), |vm| cluster.vm(vm).is_some());
+    }
+
+    fn is_fetching(&self) -> bool {
+        self.fetching.as_ref().is_some_and(|task| !task.is_finished())
+    }
+}
+
+impl Drop for Week {
+    fn drop(&mut self) {
+        self.fetching.iter().for_each(JoinHandle::abort);
+    }
+}
+
+/// Goes on until the week is whole or a piece fails. `size` is the most half hours in a piece.
+async fn fetch(source: &Source, nodes: NodeNames, size: usize, shared: &Shared) -> anyhow::Result<()> {
+    let archive = Archive::open(source.connect().await?, nodes).await?;
+    let size = (size >> shared.lock().halvings).max(1);
+    let next = || shared.lock().ledger.next_piece(size);
+    let mut pieces = 0;
+    while let Some(slots) = next() {
+        let piece = fetch_piece(&archive, slots.clone()).await;
+        let mut progress = shared.lock();
+        match piece {
+            Ok(piece) => progress.ledger.fill(piece),
+            Err(err) => {
+                progress.ledger.fail(slots);
+                progress.halvings += u32::from(size > 1);
+                return Err(err.into());
+            }
+        }
+        pieces += 1;
+    }
+    info!(v = 1, pieces, "Fetched the week's peaks");
+    Ok(())
+}
+
+async fn fetch_piece(archive: &Archive, slots: Slots) -> Result<Piece, api::Error> {
+    let steps = slots.start * STEPS_A_SLOT..slots.end * STEPS_A_SLOT;
+    let mut rests: BTreeMap<Name, Samples> =
+        archive.nodes(Resource::Cpu, &steps).await?.into_iter().collect();
+    let mut explain = |node: Option<Name>, used: &Samples| {
+        if let Some(rest) = node.and_then(|node| rests.get_mut(&node)) {
+            archive::explain(rest, used);
+        }
+    };
+    archive.pods(&steps).await?.into_iter().for_each(|(node, used)| explain(Some(node), &used));
+    let mut vms = BTreeMap::<Key, Samples>::new();
+    let on_series = |vm, node, used: Samples| {
+        explain(node, &used);
+        // Around a migration, two nodes split the VM's CPU time.
+        archive::merge(vms.entry(vm).or_insert_with(|| archive::gaps(&steps)), &used, |one, other| {
+            one + other
+        });
+    };
+    archive.vms(Resource::Cpu, &steps, on_series).await?;
+    Ok(Piece { slots, vms, rests })
+}
