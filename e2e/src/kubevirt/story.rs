@@ -1,4 +1,5 @@
 //! The VM story: a node comes back from maintenance, and VMs live-migrate until the load is even.
+//! Later, one more moves ahead of a nightly peak.
 
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use super::{KubeVirt, Outcome, Vm, host, hosts};
 use crate::cluster::{Cluster, OPERATOR_NAMESPACE};
 use crate::demo::Narrator;
 use crate::demo::pods::{patch, recommendations};
-use crate::exporters::{Pressure, Usage};
+use crate::exporters::Usage;
 use crate::machine_config::{self, MachineConfigs};
 use crate::prometheus::Windows;
 use crate::wait::eventually;
@@ -19,6 +20,7 @@ const NAMESPACE: &str = "vms";
 const VMS_PER_NODE: usize = 8;
 /// Long enough for the shortened rules to show one cycle's moves before the next cycle begins.
 const INTERVAL_SECONDS: u32 = 10;
+const HOUR: u64 = 3600;
 
 /// Starts four hosts and the operator. Three hosts are full of busy VMs, and the fourth was cordoned.
 pub async fn busy_cluster(narrator: &Narrator) -> Result<KubeVirt> {
@@ -54,7 +56,7 @@ pub async fn story(narrator: &Narrator) -> Result<()> {
     let kubevirt = busy_cluster(narrator).await?;
     let outcome = async {
         relieve(narrator, &kubevirt).await?;
-        rebalance(narrator, &kubevirt).await
+        look_ahead(narrator, &kubevirt).await
     };
     let outcome = outcome.await;
     if outcome.is_err() {
@@ -100,7 +102,7 @@ async fn relieve(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
     machines.show_psi_rollout(narrator).await?;
     narrator
         .say("Soft taints steer the scheduler, and KubeVirt answers each eviction with a live migration:");
-    let moves = follow(narrator, kubevirt, 0).await?;
+    let moves = follow(narrator, kubevirt, 0, |mean| mean + 0.1).await?;
     narrator.cpu_chart(cluster, "CPU in use, once a whole cycle has found nothing more to move:");
     let record = kubevirt.record();
     let moved_twice = record.migrations.iter().any(|migration| record.of(&migration.vm).count() > 1);
@@ -109,44 +111,46 @@ async fn relieve(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
     narrator.kubectl(cluster, &["-n", OPERATOR_NAMESPACE, "get", "kubedescheduler"]).await.map(drop)
 }
 
-async fn rebalance(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
+async fn look_ahead(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
     let cluster = kubevirt.cluster();
-    narrator.act("Pick the right VM and the right node");
+    narrator.act("Move a VM only when it would otherwise wait");
     patch(narrator, cluster, json!({"mode": "Predictive", "deschedulingIntervalSeconds": 1})).await?;
     cluster.workload().await?;
 
-    // One VM on n1 gets busy while its neighbours and all of n2 calm down.
     let placement = kubevirt.placement().await?;
     let on = |node: &'static str| placement.iter().filter(move |(_, at)| *at == node).map(|(vm, _)| vm);
     // A VM that has just migrated would be resting.
     let record = kubevirt.record();
-    let noisy = on("n1").find(|vm| record.of(vm).next().is_none()).cloned().unwrap_or_default();
-    let calm = on("n1").map(|vm| (vm, 0.8)).chain(on("n2").map(|vm| (vm, 0.2)));
-    for (vm, cores) in calm.chain([(&noisy, 3.5)]) {
-        cluster.load().set(&format!("{NAMESPACE}/{vm}"), Usage::new(cores, 1.5));
-    }
-    // The node is hot but has cores to spare, so its use is all of its demand.
-    cluster.load().set_pressure("n1", Pressure::default());
-    cluster.prometheus().backfill(Duration::from_secs(65 * 60), |_, _| ()).await?;
-    narrator.cpu_chart(
-        cluster,
-        &format!("An hour passes, in which {noisy} gets busy and the VMs on n2 go quiet:"),
-    );
+    let nightly: Vec<_> = on("n1").filter(|vm| record.of(vm).next().is_none()).take(2).cloned().collect();
+    let days = cluster.prometheus().backfill(Duration::from_secs(3 * 24 * HOUR), |ago, load| {
+        // The next night begins in an hour.
+        let is_night = (19 * HOUR..23 * HOUR).contains(&(ago.as_secs() % (24 * HOUR)));
+        for vm in on("n1").chain(on("n2")) {
+            let cores = if is_night && nightly.contains(vm) { 3.5 } else { 0.2 };
+            load.set(&format!("{NAMESPACE}/{vm}"), Usage::new(cores, 1.5));
+        }
+    });
+    days.await?;
+    let title =
+        format!("Three days pass. n1 and n2 go quiet, but each night {} fill n1:", nightly.join(" and "));
+    narrator.cpu_chart(cluster, &title);
 
-    narrator.say("So far it knew only which node is hot. LoadAwareRebalance knows each VM's load.");
-    patch(narrator, cluster, json!({"profileCustomizations": {"balancer": "LoadAwareRebalance"}})).await?;
+    narrator.say("So far it knew only which node is hot now. With this section it knows each VM's week.");
+    let for_vms = json!({"virtualMachines": {"goal": "Contention"}, "profileCustomizations": null});
+    patch(narrator, cluster, for_vms).await?;
     let plan = planned(cluster, 1).await?;
+    narrator.descheduler(cluster, &["replay", "--since", "1d", "--interval", "30m"]).await?;
     narrator.descheduler(cluster, &["plan"]).await?;
     let before = kubevirt.record().migrations.len();
     patch(narrator, cluster, json!({"mode": "Automatic"})).await?;
-    follow(narrator, kubevirt, before).await?;
+    follow(narrator, kubevirt, before, |_| 0.9).await?;
 
-    let record = kubevirt.settled().await?;
-    let as_planned =
-        plan["moves"][0]["workload"]["name"] == noisy.as_str() && plan["moves"][0]["target"] == "n2";
-    let landed = record.migrations.len() == before + 1 && record.landings().last() == Some(&(&noisy, "n2"));
+    let (record, planned) = (kubevirt.settled().await?, &plan["moves"][0]);
+    let mover = nightly.iter().find(|vm| planned["workload"]["name"] == vm.as_str());
+    let landed = mover.is_some_and(|vm| record.landings().last() == Some(&(vm, "n2")));
+    let as_planned = planned["target"] == "n2" && record.migrations.len() == before + 1;
     ensure!(as_planned && landed && record.stopped.is_empty(), "{plan:#}\n{record:#?}");
-    narrator.cpu_chart(cluster, "One migration, aimed at the node that the plan named. CPU in use:");
+    narrator.say("One migration, an hour before the peak. The rest stays uneven, as no VM waits.");
     Ok(())
 }
 
@@ -168,8 +172,14 @@ async fn planned(cluster: &Cluster, moves: usize) -> Result<Value> {
 }
 
 /// Tells of each migration after the first `told`, until no node is hot and a later cycle has planned
-/// nothing. Returns how many migrations there have been in all.
-async fn follow(narrator: &Narrator, kubevirt: &KubeVirt, mut told: usize) -> Result<usize> {
+/// nothing. `hot` gives the share above which a node is, from the mean. Returns how many migrations there
+/// have been in all.
+async fn follow(
+    narrator: &Narrator,
+    kubevirt: &KubeVirt,
+    mut told: usize,
+    hot: fn(f64) -> f64,
+) -> Result<usize> {
     let mut last_landing = Timestamp::now();
     eventually("the cluster is balanced and at rest", async || {
         let record = kubevirt.record();
@@ -181,7 +191,7 @@ async fn follow(narrator: &Narrator, kubevirt: &KubeVirt, mut told: usize) -> Re
         let nodes = kubevirt.cluster().load().nodes();
         let shares: Vec<f64> = nodes.iter().map(|node| node.used.cores / node.capacity.cores).collect();
         let mean = shares.iter().sum::<f64>() / shares.len() as f64;
-        ensure!(shares.iter().all(|share| *share <= mean + 0.1), "a node is hot: {shares:?}");
+        ensure!(shares.iter().all(|share| *share <= hot(mean)), "a node is hot: {shares:?}");
         let cycle = last_cycle(kubevirt.cluster(), last_landing, 0).await?;
         ensure!(cycle["inFlightCount"] == 0, "{cycle:#}");
         Ok(told)

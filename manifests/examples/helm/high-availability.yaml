@@ -1,4 +1,5 @@
 # Two replicas, on two nodes where that is possible. One holds the Lease and evicts; the other stands by.
+# The default policy restarts the ordinary pods that it moves.
 kind: Deployment
 replicas: 2
 leaderElection:

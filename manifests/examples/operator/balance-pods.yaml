@@ -1,4 +1,5 @@
 # Moves pods from nodes with over 50% requested to nodes with at most 20%, as after adding a node.
+# It restarts the ordinary pods that it moves.
 apiVersion: operator.openshift.io/v1
 kind: KubeDescheduler
 metadata:

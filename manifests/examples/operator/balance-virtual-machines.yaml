@@ -1,4 +1,5 @@
-# Live-migrates KubeVirt virtual machines from busy nodes to the nodes that suit them, by measured load.
+# Live-migrates a KubeVirt virtual machine when it would otherwise wait for CPU, now or at times like those
+# of the past week. It never restarts a pod. `descheduler replay --since 7d` shows what it would have done.
 apiVersion: operator.openshift.io/v1
 kind: KubeDescheduler
 metadata:
@@ -6,8 +7,9 @@ metadata:
   namespace: openshift-kube-descheduler-operator
 spec:
   mode: Predictive # Automatic makes the moves that this recommends.
-  deschedulingIntervalSeconds: 300
   profiles: [KubeVirtRelieveAndMigrate]
+  virtualMachines:
+    goal: Contention # Evenness levels the hosts instead, with far more migrations.
+    cpuLimit: 90 # In percent of a host.
   profileCustomizations:
-    balancer: LoadAwareRebalance
     aggressiveness: Moderate # Or Conservative, or Aggressive.

@@ -1,4 +1,5 @@
 # Balances the virtual machines of hosted clusters, and leaves their control planes where they are.
+# It also moves other ordinary pods, and restarts them to do so.
 apiVersion: operator.openshift.io/v1
 kind: KubeDescheduler
 metadata:

@@ -1,4 +1,5 @@
 # Balances pods by measured load on a cluster that is not OpenShift, from your own Prometheus.
+# It restarts the ordinary pods that it moves.
 apiVersion: operator.openshift.io/v1
 kind: KubeDescheduler
 metadata:

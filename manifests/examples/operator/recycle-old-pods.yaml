@@ -1,4 +1,5 @@
 # In two namespaces, replaces pods older than a week and pods that keep restarting, and balances requests.
+# It restarts the ordinary pods that it moves.
 apiVersion: operator.openshift.io/v1
 kind: KubeDescheduler
 metadata:

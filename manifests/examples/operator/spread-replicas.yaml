@@ -1,4 +1,5 @@
 # Spreads replicas over nodes and zones again, as after an outage.
+# It restarts the ordinary pods that it moves.
 apiVersion: operator.openshift.io/v1
 kind: KubeDescheduler
 metadata:

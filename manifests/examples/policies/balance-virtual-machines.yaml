@@ -1,4 +1,4 @@
-# Live-migrates KubeVirt virtual machines by measured load, and moves nothing else.
+# Live-migrates KubeVirt virtual machines that would otherwise wait for CPU, and moves nothing else.
 apiVersion: descheduler/v1alpha2
 kind: DeschedulerPolicy
 nodeSelector: kubevirt.io/schedulable=true
@@ -27,4 +27,5 @@ profiles:
       - name: KubevirtMigrationAware
       - name: LoadAwareRebalance
         args:
+          goal: Contention
           aggressiveness: Moderate

@@ -16,6 +16,7 @@ struct Scene {
     pools: Vec<(&'static str, facts::Pool)>,
     configs: Vec<(&'static str, MachineConfig)>,
     setting: &'static str,
+    goal: Option<&'static str>,
     report: Report,
     now: Timestamp,
     nodes_load: Load,
@@ -56,6 +57,7 @@ impl Scene {
                 ("bare", MachineConfig::default()),
             ],
             setting: "Auto",
+            goal: None,
             report,
             now: Timestamp::UNIX_EPOCH,
             nodes_load: Load::Done,
@@ -72,7 +74,10 @@ impl Scene {
             machine_configs: Mirror::of(self.configs.clone()),
             ..openshift()
         };
-        let spec = json!({"profiles": ["KubeVirtRelieveAndMigrate"], "mode": "Automatic", "psiMachineConfig": self.setting});
+        let mut spec = json!({"profiles": ["KubeVirtRelieveAndMigrate"], "mode": "Automatic", "psiMachineConfig": self.setting});
+        if let Some(goal) = self.goal {
+            spec["virtualMachines"] = json!({"goal": goal});
+        }
         let setup = &Setup::new(&spec, facts).unwrap();
         let decision =
             decide(&Inputs { setup, facts, report: Some(&self.report), inherited: false, now: self.now });
@@ -88,6 +93,12 @@ impl Scene {
     fn holds(&self, reason: &str) {
         assert_eq!(self.decide(), (reason, String::new()));
     }
+}
+
+#[test]
+fn the_section_for_vms_needs_no_machine_config() {
+    Scene::new().creates("worker");
+    Scene { goal: Some("Contention"), ..Scene::new() }.holds("NotNeeded");
 }
 
 #[test]

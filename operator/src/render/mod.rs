@@ -155,6 +155,18 @@ mod tests {
     }
 
     #[test]
+    fn the_section_for_vms_needs_no_recording_rule() {
+        let records = |spec: &Value| {
+            let objects = rendered(spec.clone(), openshift());
+            objects.iter().any(|object| object.manifest.to_string().contains(r#""record":"#))
+        };
+        let mut spec = kubevirt("Automatic", json!({}));
+        assert!(records(&spec));
+        spec["virtualMachines"] = json!({"goal": "Contention"});
+        assert!(!records(&spec));
+    }
+
+    #[test]
     fn prometheus_credentials_are_mounted_and_never_copied() {
         let mut spec = kubevirt("Predictive", json!({}));
         spec["prometheus"] = json!({"url": "https://own", "tokenSecret": {"name": "login"}, "caConfigMap": {"name": "trust", "key": "pem"}});

@@ -19,10 +19,13 @@ use crate::{
 
 pub fn parts(setup: &Setup, facts: &Facts) -> Vec<(Id, Value)> {
     let groups = |groups: &[Value]| json!({"spec": {"groups": groups}});
+    // Balancing by each VM's load reads the exporters' own series.
+    let recording = setup.spec.virtual_machines.is_none().then(rules::recording_rules);
+    let rules: Vec<Value> = recording.into_iter().chain([rules::health_alerts()]).collect();
     let mut parts = vec![
         (catalog::SERVICE, json!(service(facts))),
         (catalog::SERVICE_MONITOR, service_monitor(facts)),
-        (catalog::RULES, groups(&[rules::recording_rules(), rules::health_alerts()])),
+        (catalog::RULES, groups(&rules)),
     ];
     if setup.reads_pressure() {
         parts.push((catalog::PSI_ALERT, groups(&[rules::psi_alert()])));
