@@ -168,7 +168,11 @@ fn every_set_of_profiles_comes_to_rest() {
             // A day between cycles outlasts every cooldown and backoff, so neither can bring the rest.
             let outlook = look_ahead(&scene.input(&policy), CYCLES, SignedDuration::from_hours(25));
             if outlook.ending != Ending::AtRest {
-                restless.push(index);
+                let last = outlook.plans.iter().rev().take(2).rev().flat_map(|plan| &plan.evictions);
+                let told = last.map(|made| {
+                    format!("{} from {}: {} ({})", made.pod, made.node, made.reason, made.strategy)
+                });
+                restless.push((index, told.collect::<Vec<_>>()));
             }
             busy += usize::from(outlook.plans.len() > 1);
             longest = longest.max(outlook.plans.len() - 1);
@@ -179,8 +183,8 @@ fn every_set_of_profiles_comes_to_rest() {
             restless.len()
         );
         if !restless.is_empty() || busy == 0 {
-            failures.push(format!("{name} moved pods in {busy} clusters, and never rests in {restless:?}"));
+            failures.push(format!("{name} moved pods in {busy} clusters, and never rests in {restless:#?}"));
         }
     }
-    assert!(failures.is_empty(), "{failures:#?}");
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
