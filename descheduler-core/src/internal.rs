@@ -2,6 +2,7 @@
 
 pub use crate::{
     executor::{Answer, Attempt, Counts, Executor, Fault, Next, is_replaced},
+    planner::{Rearranged, Rearrangement, Size, Verdict, rearrange},
     preview::drain::drain_together,
     replay::{
         Arrival, HostLoad, Replay, ReplayError, ReplayedMove, Score, check_replay_size, recount, replay,

@@ -28,6 +28,7 @@ mod plugins;
 pub mod policy;
 pub mod preview;
 pub mod quantity;
+mod rearrange;
 pub mod reason;
 mod replay;
 pub mod resource;

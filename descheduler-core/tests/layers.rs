@@ -20,6 +20,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "policy",
             "plugins",
             "framework",
+            "rearrange",
             "simulation",
             "placement",
             "layout",

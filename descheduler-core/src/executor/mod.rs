@@ -20,7 +20,7 @@ use crate::{
     history::History,
     model::{Cluster, Name},
     plan::{Move, Plan, Severity, SoftTaint, TaintChange},
-    planner::{Input, Refusals, plan, recheck, verify},
+    planner::{Input, Refusals, emptied_by, is_rearranging, plan, recheck, verify},
     reason::{Cause, Reason},
 };
 
@@ -69,6 +69,12 @@ pub struct Executor {
     awaited: Vec<Move>,
     /// Why no later step may start.
     broken: Option<Reason>,
+    /// The nodes that approved moves empty, once they have been rehearsed.
+    emptied: Option<Vec<Name>>,
+    /// The step cannot start until a move that is not ours has ended, or a budget has recovered.
+    is_crowded_out: bool,
+    /// The moves of a rearrangement's earlier steps, which have landed and count against no cap.
+    landed: Vec<Move>,
     journal: Journal,
     /// What the driver has yet to hear, before any move.
     news: VecDeque<Next>,
@@ -118,6 +124,9 @@ impl Executor {
             is_outdated: false,
             awaited: Vec::new(),
             broken: None,
+            emptied: None,
+            is_crowded_out: false,
+            landed: Vec::new(),
             journal: Journal::default(),
             news: VecDeque::new(),
             tainted: BTreeMap::new(),
@@ -143,6 +152,10 @@ impl Executor {
             if self.is_outdated {
                 self.revise(live);
                 continue;
+            }
+            if self.is_crowded_out {
+                self.is_outdated = true;
+                return Next::AwaitLanding;
             }
             let Some(head) = self.queue.front().cloned() else {
                 match self.retry.fault().filter(|_| !self.deferred.is_empty()).cloned() {
@@ -233,9 +246,9 @@ impl Executor {
         self.counts
     }
 
-    /// The moves that count against the caps, each with the method that was really used.
+    /// The moves that were sent, each with the method that was really used.
     pub fn made(&self) -> impl Iterator<Item = &Move> {
-        self.journal.moves()
+        self.landed.iter().chain(self.journal.moves())
     }
 
     pub fn remaining(&self) -> impl Iterator<Item = &Move> {
@@ -267,23 +280,30 @@ impl Executor {
             return true;
         }
         let drift = drift::measure(head, &mut self.journal, &self.basis, live);
+        let emptied = self.emptied.as_deref().unwrap_or_default();
         let verdict = match drift {
             Drift::Reason => {
                 self.is_outdated = true;
                 return false;
             }
-            Drift::Harmless if !head.method.migrates() => recheck(live, checked_on, head),
+            Drift::Harmless if !head.method.migrates() && !is_rearranging(head) => {
+                recheck(live, checked_on, head)
+            }
             // The API server checks nothing of a VM's move, so all of it is checked here.
             Drift::Harmless | Drift::Room | Drift::Fit => {
                 self.counts.fit_checks += 1;
                 self.journal.assuming(live, Refusals::new(), |input| {
-                    recheck(&input, checked_on, head)?;
-                    let is_verified = head.method.migrates();
+                    recheck(&input.emptying(emptied), checked_on, head)?;
+                    let is_verified = head.method.migrates() || is_rearranging(head);
                     if is_verified { Ok(()) } else { verify(&input, std::slice::from_ref(head)).remove(0) }
                 })
             }
         };
         let Err(reason) = verdict else { return true };
+        if !self.can_replan() && self.passes_by_itself(head, &reason, live) {
+            self.is_crowded_out = true;
+            return false;
+        }
         self.queue.pop_front();
         if !self.can_replan() {
             self.news.push_back(Next::Skip(head.clone(), reason));
@@ -320,6 +340,9 @@ impl Executor {
             self.news.extend(self.queue.drain(..).map(|planned| Next::Skip(planned, reason.clone())));
         } else if self.awaited.is_empty() {
             self.step = step;
+            if self.queue.iter().chain(self.journal.moves()).all(is_rearranging) {
+                self.landed.extend(std::mem::take(&mut self.journal).moves().cloned());
+            }
             self.is_outdated |= !self.can_replan();
         }
         self.queue.is_empty() || self.awaited.is_empty()
@@ -366,10 +389,18 @@ impl Executor {
     }
 
     fn verify_step(&mut self, live: &Input<'_>) {
-        let count = self.queue.iter().take_while(|planned| planned.step <= self.step).count();
-        let moves: Vec<Move> = self.queue.drain(..count).collect();
-        let verdicts = self.journal.assuming(live, Refusals::new(), |input| verify_approved(&input, &moves));
-        let later = std::mem::take(&mut self.queue);
+        let emptied = self.emptied.get_or_insert_with(|| emptied_by(live, self.queue.make_contiguous()));
+        let due = self.queue.iter().take_while(|planned| planned.step <= self.step);
+        let moves: Vec<Move> = due.cloned().collect();
+        let verify = |input: Input<'_>| verify_approved(&input.emptying(emptied), &moves);
+        let verdicts = self.journal.assuming(live, Refusals::new(), verify);
+        self.is_crowded_out = moves.iter().zip(&verdicts).any(|(planned, verdict)| {
+            verdict.as_ref().is_err_and(|reason| self.passes_by_itself(planned, reason, live))
+        });
+        if self.is_crowded_out {
+            return;
+        }
+        let later = std::mem::take(&mut self.queue).split_off(moves.len());
         for (planned, verdict) in moves.into_iter().zip(verdicts) {
             match verdict {
                 Ok(()) => self.queue.push_back(planned),
@@ -382,6 +413,27 @@ impl Executor {
         self.queue.extend(later);
     }
 
+    /// Whether a rearrangement should wait for what keeps a move, where dropping the move would end it.
+    fn passes_by_itself(&self, planned: &Move, reason: &Reason, live: &Input<'_>) -> bool {
+        let others_are_moving = || {
+            let draft = live.draft(None);
+            draft.simulation.flights().iter().any(|(_, flight)| !self.journal.has_moved_any(&flight.workload))
+        };
+        is_rearranging(planned)
+            && match reason.cause {
+                // The pods of the step before have landed, but may not be ready yet.
+                Cause::Budget if !self.landed.is_empty() => true,
+                Cause::Budget
+                | Cause::Quota
+                | Cause::NoFit
+                | Cause::MigrationLimit
+                | Cause::TotalLimit
+                | Cause::NodeLimit
+                | Cause::NamespaceLimit => others_are_moving(),
+                _ => false,
+            }
+    }
+
     fn announce_taints(&mut self, mut changes: Vec<TaintChange>) {
         changes.retain(|change| {
             self.tainted.insert(change.node.clone(), change.taints.clone()).as_ref() != Some(&change.taints)
@@ -390,10 +442,11 @@ impl Executor {
     }
 }
 
-/// [`verify`], but a move whose profile the policy lacks fails, as no filter would be asked about it.
+/// [`verify`], but a cycle's move whose profile the policy lacks fails, as no filter would be asked about it.
 fn verify_approved(input: &Input<'_>, moves: &[Move]) -> Vec<Result<(), Reason>> {
     let profiles = &input.policy.document().profiles;
-    let has_profile = |planned: &Move| match profiles.iter().any(|profile| *profile.name == *planned.profile)
+    let has_profile = |planned: &Move| match is_rearranging(planned)
+        || profiles.iter().any(|profile| *profile.name == *planned.profile)
     {
         true => Ok(()),
         false => Err(Cause::Stale.with(format_args!("the policy has no profile {}", planned.profile))),

@@ -28,6 +28,22 @@ pub(crate) fn check(guardrails: &Guardrails, cluster: &Cluster, pod: &Pod) -> Re
 }
 
 fn check_launcher(cluster: &Cluster, pod: &Pod) -> Result<(), Reason> {
+    let vm = visible_vm(cluster, pod)?;
+    if vm.opted_out {
+        return Err(Cause::OptedOut.into());
+    }
+    if pod.marks.prefer_no_eviction || vm.prefer_no_eviction {
+        return Err(Cause::PreferNoEviction.into());
+    }
+    check_vm(cluster, vm)
+}
+
+/// What keeps a launcher's VM even on a node that is being emptied.
+pub(crate) fn check_migration(cluster: &Cluster, pod: &Pod) -> Result<(), Reason> {
+    check_vm(cluster, visible_vm(cluster, pod)?)
+}
+
+fn visible_vm<'c>(cluster: &'c Cluster, pod: &Pod) -> Result<&'c Vm, Reason> {
     // The Eviction API holds budgets for other pods, but KubeVirt answers before it does.
     let hidden = [Kind::VirtualMachineInstance, Kind::PodDisruptionBudget]
         .into_iter()
@@ -35,13 +51,10 @@ fn check_launcher(cluster: &Cluster, pod: &Pod) -> Result<(), Reason> {
     if let Some(kind) = hidden {
         return Err(Cause::MissingRight.with(format_args!("list and watch on {}", kind.resource())));
     }
-    let vm = vm_run_by(cluster, pod)?;
-    if vm.opted_out {
-        return Err(Cause::OptedOut.into());
-    }
-    if pod.marks.prefer_no_eviction || vm.prefer_no_eviction {
-        return Err(Cause::PreferNoEviction.into());
-    }
+    vm_run_by(cluster, pod)
+}
+
+fn check_vm(cluster: &Cluster, vm: &Vm) -> Result<(), Reason> {
     migrates_when_evicted(cluster, vm)?;
     match &vm.operation {
         None => Ok(()),

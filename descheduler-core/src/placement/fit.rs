@@ -5,14 +5,15 @@ use std::cell::OnceCell;
 use super::{Misfit, Misfits, Newcomer, affinity::Neighbours, spread::Skews, volumes::Storage};
 use crate::{
     layout::{Layout, NodeId, PodId, Targets},
-    model::Node,
+    model::{Node, Pod},
     reason::{Cause, Reason},
 };
 
 /// One replacement, ready to be tried against many nodes.
 pub(crate) struct Fit<'l, 'a> {
     pub(super) layout: &'l Layout<'a>,
-    pub(super) id: PodId,
+    /// The pod that is replaced. `None` for one that is pending.
+    pub(super) id: Option<PodId>,
     pub(super) newcomer: Newcomer<'a>,
     /// Worked out only once some node has passed the cheap filters.
     surroundings: OnceCell<(Neighbours<'a>, Skews<'a>, Storage<'a>)>,
@@ -23,7 +24,32 @@ impl<'l, 'a> Fit<'l, 'a> {
         let pod = layout.pod(id);
         let newcomer =
             Newcomer { pod, spec: layout.replacement(id), departed: (!pod.runs_vm()).then_some(id) };
-        Self { layout, id, newcomer, surroundings: OnceCell::new() }
+        Self { layout, id: Some(id), newcomer, surroundings: OnceCell::new() }
+    }
+
+    /// For a pod that is on no node yet.
+    pub fn pending(layout: &'l Layout<'a>, pod: &'a Pod) -> Self {
+        let newcomer = Newcomer { pod, spec: &pod.spec, departed: None };
+        Self { layout, id: None, newcomer, surroundings: OnceCell::new() }
+    }
+
+    fn is_home(&self, node: NodeId) -> bool {
+        self.id.is_some_and(|id| self.layout.home(id) == node)
+    }
+
+    /// What each filter has against another node, apart from its room.
+    pub fn objections(&self, id: NodeId) -> impl Iterator<Item = Misfit<'a>> {
+        let node = self.layout.node(id);
+        let of_company = std::iter::once_with(move || {
+            let (neighbours, skews, storage) = self.surroundings();
+            [
+                self.check_ports(id),
+                storage.check(self.layout, id),
+                skews.check(id, node),
+                neighbours.check(node),
+            ]
+        });
+        [self.check_node(id)].into_iter().chain(of_company.flatten()).filter_map(Result::err)
     }
 
     /// The emptiest of `targets` that `judge` accepts. It must accept no node that [`Self::check`] refuses.
@@ -39,7 +65,7 @@ impl<'l, 'a> Fit<'l, 'a> {
     }
 
     pub fn check(&self, id: NodeId) -> Result<(), Misfit<'a>> {
-        if id == self.layout.home(self.id) {
+        if self.is_home(id) {
             return Err(Misfit::SameNode);
         }
         self.check_node(id)?;
@@ -48,8 +74,8 @@ impl<'l, 'a> Fit<'l, 'a> {
 
     /// Whether the replacement could come back to the node that the pod leaves.
     pub(super) fn fits_home(&self) -> bool {
-        let home = self.layout.home(self.id);
-        self.newcomer.departed.is_some() && self.check_node(home).is_ok() && self.check_company(home).is_ok()
+        let home = self.newcomer.departed.map(|id| self.layout.home(id));
+        home.is_some_and(|home| self.check_node(home).is_ok() && self.check_company(home).is_ok())
     }
 
     /// The filters whose answer is the same whatever runs on the node.
@@ -66,7 +92,7 @@ impl<'l, 'a> Fit<'l, 'a> {
         self.check_ports(id)?;
         let (neighbours, skews, storage) = self.surroundings();
         // Its volumes are on its own node already.
-        if id != self.layout.home(self.id) {
+        if !self.is_home(id) {
             storage.check(self.layout, id)?;
         }
         skews.check(id, node)?;
@@ -94,7 +120,7 @@ impl<'l, 'a> Fit<'l, 'a> {
             (
                 Neighbours::of(self.layout, self.newcomer),
                 Skews::of(self.layout, self.newcomer),
-                Storage::of(self.layout, self.id),
+                Storage::of(self.layout, self.newcomer.pod, self.id.map(|id| self.layout.home(id))),
             )
         })
     }
@@ -136,7 +162,7 @@ impl<'l, 'a> Fit<'l, 'a> {
         ];
         let others = wanted.others().map(|(name, amount)| (name, amount, all.other(name), taken.other(name)));
         let mut needs = common.into_iter().chain(others);
-        let is_home = id == self.layout.home(self.id);
+        let is_home = self.is_home(id);
         // On its own node, a replacement takes the room that the pod gives back.
         let short = needs.find(|&(_, wanted, all, taken)| {
             wanted > 0 && (if is_home { 0 } else { wanted }) > all.saturating_sub(taken)
@@ -145,7 +171,7 @@ impl<'l, 'a> Fit<'l, 'a> {
     }
 
     fn check_ports(&self, id: NodeId) -> Result<(), Misfit<'a>> {
-        let others = || self.layout.running_on(id).filter(|other| *other != self.id);
+        let others = || self.layout.running_on(id).filter(|other| Some(*other) != self.id);
         let taken = || others().flat_map(|other| self.layout.pod(other).spec.host_ports.iter());
         let mut wanted = self.newcomer.spec.host_ports.iter();
         wanted

@@ -40,6 +40,23 @@ pub(crate) enum Misfit<'a> {
     UnknownHostCpu,
 }
 
+impl Misfit<'_> {
+    /// Whether it holds wherever other pods move.
+    pub fn lasts(&self) -> bool {
+        !matches!(
+            self,
+            Self::Insufficient(_)
+                | Self::HostPort(_)
+                | Self::PodAffinity { .. }
+                | Self::AntiAffinity { .. }
+                | Self::RepelledBy { .. }
+                | Self::Spread { .. }
+                | Self::VolumeInUse(_)
+                | Self::AttachLimit { .. }
+        )
+    }
+}
+
 impl fmt::Display for Misfit<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

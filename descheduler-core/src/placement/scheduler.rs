@@ -67,14 +67,15 @@ impl Scheduler {
             self.by_rules.clear();
         }
         let candidates = self.by_rules.entry(rules.clone()).or_insert_with(|| Candidates::of(fit));
-        let home = layout.home(fit.id);
-        let at_home = fit.fits_home().then(|| self.allocation.score_at_home(layout, home, size));
+        let home = fit.id.map(|id| layout.home(id));
+        let at_home =
+            home.filter(|_| fit.fits_home()).map(|home| self.allocation.score_at_home(layout, home, size));
         let (allocation, fits) = (self.allocation.scores(layout, size), fit.sieve());
 
         let mut field = Field::with_capacity(candidates.nodes.len());
         for &node in &candidates.nodes {
             if let Some(score) =
-                if node == home { at_home } else { allocation[node.index()].filter(|_| fits(node)) }
+                if Some(node) == home { at_home } else { allocation[node.index()].filter(|_| fits(node)) }
             {
                 field.nodes.push(node);
                 field.totals.push(score.into());
@@ -91,7 +92,7 @@ impl Scheduler {
             let preference = |node: NodeId| candidates.preferences[node.index()].max(0);
             field.add(preference, |weight, _, most| RULE_WEIGHT * (100 * weight / most));
         }
-        let ties = Ties::scored(layout, fit.id);
+        let ties = fit.id.map(|id| Ties::scored(layout, id)).unwrap_or_default();
         if !ties.is_empty() {
             field.add(
                 |node| ties.weight_on(layout.node(node)),

@@ -40,7 +40,14 @@ pub(super) fn points(fit: &Fit<'_, '_>, nodes: &[NodeId]) -> Vec<i64> {
         }
         for spread in DEFAULT_CONSTRAINTS.iter() {
             let topology = layout.topologies().get(layout, spread, &rules.node, Vec::new());
-            crowd(&mut crowding, nodes, spread, &topology, layout.replicas_of(fit.id).filter(counts), true);
+            crowd(
+                &mut crowding,
+                nodes,
+                spread,
+                &topology,
+                fit.id.into_iter().flat_map(|id| layout.replicas_of(id)).filter(counts),
+                true,
+            );
         }
     } else {
         let soft = || rules.spread.iter().filter(|spread| spread.when == Unsatisfiable::ScheduleAnyway);

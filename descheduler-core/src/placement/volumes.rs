@@ -33,20 +33,21 @@ pub(super) struct Storage<'a> {
 }
 
 impl<'a> Storage<'a> {
-    pub fn of(layout: &Layout<'a>, id: PodId) -> Self {
-        let (pod, cluster) = (layout.pod(id), layout.cluster());
+    /// `home` is the node that the pod leaves, unless it is pending.
+    pub fn of(layout: &Layout<'a>, pod: &'a Pod, home: Option<NodeId>) -> Self {
+        let cluster = layout.cluster();
         let reach = |name| Some((name, cluster.device_claims.get(&pod.key.sibling(name))?.reach.as_ref()?));
         let mut storage =
             Self { devices: pod.spec.device_claims.iter().filter_map(reach).collect(), ..Self::default() };
         // A VM's hotplugged disks are mounted by a pod beside it, which has to follow it.
         let follows =
             |other: &&Pod| other.role == Role::Hotplug && other.owners.iter().any(|it| it.uid == pod.uid);
-        let neighbours = pod.runs_vm().then(|| layout.running_on(layout.home(id))).into_iter().flatten();
+        let neighbours = home.filter(|_| pod.runs_vm()).into_iter().flat_map(|home| layout.running_on(home));
         for user in neighbours.map(|other| layout.pod(other)).filter(follows).chain([pod]) {
             storage.attachments.extend(attachments(cluster, user));
             for mount in user.spec.mounts.iter() {
                 match mount {
-                    Mount::Claim(name) => storage.add_claim(layout, id, user, name),
+                    Mount::Claim(name) => storage.add_claim(layout, (pod, home), user, name),
                     Mount::Disk(disk) => storage.disks.push(disk),
                     Mount::Ephemeral(_) => {}
                 }
@@ -55,12 +56,18 @@ impl<'a> Storage<'a> {
         storage
     }
 
-    /// `user` is the pod that mounts it: `id` itself, or one that follows it.
-    fn add_claim(&mut self, layout: &Layout<'a>, id: PodId, user: &Pod, name: &'a Name) {
-        let pod = layout.pod(id);
+    /// `user` is the pod that mounts it: `pod` itself, or one that follows it.
+    fn add_claim(
+        &mut self,
+        layout: &Layout<'a>,
+        (pod, home): (&Pod, Option<NodeId>),
+        user: &Pod,
+        name: &'a Name,
+    ) {
+        let migrates = pod.runs_vm() && home.is_some();
         let (key, mount) = (pod.key.sibling(name), Mount::Claim(name.clone()));
         let Some(claim) = layout.cluster().claims.get(&key) else { return };
-        if pod.runs_vm() && name.starts_with(VM_STATE_CLAIM) && claim.sharing != Sharing::ManyNodes {
+        if migrates && name.starts_with(VM_STATE_CLAIM) && claim.sharing != Sharing::ManyNodes {
             return;
         }
         self.volumes.extend(layout.cluster().volume_of(&key));
@@ -73,11 +80,12 @@ impl<'a> Storage<'a> {
         let is_held = match claim.sharing {
             Sharing::OnePod => {
                 let namespace = || layout.matching(&key.namespace, &Selector::default());
-                pod.runs_vm() || namespace().into_iter().any(|(other, _)| shares_it(other))
+                migrates || namespace().into_iter().any(|(other, _)| shares_it(other))
             }
             // The scheduler would place the replacement, and its volume would then never attach.
-            Sharing::OneNode => layout
-                .running_on(layout.home(id))
+            Sharing::OneNode => home
+                .into_iter()
+                .flat_map(|home| layout.running_on(home))
                 .any(|other| shares_it(other) && !layout.pod(other).terminating),
             Sharing::ManyNodes => false,
         };

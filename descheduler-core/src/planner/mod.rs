@@ -1,12 +1,19 @@
 //! The one planner. It is deterministic, and takes the time as an argument.
 
 mod gaps;
+mod mandate;
+mod rearrangement;
 mod recheck;
+mod size;
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+pub(crate) use mandate::is_rearranging;
+pub use rearrangement::{Rearranged, Rearrangement, Verdict, rearrange};
+pub(crate) use recheck::emptied_by;
 pub use recheck::{recheck, verify};
+pub use size::Size;
 
 use crate::{
     framework::{Cycle, Draft, Facts, Observation, Pipeline, Point, Stop, some_of},
@@ -34,6 +41,7 @@ pub struct Input<'a> {
     pub now: Timestamp,
     refused: &'a Refusals,
     sent: &'a [Move],
+    emptied: Option<&'a [Name]>,
 }
 
 impl<'a> Input<'a> {
@@ -44,7 +52,7 @@ impl<'a> Input<'a> {
         history: &'a History,
         now: Timestamp,
     ) -> Self {
-        Self { policy, cluster, usage, history, now, refused: &NO_REFUSALS, sent: &[] }
+        Self { policy, cluster, usage, history, now, refused: &NO_REFUSALS, sent: &[], emptied: None }
     }
 
     /// For planning again after a refusal. With all else the same, the moves before the refused one
@@ -59,8 +67,13 @@ impl<'a> Input<'a> {
         Self { sent, ..self }
     }
 
+    /// For verifying a part of a rearrangement: these are the nodes that the whole of it empties.
+    pub(crate) fn emptying(self, nodes: &'a [Name]) -> Self {
+        Self { emptied: Some(nodes), ..self }
+    }
+
     pub(crate) fn draft(&self, observer: Option<&'a mut dyn FnMut(Observation<'_>)>) -> Draft<'a> {
-        let Self { policy, cluster, usage, history, now, refused, sent } = *self;
+        let Self { policy, cluster, usage, history, now, refused, sent, .. } = *self;
         Draft::new(
             Facts { guardrails: &policy.guardrails, cluster, usage, history, now, refused, sent },
             observer,

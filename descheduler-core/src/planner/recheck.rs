@@ -1,9 +1,15 @@
 //! Tests planned moves against the cluster as it is when they are about to be made.
 
-use super::{Input, pause};
+use std::collections::BTreeSet;
+
+use super::{
+    Input,
+    mandate::{EMPTY, Mandate, NO_PLUGINS, is_rearranging},
+    pause,
+};
 use crate::{
-    framework::{Cycle, Eviction, Pipeline, Scope, guards},
-    model::{Cluster, Pod},
+    framework::{Cycle, Draft, Eviction, PodId, Scope, guards},
+    model::{Cluster, Name, Pod},
     plan::{Method, Move},
     reason::{Cause, Reason},
 };
@@ -19,7 +25,7 @@ pub fn recheck(input: &Input<'_>, planned_on: &Cluster, planned: &Move) -> Resul
     if !planned_on.pod(&planned.pod).is_some_and(unchanged) {
         return Err(Cause::Stale.with("its labels, annotations or owners changed"));
     }
-    if planned.method.migrates() {
+    if planned.method.migrates() || is_rearranging(planned) {
         return verify(input, std::slice::from_ref(planned)).pop().unwrap_or(Ok(()));
     }
     guards::check(&input.policy.guardrails, input.cluster, pod)?;
@@ -31,24 +37,89 @@ pub fn recheck(input: &Input<'_>, planned_on: &Cluster, planned: &Move) -> Resul
     }
 }
 
-/// Whether each of some moves, made in this order, passes every guard, filter, budget, cap and fit check.
-/// A move whose profile the policy lacks has no filters.
+/// Whether each of some moves, made in this order and step by step, passes every guard, filter, budget, cap and
+/// fit check. A move whose profile the policy lacks has no filters. One that helps to empty a node passes its
+/// workload's opt-outs only if these moves do empty that node.
 pub fn verify(input: &Input<'_>, moves: &[Move]) -> Vec<Result<(), Reason>> {
-    let mut draft = input.draft(None);
-    let (no_plugins, everything) = (Pipeline::default(), Scope::default());
+    match input.emptied {
+        Some(emptied) => rehearse(input, &mut input.draft(None), moves, emptied),
+        None => verify(&input.emptying(&emptied_by(input, moves)), moves),
+    }
+}
+
+/// Of the nodes that some moves claim to empty, those on which they leave nothing that could go. A saved plan
+/// can be edited, so this is found by making the moves.
+pub(crate) fn emptied_by(input: &Input<'_>, moves: &[Move]) -> Vec<Name> {
+    let claims = moves.iter().filter(|planned| is_rearranging(planned) && &*planned.strategy == EMPTY);
+    let mut claimed = Vec::from_iter(claims.map(|planned| planned.node.clone()).collect::<BTreeSet<_>>());
+    while !claimed.is_empty() {
+        let mut draft = input.draft(None);
+        let (mandate, layout) = (Mandate::new(input, &draft), draft.layout());
+        let moving: BTreeSet<PodId> = layout.pods().filter(|id| layout.has_moved(*id)).collect();
+        cordon(&mut draft, &claimed);
+        draft.simulation.finish_all();
+        rehearse(input, &mut draft, moves, &claimed);
+        draft.simulation.finish_all();
+        let layout = draft.layout();
+        let could_go = |id: PodId| {
+            !moving.contains(&id)
+                && mandate
+                    .check_leaving(&draft, id)
+                    .and_then(|()| mandate.check_somewhere(layout, id))
+                    .is_ok()
+        };
+        let count = claimed.len();
+        claimed
+            .retain(|name| layout.find_node(name).is_some_and(|node| !layout.running_on(node).any(could_go)));
+        // Otherwise a workload may have been excused because its only place was a node that is no longer claimed.
+        if claimed.len() == count {
+            break;
+        }
+    }
+    claimed
+}
+
+fn cordon(draft: &mut Draft<'_>, names: &[Name]) {
+    for name in names {
+        draft.layout().find_node(name).into_iter().for_each(|node| draft.simulation.cordon(node));
+    }
+}
+
+fn rehearse(
+    input: &Input<'_>,
+    draft: &mut Draft<'_>,
+    moves: &[Move],
+    emptied: &[Name],
+) -> Vec<Result<(), Reason>> {
+    cordon(draft, emptied);
+    let mandate = moves.iter().any(is_rearranging).then(|| Mandate::new(input, draft));
+    let (everything, mut step, mut moved) = (Scope::default(), None, BTreeSet::new());
     let check = |planned: &Move| {
         same_pod(input, planned)?;
+        let find = |name: &Name| {
+            draft.layout().find_node(name).ok_or_else(|| Cause::Stale.with(format_args!("{name} is gone")))
+        };
         let pod =
             draft.layout().find_pod(&planned.pod).ok_or_else(|| Cause::Stale.with("its node is gone"))?;
-        let mut eviction = Eviction::new(&everything, &planned.reason);
-        if let Some(target) = &planned.target {
-            eviction = eviction.to(draft
-                .layout()
-                .find_node(target)
-                .ok_or_else(|| Cause::Stale.with(format_args!("{target} is gone")))?);
+        let target = planned.target.as_ref().map(find).transpose()?;
+        if let Some(mandate) = mandate.as_ref().filter(|_| is_rearranging(planned)) {
+            // The caps hold for each step of a rearrangement, and for the whole of a cycle.
+            if step.replace(planned.step).is_some_and(|earlier| earlier < planned.step) {
+                draft.simulation.finish_all();
+            }
+            let target = target.ok_or_else(|| Cause::Stale.with("it has no target"))?;
+            if moved.contains(&pod) || draft.layout().node(draft.layout().home(pod)).name != planned.node {
+                return Err(Cause::Moving.into());
+            }
+            let has_to_leave = &*planned.strategy == EMPTY && emptied.contains(&planned.node);
+            mandate.start(draft, (pod, target), has_to_leave, (&planned.strategy, &planned.reason))?;
+            moved.insert(pod);
+            return Ok(());
         }
-        let pipeline = input.policy.pipeline_of(planned).unwrap_or(&no_plugins);
-        let mut cycle = Cycle::new(&mut draft, pipeline, planned.strategy.clone());
+        let eviction = Eviction::new(&everything, &planned.reason);
+        let mut eviction = target.into_iter().fold(eviction, Eviction::to);
+        let pipeline = input.policy.pipeline_of(planned).unwrap_or(&NO_PLUGINS);
+        let mut cycle = Cycle::new(draft, pipeline, planned.strategy.clone());
         cycle.decide(pod, &mut eviction).map(|target| cycle.commit(pod, target, &eviction))
     };
     moves.iter().map(check).collect()

@@ -128,6 +128,12 @@ impl<'a> Ledger<'a> {
         self.by_node.of(node)
     }
 
+    /// Whether the caps leave room for no further move or, if `of_vms`, for no further migration.
+    pub fn is_full(&self, caps: Caps, of_vms: bool) -> bool {
+        caps.total.is_some_and(|cap| self.by_node.total >= cap as usize)
+            || (of_vms && self.migrations_by_node.total >= self.kubevirt.migrations_per_cluster)
+    }
+
     pub fn check_caps(&self, caps: Caps, pod: &Pod, node: &Name) -> Result<(), Reason> {
         let counts = [
             (Cause::TotalLimit, caps.total, self.by_node.total),

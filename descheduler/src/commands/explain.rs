@@ -72,14 +72,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
             console.present(&args.presentation, &answer, || report::node(&situation, &answer))?;
             return Ok(Exit::Done);
         }
-        (Type::Vm, vm) => {
-            let launcher = cluster.vm(&vm).and_then(|vm| cluster.launcher(vm));
-            launcher
-                .with_context(|| format!("VM {vm} is not running, so there is nothing to move"))?
-                .key
-                .clone()
-        }
-        (Type::Pod, pod) => pod,
+        found => pod_of(cluster, found)?,
     };
     let explanation = preview::explain(&situation.input(), &pod)
         .with_context(|| format!("pod {pod} is on no node, so there is nothing to move"))?;
@@ -87,6 +80,29 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     let answer = WorkloadAnswer { explanation, misplaced: vm.and_then(|vm| situation.misplaced.of(&vm)) };
     console.present(&args.presentation, &answer, || report::workload(&situation, &answer))?;
     Ok(Exit::Done)
+}
+
+/// The pod that a name stands for. For a VM it is the one that runs it, or else the one that waits to.
+pub fn find_pod(situation: &Situation, subject: &str, namespace: Option<&str>) -> Result<Key> {
+    pod_of(&situation.cluster, find(&situation.cluster, subject, namespace, &situation.namespace)?)
+}
+
+fn pod_of(cluster: &Cluster, (kind, key): (Type, Key)) -> Result<Key> {
+    match kind {
+        Type::Node => bail!("{key} is a node; name a VM or a pod"),
+        Type::Pod => Ok(key),
+        Type::Vm => {
+            // Until its pod is running, a VM names no node.
+            let starting = || cluster.pods().find(|pod| pod.runs_vm() && pod.vm().as_ref() == Some(&key));
+            let vm = cluster.vm(&key);
+            let launcher =
+                vm.and_then(|vm| cluster.launcher(vm).or_else(|| vm.node.is_none().then(starting)?));
+            Ok(launcher
+                .with_context(|| format!("VM {key} is not running, so there is nothing to move"))?
+                .key
+                .clone())
+        }
+    }
 }
 
 fn node_answer(situation: &Situation, node: Name) -> NodeAnswer {

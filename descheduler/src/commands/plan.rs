@@ -1,15 +1,23 @@
 //! `descheduler plan`
 
-use anyhow::{Result, anyhow};
-use descheduler_core::{framework::Registry, internal::drain_together, plan::Plan, preview, resource::Spec};
+use anyhow::{Result, anyhow, ensure};
+use descheduler_core::{
+    framework::Registry,
+    internal::{Rearrangement, Size, Verdict, drain_together, rearrange},
+    model::Name,
+    plan::Plan,
+    preview,
+    resource::Spec,
+};
 use jiff::SignedDuration;
+use serde::Serialize;
 
 use super::{
-    Exit,
-    output::{Console, Presentation},
+    Exit, explain,
+    output::{Console, Presentation, even_unread},
     report,
     saved::SavedPlan,
-    situation::{Need, Sources},
+    situation::{Need, Situation, Sources},
 };
 
 const EXAMPLES: &str = "\
@@ -18,6 +26,9 @@ Examples:
   descheduler plan --policy edited.yaml     What would it do after this edit?
   descheduler plan --cycles 20              How long until the cluster is at rest?
   descheduler plan --drain worker-3         Can I take this node down?
+  descheduler plan --empty worker-3         The fewest moves that empty it, even on a full cluster
+  descheduler plan --fit prod/db            The fewest moves that make room for this pending VM
+  descheduler plan --pack                   How many nodes could be switched off?
   descheduler plan -o html > report.html    A page to attach to a change request
   descheduler plan -o json > plan.json      A plan for `descheduler apply`";
 
@@ -31,6 +42,11 @@ pub struct Args {
     #[arg(long, value_name = "NODE,...", value_delimiter = ',', conflicts_with_all = ["cycles", "namespace"])]
     #[arg(action = clap::ArgAction::Append)]
     drain: Vec<String>,
+    #[command(flatten)]
+    goal: Goal,
+    /// With --empty, leave the workloads that cannot move, and move the rest
+    #[arg(long, requires = "empty")]
+    leave_behind: bool,
     /// List only this namespace's workloads; the whole cluster is still planned
     #[arg(short, long)]
     namespace: Option<String>,
@@ -40,21 +56,93 @@ pub struct Args {
     sources: Sources,
 }
 
+#[derive(Debug, clap::Args)]
+#[group(multiple = false, conflicts_with_all = ["cycles", "drain"])]
+struct Goal {
+    /// Plan the fewest moves that leave these nodes without workloads
+    #[arg(long, value_name = "NODE,...", value_delimiter = ',', conflicts_with = "namespace")]
+    empty: Vec<String>,
+    /// Plan the fewest moves that make room for this pending VM or pod
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    fit: Option<String>,
+    /// Plan the fewest moves that make room for a VM of this size, such as 32c,256Gi
+    #[arg(long, value_name = "CPUS,MEMORY", conflicts_with = "namespace")]
+    fit_size: Option<Size>,
+    /// Plan to empty as many nodes as can be, with few moves
+    #[arg(long, conflicts_with = "namespace")]
+    pack: bool,
+}
+
+/// A plan that `apply` accepts, and what it reaches.
+#[derive(Serialize)]
+struct GoalAnswer<'a> {
+    #[serde(flatten)]
+    verdict: &'a Verdict,
+    emptied: &'a [Name],
+    place: &'a Option<Name>,
+    #[serde(flatten)]
+    saved: SavedPlan,
+}
+
+impl Goal {
+    fn is_given(&self) -> bool {
+        !self.empty.is_empty() || self.fit.is_some() || self.fit_size.is_some() || self.pack
+    }
+
+    fn resolve(
+        self,
+        situation: &Situation,
+        leave_behind: bool,
+        namespace: Option<&str>,
+    ) -> Result<Rearrangement> {
+        Ok(match self {
+            Self { pack: true, .. } => Rearrangement::Pack,
+            Self { fit_size: Some(size), .. } => Rearrangement::FitSize(size),
+            Self { fit: Some(subject), .. } => {
+                Rearrangement::Fit(explain::find_pod(situation, &subject, namespace)?)
+            }
+            Self { empty, .. } => {
+                let mut nodes: Vec<Name> = empty.iter().map(|node| node_name(node).into()).collect();
+                nodes.sort();
+                nodes.dedup();
+                for node in &nodes {
+                    ensure!(situation.cluster.node(node).is_some(), "there is no node {node}");
+                }
+                Rearrangement::Empty { nodes, leave_behind }
+            }
+        })
+    }
+}
+
+/// Takes a node's name as kubectl prints it too.
+pub fn node_name(given: &str) -> &str {
+    given.trim().trim_start_matches("node/")
+}
+
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
-    let Args { cycles, drain, namespace, presentation, sources } = args;
-    let need = if drain.is_empty() { Need::Policy } else { Need::Nothing };
+    let Args { cycles, drain, goal, leave_behind, namespace, presentation, sources } = args;
+    let need = match drain[..] {
+        [] if goal.is_given() => Need::Load,
+        [] => Need::Policy,
+        _ => Need::Nothing,
+    };
     let situation = sources.load(need, registry, console).await?;
 
+    if goal.is_given() {
+        let goal = goal.resolve(&situation, leave_behind, namespace.as_deref())?;
+        let found = rearrange(&situation.input(), &goal);
+        let saved = SavedPlan::new(found.plan.clone(), &situation);
+        let answer =
+            GoalAnswer { verdict: &found.verdict, emptied: &found.emptied, place: &found.place, saved };
+        let shown = console.present(&presentation, &answer, || report::rearranged(&situation, &goal, &found));
+        return even_unread(shown, if found.verdict == Verdict::Reached { Exit::Done } else { Exit::No });
+    }
     if !drain.is_empty() {
-        let nodes: Vec<&str> = drain.iter().map(|node| node.trim().trim_start_matches("node/")).collect();
+        let nodes: Vec<&str> = drain.iter().map(|node| node_name(node)).collect();
         let drain =
             drain_together(&situation.cluster, &nodes).map_err(|node| anyhow!("there is no node {node}"))?;
         let shown = console.present(&presentation, &drain, || report::drain(&situation, &drain));
-        return if drain.is_clear() {
-            shown.map(|()| Exit::Done)
-        } else {
-            super::output::even_unread(shown, Exit::No)
-        };
+        return if drain.is_clear() { shown.map(|()| Exit::Done) } else { even_unread(shown, Exit::No) };
     }
     let namespace = namespace.as_deref();
     if let Some(cycles) = cycles {
@@ -67,7 +155,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     } else {
         let mut plan = descheduler_core::plan(&situation.input());
         let elsewhere = narrow(&mut plan, namespace);
-        let saved = SavedPlan { plan, policy: (&situation.settings).into() };
+        let saved = SavedPlan::new(plan, &situation);
         let report = || report::plan(&situation, &saved.plan).narrowed(namespace, elsewhere);
         console.present(&presentation, &saved, report)?;
     }

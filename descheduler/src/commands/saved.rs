@@ -2,7 +2,13 @@
 
 use anyhow::{Context, Result, ensure};
 use descheduler_core::{
-    duration::GoDuration, history::History, model::Kind, plan::Plan, policy::Document, usage::Usage,
+    duration::GoDuration,
+    framework::Registry,
+    history::History,
+    model::Kind,
+    plan::Plan,
+    policy::{Document, Policy},
+    usage::Usage,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
@@ -10,7 +16,9 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     input,
+    output::Console,
     settings::{Form, Settings, Written},
+    situation::Situation,
 };
 
 /// The policy under which a plan or snapshot was made.
@@ -36,6 +44,14 @@ impl From<&Settings> for SavedPolicy {
 }
 
 impl SavedPolicy {
+    /// A plan that was made with no policy holds the empty one.
+    pub fn compile(&self, registry: &Registry, console: &Console) -> Result<Policy> {
+        if self.document == *Policy::default().document() {
+            return Ok(Policy::default());
+        }
+        Ok(self.written().check(None, registry, console)?.policy)
+    }
+
     pub fn written(&self) -> Written {
         Written { origin: self.origin.clone(), form: Form::Saved(Box::new(self.document.clone())) }
     }
@@ -57,6 +73,10 @@ pub struct SavedPlan {
 }
 
 impl SavedPlan {
+    pub fn new(plan: Plan, situation: &Situation) -> Self {
+        Self { plan, policy: (&situation.settings).into() }
+    }
+
     /// Reads the text once for each part, since `flatten` would lose the line of an error.
     pub fn parse(text: &str) -> Result<Self> {
         #[derive(Deserialize)]

@@ -38,6 +38,8 @@ pub struct Sources {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
     Policy,
+    /// The policy if there is one, and each workload's use if it can be had.
+    Load,
     Nothing,
 }
 
@@ -87,7 +89,13 @@ impl Sources {
         let prometheus = self.monitoring.find(&live).await;
         let (settings, history) = match need {
             Need::Nothing => Default::default(),
-            Need::Policy => {
+            Need::Load if written.is_none() => {
+                let found = live.installation_if_any().await;
+                let settings =
+                    found.as_ref().map(|found| found.settings(prometheus.url(), registry, console));
+                (settings.transpose()?.unwrap_or_default(), live.history(found.as_ref()).await)
+            }
+            Need::Policy | Need::Load => {
                 let (settings, history) = live.settings(written.as_ref(), prometheus.url(), registry).await;
                 (settings?, history)
             }
@@ -136,6 +144,7 @@ fn from_file(
             ..check(&saved.written())?
         },
         (_, _, [only]) => Settings { installed: true, ..check(only)? },
+        (_, _, []) if need == Need::Load => Settings::default(),
         (_, _, []) => bail!("{source} holds no policy; pass --policy"),
         (_, _, several) => bail!("{source} holds {} policies; pass one with --policy", several.len()),
     };

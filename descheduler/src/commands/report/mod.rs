@@ -5,6 +5,7 @@ mod drain;
 mod explain;
 mod nodes;
 mod plan;
+mod rearrange;
 mod replay;
 mod workloads;
 
@@ -21,6 +22,7 @@ pub use self::{
     drain::drain,
     explain::{node, workload},
     plan::{outlook, plan},
+    rearrange::rearranged,
     replay::{Comparison, assumed_of_files, assumed_of_prometheus, replay},
 };
 use super::{

@@ -1,0 +1,212 @@
+//! Finds a first answer, and then betters it by taking parts of it back and settling those again.
+
+use super::{
+    Effort, Miss,
+    board::Board,
+    dice::Dice,
+    name_of,
+    order::Orderer,
+    proof,
+    settle::{Setback, Style, settle},
+};
+
+/// How many tries in a row may bring nothing, for each guest that can move, and at least.
+const PATIENCE: (usize, usize) = (40, 200);
+/// The same, once no answer can have fewer moves.
+const PATIENCE_AT_BEST: usize = 100;
+/// The odds of going on from an answer with one move more than the best, to get out of a rut.
+const WANDERING: f64 = 0.05;
+
+pub(super) struct Search<'l, 'a> {
+    pub board: Board<'l, 'a>,
+    pub dice: Dice,
+    pub orderer: Orderer,
+    /// The work at which it stops.
+    pub deadline: u64,
+}
+
+impl<'l, 'a> Search<'l, 'a> {
+    pub fn new(board: Board<'l, 'a>, Effort(deadline): Effort) -> Self {
+        Self { board, dice: Dice::default(), orderer: Orderer::default(), deadline }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.board.work() >= self.deadline
+    }
+
+    pub fn patience(&self) -> usize {
+        let movable: usize = self.board.hosts.iter().map(|host| host.natives.len()).sum();
+        (PATIENCE.0 * movable).max(PATIENCE.1)
+    }
+
+    /// Finds a place for each lifted guest, with as few moves as it can.
+    pub fn house(&mut self, homeless: Vec<usize>) -> Result<(), Miss> {
+        proof::check(&self.board, &homeless)?;
+        self.first_answer(&homeless, self.patience()).map_err(|stuck| match stuck {
+            Some(guest) => {
+                let name = name_of(self.board.welcome.pod(guest));
+                Miss::unproven(format_args!(
+                    "no room could be made for {name} ({})",
+                    proof::misfits(&self.board, guest)
+                ))
+            }
+            None => Miss::unproven("there is too little free room to make the moves one after another"),
+        })?;
+        self.improve(self.patience());
+        Ok(())
+    }
+
+    /// The error is the largest guest for which some try found no place.
+    pub fn first_answer(&mut self, homeless: &[usize], tries: usize) -> Result<(), Option<usize>> {
+        let (start, mut stuck) = (self.board.checkpoint(), None::<usize>);
+        for attempt in 0..tries {
+            let style = if attempt == 0 { Style::PLAIN } else { Style::random(&mut self.dice) };
+            match settle(&mut self.board, homeless, (style, &mut self.dice), usize::MAX) {
+                Ok(()) if self.orderer.order(&self.board).is_some() => return Ok(()),
+                Err(Setback::Stuck(guest)) => {
+                    let bulk = |guest: usize| self.board.guests[guest].bulk;
+                    stuck = stuck.filter(|stuck| bulk(*stuck) >= bulk(guest)).or(Some(guest));
+                }
+                _ => {}
+            }
+            self.board.rollback(start);
+            if self.is_spent() {
+                break;
+            }
+        }
+        // Whoever was displaced in vain, it is for one of these that room is missing.
+        let largest = homeless
+            .iter()
+            .copied()
+            .max_by(|a, b| self.board.guests[*a].bulk.total_cmp(&self.board.guests[*b].bulk));
+        Err(stuck.and_then(|stuck| homeless.contains(&stuck).then_some(stuck).or(largest)))
+    }
+
+    /// The board must hold an answer, and ends with the best that was seen.
+    pub fn improve(&mut self, patience: usize) {
+        let start = self.board.checkpoint();
+        let fewest = self.board.moved().iter().filter(|guest| self.board.must_move(**guest)).count();
+        let (mut best, mut saved, mut fruitless) = (self.board.score(), self.board.save(), 0);
+        while fruitless < if best.moves == fewest { patience.min(PATIENCE_AT_BEST) } else { patience }
+            && !self.is_spent()
+        {
+            fruitless += 1;
+            let (before, moves) = (self.board.checkpoint(), self.board.moved().len());
+            let most = if self.dice.chance(WANDERING) { best.moves + 1 } else { moves };
+            let (homeless, style) = (self.take_back(), Style::random(&mut self.dice));
+            let is_answer = settle(&mut self.board, &homeless, (style, &mut self.dice), most + 1).is_ok()
+                && {
+                    self.send_home();
+                    self.board.moved().len() <= most && self.orderer.order(&self.board).is_some()
+                };
+            if !is_answer {
+                self.board.rollback(before);
+            } else if let Some(score) = Some(self.board.score()).filter(|score| *score < best) {
+                fruitless = if score.moves < best.moves { 0 } else { fruitless };
+                (best, saved) = (score, self.board.save());
+            }
+        }
+        self.board.rollback(start);
+        self.board.restore(&saved);
+    }
+
+    /// Lifts the guests that have arrived on a few hosts, sends home those that then can go, and returns the rest.
+    fn take_back(&mut self) -> Vec<usize> {
+        let Self { board, dice, .. } = self;
+        let moved = board.moved().to_vec();
+        let optional: Vec<usize> = moved.iter().copied().filter(|guest| !board.must_move(*guest)).collect();
+        board.spend(2 * moved.len());
+        // Where a guest gave way, a move may be saved.
+        let mut hosts = Vec::from_iter(dice.pick(&optional).and_then(|guest| board.guests[guest].home));
+        for _ in 0..(dice.share().powi(2) * 12.0) as usize + 1 {
+            hosts.extend(match dice.chance(0.3) {
+                true => dice.pick(&optional).and_then(|guest| board.guests[guest].home),
+                false => dice.pick(&moved).and_then(|guest| board.guests[guest].at),
+            });
+        }
+        let (mut lifted, homing) = (Vec::new(), if dice.chance(0.6) { 1.0 } else { 0.6 });
+        while let Some(host) = hosts.pop() {
+            for guest in board.hosts[host].guests.clone() {
+                if board.guests[guest].has_moved() {
+                    board.place(guest, None);
+                    lifted.push(guest);
+                }
+            }
+            for guest in board.hosts[host].natives.clone() {
+                let at = board.guests[guest].at;
+                if at != Some(host) && dice.chance(homing) && can_go_home(board, guest) {
+                    board.place(guest, Some(host));
+                    // Others may have given way to it there.
+                    let gave_way =
+                        |at: &usize| optional.iter().any(|other| board.guests[*other].home == Some(*at));
+                    hosts.extend(at.filter(gave_way));
+                }
+            }
+        }
+        lifted.retain(|guest| board.guests[*guest].at.is_none());
+        lifted
+    }
+
+    /// Takes back the moves that turn out not to be needed.
+    pub fn send_home(&mut self) {
+        self.board.spend(self.board.moved().len());
+        while let Some(&guest) = self.board.moved().iter().find(|guest| can_go_home(&self.board, **guest)) {
+            self.board.place(guest, self.board.guests[guest].home);
+        }
+    }
+
+    /// Gives each guest the most comfortable host that keeps the answer whole, and returns the order of the moves.
+    /// Until now the tightest gap was best, as it leaves most for the others.
+    pub fn finish(&mut self) -> Vec<usize> {
+        let deadline = self.board.work() + Effort::FULL.0 / 2;
+        let mut guests = self.board.moved().to_vec();
+        guests.retain(|guest| self.board.guests[*guest].pod.is_some());
+        guests.sort_by_key(|&index| {
+            let guest = &self.board.guests[index];
+            (std::cmp::Reverse((guest.cpu, guest.size)), index)
+        });
+        // The second pass uses the room that the first has left.
+        for &guest in guests.iter().chain(&guests) {
+            if self.board.work() < deadline && self.board.guests[guest].has_moved() {
+                self.make_comfortable(guest);
+            }
+        }
+        self.orderer.order(&self.board).unwrap_or_default()
+    }
+
+    fn make_comfortable(&mut self, index: usize) {
+        let (before, present) = (self.board.checkpoint(), self.board.guests[index].at);
+        self.board.place(index, None);
+        let (board, guest) = (&self.board, &self.board.guests[index]);
+        board.spend(board.hosts.len());
+        let discomfort = |place: usize| {
+            let host = &board.hosts[place];
+            let is_possible = board.has_room(index, place) && board.admits(index, place);
+            let in_use = 1000 * (host.cpu + guest.cpu) / host.cpu_limit.max(1);
+            let left = host.free[guest.key].saturating_sub(guest.size[guest.key]) as f64;
+            let taken = -(1000.0 * left / host.capacity[guest.key].max(1) as f64) as i64;
+            let loss = is_possible.then(|| board.loss(index, place))??;
+            Some((
+                Some(place) != guest.home,
+                loss,
+                host.overload(guest.cpu) - host.overload(0),
+                in_use,
+                taken,
+                place,
+            ))
+        };
+        let mut choices: Vec<_> = (0..board.hosts.len()).filter_map(discomfort).collect();
+        choices.sort_unstable();
+        for (.., host) in choices.into_iter().take_while(|(.., host)| Some(*host) != present).take(4) {
+            self.board.place(index, Some(host));
+            if self.orderer.order(&self.board).is_some() {
+                return;
+            }
+        }
+        self.board.rollback(before);
+    }
+}
+
+fn can_go_home(board: &Board<'_, '_>, guest: usize) -> bool {
+    board.guests[guest].home.is_some_and(|home| board.has_room(guest, home) && board.admits(guest, home))
+}

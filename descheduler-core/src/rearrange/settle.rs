@@ -1,0 +1,227 @@
+//! One try at finding a place for each lifted guest: the largest first, into the tightest gap. One that fits
+//! nowhere takes the place of smaller guests, which are then lifted in turn.
+
+use super::{
+    Freedom,
+    board::{Board, Size, fits, shift},
+    dice::Dice,
+};
+
+/// What it costs to displace a guest that moves anyway, where any other costs one move.
+const PRICE_OF_MOVED: f64 = 0.1;
+/// How many guests one try may displace for each that it began with, and how many more.
+const DISPLACEMENTS: (usize, usize) = (2, 60);
+
+/// How one try leans. Tries differ so that they find different answers.
+#[derive(Clone, Copy)]
+pub(super) struct Style {
+    /// How far prices are blurred, as a share of them.
+    noise: f64,
+    /// A displaced guest is expected to fit the gap of this rank, counted from the largest.
+    gap_rank: usize,
+    /// What is added to its price for each time that it is larger than that.
+    caution: f64,
+    /// The odds of passing over the tightest gap.
+    whim: f64,
+}
+
+impl Style {
+    pub const PLAIN: Self = Self { noise: 0.0, gap_rank: 0, caution: 1.0, whim: 0.0 };
+
+    pub fn random(dice: &mut Dice) -> Self {
+        Self {
+            noise: dice.share().powi(2) * 1.2,
+            gap_rank: (dice.share().powi(2) * 6.0) as usize,
+            caution: dice.share() * 1.5,
+            whim: if dice.chance(0.5) { 0.0 } else { dice.share() * 0.3 },
+        }
+    }
+}
+
+pub(super) enum Setback {
+    /// No place was found for this guest.
+    Stuck(usize),
+    TooManyMoves,
+}
+
+/// A lifted guest.
+struct Seeker {
+    guest: usize,
+    /// The homes of those that wait for it to make room. It cannot count on the room that they give back.
+    waiting: Vec<usize>,
+}
+
+struct Try<'t, 'l, 'a> {
+    board: &'t Board<'l, 'a>,
+    dice: &'t mut Dice,
+    style: Style,
+    /// Those that have displaced others, and are not displaced again.
+    anchored: &'t [usize],
+}
+
+/// The guests to lift from a host, so that another fits there.
+struct Clearing {
+    price: f64,
+    host: usize,
+    leavers: Vec<usize>,
+}
+
+/// After a setback the board is to be rolled back.
+pub(super) fn settle(
+    board: &mut Board<'_, '_>,
+    homeless: &[usize],
+    (style, dice): (Style, &mut Dice),
+    most_moves: usize,
+) -> Result<(), Setback> {
+    let mut queue: Vec<Seeker> =
+        homeless.iter().map(|&guest| Seeker { guest, waiting: Vec::new() }).collect();
+    queue.sort_by(|a, b| board.guests[a.guest].bulk.total_cmp(&board.guests[b.guest].bulk));
+    let (mut anchored, mut patience) = (Vec::new(), DISPLACEMENTS.0 * homeless.len() + DISPLACEMENTS.1);
+    while let Some(seeker) = queue.pop() {
+        let (guest, is_whim) = (seeker.guest, dice.chance(style.whim / 4.0));
+        let mut attempt = Try { board, dice, style, anchored: &anchored };
+        let gap = attempt.gap(&seeker);
+        let clearing = (gap.is_none() || is_whim).then(|| attempt.clearing(&seeker, false)).flatten();
+        let Clearing { host, leavers, .. } = clearing
+            .or(gap.map(|host| Clearing { price: 0.0, host, leavers: Vec::new() }))
+            .or_else(|| attempt.clearing(&seeker, true))
+            .ok_or(Setback::Stuck(guest))?;
+        patience = patience.checked_sub(leavers.len()).ok_or(Setback::Stuck(guest))?;
+        anchored.extend((!leavers.is_empty()).then_some(guest));
+        for leaver in leavers {
+            let waiting = match board.guests[leaver].has_moved() {
+                true => Vec::new(),
+                false => seeker.waiting.iter().copied().chain(board.guests[guest].home).collect(),
+            };
+            board.place(leaver, None);
+            let place = queue.partition_point(|it| board.guests[it.guest].bulk <= board.guests[leaver].bulk);
+            queue.insert(place, Seeker { guest: leaver, waiting });
+        }
+        board.place(guest, Some(host));
+        if board.moved().len() > most_moves {
+            return Err(Setback::TooManyMoves);
+        }
+    }
+    Ok(())
+}
+
+impl Try<'_, '_, '_> {
+    /// Its home if that has room, or else the host on which it leaves least.
+    fn gap(&mut self, seeker: &Seeker) -> Option<usize> {
+        let (board, guest) = (self.board, &self.board.guests[seeker.guest]);
+        let takes = |host: usize| board.has_room(seeker.guest, host) && board.admits(seeker.guest, host);
+        if let Some(home) = guest.home.filter(|home| takes(*home)) {
+            return Some(home);
+        }
+        board.spend(board.hosts.len() / 2 + 4);
+        let (mut best, mut least, is_whim) = (None, i64::MAX, self.dice.chance(self.style.whim));
+        let first = if self.style.noise > 0.0 { self.dice.below(board.hosts.len()) } else { 0 };
+        for index in (first..board.hosts.len()).chain(0..first) {
+            let free = board.hosts[index].free[guest.key];
+            if free < least && free >= guest.size[guest.key] && self.is_in_time(seeker, index) && takes(index)
+            {
+                (best, least) = (Some(index), free);
+                if is_whim {
+                    break;
+                }
+            }
+        }
+        best
+    }
+
+    fn is_in_time(&self, seeker: &Seeker, host: usize) -> bool {
+        !seeker.waiting.contains(&host)
+            || fits(&self.board.guests[seeker.guest].size, &self.board.hosts[host].first_free)
+    }
+
+    /// The cheapest way to make room. Unless it `is_desperate`, only smaller guests and rivals give way.
+    fn clearing(&mut self, seeker: &Seeker, is_desperate: bool) -> Option<Clearing> {
+        let (board, guest) = (self.board, &self.board.guests[seeker.guest]);
+        let open = board.hosts.iter().filter(|host| host.is_open);
+        let mut gaps: Vec<i64> = open.map(|host| host.free[guest.key]).collect();
+        let rank = self.style.gap_rank.min(gaps.len().checked_sub(1)?);
+        let gap = (*gaps.select_nth_unstable_by(rank, |a, b| b.cmp(a)).1).max(guest.size[guest.key] / 64);
+        board.spend(3 * board.hosts.len());
+
+        let (mut best, mut offers) = (None::<Clearing>, Vec::new());
+        for (index, host) in board.hosts.iter().enumerate() {
+            let is_candidate = host.is_open
+                && !seeker.waiting.contains(&index)
+                && fits(guest.size_on(index), &host.capacity)
+                && board.loss(seeker.guest, index).is_some();
+            if !is_candidate {
+                continue;
+            }
+            let blur = 1.0 + self.style.noise * self.dice.share();
+            let ceiling = best.as_ref().map_or(f64::INFINITY, |best| best.price) / blur;
+            if let Some(found) = self.clear(seeker.guest, index, (gap, is_desperate, ceiling), &mut offers) {
+                best = Some(Clearing { price: found.price * blur, ..found });
+            }
+        }
+        best
+    }
+
+    /// `None` if it cannot be done for less than `ceiling`, or if nobody need leave.
+    fn clear(
+        &mut self,
+        index: usize,
+        host: usize,
+        (gap, is_desperate, ceiling): (i64, bool, f64),
+        offers: &mut Vec<(usize, f64)>,
+    ) -> Option<Clearing> {
+        let (board, guest) = (self.board, &self.board.guests[index]);
+        let (wanted, mut free) = (guest.size_on(host), board.hosts[host].free);
+        let mut found = Clearing { price: 0.0, host, leavers: Vec::new() };
+        for rival in board.rivals_near(index, host, |rival| board.guests[rival].at) {
+            if !found.leavers.contains(&rival) {
+                found.price += self.price(rival, index, gap)?;
+                found.leavers.push(rival);
+                if board.guests[rival].at == Some(host) {
+                    shift(&mut free, board.guests[rival].size_on(host), 1);
+                }
+            }
+        }
+        offers.clear();
+        for &other in &board.hosts[host].guests {
+            if (is_desperate || board.guests[other].bulk < guest.bulk) && !found.leavers.contains(&other) {
+                offers.extend(self.price(other, index, gap).map(|price| (other, price)));
+            }
+        }
+        board.spend(2 * board.hosts[host].guests.len());
+        while !fits(wanted, &free) && found.price < ceiling {
+            board.spend(offers.len());
+            let (resource, lack) = worst_lack(wanted, &free);
+            let worth = |&(other, price): &(usize, f64)| {
+                board.guests[other].size_on(host)[resource].min(lack) as f64 / price
+            };
+            let worths = offers.iter().map(worth).enumerate().filter(|(_, worth)| *worth > 0.0);
+            let (other, price) = offers.swap_remove(worths.max_by(|a, b| a.1.total_cmp(&b.1))?.0);
+            shift(&mut free, board.guests[other].size_on(host), 1);
+            found.price += price;
+            found.leavers.push(other);
+        }
+        (found.price < ceiling && !found.leavers.is_empty()).then_some(found)
+    }
+
+    /// About how many moves it takes to displace a guest for `displacer`. `None` if it must stay.
+    fn price(&mut self, index: usize, displacer: usize, gap: i64) -> Option<f64> {
+        let (guest, displacer) = (&self.board.guests[index], &self.board.guests[displacer]);
+        if !(guest.has_moved() || guest.freedom == Freedom::Free) || self.anchored.contains(&index) {
+            return None;
+        }
+        let own = if guest.has_moved() { PRICE_OF_MOVED } else { 1.0 };
+        let oversize = guest.size[displacer.key] as f64 / gap.max(1) as f64;
+        let further = if oversize > 1.0 { self.style.caution * oversize } else { 0.0 };
+        // Of two that would do, the smaller is easier to place and quicker to copy.
+        let smallness = 0.05 * (guest.bulk / displacer.bulk.max(f64::MIN_POSITIVE)).min(4.0);
+        Some((own + further + smallness) * (1.0 + self.style.noise * self.dice.share()))
+    }
+}
+
+/// The resource of which the largest share of what is wanted is missing, and how much is.
+fn worst_lack(wanted: &Size, free: &Size) -> (usize, i64) {
+    let lacks = (0..wanted.len()).map(|index| (index, wanted[index].saturating_sub(free[index])));
+    let share = |(index, lack): &(usize, i64)| *lack as f64 / wanted[*index] as f64;
+    let lacks = lacks.filter(|(index, lack)| *lack > 0 && wanted[*index] > 0);
+    lacks.max_by(|a, b| share(a).total_cmp(&share(b))).unwrap_or_default()
+}
