@@ -122,6 +122,8 @@ async fn look_ahead(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
     // A VM that has just migrated would be resting.
     let record = kubevirt.record();
     let nightly: Vec<_> = on("n1").filter(|vm| record.of(vm).next().is_none()).take(2).cloned().collect();
+    // A rule that recorded the present would make Prometheus refuse the past.
+    cluster.prometheus().load_rules(&[], Windows::Short).await?;
     let days = cluster.prometheus().backfill(Duration::from_secs(3 * 24 * HOUR), |ago, load| {
         // The next night begins in an hour.
         let is_night = (19 * HOUR..23 * HOUR).contains(&(ago.as_secs() % (24 * HOUR)));
@@ -143,6 +145,12 @@ async fn look_ahead(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
     narrator.descheduler(cluster, &["plan"]).await?;
     let before = kubevirt.record().migrations.len();
     patch(narrator, cluster, json!({"mode": "Automatic"})).await?;
+    // The new process's first cycle may come before its week does, and find nothing to move.
+    eventually("a migration begins", async || {
+        ensure!(kubevirt.record().migrations.len() > before, "none has");
+        Ok(())
+    })
+    .await?;
     follow(narrator, kubevirt, before, |_| 0.9).await?;
 
     let (record, planned) = (kubevirt.settled().await?, &plan["moves"][0]);

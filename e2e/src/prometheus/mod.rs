@@ -137,7 +137,7 @@ impl Prometheus {
 
     /// Replaces all stored samples with `span` of history, for pods where they are now. Before each sample
     /// `set_load` is told how long ago it is, and may change the load; its last settings stay. Recording
-    /// rules get no history.
+    /// rules get no history, and none may be loaded for a span of over twelve hours.
     pub async fn backfill(&self, span: Duration, mut set_load: impl FnMut(Duration, &Load)) -> Result<()> {
         let mut feed = self.0.feed.lock().await;
         self.stop();
