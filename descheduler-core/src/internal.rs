@@ -2,6 +2,7 @@
 
 pub use crate::{
     executor::{Answer, Attempt, Counts, Executor, Fault, Next, is_replaced},
+    planner::{Agenda, EVACUATE, Foresight, Order, cordons_last, foresee, is_rearranging, stays_for_good},
     planner::{Rearranged, Rearrangement, Size, Verdict, rearrange},
     preview::drain::drain_together,
     replay::{

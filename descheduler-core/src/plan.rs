@@ -38,6 +38,9 @@ pub struct Plan {
     pub in_flight: Vec<Flight>,
     #[serde(default)]
     pub notes: Vec<Note>,
+    /// The nodes that an admin has asked to be emptied, by name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evacuations: Vec<Evacuation>,
 }
 
 impl Plan {
@@ -195,6 +198,46 @@ pub struct TaintChange {
     pub node: Name,
     /// All the soft taints that the node should have; it loses the others.
     pub taints: Vec<SoftTaint>,
+}
+
+/// How far the emptying of a node has got.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Evacuation {
+    pub node: Name,
+    pub state: EvacuationState,
+    /// The pods and VMs that have yet to leave, or to end.
+    pub left: usize,
+    pub message: String,
+}
+
+impl Evacuation {
+    #[doc(hidden)]
+    pub fn new(node: Name, state: EvacuationState, left: usize, message: String) -> Self {
+        Self { node, state, left, message }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum EvacuationState {
+    /// Nothing more is done until the node is cordoned.
+    NotCordoned,
+    Emptying,
+    /// What is left is held by something that may pass, such as a disruption budget.
+    Waiting,
+    /// Somebody has to step in.
+    Blocked,
+    Empty,
+    /// Written by a later release.
+    #[serde(other)]
+    Other,
+}
+
+impl fmt::Display for EvacuationState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
 }
 
 /// Why nothing is being done, with a message that says what to do about it.

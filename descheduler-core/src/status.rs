@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     history::History,
     model::{Key, Name},
-    plan::{Class, Flight, Move, Note, Pause, Plan, Severity},
+    plan::{Class, Evacuation, Flight, Move, Note, Pause, Plan, Severity},
 };
 
 /// The ConfigMap's name under the operator.
@@ -18,6 +18,8 @@ pub const DATA_KEY: &str = "status.json";
 /// The longest that any list outside the history gets.
 pub const MAX_LISTED: usize = 20;
 
+/// A script waits for its own node's entry, so far more of these are listed.
+const MAX_EVACUATIONS: usize = 200;
 const VERSION: u32 = 1;
 /// A ConfigMap holds 1 MiB.
 const MAX_BYTES: usize = 900 * 1024;
@@ -41,6 +43,9 @@ pub struct Status {
     /// Absent unless asked for, and while VMs cannot be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drain_blockers: Option<Vec<DrainBlocker>>,
+    /// One for each node that is annotated to be emptied.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub evacuations: Vec<Evacuation>,
     pub history: History,
 }
 
@@ -154,6 +159,10 @@ impl Status {
     pub fn to_json(&self) -> String {
         let mut status = self.clone();
         status.history.bound_for_storage();
+        status.evacuations.truncate(MAX_EVACUATIONS);
+        for Evacuation { message, .. } in &mut status.evacuations {
+            message.truncate(message.floor_char_boundary(1000));
+        }
         loop {
             let text = serde_json::json!(Versioned { version: VERSION, status: &status }).to_string();
             if text.len() <= MAX_BYTES {

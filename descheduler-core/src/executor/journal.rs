@@ -105,6 +105,7 @@ impl Journal {
         let assumed = assumed.iter().map(|(made, pod)| (&made.uid, &pod.key)).collect();
         let usage = self.shift(live.usage, &cluster, &assumed);
         ask(Input::new(live.policy, &cluster, &usage, live.history, live.now)
+            .with_agenda(live.agenda)
             .after(&moves)
             .refusing(&refusals))
     }

@@ -19,7 +19,7 @@ use self::{drift::Drift, journal::Journal, retry::Retry};
 use crate::{
     history::History,
     model::{Cluster, Name},
-    plan::{Move, Plan, Severity, SoftTaint, TaintChange},
+    plan::{EvacuationState, Move, Plan, Severity, SoftTaint, TaintChange},
     planner::{Input, Refusals, emptied_by, is_rearranging, plan, recheck, verify},
     reason::{Cause, Reason},
 };
@@ -69,7 +69,7 @@ pub struct Executor {
     awaited: Vec<Move>,
     /// Why no later step may start.
     broken: Option<Reason>,
-    /// The nodes that approved moves empty, once they have been rehearsed.
+    /// The nodes that the moves empty. For approved moves that is known once they have been rehearsed.
     emptied: Option<Vec<Name>>,
     /// The step cannot start until a move that is not ours has ended, or a budget has recovered.
     is_crowded_out: bool,
@@ -104,7 +104,9 @@ impl Executor {
     /// For a plan just made on `planned_on`. It is made again whenever a move's reason is in doubt.
     pub fn new(mut plan: Plan, planned_on: &Cluster) -> Self {
         let (moves, taints) = (std::mem::take(&mut plan.evictions), plan.taints.clone());
-        let mut executor = Self::of(Origin::Strategies(Box::new(plan)), moves, planned_on);
+        let emptied = Some(being_emptied(&plan));
+        let mut executor =
+            Self { emptied, ..Self::of(Origin::Strategies(Box::new(plan)), moves, planned_on) };
         executor.announce_taints(taints);
         executor
     }
@@ -373,6 +375,7 @@ impl Executor {
         refusals.extend(self.refusals.clone());
         let mut fresh = self.journal.assuming(live, refusals, |input| plan(&input));
 
+        self.emptied = Some(being_emptied(&fresh));
         self.queue = by_step(fresh.evictions);
         // The new plan counts on the moves still under way, and on no other.
         let is_there = |made: &Move| live.cluster.pod(&made.pod).is_some_and(|pod| pod.uid == made.uid);
@@ -384,7 +387,7 @@ impl Executor {
             fresh.kept.retain(|kept| !moved.contains(&kept.pod) && kept.reason != too_new);
             fresh.notes.retain(|note| note.severity > Severity::Info && !plan.notes.contains(note));
             plan.notes.append(&mut fresh.notes);
-            (plan.kept, plan.paused) = (fresh.kept, fresh.paused);
+            (plan.kept, plan.paused, plan.evacuations) = (fresh.kept, fresh.paused, fresh.evacuations);
         }
     }
 
@@ -453,6 +456,12 @@ fn verify_approved(input: &Input<'_>, moves: &[Move]) -> Vec<Result<(), Reason>>
     };
     let verdicts = verify(input, moves).into_iter().zip(moves);
     verdicts.map(|(verdict, planned)| verdict.and_then(|()| has_profile(planned))).collect()
+}
+
+/// The nodes whose workloads leave whatever the policy says.
+fn being_emptied(plan: &Plan) -> Vec<Name> {
+    let emptying = plan.evacuations.iter().filter(|it| it.state == EvacuationState::Emptying);
+    emptying.map(|it| it.node.clone()).collect()
 }
 
 fn by_step(mut moves: Vec<Move>) -> VecDeque<Move> {

@@ -11,7 +11,7 @@ use crate::{
     layout::{Layout, NodeId, PodId},
     model::{Cluster, Name, Resources},
     placement::{Constraints, Fit, Scheduler},
-    plan::{Kept, Move, Note, Pause, Plan, Severity},
+    plan::{Evacuation, Kept, Move, Note, Pause, Plan, Severity},
     reason::Reason,
     simulation::Simulation,
     usage::Usage,
@@ -44,6 +44,9 @@ pub(crate) struct Draft<'a> {
     pub moves: Vec<Move>,
     pub(super) kept: BTreeMap<PodId, Kept>,
     notes: Vec<Note>,
+    pub evacuations: Vec<Evacuation>,
+    /// No strategy has judged the nodes, which is no reason to take their taints away.
+    pub keeps_taints: bool,
     /// From the first strategy that classes nodes.
     pub(super) findings: Option<BTreeMap<NodeId, Finding>>,
     pub focus: Option<Focus>,
@@ -106,6 +109,8 @@ impl<'a> Draft<'a> {
             moves: Vec::new(),
             kept: BTreeMap::new(),
             notes: Vec::new(),
+            evacuations: Vec::new(),
+            keeps_taints: false,
             findings: None,
             focus: None,
             observer,
@@ -154,11 +159,12 @@ impl<'a> Draft<'a> {
             time: self.facts.now,
             paused,
             nodes: self.node_reports(),
-            taints: if soft_taints { self.taint_changes() } else { Vec::new() },
+            taints: if soft_taints && !self.keeps_taints { self.taint_changes() } else { Vec::new() },
             evictions: self.moves,
             kept: self.kept.into_values().collect(),
             in_flight: self.simulation.flights().iter().map(|(_, flight)| flight.clone()).collect(),
             notes: self.notes,
+            evacuations: self.evacuations,
         };
         (plan, self.simulation)
     }

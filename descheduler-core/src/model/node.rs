@@ -19,6 +19,8 @@ pub struct Node {
     pub(crate) capacity: Resources,
     /// The machine config operator has a new configuration for it.
     pub(crate) updating: bool,
+    /// The value of the annotation that asks for it to be emptied.
+    pub(crate) evacuate: Option<Name>,
 }
 
 impl Node {

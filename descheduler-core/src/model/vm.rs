@@ -147,6 +147,8 @@ pub(crate) struct KubeVirt {
     pub node_selector: Labels,
     /// A setting, if one is on, that lets KubeVirt put finishing a migration before the VM.
     pub disruptive_setting: Option<&'static str>,
+    /// Its `nodeDrainTaintKey` is the taint that a cordon brings.
+    pub drains_on_cordon: bool,
     /// vCPUs for each requested core; `None` while the resource cannot be read.
     pub cpu_allocation_ratio: Option<i64>,
     /// Guest memory in percent of requested memory; `None` while the resource cannot be read.
@@ -169,6 +171,7 @@ impl Default for KubeVirt {
             migrations_per_node: 2,
             node_selector: Labels::default(),
             disruptive_setting: None,
+            drains_on_cordon: false,
             cpu_allocation_ratio: None,
             memory_overcommit: None,
         }

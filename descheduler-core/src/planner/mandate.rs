@@ -27,7 +27,7 @@ pub(super) const PACK: &str = "Pack";
 pub(super) static NO_PLUGINS: LazyLock<Pipeline> = LazyLock::new(Pipeline::default);
 
 /// Whether a move belongs to a rearrangement, and not to a policy's cycle.
-pub(crate) fn is_rearranging(planned: &Move) -> bool {
+pub fn is_rearranging(planned: &Move) -> bool {
     planned.profile.is_empty() && [EMPTY, MAKE_ROOM, PACK].contains(&&*planned.strategy)
 }
 

@@ -1,5 +1,6 @@
 //! The one planner. It is deterministic, and takes the time as an argument.
 
+mod evacuation;
 mod gaps;
 mod mandate;
 mod rearrangement;
@@ -8,8 +9,9 @@ mod size;
 
 use std::collections::BTreeMap;
 
+pub use evacuation::{Agenda, EVACUATE, Foresight, Order, cordons_last, foresee, stays_for_good};
 use jiff::Timestamp;
-pub(crate) use mandate::is_rearranging;
+pub use mandate::is_rearranging;
 pub use rearrangement::{Rearranged, Rearrangement, Verdict, rearrange};
 pub(crate) use recheck::emptied_by;
 pub use recheck::{recheck, verify};
@@ -41,6 +43,7 @@ pub struct Input<'a> {
     pub now: Timestamp,
     refused: &'a Refusals,
     sent: &'a [Move],
+    pub(crate) agenda: Agenda<'a>,
     emptied: Option<&'a [Name]>,
 }
 
@@ -52,7 +55,22 @@ impl<'a> Input<'a> {
         history: &'a History,
         now: Timestamp,
     ) -> Self {
-        Self { policy, cluster, usage, history, now, refused: &NO_REFUSALS, sent: &[], emptied: None }
+        Self {
+            policy,
+            cluster,
+            usage,
+            history,
+            now,
+            refused: &NO_REFUSALS,
+            sent: &[],
+            agenda: Agenda::Cycle,
+            emptied: None,
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn with_agenda(self, agenda: Agenda<'a>) -> Self {
+        Self { agenda, ..self }
     }
 
     /// For planning again after a refusal. With all else the same, the moves before the refused one
@@ -113,7 +131,7 @@ fn pause(input: &Input<'_>) -> Option<Pause> {
     Some(Pause { reason, message })
 }
 
-/// Runs every strategy, unless the cycle must pause.
+/// Runs every strategy, unless the cycle must pause or a node is being emptied.
 pub(crate) fn run_strategies(input: &Input<'_>, draft: &mut Draft<'_>) -> Option<Pause> {
     for gap in gaps::find(input) {
         draft.note(Severity::Warning, None, gap);
@@ -124,6 +142,10 @@ pub(crate) fn run_strategies(input: &Input<'_>, draft: &mut Draft<'_>) -> Option
         draft.note(Severity::Info, None, message);
     }
     let paused = pause(input);
+    if evacuation::advance(input, draft, paused.as_ref()) || input.agenda != Agenda::Cycle {
+        draft.keeps_taints = true;
+        return paused;
+    }
     let pipelines = input.policy.pipelines.iter().filter(|_| paused.is_none());
     for pipeline in pipelines.clone() {
         for (name, plugin) in &pipeline.deschedule {

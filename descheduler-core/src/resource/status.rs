@@ -37,6 +37,9 @@ pub struct Status {
     /// The latest moves that ended, newest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub recent_moves: Vec<Move>,
+    /// The nodes that are annotated descheduler.openshift.io/evacuate.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub evacuations: Vec<Evacuation>,
     /// How many of the descheduler's pods are ready.
     pub ready_replicas: i32,
     /// The operator's version.
@@ -100,6 +103,20 @@ pub struct LastCycle {
     /// What was left out, or why there was nothing to do.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Evacuation {
+    /// The node that is to be emptied.
+    pub node: String,
+    /// NotCordoned, Emptying, Waiting, Blocked or Empty.
+    pub state: String,
+    /// How many pods and VMs have yet to leave.
+    pub left: i64,
+    /// What is going on, or what is in the way.
+    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -266,6 +266,7 @@ struct Configuration {
 pub(super) struct MigrationSettings {
     parallel_migrations_per_cluster: Option<usize>,
     parallel_outbound_migrations_per_node: Option<usize>,
+    node_drain_taint_key: Option<Name>,
     allow_post_copy: Option<bool>,
     allow_workload_disruption: Option<bool>,
 }
@@ -304,6 +305,8 @@ impl Wire for WireKubeVirt {
                 .unwrap_or(defaults.migrations_per_node),
             node_selector: developer_configuration.node_selectors,
             disruptive_setting: migrations.disruptive_setting(),
+            drains_on_cordon: migrations.node_drain_taint_key.as_deref()
+                == Some("node.kubernetes.io/unschedulable"),
             cpu_allocation_ratio: set_or(developer_configuration.cpu_allocation_ratio, 10),
             memory_overcommit: set_or(developer_configuration.memory_overcommit, 100),
         }

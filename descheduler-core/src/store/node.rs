@@ -43,6 +43,7 @@ impl Wire for WireNode {
             ready: Condition::find(&status.conditions, "Ready").is_none_or(Condition::holds),
             capacity: status.capacity.unwrap_or_else(|| allocatable.clone()),
             allocatable,
+            evacuate: annotations.evacuate,
             updating: non_empty(annotations.desired_config)
                 .is_some_and(|desired| Some(desired) != annotations.current_config),
         }

@@ -107,6 +107,8 @@ pub(super) struct Annotations {
     pub current_config: Option<Name>,
     #[serde(rename = "machineconfiguration.openshift.io/desiredConfig")]
     pub desired_config: Option<Name>,
+    #[serde(rename = "descheduler.openshift.io/evacuate")]
+    pub evacuate: Option<Name>,
     #[serde(rename = "openshift.io/node-selector")]
     pub project_node_selector: Option<Name>,
     #[serde(rename = "scheduler.alpha.kubernetes.io/node-selector")]

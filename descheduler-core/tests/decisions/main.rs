@@ -3,6 +3,7 @@
 mod aims;
 mod build;
 mod contention;
+mod evacuation;
 mod evictor;
 mod executor;
 mod fit;

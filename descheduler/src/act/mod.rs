@@ -1,6 +1,7 @@
 //! Changes the cluster. Every write that moves a workload goes through [`Actuator::advance`].
 
 mod answer;
+pub mod nodes;
 mod plugin;
 mod requests;
 mod send;
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use descheduler_core::Input;
 use descheduler_core::history::{History, Stuck};
-use descheduler_core::internal::{Attempt, Executor, Fault, Next};
+use descheduler_core::internal::{Agenda, Attempt, Executor, Fault, Next};
 use descheduler_core::model::{Cluster, Name};
 use descheduler_core::plan::{Method, Move, SoftTaint};
 use descheduler_core::policy::Policy;
@@ -55,6 +56,8 @@ pub struct Live<'a> {
     pub usage: &'a Usage,
     /// With the moves made so far.
     pub history: &'a History,
+    /// What a new plan would be for.
+    pub agenda: Agenda<'a>,
     /// The very last check. Its error says why nothing may be done.
     pub permit: &'a dyn Fn() -> Result<(), String>,
 }
@@ -62,7 +65,8 @@ pub struct Live<'a> {
 impl Live<'_> {
     fn ask<T>(&self, question: impl FnOnce(&Input<'_>) -> T) -> Result<T, Fault> {
         let cluster = self.cache.snapshot().map_err(|pause| Fault::Unavailable(pause.message))?;
-        Ok(question(&Input::new(self.policy, &cluster, self.usage, self.history, Timestamp::now())))
+        let input = Input::new(self.policy, &cluster, self.usage, self.history, Timestamp::now());
+        Ok(question(&input.with_agenda(self.agenda)))
     }
 }
 

@@ -7,6 +7,7 @@
 //! ```
 
 mod apply;
+mod evacuate;
 mod explain;
 mod input;
 mod live;
@@ -37,6 +38,8 @@ pub enum Command {
     Explain(explain::Args),
     /// Carry out the moves of a saved plan that still hold
     Apply(apply::Args),
+    /// Cordon nodes and empty them, making room for their VMs where it is short
+    Evacuate(evacuate::Args),
     /// Show what a policy would have done over recorded load
     Replay(replay::Args),
     /// Save the cluster, its usage and its history, to plan on elsewhere
@@ -82,6 +85,7 @@ impl Command {
                 Self::Plan(args) => plan::run(args, registry, console).await,
                 Self::Explain(args) => explain::run(args, registry, console).await,
                 Self::Apply(args) => apply::run(args, registry, console).await,
+                Self::Evacuate(args) => evacuate::run(args, registry, console).await,
                 Self::Replay(args) => replay::run(args, registry, console).await,
                 Self::Snapshot(args) => snapshot::run(args, registry, console).await,
                 Self::Policy(args) => policy::run(args, registry, console).await,

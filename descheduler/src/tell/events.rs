@@ -1,6 +1,7 @@
 //! Kubernetes events, sent from a queue so that no eviction waits on one.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::time::Duration;
 
 use descheduler_core::model::{Key, Name};
@@ -24,31 +25,37 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 const REPEAT_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct PodEvent {
-    pub pod: Key,
-    pub uid: Name,
+pub enum Subject {
+    Pod { key: Key, uid: Name },
+    Node(Name),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Event {
+    pub subject: Subject,
     pub is_warning: bool,
     pub reason: Name,
     pub note: String,
 }
 
 pub struct Events {
-    queue: mpsc::Sender<(PodEvent, Timestamp)>,
+    queue: mpsc::Sender<(Event, Timestamp)>,
     sender: JoinHandle<()>,
-    warned: HashMap<PodEvent, Instant>,
+    warned: HashMap<Event, Instant>,
 }
 
 impl Events {
     pub fn start(client: Client, mut throttle: Throttle) -> Self {
-        let (queue, mut queued) = mpsc::channel::<(PodEvent, Timestamp)>(QUEUE_LENGTH);
+        let (queue, mut queued) = mpsc::channel::<(Event, Timestamp)>(QUEUE_LENGTH);
         let sender = tokio::spawn(async move {
             let mut is_failing = false;
             while let Some((event, time)) = queued.recv().await {
                 throttle.wait().await;
-                let path = api::collection_path("/apis/events.k8s.io/v1", &event.pod.namespace, "events");
+                let path =
+                    api::collection_path("/apis/events.k8s.io/v1", event.subject.namespace(), "events");
                 let result = api::write(&client, Method::POST, &path, &event.manifest(time)).await;
                 if let (Err(err), false) = (&result, is_failing) {
-                    warn!(%err, pod = %event.pod, "Cannot write events");
+                    warn!(%err, about = %event.subject, "Cannot write events");
                 }
                 is_failing = result.is_err();
             }
@@ -56,7 +63,7 @@ impl Events {
         Self { queue, sender, warned: HashMap::new() }
     }
 
-    pub fn publish(&mut self, event: PodEvent) {
+    pub fn publish(&mut self, event: Event) {
         if event.is_warning {
             self.warned.retain(|_, at| at.elapsed() < REPEAT_AFTER);
             if self.warned.len() >= QUEUE_LENGTH || self.warned.contains_key(&event) {
@@ -65,7 +72,7 @@ impl Events {
             self.warned.insert(event.clone(), Instant::now());
         }
         if let Err(dropped) = self.queue.try_send((event, Timestamp::now())) {
-            warn!(v = 2, pod = %dropped.into_inner().0.pod, "Dropped an event, as too many are waiting");
+            warn!(v = 2, about = %dropped.into_inner().0.subject, "Dropped an event, as too many are waiting");
         }
     }
 
@@ -78,16 +85,44 @@ impl Events {
     }
 }
 
-impl PodEvent {
-    fn manifest(&self, time: Timestamp) -> Value {
-        let regarding = ObjectReference {
-            api_version: Some("v1".into()),
-            kind: Some("Pod".into()),
-            namespace: Some(self.pod.namespace.to_string()),
-            name: Some(self.pod.name.to_string()),
-            uid: Some(self.uid.to_string()),
-            ..Default::default()
+impl Subject {
+    /// Where its events go.
+    fn namespace(&self) -> &str {
+        match self {
+            Self::Pod { key, .. } => &key.namespace,
+            Self::Node(_) => "default",
+        }
+    }
+
+    fn reference(&self) -> ObjectReference {
+        let (kind, namespace, name, uid) = match self {
+            Self::Pod { key, uid } => ("Pod", Some(&key.namespace), &key.name, uid),
+            // The kubelet gives the name as the UID too, and `kubectl describe node` looks for that.
+            Self::Node(name) => ("Node", None, name, name),
         };
+        ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some(kind.into()),
+            namespace: namespace.map(ToString::to_string),
+            name: Some(name.to_string()),
+            uid: Some(uid.to_string()),
+            ..Default::default()
+        }
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pod { key, .. } => write!(f, "pod {key}"),
+            Self::Node(name) => write!(f, "node {name}"),
+        }
+    }
+}
+
+impl Event {
+    fn manifest(&self, time: Timestamp) -> Value {
+        let regarding = self.subject.reference();
         let &Self { is_warning, ref reason, ref note, .. } = self;
         json!(
             Notice { reporter: CONTROLLER, action: "Descheduled", is_warning, reason, note }

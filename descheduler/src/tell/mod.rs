@@ -15,13 +15,13 @@ use descheduler_core::framework::Point;
 use descheduler_core::history::{Outcome, Record, Stuck};
 use descheduler_core::internal::{Answer, Attempt};
 use descheduler_core::model::{Cluster, Key, Kind, Name};
-use descheduler_core::plan::{Kept, Method, Move, Note, Plan, Severity};
+use descheduler_core::plan::{Evacuation, EvacuationState, Kept, Method, Move, Note, Plan, Severity};
 use descheduler_core::policy::Policy;
 use descheduler_core::reason::Cause;
 use tracing::{error, info, warn};
 
 pub use self::events::Events;
-use self::events::PodEvent;
+use self::events::{Event, Subject};
 pub use self::metrics::Metrics;
 use self::metrics::Stage;
 pub use self::plan_log::PlanLogger;
@@ -170,6 +170,23 @@ impl Reporter {
         }
     }
 
+    /// Tells of each node whose evacuation has come to another state.
+    pub fn evacuations(&mut self, before: &[Evacuation], now: &[Evacuation]) {
+        let is_news =
+            |it: &&Evacuation| !before.iter().any(|old| (&old.node, old.state) == (&it.node, it.state));
+        for Evacuation { node, state, message, .. } in now.iter().filter(is_news) {
+            let reason = match state {
+                EvacuationState::Emptying => Ok("Evacuating"),
+                EvacuationState::Empty => Ok("Evacuated"),
+                EvacuationState::Waiting => Err("EvacuationWaiting"),
+                EvacuationState::NotCordoned => Err("EvacuationNeedsCordon"),
+                _ => Err("EvacuationBlocked"),
+            };
+            info!(%node, %state, detail = message, "Evacuation");
+            self.publish_on(Subject::Node(node.clone()), reason, format!("Evacuation of {node}: {message}"));
+        }
+    }
+
     pub fn cancelled(&self, stuck: &Stuck) {
         info!(vm = %stuck.vm, why = stuck.why, "Cancelled our migration");
         self.metrics.count_move(stuck.record.made.method, Stage::Cancelled);
@@ -210,17 +227,15 @@ impl Reporter {
         self.publish(&made.pod, &made.uid, Err("MoveFailed"), note);
     }
 
-    /// An `Err` reason makes a warning.
     fn publish(&mut self, pod: &Key, uid: &Name, reason: Result<&str, &str>, note: String) {
+        self.publish_on(Subject::Pod { key: pod.clone(), uid: uid.clone() }, reason, note);
+    }
+
+    /// An `Err` reason makes a warning.
+    fn publish_on(&mut self, subject: Subject, reason: Result<&str, &str>, note: String) {
         if let Some(events) = &mut self.events {
             let (is_warning, Ok(reason) | Err(reason)) = (reason.is_err(), reason);
-            events.publish(PodEvent {
-                pod: pod.clone(),
-                uid: uid.clone(),
-                is_warning,
-                reason: reason.into(),
-                note,
-            });
+            events.publish(Event { subject, is_warning, reason: reason.into(), note });
         }
     }
 }

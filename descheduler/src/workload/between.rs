@@ -18,6 +18,7 @@ impl Controller {
                 () = sleep_until(until(&self.schedule)) => return,
                 () = sleep_until(tick) => {
                     stop.run_until_cancelled(self.keep_up()).await;
+                    self.notice_orders();
                     tick = Instant::now() + TICK;
                 }
                 _ = self.inputs.node_events.changed(), if self.flags.react_to_node_events => {

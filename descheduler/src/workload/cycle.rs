@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use descheduler_core::internal::{Counts, Executor};
+use descheduler_core::internal::{Agenda, Counts, Executor};
 use descheduler_core::model::Cluster;
 use descheduler_core::plan::{Move, Pause, PauseReason, Plan};
 use descheduler_core::policy::Policy;
@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::Controller;
+use super::evacuation::orders;
 use crate::act::{FEW_RETRIES, Live, Progress};
 use crate::tell::{CycleTrace, PlanLogger, trace_move};
 
@@ -27,7 +28,7 @@ impl Controller {
     pub(super) async fn cycle(&mut self) {
         let (started, trace, stop) = (Instant::now(), self.traces.cycle(), self.actuator.stop());
         self.show_health();
-        let Some(inputs) = stop.run_until_cancelled(self.prepare()).await else { return };
+        let Some(inputs) = stop.run_until_cancelled(self.prepare(Agenda::Cycle)).await else { return };
         match inputs {
             Ok((policy, cluster)) => self.plan_and_act(&policy, cluster, &trace).await,
             Err(pause) => drop(stop.run_until_cancelled(self.pause(pause)).await),
@@ -36,7 +37,7 @@ impl Controller {
         self.reporter.metrics.count_cycle(self.publisher.status.paused.is_some(), started.elapsed());
     }
 
-    async fn prepare(&mut self) -> Result<(Rc<Policy>, Cluster), Pause> {
+    pub(super) async fn prepare(&mut self, agenda: Agenda<'_>) -> Result<(Rc<Policy>, Cluster), Pause> {
         let restored = self.publisher.restore().await;
         // A single cycle has no next one to try again in.
         let patience = if self.runs_once() { self.flags.max_view_age } else { Duration::ZERO };
@@ -45,9 +46,17 @@ impl Controller {
         let policy = policy?;
         restored?;
         self.inputs.see_deletions(self.flags.max_view_age).await?;
-        self.measure(&policy).await?;
+        if agenda == Agenda::Cycle || self.is_usage_old() {
+            self.measure(&policy).await?;
+        }
         self.follow_moves().await;
-        Ok((policy, self.inputs.cache.snapshot()?))
+        let cluster = self.inputs.snapshot().await?;
+        self.orders = orders(&cluster);
+        Ok((policy, cluster))
+    }
+
+    fn is_usage_old(&self) -> bool {
+        self.measured.is_none_or(|measured| measured.elapsed() > USAGE_LIFETIME)
     }
 
     async fn measure(&mut self, policy: &Policy) -> Result<(), Pause> {
@@ -57,12 +66,14 @@ impl Controller {
         if collector.failure().is_some() {
             self.reporter.metrics.counters.usage_errors.inc();
         }
+        self.measured = Some(Instant::now());
         Ok(())
     }
 
-    async fn pause(&mut self, pause: Pause) {
+    pub(super) async fn pause(&mut self, pause: Pause) {
         // A mismatch lasts only as long as a rollout.
         let will_last = pause.reason != PauseReason::PolicyMismatch;
+        self.suspend_evacuations(&pause);
         self.publisher.set_paused(Some(pause));
         self.show_health();
         self.follow_moves().await;
@@ -96,7 +107,7 @@ impl Controller {
         self.actuator.maintain_taints(policy.document().soft_tainter, &cluster).await;
         // The executor may go on for long, and moves on to newer snapshots.
         drop(cluster);
-        let cut_short = self.execute(&mut executor, policy, trace).await;
+        let cut_short = self.execute(&mut executor, policy, Agenda::Cycle, trace).await;
         let Some(plan) = executor.plan() else { return };
         self.reporter.kept(&plan, &self.inputs.cache.last_seen(), policy);
         self.reporter.totals(&strategies, &executor.made().cloned().collect::<Vec<Move>>());
@@ -104,16 +115,16 @@ impl Controller {
     }
 
     /// Returns the fault that cut the cycle short, if one did.
-    async fn execute(
+    pub(super) async fn execute(
         &mut self,
         executor: &mut Executor,
         policy: &Policy,
+        agenda: Agenda<'_>,
         trace: &CycleTrace,
     ) -> Option<String> {
-        let mut measured = Instant::now();
         loop {
             self.show_health();
-            let (wait, fault) = match self.advance(executor, policy).await {
+            let (wait, fault) = match self.advance(executor, policy, agenda).await {
                 Progress::Attempted(planned, attempt) => {
                     executor.answered(&attempt, &mut self.publisher.status.history, Timestamp::now());
                     self.reporter.attempted(&planned, &attempt, policy);
@@ -139,7 +150,7 @@ impl Controller {
                 }
             };
 
-            if let Some(plan) = executor.plan() {
+            if let Some(plan) = executor.plan().filter(|_| agenda == Agenda::Cycle) {
                 self.summarize(&plan, executor.counts(), fault.clone());
             }
             let (stop, until) = (self.actuator.stop(), Instant::now() + wait);
@@ -149,22 +160,17 @@ impl Controller {
                 return fault;
             }
             stop.run_until_cancelled(self.keep_up()).await;
-            if measured.elapsed() > USAGE_LIFETIME
-                && stop.run_until_cancelled(self.measure(policy)).await == Some(Ok(()))
-            {
-                measured = Instant::now();
+            if self.is_usage_old() {
+                stop.run_until_cancelled(self.measure(policy)).await;
             }
         }
     }
 
-    async fn advance(&mut self, executor: &mut Executor, policy: &Policy) -> Progress {
+    async fn advance(&mut self, executor: &mut Executor, policy: &Policy, agenda: Agenda<'_>) -> Progress {
         let (inputs, status, store) = (&self.inputs, &self.publisher.status, &mut self.publisher.store);
-        let permit = || match inputs.policy_file.is_unchanged() {
-            true => Ok(()),
-            false => Err("the policy file has changed".to_owned()),
-        };
+        let permit = || inputs.permit();
         let (cache, usage) = (&inputs.cache, inputs.collector.usage());
-        let live = Live { cache, policy, usage, history: &status.history, permit: &permit };
+        let live = Live { cache, policy, usage, history: &status.history, agenda, permit: &permit };
         // Only the stored history can tell our next start that a migration is ours to cancel. So it is stored
         // as begun before it is, and the next save says what really happened.
         let store_intent = async |planned: Move, method, migration| {
@@ -178,13 +184,14 @@ impl Controller {
     }
 
     fn was_called_off(&self) -> bool {
-        self.actuator.stop().is_cancelled() || !self.inputs.policy_file.is_unchanged()
+        self.actuator.stop().is_cancelled() || self.inputs.permit().is_err()
     }
 
     fn summarize(&mut self, plan: &Plan, counts: Counts, cut_short: Option<String>) {
         let mut summary = CycleSummary::from(plan);
         (summary.started, summary.refused, summary.cut_short) = (counts.started, counts.refused, cut_short);
         self.publisher.status.last_cycle = Some(summary);
+        self.show_evacuations(plan.evacuations.clone());
         if plan.paused.is_some() {
             self.publisher.set_paused(plan.paused.clone());
         }

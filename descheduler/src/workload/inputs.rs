@@ -3,12 +3,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use descheduler_core::model::{Cluster, Key, Name};
+use descheduler_core::model::{Cluster, Key, Kind, Name};
 use descheduler_core::plan::{Move, Pause, PauseReason};
 use descheduler_core::policy::Policy;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
+use super::evacuation::orders;
 use super::policy_file::PolicyFile;
 use crate::measure::UsageCollector;
 use crate::watch::Cache;
@@ -22,6 +23,8 @@ pub struct Inputs {
     pub collector: UsageCollector,
     pub node_events: watch::Receiver<()>,
     expected: Expectations,
+    /// Whether the cache has all that a check of fit reads, which not every policy asks for.
+    reads_everything: bool,
 }
 
 /// Pods that we evicted and the cache may still show as running.
@@ -47,6 +50,7 @@ impl Inputs {
             cache,
             collector,
             expected: Expectations::default(),
+            reads_everything: false,
         }
     }
 
@@ -56,6 +60,32 @@ impl Inputs {
         self.cache.follow(policy.needs().kinds.iter().copied()).await;
         let _ = timeout(patience, self.cache.recovered()).await;
         self.cache.check().map(|()| policy)
+    }
+
+    /// The cluster to plan on.
+    pub async fn snapshot(&mut self) -> Result<Cluster, Pause> {
+        let cluster = self.cache.snapshot()?;
+        if !self.is_too_narrow_for(&cluster) {
+            return Ok(cluster);
+        }
+        self.cache.follow(Kind::ALL.iter().copied()).await;
+        self.reads_everything = true;
+        self.cache.snapshot()
+    }
+
+    /// Why no more of a plan may be carried out, if that is so.
+    pub fn permit(&self) -> Result<(), String> {
+        if !self.policy_file.is_unchanged() {
+            Err("the policy file has changed".to_owned())
+        } else if self.is_too_narrow_for(&self.cache.last_seen()) {
+            Err("a node is to be emptied first".to_owned())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn is_too_narrow_for(&self, cluster: &Cluster) -> bool {
+        !self.reads_everything && !orders(cluster).is_empty()
     }
 
     pub fn expect_deletion(&mut self, made: &Move, now: Instant) {

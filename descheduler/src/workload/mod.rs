@@ -2,6 +2,7 @@
 
 mod between;
 mod cycle;
+mod evacuation;
 mod inputs;
 mod policy_file;
 mod publisher;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use descheduler_core::framework::Registry;
+use descheduler_core::internal::Order;
 use descheduler_core::plan::{Pause, PauseReason};
 use descheduler_runtime::health::Health;
 use descheduler_runtime::lease::Election;
@@ -130,6 +132,9 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
         publisher,
         traces,
         flags,
+        orders: Vec::new(),
+        planning_time: Duration::ZERO,
+        measured: None,
     };
     let outcome = controller.run().await;
     controller.finish().await;
@@ -161,6 +166,12 @@ struct Controller {
     reporter: Reporter,
     publisher: Publisher,
     traces: Traces,
+    /// The annotated nodes as the last plan saw them, and whether each was cordoned.
+    orders: Vec<(Order, bool)>,
+    /// How long the last step of an evacuation took to plan.
+    planning_time: Duration,
+    /// When usage was last measured.
+    measured: Option<Instant>,
 }
 
 impl Controller {
@@ -176,7 +187,15 @@ impl Controller {
             if self.runs_once() {
                 return self.publisher.blocking_pause().map_or(Ok(()), |pause| bail!("{}", pause.message));
             }
-            self.rest(Schedule::due).await;
+            self.rest(Schedule::next_work).await;
+            // A dry run takes no steps, so its next cycle shows what the annotation would bring.
+            while !self.flags.dry_run
+                && self.schedule.due() > Instant::now()
+                && !self.actuator.stop().is_cancelled()
+            {
+                self.step().await;
+                self.rest(Schedule::next_work).await;
+            }
         }
         Ok(())
     }

@@ -19,6 +19,8 @@ pub struct Schedule {
     events: Option<(Instant, Instant)>,
     /// When to try again, if the last cycle could not start.
     owed: Option<Instant>,
+    /// When the next step of an evacuation is due.
+    step: Option<Instant>,
 }
 
 impl Schedule {
@@ -30,6 +32,7 @@ impl Schedule {
             last_start: now,
             events: None,
             owed: None,
+            step: None,
         }
     }
 
@@ -45,6 +48,19 @@ impl Schedule {
 
     pub fn node_changed(&mut self, now: Instant) {
         self.events = Some((self.events.map_or(now, |(first, _)| first), now));
+    }
+
+    pub fn step_at(&mut self, time: Instant) {
+        self.step = Some(time);
+    }
+
+    pub fn no_step(&mut self) {
+        self.step = None;
+    }
+
+    /// When a cycle or a step is due.
+    pub fn next_work(&self) -> Instant {
+        self.step.map_or(self.due(), |step| step.min(self.due()))
     }
 
     pub fn due(&self) -> Instant {

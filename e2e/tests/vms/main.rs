@@ -2,6 +2,7 @@
 //! against KubeVirt's own programs. That skips the tests whose names end in `on_an_older_kubevirt`.
 
 mod demo;
+mod evacuate;
 mod fit;
 mod fixture;
 mod limits;

@@ -3,7 +3,7 @@
 use descheduler_core::{
     history::{Outcome, Record},
     plan::{self, Flight},
-    resource::{LastCycle, Move, Status},
+    resource::{Evacuation, LastCycle, Move, Status},
     status::Status as Report,
 };
 use jiff::{SignedDuration, Timestamp};
@@ -17,6 +17,7 @@ const REFRESH: SignedDuration = SignedDuration::from_mins(5);
 
 pub fn mirror(report: &Report, old: &Status, status: &mut Status) {
     status.recent_moves = report.history.records().iter().rev().filter_map(ended).take(MAX_LISTED).collect();
+    status.evacuations = report.evacuations.iter().map(evacuation).collect();
     let Some(cycle) = &report.last_cycle else { return };
     if report.dry_run {
         status.recommendations = cycle.moves.iter().take(MAX_LISTED).map(planned).collect();
@@ -54,6 +55,13 @@ pub fn mirror(report: &Report, old: &Status, status: &mut Status) {
         last.time = Timestamp::from_second(cycle.time.as_second()).ok().map(Time);
     }
     status.last_cycle = Some(last);
+}
+
+fn evacuation(reported: &plan::Evacuation) -> Evacuation {
+    let mut shown = Evacuation::default();
+    (shown.node, shown.state) = (line(&reported.node), line(reported.state));
+    (shown.left, shown.message) = (i64::try_from(reported.left).unwrap_or(i64::MAX), line(&reported.message));
+    shown
 }
 
 fn planned(planned: &plan::Move) -> Move {

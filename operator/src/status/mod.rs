@@ -20,7 +20,7 @@ use crate::{
     rollout::Rollout,
 };
 
-/// No list in the status is longer.
+/// No list of moves or notes in the status is longer.
 const MAX_LISTED: usize = 10;
 
 /// What one pass found and did.

@@ -9,12 +9,13 @@ use clap::ValueHint::FilePath;
 use descheduler_core::{
     framework::Registry,
     history::Outcome,
+    internal::{Answer, is_replaced},
     plan::Move,
     policy::{Document, Policy},
 };
 use serde::Serialize;
 
-use self::session::Session;
+pub use self::session::{Crew, Session};
 use super::{
     Exit,
     input::Source,
@@ -89,6 +90,17 @@ pub enum State {
     /// The pod is gone, and nothing takes its place.
     Removed,
     Failed(String),
+}
+
+impl State {
+    pub fn after(planned: &Move, answer: &Answer) -> Self {
+        match answer {
+            Answer::Refused(why) => Self::Refused(why.clone()),
+            Answer::AlreadyMoving => Self::Skipped("it is already moving".to_owned()),
+            Answer::Evicted if !is_replaced(planned) => Self::Removed,
+            Answer::Evicted | Answer::Migrating | Answer::Unknown(_) => Self::Begun,
+        }
+    }
 }
 
 impl From<&Outcome> for State {
@@ -193,7 +205,7 @@ fn check_unchanged(
 }
 
 /// Two evictors would each count only their own moves against the limits.
-fn check_alone(installation: Option<&Installation>, console: &Console) -> Result<()> {
+pub fn check_alone(installation: Option<&Installation>, console: &Console) -> Result<()> {
     match installation.map(|found| (found.activity, found.origin())) {
         Some((Activity::Evicting, origin)) => {
             bail!(

@@ -1,4 +1,4 @@
-//! Checks, makes and follows a saved plan's moves, with the same executor as the workload.
+//! Checks, makes and follows moves from the command line, with the same executor as the workload.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,13 +6,13 @@ use anyhow::{Result, anyhow};
 use descheduler_core::{
     Input,
     history::{History, Record},
-    internal::{Answer, Executor, Next, is_replaced},
+    internal::{Agenda, Executor, Next},
     model::{Cluster, Kind},
     plan::Move,
     policy::Policy,
     usage::Usage,
 };
-use descheduler_runtime::shutdown;
+use descheduler_runtime::shutdown::{self, CancellationToken};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
@@ -38,9 +38,22 @@ pub struct Session<'a> {
     console: &'a Console,
     cache: Cache,
     misplaced: Misplaced,
-    /// No check reads usage: the strategies have had their say.
-    usage: Usage,
-    history: History,
+    /// Empty for a saved plan, as no check reads it: the strategies have had their say.
+    pub usage: Usage,
+    pub history: History,
+}
+
+/// What sends a session's moves, tells of them and follows them.
+pub struct Crew {
+    actuator: Actuator,
+    reporter: Reporter,
+    tracker: MoveTracker,
+}
+
+impl Crew {
+    pub async fn dismiss(self) {
+        self.reporter.flush().await;
+    }
 }
 
 impl<'a> Session<'a> {
@@ -57,10 +70,53 @@ impl<'a> Session<'a> {
         Ok(Self { live, policy, console, cache, misplaced, usage: Usage::default(), history })
     }
 
+    /// The cluster as it is now, with the history brought up to it.
+    pub fn snapshot(&mut self) -> Result<Cluster> {
+        let cluster = self.last_seen_if_fresh()?;
+        self.history.observe(&cluster, Timestamp::now());
+        Ok(cluster)
+    }
+
+    pub fn last_seen_if_fresh(&self) -> Result<Cluster> {
+        self.cache.snapshot().map_err(|pause| anyhow!(pause.message))
+    }
+
+    pub fn input<'s>(&'s self, cluster: &'s Cluster) -> Input<'s> {
+        Input::new(self.policy, cluster, &self.usage, &self.history, Timestamp::now())
+    }
+
+    /// `patience` is how long a migration may take to begin copying.
+    pub fn crew(&self, stop: CancellationToken, patience: Duration) -> Crew {
+        let client = &self.live.client;
+        let events = Events::start(client.clone(), Throttle::default());
+        Crew {
+            actuator: Actuator::new(client.clone(), Throttle::default(), stop, None),
+            reporter: Reporter::new(Arc::new(Metrics::default()), Some(events)),
+            tracker: MoveTracker::new(patience),
+        }
+    }
+
+    /// [`Actuator::advance`], with any answer passed on to the executor.
+    pub async fn advance(
+        &mut self,
+        executor: &mut Executor,
+        crew: &mut Crew,
+        agenda: Agenda<'_>,
+    ) -> Progress {
+        let (cache, policy, usage, history) = (&self.cache, self.policy, &self.usage, &self.history);
+        let live = act::Live { cache, policy, usage, history, agenda, permit: &|| Ok(()) };
+        let progress = crew.actuator.advance(executor, &live, async |_, _, _| ()).await;
+        if let Progress::Attempted(planned, attempt) = &progress {
+            executor.answered(attempt, &mut self.history, Timestamp::now());
+            crew.reporter.attempted(planned, attempt, policy);
+        }
+        progress
+    }
+
     /// Skips the moves that no longer hold. Those of later steps can be checked only when their turn comes.
     pub fn check(&mut self, entries: &mut [Entry]) -> Result<()> {
         let (mut executor, cluster) = self.executor(entries)?;
-        let input = Input::new(self.policy, &cluster, &self.usage, &self.history, Timestamp::now());
+        let input = self.input(&cluster);
         let mut skipped = Vec::new();
         while let Next::Skip(planned, reason) = executor.next(&input) {
             skipped.push((planned, reason));
@@ -87,11 +143,8 @@ impl<'a> Session<'a> {
         wait: Duration,
         patience: Duration,
     ) -> Result<bool> {
-        let (stop, client) = (shutdown::on_signal()?, &self.live.client);
-        let mut actuator = Actuator::new(client.clone(), Throttle::default(), stop.clone(), None);
-        let events = Events::start(client.clone(), Throttle::default());
-        let mut reporter = Reporter::new(Arc::new(Metrics::default()), Some(events));
-        let (mut executor, mut tracker) = (self.executor(entries)?.0, MoveTracker::new(patience));
+        let stop = shutdown::on_signal()?;
+        let (mut executor, mut crew) = (self.executor(entries)?.0, self.crew(stop.clone(), patience));
         for entry in entries.iter().filter(|entry| entry.state != State::Holds) {
             self.console.note(report::progress(entry));
         }
@@ -99,13 +152,9 @@ impl<'a> Session<'a> {
         let mut last_sent = Instant::now();
         let cut_short = loop {
             self.console.working(format_args!("Starting {}", count(holding(entries).count(), "move")));
-            let (cache, policy, usage, history) = (&self.cache, self.policy, &self.usage, &self.history);
-            let live = act::Live { cache, policy, usage, history, permit: &|| Ok(()) };
-            match actuator.advance(&mut executor, &live, async |_, _, _| ()).await {
+            match self.advance(&mut executor, &mut crew, Agenda::Cycle).await {
                 Progress::Attempted(planned, attempt) => {
-                    executor.answered(&attempt, &mut self.history, Timestamp::now());
-                    reporter.attempted(&planned, &attempt, policy);
-                    self.settle(entries, &planned, State::Holds, state_after(&planned, &attempt.answer));
+                    self.settle(entries, &planned, State::Holds, State::after(&planned, &attempt.answer));
                     last_sent = Instant::now();
                 }
                 Progress::Skipped(planned, reason) => {
@@ -114,7 +163,7 @@ impl<'a> Session<'a> {
                 Progress::AwaitingLanding if last_sent.elapsed() >= wait => {
                     break Some("the moves before it have not ended within --wait".to_owned());
                 }
-                Progress::AwaitingLanding => self.follow(entries, &mut tracker, &actuator).await,
+                Progress::AwaitingLanding => self.wait(entries, &mut crew).await,
                 Progress::BackingOff { wait, why } => {
                     self.console.warn(format_args!("Waiting {:.0} s: {why}", wait.as_secs_f64()));
                     stop.run_until_cancelled(sleep(wait)).await;
@@ -133,26 +182,32 @@ impl<'a> Session<'a> {
         // The history does not follow a finished pod.
         let is_followed = |entry: &Entry| entry.state == State::Begun && !entry.planned.finished;
         while entries.iter().any(is_followed) && last_sent.elapsed() < wait && !stop.is_cancelled() {
-            stop.run_until_cancelled(self.follow(entries, &mut tracker, &actuator)).await;
+            stop.run_until_cancelled(self.wait(entries, &mut crew)).await;
         }
-        reporter.flush().await;
+        crew.dismiss().await;
         Ok(stop.is_cancelled())
     }
 
     /// For the moves that still hold, on the cluster as it is now.
     fn executor(&mut self, entries: &mut [Entry]) -> Result<(Executor, Cluster)> {
-        let cluster = self.cache.snapshot().map_err(|pause| anyhow!(pause.message))?;
-        self.history.observe(&cluster, Timestamp::now());
+        let cluster = self.snapshot()?;
         let moves = holding(entries).map(|entry| entry.planned.clone()).collect();
         Ok((Executor::approved(moves, &cluster).retrying(FEW_RETRIES), cluster))
     }
 
     /// Waits a moment, and notes the moves that have ended.
-    async fn follow(&mut self, entries: &mut [Entry], tracker: &mut MoveTracker, actuator: &Actuator) {
-        let begun = || entries.iter().filter(|entry| entry.state == State::Begun);
-        self.console.working(format_args!("Waiting for {} to end", count(begun().count(), "move")));
+    async fn wait(&mut self, entries: &mut [Entry], crew: &mut Crew) {
+        let begun = entries.iter().filter(|entry| entry.state == State::Begun).count();
+        self.console.working(format_args!("Waiting for {} to end", count(begun, "move")));
         sleep(FOLLOWING_PERIOD).await;
-        let Ok(cluster) = self.cache.snapshot() else { return };
+        if let Ok(cluster) = self.cache.snapshot() {
+            self.follow(entries, crew, &cluster).await;
+        }
+    }
+
+    /// Notes the moves that have ended, and cancels those that are stuck.
+    pub async fn follow(&mut self, entries: &mut [Entry], crew: &mut Crew, cluster: &Cluster) {
+        let begun = || entries.iter().filter(|entry| entry.state == State::Begun);
         // The history holds the descheduler's own moves too.
         let is_ours = |record: &Record| begun().any(|entry| entry.planned.uid == record.made.uid);
         let mut ended = Vec::new();
@@ -165,13 +220,15 @@ impl<'a> Session<'a> {
                 self.console.warn(format_args!("Cannot cancel the stuck migration of {}: {error}", stuck.vm));
             }
         };
-        tracker.follow(actuator, &cluster, &mut self.history, Timestamp::now(), is_ours, note).await;
+        crew.tracker
+            .follow(&crew.actuator, cluster, &mut self.history, Timestamp::now(), is_ours, note)
+            .await;
         for (state, made) in ended {
             self.settle(entries, &made, State::Begun, state);
         }
     }
 
-    fn settle(&self, entries: &mut [Entry], planned: &Move, from: State, to: State) {
+    pub fn settle(&self, entries: &mut [Entry], planned: &Move, from: State, to: State) {
         if let Some(entry) = entries.iter_mut().find(|it| it.state == from && it.planned.uid == planned.uid) {
             entry.state = to;
             self.console.note(report::progress(entry));
@@ -181,13 +238,4 @@ impl<'a> Session<'a> {
 
 fn holding(entries: &mut [Entry]) -> impl Iterator<Item = &mut Entry> {
     entries.iter_mut().filter(|entry| entry.state == State::Holds)
-}
-
-fn state_after(planned: &Move, answer: &Answer) -> State {
-    match answer {
-        Answer::Refused(why) => State::Refused(why.clone()),
-        Answer::AlreadyMoving => State::Skipped("it is already moving".to_owned()),
-        Answer::Evicted if !is_replaced(planned) => State::Removed,
-        Answer::Evicted | Answer::Migrating | Answer::Unknown(_) => State::Begun,
-    }
 }

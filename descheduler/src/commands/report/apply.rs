@@ -28,7 +28,11 @@ pub fn entries(cluster: &str, planned: Timestamp, entries: &[Entry]) -> Page {
     let facts =
         vec![("Cluster", cluster.into()), ("Planned", format!("{}, {age} ago", time(planned)).into())];
     let mut page = Page { title: "Descheduler moves".into(), verdict, facts, ..Page::default() };
+    page.section("Moves", table(entries));
+    page
+}
 
+pub(super) fn table(entries: &[Entry]) -> Vec<Block> {
     let row = |entry: &Entry| {
         let made = &entry.planned;
         let name = toned(Tone::Strong, workloads::name_of(made));
@@ -44,8 +48,7 @@ pub fn entries(cluster: &str, planned: Timestamp, entries: &[Entry]) -> Page {
     };
     let table = Table::new(&["#", "Workload", "Action", "From", "To", "Result"], entries.iter().map(row));
     let legend = workloads::target_legend(entries.iter().map(|entry| &entry.planned));
-    page.section("Moves", [Block::Table(table)].into_iter().chain(legend));
-    page
+    [Block::Table(table)].into_iter().chain(legend).collect()
 }
 
 /// One line for an entry whose state has just changed.

@@ -2,6 +2,7 @@
 
 mod apply;
 mod drain;
+mod evacuate;
 mod explain;
 mod nodes;
 mod plan;
@@ -20,6 +21,7 @@ use jiff::Timestamp;
 pub use self::{
     apply::{entries, progress},
     drain::drain,
+    evacuate::{evacuation_plan, evacuation_progress, evacuation_results},
     explain::{node, workload},
     plan::{outlook, plan},
     rearrange::rearranged,

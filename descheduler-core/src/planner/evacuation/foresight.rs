@@ -1,0 +1,121 @@
+//! Asks the search for the steps that empty some nodes.
+
+use std::collections::BTreeMap;
+
+use jiff::SignedDuration;
+use serde::Serialize;
+
+use super::Order;
+use crate::{
+    history::{Outcome, Record},
+    model::{Cluster, Name, Pod, Vm},
+    plan::{Plan, Workload},
+    planner::{
+        Input, Rearranged, Rearrangement, Refusals, Verdict, is_rearranging, mandate::MAKE_ROOM, rearrange,
+    },
+    reason::Cause,
+};
+
+/// A workload rests once it has failed to leave, or has made room, this often within [`MEMORY`].
+const ATTEMPTS: usize = 3;
+const MEMORY: SignedDuration = SignedDuration::from_mins(10);
+/// How long the watches and a quota's status may take to show the room that a move has freed.
+const SETTLING: SignedDuration = SignedDuration::from_secs(15);
+
+/// Every step that an evacuation has still to take.
+#[derive(Serialize)]
+pub struct Foresight {
+    /// Its `kept` are the workloads that cannot leave now.
+    #[serde(flatten)]
+    pub plan: Plan,
+    /// Why the others cannot leave either.
+    pub obstacle: Option<String>,
+    /// Whether moves under way may be all that is in the way.
+    #[serde(skip)]
+    pub is_settling: bool,
+}
+
+pub fn foresee(input: &Input<'_>, orders: &[Order]) -> Foresight {
+    let nodes: Vec<Name> = orders.iter().map(|order| order.node.clone()).collect();
+    let mut refusals = worn_out(input, &nodes);
+    refusals.extend(input.refused.clone());
+    let cluster = without_stalled_migrations(input, &nodes);
+    let input = Input { cluster: &cluster, ..input.refusing(&refusals) };
+    let Rearranged { plan, verdict, .. } =
+        rearrange(&input, &Rearrangement::Empty { nodes, leave_behind: true });
+    let obstacle = match verdict {
+        Verdict::Reached => None,
+        Verdict::Impossible(why) => {
+            Some(format!("no order of the moves that are allowed will do, because {why}"))
+        }
+        Verdict::NoneFound(why) => Some(format!("no order of moves was found: {why}")),
+    };
+    Foresight { plan, is_settling: obstacle.is_some() && is_settling(&input), obstacle }
+}
+
+/// A drain that hung leaves VMs that KubeVirt keeps trying to migrate, with nowhere to go. Taken for under way,
+/// they would get no room.
+fn without_stalled_migrations(input: &Input<'_>, nodes: &[Name]) -> Cluster {
+    let (real, mut cluster) = (input.cluster, input.cluster.clone());
+    for vm in real.vms().filter(|vm| vm.node.as_ref().is_some_and(|node| nodes.contains(node))) {
+        let unfinished = || real.migrations_of(&vm.key).filter(|migration| !migration.is_finished());
+        if vm.is_copying() || (vm.evacuating_from.is_none() && unfinished().next().is_none()) {
+            continue;
+        }
+        let mut pods = real.pods.within(&vm.key.namespace).filter(|pod| pod.vm().as_ref() == Some(&vm.key));
+        let has_target = pods.any(|pod| !pod.is_finished() && pod.node.is_some() && pod.node != vm.node);
+        let mut pending = input.history.records().iter().filter(|record| record.outcome.is_pending());
+        if has_target || pending.any(|record| record.made.vm().as_ref() == Some(&vm.key)) {
+            continue;
+        }
+        unfinished().for_each(|migration| cluster.migrations.remove(&migration.key));
+        cluster.vms.insert(vm.key.clone(), Vm { evacuating_from: None, ..vm.clone() });
+        if let Some(mut launcher) = real.launcher(vm).cloned() {
+            launcher.marks.evicting_in_background = false;
+            cluster.pods.insert(launcher.key.clone(), launcher);
+        }
+    }
+    cluster
+}
+
+/// No backoff or cooldown need hold these moves back, so this is what keeps them from going on for ever.
+fn worn_out(input: &Input<'_>, nodes: &[Name]) -> Refusals {
+    let mut failures = BTreeMap::<(&Workload, &Name), Vec<&str>>::new();
+    let mut favours = BTreeMap::<&Workload, usize>::new();
+    for Record { made, outcome, .. } in ours(input).filter(|it| has_ended_within(input, it, MEMORY)) {
+        if let Some(why) = outcome.failure() {
+            failures.entry((&made.workload, &made.node)).or_default().push(why);
+        } else if &*made.strategy == MAKE_ROOM && matches!(outcome, Outcome::Landed { .. }) {
+            *favours.entry(&made.workload).or_default() += 1;
+        }
+    }
+    let refusal = |pod: &Pod| {
+        let (workload, node) = (pod.workload(), pod.node.as_ref()?);
+        let failures = failures.get(&(&workload, node)).filter(|all| all.len() >= ATTEMPTS);
+        let why = match failures.and_then(|all| Some((all.len(), all.last()?))) {
+            Some((count, last)) => format!("{count} tries failed, the last because {last}"),
+            None if !nodes.contains(node) && *favours.get(&workload)? >= ATTEMPTS => {
+                "it has made room often enough".to_owned()
+            }
+            None => return None,
+        };
+        Some((pod.uid.clone(), Cause::BackedOff.with(why)))
+    };
+    input.cluster.pods().filter_map(refusal).collect()
+}
+
+/// Whether room is still changing hands.
+fn is_settling(input: &Input<'_>) -> bool {
+    let draft = input.draft(None);
+    let layout = draft.layout();
+    layout.pods().any(|id| layout.has_moved(id))
+        || ours(input).any(|record| record.outcome.is_pending() || has_ended_within(input, record, SETTLING))
+}
+
+pub(super) fn ours<'i>(input: &Input<'i>) -> impl Iterator<Item = &'i Record> + use<'i> {
+    input.history.records().iter().filter(|record| is_rearranging(&record.made))
+}
+
+fn has_ended_within(input: &Input<'_>, record: &Record, span: SignedDuration) -> bool {
+    record.ended.is_some_and(|ended| input.now.duration_since(ended) < span)
+}

@@ -1,0 +1,281 @@
+//! Empties the nodes that an admin has asked for, one step in each plan.
+//!
+//! Nothing is remembered between steps: each plan searches afresh from the cluster as it is. So a failed
+//! migration, a new pod and a restart of ours are all the same case.
+
+mod foresight;
+
+use jiff::SignedDuration;
+
+use self::foresight::ours;
+pub use self::foresight::{Foresight, foresee};
+use super::{
+    Input,
+    mandate::{EMPTY, Mandate, NO_PLUGINS, fixture},
+};
+use crate::{
+    framework::{Cycle, Draft, some_of},
+    history::Record,
+    model::{Cluster, Kind, Name, Node, Pod},
+    plan::{Evacuation, EvacuationState as State, Kept, Move, Pause, Severity},
+    rearrange::name_of,
+    reason::Cause,
+};
+
+/// The annotation by which an admin asks for a node to be emptied.
+pub const EVACUATE: &str = "descheduler.openshift.io/evacuate";
+
+/// How long an evicted pod's replacement is waited for, as no room is booked for it until it has a node.
+const PLACING: SignedDuration = SignedDuration::from_mins(1);
+
+/// A node that is to be emptied.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Order {
+    pub node: Name,
+    /// Whether the rest moves even if something can never leave.
+    pub is_partial: bool,
+}
+
+impl Order {
+    /// What a node's annotation asks for.
+    pub fn of(node: &Node) -> Option<Self> {
+        let is = |word: &str| node.evacuate.as_ref().map(|value| value.trim().eq_ignore_ascii_case(word));
+        (!is("false")?).then(|| Self { node: node.name.clone(), is_partial: is("partial") == Some(true) })
+    }
+
+    /// The value of the annotation that asks for this.
+    pub fn annotation(&self) -> &'static str {
+        if self.is_partial { "partial" } else { "true" }
+    }
+}
+
+/// What a plan is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Agenda<'a> {
+    /// The annotated nodes and, unless one is being emptied, the policy's strategies.
+    Cycle,
+    /// Only the annotated nodes.
+    Annotated,
+    /// Only these nodes.
+    Nodes(&'a [Order]),
+}
+
+/// Whether KubeVirt would answer a cordon by migrating every VM at once, wherever it fits first.
+pub fn cordons_last(cluster: &Cluster) -> bool {
+    cluster.kubevirt().drains_on_cordon
+}
+
+/// Whether a workload would still be unable to leave however long we waited.
+pub fn stays_for_good(kept: &Kept) -> bool {
+    use Cause::*;
+    let cause = kept.reason.cause;
+    matches!(cause, VmNotMigratable | VmEvictionStrategy | VmNameTooLong | NoOwner | NoFit)
+        || matches!(cause, MissingRight | SeveralBudgets)
+}
+
+/// Starts the next step, and reports on each node. Returns whether the strategies must wait, as they could
+/// fill the room that is being cleared.
+pub(super) fn advance(input: &Input<'_>, draft: &mut Draft<'_>, paused: Option<&Pause>) -> bool {
+    let orders = match input.agenda {
+        Agenda::Nodes(orders) => orders.to_vec(),
+        Agenda::Cycle | Agenda::Annotated => input.cluster.nodes().filter_map(Order::of).collect(),
+    };
+    let mut round = Round { input, draft, open: Vec::new() };
+    for order in orders {
+        round.admit(order, paused);
+    }
+    round.plan();
+
+    draft.evacuations.sort_by(|a, b| a.node.cmp(&b.node));
+    for Evacuation { node, state, message, .. } in draft.evacuations.clone() {
+        let is_fine = matches!(state, State::Emptying | State::Empty);
+        let severity = if is_fine { Severity::Info } else { Severity::Warning };
+        draft.note(severity, None, format!("Evacuation of {node}: {message}"));
+    }
+    let holds = !draft.moves.is_empty() || draft.evacuations.iter().any(|it| it.state == State::Emptying);
+    if holds {
+        draft.note(Severity::Info, None, "The strategies wait while a node is being emptied".to_owned());
+    }
+    holds
+}
+
+struct Round<'r, 'i, 'a> {
+    input: &'r Input<'i>,
+    draft: &'r mut Draft<'a>,
+    /// The orders that there is no report on yet.
+    open: Vec<Order>,
+}
+
+impl Round<'_, '_, '_> {
+    /// Reports on a node at once, unless that takes a search.
+    fn admit(&mut self, order: Order, paused: Option<&Pause>) {
+        let (cluster, name) = (self.input.cluster, &order.node);
+        let Some(id) = self.draft.layout().find_node(name) else {
+            return self.report(name, State::Blocked, "there is no such node");
+        };
+        let is_cordoned = self.is_cordoned(name);
+        if !is_cordoned && !cordons_last(cluster) {
+            let why = "it is not cordoned, so it would only fill again; cordon it, or remove the annotation";
+            return self.report(name, State::NotCordoned, why);
+        }
+        self.draft.simulation.cordon(id);
+        let mut unreadable = cluster.unreadable.iter();
+        let unreadable = unreadable.find(|((kind, _), on)| *kind == Kind::Pod && on.as_ref() == Some(name));
+        match (unreadable, paused) {
+            (Some(((_, key), _)), _) => {
+                self.report(name, State::Blocked, format_args!("the pod {key} cannot be read"));
+            }
+            _ if is_cordoned && self.left(name) == 0 => self.report(name, State::Empty, "it is empty"),
+            (_, Some(pause)) => {
+                self.report(name, State::Waiting, format_args!("all moves are paused: {}", pause.message));
+            }
+            _ => self.open.push(order),
+        }
+    }
+
+    fn plan(&mut self) {
+        while !self.open.is_empty() {
+            let foresight = foresee(self.input, &self.open);
+            let plan = &foresight.plan;
+            for kept in &plan.kept {
+                if let Some(id) = self.draft.layout().find_pod(&kept.pod) {
+                    Cycle::new(self.draft, &NO_PLUGINS, EMPTY.into()).keep(id, kept.reason.clone());
+                }
+            }
+            if self.give_up_on_hopeless(&plan.kept) {
+                continue;
+            }
+            let holdup = self.start_step(&plan.evictions);
+            for Order { node, .. } in std::mem::take(&mut self.open) {
+                let (state, message) = self.judge(&node, &foresight, holdup.as_deref());
+                self.report(&node, state, message);
+            }
+        }
+    }
+
+    /// A host that cannot be emptied is not worth its migrations, unless the admin says so.
+    fn give_up_on_hopeless(&mut self, kept: &[Kept]) -> bool {
+        let orders = std::mem::take(&mut self.open);
+        for order in &orders {
+            let stuck = kept.iter().filter(|kept| kept.node == order.node && stays_for_good(kept));
+            match self.describe(stuck).filter(|_| !order.is_partial) {
+                Some(stuck) => {
+                    let why = format!("{stuck}; to move the rest, set the annotation to partial");
+                    self.report(&order.node, State::Blocked, why);
+                }
+                None => self.open.push(order.clone()),
+            }
+        }
+        self.open.len() < orders.len()
+    }
+
+    /// Starts those moves of the first step that the moves under way leave room for. Returns why none can
+    /// start, if no landing is to come that could change that.
+    fn start_step(&mut self, moves: &[Move]) -> Option<String> {
+        let input = self.input;
+        let is_unplaced = |record: &Record| {
+            record.outcome.is_pending()
+                && !record.made.method.migrates()
+                && input.now.duration_since(record.started) < PLACING
+                && !input.sent.iter().any(|sent| sent.uid == record.made.uid)
+        };
+        if ours(input).any(is_unplaced) {
+            return None;
+        }
+        let (mandate, mut holdup) = (Mandate::new(input, self.draft), None);
+        for planned in moves.iter().filter(|planned| planned.step == 1) {
+            // An ordinary pod could come straight back.
+            if !planned.method.migrates() && !self.is_cordoned(&planned.node) {
+                continue;
+            }
+            let layout = self.draft.layout();
+            let target = planned.target.as_deref().and_then(|name| layout.find_node(name));
+            let Some(route) = layout.find_pod(&planned.pod).zip(target) else { continue };
+            let (has_to_leave, grounds) =
+                (&*planned.strategy == EMPTY, (&*planned.strategy, &*planned.reason));
+            match mandate.start(self.draft, route, has_to_leave, grounds) {
+                Ok(()) => self
+                    .draft
+                    .moves
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|made| made.reason.clone_from(&planned.reason)),
+                // KubeVirt is trying to move it already, and only needed the room.
+                Err(reason) if reason.cause == Cause::Moving => {}
+                Err(reason) => {
+                    holdup = holdup.or(Some(format!("{} cannot move yet, as {reason}", planned.workload)))
+                }
+            }
+        }
+        let mut flights = self.draft.simulation.flights().iter();
+        let is_still = self.draft.moves.is_empty()
+            && input.sent.is_empty()
+            && flights.all(|(_, it)| it.target.is_none());
+        holdup.filter(|_| is_still)
+    }
+
+    fn judge(&self, node: &Name, foresight: &Foresight, holdup: Option<&str>) -> (State, String) {
+        let Foresight { plan, obstacle, is_settling } = foresight;
+        let kept = || plan.kept.iter().filter(|kept| kept.node == *node);
+        let is_stuck = |pod: &Pod| kept().any(|kept| kept.pod == pod.key && stays_for_good(kept));
+        let has_vms_to_move = self.occupants(node).any(|pod| pod.runs_vm() && !is_stuck(pod));
+        if !self.is_cordoned(node) && !has_vms_to_move {
+            return (State::NotCordoned, "no VM that can leave is left, so cordon it now".to_owned());
+        }
+        if let Some(obstacle) = obstacle {
+            return match is_settling {
+                true => (State::Emptying, "waiting for the moves under way".to_owned()),
+                false => (State::Blocked, obstacle.clone()),
+            };
+        }
+        if let Some(holdup) = holdup {
+            return (State::Waiting, holdup.to_owned());
+        }
+        let is_cordoned = self.is_cordoned(node);
+        let is_held = |pod: &Pod| {
+            (!is_cordoned && !pod.runs_vm())
+                || kept().any(|kept| kept.pod == pod.key && kept.reason.cause != Cause::Moving)
+        };
+        let is_going = self.arrivals(node) > 0 || !self.occupants(node).all(is_held);
+        let is_given_up = |kept: &&Kept| stays_for_good(kept) || kept.reason.cause == Cause::BackedOff;
+        match (self.describe(kept().filter(|kept| !is_given_up(kept))), self.describe(kept())) {
+            (Some(why), _) if !is_going => (State::Waiting, why),
+            (_, Some(why)) if !is_going => (State::Blocked, why),
+            _ => (State::Emptying, format!("{} still to leave", self.left(node))),
+        }
+    }
+
+    fn describe<'k>(&self, mut kept: impl Iterator<Item = &'k Kept>) -> Option<String> {
+        let name = |kept: &Kept| self.input.cluster.pod(&kept.pod).map_or(kept.pod.to_string(), name_of);
+        let first = kept.next()?;
+        let others = some_of(kept.map(name)).map(|others| format!("; nor can {others}"));
+        Some(format!("{} cannot leave, as {}{}", name(first), first.reason, others.unwrap_or_default()))
+    }
+
+    fn report(&mut self, node: &Name, state: State, message: impl ToString) {
+        let evacuation = Evacuation::new(node.clone(), state, self.left(node), message.to_string());
+        self.draft.evacuations.push(evacuation);
+    }
+
+    /// In the cluster, and not just in the simulation.
+    fn is_cordoned(&self, node: &Name) -> bool {
+        self.input.cluster.node(node).is_some_and(|node| node.cordoned)
+    }
+
+    fn left(&self, node: &Name) -> usize {
+        self.occupants(node).count() + self.arrivals(node)
+    }
+
+    /// As for a drain, a pod has left only when it has ended.
+    fn occupants(&self, node: &Name) -> impl Iterator<Item = &Pod> {
+        let here = self.input.cluster.pods().filter(move |pod| pod.node.as_ref() == Some(node));
+        here.filter(|pod| !pod.is_finished() && fixture(pod).is_none_or(|cause| cause == Cause::Terminating))
+    }
+
+    /// The VMs that are on their way to a node, and have no pod there yet.
+    fn arrivals(&self, node: &Name) -> usize {
+        let flights = self.draft.simulation.flights().iter().map(|(_, flight)| flight);
+        let bound_here = flights.filter(|flight| flight.target.as_ref() == Some(node));
+        bound_here.filter(|flight| !self.occupants(node).any(|pod| pod.workload() == flight.workload)).count()
+    }
+}

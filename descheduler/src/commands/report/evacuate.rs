@@ -1,0 +1,73 @@
+//! An evacuation, before and after.
+
+use descheduler_core::{
+    internal::{Foresight, Order, stays_for_good},
+    model::Cluster,
+    plan::{Evacuation, EvacuationState as State},
+};
+
+use super::{apply, listed, nodes, notices, rearrange::steps, workloads};
+use crate::commands::{
+    evacuate::Results,
+    output::{
+        count,
+        page::{Page, Span, Tone},
+    },
+};
+
+pub fn evacuation_plan(address: &str, cluster: &Cluster, orders: &[Order], foresight: &Foresight) -> Page {
+    let Foresight { plan, obstacle, .. } = foresight;
+    let names = listed(orders.iter().map(|order| order.node.to_string()));
+    let stuck = plan.kept.iter().filter(|kept| stays_for_good(kept));
+    let stuck = listed(stuck.map(|kept| workloads::name(cluster, &kept.pod)));
+    let summary = Some(workloads::summary(plan.evictions.iter())).filter(|summary| !summary.is_empty());
+    let summary = summary.as_deref().unwrap_or("no move for now");
+    let verdict = match obstacle {
+        Some(why) => Span::new(Tone::Bad, format_args!("Cannot empty {names}: {why}.")),
+        None if stuck.is_empty() => {
+            Span::new(Tone::Strong, format_args!("Emptying {names} takes {summary}."))
+        }
+        None if orders.iter().all(|order| order.is_partial) => {
+            Span::new(Tone::Warn, format_args!("{stuck} cannot leave {names}. The rest takes {summary}."))
+        }
+        None => Span::new(
+            Tone::Bad,
+            format_args!("Cannot empty {names}: {stuck} cannot leave. Pass --partial to move the rest."),
+        ),
+    };
+    let notices = notices(plan.paused.as_ref(), &plan.notes);
+    let facts = vec![("Cluster", address.into())];
+    let mut page =
+        Page { title: "Descheduler evacuation".into(), verdict, facts, notices, ..Page::default() };
+    page.section("Moves", steps(&plan.evictions));
+    page.section("Cannot leave now", workloads::kept(cluster, &plan.kept));
+    page.section("Already under way", [workloads::flights(&plan.in_flight)]);
+    page.section(nodes::title(&plan.nodes), [nodes::table(&plan.nodes, plan.evictions.iter())]);
+    page
+}
+
+pub fn evacuation_results(address: &str, Results { nodes, moves }: &Results) -> Page {
+    let unfinished = nodes.iter().filter(|node| node.state != State::Empty);
+    let notices: Vec<Span> =
+        unfinished.map(|it| Span::new(Tone::Bad, format_args!("{}: {}", it.node, it.message))).collect();
+    let (names, made) = (listed(nodes.iter().map(|it| it.node.to_string())), count(moves.len(), "move"));
+    let verdict = match notices.is_empty() && !nodes.is_empty() {
+        true => Span::new(Tone::Good, format_args!("Empty and cordoned, after {made}: {names}.")),
+        false => Span::new(Tone::Bad, format_args!("Not empty, after {made}.")),
+    };
+    let facts = vec![("Cluster", address.into())];
+    let mut page =
+        Page { title: "Descheduler evacuation".into(), verdict, facts, notices, ..Page::default() };
+    page.section("Moves", apply::table(moves));
+    page
+}
+
+/// One line for a node whose state has just changed.
+pub fn evacuation_progress(Evacuation { node, state, message, .. }: &Evacuation) -> Span {
+    let tone = match state {
+        State::Empty => Tone::Good,
+        State::Emptying => Tone::Plain,
+        _ => Tone::Warn,
+    };
+    Span::new(tone, format_args!("{node}: {message}"))
+}
