@@ -442,6 +442,25 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              evacuations:
+                description: The nodes that are annotated descheduler.openshift.io/evacuate.
+                items:
+                  properties:
+                    left:
+                      description: How many pods and VMs have yet to leave.
+                      format: int64
+                      type: integer
+                    message:
+                      description: What is going on, or what is in the way.
+                      type: string
+                    node:
+                      description: The node that is to be emptied.
+                      type: string
+                    state:
+                      description: NotCordoned, Emptying, Waiting, Blocked or Empty.
+                      type: string
+                  type: object
+                type: array
               generations:
                 description: The Deployment that the operator manages.
                 items:
