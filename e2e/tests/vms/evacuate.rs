@@ -173,11 +173,14 @@ fn beside_automatic_mode_the_command_leaves_the_moves_to_the_descheduler() -> Re
         install(cluster, "Automatic").await?;
         let said = cluster.descheduler(&["evacuate", "n1", "--yes", "-o", "json"]).await?;
         let results: Value = serde_json::from_str(&said)?;
-        ensure!(results["nodes"][0]["state"] == "Empty" && results["moves"].items().len() == 2, "{said}");
+        // The descheduler's own pod may be on the node too.
+        let migrations =
+            |list: &Value| list.items().iter().filter(|it| it["move"]["method"] == "migrate").count();
+        ensure!(results["nodes"][0]["state"] == "Empty" && migrations(&results["moves"]) == 2, "{said}");
         ensure_landings(kubevirt, &[("small", "n3"), ("big", "n2")]).await?;
 
         let history = cluster.workload_status().await?["history"].take();
-        ensure!(history["moves"].items().len() == 2, "{history:#}");
+        ensure!(migrations(&history["moves"]) == 2, "{history:#}");
         let node = cluster.get("nodes", "n1").await?;
         ensure!(node["metadata"]["annotations"][EVACUATE].is_null() && is_cordoned(cluster).await?);
         Ok(())
