@@ -54,15 +54,17 @@ properties:
               "name": "cluster"
             },
             "spec": {
-              "deschedulingIntervalSeconds": 300,
               "mode": "Predictive",
               "profileCustomizations": {
-                "aggressiveness": "Moderate",
-                "balancer": "LoadAwareRebalance"
+                "aggressiveness": "Moderate"
               },
               "profiles": [
                 "KubeVirtRelieveAndMigrate"
-              ]
+              ],
+              "virtualMachines": {
+                "cpuLimit": 90,
+                "goal": "Contention"
+              }
             }
           },
           {

@@ -26,15 +26,17 @@ metadata:
             "name": "cluster"
           },
           "spec": {
-            "deschedulingIntervalSeconds": 300,
             "mode": "Predictive",
             "profileCustomizations": {
-              "aggressiveness": "Moderate",
-              "balancer": "LoadAwareRebalance"
+              "aggressiveness": "Moderate"
             },
             "profiles": [
               "KubeVirtRelieveAndMigrate"
-            ]
+            ],
+            "virtualMachines": {
+              "cpuLimit": 90,
+              "goal": "Contention"
+            }
           }
         },
         {
