@@ -4,7 +4,13 @@ pub use crate::{
     executor::{Answer, Attempt, Counts, Executor, Fault, Next, is_replaced},
     planner::{Agenda, EVACUATE, Foresight, Order, cordons_last, foresee, is_rearranging, stays_for_good},
     planner::{Rearranged, Rearrangement, Size, Verdict, rearrange},
-    preview::drain::drain_together,
+    preview::{
+        capacity::{Capacity, Failure, Largest, Stranded, Tolerance, capacity},
+        drain::drain_together,
+        peaks::Peak,
+        pending::{Pending, explain_pending},
+        supposing::{add_node, remove_nodes},
+    },
     replay::{
         Arrival, HostLoad, Replay, ReplayError, ReplayedMove, Score, check_replay_size, recount, replay,
         rewind,

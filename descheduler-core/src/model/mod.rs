@@ -29,7 +29,8 @@ pub use node::{Effect, Node, Taint};
 pub(crate) use placement::{NodePolicy, NodeTerms, Preference, Toleration, WeightedTerm};
 pub use placement::{NodeRules, PodTerm, Rules, Spread, Unsatisfiable};
 pub(crate) use pod::{
-    Compute, Condition, ContainerClass, ContainerState, HostPort, Marks, PodSpec, PodState, Qos, Role,
+    Compute, Condition, ContainerClass, ContainerState, Fixture, HostPort, Marks, PodSpec, PodState, Qos,
+    Role,
 };
 pub use pod::{Owner, Phase, Pod};
 pub use resources::{ResourceName, Resources};

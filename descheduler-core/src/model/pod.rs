@@ -76,6 +76,17 @@ impl Pod {
         Workload { namespace: self.key.namespace.clone(), kind, name: name.clone() }
     }
 
+    /// Why it is no workload: a drain leaves it alone, and it starts nowhere else if its node fails.
+    pub(crate) fn fixture(&self) -> Option<Fixture> {
+        match self.role {
+            _ if self.terminating || self.is_finished() => Some(Fixture::Ending),
+            Role::Static => Some(Fixture::Static),
+            Role::Hotplug => Some(Fixture::Hotplug),
+            Role::Ordinary if self.owners.iter().any(|it| &*it.kind == "DaemonSet") => Some(Fixture::Daemon),
+            _ => None,
+        }
+    }
+
     pub(crate) fn owned_by_any(&self, kinds: &[String]) -> bool {
         self.owners.iter().any(|owner| kinds.iter().any(|kind| **kind == *owner.kind))
     }
@@ -115,6 +126,14 @@ pub(crate) enum Role {
         vm: Name,
     },
     Hotplug,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fixture {
+    Ending,
+    Static,
+    Hotplug,
+    Daemon,
 }
 
 /// The descheduler's annotations.

@@ -55,6 +55,16 @@ impl Cluster {
         pod.runs_vm().then(target).flatten().unwrap_or(&pod.spec)
     }
 
+    /// Whether a VM's target pod has this requirement only because of the CPU that the VM is running on.
+    pub(crate) fn ends_with_restart(&self, pod: &Pod, requirement: &Requirement) -> bool {
+        let is_own =
+            |vm: &Vm| vm.cpu_labels.iter().chain(&vm.rules.node.selector.0).any(|it| it == requirement);
+        [VENDOR, FEATURE, HOST_MODEL, MIGRATABLE_MODEL]
+            .iter()
+            .any(|prefix| requirement.key.starts_with(prefix))
+            && pod.vm().and_then(|key| self.vm(&key)).is_some_and(|vm| !is_own(vm))
+    }
+
     /// The rules that a pod must meet when it moves. For a VM they are those of KubeVirt's target pod.
     pub fn rules<'c>(&'c self, pod: &'c Pod) -> &'c Rules {
         &self.replacement(pod).rules

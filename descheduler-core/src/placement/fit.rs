@@ -33,6 +33,16 @@ impl<'l, 'a> Fit<'l, 'a> {
         Self { layout, id: None, newcomer, surroundings: OnceCell::new() }
     }
 
+    /// For a workload whose node is down. A VM that starts afresh is not tied to the CPU that it ran on.
+    pub fn restarting(layout: &'l Layout<'a>, id: PodId) -> Self {
+        let newcomer = Newcomer { pod: layout.pod(id), spec: layout.replacement(id), departed: Some(id) };
+        Self { layout, id: None, newcomer, surroundings: OnceCell::new() }
+    }
+
+    fn restarts(&self) -> bool {
+        self.id.is_none() && self.newcomer.departed.is_some()
+    }
+
     fn is_home(&self, node: NodeId) -> bool {
         self.id.is_some_and(|id| self.layout.home(id) == node)
     }
@@ -132,7 +142,7 @@ impl<'l, 'a> Fit<'l, 'a> {
             Misfit::Cordoned
         } else if self.layout.is_opaque(id) {
             Misfit::UnreadablePod
-        } else if self.newcomer.spec.rules.node.unknown_host_cpu {
+        } else if self.newcomer.spec.rules.node.unknown_host_cpu && !self.restarts() {
             Misfit::UnknownHostCpu
         } else {
             return Ok(());
@@ -143,7 +153,9 @@ impl<'l, 'a> Fit<'l, 'a> {
     fn check_rules(&self, node: &'a Node) -> Result<(), Misfit<'a>> {
         let rules = &self.newcomer.spec.rules.node;
         let mut requirements = rules.selector.0.iter().chain(&rules.derived.0);
-        if let Some(unmet) = requirements.find(|requirement| !requirement.matches(&node.labels)) {
+        let is_waived =
+            |it| self.restarts() && self.layout.cluster().ends_with_restart(self.newcomer.pod, it);
+        if let Some(unmet) = requirements.find(|it| !it.matches(&node.labels) && !is_waived(it)) {
             return Err(Misfit::Label(&unmet.key));
         }
         if rules.required.as_ref().is_some_and(|terms| !terms.matches(node)) {

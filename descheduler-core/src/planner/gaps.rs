@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// One warning for each gap.
-pub(super) fn find(input: &Input<'_>) -> Vec<String> {
+pub(crate) fn find(input: &Input<'_>) -> Vec<String> {
     let Input { policy, cluster, usage, .. } = *input;
     let kinds = &policy.needs().kinds;
     let has_vms = std::cell::LazyCell::new(|| cluster.pods().any(Pod::runs_vm));

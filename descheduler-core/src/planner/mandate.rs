@@ -11,7 +11,7 @@ use super::Input;
 use crate::{
     framework::{Cycle, Draft, Eviction, Namespaces, NodeId, Pipeline, PodId, Scope, guards},
     layout::Layout,
-    model::{Name, Node, Pod, Role, SYSTEM_CRITICAL, Selector},
+    model::{Fixture, Name, Node, Pod, SYSTEM_CRITICAL, Selector},
     placement::{Fit, Misfits},
     plan::Move,
     plugins::load_aware::DEFAULT_CPU_LIMIT,
@@ -194,23 +194,13 @@ fn arguments<'p>(profile: &'p Profile, plugin: &str) -> &'p Value {
         .map_or(&Value::Null, |config| &config.args)
 }
 
-/// Why a drain would leave a pod alone, and count its node as empty all the same.
-pub(super) fn fixture(pod: &Pod) -> Option<Cause> {
-    match pod.role {
-        _ if pod.terminating || pod.is_finished() => Some(Cause::Terminating),
-        Role::Static => Some(Cause::StaticPod),
-        Role::Hotplug => Some(Cause::HotplugPod),
-        Role::Ordinary if pod.owners.iter().any(|owner| &*owner.kind == "DaemonSet") => {
-            Some(Cause::DaemonSet)
-        }
-        _ => None,
-    }
-}
-
 /// Whether the workload runs again after it has left.
 fn check_drainable(layout: &Layout<'_>, pod: &Pod) -> Result<(), Reason> {
-    match fixture(pod) {
-        Some(cause) => Err(cause.into()),
+    match pod.fixture() {
+        Some(Fixture::Ending) => Err(Cause::Terminating.into()),
+        Some(Fixture::Static) => Err(Cause::StaticPod.into()),
+        Some(Fixture::Hotplug) => Err(Cause::HotplugPod.into()),
+        Some(Fixture::Daemon) => Err(Cause::DaemonSet.into()),
         None if pod.runs_vm() => guards::check_migration(layout.cluster(), pod),
         None if pod.owners.is_empty() => Err(Cause::NoOwner.into()),
         None => Ok(()),

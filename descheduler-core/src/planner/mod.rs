@@ -1,7 +1,7 @@
 //! The one planner. It is deterministic, and takes the time as an argument.
 
 mod evacuation;
-mod gaps;
+pub(crate) mod gaps;
 mod mandate;
 mod rearrangement;
 mod recheck;
@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 pub use evacuation::{Agenda, EVACUATE, Foresight, Order, cordons_last, foresee, stays_for_good};
 use jiff::Timestamp;
 pub use mandate::is_rearranging;
+pub(crate) use rearrangement::rearrange_within;
 pub use rearrangement::{Rearranged, Rearrangement, Verdict, rearrange};
 pub(crate) use recheck::emptied_by;
 pub use recheck::{recheck, verify};

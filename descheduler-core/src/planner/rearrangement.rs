@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     Input, gaps,
-    mandate::{Balancer, EMPTY, MAKE_ROOM, Mandate, NO_PLUGINS, PACK, fixture},
+    mandate::{Balancer, EMPTY, MAKE_ROOM, Mandate, NO_PLUGINS, PACK},
     pause,
     size::Size,
 };
@@ -184,7 +184,7 @@ impl<'s, 'a> Planning<'s, 'a> {
             let is_leaving = node.is_some_and(|node| is_leaving[node.index()]);
             let balanced = |freedom| move |balancer| (freedom, Some(balancer));
             let answer = match goal {
-                _ if node.is_none() || fixture(pod).is_some() => Ok((Freedom::Fixture, None)),
+                _ if node.is_none() || pod.fixture().is_some() => Ok((Freedom::Fixture, None)),
                 _ if is_moving[id.index()] => Err(Cause::Moving.into()),
                 Goal::Empty(_) if is_leaving => (mandate.check_leaving(draft, id))
                     .and_then(|()| mandate.check_somewhere(draft.layout(), id))

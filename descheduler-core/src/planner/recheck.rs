@@ -50,7 +50,8 @@ pub fn verify(input: &Input<'_>, moves: &[Move]) -> Vec<Result<(), Reason>> {
 /// Of the nodes that some moves claim to empty, those on which they leave nothing that could go. A saved plan
 /// can be edited, so this is found by making the moves.
 pub(crate) fn emptied_by(input: &Input<'_>, moves: &[Move]) -> Vec<Name> {
-    let claims = moves.iter().filter(|planned| is_rearranging(planned) && &*planned.strategy == EMPTY);
+    let moves: Vec<Move> = moves.iter().filter(|planned| is_rearranging(planned)).cloned().collect();
+    let claims = moves.iter().filter(|planned| &*planned.strategy == EMPTY);
     let mut claimed = Vec::from_iter(claims.map(|planned| planned.node.clone()).collect::<BTreeSet<_>>());
     while !claimed.is_empty() {
         let mut draft = input.draft(None);
@@ -58,7 +59,7 @@ pub(crate) fn emptied_by(input: &Input<'_>, moves: &[Move]) -> Vec<Name> {
         let moving: BTreeSet<PodId> = layout.pods().filter(|id| layout.has_moved(*id)).collect();
         cordon(&mut draft, &claimed);
         draft.simulation.finish_all();
-        rehearse(input, &mut draft, moves, &claimed);
+        rehearse(input, &mut draft, &moves, &claimed);
         draft.simulation.finish_all();
         let layout = draft.layout();
         let could_go = |id: PodId| {

@@ -11,11 +11,15 @@ use super::{
 };
 
 /// How many tries in a row may bring nothing, for each guest that can move, and at least.
-const PATIENCE: (usize, usize) = (40, 200);
+const PATIENCE: (usize, usize) = (40, 3000);
 /// The same, once no answer can have fewer moves.
 const PATIENCE_AT_BEST: usize = 100;
 /// The odds of going on from an answer with one move more than the best, to get out of a rut.
 const WANDERING: f64 = 0.05;
+/// With more guests than this the tables outgrow the processor's caches, and each look takes longer.
+const CACHED_GUESTS: usize = 5000;
+/// Among up to this many guests, every other try is wild.
+const FEW_GUESTS: usize = 40;
 
 pub(super) struct Search<'l, 'a> {
     pub board: Board<'l, 'a>,
@@ -23,11 +27,15 @@ pub(super) struct Search<'l, 'a> {
     pub orderer: Orderer,
     /// The work at which it stops.
     pub deadline: u64,
+    /// How many guests can move.
+    movable: usize,
 }
 
 impl<'l, 'a> Search<'l, 'a> {
-    pub fn new(board: Board<'l, 'a>, Effort(deadline): Effort) -> Self {
-        Self { board, dice: Dice::default(), orderer: Orderer::default(), deadline }
+    pub fn new(board: Board<'l, 'a>, Effort(looks): Effort) -> Self {
+        let deadline = looks / (1 + board.guests.len() / CACHED_GUESTS).min(3) as u64;
+        let movable = board.hosts.iter().map(|host| host.natives.len()).sum();
+        Self { movable, board, dice: Dice::default(), orderer: Orderer::default(), deadline }
     }
 
     pub fn is_spent(&self) -> bool {
@@ -35,8 +43,15 @@ impl<'l, 'a> Search<'l, 'a> {
     }
 
     pub fn patience(&self) -> usize {
-        let movable: usize = self.board.hosts.iter().map(|host| host.natives.len()).sum();
-        (PATIENCE.0 * movable).max(PATIENCE.1)
+        (PATIENCE.0 * self.movable).max(PATIENCE.1)
+    }
+
+    fn style(&mut self) -> Style {
+        if self.movable <= FEW_GUESTS && self.dice.chance(0.5) {
+            Style::WILD
+        } else {
+            Style::random(&mut self.dice)
+        }
     }
 
     /// Finds a place for each lifted guest, with as few moves as it can.
@@ -60,7 +75,7 @@ impl<'l, 'a> Search<'l, 'a> {
     pub fn first_answer(&mut self, homeless: &[usize], tries: usize) -> Result<(), Option<usize>> {
         let (start, mut stuck) = (self.board.checkpoint(), None::<usize>);
         for attempt in 0..tries {
-            let style = if attempt == 0 { Style::PLAIN } else { Style::random(&mut self.dice) };
+            let style = if attempt == 0 { Style::PLAIN } else { self.style() };
             match settle(&mut self.board, homeless, (style, &mut self.dice), usize::MAX) {
                 Ok(()) if self.orderer.order(&self.board).is_some() => return Ok(()),
                 Err(Setback::Stuck(guest)) => {
@@ -93,7 +108,7 @@ impl<'l, 'a> Search<'l, 'a> {
             fruitless += 1;
             let (before, moves) = (self.board.checkpoint(), self.board.moved().len());
             let most = if self.dice.chance(WANDERING) { best.moves + 1 } else { moves };
-            let (homeless, style) = (self.take_back(), Style::random(&mut self.dice));
+            let (homeless, style) = (self.take_back(), self.style());
             let is_answer = settle(&mut self.board, &homeless, (style, &mut self.dice), most + 1).is_ok()
                 && {
                     self.send_home();

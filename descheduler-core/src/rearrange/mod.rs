@@ -72,13 +72,13 @@ pub(crate) trait Terms<'a> {
     fn cpu_limit(&self, node: NodeId) -> i64;
 }
 
-/// How much work a search may do, in looks at a node or a pod. A hundred million take about a second.
+/// How much work a search may do, in looks at a node or a pod. Fifty million take just under a second.
 #[derive(Clone, Copy)]
 pub(crate) struct Effort(pub u64);
 
 impl Effort {
     /// For a question that an admin is waiting on.
-    pub const FULL: Self = Self(80_000_000);
+    pub const FULL: Self = Self(50_000_000);
 }
 
 #[derive(Debug, Default)]

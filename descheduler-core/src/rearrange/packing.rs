@@ -39,7 +39,7 @@ impl Search<'_, '_> {
         let deadline = self.deadline;
         // The first pass finds nearly all that there is to find, so on a large cluster it gets more time.
         for host in candidates {
-            if self.board.work() < 4 * deadline {
+            if self.board.work() < 12 * deadline {
                 self.exchange(&mut choice, &[], &[host]);
             }
         }

@@ -11,6 +11,8 @@ use super::{
 const PRICE_OF_MOVED: f64 = 0.1;
 /// How many guests one try may displace for each that it began with, and how many more.
 const DISPLACEMENTS: (usize, usize) = (2, 60);
+/// On a large cluster, a clearing is first sought on this many hosts with the widest gaps, and as many others.
+const SHORTLIST: usize = 32;
 
 /// How one try leans. Tries differ so that they find different answers.
 #[derive(Clone, Copy)]
@@ -23,10 +25,14 @@ pub(super) struct Style {
     caution: f64,
     /// The odds of passing over the tightest gap.
     whim: f64,
+    /// Whether a guest may displace a larger one, whose room may then do for several.
+    is_bold: bool,
 }
 
 impl Style {
-    pub const PLAIN: Self = Self { noise: 0.0, gap_rank: 0, caution: 1.0, whim: 0.0 };
+    pub const PLAIN: Self = Self { noise: 0.0, gap_rank: 0, caution: 1.0, whim: 0.0, is_bold: false };
+    /// Close to pure chance, which among few guests comes upon what no price would suggest.
+    pub const WILD: Self = Self { noise: 100.0, gap_rank: 0, caution: 0.0, whim: 0.9, is_bold: true };
 
     pub fn random(dice: &mut Dice) -> Self {
         Self {
@@ -34,6 +40,7 @@ impl Style {
             gap_rank: (dice.share().powi(2) * 6.0) as usize,
             caution: dice.share() * 1.5,
             whim: if dice.chance(0.5) { 0.0 } else { dice.share() * 0.3 },
+            is_bold: dice.chance(0.25),
         }
     }
 }
@@ -134,18 +141,25 @@ impl Try<'_, '_, '_> {
             || fits(&self.board.guests[seeker.guest].size, &self.board.hosts[host].first_free)
     }
 
-    /// The cheapest way to make room. Unless it `is_desperate`, only smaller guests and rivals give way.
+    /// The cheapest way to make room. Unless it `is_desperate`, it looks only at a shortlist of hosts, and
+    /// unless it is bold too, only smaller guests and rivals give way.
     fn clearing(&mut self, seeker: &Seeker, is_desperate: bool) -> Option<Clearing> {
         let (board, guest) = (self.board, &self.board.guests[seeker.guest]);
         let open = board.hosts.iter().filter(|host| host.is_open);
         let mut gaps: Vec<i64> = open.map(|host| host.free[guest.key]).collect();
         let rank = self.style.gap_rank.min(gaps.len().checked_sub(1)?);
         let gap = (*gaps.select_nth_unstable_by(rank, |a, b| b.cmp(a)).1).max(guest.size[guest.key] / 64);
+        let wide = match gaps.len() > 2 * SHORTLIST && !is_desperate {
+            true => *gaps.select_nth_unstable_by(SHORTLIST, |a, b| b.cmp(a)).1,
+            false => i64::MIN,
+        };
+        let odds = SHORTLIST as f64 / gaps.len() as f64;
         board.spend(3 * board.hosts.len());
 
         let (mut best, mut offers) = (None::<Clearing>, Vec::new());
         for (index, host) in board.hosts.iter().enumerate() {
             let is_candidate = host.is_open
+                && (host.free[guest.key] > wide || self.dice.chance(odds))
                 && !seeker.waiting.contains(&index)
                 && fits(guest.size_on(index), &host.capacity)
                 && board.loss(seeker.guest, index).is_some();
@@ -183,7 +197,9 @@ impl Try<'_, '_, '_> {
         }
         offers.clear();
         for &other in &board.hosts[host].guests {
-            if (is_desperate || board.guests[other].bulk < guest.bulk) && !found.leavers.contains(&other) {
+            if (is_desperate || self.style.is_bold || board.guests[other].bulk < guest.bulk)
+                && !found.leavers.contains(&other)
+            {
                 offers.extend(self.price(other, index, gap).map(|price| (other, price)));
             }
         }

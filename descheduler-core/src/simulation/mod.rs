@@ -3,11 +3,14 @@
 mod flights;
 mod ledger;
 mod load;
+mod outage;
+mod reserve;
 mod scenario;
 
 use jiff::Timestamp;
 pub(crate) use ledger::{Caps, Ledger};
 pub(crate) use load::Load;
+pub(crate) use reserve::Reserve;
 pub(crate) use scenario::Scenario;
 
 use self::{flights::Underway, ledger::Charge};

@@ -2,6 +2,7 @@
 
 mod aims;
 mod build;
+mod capacity;
 mod contention;
 mod evacuation;
 mod evictor;
@@ -14,6 +15,7 @@ mod plugins;
 mod policy;
 mod preview;
 mod properties;
+mod rearrange;
 mod recorded;
 mod rest;
 #[path = "../../src/testing.rs"]

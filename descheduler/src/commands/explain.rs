@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use descheduler_core::{
     framework::Registry,
     history::Record,
+    internal::explain_pending,
     model::{Cluster, Key, Name},
     plan::{Flight, Kept, Move, NodeReport, Note, Pause},
     preview::{self, Explanation},
@@ -16,12 +17,14 @@ use super::{
     output::{Console, Presentation},
     report,
     situation::{Need, Situation, Sources},
+    supposition::Supposition,
 };
 
 const EXAMPLES: &str = "\
 Examples:
   descheduler explain vm/db -n prod                       Why was this VM not moved?
   descheduler explain shop/web-5d9c7-x2k8f                The same for a pod
+  descheduler explain vm/prod/new                         Why is it pending, and what would help?
   descheduler explain node/worker-3                       Why is this node still busy?
   descheduler explain vm/prod/db --policy edited.yaml     Would this edit move it?";
 
@@ -38,6 +41,8 @@ pub struct Args {
     presentation: Presentation,
     #[command(flatten)]
     sources: Sources,
+    #[command(flatten)]
+    supposition: Supposition,
 }
 
 #[derive(Serialize)]
@@ -64,9 +69,18 @@ pub struct NodeAnswer {
 }
 
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
-    let situation = args.sources.load(Need::Policy, registry, console).await?;
+    let mut situation = args.sources.load(Need::Any, registry, console).await?;
+    args.supposition.impose(&mut situation, console)?;
     let cluster = &situation.cluster;
-    let pod = match find(cluster, &args.subject.join("/"), args.namespace.as_deref(), &situation.namespace)? {
+    let found = find(cluster, &args.subject.join("/"), args.namespace.as_deref(), &situation.namespace)?;
+    if let Some(answer) =
+        pod_of(cluster, found.clone()).ok().and_then(|pod| explain_pending(&situation.input(), &pod))
+    {
+        console.present(&args.presentation, &answer, || report::pending(&situation, &answer))?;
+        return Ok(Exit::Done);
+    }
+    ensure!(!situation.settings.origin.is_empty(), "found no policy in {}; pass --policy", situation.origin);
+    let pod = match found {
         (Type::Node, node) => {
             let answer = node_answer(&situation, node.name);
             console.present(&args.presentation, &answer, || report::node(&situation, &answer))?;

@@ -7,6 +7,7 @@
 //! ```
 
 mod apply;
+mod capacity;
 mod evacuate;
 mod explain;
 mod input;
@@ -21,6 +22,7 @@ mod saved;
 mod settings;
 mod situation;
 mod snapshot;
+mod supposition;
 
 use std::process::ExitCode;
 
@@ -36,6 +38,8 @@ pub enum Command {
     Plan(plan::Args),
     /// Say why a pod, a VM or a node's workloads move or stay
     Explain(explain::Args),
+    /// Show which host failures the cluster survives, and what still fits
+    Capacity(capacity::Args),
     /// Carry out the moves of a saved plan that still hold
     Apply(apply::Args),
     /// Cordon nodes and empty them, making room for their VMs where it is short
@@ -58,7 +62,7 @@ pub enum Command {
 enum Exit {
     Done = 0,
     Failed = 1,
-    /// The command worked and the answer is no: a drain is not clear, or a move was not made.
+    /// The command worked and the answer is no: a drain is not clear, a goal is out of reach, or a move was not made.
     No = 3,
     Interrupted = 130,
 }
@@ -84,6 +88,7 @@ impl Command {
             match self {
                 Self::Plan(args) => plan::run(args, registry, console).await,
                 Self::Explain(args) => explain::run(args, registry, console).await,
+                Self::Capacity(args) => capacity::run(args, registry, console).await,
                 Self::Apply(args) => apply::run(args, registry, console).await,
                 Self::Evacuate(args) => evacuate::run(args, registry, console).await,
                 Self::Replay(args) => replay::run(args, registry, console).await,

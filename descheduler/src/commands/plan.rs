@@ -18,6 +18,7 @@ use super::{
     report,
     saved::SavedPlan,
     situation::{Need, Situation, Sources},
+    supposition::Supposition,
 };
 
 const EXAMPLES: &str = "\
@@ -54,6 +55,8 @@ pub struct Args {
     presentation: Presentation,
     #[command(flatten)]
     sources: Sources,
+    #[command(flatten)]
+    supposition: Supposition,
 }
 
 #[derive(Debug, clap::Args)]
@@ -120,18 +123,19 @@ pub fn node_name(given: &str) -> &str {
 }
 
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
-    let Args { cycles, drain, goal, leave_behind, namespace, presentation, sources } = args;
+    let Args { cycles, drain, goal, leave_behind, namespace, presentation, sources, supposition } = args;
     let need = match drain[..] {
         [] if goal.is_given() => Need::Load,
         [] => Need::Policy,
         _ => Need::Nothing,
     };
-    let situation = sources.load(need, registry, console).await?;
+    let mut situation = sources.load(need, registry, console).await?;
+    let supposed = supposition.impose(&mut situation, console)?;
 
     if goal.is_given() {
         let goal = goal.resolve(&situation, leave_behind, namespace.as_deref())?;
         let found = rearrange(&situation.input(), &goal);
-        let saved = SavedPlan::new(found.plan.clone(), &situation);
+        let saved = SavedPlan { supposed, ..SavedPlan::new(found.plan.clone(), &situation) };
         let answer =
             GoalAnswer { verdict: &found.verdict, emptied: &found.emptied, place: &found.place, saved };
         let shown = console.present(&presentation, &answer, || report::rearranged(&situation, &goal, &found));
@@ -155,7 +159,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     } else {
         let mut plan = descheduler_core::plan(&situation.input());
         let elsewhere = narrow(&mut plan, namespace);
-        let saved = SavedPlan::new(plan, &situation);
+        let saved = SavedPlan { supposed, ..SavedPlan::new(plan, &situation) };
         let report = || report::plan(&situation, &saved.plan).narrowed(namespace, elsewhere);
         console.present(&presentation, &saved, report)?;
     }

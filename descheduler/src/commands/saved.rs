@@ -69,12 +69,15 @@ pub fn without_secrets(url: &str) -> String {
 pub struct SavedPlan {
     #[serde(flatten)]
     pub plan: Plan,
+    /// How the cluster that it was made on differs from the real one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub supposed: Option<String>,
     pub policy: SavedPolicy,
 }
 
 impl SavedPlan {
     pub fn new(plan: Plan, situation: &Situation) -> Self {
-        Self { plan, policy: (&situation.settings).into() }
+        Self { plan, supposed: None, policy: (&situation.settings).into() }
     }
 
     /// Reads the text once for each part, since `flatten` would lose the line of an error.
@@ -83,15 +86,24 @@ impl SavedPlan {
         struct Outline {
             version: Option<u64>,
             plans: Option<IgnoredAny>,
+            supposed: Option<IgnoredAny>,
             #[serde(default)]
             policy: Value,
         }
-        let Outline { version, plans, policy } = input::parse(text)?;
+        let Outline { version, plans, supposed, policy } = input::parse(text)?;
         ensure!(plans.is_none(), "it looks several cycles ahead; plan without --cycles");
+        ensure!(
+            supposed.is_none(),
+            "it is for a cluster with other nodes; plan without --without and --add-node"
+        );
         let version = version.context("it is not a plan; save one with `descheduler plan -o json`")?;
         check_version("plan", version, Plan::VERSION)?;
         ensure!(policy["installed"].is_boolean(), "it is cut off; save it again");
-        Ok(Self { plan: input::parse(text)?, policy: serde_json::from_value(policy).context("policy")? })
+        Ok(Self {
+            plan: input::parse(text)?,
+            supposed: None,
+            policy: serde_json::from_value(policy).context("policy")?,
+        })
     }
 }
 

@@ -2,8 +2,16 @@
 
 use anyhow::{Result, bail};
 use clap::ValueHint::FilePath;
-use descheduler_core::{Input, framework::Registry, history::History, model::Cluster, usage::Usage};
+use descheduler_core::{
+    Input,
+    framework::Registry,
+    history::History,
+    model::Cluster,
+    policy::{API_VERSION, KIND, Policy, Prometheus},
+    usage::Usage,
+};
 use jiff::Timestamp;
+use serde_json::json;
 
 use super::{
     input::{self, Source, dump::Dump},
@@ -38,8 +46,12 @@ pub struct Sources {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
     Policy,
-    /// The policy if there is one, and each workload's use if it can be had.
+    /// The policy if there is one.
+    Any,
+    /// That, and each workload's last hour if Prometheus has it.
     Load,
+    /// That, and its last week.
+    Week,
     Nothing,
 }
 
@@ -89,13 +101,13 @@ impl Sources {
         let prometheus = self.monitoring.find(&live).await;
         let (settings, history) = match need {
             Need::Nothing => Default::default(),
-            Need::Load if written.is_none() => {
+            Need::Any | Need::Load | Need::Week if written.is_none() => {
                 let found = live.installation_if_any().await;
                 let settings =
                     found.as_ref().map(|found| found.settings(prometheus.url(), registry, console));
                 (settings.transpose()?.unwrap_or_default(), live.history(found.as_ref()).await)
             }
-            Need::Policy | Need::Load => {
+            _ => {
                 let (settings, history) = live.settings(written.as_ref(), prometheus.url(), registry).await;
                 (settings?, history)
             }
@@ -103,7 +115,15 @@ impl Sources {
         let (cluster, misplaced) = live.read(|_, _| {}, |_| {}).await?;
         let usage = match usage {
             Some(usage) => usage,
-            None => prometheus.measure(&live, &settings.policy, &cluster).await,
+            None => {
+                match prometheus.choose(&settings.policy).filter(|_| matches!(need, Need::Load | Need::Week))
+                {
+                    Some(named) => {
+                        prometheus.measure(&live, &reading_load(named, need, registry)?, &cluster).await
+                    }
+                    None => prometheus.measure(&live, &settings.policy, &cluster).await,
+                }
+            }
         };
         let (origin, namespace) = (live.address(), live.config.default_namespace.clone());
         Ok(Situation {
@@ -117,6 +137,22 @@ impl Sources {
             now: Timestamp::now(),
         })
     }
+}
+
+/// A policy that needs each workload's use, whatever the cluster's own policy reads.
+fn reading_load(prometheus: Prometheus, need: Need, registry: &Registry) -> Result<Policy> {
+    let goal = if need == Need::Week { "Contention" } else { "Evenness" };
+    let document = serde_json::from_value(json!({
+        "apiVersion": API_VERSION,
+        "kind": KIND,
+        "metricsProviders": [{"source": "Prometheus", "prometheus": prometheus}],
+        "profiles": [{
+            "name": "load",
+            "pluginConfig": [{"name": "LoadAwareRebalance", "args": {"goal": goal}}],
+            "plugins": {"balance": {"enabled": ["LoadAwareRebalance"]}},
+        }],
+    }))?;
+    Ok(Policy::from_document(document, registry)?)
 }
 
 fn from_file(
@@ -144,7 +180,7 @@ fn from_file(
             ..check(&saved.written())?
         },
         (_, _, [only]) => Settings { installed: true, ..check(only)? },
-        (_, _, []) if need == Need::Load => Settings::default(),
+        (_, _, []) if need != Need::Policy => Settings::default(),
         (_, _, []) => bail!("{source} holds no policy; pass --policy"),
         (_, _, several) => bail!("{source} holds {} policies; pass one with --policy", several.len()),
     };

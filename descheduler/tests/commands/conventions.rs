@@ -42,7 +42,7 @@ fn cluster_text_cannot_steer_a_terminal_or_a_page() {
 fn each_command_has_examples_and_completions() {
     let shell = Shell::new();
     let completions = ["bash", "zsh", "fish"].map(|name| shell.text(&format!("completion {name}")));
-    for command in ["plan", "explain", "apply", "snapshot", "policy"] {
+    for command in ["plan", "explain", "capacity", "apply", "snapshot", "policy"] {
         says(&shell.text(&format!("{command} --help")), &["Examples:", "--kubeconfig", "--context"]);
         completions.iter().for_each(|script| says(script, &[command, "drain"]));
     }

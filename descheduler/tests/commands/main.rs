@@ -7,4 +7,5 @@ mod estate;
 mod formats;
 mod input;
 mod replay;
+mod room;
 mod shell;

@@ -11,12 +11,12 @@ use self::foresight::ours;
 pub use self::foresight::{Foresight, foresee};
 use super::{
     Input,
-    mandate::{EMPTY, Mandate, NO_PLUGINS, fixture},
+    mandate::{EMPTY, Mandate, NO_PLUGINS},
 };
 use crate::{
     framework::{Cycle, Draft, some_of},
     history::Record,
-    model::{Cluster, Kind, Name, Node, Pod},
+    model::{Cluster, Fixture, Kind, Name, Node, Pod},
     plan::{Evacuation, EvacuationState as State, Kept, Move, Pause, Severity},
     rearrange::name_of,
     reason::Cause,
@@ -269,7 +269,7 @@ impl Round<'_, '_, '_> {
     /// As for a drain, a pod has left only when it has ended.
     fn occupants(&self, node: &Name) -> impl Iterator<Item = &Pod> {
         let here = self.input.cluster.pods().filter(move |pod| pod.node.as_ref() == Some(node));
-        here.filter(|pod| !pod.is_finished() && fixture(pod).is_none_or(|cause| cause == Cause::Terminating))
+        here.filter(|pod| !pod.is_finished() && pod.fixture().is_none_or(|it| it == Fixture::Ending))
     }
 
     /// The VMs that are on their way to a node, and have no pod there yet.

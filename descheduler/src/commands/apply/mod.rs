@@ -119,7 +119,7 @@ struct Results<'a> {
 }
 
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
-    let SavedPlan { plan, policy: saved } = args.plan.read(SavedPlan::parse)?;
+    let SavedPlan { plan, policy: saved, .. } = args.plan.read(SavedPlan::parse)?;
     let mut entries = choose(plan.evictions, &args.only, args.namespace.as_deref())?;
     let policy = saved.compile(registry, console)?;
     let live = Live::connect(&args.connection, console).await?;

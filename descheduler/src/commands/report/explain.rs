@@ -146,7 +146,7 @@ fn mistake(mistake: &Mistake) -> [Block; 3] {
 }
 
 /// A row for each reason, the nodes that fit first.
-fn other_nodes(verdicts: &[NodeVerdict]) -> Block {
+pub(super) fn other_nodes(verdicts: &[NodeVerdict]) -> Block {
     let mut by_reason = BTreeMap::<Option<&str>, Vec<&str>>::new();
     verdicts.iter().for_each(|it| by_reason.entry(it.ruled_out.as_deref()).or_default().push(&it.name));
     let mut groups: Vec<_> = by_reason.into_iter().collect();

@@ -1,10 +1,12 @@
 //! Puts each command's answer into words and tables.
 
 mod apply;
+mod capacity;
 mod drain;
 mod evacuate;
 mod explain;
 mod nodes;
+mod pending;
 mod plan;
 mod rearrange;
 mod replay;
@@ -20,12 +22,15 @@ use jiff::Timestamp;
 
 pub use self::{
     apply::{entries, progress},
+    capacity::capacity,
     drain::drain,
     evacuate::{evacuation_plan, evacuation_progress, evacuation_results},
     explain::{node, workload},
+    pending::pending,
     plan::{outlook, plan},
     rearrange::rearranged,
     replay::{Comparison, assumed_of_files, assumed_of_prometheus, replay},
+    workloads::name,
 };
 use super::{
     output::{

@@ -1,0 +1,37 @@
+//! `descheduler capacity`
+
+use anyhow::Result;
+use descheduler_core::{framework::Registry, internal::capacity};
+
+use super::{
+    Exit,
+    output::{Console, Presentation},
+    report,
+    situation::{Need, Sources},
+    supposition::Supposition,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  descheduler capacity                             Does the cluster survive the loss of a host?
+  descheduler capacity --without worker-3          Would it still, with this host retired?
+  descheduler capacity --add-node like=worker-3    What would one more host buy?";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    presentation: Presentation,
+    #[command(flatten)]
+    sources: Sources,
+    #[command(flatten)]
+    supposition: Supposition,
+}
+
+pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
+    let mut situation = args.sources.load(Need::Week, registry, console).await?;
+    args.supposition.impose(&mut situation, console)?;
+    let answer = capacity(&situation.input());
+    console.present(&args.presentation, &answer, || report::capacity(&situation, &answer))?;
+    Ok(Exit::Done)
+}
