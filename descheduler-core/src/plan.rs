@@ -41,6 +41,23 @@ pub struct Plan {
     /// The nodes that an admin has asked to be emptied, by name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evacuations: Vec<Evacuation>,
+    /// Under the goal `Packing`, the hosts without VMs that could all be switched off.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spare_nodes: Vec<Name>,
+    /// Set if the policy has `failoverHosts`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failover: Option<Failover>,
+}
+
+/// Whether the cluster would survive the loss of some hosts, before the plan's moves.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failover {
+    /// How many may fail.
+    pub hosts: u32,
+    /// A loss that it would not survive.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing: Option<String>,
 }
 
 impl Plan {

@@ -110,6 +110,7 @@ causes! {
     Outranked: "moving it would harm something that matters more",
         "Loosen that rule, or add a node that meets it.";
     AwaitingRoom: "room is being cleared for it", "Wait for the next cycle after that migration has landed.";
+    FailoverReserve: "moving it would take the failover reserve away", "Add a host, or lower failoverHosts.";
     NotVm: "it is no virtual machine, and only those are moved", "Add a profile that moves ordinary pods.";
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     history::History,
     model::{Key, Name},
-    plan::{Class, Evacuation, Flight, Move, Note, Pause, Plan, Severity},
+    plan::{Class, Evacuation, Failover, Flight, Move, Note, Pause, Plan, Severity},
 };
 
 /// The ConfigMap's name under the operator.
@@ -73,6 +73,11 @@ pub struct CycleSummary {
     /// The fault for which the rest of the plan waits, or was given up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cut_short: Option<String>,
+    /// The first of the hosts that could be switched off.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub spare_nodes: Vec<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failover: Option<Failover>,
 }
 
 impl CycleSummary {
@@ -106,6 +111,8 @@ impl From<&Plan> for CycleSummary {
             nodes,
             notes,
             cut_short: None,
+            spare_nodes: plan.spare_nodes.iter().take(MAX_LISTED).cloned().collect(),
+            failover: plan.failover.clone(),
         }
     }
 }

@@ -27,6 +27,13 @@ const SPEC: &[(&str, &str, Show)] = &[
     ("evictionLimits", "Limits on moves", Plainly),
     ("evictionLimits.total", "In the cluster", Plainly),
     ("evictionLimits.node", "From each node", Plainly),
+    ("virtualMachines", "Virtual machines", Plainly),
+    ("virtualMachines.goal", "Goal", Plainly),
+    ("virtualMachines.cpuLimit", "CPU limit, in percent of a host", Plainly),
+    ("virtualMachines.memoryLimit", "Memory limit, in percent of a host", Plainly),
+    ("virtualMachines.failoverHosts", "Hosts that may fail", Plainly),
+    ("virtualMachines.makeRoom", "Make room for pending virtual machines", Plainly),
+    ("virtualMachines.mendRules", "Repair broken rules", Plainly),
     ("profileCustomizations", "Profile customizations", Plainly),
     ("profileCustomizations.balancer", "Balancer", Plainly),
     (

@@ -270,7 +270,8 @@ impl<'s, 'a> Cycle<'s, 'a> {
         if pod.is_finished() || !(eviction.checks_fit || self.checks_fit()) {
             return Ok(None);
         }
-        self.find_target(id, eviction).map(Some)
+        let target = self.find_target(id, eviction)?;
+        self.check_reserve(id, target).map(|()| Some(target))
     }
 
     /// The strategy's reason, and the preferred rule that a higher aim makes the move break.

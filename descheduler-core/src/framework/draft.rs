@@ -11,7 +11,7 @@ use crate::{
     layout::{Layout, NodeId, PodId},
     model::{Cluster, Name, Resources},
     placement::{Constraints, Fit, Scheduler},
-    plan::{Evacuation, Kept, Move, Note, Pause, Plan, Severity},
+    plan::{Evacuation, Failover, Kept, Move, Note, Pause, Plan, Severity},
     reason::Reason,
     simulation::Simulation,
     usage::Usage,
@@ -50,6 +50,11 @@ pub(crate) struct Draft<'a> {
     /// From the first strategy that classes nodes.
     pub(super) findings: Option<BTreeMap<NodeId, Finding>>,
     pub focus: Option<Focus>,
+    /// The nodes whose room is kept for a pending VM.
+    pub(super) kept_clear: Vec<NodeId>,
+    pub(super) spare: Vec<NodeId>,
+    /// As it was before this cycle's moves.
+    pub failover: Option<Failover>,
     pub(super) constraints: Constraints<'a>,
     pub(super) scheduler: Scheduler,
     pub(super) limits: Limits<'a>,
@@ -113,6 +118,9 @@ impl<'a> Draft<'a> {
             keeps_taints: false,
             findings: None,
             focus: None,
+            kept_clear: Vec::new(),
+            spare: Vec::new(),
+            failover: None,
             observer,
         }
     }
@@ -160,6 +168,8 @@ impl<'a> Draft<'a> {
             paused,
             nodes: self.node_reports(),
             taints: if soft_taints && !self.keeps_taints { self.taint_changes() } else { Vec::new() },
+            spare_nodes: self.spare.iter().map(|node| self.layout().node(*node).name.clone()).collect(),
+            failover: self.failover,
             evictions: self.moves,
             kept: self.kept.into_values().collect(),
             in_flight: self.simulation.flights().iter().map(|(_, flight)| flight.clone()).collect(),

@@ -13,6 +13,7 @@ mod pipeline;
 mod rearranging;
 pub(crate) mod registry;
 mod report;
+mod room;
 mod scope;
 mod target;
 #[cfg(test)]

@@ -17,6 +17,10 @@ pub(crate) struct Guardrails {
     /// Names, or prefixes ending in `*`.
     pub protected_namespaces: Vec<String>,
     pub caps: Caps,
+    /// How many hosts may fail.
+    pub failover_hosts: u32,
+    /// The percentage of its cores above which a node is overloaded.
+    pub cpu_limit: f64,
     /// How long a VM rests after a migration, by every profile that says so.
     pub rests: Vec<Arc<dyn PreEvictionFilter>>,
     pub upheld: Vec<Arc<dyn Upheld>>,

@@ -22,12 +22,16 @@ struct Judge<'l, 'a> {
     appraise: &'l dyn Fn() -> Appraisal<'l, 'a>,
     appraisal: OnceCell<Appraisal<'l, 'a>>,
     limits: &'l Limits<'a>,
+    kept_clear: &'l [NodeId],
 }
 
 impl<'l, 'a> Judge<'l, 'a> {
     /// Whether the profile lets a replacement onto a node, and whether it fits there.
     fn check_fit(&self, node: NodeId) -> Result<(), Misfit<'a>> {
         self.fit.check(node)?;
+        if self.kept_clear.contains(&node) {
+            return Err(Misfit::Unsuitable("its room is kept for a pending VM"));
+        }
         let allowed =
             self.pipeline.node_fit.as_ref().is_none_or(|it| it.matches(&self.layout.node(node).labels));
         if allowed { Ok(()) } else { Err(Misfit::Unsuitable("outside the evictor's nodeSelector")) }
@@ -203,7 +207,8 @@ impl<'a> Cycle<'_, 'a> {
         if aim.is_some_and(Aim::heeds_limits) {
             self.draft.consult_balancer();
         }
-        let Draft { facts, simulation, nodes, constraints, scheduler, limits, focus, .. } = &mut *self.draft;
+        let Draft { facts, simulation, nodes, constraints, scheduler, limits, focus, kept_clear, .. } =
+            &mut *self.draft;
         let (layout, anywhere) = simulation.ranked();
         let appraise = || Appraisal::new(layout, nodes, constraints, &facts.guardrails.upheld, id);
         let judge = Judge {
@@ -215,6 +220,7 @@ impl<'a> Cycle<'_, 'a> {
             appraise: &appraise,
             appraisal: OnceCell::new(),
             limits,
+            kept_clear,
         };
         // The soft taints are set from the classes that a strategy for load gives the nodes.
         let steers = facts.guardrails.soft_taints && matches!(aim, Some(Aim::Load | Aim::Overload));

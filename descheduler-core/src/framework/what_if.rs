@@ -14,6 +14,16 @@ impl<'a> Cycle<'_, 'a> {
         self.imagine(Simulation::finish_all, ask)
     }
 
+    /// What `ask` answers, after which all that it has pretended is undone. It must move nothing for real.
+    pub(crate) fn rehearse<T>(&mut self, ask: impl FnOnce(&mut Self) -> T) -> T {
+        self.imagine(|_| {}, ask)
+    }
+
+    /// Lands a pod on `target`, within [`Self::rehearse`].
+    pub(crate) fn pretend(&mut self, pod: PodId, target: NodeId) {
+        self.draft.simulation.relocate(pod, target);
+    }
+
     fn imagine<T>(
         &mut self,
         change: impl FnOnce(&mut Simulation<'a>),

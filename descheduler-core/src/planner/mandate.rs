@@ -14,7 +14,6 @@ use crate::{
     model::{Fixture, Name, Node, Pod, SYSTEM_CRITICAL, Selector},
     placement::{Fit, Misfits},
     plan::Move,
-    plugins::load_aware::DEFAULT_CPU_LIMIT,
     policy::Profile,
     reason::{Cause, Reason},
 };
@@ -66,8 +65,7 @@ impl<'p> Mandate<'p> {
         }
         let mut covered = vec![false; draft.layout().nodes().count()];
         draft.nodes.iter().for_each(|node| covered[node.index()] = true);
-        let cpu_limit = strategies().find_map(|(_, args)| args["cpuLimit"].as_f64());
-        Self { input: *input, balancers, covered, cpu_limit: cpu_limit.unwrap_or(DEFAULT_CPU_LIMIT) }
+        Self { input: *input, balancers, covered, cpu_limit: input.policy.guardrails.cpu_limit }
     }
 
     /// Whether a workload can leave a node that is being emptied.

@@ -142,6 +142,7 @@ pub(crate) fn run_strategies(input: &Input<'_>, draft: &mut Draft<'_>) -> Option
             format!("The cycle has {} ready node(s), so only finished pods can go", draft.nodes.len());
         draft.note(Severity::Info, None, message);
     }
+    draft.failover = draft.failover();
     let paused = pause(input);
     if evacuation::advance(input, draft, paused.as_ref()) || input.agenda != Agenda::Cycle {
         draft.keeps_taints = true;

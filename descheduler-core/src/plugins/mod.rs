@@ -5,12 +5,14 @@ mod default_evictor;
 mod duplicates;
 mod failed_pods;
 pub(crate) mod load_aware;
+mod make_room;
 mod mend_vms;
 mod migration_aware;
 mod node_affinity;
 mod node_taints;
 mod pod_life_time;
 mod restarts;
+mod restore_reserve;
 mod spread;
 mod utilization;
 
@@ -28,6 +30,7 @@ impl Default for Registry {
             .register("KubevirtMigrationAware", migration_aware::build)
             .register(load_aware::NAME, load_aware::build)
             .register("LowNodeUtilization", utilization::build_low)
+            .register(make_room::NAME, make_room::build)
             .register("MendVirtualMachineRules", mend_vms::build)
             .register("PodLifeTime", pod_life_time::build)
             .register("RemoveDuplicates", duplicates::build)
@@ -36,7 +39,8 @@ impl Default for Registry {
             .register("RemovePodsViolatingInterPodAntiAffinity", anti_affinity::build)
             .register("RemovePodsViolatingNodeAffinity", node_affinity::build)
             .register("RemovePodsViolatingNodeTaints", node_taints::build)
-            .register("RemovePodsViolatingTopologySpreadConstraint", spread::build);
+            .register("RemovePodsViolatingTopologySpreadConstraint", spread::build)
+            .register("RestoreFailoverReserve", restore_reserve::build);
         registry
     }
 }

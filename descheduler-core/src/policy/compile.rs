@@ -9,7 +9,7 @@ use crate::{
     framework::{Guardrails, Needs, Pipeline, Point, Registry, Roles, Setup},
     model::{Kind, Namespace, Selector},
     placement::Scoring,
-    plugins::DEFAULT_EVICTOR,
+    plugins::{DEFAULT_EVICTOR, load_aware},
     simulation::Caps,
     strict::{Path, Problem},
 };
@@ -48,6 +48,8 @@ pub(super) fn compile(
     let mut needs = Needs { kinds: ALWAYS_READ.into(), ..Needs::default() };
     let mut guardrails = Guardrails {
         node_selector,
+        failover_hosts: document.failover_hosts,
+        cpu_limit: cpu_limit(&document),
         protected_namespaces: document.protected_namespaces.clone(),
         caps: Caps {
             total: document.max_no_of_pods_to_evict_total,
@@ -57,6 +59,9 @@ pub(super) fn compile(
         soft_taints: document.soft_tainter,
         ..Guardrails::default()
     };
+    if document.failover_hosts > 0 {
+        needs.kinds.extend(Needs::FIT);
+    }
     let mut pipelines = Vec::new();
     for (index, profile) in document.profiles.iter().enumerate() {
         let path = Path::default().key("profiles").index(index);
@@ -74,6 +79,15 @@ pub(super) fn compile(
     }
     guardrails.balancer = pipelines.iter().find(|pipeline| pipeline.judge_of_load.is_some()).cloned();
     Ok(Policy { document, warnings: Vec::new(), needs, guardrails, pipelines })
+}
+
+/// The share of a host, in percent, above which the policy takes it to be overloaded.
+fn cpu_limit(document: &Document) -> f64 {
+    let plugins = document.profiles.iter().flat_map(|profile| &profile.plugin_config);
+    let mut limits = plugins
+        .filter(|plugin| plugin.name == load_aware::NAME)
+        .map(|plugin| plugin.args["cpuLimit"].as_f64());
+    limits.next().flatten().unwrap_or(load_aware::DEFAULT_CPU_LIMIT)
 }
 
 fn check_protected_namespaces(patterns: &[String]) -> Result<(), Problem> {

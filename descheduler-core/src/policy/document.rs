@@ -32,6 +32,9 @@ pub struct Document {
     pub protected_namespaces: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub soft_tainter: bool,
+    /// How many hosts may fail. No move whose fit is checked takes that reserve away.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failover_hosts: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub metrics_providers: Vec<MetricsProvider>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -53,6 +56,7 @@ impl Default for Document {
             eviction_failure_event_notification: false,
             protected_namespaces: Vec::new(),
             soft_tainter: false,
+            failover_hosts: 0,
             metrics_providers: Vec::new(),
             metrics_collector: MetricsCollector::default(),
             profiles: Vec::new(),

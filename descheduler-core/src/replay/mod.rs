@@ -18,8 +18,6 @@ use crate::{
     model::{Cluster, Key, Name, Node, Vm},
     plan::{Move, Plan, Severity},
     planner::{Input, plan},
-    plugins::load_aware,
-    policy::Policy,
     simulation::{Scenario, Simulation},
 };
 
@@ -98,7 +96,7 @@ pub fn replay(
     let mut playback = Playback::new(input.usage, input.now, from)?;
     let to = playback.end();
     let cycles = check_replay_size(input.cluster, to.duration_since(from), interval)?;
-    let mut scorer = Scorer::new(input.cluster, cpu_limit(input.policy));
+    let mut scorer = Scorer::new(input.cluster, input.policy.guardrails.cpu_limit);
     let mut scenario = Scenario { cluster: as_at(input.cluster, from), history: History::default() };
     let (mut moves, mut notes, mut now) = (Vec::new(), BTreeMap::new(), from);
     for cycle in 0..cycles {
@@ -179,13 +177,4 @@ fn as_at(cluster: &Cluster, time: Timestamp) -> Cluster {
         earlier.migrations.remove(&migration.key);
     }
     earlier
-}
-
-/// The share of a host, in percent, above which the policy takes it to be overloaded.
-fn cpu_limit(policy: &Policy) -> f64 {
-    let plugins = policy.document().profiles.iter().flat_map(|profile| &profile.plugin_config);
-    let mut limits = plugins
-        .filter(|plugin| plugin.name == load_aware::NAME)
-        .map(|plugin| plugin.args["cpuLimit"].as_f64());
-    limits.next().flatten().unwrap_or(load_aware::DEFAULT_CPU_LIMIT)
 }

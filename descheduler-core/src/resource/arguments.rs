@@ -44,6 +44,12 @@ pub(super) enum Plugin<'a> {
         use_deviation_thresholds: Option<bool>,
         metrics_utilization: Option<Measure<'a>>,
     },
+    MakeRoomForVirtualMachines {
+        namespaces: Scope<'a>,
+    },
+    RestoreFailoverReserve {
+        namespaces: Scope<'a>,
+    },
     MendVirtualMachineRules {
         namespaces: Scope<'a>,
     },

@@ -80,6 +80,7 @@ impl Spec {
                 .or(kubevirt.then_some(5)),
             max_no_of_pods_to_evict_per_node: limit("node", self.eviction_limits.node)?
                 .or(kubevirt.then_some(2)),
+            failover_hosts: self.failover_hosts()?,
             ..Document::default()
         };
         policy.profiles =
@@ -103,6 +104,11 @@ impl Spec {
         let spreads_load = self.profiles.iter().any(|profile| profile.spreads_load());
         let for_vms = self.virtual_machines.as_ref().map(|_| Balancer::LoadAwareRebalance);
         spreads_load.then(|| for_vms.or(self.profile_customizations.balancer).unwrap_or_default())
+    }
+
+    pub(super) fn failover_hosts(&self) -> Result<u32, Problem> {
+        let hosts = self.virtual_machines.as_ref().and_then(|vms| vms.failover_hosts).unwrap_or(0);
+        hosts.try_into().map_err(|_| Problem::new("spec.virtualMachines.failoverHosts", "must be 0 or more"))
     }
 
     fn check_virtual_machines(&self) -> Result<(), Problem> {

@@ -74,7 +74,8 @@ pub struct EvictionLimits {
 #[non_exhaustive]
 pub struct VirtualMachines {
     /// Contention moves a virtual machine only when some would wait for CPU, now or at times like those of
-    /// the past week. Evenness keeps every host near the mean.
+    /// the past week. Evenness keeps every host near the mean. Packing also empties the hosts that the
+    /// others can do without.
     pub goal: Goal,
     /// The percent of a host's CPU above which it is overloaded. The default is 90.
     #[schemars(range(min = 1, max = 100))]
@@ -83,6 +84,12 @@ pub struct VirtualMachines {
     /// cover has none. The default is 80.
     #[schemars(range(min = 1, max = 100))]
     pub memory_limit: Option<i32>,
+    /// How many hosts may fail. No move takes that reserve away, and moves restore it where they can. The
+    /// default is 0.
+    #[schemars(range(min = 0))]
+    pub failover_hosts: Option<i32>,
+    /// Migrate virtual machines so that one that is pending for want of room can start. The default is true.
+    pub make_room: Option<bool>,
     /// Migrate virtual machines to repair broken required and preferred rules. The default is true.
     pub mend_rules: Option<bool>,
 }

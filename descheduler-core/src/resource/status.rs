@@ -13,7 +13,8 @@ use super::Mode;
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct Status {
-    /// Available, Progressing, Degraded, PSIAvailable and TargetConfigControllerDegraded.
+    /// Available, Progressing, Degraded, PSIAvailable and TargetConfigControllerDegraded, and with
+    /// failoverHosts also FailoverReserve.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The generation of the spec that was last acted on in full.
@@ -103,6 +104,9 @@ pub struct LastCycle {
     /// What was left out, or why there was nothing to do.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// Under the goal Packing, the first of the hosts without virtual machines that could be switched off.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub spare_nodes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -51,9 +51,7 @@ impl Plugins<'_> {
             SoftTopologyAndDuplicates => (vec![], self.spread(&["DoNotSchedule", "ScheduleAnyway"])),
             LifecycleAndUtilization => (vec![self.lifetime()?, self.restarts()], vec![self.balancer()?]),
             LongLifecycle | DevPreviewLongLifecycle => (vec![self.restarts()], vec![self.balancer()?]),
-            KubeVirtRelieveAndMigrate | DevKubeVirtRelieveAndMigrate => {
-                (vec![], [self.balancer()?].into_iter().chain(self.mender()).collect())
-            }
+            KubeVirtRelieveAndMigrate | DevKubeVirtRelieveAndMigrate => self.relieve_and_migrate()?,
             CompactAndScale => (vec![], vec![self.compactor()]),
             EvictPodsWithLocalStorage | EvictPodsWithPVC => return Ok(None),
         };
@@ -107,9 +105,21 @@ impl Plugins<'_> {
         }
     }
 
-    fn mender(&self) -> Option<Plugin<'_>> {
-        let mends = self.spec.virtual_machines.as_ref()?.mend_rules.unwrap_or(true);
-        mends.then(|| Plugin::MendVirtualMachineRules { namespaces: self.namespaces() })
+    /// The strategies that deschedule, and those that balance.
+    fn relieve_and_migrate(&self) -> Result<(Vec<Plugin<'_>>, Vec<Plugin<'_>>), Problem> {
+        let (namespaces, mut deschedule, mut balance) = (self.namespaces(), vec![], vec![self.balancer()?]);
+        if let Some(vms) = &self.spec.virtual_machines {
+            deschedule.extend(
+                vms.make_room.unwrap_or(true).then_some(Plugin::MakeRoomForVirtualMachines { namespaces }),
+            );
+            balance.extend(
+                vms.mend_rules.unwrap_or(true).then_some(Plugin::MendVirtualMachineRules { namespaces }),
+            );
+            balance.extend(
+                (self.spec.failover_hosts()? > 0).then_some(Plugin::RestoreFailoverReserve { namespaces }),
+            );
+        }
+        Ok((deschedule, balance))
     }
 
     fn compactor(&self) -> Plugin<'_> {

@@ -24,13 +24,13 @@ impl Scene {
     }
 
     /// Adds a VM whose requests cover the memory that it uses.
-    fn covered(self, name: &str, node: &str, cores: f32, gib: u32) -> Self {
+    pub fn covered(self, name: &str, node: &str, cores: f32, gib: u32) -> Self {
         let requests = json!({"cpu": "100m", "memory": format!("{gib}Gi")});
         self.running(name, node, cores, gib as f32).and([launcher(name, node).requests(requests)])
     }
 
     /// Adds a VM that for `days` has used 6 cores for three hours a day, from `hour` hours after now, and else 1.
-    fn nightly(self, name: &str, node: &str, hour: usize, days: usize) -> Self {
+    pub fn nightly(self, name: &str, node: &str, hour: usize, days: usize) -> Self {
         let cores = |sample: usize| if (sample / 12 + 24 - hour) % 24 < 3 { 6.0 } else { 1.0 };
         let samples: Vec<f32> = (0..days * DAY).map(cores).collect();
         self.covered(name, node, 6.0, 4).measured(name, &samples, 4.0)

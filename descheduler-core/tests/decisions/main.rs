@@ -20,6 +20,7 @@ mod recorded;
 mod rest;
 #[path = "../../src/testing.rs"]
 mod seeds;
+mod spare_room;
 mod store;
 mod strategies;
 mod target_pod;

@@ -78,6 +78,8 @@ pub struct Gauges {
     last_cycle: Gauge,
     planned: Gauge,
     imbalance: Gauge,
+    reserve_missing: Gauge,
+    spare: Family<Labels<1>, Gauge>,
     paused: Family<Labels<1>, Gauge>,
     kept: Family<Labels<1>, Gauge>,
     nodes: Family<Labels<1>, Gauge>,
@@ -148,6 +150,8 @@ impl Metrics {
             "nodes": gauges.nodes, "Nodes by class in the last plan";
             "node_load_ratio": gauges.node_load, "A node's load as the last plan judged it";
             "imbalance_ratio": gauges.imbalance, "The highest node load less the mean";
+            "failover_reserve_missing": gauges.reserve_missing, "Whether fewer hosts may fail than failoverHosts asks for";
+            "node_spare": gauges.spare, "The hosts that the goal Packing has emptied, and that could be switched off";
             "workload_recent_moves": gauges.recent_moves, "Moves of the most moved workloads in the last day";
         }
         registry.register("build", "The version of this binary", Info::new(build_labels()));
@@ -218,6 +222,11 @@ impl Metrics {
         for class in [Class::Underutilized, Class::Appropriate, Class::Overutilized] {
             let count = plan.nodes.iter().filter(|node| node.class == Some(class)).count();
             gauges.nodes.get_or_create(&[("class", class.to_string().into())]).set(count as f64);
+        }
+        gauges.reserve_missing.set(plan.failover.as_ref().is_some_and(|it| it.missing.is_some()).into());
+        gauges.spare.clear();
+        for node in &plan.spare_nodes {
+            gauges.spare.get_or_create(&[("node", node.clone())]).set(1.0);
         }
         let loads = node_loads(&plan.nodes);
         gauges.node_load.clear();

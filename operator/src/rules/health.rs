@@ -51,6 +51,15 @@ pub fn health_alerts() -> Value {
                 server takes no moves. Its /healthz and the conditions of the KubeDescheduler say why.",
         },
         Alert {
+            name: "DeschedulerFailoverReserveMissing",
+            expr: "max(descheduler_failover_reserve_missing) == 1".into(),
+            // Long enough for the moves that restore it, and for one host to be patched.
+            lasting: "1h",
+            summary: "The cluster would not survive as many host failures as failoverHosts asks for.",
+            description: "Some workloads would have nowhere to restart. `descheduler capacity` says which, \
+                and after the loss of which hosts.",
+        },
+        Alert {
             name: "DeschedulerWorkloadMovedRepeatedly",
             expr: format!("{RECENT_MOVES} >= 4"),
             lasting: "5m",

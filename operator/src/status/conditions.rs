@@ -17,6 +17,7 @@ pub const AVAILABLE: &str = "Available";
 pub const PROGRESSING: &str = "Progressing";
 pub const DEGRADED: &str = "Degraded";
 pub const PSI_AVAILABLE: &str = "PSIAvailable";
+pub const FAILOVER_RESERVE: &str = "FailoverReserve";
 /// The one that Red Hat's operator sets, and that runbooks look for.
 const CONFIG_DEGRADED: &str = "TargetConfigControllerDegraded";
 
@@ -49,7 +50,25 @@ pub fn compose(old: &Status, outcome: &Outcome, rollout: &Rollout) -> Vec<Condit
         (PSI_AVAILABLE, psi.0, psi.1),
         flag(CONFIG_DEGRADED, config_fault),
     ];
-    dated(entries, old, outcome.now)
+    dated(entries.into_iter().chain(failover_reserve(outcome)), old, outcome.now)
+}
+
+/// Only for a resource that asks for a reserve.
+fn failover_reserve(outcome: &Outcome) -> Option<Entry> {
+    let Intent::Run(setup) = outcome.intent else { return None };
+    let hosts = Some(setup.configuration.policy.failover_hosts).filter(|hosts| *hosts > 0)?;
+    let failover = outcome.report.and_then(|report| report.last_cycle.as_ref()?.failover.as_ref());
+    let (truth, finding) = match failover.map(|failover| &failover.missing) {
+        None => (Truth::Unknown, Finding::new("NotChecked", "the descheduler has not finished a cycle")),
+        Some(None) => (
+            Truth::True,
+            Finding::new("Kept", format!("every workload could restart after {hosts} host(s) failed")),
+        ),
+        Some(Some(why)) => {
+            (Truth::False, Finding::new("Missing", format!("{why}; see: descheduler capacity")))
+        }
+    };
+    Some((FAILOVER_RESERVE, truth, finding))
 }
 
 pub fn refusal(old: &Status, why: &Finding, now: Timestamp) -> Vec<Condition> {
@@ -128,7 +147,7 @@ fn workload_fault(old: &Status, outcome: &Outcome, setup: &Setup) -> Option<Find
     if let Some(why) = cycle.and_then(|cycle| cycle.cut_short.as_ref()) {
         return Some(Finding::new(
             "CycleCutShort",
-            format!("the last cycle gave up its remaining moves: {why}"),
+            format!("the last cycle could not make all its moves: {why}"),
         ));
     }
     // A new pod has had no time for a cycle, however old the last one is.

@@ -42,6 +42,7 @@ pub fn mirror(report: &Report, old: &Status, status: &mut Status) {
     last.nodes = cycle.nodes.iter().map(|(class, &nodes)| (class.to_string(), count(nodes))).collect();
     last.kept = cycle.kept.iter().take(4 * MAX_LISTED).map(|(why, &pods)| (line(why), count(pods))).collect();
     last.notes = cycle.notes.iter().take(MAX_LISTED).map(|note| line(&note.message)).collect();
+    last.spare_nodes = cycle.spare_nodes.iter().map(line).collect();
     status.moves_in_flight =
         unlisted.into_iter().chain(cycle.in_flight.iter().map(flying)).take(MAX_LISTED).collect();
 

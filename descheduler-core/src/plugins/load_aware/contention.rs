@@ -1,6 +1,7 @@
 //! The goal `Contention`: no VM waits for CPU, now or at times like those of the past week. Its unit is a core.
 
 use super::{
+    fleet::Fleet,
     goal::{Judge, Overload},
     host::{Guest, Host, Weight, change},
     price::Aggressiveness,
@@ -20,13 +21,15 @@ const WEEK_MARGIN: f32 = 0.04;
 const WEEK_BLUR: f32 = 0.1;
 /// What an overload that lasts all week weighs, against the same overload now.
 const WEEK_WEIGHT: f32 = 4.0;
-const SLOTS_A_DAY: usize = 48;
+pub(super) const SLOTS_A_DAY: usize = 48;
 /// The coming two hours, as they were on earlier days, weigh this many times as much as other hours.
 const COMING_SLOTS: usize = 4;
 const COMING_WEIGHT: f32 = 3.0;
 /// On a small host a core is much, so the price of a `Moderate` move is at most this share of its host.
 const HIGHEST_PRICE: f64 = 0.05;
 const MODERATE_PRICE: f64 = 0.75;
+/// Under `Packing`, the cost of a host that runs any VM. An empty one is used again when that gains more.
+const OCCUPIED_COST: f64 = 1.5;
 /// A host is idle if it is this share of itself below the limit.
 const IDLE_MARGIN: f64 = 0.2;
 
@@ -34,18 +37,21 @@ pub(super) struct Contention {
     /// A share of a host, from 0 to 1.
     limit: f64,
     /// How many half hours the longest history has.
-    length: usize,
+    pub length: usize,
     weights: Week,
+    /// Whether hosts without VMs are to stay so, as under `Packing`.
+    packs: bool,
 }
 
 impl Contention {
-    pub fn new(cpu_limit: f64, length: usize) -> Self {
+    pub fn new(cpu_limit: f64, fleet: &Fleet<'_>, packs: bool) -> Self {
+        let length = fleet.guests().map(|guest| guest.pattern.length()).max().unwrap_or(0);
         let weight = |slot: usize| if slot % SLOTS_A_DAY < COMING_SLOTS { COMING_WEIGHT } else { 1.0 };
         // A few hours cannot stand for a week, so they weigh only as their share of a day.
         let total: f32 = (Peaks::MOST - length.max(SLOTS_A_DAY)..Peaks::MOST).map(weight).sum();
         let share =
             |slot| if slot + length >= Peaks::MOST { WEEK_WEIGHT * weight(slot) / total } else { 0.0 };
-        Self { limit: cpu_limit / 100.0, length, weights: Week(std::array::from_fn(share)) }
+        Self { limit: cpu_limit / 100.0, length, weights: Week(std::array::from_fn(share)), packs }
     }
 
     fn present_cost(&self, host: &Host, load: &Demand) -> f64 {
@@ -83,20 +89,28 @@ impl Contention {
     }
 
     /// Its highest share of the week, in percent, and how many half hours ago that was.
-    fn peak(&self, host: &Host) -> (f64, usize) {
+    pub fn peak(&self, host: &Host) -> (f64, usize) {
         let (cores, age) = host.week.as_ref().and_then(|week| week.peak(self.length)).unwrap_or_default();
         (percent(cores.into(), host.cores), age)
     }
 
-    fn stays_below(&self, host: &Host, share: f64) -> bool {
-        self.cpu_share(host).max(self.peak(host).0) <= 100.0 * share && !Self::is_short_of_memory(host)
+    /// Whether it is this share of itself below the limit, now and all week, and is not short of memory.
+    pub fn has_margin(&self, host: &Host, margin: f64) -> bool {
+        self.cpu_share(host).max(self.peak(host).0) <= 100.0 * (self.limit - margin)
+            && !Self::is_short_of_memory(host)
     }
 }
 
 impl Judge for Contention {
     fn cost(&self, host: &Host, weight: Option<(&Weight, f64)>) -> f64 {
         let load = weight.map_or(host.load, |(weight, sign)| host.load_with(weight, sign));
-        self.present_cost(host, &load) + self.week_cost(host, weight) + Self::memory_cost(host, &load)
+        let vms = weight.map_or(host.vms, |(weight, sign)| host.vms_with(weight, sign));
+        let occupied =
+            if self.packs && vms > 0 { OCCUPIED_COST.min(2.0 * HIGHEST_PRICE * host.cores) } else { 0.0 };
+        self.present_cost(host, &load)
+            + self.week_cost(host, weight)
+            + Self::memory_cost(host, &load)
+            + occupied
     }
 
     fn price(&self, aggressiveness: Aggressiveness, source: &Host, _: &Guest<'_>) -> f64 {
@@ -111,7 +125,7 @@ impl Judge for Contention {
     fn overload(&self, host: &Host) -> Overload {
         if self.cpu_share(host) > 100.0 * self.limit || Self::is_short_of_memory(host) {
             Overload::Real
-        } else if self.stays_below(host, self.limit) {
+        } else if self.has_margin(host, 0.0) {
             Overload::None
         } else {
             Overload::Expected
@@ -123,11 +137,14 @@ impl Judge for Contention {
     }
 
     fn has_headroom(&self, host: &Host, weight: &Weight) -> bool {
-        self.bar(host, weight).is_none() && self.stays_below(&host.shifted(weight, 1.0), self.limit)
+        self.bar(host, weight).is_none() && self.has_margin(&host.shifted(weight, 1.0), 0.0)
     }
 
     fn is_idle(&self, host: &Host) -> bool {
-        !host.saturated && !host.memory_pressed && self.stays_below(host, self.limit - IDLE_MARGIN)
+        !host.saturated
+            && !host.memory_pressed
+            && self.has_margin(host, IDLE_MARGIN)
+            && !(self.packs && host.vms == 0)
     }
 
     fn cpu_share(&self, host: &Host) -> f64 {

@@ -72,9 +72,9 @@ impl Evenness {
         Self { band: plugin.band, cpu_limit: plugin.cpu_limit, means }
     }
 
-    fn mean(&self, host: &Host) -> &Mean {
+    fn mean(&self, host: NodeId) -> &Mean {
         const NONE: &Mean = &Mean { level: 0.0, past: [0.0; PERIODS] };
-        self.means.get(&host.id).unwrap_or(NONE)
+        self.means.get(&host).unwrap_or(NONE)
     }
 
     fn cpu_line(&self, mean: f64) -> f64 {
@@ -83,7 +83,7 @@ impl Evenness {
 
     /// By how many points its CPU was over the line in a period.
     fn excess(&self, host: &Host, period: usize) -> f64 {
-        percent(host.load.past_cpu[period], host.cores) - self.cpu_line(self.mean(host).past[period])
+        percent(host.load.past_cpu[period], host.cores) - self.cpu_line(self.mean(host.id).past[period])
     }
 }
 
@@ -91,7 +91,9 @@ impl Judge for Evenness {
     fn cost(&self, host: &Host, weight: Option<(&Weight, f64)>) -> f64 {
         let load = weight.map_or(host.load, |(weight, sign)| host.load_with(weight, sign));
         let cpu = load.cpu.scaled(100.0 / host.cores);
-        cpu.excess(self.mean(host).level + self.band) + cpu.excess(self.cpu_limit) + host.memory_cost(&load)
+        cpu.excess(self.mean(host.id).level + self.band)
+            + cpu.excess(self.cpu_limit)
+            + host.memory_cost(&load)
     }
 
     fn price(&self, aggressiveness: Aggressiveness, source: &Host, guest: &Guest<'_>) -> f64 {
@@ -122,11 +124,13 @@ impl Judge for Evenness {
 
     fn bar(&self, host: &Host, weight: &Weight) -> Option<&'static str> {
         let cpu = percent(host.load.cpu.level + weight.demand.cpu.level, host.cores);
+        // A workload brings the hosts that it could use into its new host's mean, and would be sent back.
+        let mean = self.mean(host.id).level.min(self.mean(weight.source).level);
         if host.saturated {
             Some("has workloads waiting for CPU")
         } else if cpu > self.cpu_limit {
             Some("would have its CPU over cpuLimit")
-        } else if cpu > self.cpu_line(self.mean(host).level) {
+        } else if cpu > self.cpu_line(mean) {
             Some("would have its CPU over the mean plus the band")
         } else {
             host.memory_bar(&weight.demand)
@@ -139,8 +143,8 @@ impl Judge for Evenness {
     }
 
     fn is_idle(&self, host: &Host) -> bool {
-        let nothing = Weight { demand: Demand::default(), week: None };
-        self.has_headroom(host, &nothing) && self.cpu_share(host) <= self.mean(host).level
+        let nothing = Weight { demand: Demand::default(), week: None, is_vm: false, source: host.id };
+        self.has_headroom(host, &nothing) && self.cpu_share(host) <= self.mean(host.id).level
     }
 
     fn cpu_share(&self, host: &Host) -> f64 {
@@ -163,7 +167,7 @@ impl Judge for Evenness {
         let (resource, trouble) = if source.saturated {
             ("CPU demand", "has workloads waiting for CPU".to_owned())
         } else {
-            ("CPU", format!("is hot against a mean of {:.0}%", self.mean(source).level))
+            ("CPU", format!("is hot against a mean of {:.0}%", self.mean(source.id).level))
         };
         let change =
             |host: &Host, sign| change(self.cpu_share(host), self.cpu_share(&host.shifted(weight, sign)));

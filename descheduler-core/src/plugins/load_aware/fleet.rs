@@ -91,11 +91,19 @@ fn survey<'a>(plugin: &LoadAware, cycle: &Cycle<'_, 'a>, id: NodeId) -> Option<(
     if cores <= 0.0 || bytes <= 0.0 {
         return None;
     }
-    let measure = |id: PodId| {
-        let pod = layout.pod(id);
+    let measure = |guest: PodId| {
+        let pod = layout.pod(guest);
         let (demand, evidence) = forecaster.demand(pod, node);
         let bytes = demand.memory.level + pod.requests().hugepages() as f64;
-        Guest { id, demand, evidence, bytes, pattern: Default::default() }
+        Guest {
+            id: guest,
+            host: id,
+            demand,
+            evidence,
+            bytes,
+            is_vm: pod.runs_vm(),
+            pattern: Default::default(),
+        }
     };
     let mut guests: Vec<Guest> =
         layout.running_on(id).filter(|pod| !is_spare_launcher(layout, *pod)).map(measure).collect();
@@ -156,6 +164,6 @@ fn survey<'a>(plugin: &LoadAware, cycle: &Cycle<'_, 'a>, id: NodeId) -> Option<(
     } else {
         plugin.memory_limit
     };
-    let load = sum(&guests, rest);
-    Some((Host { id, cores, bytes, load, week, saturated, memory_pressed, memory_line }, guests))
+    let (load, vms) = (sum(&guests, rest), guests.iter().filter(|guest| guest.is_vm).count());
+    Some((Host { id, cores, bytes, load, vms, week, saturated, memory_pressed, memory_line }, guests))
 }

@@ -15,6 +15,7 @@ pub enum Goal {
     Contention,
     #[default]
     Evenness,
+    Packing,
 }
 
 /// Whether a host should shed load.

@@ -18,6 +18,7 @@ pub(super) struct Host {
     pub cores: f64,
     pub bytes: f64,
     pub load: Demand,
+    pub vms: usize,
     /// Only under a goal that reads it.
     pub week: Option<Box<Week>>,
     /// Workloads wait for its CPU, so it is using less than is asked of it.
@@ -29,8 +30,10 @@ pub(super) struct Host {
 
 pub(super) struct Guest<'a> {
     pub id: PodId,
+    pub host: NodeId,
     pub demand: Demand,
     pub evidence: Evidence,
+    pub is_vm: bool,
     pub pattern: Pattern<'a>,
     /// What it holds, huge pages and pages that it shares with others included.
     pub bytes: f64,
@@ -40,18 +43,26 @@ pub(super) struct Guest<'a> {
 pub(super) struct Weight {
     pub demand: Demand,
     pub week: Option<Week>,
+    pub is_vm: bool,
+    /// The host that it was measured on.
+    pub source: NodeId,
 }
 
 impl Guest<'_> {
     pub fn weight(&self, with_week: bool) -> Weight {
-        Weight { demand: self.demand, week: with_week.then(|| self.pattern.week()) }
+        Weight {
+            demand: self.demand,
+            week: with_week.then(|| self.pattern.week()),
+            is_vm: self.is_vm,
+            source: self.host,
+        }
     }
 }
 
 impl Host {
     /// Adds a guest's load, or with a `sign` of -1 takes it off.
     pub fn shift(&mut self, weight: &Weight, sign: f64) {
-        self.load = self.load_with(weight, sign);
+        (self.load, self.vms) = (self.load_with(weight, sign), self.vms_with(weight, sign));
         if let Some((week, more)) = self.week.as_mut().zip(weight.week.as_ref()) {
             week.shift(more, sign as f32);
         }
@@ -65,6 +76,10 @@ impl Host {
 
     pub fn load_with(&self, weight: &Weight, sign: f64) -> Demand {
         if sign < 0.0 { self.load - weight.demand } else { self.load + weight.demand }
+    }
+
+    pub fn vms_with(&self, weight: &Weight, sign: f64) -> usize {
+        self.vms.saturating_add_signed(isize::from(weight.is_vm) * sign as isize)
     }
 
     pub fn memory_share(&self, load: &Demand) -> f64 {

@@ -6,14 +6,18 @@ mod evenness;
 mod fleet;
 mod goal;
 mod host;
+mod packing;
 mod price;
 mod search;
+
+use std::rc::Rc;
 
 use jiff::SignedDuration;
 use serde::Deserialize;
 
 use self::{
-    contention::Contention, evenness::Evenness, fleet::Fleet, goal::Judge, host::Host, search::Search,
+    contention::Contention, evenness::Evenness, fleet::Fleet, goal::Judge, host::Host, packing::Packing,
+    search::Search,
 };
 pub use self::{goal::Goal, price::Aggressiveness};
 use super::{EvictionLimits, roughly};
@@ -97,16 +101,6 @@ impl LoadAware {
         }
         cycle.check(pod, &self.scope)
     }
-
-    fn judge(&self, fleet: &Fleet<'_>, cycle: &Cycle<'_, '_>) -> Box<dyn Judge> {
-        match self.goal {
-            Goal::Evenness => Box::new(Evenness::new(self, fleet, cycle)),
-            Goal::Contention => {
-                let length = fleet.guests().map(|guest| guest.pattern.length()).max();
-                Box::new(Contention::new(self.cpu_limit, length.unwrap_or(0)))
-            }
-        }
-    }
 }
 
 fn check_freshness(cycle: &Cycle<'_, '_>) -> Result<(), Stop> {
@@ -135,7 +129,13 @@ impl Balance for LoadAware {
             cycle.note(Severity::Warning, format!("Left out for lack of fresh usage: {names}"));
         }
 
-        let judge = self.judge(&fleet, cycle);
+        let contention = self
+            .reads_week()
+            .then(|| Rc::new(Contention::new(self.cpu_limit, &fleet, self.goal == Goal::Packing)));
+        let judge: Rc<dyn Judge> = match &contention {
+            Some(contention) => contention.clone(),
+            None => Rc::new(Evenness::new(self, &fleet, cycle)),
+        };
         let shares = |host: &Host| [judge.cpu_share(host), host.memory_share(&host.load)];
         let mut judged = Vec::new();
         for host in fleet.hosts() {
@@ -153,8 +153,17 @@ impl Balance for LoadAware {
         cycle.observe(Observation::ClassTotals { underutilized, overutilized });
 
         let mut search = Search::new(self, &*judge, &mut fleet);
-        let outcome = search.run(cycle);
-        if !search.has_moved_any() {
+        let (mut outcome, mut has_moved) = (search.run(cycle), search.has_moved_any());
+        if let Some(judge) = contention.as_deref().filter(|_| self.goal == Goal::Packing) {
+            let mut packing = Packing { plugin: self, judge, fleet: &mut fleet };
+            if outcome.is_ok() && !has_moved {
+                let packed = packing.run(cycle);
+                (has_moved, outcome) = (packed != Ok(false), packed.map(drop));
+            }
+            let spare = packing.spare_hosts(cycle);
+            cycle.report_spare(spare);
+        }
+        if !has_moved {
             let why = match overutilized {
                 0 => "No node is overloaded, nothing to do here",
                 _ => {

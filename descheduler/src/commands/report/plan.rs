@@ -28,6 +28,15 @@ pub fn plan(situation: &Situation, plan: &Plan) -> Page {
     };
     let mut page = page("Descheduler plan", verdict, situation);
     page.notices = notices(plan.paused.as_ref(), &plan.notes);
+    let missing = plan.failover.iter().filter_map(|failover| failover.missing.as_ref());
+    page.notices.extend(
+        missing.map(|why| Span::new(Tone::Warn, format_args!("The failover reserve is missing: {why}"))),
+    );
+    if !plan.spare_nodes.is_empty() {
+        let hosts = super::listed(plan.spare_nodes.iter().map(ToString::to_string));
+        page.notices
+            .push(Span::new(Tone::Good, format_args!("Without VMs, and free to be switched off: {hosts}")));
+    }
     describe(&mut page, situation, &plan.nodes, ("#", &moves), plan);
     page.section("Already under way", [workloads::flights(&plan.in_flight)]);
     let taints = plan.taints.iter().map(|change| {

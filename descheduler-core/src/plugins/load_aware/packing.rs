@@ -1,0 +1,146 @@
+//! The goal `Packing`: once nobody waits, empties a host whose VMs the others can carry through a week.
+//!
+//! Overload is ended as under `Contention`, with an empty host taken only when that gains more than using a
+//! busy one. The margin between packing and relieving, and a day's wait, keep a host from flapping.
+
+use jiff::SignedDuration;
+
+use super::{
+    LoadAware,
+    contention::{Contention, SLOTS_A_DAY},
+    fleet::Fleet,
+    goal::{Judge, Overload},
+    host::Host,
+};
+use crate::{
+    forecast::Evidence,
+    framework::{Cycle, Eviction, NodeId, PodId, Stop, Verdict},
+    plan::Severity,
+};
+
+/// A host is packed only up to this share of itself below its CPU limit.
+const MARGIN: f64 = 0.15;
+/// The margin for a host that is partly emptied, so that a small rise in load does not leave it so.
+const MARGIN_ONCE_BEGUN: f64 = 0.1;
+const BEGUN_WITHIN: SignedDuration = SignedDuration::from_hours(1);
+/// A host that was given a VM is not emptied for this long.
+const SETTLING: SignedDuration = SignedDuration::from_hours(24);
+/// How many hosts, those with the fewest VMs first, a cycle tries to empty.
+const HOSTS_TRIED: usize = 8;
+
+pub(super) struct Packing<'p, 'a> {
+    pub plugin: &'p LoadAware,
+    pub judge: &'p Contention,
+    pub fleet: &'p mut Fleet<'a>,
+}
+
+impl<'a> Packing<'_, 'a> {
+    /// Empties one host at a time, as far as the caps allow. Returns whether it moved any VM.
+    pub fn run(&mut self, cycle: &mut Cycle<'_, 'a>) -> Result<bool, Stop> {
+        if self.judge.length < SLOTS_A_DAY {
+            cycle.note(Severity::Info, "No host is emptied until there is a day of usage history");
+            return Ok(false);
+        }
+        if self.fleet.hosts().any(|host| self.judge.overload(host) == Overload::Real) {
+            return Ok(false);
+        }
+        let mut hosts: Vec<(usize, NodeId)> =
+            self.fleet.hosts().filter(|host| host.vms > 0).map(|host| (host.vms, host.id)).collect();
+        hosts.sort_unstable();
+        let settled = hosts.into_iter().filter_map(|(_, host)| Some((host, self.vms_to_move(cycle, host)?)));
+        for (host, vms) in settled.take(HOSTS_TRIED).collect::<Vec<_>>() {
+            let moves = cycle.rehearse(|cycle| self.place(cycle, host, &vms));
+            self.fleet.follow(cycle.layout());
+            if let Some(moves) = moves {
+                return self.make(cycle, host, moves);
+            }
+        }
+        Ok(false)
+    }
+
+    /// A host's VMs, the largest first. `None` if one of them may not move, or came lately.
+    fn vms_to_move(&self, cycle: &Cycle<'_, 'a>, host: NodeId) -> Option<Vec<PodId>> {
+        let (layout, view) = (cycle.layout(), cycle.view());
+        let mut vms: Vec<PodId> =
+            layout.running_on(host).filter(|pod| self.fleet.guest(*pod).is_some_and(|it| it.is_vm)).collect();
+        let is_free = |id: &PodId| {
+            let vm = layout.pod(*id).vm().and_then(|key| view.cluster.vm(&key));
+            !layout.has_moved(*id)
+                && vm.is_some_and(|vm| view.recent_migrations(vm, SETTLING) == 0)
+                && self.fleet.guest(*id).is_some_and(|guest| matches!(guest.evidence, Evidence::Enough(_)))
+                && self.plugin.check(cycle, *id).is_ok()
+        };
+        vms.sort_by_key(|id| (std::cmp::Reverse(layout.replacement(*id).requests.memory), *id));
+        vms.iter().all(is_free).then_some(vms)
+    }
+
+    /// A place for each VM on the fullest host that keeps its margin. It changes the simulation.
+    fn place(
+        &mut self,
+        cycle: &mut Cycle<'_, 'a>,
+        host: NodeId,
+        vms: &[PodId],
+    ) -> Option<Vec<(PodId, NodeId)>> {
+        let (name, view) = (&cycle.layout().node(host).name, cycle.view());
+        let mut records =
+            view.history.records().iter().rev().take_while(|it| view.age(it.started) < BEGUN_WITHIN);
+        let margin = if records.any(|record| record.made.node == *name) { MARGIN_ONCE_BEGUN } else { MARGIN };
+        let mut moves = Vec::new();
+        for &vm in vms {
+            let weight = self.fleet.weight(self.fleet.guest(vm)?);
+            let is_open =
+                |other: &&Host| other.id != host && other.vms > 0 && self.judge.bar(other, &weight).is_none();
+            let filled = self.fleet.hosts().filter(is_open).map(|other| other.shifted(&weight, 1.0));
+            let filled = filled.filter(|other| self.judge.has_margin(other, margin));
+            // The host with the most VMs is the last that will be emptied.
+            let mut targets: Vec<_> = filled.map(|other| (std::cmp::Reverse(other.vms), other.id)).collect();
+            targets.sort_unstable();
+            let target = cycle.first_fit(vm, targets.into_iter().map(|(_, node)| node)).ok()?;
+            cycle.pretend(vm, target);
+            self.fleet.follow(cycle.layout());
+            moves.push((vm, target));
+        }
+        cycle.can_do_without(&[host]).then_some(moves)
+    }
+
+    fn make(
+        &mut self,
+        cycle: &mut Cycle<'_, 'a>,
+        host: NodeId,
+        moves: Vec<(PodId, NodeId)>,
+    ) -> Result<bool, Stop> {
+        let name = &cycle.layout().node(host).name;
+        let reason = format!(
+            "{name} is being emptied, as the other hosts can carry its VMs through a week like the last"
+        );
+        let (mut leaving, mut has_moved) = (cycle.in_flight_from(host), false);
+        for (vm, target) in moves {
+            if self.plugin.per_node.is_some_and(|most| leaving >= most) {
+                break;
+            }
+            let verdict = cycle.evict(vm, Eviction::new(&self.plugin.scope, &reason).to(target));
+            self.fleet.follow(cycle.layout());
+            if matches!(verdict?, Verdict::Moved { .. }) {
+                (leaving, has_moved) = (leaving + 1, true);
+            }
+        }
+        Ok(has_moved)
+    }
+
+    /// The hosts without VMs that could all be switched off, with the failover reserve still there.
+    pub fn spare_hosts(&self, cycle: &mut Cycle<'_, 'a>) -> Vec<NodeId> {
+        let mut spare = Vec::new();
+        if self.fleet.hosts().all(|host| self.judge.overload(host) < Overload::Real) {
+            for host in self.fleet.hosts().filter(|host| host.vms == 0) {
+                // A VM that is on its way out still needs its host.
+                let layout = cycle.layout();
+                let is_vacant = layout.reserved(host.id) == layout.requested(host.id);
+                spare.push(host.id);
+                if !is_vacant || !cycle.can_do_without(&spare) {
+                    spare.pop();
+                }
+            }
+        }
+        spare
+    }
+}

@@ -1,0 +1,50 @@
+//! `RestoreFailoverReserve`: migrates VMs so that those of a failed host would have somewhere to restart.
+
+use serde::Deserialize;
+
+use crate::{
+    framework::{Balance, Cycle, Namespaces, Problem, Roles, Scope, Setup, Stop, some_of},
+    model::Selector,
+    rearrange::Goal,
+};
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct Args {
+    namespaces: Namespaces,
+    label_selector: Selector,
+}
+
+struct Restorer {
+    scope: Scope,
+}
+
+pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
+    Ok(Roles::default()
+        .balance(Restorer { scope: Scope::new(args.namespaces, args.label_selector)? })
+        .checks_fit())
+}
+
+impl Balance for Restorer {
+    fn balance(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
+        let Some(lost) = cycle.fatal_loss() else { return Ok(()) };
+        // A plan to empty those hosts first gathers the room that their VMs would need.
+        let Ok(found) = cycle.search_among_vms(Goal::Empty(&lost), &self.scope) else { return Ok(()) };
+        let mut gathering = Vec::new();
+        for step in found.steps {
+            let others: Vec<_> =
+                step.into_iter().filter(|(pod, _)| !lost.contains(&cycle.layout().home(*pod))).collect();
+            gathering.extend((!others.is_empty()).then_some(others));
+        }
+        // Moves that only pass the danger on to another host would never end.
+        let restores = cycle.once_landed(|cycle| {
+            gathering.iter().flatten().for_each(|(pod, target)| cycle.pretend(*pod, *target));
+            cycle.fatal_loss().is_none()
+        });
+        let names = some_of(lost.iter().map(|node| &cycle.layout().node(*node).name)).unwrap_or_default();
+        let reason =
+            format!("it restores the failover reserve, by making room for the VMs of {names} to restart in");
+        let first = gathering.into_iter().next().filter(|_| restores).unwrap_or_default();
+        cycle.make_way(first, &self.scope, &reason)
+    }
+}
