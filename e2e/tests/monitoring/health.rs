@@ -59,6 +59,7 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
     const PAUSED: &str = "DeschedulerPaused";
     const UPDATING: &str = "DeschedulerPausedByNodeUpdate";
     const CYCLES: &str = "DeschedulerCyclesFailing";
+    const RESERVE: &str = "DeschedulerFailoverReserveMissing";
     const RESTLESS: &str = "DeschedulerWorkloadMovedRepeatedly";
     const FAILING: &str = "DeschedulerMigrationsFailing";
     let alerts = manifest("alerts.yaml")?;
@@ -66,7 +67,7 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
         rules(&alerts)
             .iter()
             .map(|rule| text(&rule["alert"]))
-            .eq([NO_CYCLE, PAUSED, UPDATING, CYCLES, RESTLESS, FAILING])
+            .eq([NO_CYCLE, PAUSED, UPDATING, CYCLES, RESERVE, RESTLESS, FAILING])
     );
     let grafana = manifest("grafana-dashboard.json")?;
     let console: Value =
@@ -122,6 +123,11 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
             })
             .await?;
         }
+
+        let mut exposed: Value = serde_json::from_str(&policy())?;
+        exposed["failoverHosts"] = json!(2);
+        cluster.write_file("policy.json", exposed.to_string())?;
+        raised(cluster, &[RESTLESS, FAILING, RESERVE]).await?;
 
         // This cluster has no source of usage.
         let blind = json!({
