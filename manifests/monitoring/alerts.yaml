@@ -51,6 +51,16 @@ spec:
       for: 90m
       labels:
         severity: warning
+    - alert: DeschedulerFailoverReserveMissing
+      annotations:
+        description: >-
+          Some workloads would have nowhere to restart. `descheduler capacity` says
+          which, and after the loss of which hosts.
+        summary: The cluster would not survive as many host failures as failoverHosts asks for.
+      expr: max(descheduler_failover_reserve_missing) == 1
+      for: 1h
+      labels:
+        severity: warning
     - alert: DeschedulerWorkloadMovedRepeatedly
       annotations:
         description: "{{ $labels.workload_namespace }}/{{ $labels.workload }} has been moved {{ $value }} times recently. `descheduler explain` shows each move and its reason."

@@ -138,6 +138,52 @@ spec:
         path: evictionLimits.node
         x-descriptors:
         - urn:alm:descriptor:com.tectonic.ui:number
+      - description: "Makes KubeVirtRelieveAndMigrate work as vSphere DRS does: it moves only virtual machines, each to a host that it picks from measured use, and needs no recording rule and no reboot."
+        displayName: Virtual machines
+        path: virtualMachines
+      - description: >-
+          Contention moves a virtual machine only when some would wait for CPU, now or at
+          times like those of the past week. Evenness keeps every host near the mean.
+          Packing also empties the hosts that the others can do without.
+        displayName: Goal
+        path: virtualMachines.goal
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:select:Contention
+        - urn:alm:descriptor:com.tectonic.ui:select:Evenness
+        - urn:alm:descriptor:com.tectonic.ui:select:Packing
+      - description: The percent of a host's CPU above which it is overloaded. The default is 90.
+        displayName: CPU limit, in percent of a host
+        path: virtualMachines.cpuLimit
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:number
+      - description: >-
+          The percent of a host's memory above which use has a cost. Under Contention,
+          memory that requests cover has none. The default is 80.
+        displayName: Memory limit, in percent of a host
+        path: virtualMachines.memoryLimit
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:number
+      - description: >-
+          How many hosts may fail. No move takes that reserve away, and moves restore it
+          where they can. The default is 0.
+        displayName: Hosts that may fail
+        path: virtualMachines.failoverHosts
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:number
+      - description: >-
+          Migrate virtual machines so that one that is pending for want of room can
+          start. The default is true.
+        displayName: Make room for pending virtual machines
+        path: virtualMachines.makeRoom
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:booleanSwitch
+      - description: >-
+          Migrate virtual machines to repair broken required and preferred rules. The
+          default is true.
+        displayName: Repair broken rules
+        path: virtualMachines.mendRules
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:booleanSwitch
       - description: Adjustments to the profiles.
         displayName: Profile customizations
         path: profileCustomizations
@@ -394,7 +440,7 @@ spec:
         - urn:alm:descriptor:text
       - description: >-
           Available, Progressing, Degraded, PSIAvailable and
-          TargetConfigControllerDegraded.
+          TargetConfigControllerDegraded, and with failoverHosts also FailoverReserve.
         displayName: Conditions
         path: conditions
         x-descriptors:

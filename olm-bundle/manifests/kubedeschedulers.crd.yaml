@@ -375,14 +375,28 @@ spec:
                     maximum: 100.0
                     minimum: 1.0
                     type: integer
+                  failoverHosts:
+                    description: >-
+                      How many hosts may fail. No move takes that reserve away, and moves restore it
+                      where they can. The default is 0.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
                   goal:
                     description: >-
                       Contention moves a virtual machine only when some would wait for CPU, now or at
                       times like those of the past week. Evenness keeps every host near the mean.
+                      Packing also empties the hosts that the others can do without.
                     enum:
                     - Contention
                     - Evenness
+                    - Packing
                     type: string
+                  makeRoom:
+                    description: >-
+                      Migrate virtual machines so that one that is pending for want of room can
+                      start. The default is true.
+                    type: boolean
                   memoryLimit:
                     description: >-
                       The percent of a host's memory above which use has a cost. Under Contention,
@@ -406,7 +420,7 @@ spec:
               conditions:
                 description: >-
                   Available, Progressing, Degraded, PSIAvailable and
-                  TargetConfigControllerDegraded.
+                  TargetConfigControllerDegraded, and with failoverHosts also FailoverReserve.
                 items:
                   properties:
                     lastTransitionTime:
@@ -523,6 +537,13 @@ spec:
                     description: Moves that the API server refused.
                     format: int64
                     type: integer
+                  spareNodes:
+                    description: >-
+                      Under the goal Packing, the first of the hosts without virtual machines that
+                      could be switched off.
+                    items:
+                      type: string
+                    type: array
                   time:
                     description: >-
                       When it ran. While cycles come out the same, this is refreshed every five

@@ -85,16 +85,15 @@ fn nothing_of_ours_fills_the_gap_meanwhile() {
 fn one_gap() -> Scene {
     hosts(3)
         .covered("large", "n1", 7.0, 70)
-        .covered("hot", "n2", 4.0, 20)
-        .covered("b", "n2", 7.0, 20)
+        .covered("hot", "n2", 7.0, 35)
+        .covered("b", "n2", 4.0, 35)
         .covered("c", "n3", 0.1, 15)
 }
 
 #[test]
 fn no_move_takes_the_failover_reserve_away() {
     assert_eq!(moves(&one_gap().plan(&drs(json!({})))), ["hot>n3"]);
-    let crowded = one_gap().covered("b", "n2", 7.0, 35);
-    let plan = crowded.plan(&drs(json!({"failoverHosts": 1})));
+    let plan = one_gap().plan(&drs(json!({"failoverHosts": 1})));
     assert_eq!((moves(&plan), kept(&plan, "hot")), (vec![], Some(Cause::FailoverReserve)));
     assert_eq!(plan.failover.map(|it| (it.hosts, it.missing)), Some((1, None)));
 }
@@ -152,4 +151,18 @@ fn an_empty_host_is_used_again_before_the_load_comes_and_only_if_no_other_will_d
     let packing = drs(json!({"goal": "Packing"}));
     assert_eq!(all_moves(&cycles(&together(), &packing)), ["a>n2"]);
     assert_eq!(all_moves(&cycles(&together().nightly("c", "n3", 12, 7), &packing)), ["a>n3"]);
+}
+
+#[test]
+fn a_section_that_cannot_mean_what_it_says_is_refused() {
+    let refusal = |profile: &str, section: Value| {
+        let spec =
+            json!({"profiles": [profile], "virtualMachines": json!({"goal": "Contention"}).with(section)});
+        Spec::from_value(&spec).unwrap().configuration(None).err().unwrap().to_string()
+    };
+    let kubevirt = "KubeVirtRelieveAndMigrate";
+    assert!(refusal("AffinityAndTaints", json!({})).contains("needs the profile KubeVirtRelieveAndMigrate"));
+    assert!(refusal(kubevirt, json!({"cpuLimit": 0})).contains("spec.virtualMachines.cpuLimit"));
+    assert!(refusal(kubevirt, json!({"memoryLimit": 101})).contains("spec.virtualMachines.memoryLimit"));
+    assert!(refusal(kubevirt, json!({"failoverHosts": -1})).contains("spec.virtualMachines.failoverHosts"));
 }

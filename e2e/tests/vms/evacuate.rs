@@ -214,3 +214,17 @@ fn a_pending_vm_starts_once_a_plan_has_made_room() -> Result<()> {
         .await
     })
 }
+
+#[test]
+fn a_pending_vm_starts_once_the_descheduler_has_made_room() -> Result<()> {
+    with_kubevirt(async |kubevirt, cluster| {
+        let spec = json!({
+            "profiles": ["KubeVirtRelieveAndMigrate"],
+            "mode": "Automatic",
+            "deschedulingIntervalSeconds": 5,
+            "prometheus": {"url": cluster.prometheus().url()},
+            "virtualMachines": {"goal": "Contention"},
+        });
+        starts_after(kubevirt, async { cluster.configure(spec).await.map(drop) }).await
+    })
+}
