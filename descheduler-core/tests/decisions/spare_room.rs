@@ -92,7 +92,7 @@ fn one_gap() -> Scene {
 
 #[test]
 fn no_move_takes_the_failover_reserve_away() {
-    assert_eq!(moves(&one_gap().plan(&drs(json!({})))), ["hot>n3"]);
+    assert_eq!(moves(&one_gap().plan(&drs(json!({})))), ["b>n3"]);
     let plan = one_gap().plan(&drs(json!({"failoverHosts": 1})));
     assert_eq!((moves(&plan), kept(&plan, "hot")), (vec![], Some(Cause::FailoverReserve)));
     assert_eq!(plan.failover.map(|it| (it.hosts, it.missing)), Some((1, None)));
