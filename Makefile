@@ -24,7 +24,7 @@ SOAK_SECONDS ?= 1800
 SOAK_SEED ?= $(shell date +%s)
 
 .DEFAULT_GOAL := build
-.PHONY: build help tools test test-unit test-e2e test-kubevirt demo demo-pods cluster soak generate lint
+.PHONY: build help tools test test-unit test-e2e test-kubevirt demo demo-pods cluster soak soak-rearranging generate lint
 
 build: ## Build everything (the default)
 	$(CARGO) build --workspace
@@ -63,6 +63,9 @@ cluster: build tools ## Start the local cluster and leave it up until Ctrl-C
 
 soak: build tools ## Inject faults for SOAK_SECONDS, from SOAK_SEED
 	@$(CARGO) run --quiet --bin e2e -- soak --seconds $(SOAK_SECONDS) --seed $(SOAK_SEED)
+
+soak-rearranging: build tools ## The same, while hosts are emptied and pending VMs are given room
+	@$(CARGO) run --quiet --bin e2e -- soak --seconds $(SOAK_SECONDS) --seed $(SOAK_SEED) --rearranging
 
 generate: ## Rewrite the generated manifests from the Rust definitions
 	$(CARGO) run --quiet --bin crd-gen

@@ -27,6 +27,9 @@ enum Command {
         seconds: u64,
         #[arg(long)]
         seed: u64,
+        /// Empty hosts and start pending VMs meanwhile
+        #[arg(long)]
+        rearranging: bool,
     },
 }
 
@@ -37,9 +40,10 @@ async fn main() -> Result<()> {
         Command::Demo => story::story(&narrator).await,
         Command::DemoPods => pods::story(&narrator).await,
         Command::Cluster => stay_up(&narrator, story::busy_cluster(&narrator).await?.cluster()).await,
-        Command::Soak { seconds, seed } => {
+        Command::Soak { seconds, seed, rearranging } => {
             println!("Soaking for {seconds} s with seed {seed}");
-            let report = Soak::new(seed, Duration::from_secs(seconds)).run().await?;
+            let soak = Soak { rearranges: rearranging, ..Soak::new(seed, Duration::from_secs(seconds)) };
+            let report = soak.run().await?;
             println!("{report}");
             ensure!(report.violations.is_empty(), "the soak failed");
             Ok(())

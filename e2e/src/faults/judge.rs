@@ -17,7 +17,10 @@ use crate::kubevirt::Record;
 const TRANSIT: Duration = Duration::from_millis(1500);
 
 /// The soak's strategies that read no usage. Every other must have had it.
-const WITHOUT_USAGE: [&str; 2] = ["RemovePodsHavingTooManyRestarts", "PodLifeTime"];
+const WITHOUT_USAGE: [&str; 3] =
+    ["RemovePodsHavingTooManyRestarts", "PodLifeTime", "MakeRoomForVirtualMachines"];
+/// What the moves that empty a host are made by. Their steps come between the cycles, and need no usage.
+const EMPTYING: [&str; 2] = ["Empty", "MakeRoom"];
 
 // How far the second half's peak may exceed the first half's, beyond a quarter.
 const MORE_MEMORY: u64 = 4 << 20;
@@ -67,6 +70,8 @@ pub(super) struct Notes {
     /// Taken after each recovery.
     pub sizes: Vec<Sizes>,
     pub recoveries: Vec<Duration>,
+    pub hosts_emptied: usize,
+    pub pending_vms_started: usize,
 }
 
 #[derive(Default)]
@@ -90,6 +95,8 @@ pub struct Report {
     pub evacuations: usize,
     pub aimed_migrations: usize,
     pub leader_changes: usize,
+    pub hosts_emptied: usize,
+    pub pending_vms_started: usize,
     /// How long it took to act again and be well after each fault, shortest first.
     pub recoveries: Vec<Duration>,
     /// The peaks of the run's first and second halves.
@@ -109,6 +116,11 @@ fn is_move(entry: &AuditEntry) -> bool {
 fn took_effect(entry: &AuditEntry) -> bool {
     let marked = entry.message.contains("Eviction triggered evacuation");
     entry.succeeded() || (marked && !entry.message.contains("Evacuation in progress"))
+}
+
+fn is_by(entry: &AuditEntry, strategies: &[&str]) -> bool {
+    let reason = crate::text(&entry.request["metadata"]["annotations"]["reason"]);
+    strategies.iter().any(|strategy| reason.contains(&format!("/{strategy}:")))
 }
 
 fn describe(entry: &AuditEntry) -> String {
@@ -144,6 +156,8 @@ impl Evidence {
             evacuations: migrations.iter().filter(|migration| migration.evacuation).count(),
             aimed_migrations: migrations.iter().filter(|migration| migration.aimed_at.is_some()).count(),
             leader_changes: self.reigns().len().saturating_sub(1),
+            hosts_emptied: self.notes.hosts_emptied,
+            pending_vms_started: self.notes.pending_vms_started,
             sizes: self.peaks(),
         }
     }
@@ -170,7 +184,7 @@ impl Evidence {
 
     fn broken_caps(&self) -> Vec<String> {
         let mut cycles: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for entry in self.moves().filter(|entry| took_effect(entry)) {
+        for entry in self.moves().filter(|entry| took_effect(entry) && !is_by(entry, &EMPTYING)) {
             cycles.entry((self.cycle_of(entry), &entry.caller_pod)).or_default().push(describe(entry));
         }
         let over = cycles.into_values().filter(|moves| moves.len() > TOTAL_CAP);
@@ -227,13 +241,11 @@ impl Evidence {
 
     /// Whether, of the queries that this move's strategy needed in its cycle, one failed or none was usable.
     fn lacked_usage(&self, entry: &AuditEntry) -> bool {
-        let reason = crate::text(&entry.request["metadata"]["annotations"]["reason"]);
-        let is_by = |strategy: &str| reason.contains(&format!("/{strategy}:"));
-        if WITHOUT_USAGE.into_iter().any(is_by) {
+        if is_by(entry, &WITHOUT_USAGE) || is_by(entry, &EMPTYING) {
             return false;
         }
         let Some(first) = self.cycles[..self.cycle_of(entry)].last() else { return true };
-        if is_by("LowNodeUtilization") {
+        if is_by(entry, &["LowNodeUtilization"]) {
             return first.answer != Answer::Usable;
         }
         let asked = self.history.iter().filter(|query| (first.time..entry.received).contains(&query.time));
@@ -277,6 +289,13 @@ impl fmt::Display for Report {
             "{cycles} cycles, {pods_evicted} pods evicted, {evacuations} evacuations, \
              {aimed_migrations} aimed migrations, {leader_changes} changes of leader"
         )?;
+        if self.hosts_emptied > 0 {
+            writeln!(
+                f,
+                "{} hosts emptied, {} pending VMs started",
+                self.hosts_emptied, self.pending_vms_started
+            )?;
+        }
         if let Some(slowest) = self.recoveries.last() {
             let (count, median) = (self.recoveries.len(), self.recoveries[self.recoveries.len() / 2]);
             writeln!(f, "{count} recoveries, in a median of {median:.1?} and at most {slowest:.1?}")?;

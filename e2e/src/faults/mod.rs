@@ -8,6 +8,7 @@ mod churn;
 mod episodes;
 mod judge;
 mod proxy;
+mod rearranging;
 mod stage;
 
 use std::cell::Cell;
@@ -34,16 +35,23 @@ pub struct Soak {
     /// Turns two guards off, to show that the judge notices: evictions lose their UID precondition on the
     /// way, and a view of any age is trusted. Nothing else goes on, lest other guards step in.
     pub unguarded: bool,
+    /// Empties hosts and starts pending VMs meanwhile. The operator's descheduler is then left out, as it
+    /// would obey the same annotation.
+    pub rearranges: bool,
 }
 
 impl Soak {
     pub fn new(seed: u64, duration: Duration) -> Self {
-        Self { seed, duration, episodes: Episode::ALL.into(), unguarded: false }
+        Self { seed, duration, episodes: Episode::ALL.into(), unguarded: false, rearranges: false }
+    }
+
+    fn has_operator(&self) -> bool {
+        !self.unguarded && !self.rearranges
     }
 
     /// Fails if the product does not recover from a fault. What else it does wrong is in the report.
     pub async fn run(&self) -> Result<Report> {
-        let stage = Stage::set(self.unguarded).await?;
+        let stage = Stage::set(self).await?;
         let report = self.perform(&stage).await;
         if !report.as_ref().is_ok_and(|report| report.violations.is_empty() || self.unguarded) {
             eprintln!("{}", stage.cluster.diagnosis().await);
@@ -87,13 +95,22 @@ impl Soak {
             anyhow::Ok(())
         };
         let mode_changes = async {
-            while !finished.get() && !self.unguarded {
+            while !finished.get() && self.has_operator() {
                 stage.change_mode(&mut operator_rng).await?;
             }
             anyhow::Ok(())
         };
+        let rearrangements = async {
+            while !finished.get() && self.rearranges {
+                stage.empty_host().await?;
+                stage.start_pending_vm().await?;
+            }
+            anyhow::Ok(())
+        };
+        let lanes =
+            async { tokio::try_join!(cluster_faults, prometheus_faults, mode_changes, rearrangements) };
         tokio::select! {
-            outcome = async { tokio::try_join!(cluster_faults, prometheus_faults, mode_changes) } => outcome?,
+            outcome = lanes => outcome?,
             never = stage.churn(churn_rng), if !self.unguarded => match never {},
         };
         stage.catches_up().await?;

@@ -8,7 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::judge::{Evidence, Notes, Sizes};
-use super::{Proxy, RECOVERY};
+use super::rearranging::docks;
+use super::{Proxy, RECOVERY, Soak};
 use crate::builders::{budget, deployment, node};
 use crate::cluster::Cluster;
 use crate::exporters::Usage;
@@ -58,9 +59,10 @@ pub(super) struct Stage {
 }
 
 impl Stage {
-    pub async fn set(unguarded: bool) -> Result<Self> {
+    pub async fn set(soak: &Soak) -> Result<Self> {
         let builder = Cluster::builder().nodes(kubevirt::hosts(HOSTS)).objects(kubevirt::definitions());
-        let cluster = builder.nodes(SPARES.map(node)).prometheus().start().await?;
+        let docks = docks().into_iter().filter(|_| soak.rearranges);
+        let cluster = builder.nodes(SPARES.map(node)).nodes(docks).prometheus().start().await?;
         let stage = Self {
             kubevirt: KubeVirt::install(&cluster).await?,
             api: Proxy::start(&cluster, &cluster.control_plane().url).await?,
@@ -71,12 +73,14 @@ impl Stage {
             cluster,
         };
         stage.cluster.kubelet().set_api_url(stage.api.url());
-        stage.api.drop_preconditions(unguarded);
+        stage.api.drop_preconditions(soak.unguarded);
         stage.kubevirt.set_copy_time(Duration::from_secs(1));
         stage.populate().await?;
         stage.cluster.prometheus().backfill(Duration::from_secs(150), |_, _| ()).await?;
-        stage.deploy_descheduler(if unguarded { Duration::from_secs(3600) } else { MAX_VIEW_AGE }).await?;
-        if !unguarded {
+        stage
+            .deploy_descheduler(if soak.unguarded { Duration::from_secs(3600) } else { MAX_VIEW_AGE })
+            .await?;
+        if soak.has_operator() {
             stage.cluster.install_operator().await?;
         }
         stage.recovers().await?;
@@ -173,6 +177,7 @@ impl Stage {
             "profiles": [
                 profile("deschedule", "RemovePodsHavingTooManyRestarts", json!({"podRestartThreshold": 100})),
                 profile("deschedule", "PodLifeTime", fuses),
+                profile("deschedule", "MakeRoomForVirtualMachines", json!({"namespaces": {"include": [AIMED]}})),
                 profile("balance", "LowNodeUtilization", hot_nodes),
                 profile("balance", "LoadAwareRebalance", aimed),
             ],
