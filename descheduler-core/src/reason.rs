@@ -39,7 +39,7 @@ causes! {
     Terminating: "it is already terminating", "Wait for it to end.";
     StaticPod: "it is a static or mirror pod", "Only its node's kubelet configuration can move it.";
     ProtectedNamespace: "its namespace is protected",
-        "Nothing lifts this; a policy of your own lists them in protectedNamespaces.";
+        "Only emptying its node moves it; a policy of your own lists them in protectedNamespaces.";
     OutOfScope: "it is outside the strategy's namespaces or label selector",
         "Widen the namespaces or the label selector.";
     NoOwner: "no controller would replace it",
