@@ -288,9 +288,14 @@ impl Stage {
             })
         })
         .await?;
+        let taken = start.elapsed();
+        // Met by a backlog, the next fault would leave a whole cap of evictions unanswered, and so on.
+        if taken > BAIT_LIFE {
+            self.catches_up().await?;
+        }
         let mut notes = self.notes.borrow_mut();
         notes.sizes.push(sizes);
-        notes.recoveries.push(start.elapsed());
+        notes.recoveries.push(taken);
         Ok(())
     }
 

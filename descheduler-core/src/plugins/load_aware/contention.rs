@@ -141,10 +141,8 @@ impl Judge for Contention {
     }
 
     fn is_idle(&self, host: &Host) -> bool {
-        !host.saturated
-            && !host.memory_pressed
-            && self.has_margin(host, IDLE_MARGIN)
-            && !(self.packs && host.vms == 0)
+        let is_spare = self.packs && host.vms == 0;
+        !host.saturated && !host.memory_pressed && self.has_margin(host, IDLE_MARGIN) && !is_spare
     }
 
     fn cpu_share(&self, host: &Host) -> f64 {
