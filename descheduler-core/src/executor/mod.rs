@@ -19,7 +19,7 @@ use self::{drift::Drift, journal::Journal, retry::Retry};
 use crate::{
     history::History,
     model::{Cluster, Name},
-    plan::{EvacuationState, Move, Plan, Severity, SoftTaint, TaintChange},
+    plan::{EvacuationState, Move, NodeReport, Plan, Severity, SoftTaint, TaintChange},
     planner::{Input, Refusals, emptied_by, is_rearranging, plan, recheck, verify},
     reason::{Cause, Reason},
 };
@@ -62,6 +62,8 @@ pub struct Executor {
     queue: VecDeque<Move>,
     /// The snapshot on which those were planned or verified.
     basis: Cluster,
+    /// The nodes' load as the plan behind those moves foresees it.
+    predicted: Vec<NodeReport>,
     /// Whether they must be planned or verified again before any is sent.
     is_outdated: bool,
     /// The step under way, and its moves, which the next step waits for.
@@ -104,9 +106,9 @@ impl Executor {
     /// For a plan just made on `planned_on`. It is made again whenever a move's reason is in doubt.
     pub fn new(mut plan: Plan, planned_on: &Cluster) -> Self {
         let (moves, taints) = (std::mem::take(&mut plan.evictions), plan.taints.clone());
-        let emptied = Some(being_emptied(&plan));
+        let (emptied, predicted) = (Some(being_emptied(&plan)), plan.nodes.clone());
         let mut executor =
-            Self { emptied, ..Self::of(Origin::Strategies(Box::new(plan)), moves, planned_on) };
+            Self { emptied, predicted, ..Self::of(Origin::Strategies(Box::new(plan)), moves, planned_on) };
         executor.announce_taints(taints);
         executor
     }
@@ -123,6 +125,7 @@ impl Executor {
             step: queue.front().map_or(1, |first| first.step),
             queue,
             basis: basis.clone(),
+            predicted: Vec::new(),
             is_outdated: false,
             awaited: Vec::new(),
             broken: None,
@@ -143,6 +146,16 @@ impl Executor {
     pub fn retrying(mut self, times: u32) -> Self {
         self.retry.limit = times;
         self
+    }
+
+    /// Takes the nodes of the plan that approved moves come from.
+    pub fn predicting(self, predicted: Vec<NodeReport>) -> Self {
+        Self { predicted, ..self }
+    }
+
+    /// The snapshot on which the latest move was decided, and the load that its plan foresees.
+    pub fn grounds(&self) -> (&Cluster, &[NodeReport]) {
+        (&self.basis, &self.predicted)
     }
 
     /// Returns the same [`Next::Send`] until it is answered or no longer holds.
@@ -377,6 +390,7 @@ impl Executor {
 
         self.emptied = Some(being_emptied(&fresh));
         self.queue = by_step(fresh.evictions);
+        self.predicted = fresh.nodes;
         // The new plan counts on the moves still under way, and on no other.
         let is_there = |made: &Move| live.cluster.pod(&made.pod).is_some_and(|pod| pod.uid == made.uid);
         self.awaited.retain(is_there);

@@ -13,6 +13,9 @@ pub(crate) const VM_KIND: &str = "VirtualMachineInstance";
 pub struct Vm {
     pub key: Key,
     pub uid: Name,
+    /// The UID of the VirtualMachine that controls it, which has the same name.
+    #[doc(hidden)]
+    pub machine_uid: Option<Name>,
     pub node: Option<Name>,
     /// The node that KubeVirt was told to move it off.
     pub evacuating_from: Option<Name>,

@@ -167,6 +167,9 @@ impl Wire for WireVm {
         };
         Vm {
             key: metadata.key(),
+            machine_uid: (metadata.owner_references.iter())
+                .find(|owner| owner.controller && &*owner.kind == "VirtualMachine")
+                .map(|owner| owner.uid.clone()),
             operation: status.operation(&spec.utility_volumes, is_remote_target),
             size: VmSize {
                 requests: resources.requests,
