@@ -17,6 +17,10 @@ pub use crate::{
     },
 };
 
+pub mod logbook {
+    pub use crate::logbook::*;
+}
+
 /// The cores of all nodes together.
 pub fn cores(cluster: &crate::model::Cluster) -> usize {
     cluster.nodes().map(|node| node.capacity.cpu.clamp(0, 1 << 30) as usize / 1000).sum()

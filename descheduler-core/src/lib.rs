@@ -20,6 +20,7 @@ pub mod history;
 #[doc(hidden)]
 pub mod internal;
 mod layout;
+mod logbook;
 pub mod model;
 mod placement;
 pub mod plan;

@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     history::History,
+    logbook,
     model::{Key, Name},
     plan::{Class, Evacuation, Failover, Flight, Move, Note, Pause, Plan, Severity},
 };
 
 /// The ConfigMap's name under the operator.
 pub const CONFIG_MAP: &str = "descheduler-status";
-/// The ConfigMap's one key.
+/// Its key in the ConfigMap.
 pub const DATA_KEY: &str = "status.json";
 /// The longest that any list outside the history gets.
 pub const MAX_LISTED: usize = 20;
@@ -21,8 +22,8 @@ pub const MAX_LISTED: usize = 20;
 /// A script waits for its own node's entry, so far more of these are listed.
 const MAX_EVACUATIONS: usize = 200;
 const VERSION: u32 = 1;
-/// A ConfigMap holds 1 MiB.
-const MAX_BYTES: usize = 900 * 1024;
+/// A ConfigMap holds 1 MiB, and the logbook has its share of that.
+const MAX_BYTES: usize = 1020 * 1024 - logbook::MAX_BYTES;
 
 /// Start from [`Status::default`] and set what you know.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -26,6 +26,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "layout",
             "forecast",
             "status",
+            "logbook",
             "history",
             "store",
             "plan",
@@ -39,7 +40,10 @@ const LAYERS: &[(&str, &[&str])] = &[
         ],
     ),
     // `Cli` is the root's parser, from which a command makes completions.
-    ("descheduler", &["commands", "Cli", "workload", "act", "measure", "watch", "tell", "api", "flags"]),
+    (
+        "descheduler",
+        &["commands", "Cli", "workload", "act", "scribe", "measure", "watch", "tell", "api", "flags"],
+    ),
 ];
 
 /// The Rust files of a module, less those that hold only tests.

@@ -20,6 +20,7 @@ mod api;
 mod commands;
 mod flags;
 mod measure;
+mod scribe;
 mod tell;
 mod watch;
 mod workload;

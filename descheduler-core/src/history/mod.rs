@@ -90,6 +90,11 @@ impl Outcome {
         matches!(self, Self::Requested | Self::Moving)
     }
 
+    #[doc(hidden)]
+    pub fn landing(&self) -> Option<&Name> {
+        if let Self::Landed { node } = self { Some(node) } else { None }
+    }
+
     /// Why the move did not work, if it did not.
     pub fn failure(&self) -> Option<&str> {
         match self {
@@ -112,6 +117,10 @@ pub struct Backoff {
 }
 
 impl History {
+    pub(crate) fn of(moves: Vec<Record>) -> Self {
+        Self { moves, ..Self::default() }
+    }
+
     /// Oldest first.
     pub fn records(&self) -> &[Record] {
         &self.moves

@@ -10,6 +10,7 @@ mod executor;
 mod fit;
 mod history;
 mod load_aware;
+mod logbook;
 mod mend;
 mod plugins;
 mod policy;

@@ -139,7 +139,7 @@ fn node_answer(situation: &Situation, node: Name) -> NodeAnswer {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Type {
+pub enum Type {
     Pod,
     Vm,
     Node,
@@ -154,6 +154,14 @@ impl Type {
             "no" | "node" => Some(Self::Node),
             _ => None,
         }
+    }
+
+    /// `vms/db` may name a kind or a namespace, so there may be two.
+    pub fn readings(subject: &str) -> Vec<(Option<Self>, Key)> {
+        let typed = subject
+            .split_once('/')
+            .and_then(|(word, rest)| Some((Some(Self::named(word)?), Key::from(rest))));
+        typed.into_iter().chain([(None, Key::from(subject))]).collect()
     }
 
     fn word(self) -> &'static str {
@@ -171,10 +179,7 @@ fn find(
     namespace: Option<&str>,
     usual_namespace: &str,
 ) -> Result<(Type, Key)> {
-    // `vms/db` may name a kind or a namespace, so both readings are tried.
-    let typed =
-        subject.split_once('/').and_then(|(word, rest)| Some((Some(Type::named(word)?), Key::from(rest))));
-    let readings: Vec<_> = typed.into_iter().chain([(None, Key::from(subject))]).collect();
+    let readings = Type::readings(subject);
     let is_meant = |(kind, key): &(Type, Key)| {
         readings.iter().any(|(wanted_kind, wanted)| {
             let wanted_namespace = Some(&*wanted.namespace).filter(|it| !it.is_empty()).or(namespace);

@@ -10,6 +10,7 @@ mod apply;
 mod capacity;
 mod evacuate;
 mod explain;
+mod history;
 mod input;
 mod live;
 mod misplaced;
@@ -44,6 +45,8 @@ pub enum Command {
     Apply(apply::Args),
     /// Cordon nodes and empty them, making room for their VMs where it is short
     Evacuate(evacuate::Args),
+    /// Show what was moved, when and why, and what came of it
+    History(history::Args),
     /// Show what a policy would have done over recorded load
     Replay(replay::Args),
     /// Save the cluster, its usage and its history, to plan on elsewhere
@@ -91,6 +94,7 @@ impl Command {
                 Self::Capacity(args) => capacity::run(args, registry, console).await,
                 Self::Apply(args) => apply::run(args, registry, console).await,
                 Self::Evacuate(args) => evacuate::run(args, registry, console).await,
+                Self::History(args) => history::run(args, console).await,
                 Self::Replay(args) => replay::run(args, registry, console).await,
                 Self::Snapshot(args) => snapshot::run(args, registry, console).await,
                 Self::Policy(args) => policy::run(args, registry, console).await,

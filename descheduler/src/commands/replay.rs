@@ -54,7 +54,7 @@ pub struct Args {
     sources: Sources,
 }
 
-fn period(text: &str) -> Result<SignedDuration, &'static str> {
+pub fn period(text: &str) -> Result<SignedDuration, &'static str> {
     let period = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     period.ok().filter(SignedDuration::is_positive).ok_or("write a time such as 7d, 36h or 1d12h")
 }

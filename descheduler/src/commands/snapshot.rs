@@ -55,6 +55,8 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         |kind, json: &str| list.push(&redact(kind, json).unwrap_or_else(|_| unreadable(kind, json)));
     let (cluster, _) = live.read(on_object, |vm| mistakes.push(vm)).await?;
     mistakes.iter().for_each(|vm| list.push(vm));
+    // That there is none has been said already, or is no fault.
+    live.packed_logbook().await.iter().for_each(|config_map| list.push(config_map));
 
     let policy = settings.as_ref().map(|settings| settings.policy.clone()).unwrap_or_default();
     let mut usage = prometheus.measure(&live, &policy, &cluster).await;

@@ -2,6 +2,7 @@
 
 mod archive;
 mod attribution;
+mod gauge;
 mod metrics_api;
 mod nodes;
 mod prometheus;
@@ -26,6 +27,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::debug;
 
 use self::attribution::Attribution;
+pub use self::gauge::{Gauge, Readings};
 use self::prometheus::Prometheus;
 pub use self::prometheus::{PrometheusAccess, Source};
 pub use self::recording::{Recording, record};

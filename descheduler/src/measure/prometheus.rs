@@ -45,6 +45,8 @@ pub struct Source {
 
 /// Lasts one cycle or fetch, so that tokens and certificates are read afresh each time.
 pub struct Prometheus {
+    /// Ends each instant query.
+    comment: String,
     client: Client,
 }
 
@@ -71,11 +73,16 @@ impl Source {
                 (None, _) => own_login(&cluster.auth_info),
             };
         let client = descheduler_runtime::client::for_calls(&config).map_err(api::Error::from)?;
-        Ok(Prometheus { client })
+        Ok(Prometheus { comment: String::new(), client })
     }
 }
 
 impl Prometheus {
+    /// Tells whoever reads Prometheus's query log what the instant queries are for.
+    pub fn commenting(self, purpose: &str) -> Self {
+        Self { comment: format!(" # {purpose}"), ..self }
+    }
+
     /// Hands over each finite sample as it arrives. After an error, those handed over are void.
     /// `time` is in Unix seconds; without it the server's own clock counts.
     pub async fn query(
@@ -90,7 +97,8 @@ impl Prometheus {
                 on_sample(labels, value);
             }
         };
-        self.ask("query", &[("query", query), ("time", &time)], "vector", on_object).await
+        let query = format!("{query}{}", self.comment);
+        self.ask("query", &[("query", &query), ("time", &time)], "vector", on_object).await
     }
 
     /// Hands over each series, as `count` samples that are `step` seconds apart and begin at `first`.

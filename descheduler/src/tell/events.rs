@@ -26,7 +26,16 @@ const REPEAT_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
-    Pod { key: Key, uid: Name },
+    Pod {
+        key: Key,
+        uid: Name,
+    },
+    /// A VirtualMachine or a VirtualMachineInstance.
+    Vm {
+        kind: &'static str,
+        key: Key,
+        uid: Name,
+    },
     Node(Name),
 }
 
@@ -89,7 +98,7 @@ impl Subject {
     /// Where its events go.
     fn namespace(&self) -> &str {
         match self {
-            Self::Pod { key, .. } => &key.namespace,
+            Self::Pod { key, .. } | Self::Vm { key, .. } => &key.namespace,
             Self::Node(_) => "default",
         }
     }
@@ -97,11 +106,12 @@ impl Subject {
     fn reference(&self) -> ObjectReference {
         let (kind, namespace, name, uid) = match self {
             Self::Pod { key, uid } => ("Pod", Some(&key.namespace), &key.name, uid),
+            Self::Vm { kind, key, uid } => (*kind, Some(&key.namespace), &key.name, uid),
             // The kubelet gives the name as the UID too, and `kubectl describe node` looks for that.
             Self::Node(name) => ("Node", None, name, name),
         };
         ObjectReference {
-            api_version: Some("v1".into()),
+            api_version: Some(if let Self::Vm { .. } = self { "kubevirt.io/v1" } else { "v1" }.into()),
             kind: Some(kind.into()),
             namespace: namespace.map(ToString::to_string),
             name: Some(name.to_string()),
@@ -115,6 +125,7 @@ impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Pod { key, .. } => write!(f, "pod {key}"),
+            Self::Vm { kind, key, .. } => write!(f, "{kind} {key}"),
             Self::Node(name) => write!(f, "node {name}"),
         }
     }

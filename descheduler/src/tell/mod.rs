@@ -7,6 +7,7 @@ mod series;
 pub mod status;
 #[cfg_attr(not(feature = "otlp"), path = "traces_off.rs")]
 mod traces;
+mod vm_events;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -21,13 +21,13 @@ pub async fn read(client: &Client, name: &Key) -> anyhow::Result<Option<Status>>
     Ok(config_map["data"][DATA_KEY].as_str().map(Status::from_json).transpose()?)
 }
 
-fn path(name: &Key) -> String {
+pub fn path(name: &Key) -> String {
     api::object_path("/api/v1", &name.namespace, "configmaps", &name.name)
 }
 
 pub struct StatusStore {
-    client: Client,
-    name: Key,
+    pub client: Client,
+    pub name: Key,
     /// What the ConfigMap held, and when.
     written: Option<(String, Instant)>,
     /// How long that is trusted: anyone may damage or delete the ConfigMap.

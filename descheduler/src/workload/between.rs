@@ -43,7 +43,11 @@ impl Controller {
     pub(super) async fn follow_moves(&mut self) {
         let Ok(cluster) = self.inputs.cache.snapshot() else { return };
         let report = |update| match update {
-            Update::Ended(record) => self.reporter.ended(&record),
+            Update::Ended(record) => {
+                self.reporter.ended(&record);
+                self.reporter.vm_ended(&record, &cluster);
+                self.publisher.scribe.iter_mut().for_each(|scribe| scribe.ended(&record, &cluster));
+            }
             Update::Cancelled(stuck) => self.reporter.cancelled(&stuck),
             Update::CannotCancel(stuck, err) => self.reporter.cannot_cancel(&stuck, &err),
         };

@@ -128,6 +128,7 @@ impl Controller {
                 Progress::Attempted(planned, attempt) => {
                     executor.answered(&attempt, &mut self.publisher.status.history, Timestamp::now());
                     self.reporter.attempted(&planned, &attempt, policy);
+                    self.record_attempt(&planned, &attempt, executor);
                     trace_move(trace, &planned, &attempt);
                     if attempt.deleted_the_pod() {
                         self.inputs.expect_deletion(&planned, Instant::now());

@@ -4,6 +4,7 @@ mod between;
 mod cycle;
 mod evacuation;
 mod inputs;
+mod logbook;
 mod policy_file;
 mod publisher;
 mod schedule;
@@ -210,7 +211,8 @@ impl Controller {
         };
         let _ = timeout(FAREWELL_TIMEOUT, farewell).await;
         self.actuator.resign().await;
-        tokio::join!(self.reporter.flush(), self.traces.flush());
+        let logbook = timeout(FAREWELL_TIMEOUT, self.publisher.close_logbook());
+        let _ = tokio::join!(self.reporter.flush(), self.traces.flush(), logbook);
     }
 
     /// Brings health, gauges and the status ConfigMap up to date.
@@ -218,6 +220,7 @@ impl Controller {
         self.show_health();
         if self.actuator.leads() {
             self.publisher.save().await;
+            self.tend_logbook().await;
             self.show_health();
         }
     }

@@ -13,12 +13,14 @@ use jiff::Timestamp;
 use tracing::{info, warn};
 
 use crate::act::STUCK_AFTER;
+use crate::scribe::Scribe;
 use crate::tell::Metrics;
 use crate::tell::status::StatusStore;
 
 pub struct Publisher {
     pub status: Status,
     pub store: Option<StatusStore>,
+    pub scribe: Option<Scribe>,
     /// Whether `status` holds the stored history. Until then nothing may be moved or stored.
     is_restored: bool,
     health: Health,
@@ -27,7 +29,8 @@ pub struct Publisher {
 
 impl Publisher {
     pub fn new(store: Option<StatusStore>, health: Health, metrics: Arc<Metrics>) -> Self {
-        Self { status: Status::default(), store, is_restored: false, health, metrics }
+        let scribe = store.as_ref().map(|store| Scribe::new(store.client.clone(), store.name.clone(), None));
+        Self { status: Status::default(), store, scribe, is_restored: false, health, metrics }
     }
 
     pub async fn restore(&mut self) -> Result<(), Pause> {
@@ -45,6 +48,19 @@ impl Publisher {
     pub async fn save(&mut self) {
         if let Some(store) = self.store.as_mut().filter(|_| self.is_restored) {
             store.save(&self.status).await;
+        }
+    }
+
+    /// `None` while the status cannot be stored, as the logbook shares its ConfigMap.
+    pub fn working_scribe(&mut self) -> Option<&mut Scribe> {
+        let is_stored = self.is_restored && self.store.as_ref()?.problem().is_none();
+        self.scribe.as_mut().filter(|_| is_stored)
+    }
+
+    pub async fn close_logbook(&mut self) {
+        if let Some(scribe) = self.working_scribe() {
+            // It has logged any failure, and the next start takes the moves from the status.
+            let _ = scribe.finish().await;
         }
     }
 

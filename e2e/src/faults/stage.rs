@@ -335,8 +335,9 @@ impl Stage {
                 lost.push(pod.key());
             }
         }
-        let (cycles, history) =
-            self.prometheus.queries().into_iter().partition(|query| query.uri.contains("clamp_max%28avg"));
+        // No decision rests on the load that is measured for the history of moves.
+        let queries = self.prometheus.queries().into_iter().filter(|it| !it.uri.contains("history+of+moves"));
+        let (cycles, history) = queries.partition(|query| query.uri.contains("clamp_max%28avg"));
         Ok(Evidence {
             vms: self.kubevirt.settled().await?,
             audit: self.cluster.audit()?,

@@ -135,6 +135,11 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
 
     let mut session =
         Session::open(&live, &policy, live.history(installation.as_ref()).await, console).await?;
+    session.scribe = live.scribe(installation.as_ref(), "apply");
+    // The plan's figures count on all its moves.
+    if args.only.is_empty() && args.namespace.is_none() {
+        session.predicted = plan.nodes;
+    }
     session.check(&mut entries)?;
     let report = |entries: &[Entry]| report::entries(&live.address(), plan.time, entries);
     let holding = entries.iter().filter(|entry| entry.state == State::Holds).count();

@@ -8,7 +8,7 @@ use descheduler_core::{
     history::{History, Record},
     internal::{Agenda, Executor, Next},
     model::{Cluster, Kind},
-    plan::Move,
+    plan::{Move, NodeReport},
     policy::Policy,
     usage::Usage,
 };
@@ -26,11 +26,15 @@ use crate::{
         output::{Console, count},
         report,
     },
+    measure::Gauge,
+    scribe::Scribe,
     tell::{Events, Metrics, Reporter},
     watch::{self, Cache},
 };
 
 const FOLLOWING_PERIOD: Duration = Duration::from_millis(250);
+/// The default of `--usage-step`.
+const USUAL_STEP_SECONDS: i64 = 300;
 
 pub struct Session<'a> {
     live: &'a Live<'a>,
@@ -41,6 +45,9 @@ pub struct Session<'a> {
     /// Empty for a saved plan, as no check reads it: the strategies have had their say.
     pub usage: Usage,
     pub history: History,
+    pub scribe: Option<Scribe>,
+    /// The nodes of a saved plan.
+    pub predicted: Vec<NodeReport>,
 }
 
 /// What sends a session's moves, tells of them and follows them.
@@ -48,12 +55,6 @@ pub struct Crew {
     actuator: Actuator,
     reporter: Reporter,
     tracker: MoveTracker,
-}
-
-impl Crew {
-    pub async fn dismiss(self) {
-        self.reporter.flush().await;
-    }
 }
 
 impl<'a> Session<'a> {
@@ -67,7 +68,17 @@ impl<'a> Session<'a> {
         let mut cache = Cache::new(&live.config, watch::DEFAULT_MAX_AGE, Arc::default())?;
         cache.follow(Kind::ALL.iter().copied()).await;
         let misplaced = live.misplaced(&cache.last_seen(), |_| {}).await;
-        Ok(Self { live, policy, console, cache, misplaced, usage: Usage::default(), history })
+        Ok(Self {
+            live,
+            policy,
+            console,
+            cache,
+            misplaced,
+            usage: Usage::default(),
+            history,
+            scribe: None,
+            predicted: Vec::new(),
+        })
     }
 
     /// The cluster as it is now, with the history brought up to it.
@@ -96,6 +107,23 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Writes the events and the history that are still to write.
+    pub async fn dismiss(&mut self, crew: Crew) {
+        if let Some(scribe) = &mut self.scribe
+            && let Err(why) = scribe.finish().await
+        {
+            self.console.warn(format_args!("Moves are missing from `descheduler history`: {why}"));
+        }
+        crew.reporter.flush().await;
+    }
+
+    async fn tend_logbook(&mut self) {
+        if let Some(scribe) = self.scribe.as_mut().filter(|scribe| scribe.has_news()) {
+            let gauge = Gauge::of_the_present(&self.live.client, self.policy, USUAL_STEP_SECONDS);
+            scribe.tend(|| self.cache.snapshot().ok(), gauge).await;
+        }
+    }
+
     /// [`Actuator::advance`], with any answer passed on to the executor.
     pub async fn advance(
         &mut self,
@@ -109,6 +137,9 @@ impl<'a> Session<'a> {
         if let Progress::Attempted(planned, attempt) = &progress {
             executor.answered(attempt, &mut self.history, Timestamp::now());
             crew.reporter.attempted(planned, attempt, policy);
+            crew.reporter.vm_attempted(planned, attempt, executor.grounds().0);
+            self.scribe.iter_mut().for_each(|scribe| scribe.attempted(attempt, executor, &self.history));
+            self.tend_logbook().await;
         }
         progress
     }
@@ -184,7 +215,7 @@ impl<'a> Session<'a> {
         while entries.iter().any(is_followed) && last_sent.elapsed() < wait && !stop.is_cancelled() {
             stop.run_until_cancelled(self.wait(entries, &mut crew)).await;
         }
-        crew.dismiss().await;
+        self.dismiss(crew).await;
         Ok(stop.is_cancelled())
     }
 
@@ -192,7 +223,8 @@ impl<'a> Session<'a> {
     fn executor(&mut self, entries: &mut [Entry]) -> Result<(Executor, Cluster)> {
         let cluster = self.snapshot()?;
         let moves = holding(entries).map(|entry| entry.planned.clone()).collect();
-        Ok((Executor::approved(moves, &cluster).retrying(FEW_RETRIES), cluster))
+        let executor = Executor::approved(moves, &cluster).predicting(self.predicted.clone());
+        Ok((executor.retrying(FEW_RETRIES), cluster))
     }
 
     /// Waits a moment, and notes the moves that have ended.
@@ -212,7 +244,13 @@ impl<'a> Session<'a> {
         let is_ours = |record: &Record| begun().any(|entry| entry.planned.uid == record.made.uid);
         let mut ended = Vec::new();
         let note = |update| match update {
-            Update::Ended(record) => ended.push((State::from(&record.outcome), record.made)),
+            Update::Ended(record) => {
+                if is_ours(&record) {
+                    crew.reporter.vm_ended(&record, cluster);
+                    self.scribe.iter_mut().for_each(|scribe| scribe.ended(&record, cluster));
+                }
+                ended.push((State::from(&record.outcome), record.made));
+            }
             Update::Cancelled(stuck) => {
                 ended.push((State::Failed(format!("{}, so it was cancelled", stuck.why)), stuck.record.made));
             }
@@ -226,6 +264,7 @@ impl<'a> Session<'a> {
         for (state, made) in ended {
             self.settle(entries, &made, State::Begun, state);
         }
+        self.tend_logbook().await;
     }
 
     pub fn settle(&self, entries: &mut [Entry], planned: &Move, from: State, to: State) {

@@ -26,7 +26,7 @@ impl Job<'_> {
     pub(super) async fn drive(&mut self, session: &mut Session<'_>, patience: Duration) -> Result<()> {
         let mut crew = session.crew(self.stop.clone(), patience);
         let outcome = self.take_steps(session, &mut crew).await;
-        crew.dismiss().await;
+        session.dismiss(crew).await;
         outcome
     }
 

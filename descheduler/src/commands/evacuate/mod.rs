@@ -90,6 +90,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
 
     let history = live.history(installation.as_ref()).await;
     let mut session = Session::open(&live, &policy, history, console).await?;
+    session.scribe = live.scribe(installation.as_ref(), "evacuate");
     let cluster = session.snapshot()?;
     for name in &names {
         ensure!(cluster.node(name).is_some(), "there is no node {name}");

@@ -3,6 +3,7 @@
 pub mod dump;
 mod objects;
 pub mod policy;
+pub mod shelf;
 
 use std::{
     fmt,

@@ -2,6 +2,7 @@
 
 mod installation;
 mod monitoring;
+mod shelf;
 
 use std::path::PathBuf;
 

@@ -5,6 +5,7 @@ mod capacity;
 mod drain;
 mod evacuate;
 mod explain;
+mod history;
 mod nodes;
 mod pending;
 mod plan;
@@ -26,6 +27,7 @@ pub use self::{
     drain::drain,
     evacuate::{evacuation_plan, evacuation_progress, evacuation_results},
     explain::{node, workload},
+    history::history,
     pending::pending,
     plan::{outlook, plan},
     rearrange::rearranged,

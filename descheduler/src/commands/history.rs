@@ -1,0 +1,209 @@
+//! `descheduler history`
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueHint::FilePath;
+use descheduler_core::{
+    internal::logbook::{Dimensions, Entry, FOLLOWED_FOR, Logbook, Prediction, Share},
+    model::{Key, Name},
+    plan::Move,
+};
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+
+use super::{
+    Exit,
+    explain::Type,
+    input::{self, Source},
+    live::{Connection, Live},
+    output::{Console, Presentation},
+    replay::period,
+    report,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  descheduler history --since 12h                  What moved last night, and what came of it?
+  descheduler history node/worker-3                What has left this host, and what has arrived?
+  descheduler history vm/prod/db                   When and why was this VM moved?
+  descheduler history --since 7d -o html > week.html";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Only the moves of a VM, node or pod, as [vm/|node/|pod/][NAMESPACE/]NAME, or as a kind and a name
+    #[arg(value_name = "SUBJECT", num_args = 0..=2)]
+    subject: Vec<String>,
+    /// Only the moves in this namespace
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// How far back to look, such as 12h, 7d or 2026-01-31T12:00:00Z [default: as far as it reaches]
+    #[arg(long, value_name = "WHEN", value_parser = since)]
+    since: Option<Since>,
+    #[command(flatten)]
+    presentation: Presentation,
+    /// A snapshot, or the status ConfigMap as `kubectl get` prints it, to use in place of a live cluster
+    #[arg(long, value_name = "FILE", value_hint = FilePath, help_heading = "Files")]
+    #[arg(conflicts_with = "descheduler_namespace")]
+    cluster: Option<Source>,
+    /// The time that --since counts back from [default: now, or a snapshot's time]
+    #[arg(long, value_name = "TIME", help_heading = "Files")]
+    now: Option<Timestamp>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Since {
+    Time(Timestamp),
+    Ago(SignedDuration),
+}
+
+fn since(text: &str) -> Result<Since, &'static str> {
+    let since = text.parse().map(Since::Time).or_else(|_| period(text).map(Since::Ago));
+    since.map_err(|_| "write a time such as 12h, 7d or 2026-01-31T12:00:00Z")
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Answer<'a> {
+    /// What was asked for.
+    pub since: Option<Timestamp>,
+    /// Nothing is known of the time before this.
+    pub reaches_back_to: Timestamp,
+    /// Whether older moves were dropped for lack of room.
+    pub is_full: bool,
+    /// Newest first.
+    pub moves: Vec<PastMove<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PastMove<'a> {
+    pub time: Timestamp,
+    pub ended: Option<Timestamp>,
+    pub duration_seconds: Option<f64>,
+    pub vm: Option<Key>,
+    /// As it was planned.
+    #[serde(flatten)]
+    pub made: &'a Move,
+    pub size: Option<Dimensions>,
+    pub outcome: Ending,
+    pub landed_on: Option<&'a Name>,
+    pub failure: Option<&'a str>,
+    pub origin: &'static str,
+    /// The approval or the command.
+    pub by: Option<&'a Name>,
+    /// The source, then the target.
+    pub hosts: Vec<Host<'a>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ending {
+    Landed,
+    Failed,
+    /// The workload ended, and nothing took its place.
+    Gone,
+    UnderWay,
+    /// Nobody saw it end.
+    Unknown,
+}
+
+#[derive(Serialize)]
+pub struct Host<'a> {
+    pub name: &'a Name,
+    pub before: Option<Share>,
+    pub after: Option<Share>,
+    pub predicted: Option<Prediction>,
+}
+
+impl<'a> PastMove<'a> {
+    fn of(entry: &'a Entry, now: Timestamp) -> Self {
+        let record = &entry.record;
+        let host = |name: &'a Name| Host {
+            name,
+            before: entry.before.as_ref().and_then(|hosts| hosts.get(name).copied()),
+            after: entry.after.as_ref().and_then(|hosts| hosts.get(name).copied()),
+            predicted: entry.predicted.get(name).copied(),
+        };
+        let (landed_on, failure) = (record.outcome.landing(), record.outcome.failure());
+        let outcome = match record.outcome.is_pending() {
+            true if now.duration_since(record.started) > FOLLOWED_FOR => Ending::Unknown,
+            true => Ending::UnderWay,
+            false if landed_on.is_some() => Ending::Landed,
+            false if failure.is_some() => Ending::Failed,
+            false => Ending::Gone,
+        };
+        Self {
+            time: record.started,
+            ended: record.ended,
+            duration_seconds: record.duration().map(|time| time.as_millis() as f64 / 1000.0),
+            vm: record.made.vm(),
+            made: &record.made,
+            size: entry.size,
+            outcome,
+            landed_on,
+            failure,
+            origin: entry.origin.kind(),
+            by: entry.origin.by(),
+            hosts: entry.hosts().map(host).collect(),
+        }
+    }
+}
+
+pub async fn run(args: Args, console: &Console) -> Result<Exit> {
+    let (origin, shelf, history, saved_at) = match &args.cluster {
+        Some(source) => {
+            let (shelf, snapshot) = input::shelf::read(source)?;
+            let saved_at = snapshot.as_ref().map(|snapshot| snapshot.time);
+            let history = snapshot.map_or_else(|| shelf.history(), |snapshot| snapshot.history);
+            (source.to_string(), shelf, history, saved_at)
+        }
+        None => {
+            let live = Live::connect(&args.connection, console).await?;
+            let shelf = live.shelf().await?;
+            let history = shelf.history();
+            (live.address(), shelf, history, None)
+        }
+    };
+    let now = args.now.or(saved_at).unwrap_or_else(Timestamp::now);
+    let mut logbook = shelf.logbook().context(origin.clone())?.unwrap_or_else(|| Logbook::new(now));
+    logbook.adopt(&history);
+
+    let since = args.since.map(|since| match since {
+        Since::Time(time) => time,
+        Since::Ago(period) => now.checked_sub(period).unwrap_or(Timestamp::MIN).max(Timestamp::UNIX_EPOCH),
+    });
+    ensure!(since.is_none_or(|since| since <= now), "--since is in the future");
+    let subject = args.subject.join("/");
+    let readings = Type::readings(&subject);
+    let is_wanted = |entry: &&Entry| {
+        let record = &entry.record;
+        since.is_none_or(|since| record.ended.unwrap_or(record.started) >= since)
+            && args.namespace.as_ref().is_none_or(|it| **it == *record.made.pod.namespace)
+            && (subject.is_empty() || readings.iter().any(|(kind, name)| is_about(entry, *kind, name)))
+    };
+    let moves = logbook.entries().iter().rev().filter(is_wanted).map(|entry| PastMove::of(entry, now));
+    let answer = Answer {
+        since,
+        reaches_back_to: logbook.since(),
+        is_full: logbook.is_full(),
+        moves: moves.collect(),
+    };
+    let scope = [Some(subject), args.namespace.map(|it| format!("the namespace {it}"))];
+    let scope = Vec::from_iter(scope.into_iter().flatten().filter(|part| !part.is_empty())).join(" in ");
+    console.present(&args.presentation, &answer, || report::history(&origin, &scope, &answer))?;
+    Ok(Exit::Done)
+}
+
+/// Names are looked for among the moves, as what they stand for may be gone by now.
+fn is_about(entry: &Entry, kind: Option<Type>, wanted: &Key) -> bool {
+    let made = &entry.record.made;
+    let hosts = entry.hosts().map(|host| (Type::Node, Key::global(host.clone())));
+    let mut named = hosts.chain(made.vm().map(|vm| (Type::Vm, vm))).chain([(Type::Pod, made.pod.clone())]);
+    named.any(|(its_kind, key)| {
+        kind.is_none_or(|kind| kind == its_kind)
+            && key.name == wanted.name
+            && (wanted.namespace.is_empty() || key.namespace == wanted.namespace)
+    })
+}

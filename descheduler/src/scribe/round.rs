@@ -1,0 +1,82 @@
+//! One round of work on the logbook: add the news, then the load that is due.
+
+use descheduler_core::history::History;
+use descheduler_core::internal::logbook::{Logbook, News, Unreadable};
+use descheduler_core::model::{Cluster, Key};
+use jiff::Timestamp;
+use kube::Client;
+use tokio::task::block_in_place;
+use tracing::{debug, warn};
+
+use super::Shelf;
+use crate::measure::{Gauge, Readings};
+
+/// Each loss of a race means that another writer has got through.
+const ATTEMPTS: usize = 10;
+/// The rest waits for the next round.
+const MAX_READINGS: usize = 20;
+
+pub struct Round {
+    pub client: Client,
+    pub config_map: Key,
+    pub news: Vec<News>,
+    pub cluster: Option<Cluster>,
+    pub gauge: Option<Gauge>,
+}
+
+impl Round {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let add_news = |logbook: &mut Logbook, history: &History| {
+            self.news.iter().for_each(|news| logbook.add(news));
+            logbook.adopt(history);
+            self.cluster.iter().for_each(|cluster| logbook.observe(history, cluster, Timestamp::now()));
+        };
+        let logbook = self.update(add_news).await?;
+
+        let Some((cluster, gauge)) = self.cluster.as_ref().zip(self.gauge.as_ref()) else { return Ok(()) };
+        let (instrument, now, mut readings) = (gauge.instrument(), Timestamp::now(), Readings::new());
+        let times = logbook.unmeasured(instrument, now).into_iter().rev().take(MAX_READINGS).collect();
+        drop(logbook);
+        if let Err(err) = gauge.read(times, cluster, &mut readings).await {
+            debug!(err = format!("{err:#}"), "Cannot measure the hosts of a move yet");
+        }
+        if !readings.is_empty() {
+            self.update(|logbook, _| logbook.measured(instrument, &readings, cluster, now)).await?;
+        }
+        Ok(())
+    }
+
+    /// Edits what is stored, and starts again if somebody else has written meanwhile.
+    async fn update(&self, edit: impl Fn(&mut Logbook, &History)) -> anyhow::Result<Logbook> {
+        let mut attempt = 1;
+        loop {
+            let shelf = Shelf::read(&self.client, &self.config_map).await?;
+            // The watches and the Lease share this thread.
+            let (logbook, packed) = block_in_place(|| revise(&shelf, &edit))?;
+            let Some(packed) = packed else { return Ok(logbook) };
+            match shelf.replace_logbook(&self.client, &self.config_map, packed).await {
+                Err(err) if err.code() == Some(409) && attempt < ATTEMPTS => attempt += 1,
+                written => return Ok(written.map(|()| logbook)?),
+            }
+        }
+    }
+}
+
+/// The edited logbook, and what to store if that is not what is stored.
+fn revise(
+    shelf: &Shelf,
+    edit: impl Fn(&mut Logbook, &History),
+) -> anyhow::Result<(Logbook, Option<Vec<u8>>)> {
+    let stored = match shelf.logbook() {
+        Err(err @ Unreadable::Damaged(_)) => {
+            warn!(%err, "Starting the history of moves afresh");
+            None
+        }
+        // That of a later release is left for it.
+        stored => stored?,
+    };
+    let mut logbook = stored.clone().unwrap_or_else(|| Logbook::new(Timestamp::now()));
+    edit(&mut logbook, &shelf.history());
+    let packed = (stored.as_ref() != Some(&logbook)).then(|| logbook.pack()).transpose()?;
+    Ok((logbook, packed))
+}
