@@ -66,7 +66,6 @@ spec:
                   Seconds from the start of one cycle to the start of the next. The default is
                   3600, or 300 with virtualMachines.
                 format: int32
-                minimum: 1.0
                 type: integer
               evictionLimits:
                 description: Caps on the moves of one cycle, migrations still in flight included.
@@ -126,6 +125,89 @@ spec:
                 - Trace
                 - TraceAll
                 type: string
+              pod:
+                description: Where and with what resources the descheduler's own pod runs.
+                properties:
+                  imagePullSecrets:
+                    description: The Secrets in this namespace with which to pull its image.
+                    items:
+                      description: >-
+                        LocalObjectReference contains enough information to let you locate the
+                        referenced object inside the same namespace.
+                      properties:
+                        name:
+                          description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: The labels that its node must have.
+                    type: object
+                  priorityClassName:
+                    description: >-
+                      The default is system-cluster-critical on OpenShift and in kube-system, and
+                      elsewhere none, as some clusters refuse that class. An empty name means none.
+                    type: string
+                  resources:
+                    description: Replaces the default, which is requests of 50m and 128Mi, and no limits.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that it may use. Its memory grows with the cluster.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: What the scheduler reserves for it.
+                        type: object
+                    type: object
+                  tolerations:
+                    description: The taints that it tolerates.
+                    items:
+                      description: >-
+                        The pod this Toleration is attached to tolerates any taint that matches the
+                        triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: >-
+                            Effect indicates the taint effect to match. Empty means match all taint
+                            effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: >-
+                            Key is the taint key that the toleration applies to. Empty means match all
+                            taint keys. If the key is empty, operator must be Exists; this combination means to
+                            match all values and all keys.
+                          type: string
+                        operator:
+                          description: >-
+                            Operator represents a key's relationship to the value. Valid operators are
+                            Exists, Equal, Lt, and Gt. Defaults to Equal. Exists is equivalent to wildcard for
+                            value, so that a pod can tolerate all taints of a particular category. Lt and Gt
+                            perform numeric comparisons (requires feature gate
+                            TaintTolerationComparisonOperators).
+                          type: string
+                        tolerationSeconds:
+                          description: >-
+                            TolerationSeconds represents the period of time the toleration (which must be
+                            of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                            default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                            and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: >-
+                            Value is the taint value the toleration matches to. If the operator is Exists,
+                            the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                type: object
               profileCustomizations:
                 description: Adjustments to the profiles.
                 properties:
@@ -186,14 +268,6 @@ spec:
                     type: string
                   devLowNodeUtilizationThresholds:
                     description: "Where a node stops being idle and starts being busy: Low is 10% and 30%, Medium 20% and 50%, High 40% and 70%."
-                    enum:
-                    - Low
-                    - Medium
-                    - High
-                    - ""
-                    - low
-                    - medium
-                    - high
                     type: string
                   devMaxMigrationCooldown:
                     description: The longest rest, as it doubles with each migration. The default is 6h.
@@ -266,45 +340,96 @@ spec:
                   - DevKubeVirtRelieveAndMigrate
                   - KubeVirtRelieveAndMigrate
                   type: string
-                maxItems: 11
                 type: array
                 x-kubernetes-validations:
                 - message: duplicate profiles are not allowed
-                  rule: self.all(profile, self.exists_one(other, other == profile))
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() || size(self) <= 11 &&
+                    [0,1,2,3,4,5,6,7,8,9,10].all(i, [0,1,2,3,4,5,6,7,8,9,10].all(j, j <= i || j >= size(self)
+                    || self[i] != self[j]))
                 - message: cannot declare TopologyAndDuplicates and SoftTopologyAndDuplicates together
-                  rule: "!('TopologyAndDuplicates' in self && 'SoftTopologyAndDuplicates' in self)"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() || !('TopologyAndDuplicates' in
+                    self && 'SoftTopologyAndDuplicates' in self)
                 - message: cannot declare TopologyAndDuplicates and CompactAndScale together
-                  rule: "!('TopologyAndDuplicates' in self && 'CompactAndScale' in self)"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() || !('TopologyAndDuplicates' in
+                    self && 'CompactAndScale' in self)
                 - message: cannot declare LifecycleAndUtilization and DevPreviewLongLifecycle together
-                  rule: "!('LifecycleAndUtilization' in self && 'DevPreviewLongLifecycle' in self)"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() || !('LifecycleAndUtilization' in
+                    self && 'DevPreviewLongLifecycle' in self)
                 - message: cannot declare LifecycleAndUtilization and LongLifecycle together
-                  rule: "!('LifecycleAndUtilization' in self && 'LongLifecycle' in self)"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() || !('LifecycleAndUtilization' in
+                    self && 'LongLifecycle' in self)
                 - message: cannot declare LifecycleAndUtilization and CompactAndScale together
-                  rule: "!('LifecycleAndUtilization' in self && 'CompactAndScale' in self)"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() || !('LifecycleAndUtilization' in
+                    self && 'CompactAndScale' in self)
                 - message: cannot declare LifecycleAndUtilization and DevKubeVirtRelieveAndMigrate together
-                  rule: "!('LifecycleAndUtilization' in self && 'DevKubeVirtRelieveAndMigrate' in self)"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() || !('LifecycleAndUtilization' in
+                    self && 'DevKubeVirtRelieveAndMigrate' in self)
                 - message: cannot declare LifecycleAndUtilization and KubeVirtRelieveAndMigrate together
-                  rule: "!('LifecycleAndUtilization' in self && 'KubeVirtRelieveAndMigrate' in self)"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() || !('LifecycleAndUtilization' in
+                    self && 'KubeVirtRelieveAndMigrate' in self)
                 - message: cannot declare DevPreviewLongLifecycle and CompactAndScale together
-                  rule: "!('DevPreviewLongLifecycle' in self && 'CompactAndScale' in self)"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() || !('DevPreviewLongLifecycle' in
+                    self && 'CompactAndScale' in self)
                 - message: cannot declare DevPreviewLongLifecycle and DevKubeVirtRelieveAndMigrate together
-                  rule: "!('DevPreviewLongLifecycle' in self && 'DevKubeVirtRelieveAndMigrate' in self)"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() || !('DevPreviewLongLifecycle' in
+                    self && 'DevKubeVirtRelieveAndMigrate' in self)
                 - message: cannot declare DevPreviewLongLifecycle and KubeVirtRelieveAndMigrate together
-                  rule: "!('DevPreviewLongLifecycle' in self && 'KubeVirtRelieveAndMigrate' in self)"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() || !('DevPreviewLongLifecycle' in
+                    self && 'KubeVirtRelieveAndMigrate' in self)
                 - message: cannot declare LongLifecycle and CompactAndScale together
-                  rule: "!('LongLifecycle' in self && 'CompactAndScale' in self)"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() || !('LongLifecycle' in self &&
+                    'CompactAndScale' in self)
                 - message: cannot declare LongLifecycle and DevKubeVirtRelieveAndMigrate together
-                  rule: "!('LongLifecycle' in self && 'DevKubeVirtRelieveAndMigrate' in self)"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() || !('LongLifecycle' in self &&
+                    'DevKubeVirtRelieveAndMigrate' in self)
                 - message: cannot declare LongLifecycle and KubeVirtRelieveAndMigrate together
-                  rule: "!('LongLifecycle' in self && 'KubeVirtRelieveAndMigrate' in self)"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() || !('LongLifecycle' in self &&
+                    'KubeVirtRelieveAndMigrate' in self)
                 - message: cannot declare CompactAndScale and DevKubeVirtRelieveAndMigrate together
-                  rule: "!('CompactAndScale' in self && 'DevKubeVirtRelieveAndMigrate' in self)"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() || !('CompactAndScale' in self &&
+                    'DevKubeVirtRelieveAndMigrate' in self)
                 - message: cannot declare CompactAndScale and KubeVirtRelieveAndMigrate together
-                  rule: "!('CompactAndScale' in self && 'KubeVirtRelieveAndMigrate' in self)"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() || !('CompactAndScale' in self &&
+                    'KubeVirtRelieveAndMigrate' in self)
                 - message: >-
                     cannot declare DevKubeVirtRelieveAndMigrate and KubeVirtRelieveAndMigrate
                     together
-                  rule: "!('DevKubeVirtRelieveAndMigrate' in self && 'KubeVirtRelieveAndMigrate' in self)"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() && self == oldSelf.value() ||
+                    !('DevKubeVirtRelieveAndMigrate' in self && 'KubeVirtRelieveAndMigrate' in self)
               prometheus:
                 description: Where to read load. On OpenShift the default is the cluster's own monitoring.
                 properties:
@@ -437,19 +562,10 @@ spec:
                       description: One word for the cause.
                       type: string
                     status:
-                      enum:
-                      - "True"
-                      - "False"
-                      - Unknown
                       type: string
                     type:
-                      maxLength: 316
-                      pattern: >-
-                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
                       type: string
                   required:
-                  - lastTransitionTime
-                  - status
                   - type
                   type: object
                 type: array
@@ -492,19 +608,9 @@ spec:
                       type: string
                     resource:
                       type: string
-                  required:
-                  - group
-                  - name
-                  - namespace
-                  - resource
                   type: object
                 type: array
-                x-kubernetes-list-map-keys:
-                - group
-                - resource
-                - namespace
-                - name
-                x-kubernetes-list-type: map
+                x-kubernetes-list-type: atomic
               lastCycle:
                 description: The descheduler's latest cycle under the present policy.
                 properties:
@@ -662,14 +768,13 @@ spec:
                   type: string
                 type: array
             type: object
-        required:
-        - spec
         title: KubeDescheduler
         type: object
         x-kubernetes-validations:
         - fieldPath: .metadata
           message: there is one KubeDescheduler, and its name must be 'cluster'
-          rule: self.metadata.name == 'cluster'
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || self.metadata.name == 'cluster'
     served: true
     storage: true
     subresources:

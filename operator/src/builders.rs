@@ -9,6 +9,8 @@ use kube::api::ObjectMeta;
 use crate::{catalog::kinds, facts::Labels, pod::WORKLOAD_PORT};
 
 pub const REQUIRED_SCC: (&str, &str) = ("openshift.io/required-scc", "restricted-v2");
+/// GKE refuses it outside `kube-system`.
+pub const CRITICAL: &str = "system-cluster-critical";
 
 /// Labels, annotations or data.
 pub fn map<K: ToString, V: ToString>(pairs: impl IntoIterator<Item = (K, V)>) -> Option<Labels> {
@@ -47,7 +49,7 @@ pub fn workload_labels() -> Option<Labels> {
 }
 
 pub fn workload_pod(account: &str, container: Container, volumes: Vec<Volume>) -> PodSpec {
-    let priority_class_name = Some("system-cluster-critical".into());
+    let priority_class_name = Some(CRITICAL.into());
     PodSpec { priority_class_name, volumes: Some(volumes), ..pod(account, container) }
 }
 

@@ -15,6 +15,10 @@ enum Show {
     When(&'static str, &'static str),
     /// As a choice among the namespace's objects of this kind.
     NameOf(&'static str),
+    /// As a menu under "Advanced configuration", where the schema must take any text.
+    AdvancedMenu(&'static [&'static str]),
+    /// With this one of the console's own editors.
+    Editor(&'static str),
 }
 
 use Show::*;
@@ -50,7 +54,11 @@ const SPEC: &[(&str, &str, Show)] = &[
     ("profileCustomizations.thresholdPriority", "Keep pods from this priority up", Advanced),
     ("profileCustomizations.nodeFit", "Check for a node that fits (on while unset)", Advanced),
     ("profileCustomizations.softTainter", "Soft taints (on while unset)", Advanced),
-    ("profileCustomizations.devLowNodeUtilizationThresholds", "Utilization thresholds", Advanced),
+    (
+        "profileCustomizations.devLowNodeUtilizationThresholds",
+        "Utilization thresholds",
+        AdvancedMenu(&["Low", "Medium", "High"]),
+    ),
     ("profileCustomizations.devDeviationThresholds", "Thresholds around the mean", Advanced),
     ("profileCustomizations.devHighNodeUtilizationThresholds", "Threshold for emptying a node", Advanced),
     ("profileCustomizations.devActualUtilizationProfile", "Load query", Advanced),
@@ -68,6 +76,14 @@ const SPEC: &[(&str, &str, Show)] = &[
     ("prometheus.caConfigMap", "Certificates to trust", Plainly),
     ("prometheus.caConfigMap.name", "ConfigMap", NameOf("ConfigMap")),
     ("prometheus.caConfigMap.key", "Key", Plainly),
+    ("pod", "The descheduler's pod", Advanced),
+    ("pod.priorityClassName", "Priority class", Plainly),
+    ("pod.nodeSelector", "Node selector", Plainly),
+    ("pod.tolerations", "Tolerations", Plainly),
+    ("pod.resources", "Resources", Editor("resourceRequirements")),
+    ("pod.resources.requests", "Requests", Plainly),
+    ("pod.resources.limits", "Limits", Plainly),
+    ("pod.imagePullSecrets", "Pull secrets", Plainly),
     ("managementState", "Management state", Advanced),
     ("logLevel", "Descheduler log level", Advanced),
     ("operatorLogLevel", "Operator log level", Advanced),
@@ -95,6 +111,10 @@ pub fn of_spec(schema: &Value) -> Result<Vec<Value>> {
                 [widget(field), vec![format!("{UI}:fieldDependency:{other}:{value}")]].concat()
             }
             NameOf(kind) => vec![format!("urn:alm:descriptor:io.kubernetes:{kind}")],
+            AdvancedMenu(choices) => {
+                [widget(&json!({"enum": choices})), vec![format!("{UI}:advanced")]].concat()
+            }
+            Editor(name) => vec![format!("{UI}:{name}")],
         };
         Ok(descriptor(path, label, field, hints))
     };

@@ -65,6 +65,7 @@ impl Spec {
     pub fn configuration(&self, found_prometheus: Option<&str>) -> Result<Configuration, Invalid> {
         self.check_profiles()?;
         self.check_scope()?;
+        self.pod.iter().try_for_each(super::PodSettings::check)?;
         self.check_virtual_machines()?;
         if self.interval_seconds() < 1 {
             return Err(Problem::new("spec.deschedulingIntervalSeconds", "must be 1 or more").into());

@@ -7,6 +7,7 @@ mod arguments;
 mod choices;
 mod configuration;
 mod duration;
+mod pod;
 mod profile;
 mod query;
 mod read;
@@ -19,6 +20,7 @@ mod tests;
 
 pub use choices::*;
 pub use configuration::{Configuration, Invalid, KUBEVIRT_NODE_LABEL};
+pub use pod::{PodResources, PodSettings};
 pub use profile::Profile;
 pub use query::Query;
 pub use schema::definition;

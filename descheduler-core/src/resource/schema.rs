@@ -5,7 +5,11 @@ use serde_json::{Value, json};
 
 use super::{KubeDescheduler, LogLevel, Mode, NAME, Profile};
 
-/// The CustomResourceDefinition, as a manifest. It admits all that Red Hat's does.
+/// The CustomResourceDefinition, as a manifest.
+///
+/// OLM installs it only if every stored resource passes its OpenAPI keywords, so those admit all that Red
+/// Hat's did from 4.17 on. What is stricter is a CEL rule. OLM does not run those, and each lets
+/// a stored value pass.
 pub fn definition() -> Value {
     let mut definition = json!(KubeDescheduler::crd());
     let version = &mut definition["spec"]["versions"][0];
@@ -16,14 +20,18 @@ pub fn definition() -> Value {
     for (field, kind) in [("apiVersion", "string"), ("kind", "string"), ("metadata", "object")] {
         root["properties"][field] = json!({"type": kind});
     }
+    remove(root, "required");
+    loosen_status(&mut root["properties"]["status"]["properties"]);
     root["x-kubernetes-validations"] = json!([{
-        "rule": format!("self.metadata.name == '{NAME}'"),
+        "rule": format!("oldSelf.hasValue() || self.metadata.name == '{NAME}'"),
+        "optionalOldSelf": true,
         "message": format!("there is one KubeDescheduler, and its name must be '{NAME}'"),
         "fieldPath": ".metadata",
     }]);
 
     let spec = &mut root["properties"]["spec"]["properties"];
     spec["profiles"]["x-kubernetes-validations"] = profile_rules();
+    remove(&mut spec["profileCustomizations"]["properties"]["devLowNodeUtilizationThresholds"], "enum");
     for free_form in ["observedConfig", "unsupportedConfigOverrides"] {
         let description = spec[free_form]["description"].take();
         spec[free_form] = json!({
@@ -38,6 +46,18 @@ pub fn definition() -> Value {
     spec["logLevel"]["default"] = json!(LogLevel::default());
     spec["operatorLogLevel"]["default"] = json!(LogLevel::default());
     definition
+}
+
+fn remove(schema: &mut Value, keyword: &str) {
+    schema.as_object_mut().map(|schema| schema.remove(keyword));
+}
+
+/// Red Hat's 4.17 asked next to nothing of the status.
+fn loosen_status(status: &mut Value) {
+    let condition = &mut status["conditions"]["items"];
+    condition["required"] = json!(["type"]);
+    remove(&mut condition["properties"]["status"], "enum");
+    remove(&mut status["generations"]["items"], "required");
 }
 
 /// Without `nullable` the API server drops a null, which is how a merge patch or an empty YAML key unsets.
@@ -57,17 +77,23 @@ fn drop_nulls_and_defaults(schema: &mut Value) {
 }
 
 fn profile_rules() -> Value {
-    let no_repeats = json!({
-        "rule": "self.all(profile, self.exists_one(other, other == profile))",
-        "message": "duplicate profiles are not allowed",
-    });
+    // The API server refuses a rule that compares all pairs of a list that has no `maxItems`.
+    let (most, places) = (Profile::ALL.len(), json!(Vec::from_iter(0..Profile::ALL.len())));
+    let distinct =
+        format!("{places}.all(i, {places}.all(j, j <= i || j >= size(self) || self[i] != self[j]))");
+    let no_repeats =
+        unless_stored(&format!("size(self) <= {most} && {distinct}"), "duplicate profiles are not allowed");
     let no_conflicts = Profile::conflicts().map(|(one, other)| {
-        json!({
-            "rule": format!("!('{one}' in self && '{other}' in self)"),
-            "message": format!("cannot declare {one} and {other} together"),
-        })
+        let message = format!("cannot declare {one} and {other} together");
+        unless_stored(&format!("!('{one}' in self && '{other}' in self)"), &message)
     });
     [no_repeats].into_iter().chain(no_conflicts).collect()
+}
+
+/// A stored value that breaks the rule must not keep the status from saying so.
+fn unless_stored(rule: &str, message: &str) -> Value {
+    let rule = format!("oldSelf.hasValue() && self == oldSelf.value() || {rule}");
+    json!({"rule": rule, "message": message, "optionalOldSelf": true})
 }
 
 fn printer_columns() -> Value {

@@ -24,13 +24,11 @@ use super::{
 #[non_exhaustive]
 pub struct Spec {
     /// Which strategies run. At least one is needed.
-    #[schemars(length(max = 11))]
     pub profiles: Vec<Profile>,
     /// Predictive only reports what it would move. Automatic moves it.
     pub mode: Mode,
     /// Seconds from the start of one cycle to the start of the next. The default is 3600, or 300 with
     /// virtualMachines.
-    #[schemars(range(min = 1))]
     pub descheduling_interval_seconds: Option<i32>,
     /// Caps on the moves of one cycle, migrations still in flight included.
     pub eviction_limits: EvictionLimits,
@@ -46,6 +44,9 @@ pub struct Spec {
     pub psi_machine_config: Option<PsiMachineConfig>,
     /// Where to read load. On OpenShift the default is the cluster's own monitoring.
     pub prometheus: Option<Prometheus>,
+    /// Where and with what resources the descheduler's own pod runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<super::PodSettings>,
     /// Managed, the default, and Force keep the descheduler as specified. Unmanaged leaves everything as
     /// it is. Removed takes the descheduler and its taints away.
     pub management_state: Option<ManagementState>,

@@ -46,10 +46,7 @@ pub struct Status {
     /// The operator's version.
     pub version: String,
     /// The Deployment that the operator manages.
-    #[schemars(extend(
-        "x-kubernetes-list-type" = "map",
-        "x-kubernetes-list-map-keys" = ["group", "resource", "namespace", "name"],
-    ))]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub generations: Vec<Generation>,
     /// Unused.
@@ -62,7 +59,6 @@ pub struct Status {
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
     #[serde(rename = "type")]
-    #[schemars(length(max = 316), regex(pattern = QUALIFIED_NAME))]
     pub kind: String,
     pub status: Truth,
     /// One word for the cause.
@@ -73,8 +69,6 @@ pub struct Condition {
     pub message: String,
     pub last_transition_time: Time,
 }
-
-const QUALIFIED_NAME: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Truth {

@@ -173,7 +173,6 @@ fn the_schema_refuses_what_can_never_run() -> Result<()> {
             (misnamed, "its name must be 'cluster'"),
             (resource(json!({"profiles": ["LongLifecycle", "LongLifecycle"]})), "duplicate profiles"),
             (resource(json!({"profiles": ["CompactAndScale", "LongLifecycle"]})), "cannot declare"),
-            (resource(json!({"deschedulingIntervalSeconds": 0})), "greater than or equal to 1"),
             (resource(json!({"profileCustomizations": {"podLifetime": "soon"}})), "duration"),
         ] {
             let refusal = format!("{:#}", cluster.create(object).await.unwrap_err());

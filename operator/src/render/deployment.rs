@@ -1,10 +1,10 @@
 //! The descheduler's Deployment.
 
-use descheduler_core::resource::{KeyReference, PsiMachineConfig};
+use descheduler_core::resource::{KeyReference, PodSettings, PsiMachineConfig};
 use k8s_openapi::{
     api::{
         apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment},
-        core::v1::{KeyToPath, SecretVolumeSource, Volume},
+        core::v1::{KeyToPath, PodSpec, ResourceRequirements, SecretVolumeSource, Volume},
     },
     apimachinery::pkg::util::intstr::IntOrString::Int,
 };
@@ -12,7 +12,7 @@ use kube::api::ObjectMeta;
 
 use super::{Inputs, uses_service_ca};
 use crate::{
-    builders::{self, REQUIRED_SCC, config_map_volume, workload_labels},
+    builders::{self, CRITICAL, REQUIRED_SCC, config_map_volume, workload_labels},
     catalog,
     pod::WORKLOAD_PORT,
     rights::WORKLOAD_LEASE,
@@ -20,6 +20,7 @@ use crate::{
 
 pub const SERVING_SECRET: &str = "kube-descheduler-serving-cert";
 const CONTAINER: &str = "openshift-descheduler";
+const OPT_OUT: (&str, &str) = ("descheduler.alpha.kubernetes.io/evict", "false");
 
 /// A volume, mounted at `/<name>`, and the flags that name files in it.
 struct Mount<'a> {
@@ -36,8 +37,11 @@ pub fn body(inputs: &Inputs) -> Deployment {
     container.readiness_probe = builders::probe("/healthz", port(), 5, None);
     container.ports.iter_mut().flatten().for_each(|port| port.protocol = Some("TCP".into()));
 
-    let annotations = builders::map(inputs.setup.revision.annotations().into_iter().chain([REQUIRED_SCC]));
-    let pod = builders::workload_pod(catalog::ACCOUNT.name, container, volumes);
+    let pod = customized(builders::workload_pod(catalog::ACCOUNT.name, container, volumes), inputs);
+    // Without that priority the descheduler could evict itself.
+    let opt_out = (pod.priority_class_name.as_deref() != Some(CRITICAL)).then_some(OPT_OUT);
+    let annotations = inputs.setup.revision.annotations().into_iter().chain([REQUIRED_SCC]).chain(opt_out);
+    let annotations = builders::map(annotations);
     // The old pod is told to stop first. Recreate would wait for ever for one on a dead node;
     // the Lease keeps the two apart instead.
     let rolling_update =
@@ -52,6 +56,28 @@ pub fn body(inputs: &Inputs) -> Deployment {
         spec,
         status: None,
     }
+}
+
+/// The pod with what `spec.pod` asks for.
+fn customized(mut pod: PodSpec, Inputs { setup, facts, .. }: &Inputs) -> PodSpec {
+    let PodSettings {
+        priority_class_name, node_selector, tolerations, resources, image_pull_secrets, ..
+    } = setup.spec.pod.clone().unwrap_or_default();
+    let may_be_critical = facts.is_openshift() || facts.namespace == "kube-system";
+    let default = pod.priority_class_name.filter(|_| may_be_critical);
+    pod.priority_class_name = priority_class_name.or(default).and_then(unless_empty);
+    pod.node_selector = unless_empty(node_selector);
+    pod.tolerations = unless_empty(tolerations);
+    pod.image_pull_secrets = unless_empty(image_pull_secrets);
+    if let (Some(wanted), Some(container)) = (resources, pod.containers.first_mut()) {
+        let (requests, limits) = (unless_empty(wanted.requests), unless_empty(wanted.limits));
+        container.resources = Some(ResourceRequirements { requests, limits, claims: None });
+    }
+    pod
+}
+
+fn unless_empty<T: Default + PartialEq>(value: T) -> Option<T> {
+    (value != T::default()).then_some(value)
 }
 
 fn mounts<'a>(Inputs { setup, facts, .. }: &Inputs<'a>) -> Vec<Mount<'a>> {

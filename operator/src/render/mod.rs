@@ -5,6 +5,7 @@ mod deployment;
 pub mod guard;
 mod monitoring;
 
+use descheduler_core::quantity::Quantity;
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::api::ObjectMeta;
 use serde::Deserialize;
@@ -110,6 +111,11 @@ fn is_within(wanted: &Value, live: &Value) -> bool {
             wanted.len() == live.len()
                 && wanted.iter().zip(live).all(|(wanted, live)| is_within(wanted, live))
         }
+        // The API server drops an empty string, and rewrites an amount such as 0.5 as 500m.
+        (Value::String(wanted), Value::Null) => wanted.is_empty(),
+        (Value::String(wanted), Value::String(live)) if wanted != live => {
+            wanted.parse::<Quantity>().is_ok_and(|amount| live.parse() == Ok(amount))
+        }
         _ => wanted == live,
     }
 }
@@ -178,6 +184,35 @@ mod tests {
         assert!(args.contains(&json!("--prometheus-token-file=/prometheus-token/token")), "{args:?}");
         assert!(args.contains(&json!("--prometheus-ca-file=/prometheus-ca/pem")), "{args:?}");
         assert!(find(&objects, catalog::MONITORING_VIEW_BINDING).is_none());
+    }
+
+    #[test]
+    fn the_pod_is_critical_only_where_that_is_sure_to_start_and_otherwise_opts_out() {
+        let kube_system = || Facts { namespace: "kube-system".into(), ..plain() };
+        let critical = Some("system-cluster-critical");
+        for (facts, asked, expected) in [
+            (plain(), None, None),
+            (plain(), critical, critical),
+            (kube_system(), None, critical),
+            (openshift(), None, critical),
+            (openshift(), Some(""), None),
+            (openshift(), Some("high"), Some("high")),
+        ] {
+            let objects =
+                rendered(json!({"profiles": ["LongLifecycle"], "pod": {"priorityClassName": asked}}), facts);
+            let pod = &find(&objects, catalog::DEPLOYMENT).unwrap()["spec"]["template"];
+            assert_eq!(pod["spec"]["priorityClassName"].as_str(), expected);
+            let evict = &pod["metadata"]["annotations"]["descheduler.alpha.kubernetes.io/evict"];
+            assert_eq!(evict == "false", expected != critical);
+        }
+    }
+
+    #[test]
+    fn what_the_api_server_rewrites_is_no_drift() {
+        let object = Object { id: catalog::DEPLOYMENT, manifest: json!({"cpu": "0.5", "value": ""}) };
+        assert!(object.matches(&json!({"cpu": "500m"})));
+        assert!(!object.matches(&json!({"cpu": "600m"})));
+        assert!(!object.matches(&json!({"cpu": "500m", "value": "set"})));
     }
 
     #[test]
