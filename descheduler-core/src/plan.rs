@@ -270,7 +270,7 @@ pub enum PauseReason {
     InvalidPolicy,
     /// The policy file is not the one that the operator named by its hash.
     PolicyMismatch,
-    /// The machine config operator is updating nodes.
+    /// The machine config operator is updating nodes, or Harvester is being upgraded.
     NodesUpdating,
     /// The view of the cluster is incomplete or too old.
     StaleView,

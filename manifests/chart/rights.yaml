@@ -54,6 +54,14 @@ cluster:
   - list
   - watch
 - apiGroups:
+  - harvesterhci.io
+  resources:
+  - upgrades
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - migrations.kubevirt.io
   resources:
   - migrationpolicies

@@ -58,6 +58,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - harvesterhci.io
+  resources:
+  - upgrades
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - migrations.kubevirt.io
   resources:
   - migrationpolicies

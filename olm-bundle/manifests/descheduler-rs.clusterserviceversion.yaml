@@ -371,6 +371,38 @@ spec:
         path: prometheus.caConfigMap.key
         x-descriptors:
         - urn:alm:descriptor:com.tectonic.ui:text
+      - description: Where and with what resources the descheduler's own pod runs.
+        displayName: The descheduler's pod
+        path: pod
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:advanced
+      - description: >-
+          The default is system-cluster-critical on OpenShift and in kube-system, and
+          elsewhere none, as some clusters refuse that class. An empty name means none.
+        displayName: Priority class
+        path: pod.priorityClassName
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:text
+      - description: The labels that its node must have.
+        displayName: Node selector
+        path: pod.nodeSelector
+      - description: The taints that it tolerates.
+        displayName: Tolerations
+        path: pod.tolerations
+      - description: Replaces the default, which is requests of 50m and 128Mi, and no limits.
+        displayName: Resources
+        path: pod.resources
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:resourceRequirements
+      - description: What the scheduler reserves for it.
+        displayName: Requests
+        path: pod.resources.requests
+      - description: The most that it may use. Its memory grows with the cluster.
+        displayName: Limits
+        path: pod.resources.limits
+      - description: The Secrets in this namespace with which to pull its image.
+        displayName: Pull secrets
+        path: pod.imagePullSecrets
       - description: >-
           Managed, the default, and Force keep the descheduler as specified. Unmanaged
           leaves everything as it is. Removed takes the descheduler and its taints away.
@@ -681,6 +713,14 @@ spec:
           - config.openshift.io
           resources:
           - schedulers
+          verbs:
+          - get
+          - list
+          - watch
+        - apiGroups:
+          - harvesterhci.io
+          resources:
+          - upgrades
           verbs:
           - get
           - list

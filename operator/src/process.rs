@@ -11,6 +11,7 @@ use descheduler_core::resource::{DEFAULT_NAMESPACE, LogLevel};
 use descheduler_runtime::{
     client,
     health::Health,
+    internal::OPERATOR_LEASE,
     lease::{Election, Timing},
     logging, server, shutdown,
     tls::Tls,
@@ -23,9 +24,6 @@ use crate::{
     metrics::Metrics,
     reconcile::Context,
 };
-
-/// The Lease of Red Hat's operator too, so that the two never run at once.
-pub(crate) const LEASE: &str = "openshift-cluster-kube-descheduler-operator-lock";
 
 /// Runs the descheduler that the KubeDescheduler resource describes.
 ///
@@ -79,14 +77,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     }
 
     let [lease, renew, retry] = [15, 10, 2].map(Duration::from_secs);
-    let election = Election::new(calls.clone(), &options.namespace, LEASE, Timing::new(lease, renew, retry)?);
+    let election =
+        Election::new(calls.clone(), &options.namespace, OPERATOR_LEASE, Timing::new(lease, renew, retry)?);
     let Some(leader) = stop.run_until_cancelled(election.reporting_to(health.clone()).acquire()).await else {
         return Ok(());
     };
     // Each step of a pass can be repeated, so a pass may be dropped anywhere.
     tokio::select! {
         biased;
-        () = leader.lost() => bail!("lost the Lease {LEASE}"),
+        () = leader.lost() => bail!("lost the Lease {OPERATOR_LEASE}"),
         _ = stop.run_until_cancelled(control) => {}
     }
     leader.release().await;

@@ -6,12 +6,10 @@
 use std::collections::BTreeMap;
 
 use descheduler_core::resource;
+use descheduler_runtime::internal::OPERATOR_LEASE;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
-use crate::{
-    catalog::{self, Id, Kind, kinds},
-    process,
-};
+use crate::catalog::{self, Id, Kind, kinds};
 
 pub(crate) const MONITORING_VIEW: &str = "cluster-monitoring-view";
 pub(crate) const WORKLOAD_LEASE: &str = "descheduler";
@@ -35,7 +33,7 @@ pub fn operator_cluster_rules() -> Vec<PolicyRule> {
 
 /// The operator's rights in its own namespace.
 pub fn operator_namespace_rules() -> Vec<PolicyRule> {
-    let own = vec![named(&[process::LEASE], leases(&["get", "patch"]))];
+    let own = vec![named(&[OPERATOR_LEASE], leases(&["get", "patch"]))];
     [own, on_catalog(true), workload_namespace_rules(), scrape_rules()].concat()
 }
 
@@ -52,6 +50,7 @@ pub fn workload_cluster_rules() -> Vec<PolicyRule> {
         rule("storage.k8s.io", &["csinodes"], READ),
         rule("resource.k8s.io", &["resourceclaims"], READ),
         rule("config.openshift.io", &["schedulers"], READ),
+        rule("harvesterhci.io", &["upgrades"], READ),
         rule("migrations.kubevirt.io", &["migrationpolicies"], READ),
         rule("metrics.k8s.io", &["nodes", "pods"], &["get", "list"]),
         rule(
@@ -73,6 +72,12 @@ pub fn workload_namespace_rules() -> Vec<PolicyRule> {
         named(&[WORKLOAD_LEASE], leases(&["get", "patch"])),
         named(&[catalog::REPORT.name], on(kinds::CONFIG_MAP, &["get", "patch"])),
     ]
+}
+
+/// With these the operator's descheduler notices that the operator has gone, and says so in the status.
+pub(crate) fn operand_rules() -> Vec<PolicyRule> {
+    let status = rule(kinds::KUBE_DESCHEDULER.group, &["kubedeschedulers/status"], &["update"]);
+    vec![named(&[OPERATOR_LEASE], leases(&["get"])), named(&[resource::NAME], status)]
 }
 
 /// What soft taints need. Grant it only behind [`crate::taint_guard`].

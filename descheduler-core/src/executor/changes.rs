@@ -55,6 +55,7 @@ impl Cluster {
             kubevirts: _,
             migration_policies: _,
             schedulers: _,
+            upgrades: _,
             access: _,
             unreadable: _,
             target_pods: _,
@@ -83,6 +84,7 @@ impl Cluster {
             || self.kubevirts.differs_from(&old.kubevirts)
             || self.migration_policies.differs_from(&old.migration_policies)
             || self.schedulers.differs_from(&old.schedulers)
+            || self.upgrades.differs_from(&old.upgrades)
             || (&self.access, &self.unreadable) != (&old.access, &old.unreadable)
     }
 }

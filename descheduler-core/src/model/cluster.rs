@@ -24,6 +24,8 @@ pub struct Cluster {
     pub(crate) migration_policies: Table<MigrationPolicy>,
     /// The `defaultNodeSelector` of OpenShift's Scheduler.
     pub(crate) schedulers: Table<Selector>,
+    /// Whether each of Harvester's upgrades is under way.
+    pub(crate) upgrades: Table<bool>,
     /// Worked out from the tables when first needed. Whoever changes a table resets it.
     pub(crate) target_pods: TargetPods,
     pub(crate) access: BTreeMap<Kind, Access>,

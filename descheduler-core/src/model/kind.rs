@@ -46,6 +46,7 @@ kinds! {
     KubeVirt: "KubeVirt", "kubevirt.io/v1", "kubevirts";
     MigrationPolicy: "MigrationPolicy", "migrations.kubevirt.io/v1alpha1", "migrationpolicies";
     Scheduler: "Scheduler", "config.openshift.io/v1", "schedulers";
+    HarvesterUpgrade: "Upgrade", "harvesterhci.io/v1beta1", "upgrades";
 }
 
 impl Kind {

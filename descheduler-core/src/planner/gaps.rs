@@ -11,7 +11,7 @@ pub(crate) fn find(input: &Input<'_>) -> Vec<String> {
     let Input { policy, cluster, usage, .. } = *input;
     let kinds = &policy.needs().kinds;
     let has_vms = std::cell::LazyCell::new(|| cluster.pods().any(Pod::runs_vm));
-    let is_openshift = || cluster.namespace_labels(&"openshift".into()).is_some();
+    let has_namespace = |name: &str| cluster.namespace_labels(&name.into()).is_some();
     let mut gaps = usage.problems.clone();
     for &kind in kinds.iter().filter(|kind| cluster.hides(**kind) && !kind.is_essential()) {
         let (matters, effect) = match kind {
@@ -20,7 +20,12 @@ pub(crate) fn find(input: &Input<'_>) -> Vec<String> {
             Kind::KubeVirt => (*has_vms, "KubeVirt's default migration limits are assumed"),
             Kind::VirtualMachineInstanceMigration => (*has_vms, "migrations are seen only once they copy"),
             Kind::MigrationPolicy => (*has_vms, "a policy that allows post-copy is not seen"),
-            Kind::Scheduler => (*has_vms && is_openshift(), "the default node selector is not seen"),
+            Kind::Scheduler => {
+                (*has_vms && has_namespace("openshift"), "the default node selector is not seen")
+            }
+            Kind::HarvesterUpgrade => {
+                (has_namespace("harvester-system"), "moves go on while Harvester is upgraded")
+            }
             _ => {
                 let checks_fit = kinds.contains(&Kind::PersistentVolume);
                 (

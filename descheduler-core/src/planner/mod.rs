@@ -122,6 +122,8 @@ fn pause(input: &Input<'_>) -> Option<Pause> {
             (PauseReason::MissingRights, format!("grant list and watch on {}", kind.resource()))
         } else if let Err(problem) = input.policy.check(cluster) {
             (PauseReason::InvalidPolicy, problem)
+        } else if let Some((upgrade, _)) = cluster.upgrades.entries().find(|(_, under_way)| **under_way) {
+            (PauseReason::NodesUpdating, format!("waiting for Harvester's upgrade {upgrade} to end"))
         } else {
             let updating = cluster.nodes().filter(|node| node.updating).map(|node| &*node.name);
             (

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// What every policy reads, if only to know what it must not touch.
-const ALWAYS_READ: [Kind; 10] = [
+const ALWAYS_READ: [Kind; 11] = [
     Kind::Node,
     Kind::Pod,
     Kind::Namespace,
@@ -26,6 +26,7 @@ const ALWAYS_READ: [Kind; 10] = [
     Kind::MigrationPolicy,
     Kind::ResourceQuota,
     Kind::Scheduler,
+    Kind::HarvesterUpgrade,
 ];
 
 pub(super) fn compile(

@@ -1,4 +1,4 @@
-//! Namespaces, their default node selector, priority classes, disruption budgets and quotas on the wire.
+//! Namespaces, their default node selector, upgrades, priority classes, budgets and quotas on the wire.
 
 use serde::Deserialize;
 
@@ -40,6 +40,21 @@ impl Wire for WireScheduler {
 
     fn reduce(self, _: &mut Pools) -> Selector {
         self.spec.default_node_selector.parse().unwrap_or_default()
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct WireUpgrade {
+    metadata: Metadata,
+}
+
+impl Wire for WireUpgrade {
+    stored_in!(upgrades: bool);
+
+    /// Harvester judges by this label too, when it refuses a second upgrade.
+    fn reduce(self, _: &mut Pools) -> bool {
+        let state = self.metadata.labels.get("harvesterhci.io/upgradeState");
+        !matches!(state.map(|state| &**state), Some("Succeeded" | "Failed"))
     }
 }
 

@@ -38,6 +38,7 @@ macro_rules! with_wire_type {
             VirtualMachineInstanceMigration: kubevirt::WireMigration,
             KubeVirt: kubevirt::WireKubeVirt,
             MigrationPolicy: kubevirt::WireMigrationPolicy,
+            HarvesterUpgrade: governance::WireUpgrade,
             Scheduler: governance::WireScheduler
         )
     };

@@ -104,6 +104,21 @@ fn a_node_update_pauses_everything_and_a_cordon_does_not() {
     assert_eq!(plan("new").paused.unwrap().message, "waiting for the machine config update of n3");
 }
 
+#[test]
+fn an_upgrade_of_harvester_pauses_everything_until_it_has_ended() {
+    let plan = |state| {
+        let upgrade = object(Kind::HarvesterUpgrade, "hvst-1").label("harvesterhci.io/upgradeState", state);
+        Scene::of(nodes(2)).and([web(), upgrade]).plan(&evict_all(json!({})))
+    };
+    for state in ["PreparingNodes", "UpgradingNodes", "OfALaterRelease"] {
+        assert_eq!(moves(&plan(state)), NOTHING, "{state}");
+        assert_eq!(plan(state).paused.unwrap().message, "waiting for Harvester's upgrade shop/hvst-1 to end");
+    }
+    for state in ["Succeeded", "Failed"] {
+        assert_eq!(moves(&plan(state)), ["web"], "{state}");
+    }
+}
+
 fn three_replicas() -> Scene {
     Scene::of(nodes(2)).and([pod("web-1", "n1"), pod("web-2", "n1"), pod("web-3", "n2")])
 }

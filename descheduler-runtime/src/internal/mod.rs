@@ -5,3 +5,6 @@ mod taints;
 
 pub use event::Notice;
 pub use taints::set_taints;
+
+/// The Lease of Red Hat's operator too, so that the two never run at once.
+pub const OPERATOR_LEASE: &str = "openshift-cluster-kube-descheduler-operator-lock";

@@ -64,6 +64,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - harvesterhci.io
+  resources:
+  - upgrades
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - migrations.kubevirt.io
   resources:
   - migrationpolicies

@@ -51,8 +51,9 @@ pub fn drain(situation: &Situation, drain: &Drain) -> Page {
         Span::new(Tone::Bad, format_args!("No, a drain of {node} is not clear: {troubles}."))
     };
     let mut page = page(format_args!("Drain of {node}"), verdict, situation);
-    // A MigrationPolicy says how a VM migrates, not whether.
-    let read = Kind::ALL.iter().filter(|kind| **kind != Kind::MigrationPolicy);
+    // A MigrationPolicy says how a VM migrates, not whether, and an upgrade holds back only our own moves.
+    let read =
+        Kind::ALL.iter().filter(|kind| !matches!(kind, Kind::MigrationPolicy | Kind::HarvesterUpgrade));
     for kind in read.filter(|kind| situation.cluster.access(**kind) == Access::Forbidden) {
         let gap = format!("You may not list {}, so the answer leaves them out", kind.resource());
         page.notices.push(Span::new(Tone::Warn, gap));
