@@ -57,6 +57,6 @@ pub(crate) fn random_token() -> Result<String> {
 }
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but it is what kube links")]
-fn provider() -> CryptoProvider {
+pub fn provider() -> CryptoProvider {
     ring::default_provider()
 }

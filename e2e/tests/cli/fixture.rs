@@ -106,6 +106,11 @@ impl Run {
         self
     }
 
+    pub fn with(mut self, variable: &str, value: &str) -> Self {
+        self.command.env(variable, value);
+        self
+    }
+
     pub fn answering(self, input: &'static str) -> Self {
         Self { input, ..self }
     }

@@ -3,6 +3,7 @@
 mod apply;
 mod explain;
 mod fixture;
+mod logins;
 mod plan;
 mod prometheus;
 mod replay;
