@@ -611,6 +611,40 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              history:
+                description: >-
+                  The latest moves with their times, newest first. It includes those under way
+                  and those of commands.
+                items:
+                  properties:
+                    ended:
+                      description: When it ended.
+                      format: date-time
+                      type: string
+                    node:
+                      description: The node that it left.
+                      type: string
+                    origin:
+                      description: Whether it was automatic, approved or made by a command.
+                      type: string
+                    outcome:
+                      description: How it ended, or that it is under way.
+                      type: string
+                    reason:
+                      description: Why it moved.
+                      type: string
+                    started:
+                      description: When it began.
+                      format: date-time
+                      type: string
+                    target:
+                      description: The node on which it landed, or else the one that it was meant for.
+                      type: string
+                    workload:
+                      description: The kind, namespace and name of what moved.
+                      type: string
+                  type: object
+                type: array
               lastCycle:
                 description: The descheduler's latest cycle under the present policy.
                 properties:

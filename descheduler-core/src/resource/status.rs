@@ -38,6 +38,9 @@ pub struct Status {
     /// The latest moves that ended, newest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub recent_moves: Vec<Move>,
+    /// The latest moves with their times, newest first. It includes those under way and those of commands.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<PastMove>,
     /// The nodes that are annotated descheduler.openshift.io/evacuate.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub evacuations: Vec<Evacuation>,
@@ -135,6 +138,30 @@ pub struct Move {
     /// How it ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PastMove {
+    /// When it began.
+    pub started: Option<Time>,
+    /// When it ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended: Option<Time>,
+    /// The kind, namespace and name of what moved.
+    pub workload: String,
+    /// The node that it left.
+    pub node: String,
+    /// The node on which it landed, or else the one that it was meant for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// Why it moved.
+    pub reason: String,
+    /// How it ended, or that it is under way.
+    pub outcome: String,
+    /// Whether it was automatic, approved or made by a command.
+    pub origin: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -151,7 +151,12 @@ fn a_reading_of_the_present_never_stands_for_another_time() {
 
 #[test]
 fn the_moves_in_a_status_of_version_1_are_taken_over() {
-    let history = Status::from_json(include_str!("cases/status-v1.json")).unwrap().history;
+    // The sample has one pod set off three times in one instant, which no clock allows.
+    let mut stored: serde_json::Value = include_str!("cases/status-v1.json").parse().unwrap();
+    for (record, time) in stored["history"]["moves"].as_array_mut().unwrap().iter_mut().zip(-3..) {
+        record["started"] = json!(minute(time));
+    }
+    let history = Status::from_json(&stored.to_string()).unwrap().history;
     let mut logbook = Logbook::new(Timestamp::MAX);
     logbook.adopt(&history);
     let logbook = Logbook::unpack(&logbook.pack().unwrap()).unwrap();

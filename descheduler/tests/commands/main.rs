@@ -5,6 +5,7 @@ mod browser;
 mod conventions;
 mod estate;
 mod formats;
+mod history;
 mod input;
 mod replay;
 mod room;

@@ -252,3 +252,35 @@ fn the_metrics_api_alone_is_enough() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn the_history_has_the_load_of_both_hosts_before_and_after_a_move() -> Result<()> {
+    with_kubevirt(async |kubevirt, cluster| {
+        one_hot_node(kubevirt, cluster).await?;
+        let descheduler = on_prometheus(cluster).flag("--usage-step=5s").start(cluster).await?;
+        let past = eventually("the load after the move has been measured", async || {
+            let stored = cluster.get("configmaps", "kube-system/descheduler-status").await?;
+            let file = cluster.write_file("status.json", stored.to_string())?;
+            let history: Value =
+                cluster.descheduler(&["history", "--cluster", &file, "-ojson"]).await?.parse()?;
+            ensure!(history["moves"][0]["hosts"][1]["after"].is_object(), "{history:#}");
+            Ok(history["moves"][0].clone())
+        })
+        .await?;
+        ensure!(
+            past["vm"] == "vms/mover" && past["origin"] == "automatic" && past["landedOn"] == "n3",
+            "{past:#}"
+        );
+        // The VM takes 2.5 of a host's 8 cores from `n1`, which keeps 5, to the idle `n3`.
+        for (host, before, after) in [(0, 93.75, 62.5), (1, 0.0, 31.25)] {
+            for (reading, expected) in [("before", before), ("after", after), ("predicted", after)] {
+                let cpu = past["hosts"][host][reading]["cpu"].as_f64();
+                ensure!(cpu.is_some_and(|cpu| (cpu - expected).abs() < 8.0), "{reading} of {host}: {past:#}");
+            }
+        }
+        let events =
+            cluster.kubectl(&["events", "-n", NAMESPACE, "--for=virtualmachineinstance/mover"]).await?;
+        ensure!(events.contains("Live-migrating from n1 to n3: n1 "), "{events}");
+        descheduler.stop(Signal::TERM).await.map(drop)
+    })
+}

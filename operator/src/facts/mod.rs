@@ -11,8 +11,11 @@ mod watches;
 
 use std::collections::BTreeMap;
 
-use descheduler_core::status::{self, Status as Report};
-use k8s_openapi::api::core::v1::ConfigMap;
+use descheduler_core::{
+    internal::logbook::{self, Logbook},
+    status::{self, Status as Report},
+};
+use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
 use kube::api::{DynamicObject, ObjectMeta};
 pub use machines::{MachineConfig, Pool};
 pub use mirror::{Load, Mirror};
@@ -77,6 +80,13 @@ impl Facts {
     /// What a workload last wrote, if it can be read.
     pub fn report(&self) -> Option<Report> {
         Report::from_json(self.read::<ConfigMap>(catalog::REPORT)?.data?.get(status::DATA_KEY)?).ok()
+    }
+
+    /// The newest `count` moves of the workload and of commands, if they can be read.
+    pub fn logbook(&self, count: usize) -> Option<Logbook> {
+        let packed =
+            ByteString::deserialize(&self.object(catalog::REPORT)?["binaryData"][logbook::KEY]).ok()?;
+        Logbook::unpack_latest(&packed.0, count).ok()
     }
 
     pub fn is_complete(&self) -> bool {

@@ -2,8 +2,9 @@
 
 use descheduler_core::{
     history::{Outcome, Record},
+    internal::logbook::Entry,
     plan::{self, Flight},
-    resource::{Evacuation, LastCycle, Move, Status},
+    resource::{Evacuation, LastCycle, Move, PastMove, Status},
     status::Status as Report,
 };
 use jiff::{SignedDuration, Timestamp};
@@ -52,8 +53,7 @@ pub fn mirror(report: &Report, old: &Status, status: &mut Status) {
     let same = old.last_cycle.as_ref() == Some(&last)
         && (&old.recommendations, &old.moves_in_flight) == (&status.recommendations, &status.moves_in_flight);
     if !(recent && same) {
-        // The API keeps whole seconds.
-        last.time = Timestamp::from_second(cycle.time.as_second()).ok().map(Time);
+        last.time = time(cycle.time);
     }
     status.last_cycle = Some(last);
 }
@@ -82,7 +82,26 @@ fn flying(flight: &Flight) -> Move {
     Move { workload, pod: None, node, target, reason: None, outcome: None }
 }
 
+pub fn past(entry: &Entry) -> PastMove {
+    let (record, mut shown) = (&entry.record, PastMove::default());
+    (shown.started, shown.ended) = (time(record.started), record.ended.and_then(time));
+    (shown.workload, shown.reason) = (line(&record.made.workload), line(&record.made.reason));
+    (shown.node, shown.target) = (line(&record.made.node), entry.target().map(line));
+    shown.outcome = ending(record).unwrap_or_else(|| "under way".to_owned());
+    shown.origin = line(&entry.origin);
+    shown
+}
+
+/// The API keeps whole seconds.
+fn time(time: Timestamp) -> Option<Time> {
+    Timestamp::from_second(time.as_second()).ok().map(Time)
+}
+
 fn ended(record: &Record) -> Option<Move> {
+    Some(Move { outcome: Some(ending(record)?), ..planned(&record.made) })
+}
+
+fn ending(record: &Record) -> Option<String> {
     let outcome = match &record.outcome {
         Outcome::Landed { node } => format!("landed on {node}"),
         Outcome::CameBack => "came back to the same node".to_owned(),
@@ -90,5 +109,5 @@ fn ended(record: &Record) -> Option<Move> {
         Outcome::Gone => "ended, and nothing took its place".to_owned(),
         _ => return None,
     };
-    Some(Move { outcome: Some(line(outcome)), ..planned(&record.made) })
+    Some(line(outcome))
 }

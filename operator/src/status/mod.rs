@@ -61,6 +61,9 @@ pub fn compose(old: &Status, outcome: &Outcome) -> Status {
     if let Intent::Run(setup) = outcome.intent {
         status.warnings = setup.configuration.warnings.iter().take(2 * MAX_LISTED).map(line).collect();
     }
+    if let Some(logbook) = outcome.facts.logbook(MAX_LISTED) {
+        status.history = logbook.entries().iter().rev().map(cycle::past).collect();
+    }
     if let Some(report) = outcome.report {
         cycle::mirror(report, old, &mut status);
     }
