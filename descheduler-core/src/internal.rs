@@ -15,10 +15,16 @@ pub use crate::{
         Arrival, HostLoad, Replay, ReplayError, ReplayedMove, Score, check_replay_size, recount, replay,
         rewind,
     },
+    resource::formula::{AMPLIFICATION, Dimension, Formula, PRESSURE_COUNTS_ABOVE, SATURATED_FROM, Shares},
 };
 
 pub mod logbook {
     pub use crate::logbook::*;
+}
+
+/// The first few names and how many more there are, if there is any.
+pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> Option<String> {
+    crate::framework::some_of(names)
 }
 
 /// The cores of all nodes together.

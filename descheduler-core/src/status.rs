@@ -19,6 +19,9 @@ pub const DATA_KEY: &str = "status.json";
 /// The longest that any list outside the history gets.
 pub const MAX_LISTED: usize = 20;
 
+/// How the note begins that [`CycleSummary::wait_for_history`] finds.
+pub(crate) const WAITING_FOR_HISTORY: &str = "Waiting for usage history";
+
 /// A script waits for its own node's entry, so far more of these are listed.
 const MAX_EVACUATIONS: usize = 200;
 const VERSION: u32 = 1;
@@ -40,6 +43,12 @@ pub struct Status {
     /// Absent until Prometheus has been asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pressure: Option<PressureCoverage>,
+    /// Why Prometheus would keep no pressure series even with PSI on, and what to do about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dropped_pressure: Option<String>,
+    /// The first reason for which usage is missing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage_problem: Option<String>,
     /// VMs that a drain of their node would stop or wait on: at most one for each node.
     /// Absent unless asked for, and while VMs cannot be read.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,6 +94,11 @@ impl CycleSummary {
     /// Why a strategy could not plan.
     pub fn strategy_failure(&self) -> Option<&str> {
         self.notes.iter().find(|note| note.severity == Severity::Error).map(|note| note.message.as_str())
+    }
+
+    /// The note that says for how long a strategy still waits for history, if one does.
+    pub fn wait_for_history(&self) -> Option<&str> {
+        self.notes.iter().map(|note| note.message.as_str()).find(|note| note.starts_with(WAITING_FOR_HISTORY))
     }
 }
 

@@ -43,6 +43,11 @@ pub struct Usage {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub nodes: BTreeMap<Name, NodeHistory>,
 
+    /// Whether a later cycle will have a longer history, so that a short one is no fault.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub is_growing: bool,
+
     /// What could not be measured, and why. The plan repeats these as warnings.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<String>,

@@ -75,6 +75,9 @@ pub struct UsageFlags {
     /// A bearer token for Prometheus, in place of the service account's; reread each cycle
     #[arg(long, value_name = "FILE")]
     pub prometheus_token_file: Option<PathBuf>,
+    /// The password of the policy's prometheusClient.basicAuth, in place of a Secret's; reread each cycle
+    #[arg(long, value_name = "FILE", conflicts_with = "prometheus_token_file")]
+    pub prometheus_password_file: Option<PathBuf>,
     /// Time between the twelve samples of usage history; at least four scrape intervals
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration_from::<1>)]
     pub usage_step: Duration,

@@ -9,20 +9,46 @@ spec:
     name: recordingRules.rules
     rules:
     - expr: >-
-        clamp(1 - avg by (instance) (rate(node_cpu_seconds_total{mode="idle"}[1m])), 0,
-        1)
+        max by (instance) (label_replace((clamp(1 - avg by (instance)
+        (rate(node_cpu_seconds_total{mode="idle"}[1m]) or (irate(node_cpu_seconds_total{mode="idle"}[5m])
+        and node_cpu_seconds_total{mode="idle"})), 0, 1)) * on (instance) group_left
+        (node) topk by (instance) (1, label_replace(group by (instance, node)
+        (node_memory_MemTotal_bytes), "internal_ip", "$1", "instance", "[[]?(.+?)[]]?:[0-9]+") * on
+        (internal_ip) group_left (node) topk by (internal_ip) (1,
+        kube_node_info{internal_ip!=""}) or on (instance) group by (instance, node) (node_memory_MemTotal_bytes)),
+        "instance", "$1", "node", "(.+)"))
       record: descheduler:nodeutilization:cpu:avg1m
     - expr: >-
-        clamp(1 - max by (instance) (avg_over_time(node_memory_MemAvailable_bytes[1m]))
-        / (max by (instance) (node_memory_MemTotal_bytes) > 0), 0, 1)
+        max by (instance) (label_replace((clamp(1 - max by (instance)
+        (avg_over_time(node_memory_MemAvailable_bytes[1m]) or node_memory_MemAvailable_bytes) / (max by
+        (instance) (node_memory_MemTotal_bytes) > 0), 0, 1)) * on (instance) group_left
+        (node) topk by (instance) (1, label_replace(group by (instance, node)
+        (node_memory_MemTotal_bytes), "internal_ip", "$1", "instance", "[[]?(.+?)[]]?:[0-9]+") * on
+        (internal_ip) group_left (node) topk by (internal_ip) (1,
+        kube_node_info{internal_ip!=""}) or on (instance) group by (instance, node) (node_memory_MemTotal_bytes)),
+        "instance", "$1", "node", "(.+)"))
       record: descheduler:nodeutilization:memory:avg1m
     - expr: >-
-        clamp_max(max by (instance)
-        (rate(node_pressure_cpu_waiting_seconds_total[1m])), 1) * (descheduler:nodeutilization:cpu:avg1m > bool 0.7)
+        max by (instance) (label_replace((clamp_max(max by (instance)
+        (rate(node_pressure_cpu_waiting_seconds_total[1m]) or
+        (irate(node_pressure_cpu_waiting_seconds_total[5m]) and node_pressure_cpu_waiting_seconds_total)), 1)) * on (instance)
+        group_left (node) topk by (instance) (1, label_replace(group by (instance, node)
+        (node_memory_MemTotal_bytes), "internal_ip", "$1", "instance", "[[]?(.+?)[]]?:[0-9]+")
+        * on (internal_ip) group_left (node) topk by (internal_ip) (1,
+        kube_node_info{internal_ip!=""}) or on (instance) group by (instance, node)
+        (node_memory_MemTotal_bytes)), "instance", "$1", "node", "(.+)")) *
+        (descheduler:nodeutilization:cpu:avg1m > bool 0.7)
       record: descheduler:nodepressure:cpu:avg1m
     - expr: >-
-        clamp_max(max by (instance)
-        (rate(node_pressure_memory_waiting_seconds_total[1m])), 1) * (descheduler:nodeutilization:memory:avg1m > bool 0.7)
+        max by (instance) (label_replace((clamp_max(max by (instance)
+        (rate(node_pressure_memory_waiting_seconds_total[1m]) or
+        (irate(node_pressure_memory_waiting_seconds_total[5m]) and node_pressure_memory_waiting_seconds_total)), 1)) * on
+        (instance) group_left (node) topk by (instance) (1, label_replace(group by (instance,
+        node) (node_memory_MemTotal_bytes), "internal_ip", "$1", "instance",
+        "[[]?(.+?)[]]?:[0-9]+") * on (internal_ip) group_left (node) topk by (internal_ip) (1,
+        kube_node_info{internal_ip!=""}) or on (instance) group by (instance, node)
+        (node_memory_MemTotal_bytes)), "instance", "$1", "node", "(.+)")) *
+        (descheduler:nodeutilization:memory:avg1m > bool 0.7)
       record: descheduler:nodepressure:memory:avg1m
     - expr: >-
         avg(descheduler:nodeutilization:cpu:avg1m and on (instance)

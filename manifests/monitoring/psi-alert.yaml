@@ -15,9 +15,14 @@ spec:
           condition of the KubeDescheduler says how to boot it with psi=1.
         summary: A worker node reports no pressure stall information.
       expr: >-
-        (group by (instance) (node_cpu_seconds_total{mode="idle"}) and on (instance)
+        max by (instance) (label_replace((group by (instance)
+        (node_cpu_seconds_total{mode="idle"}) unless on (instance) node_pressure_cpu_waiting_seconds_total) * on
+        (instance) group_left (node) topk by (instance) (1, label_replace(group by
+        (instance, node) (node_memory_MemTotal_bytes), "internal_ip", "$1", "instance",
+        "[[]?(.+?)[]]?:[0-9]+") * on (internal_ip) group_left (node) topk by (internal_ip) (1,
+        kube_node_info{internal_ip!=""}) or on (instance) group by (instance, node)
+        (node_memory_MemTotal_bytes)), "instance", "$1", "node", "(.+)")) and on (instance)
         label_replace(kube_node_role{role="worker"} or (kube_node_info unless on ()
-        kube_node_role{role="worker"}), "instance", "$1", "node", "(.+)")) unless on (instance)
-        node_pressure_cpu_waiting_seconds_total
+        kube_node_role{role="worker"}), "instance", "$1", "node", "(.+)")
       labels:
         severity: critical

@@ -433,6 +433,33 @@ spec:
               prometheus:
                 description: Where to read load. On OpenShift the default is the cluster's own monitoring.
                 properties:
+                  basicAuth:
+                    description: A user name and password to log in with, in place of a token.
+                    properties:
+                      passwordSecret:
+                        description: >-
+                          A Secret in this namespace that holds the password, by default under the key
+                          password.
+                        properties:
+                          key:
+                            description: The key in its data.
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      username:
+                        description: The user's name.
+                        type: string
+                    required:
+                    - passwordSecret
+                    - username
+                    type: object
                   caConfigMap:
                     description: >-
                       A ConfigMap in this namespace that holds the certificates to trust, by default
@@ -450,6 +477,16 @@ spec:
                     required:
                     - name
                     type: object
+                  headers:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      More HTTP headers to send, such as Mimir's X-Scope-OrgID. They are not kept
+                      secret.
+                    type: object
+                  proxyUrl:
+                    description: A proxy through which to reach it, such as http://proxy.example.com:3128.
+                    type: string
                   tokenSecret:
                     description: >-
                       A Secret in this namespace that holds a bearer token, by default under the key

@@ -394,6 +394,41 @@ properties:
           path: prometheus.caConfigMap.key
           x-descriptors:
           - urn:alm:descriptor:com.tectonic.ui:text
+        - description: A user name and password to log in with, in place of a token.
+          displayName: Basic authentication
+          path: prometheus.basicAuth
+        - description: The user's name.
+          displayName: User name
+          path: prometheus.basicAuth.username
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        - description: >-
+            A Secret in this namespace that holds the password, by default under the key
+            password.
+          displayName: Password
+          path: prometheus.basicAuth.passwordSecret
+        - description: The object's name.
+          displayName: Secret
+          path: prometheus.basicAuth.passwordSecret.name
+          x-descriptors:
+          - urn:alm:descriptor:io.kubernetes:Secret
+        - description: The key in its data.
+          displayName: Key
+          path: prometheus.basicAuth.passwordSecret.key
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        - description: >-
+            More HTTP headers to send, such as Mimir's X-Scope-OrgID. They are not kept
+            secret.
+          displayName: Headers
+          path: prometheus.headers
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:hidden
+        - description: A proxy through which to reach it, such as http://proxy.example.com:3128.
+          displayName: Proxy
+          path: prometheus.proxyUrl
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
         - description: Where and with what resources the descheduler's own pod runs.
           displayName: The descheduler's pod
           path: pod

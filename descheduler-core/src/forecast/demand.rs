@@ -33,7 +33,8 @@ pub(crate) struct Demand {
 pub(crate) enum Evidence {
     /// No fresh sample: the demand is the most that it is likely to be.
     Guessed,
-    Short,
+    /// It needs this many more periods of history.
+    Short(usize),
     /// It has this many periods of history.
     Enough(usize),
 }
@@ -47,7 +48,9 @@ impl<'a> Forecaster<'a> {
         let cpu = history.and_then(|history| self.series(&history.cpu, |cores| cores <= most_cores));
         let evidence = match &cpu {
             None => Evidence::Guessed,
-            Some(series) if series.length < PERIODS_TO_MOVE => Evidence::Short,
+            Some(series) if series.length < PERIODS_TO_MOVE => {
+                Evidence::Short(PERIODS_TO_MOVE - series.length)
+            }
             Some(series) => Evidence::Enough(series.length),
         };
         let memory = history.and_then(|history| self.series(&history.memory, |bytes| bytes <= most_bytes));

@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{HOSTNAME_LABEL, Labels, Name, Resources};
+use super::{HOSTNAME_LABEL, Labels, Many, Name, Resources};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -17,6 +17,9 @@ pub struct Node {
     pub ready: bool,
     pub allocatable: Resources,
     pub(crate) capacity: Resources,
+    /// By which a monitoring stack may know it. No decision reads them.
+    #[doc(hidden)]
+    pub addresses: Many<Name>,
     /// The machine config operator has a new configuration for it.
     pub(crate) updating: bool,
     /// The value of the annotation that asks for it to be emptied.

@@ -124,7 +124,11 @@ fn providers(document: &Document) -> Result<Vec<MetricsSource>, Problem> {
         if secret.is_some_and(|secret| secret.name.is_empty() || secret.namespace.is_empty()) {
             return refuse("prometheus.authToken.secretReference", "both name and namespace are required");
         }
+        if secret.is_some() && document.prometheus_client.basic_auth.is_some() {
+            return refuse("prometheus.authToken", "set it or prometheusClient.basicAuth, not both");
+        }
     }
+    document.prometheus_client.check().map_err(|it| it.under(&Path::default().key("prometheusClient")))?;
     Ok(sources)
 }
 

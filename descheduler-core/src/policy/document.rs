@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::MetricsSource;
+use super::{MetricsSource, PrometheusClient};
 
 pub const API_VERSION: &str = "descheduler/v1alpha2";
 pub const KIND: &str = "DeschedulerPolicy";
@@ -38,6 +38,8 @@ pub struct Document {
     #[serde(default, skip_serializing_if = "is_default")]
     pub metrics_providers: Vec<MetricsProvider>,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub prometheus_client: PrometheusClient,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub metrics_collector: MetricsCollector,
     #[serde(default)]
     pub profiles: Vec<Profile>,
@@ -58,6 +60,7 @@ impl Default for Document {
             soft_tainter: false,
             failover_hosts: 0,
             metrics_providers: Vec::new(),
+            prometheus_client: PrometheusClient::default(),
             metrics_collector: MetricsCollector::default(),
             profiles: Vec::new(),
         }

@@ -1,11 +1,13 @@
 //! The policy file: read, checked, and with its plugins built.
 
+mod client;
 mod compile;
 mod document;
 mod source;
 
 use std::any::Any;
 
+pub use client::{BasicAuth, PrometheusClient};
 pub use document::*;
 use sha2::{Digest, Sha256};
 pub use source::{MAX_POLICY_BYTES, PolicyError, line_of};

@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     model::{Namespace, SYSTEM_CRITICAL},
-    policy::{Document, MetricsProvider, MetricsSource, Prometheus, web_url},
-    strict::Problem,
+    policy::{BasicAuth, Document, MetricsProvider, MetricsSource, Prometheus, PrometheusClient, web_url},
+    strict::{Path, Problem},
 };
 
 /// KubeVirt sets this label to `true` on the nodes that can run virtual machines.
@@ -87,6 +87,7 @@ impl Spec {
         policy.profiles =
             strategies::profiles(self, query.as_ref(), policy.max_no_of_pods_to_evict_per_node)?;
         if self.wants_prometheus() {
+            policy.prometheus_client = self.prometheus_client()?;
             match self.prometheus_url()?.or(found_prometheus) {
                 Some(url) => policy.metrics_providers.push(MetricsProvider {
                     source: MetricsSource::Prometheus,
@@ -201,6 +202,22 @@ impl Spec {
             return Err(Problem::new("spec.prometheus.url", message));
         }
         Ok(Some(url))
+    }
+
+    /// The password is not in it, but in a file that the operator mounts.
+    fn prometheus_client(&self) -> Result<PrometheusClient, Problem> {
+        let Some(prometheus) = &self.prometheus else { return Ok(PrometheusClient::default()) };
+        if prometheus.basic_auth.is_some() && prometheus.token_secret.is_some() {
+            return Err(Problem::new("spec.prometheus.basicAuth", "set it or tokenSecret, not both"));
+        }
+        let username = prometheus.basic_auth.as_ref().map(|login| login.username.clone());
+        let client = PrometheusClient {
+            basic_auth: username.map(|username| BasicAuth { username, secret_reference: None }),
+            headers: prometheus.headers.clone().unwrap_or_default(),
+            proxy_url: prometheus.proxy_url.clone(),
+        };
+        client.check().map_err(|problem| problem.under(&Path::default().keys("spec.prometheus")))?;
+        Ok(client)
     }
 
     fn flags(&self) -> Vec<String> {

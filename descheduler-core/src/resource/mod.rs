@@ -7,6 +7,7 @@ mod arguments;
 mod choices;
 mod configuration;
 mod duration;
+pub(crate) mod formula;
 mod pod;
 mod profile;
 mod query;

@@ -1,24 +1,54 @@
 //! The Prometheus queries that `devActualUtilizationProfile` names.
 
+use super::formula::{Dimension, Formula};
 use crate::strict;
 
 pub(super) const KUBEVIRT_DEFAULT: &str = "PrometheusCPUMemoryCombinedProfile";
 
-const NAMED: [(&str, &str); 7] = [
-    ("PrometheusCPUUsage", r#"1 - avg by (instance) (rate(node_cpu_seconds_total{mode="idle"}[1m]))"#),
-    ("PrometheusCPUPSIPressure", "rate(node_pressure_cpu_waiting_seconds_total[1m])"),
-    ("PrometheusMemoryPSIPressure", "rate(node_pressure_memory_waiting_seconds_total[1m])"),
-    ("PrometheusIOPSIPressure", "rate(node_pressure_io_waiting_seconds_total[1m])"),
+/// Each one's name, its PromQL, and the same as arithmetic.
+const NAMED: [(&str, &str, Formula); 7] = [
+    (
+        "PrometheusCPUUsage",
+        r#"1 - avg by (instance) (rate(node_cpu_seconds_total{mode="idle"}[1m]))"#,
+        Formula::Plain(Dimension::CpuUse),
+    ),
+    (
+        "PrometheusCPUPSIPressure",
+        "rate(node_pressure_cpu_waiting_seconds_total[1m])",
+        Formula::Plain(Dimension::CpuPressure),
+    ),
+    (
+        "PrometheusMemoryPSIPressure",
+        "rate(node_pressure_memory_waiting_seconds_total[1m])",
+        Formula::Plain(Dimension::MemoryPressure),
+    ),
+    (
+        "PrometheusIOPSIPressure",
+        "rate(node_pressure_io_waiting_seconds_total[1m])",
+        Formula::Plain(Dimension::IoPressure),
+    ),
     (
         "PrometheusCPUPSIPressureByUtilization",
         concat!(
             "avg by (instance) (rate(node_pressure_cpu_waiting_seconds_total[1m]))",
             r#" * (1 - avg by (instance) (rate(node_cpu_seconds_total{mode="idle"}[1m])) > bool 0.7)"#,
         ),
+        Formula::PressureWhenBusy,
     ),
-    ("PrometheusCPUCombined", "descheduler:combined_utilization_and_pressure:avg1m"),
-    (KUBEVIRT_DEFAULT, "descheduler:node:linear_amplified_ideal_point_positive_distance:k3:avg1m"),
+    ("PrometheusCPUCombined", "descheduler:combined_utilization_and_pressure:avg1m", Formula::Combined),
+    (
+        KUBEVIRT_DEFAULT,
+        "descheduler:node:linear_amplified_ideal_point_positive_distance:k3:avg1m",
+        Formula::Distance,
+    ),
 ];
+
+impl Formula {
+    /// That of the named query whose PromQL this is.
+    pub fn of(promql: &str) -> Option<Self> {
+        NAMED.into_iter().find(|(_, text, _)| *text == promql.trim()).map(|(.., formula)| formula)
+    }
+}
 
 /// PromQL that gives each node's load, from 0 to 1.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,9 +61,9 @@ impl Query {
             Some(text) => Ok(Self(text.to_owned())),
             None => NAMED
                 .iter()
-                .find(|(known, _)| *known == name)
-                .map(|&(_, text)| Self(text.to_owned()))
-                .ok_or_else(|| strict::unknown("profile", name, NAMED.map(|(known, _)| known))),
+                .find(|(known, ..)| *known == name)
+                .map(|&(_, text, _)| Self(text.to_owned()))
+                .ok_or_else(|| strict::unknown("profile", name, NAMED.map(|(known, ..)| known))),
         }
     }
 
@@ -41,7 +71,7 @@ impl Query {
         &self.0
     }
 
-    /// Whether it needs the operator's recording rules.
+    /// Whether it names a series of the operator's recording rules.
     pub fn reads_recorded_series(&self) -> bool {
         self.names().any(|name| name.starts_with("descheduler:"))
     }

@@ -1,5 +1,7 @@
 //! What an admin writes. The comments on fields become the descriptions in the schema.
 
+use std::collections::BTreeMap;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -168,6 +170,25 @@ pub struct Prometheus {
     pub token_secret: Option<KeyReference>,
     /// A ConfigMap in this namespace that holds the certificates to trust, by default under the key ca.crt.
     pub ca_config_map: Option<KeyReference>,
+    /// A user name and password to log in with, in place of a token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub basic_auth: Option<BasicAuth>,
+    /// More HTTP headers to send, such as Mimir's X-Scope-OrgID. They are not kept secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headers: Option<BTreeMap<String, String>>,
+    /// A proxy through which to reach it, such as http://proxy.example.com:3128.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy_url: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct BasicAuth {
+    /// The user's name.
+    pub username: String,
+    /// A Secret in this namespace that holds the password, by default under the key password.
+    pub password_secret: KeyReference,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

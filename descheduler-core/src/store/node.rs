@@ -6,7 +6,7 @@ use super::{
     pool::Pools,
     wire::{Condition, Object, Wire, non_empty, stored_in},
 };
-use crate::model::{Many, Node, Resources, SoftTaint, Taint};
+use crate::model::{Many, Name, Node, Resources, SoftTaint, Taint};
 
 pub(super) type WireNode = Object<Spec, Status>;
 
@@ -23,6 +23,13 @@ pub(super) struct Status {
     allocatable: Option<Resources>,
     capacity: Option<Resources>,
     conditions: Many<Condition>,
+    addresses: Many<Address>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Address {
+    address: Name,
 }
 
 impl Wire for WireNode {
@@ -43,6 +50,7 @@ impl Wire for WireNode {
             ready: Condition::find(&status.conditions, "Ready").is_none_or(Condition::holds),
             capacity: status.capacity.unwrap_or_else(|| allocatable.clone()),
             allocatable,
+            addresses: status.addresses.into_iter().map(|it| it.address).collect(),
             evacuate: annotations.evacuate,
             updating: non_empty(annotations.desired_config)
                 .is_some_and(|desired| Some(desired) != annotations.current_config),

@@ -13,6 +13,10 @@ pub fn redact(kind: Kind, json: &str) -> Result<Value, serde_json::Error> {
     let mut skipped = Vec::new();
     let note = |path: Path<'_>| skipped.push(steps(&path));
     with_wire_type!(kind, W => drop(serde_ignored::deserialize::<_, _, W>(&object, note)?));
+    if kind == Kind::Node {
+        // Only measuring reads them, and a snapshot holds what was measured.
+        skipped.push(["status", "addresses"].map(String::from).into());
+    }
     for mut path in skipped {
         let Some(key) = path.pop() else { continue };
         let parent = path.iter().try_fold(&mut object, |value, step| match value {

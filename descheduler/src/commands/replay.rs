@@ -101,8 +101,10 @@ impl Args {
         let (cluster, misplaced) = live.read(|_, _| {}, |_| {}).await?;
         check_replay_size(&cluster, now.duration_since(asked), interval)?;
 
-        let (source, progress) =
-            (prometheus.source(&live, Some(&named)), console.progress("Reading Prometheus"));
+        let (source, progress) = (
+            prometheus.source(&live, &settings.policy, Some(&named)),
+            console.progress("Reading Prometheus"),
+        );
         let recording = measure::record(&source, &cluster, (asked, now), progress).await;
         let Recording { usage, arrivals, first, from } =
             recording.map_err(|error| prometheus.advising(error, &named))?;

@@ -119,7 +119,9 @@ impl Sources {
                 match prometheus.choose(&settings.policy).filter(|_| matches!(need, Need::Load | Need::Week))
                 {
                     Some(named) => {
-                        prometheus.measure(&live, &reading_load(named, need, registry)?, &cluster).await
+                        prometheus
+                            .measure(&live, &reading_load(named, &settings.policy, need, registry)?, &cluster)
+                            .await
                     }
                     None => prometheus.measure(&live, &settings.policy, &cluster).await,
                 }
@@ -140,12 +142,13 @@ impl Sources {
 }
 
 /// A policy that needs each workload's use, whatever the cluster's own policy reads.
-fn reading_load(prometheus: Prometheus, need: Need, registry: &Registry) -> Result<Policy> {
+fn reading_load(prometheus: Prometheus, policy: &Policy, need: Need, registry: &Registry) -> Result<Policy> {
     let goal = if need == Need::Week { "Contention" } else { "Evenness" };
     let document = serde_json::from_value(json!({
         "apiVersion": API_VERSION,
         "kind": KIND,
         "metricsProviders": [{"source": "Prometheus", "prometheus": prometheus}],
+        "prometheusClient": policy.document().prometheus_client,
         "profiles": [{
             "name": "load",
             "pluginConfig": [{"name": "LoadAwareRebalance", "args": {"goal": goal}}],

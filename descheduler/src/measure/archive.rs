@@ -11,6 +11,7 @@ use super::nodes::NodeNames;
 use super::prometheus::Prometheus;
 use super::queries::{self, LAUNCHER_PREFIX, Pods};
 use super::reply::Labels;
+use super::samples::key;
 use super::window::Resource;
 use crate::api;
 
@@ -63,7 +64,7 @@ impl Archive {
         let mut has_kubevirt_series = false;
         let on_vm = |labels: Labels<'_>, samples| {
             has_kubevirt_series = true;
-            on_series(Key::new(&*labels.namespace, &*labels.name), self.nodes.find(&labels), samples);
+            on_series(key(&labels, &labels.name), self.nodes.find(&labels), samples);
         };
         self.query(&queries::vms(resource, STEP_SECONDS), steps, on_vm).await?;
         if has_kubevirt_series {

@@ -2,6 +2,7 @@
 
 mod archive;
 mod attribution;
+mod diagnosis;
 mod gauge;
 mod metrics_api;
 mod nodes;
@@ -10,6 +11,10 @@ mod queries;
 mod recording;
 mod reply;
 mod samples;
+mod scores;
+mod series;
+mod skew;
+mod source;
 mod week;
 mod window;
 
@@ -19,7 +24,7 @@ use std::time::Duration;
 use anyhow::Context;
 use descheduler_core::model::{Cluster, Key, Name};
 use descheduler_core::policy::Policy;
-use descheduler_core::status::PressureCoverage;
+use descheduler_core::status::{PressureCoverage, Status};
 use descheduler_core::usage::{Reading, Usage};
 use jiff::Timestamp;
 use kube::{Client, Config};
@@ -27,12 +32,13 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::debug;
 
 use self::attribution::Attribution;
+use self::diagnosis::{Depth, Examination};
+#[allow(unused_imports)]
+pub use self::diagnosis::{Gap, SeriesCheck, diagnose};
 pub use self::gauge::{Gauge, Readings};
-use self::prometheus::Prometheus;
-pub use self::prometheus::{PrometheusAccess, Source};
 pub use self::recording::{Recording, record};
-use self::reply::Labels;
 use self::samples::Sampler;
+pub use self::source::{PrometheusAccess, Source};
 use self::week::Week;
 use self::window::{PRESENT, Resource, Window};
 use crate::api;
@@ -52,6 +58,8 @@ pub struct UsageCollector {
     /// Only while the policy needs peaks.
     week: Option<Week>,
     runs_once: bool,
+    /// Whether there will be later cycles to use the samples that are gathered now.
+    keeps_running: bool,
     usage: Usage,
     /// What strategies see instead of `usage` while its samples lack the present. They are kept for later.
     without_samples: Option<Usage>,
@@ -59,7 +67,10 @@ pub struct UsageCollector {
     sampled: Option<Instant>,
     reports_pressure: bool,
     pressure: Option<PressureCoverage>,
+    dropped_pressure: Option<String>,
     failure: Option<String>,
+    /// The series that Prometheus lacks, and why.
+    gaps: Vec<String>,
 }
 
 impl UsageCollector {
@@ -71,12 +82,15 @@ impl UsageCollector {
             window: Window::new(step),
             week: None,
             runs_once: false,
+            keeps_running: false,
             usage: Usage::default(),
             without_samples: None,
             sampled: None,
             reports_pressure: false,
             pressure: None,
+            dropped_pressure: None,
             failure: None,
+            gaps: Vec::new(),
         }
     }
 
@@ -86,7 +100,7 @@ impl UsageCollector {
     }
 
     pub fn running_once(self, runs_once: bool) -> Self {
-        Self { runs_once, ..self }
+        Self { runs_once, keeps_running: !runs_once, ..self }
     }
 
     /// Waits for the week's peaks, if the policy needs them, and tells which share of them has come.
@@ -101,8 +115,11 @@ impl UsageCollector {
         self.without_samples.as_ref().unwrap_or(&self.usage)
     }
 
-    pub fn pressure(&self) -> Option<&PressureCoverage> {
-        self.pressure.as_ref()
+    /// Notes what the last [`UsageCollector::measure`] found out about the monitoring.
+    pub fn report(&self, status: &mut Status) {
+        status.pressure = self.pressure.clone();
+        status.dropped_pressure = self.dropped_pressure.clone();
+        status.usage_problem = self.failure.as_ref().or(self.gaps.first()).cloned();
     }
 
     /// What went wrong in the last [`UsageCollector::measure`].
@@ -120,7 +137,8 @@ impl UsageCollector {
         let gathers_samples = self.gathers_samples(policy);
         self.usage.queries.clear();
         self.usage.pod_metrics.clear();
-        self.pressure = None;
+        (self.pressure, self.dropped_pressure, self.gaps) = Default::default();
+        self.usage.is_growing = self.keeps_running || !gathers_samples;
         if policy.needs().history {
             self.window.advance(&mut self.usage, Timestamp::now());
         } else {
@@ -140,7 +158,7 @@ impl UsageCollector {
             failures.push(format!("Cannot read metrics.k8s.io: {err}"));
         }
         self.failure = failures.first().cloned();
-        self.usage.problems = failures;
+        self.usage.problems = [failures, self.gaps.clone()].concat();
         if gathers_samples && self.failure.is_none() && !window::has_past(&self.usage) {
             let note = "Without Prometheus, usage history is gathered while the descheduler runs, and there is none yet";
             self.usage.problems.push(note.to_owned());
@@ -175,10 +193,11 @@ impl UsageCollector {
 
     /// Begins to fetch what the week lacks, and does not wait for it.
     fn keep_week(&mut self, policy: &Policy, cluster: impl FnOnce() -> Cluster) {
-        let url = policy.prometheus().map(|provider| provider.url.clone());
-        self.week.take_if(|week| week.url != url || !policy.needs().peaks);
+        let origin =
+            (policy.prometheus().map(|provider| provider.url.clone()), self.access.client(policy).headers);
+        self.week.take_if(|week| week.origin != origin || !policy.needs().peaks);
         if policy.needs().peaks {
-            let mut week = self.week.take().unwrap_or_else(|| Week::new(url));
+            let mut week = self.week.take().unwrap_or_else(|| Week::new(origin));
             if !self.gathers_samples(policy) && week.is_due() {
                 week.start_fetching(self.source(policy), &cluster());
             }
@@ -188,7 +207,13 @@ impl UsageCollector {
 
     fn source(&self, policy: &Policy) -> Source {
         let (provider, access) = (policy.prometheus().cloned(), self.access.clone());
-        Source { provider, access, cluster: self.config.clone(), api: self.client.clone() }
+        Source {
+            provider,
+            client: access.client(policy),
+            access,
+            cluster: self.config.clone(),
+            api: self.client.clone(),
+        }
     }
 
     fn gathers_samples(&self, policy: &Policy) -> bool {
@@ -206,10 +231,14 @@ impl UsageCollector {
         if needs.queries.is_empty() && !fetches_samples {
             return Ok(());
         }
-        let prometheus = self.source(policy).connect().await?;
+        let (prometheus, nodes) = (self.source(policy).connect().await?, nodes::balanced(policy, cluster));
+        let mut incomplete = Vec::new();
         for query in &needs.queries {
-            match scores(&prometheus, query).await {
-                Ok(scores) => drop(self.usage.queries.insert(query.clone(), scores)),
+            match scores::scores(&prometheus, query, cluster, &nodes).await {
+                Ok(answer) => {
+                    self.usage.queries.insert(query.clone(), answer.values.clone());
+                    incomplete.extend((!answer.lacking(&nodes).is_empty()).then_some((query, answer)));
+                }
                 // The fault is in this query, and the others may be fine.
                 Err(err) if matches!(err.code(), Some(400 | 422)) => {
                     failures.push(format!("Prometheus refused a query: {err}"));
@@ -223,9 +252,27 @@ impl UsageCollector {
                 sampler.update(&mut self.window, &mut self.usage).await.context("usage history")?;
             }
             if self.reports_pressure {
-                let selector = policy.document().node_selector.as_deref().unwrap_or_default().parse()?;
-                self.pressure = Some(sampler.pressure_coverage(&selector).await?);
+                let coverage = sampler.pressure_coverage(&nodes).await?;
+                if coverage.nodes_with == 0 && coverage.nodes_without > 0 {
+                    let dropped = diagnosis::dropped_pressure(&prometheus).await?;
+                    self.dropped_pressure = dropped.map(|gap| gap.to_string());
+                }
+                self.pressure = Some(coverage);
             }
+        }
+
+        let has_samples = window::has_present(&self.usage)
+            && nodes.iter().all(|node| window::knows_node(&self.usage, node));
+        let lacks_samples = fetches_samples && !has_samples;
+        if lacks_samples || !incomplete.is_empty() {
+            let mut examination = Examination::begin(&prometheus, cluster, &nodes, Depth::Required).await?;
+            if lacks_samples {
+                examination.history().await?;
+            }
+            for (query, answer) in incomplete {
+                examination.query(query, &answer).await?;
+            }
+            self.gaps = examination.problems();
         }
         Ok(())
     }
@@ -280,15 +327,4 @@ impl UsageCollector {
             attribution.record(&mut self.usage, PRESENT);
         }
     }
-}
-
-/// Replicas of a Prometheus may each answer for a node, and then the highest score counts.
-async fn scores(prometheus: &Prometheus, query: &str) -> Result<BTreeMap<Name, f64>, api::Error> {
-    let mut scores = BTreeMap::<Name, f64>::new();
-    let on_sample = |labels: Labels<'_>, value: f64| {
-        let score = scores.entry(labels.instance.into()).or_insert(value);
-        *score = score.max(value);
-    };
-    prometheus.query(query, None, on_sample).await?;
-    Ok(scores)
 }

@@ -6,6 +6,8 @@
 use super::window::Resource;
 
 pub const LAUNCHER_PREFIX: &str = "virt-launcher-";
+/// The labels that name a VM.
+const VM: &str = "namespace, exported_namespace, name";
 
 /// Which pods a query is about.
 #[derive(Clone, Copy)]
@@ -40,8 +42,8 @@ pub fn nodes(resource: Resource, span: i64) -> String {
 /// A VM that migrated within the span has a series for each node.
 pub fn vms(resource: Resource, span: i64) -> String {
     match resource {
-        Resource::Cpu => joined_rate("kubevirt_vmi_cpu_usage_seconds_total", "namespace, name, node", span),
-        Resource::Memory => "max by (namespace, name, node) (kubevirt_vmi_memory_resident_bytes)".to_owned(),
+        Resource::Cpu => joined_rate("kubevirt_vmi_cpu_usage_seconds_total", &format!("{VM}, node"), span),
+        Resource::Memory => format!("max by ({VM}, node) (kubevirt_vmi_memory_resident_bytes)"),
     }
 }
 
@@ -71,12 +73,12 @@ pub fn pressure(of: &str, span: i64) -> String {
 }
 
 pub fn vcpu_wait(span: i64) -> String {
-    let delay = joined_rate("kubevirt_vmi_vcpu_delay_seconds_total", "namespace, name, node, id", span);
-    format!("sum by (namespace, name) ({delay})")
+    let delay = joined_rate("kubevirt_vmi_vcpu_delay_seconds_total", &format!("{VM}, node, id"), span);
+    format!("sum by ({VM}) ({delay})")
 }
 
 pub fn dirty_rate(span: i64) -> String {
-    format!("max by (namespace, name) (avg_over_time(kubevirt_vmi_dirty_rate_bytes_per_second[{span}s]))")
+    format!("max by ({VM}) (avg_over_time(kubevirt_vmi_dirty_rate_bytes_per_second[{span}s]))")
 }
 
 /// The rate of a counter whose other labels may change while it counts on. KubeVirt copies each label of a

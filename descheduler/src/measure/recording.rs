@@ -10,7 +10,8 @@ use jiff::Timestamp;
 
 use super::archive::{self, Archive, STEP_SECONDS, STEPS_A_SLOT, Steps};
 use super::nodes::NodeNames;
-use super::prometheus::Source;
+use super::skew;
+use super::source::Source;
 use super::window::Resource;
 use crate::api;
 
@@ -96,7 +97,8 @@ impl Reel {
         let all = if is_cpu { &self.cpu } else { &self.memory };
         let (offset, history) =
             ((steps.start - all.start) as usize, archive::length(&(steps.start..self.start)));
-        let mut rests = archive.nodes(resource, steps).await?;
+        let totals = archive.nodes(resource, steps).await?;
+        let mut rests = totals.clone();
         // At each step, the node on which a VM used the most CPU.
         let mut homes = BTreeMap::<Key, Vec<Option<(f32, Name)>>>::new();
         let on_series = |vm: Key, node: Option<Name>, used: Samples| {
@@ -122,7 +124,10 @@ impl Reel {
         };
         archive.vms(resource, steps, on_series).await?;
 
-        for (node, rest) in rests {
+        for (node, mut rest) in rests {
+            if is_cpu {
+                skew::settle(&mut rest, &totals[&node]);
+            }
             let history = self.usage.nodes.entry(node).or_default();
             let samples = if is_cpu { &mut history.unexplained_cpu } else { &mut history.unexplained_memory };
             samples.resize(archive::length(all), None);

@@ -24,6 +24,11 @@ pub struct Labels<'a> {
     pub pod: Cow<'a, str>,
     #[serde(borrow)]
     pub name: Cow<'a, str>,
+    /// What a scrape without `honorLabels` makes of a series' own `namespace`.
+    #[serde(borrow)]
+    pub exported_namespace: Cow<'a, str>,
+    #[serde(borrow)]
+    pub profile: Cow<'a, str>,
 }
 
 /// Cuts an answer into its samples and its envelope.
@@ -66,11 +71,14 @@ pub fn read_series(object: &[u8], first: i64, step: i64, count: usize) -> Option
 /// Says why the samples that this envelope held are void, if they are.
 pub fn check_envelope(envelope: &[u8], result_type: &str) -> Result<(), String> {
     #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
     struct Reply {
         status: String,
         error: Option<String>,
         data: Option<Data>,
         warnings: Option<Vec<String>>,
+        /// VictoriaMetrics says so when some of its storage nodes did not answer.
+        is_partial: Option<bool>,
     }
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -83,6 +91,9 @@ pub fn check_envelope(envelope: &[u8], result_type: &str) -> Result<(), String> 
     };
     if data.result_type != result_type {
         return Err(format!("the query gives a {}, not a {result_type}", data.result_type));
+    }
+    if reply.is_partial == Some(true) {
+        return Err("it is partial, as some of the storage did not answer".to_owned());
     }
     // PromQL's remarks are about the query. Any other warning means that data is missing.
     let warning = reply.warnings.iter().flatten().find(|warning| !warning.starts_with("PromQL"));
@@ -134,11 +145,14 @@ mod tests {
                 r#"{"status":"success","data":{"resultType":"scalar","result":[1,"2"]}}"#.to_owned(),
                 "a scalar",
             ),
+            (format!(r#"{{"status":"success","isPartial":true,{vector}}}"#), "it is partial"),
             ("<html>Sign in</html>".to_owned(), "expected value"),
         ] {
             assert!(read(reply.as_bytes()).unwrap_err().contains(words), "{reply}");
         }
-        let remark = format!(r#"{{"status":"success",{vector},"warnings":["PromQL warning: odd"]}}"#);
+        let remark = format!(
+            r#"{{"status":"success","isPartial":false,{vector},"warnings":["PromQL warning: odd"]}}"#
+        );
         assert_eq!(read(remark.as_bytes()), Ok(vec![]));
     }
 

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use descheduler_core::model::{Cluster, Key, Name, Node, Selector};
+use descheduler_core::model::{Cluster, Key, Name};
 use descheduler_core::status::{MAX_LISTED, PressureCoverage};
 use descheduler_core::usage::Usage;
 
@@ -43,12 +43,10 @@ impl<'a> Sampler<'a> {
         Ok(())
     }
 
-    pub async fn pressure_coverage(&self, selector: &Selector) -> Result<PressureCoverage, api::Error> {
+    pub async fn pressure_coverage(&self, nodes: &BTreeSet<Name>) -> Result<PressureCoverage, api::Error> {
         let exporting = async |series: &str| {
             let samples = self.by_node(&format!("group by (instance, node) ({series})"), None).await?;
-            let is_selected = |node: &Node| node.ready && selector.matches(&node.labels);
-            let names = samples.into_keys().filter(|node| self.cluster.node(node).is_some_and(is_selected));
-            Ok::<BTreeSet<_>, api::Error>(names.collect())
+            Ok::<BTreeSet<_>, api::Error>(samples.into_keys().filter(|node| nodes.contains(node)).collect())
         };
         let with = exporting("node_pressure_cpu_waiting_seconds_total").await?;
         let without = &exporting(r#"node_cpu_seconds_total{mode="idle"}"#).await? - &with;
@@ -114,14 +112,12 @@ impl<'a> Sampler<'a> {
     }
 
     async fn by_node(&self, query: &str, time: Option<i64>) -> Result<HashMap<Name, f64>, api::Error> {
-        let mut samples = HashMap::new();
-        let on_sample =
-            |labels: Labels<'_>, value| samples.extend(self.nodes.find(&labels).map(|node| (node, value)));
-        self.prometheus.query(query, time, on_sample).await?;
-        Ok(samples)
+        Ok(self.nodes.query(self.prometheus, query, time).await?.values.into_iter().collect())
     }
 }
 
-fn key(labels: &Labels<'_>, name: &str) -> Key {
-    Key::new(&*labels.namespace, name)
+/// The workload of this name that a series is about. `namespace` may be that of its exporter.
+pub fn key(labels: &Labels<'_>, name: &str) -> Key {
+    let Labels { namespace, exported_namespace, .. } = labels;
+    Key::new(&**if exported_namespace.is_empty() { namespace } else { exported_namespace }, name)
 }

@@ -109,6 +109,14 @@ pub fn has_present(usage: &Usage) -> bool {
     usage.pods.values().chain(usage.vms.values()).any(|workload| has(&workload.cpu, PRESENT))
 }
 
+/// Whether the node's own use is known now.
+pub fn knows_node(usage: &Usage, node: &Name) -> bool {
+    usage
+        .nodes
+        .get(node)
+        .is_some_and(|it| has(&it.unexplained_cpu, PRESENT) && has(&it.unexplained_memory, PRESENT))
+}
+
 fn has(samples: &Samples, slot: usize) -> bool {
     samples.get(slot).is_some_and(Option::is_some)
 }

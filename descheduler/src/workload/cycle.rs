@@ -62,7 +62,7 @@ impl Controller {
     async fn measure(&mut self, policy: &Policy) -> Result<(), Pause> {
         let collector = &mut self.inputs.collector;
         collector.measure(policy, &self.inputs.cache.snapshot()?).await;
-        self.publisher.status.pressure = collector.pressure().cloned();
+        collector.report(&mut self.publisher.status);
         if collector.failure().is_some() {
             self.reporter.metrics.counters.usage_errors.inc();
         }

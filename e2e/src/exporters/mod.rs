@@ -6,6 +6,7 @@
 
 mod metrics_api;
 mod series;
+mod stack;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -16,6 +17,7 @@ use kube::ResourceExt;
 pub(crate) use self::metrics_api::serve as serve_metrics_api;
 pub(crate) use self::series::Exporters;
 pub use self::series::Labels;
+pub use self::stack::Stack;
 use crate::kubelet::Stores;
 
 /// The cores that a pod wants, unless [`Load::set`] says otherwise.
@@ -67,6 +69,7 @@ struct Settings {
     psi: HashMap<String, bool>,
     psi_off_by_default: bool,
     silent: HashSet<String>,
+    stack: Stack,
 }
 
 /// One node at one moment.
@@ -138,6 +141,15 @@ impl Load {
             true => nodes.insert(node.to_owned()),
             false => nodes.remove(node),
         };
+    }
+
+    /// Chooses the monitoring stack whose labels and intervals the series have.
+    pub fn set_stack(&self, stack: Stack) {
+        self.settings.lock().unwrap().stack = stack;
+    }
+
+    pub(crate) fn stack(&self) -> Stack {
+        self.settings.lock().unwrap().stack
     }
 
     /// Undoes every setting.

@@ -30,6 +30,8 @@ const RECENT: Duration = Duration::from_secs(65);
 const DISTANT: Duration = Duration::from_secs(90 * 60);
 const DISTANT_STEP: Duration = Duration::from_secs(30 * 60);
 const DISTANT_SCRAPE_MILLIS: usize = 60_000;
+/// A scrape that is this late leaves no gap to fill.
+const LATE_MILLIS: i64 = 10_000;
 
 /// Beside the configuration.
 const QUERY_LOG: &str = "queries.jsonl";
@@ -65,7 +67,7 @@ struct Feed {
 impl Feed {
     fn sample(&mut self, load: &Load, time: i64, batch: &mut Batch) {
         let elapsed = time - self.last.replace(time).unwrap_or(time);
-        for (labels, value) in self.exporters.sample(&load.nodes(), elapsed as f64 / 1000.0) {
+        for (labels, value) in self.exporters.sample(&load.nodes(), load.stack(), elapsed as f64 / 1000.0) {
             batch.entry(labels).or_default().push((time, value));
         }
     }
@@ -274,7 +276,7 @@ fn interpolated(samples: &[(i64, Option<f64>)]) -> Vec<(i64, Option<f64>)> {
         all.push((time, value));
         if let (Some(value), Some(&(next_time, Some(next)))) = (value, samples.get(index + 1)) {
             let slope = (next - value) / (next_time - time) as f64;
-            let minutes = (time..next_time).step_by(DISTANT_SCRAPE_MILLIS).skip(1);
+            let minutes = (time..next_time - LATE_MILLIS).step_by(DISTANT_SCRAPE_MILLIS).skip(1);
             all.extend(minutes.map(|minute| (minute, Some(value + slope * (minute - time) as f64))));
         }
     }

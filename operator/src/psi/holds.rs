@@ -24,7 +24,7 @@ pub fn check(inputs: &Inputs, pools: &[Pool], role: &str, busy: bool) -> Result<
     let (name, published) = (config_name(role), PSI_MANIFEST.name);
     let rebooted = listed(affected.iter().map(|pool| format!("{} ({} nodes)", pool.name, pool.nodes.len())));
     match inputs.setting() {
-        PsiMachineConfig::Always => Ok(()),
+        PsiMachineConfig::Always => has_seen_prometheus(inputs, &name),
         PsiMachineConfig::Never => Err(Finding::new(
             "Published",
             format!(
@@ -43,7 +43,8 @@ pub fn check(inputs: &Inputs, pools: &[Pool], role: &str, busy: bool) -> Result<
                 let way_on =
                     format!("To reboot the pools {rebooted} regardless, set spec.psiMachineConfig to Always");
                 Finding::new(reason, format!("PSI is off, and {name} is held back: {message}. {way_on}"))
-            })
+            })?;
+            has_seen_prometheus(inputs, &name)
         }
     }
 }
@@ -58,6 +59,10 @@ pub fn awaiting_render(role: &str) -> Finding {
 fn would_work(inputs: &Inputs, pool: &Pool, role: &str) -> Result<(), Finding> {
     inputs.facts.failure().map_or(Ok(()), Err)?;
     let (name, ours) = (config_name(role), own_config(role));
+    if let Some(why) = inputs.dropped_series() {
+        let message = format!("PSI is off, and {name} is held back, as a reboot would be in vain: {why}");
+        return Err(Finding::new("SeriesDropped", message));
+    }
     let is_new = |name: &str| !pool.pool.sources.iter().any(|source| source == name);
     let added = pool.configs().find(|(name, it)| !is_own(it) && it.psi == Some(true) && is_new(name));
     let edited = pool.last_word(None).filter(|&(other, psi)| {
@@ -84,6 +89,14 @@ fn would_work(inputs: &Inputs, pool: &Pool, role: &str) -> Result<(), Finding> {
             Err(Finding::new("Overridden", message))
         }
     }
+}
+
+/// Until the descheduler has asked Prometheus, we cannot tell whether the series would be dropped.
+fn has_seen_prometheus(inputs: &Inputs, name: &str) -> Result<(), Finding> {
+    let message = format!(
+        "PSI is off, and {name} is held back until the descheduler has found its nodes in Prometheus"
+    );
+    inputs.coverage().map(drop).ok_or_else(|| Finding::new("AwaitingReport", message))
 }
 
 fn is_safe(inputs: &Inputs, affected: &[&Pool], name: &str, busy: bool) -> Result<(), Finding> {

@@ -106,13 +106,16 @@ pub fn decide(inputs: &Inputs) -> Decision {
         None => by_series(
             inputs,
             "SeriesMissing",
-            "no MachineConfig is lacking, so check that monitoring does not use the minimal collection profile",
+            "no MachineConfig is lacking, so check node_exporter's pressure collector",
         ),
     }
 }
 
 /// Goes by the series that the workload finds in Prometheus.
 fn by_series(inputs: &Inputs, reason: &'static str, remedy: &str) -> Decision {
+    if let Some(why) = inputs.dropped_series() {
+        return Decision::new(Truth::False, Finding::new("SeriesDropped", why));
+    }
     match inputs.coverage() {
         None => {
             let message = "the descheduler has yet to report which nodes have pressure series";
@@ -134,6 +137,11 @@ impl Inputs<'_> {
     /// An answer about no node at all says nothing.
     fn coverage(&self) -> Option<&PressureCoverage> {
         self.report?.pressure.as_ref().filter(|it| it.nodes_with + it.nodes_without > 0)
+    }
+
+    /// Why Prometheus would keep no pressure series even with PSI on.
+    fn dropped_series(&self) -> Option<&str> {
+        self.report?.dropped_pressure.as_deref()
     }
 
     /// Whether the report is late enough to say anything about the pool's nodes as they now run.

@@ -48,6 +48,8 @@ impl Scene {
         let mut report = Report::default();
         report.last_cycle = Some(CycleSummary::default());
         report.drain_blockers = Some(Vec::new());
+        report.pressure =
+            Some(PressureCoverage { nodes_with: 0, nodes_without: 1, missing: vec!["w".into()] });
         Self {
             nodes: vec![("m", node("master", false)), ("w", node("worker", true))],
             pools: vec![pool("master", &["master"]), pool("worker", &["worker"])],
@@ -190,6 +192,7 @@ fn silence_from_prometheus_is_not_a_missing_series() {
     let mut scene = Scene::new();
     scene.pools[1].1.target = "bare".into();
     scene.pools[1].1.current = "bare".into();
+    scene.report.pressure = None;
     scene.holds("AwaitingReport");
     scene.report.pressure = Some(PressureCoverage::default());
     scene.holds("AwaitingReport");
@@ -199,11 +202,24 @@ fn silence_from_prometheus_is_not_a_missing_series() {
 }
 
 #[test]
+fn nothing_is_rebooted_for_series_that_would_be_dropped_nor_before_that_is_known() {
+    for setting in ["Auto", "Always"] {
+        let mut scene = Scene { setting, ..Scene::new() };
+        scene.creates("worker");
+        scene.report.dropped_pressure = Some("the profile is minimal".into());
+        scene.holds("SeriesDropped");
+        (scene.report.dropped_pressure, scene.report.pressure) = (None, None);
+        scene.holds("AwaitingReport");
+    }
+}
+
+#[test]
 fn series_missing_despite_psi_1_reboot_nothing() {
     let mut scene = Scene::new();
     scene.setting = "Always";
     scene.pools[1].1.target = "on".into();
     scene.pools[1].1.current = "on".into();
+    scene.report.pressure = None;
     scene.holds("Enabled");
     scene.report.pressure =
         Some(PressureCoverage { nodes_with: 0, nodes_without: 1, missing: vec!["w".into()] });

@@ -100,6 +100,10 @@ fn mounts<'a>(Inputs { setup, facts, .. }: &Inputs<'a>) -> Vec<Mount<'a>> {
     if let Some(token) = prometheus.and_then(|it| it.token_secret.as_ref()) {
         mount(secret("prometheus-token", &token.name), vec![("prometheus-token-file", key(token, "token"))]);
     }
+    if let Some(password) = prometheus.and_then(|it| Some(&it.basic_auth.as_ref()?.password_secret)) {
+        let files = vec![("prometheus-password-file", key(password, "password"))];
+        mount(secret("prometheus-password", &password.name), files);
+    }
     let mut trust = |config_map, items, file| {
         mount(config_map_volume("prometheus-ca", config_map, items), vec![("prometheus-ca-file", file)]);
     };

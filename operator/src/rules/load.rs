@@ -1,16 +1,11 @@
 //! The series that score each node's load, and the alert for nodes without pressure series.
 //!
-//! Every per-node series carries the one label `instance`, which must be the node's name.
+//! Every per-node series carries the one label `instance`, which is the node's name.
 
+use descheduler_core::internal::{AMPLIFICATION, Dimension, PRESSURE_COUNTS_ABOVE, SATURATED_FROM};
 use serde_json::{Value, json};
 
 const RESOURCES: [&str; 2] = ["cpu", "memory"];
-
-/// Below this utilization, pressure comes from a pod's own limits, which no move relieves.
-const PRESSURE_COUNTS_ABOVE: f64 = 0.7;
-
-/// From this mean CPU utilization on, every node looks full and only pressure tells them apart.
-const SATURATED_FROM: f64 = 0.8;
 
 /// Nodes with the worker role. Plain Kubernetes assigns no such role, and then every node counts.
 const WORKERS: &str = r#"label_replace(kube_node_role{role="worker"} or (kube_node_info unless on () kube_node_role{role="worker"}), "instance", "$1", "node", "(.+)")"#;
@@ -28,13 +23,12 @@ pub fn recording_rules() -> Value {
 /// Fires for each worker whose exporter answers without pressure series. It belongs in a cluster
 /// only while the query reads pressure.
 pub fn psi_alert() -> Value {
-    let answering = r#"group by (instance) (node_cpu_seconds_total{mode="idle"})"#;
+    let lacking = by_node(
+        r#"group by (instance) (node_cpu_seconds_total{mode="idle"}) unless on (instance) node_pressure_cpu_waiting_seconds_total"#,
+    );
     json!({"name": "recordingRules.alerts", "rules": [{
         "alert": "DeschedulerPSIDisabled",
-        "expr": format!(
-            "({answering} and on (instance) {WORKERS}) \
-             unless on (instance) node_pressure_cpu_waiting_seconds_total"
-        ),
+        "expr": format!("{lacking} and on (instance) {WORKERS}"),
         "labels": {"severity": "critical"},
         "annotations": {
             "summary": "A worker node reports no pressure stall information.",
@@ -75,23 +69,31 @@ fn score(window: &str) -> String {
     format!("descheduler:node:linear_amplified_ideal_point_positive_distance:k3:{window}")
 }
 
+/// Turns node_exporter's `instance`, which off OpenShift is an address and a port, into its node's name.
+fn by_node(series: &str) -> String {
+    let exporters = "group by (instance, node) (node_memory_MemTotal_bytes)";
+    let addressed =
+        format!(r#"label_replace({exporters}, "internal_ip", "$1", "instance", "[[]?(.+?)[]]?:[0-9]+")"#);
+    // Of two series for one match, Prometheus would fail the whole rule.
+    let nodes = r#"topk by (internal_ip) (1, kube_node_info{internal_ip!=""})"#;
+    let names = format!(
+        "topk by (instance) (1, {addressed} * on (internal_ip) group_left (node) {nodes} or on (instance) {exporters})"
+    );
+    format!(
+        r#"max by (instance) (label_replace(({series}) * on (instance) group_left (node) {names}, "instance", "$1", "node", "(.+)"))"#
+    )
+}
+
 fn measurements() -> Vec<Rule> {
-    let idle = r#"avg by (instance) (rate(node_cpu_seconds_total{mode="idle"}[1m]))"#;
-    // Both figures are the whole host's. Allocatable is smaller, and would let the share go negative.
-    let free = "max by (instance) (avg_over_time(node_memory_MemAvailable_bytes[1m])) \
-                / (max by (instance) (node_memory_MemTotal_bytes) > 0)";
-    let used = [("cpu", idle), ("memory", free)].map(|(resource, unused)| Rule {
-        name: utilization(resource),
-        expr: format!("clamp(1 - {unused}, 0, 1)"),
-    });
-    let stalled = RESOURCES.map(|resource| Rule {
-        name: pressure(resource),
-        expr: format!(
-            "clamp_max(max by (instance) (rate(node_pressure_{resource}_waiting_seconds_total[1m])), 1) \
-             * ({} > bool {PRESSURE_COUNTS_ABOVE})",
-            utilization(resource)
-        ),
-    });
+    let read = |dimension: Dimension| by_node(&dimension.promql("instance"));
+    let used = [("cpu", Dimension::CpuUse), ("memory", Dimension::MemoryUse)]
+        .map(|(resource, dimension)| Rule { name: utilization(resource), expr: read(dimension) });
+    let stalled = [("cpu", Dimension::CpuPressure), ("memory", Dimension::MemoryPressure)].map(
+        |(resource, dimension)| Rule {
+            name: pressure(resource),
+            expr: format!("{} * ({} > bool {PRESSURE_COUNTS_ABOVE})", read(dimension), utilization(resource)),
+        },
+    );
     used.into_iter().chain(stalled).collect()
 }
 
@@ -155,7 +157,7 @@ fn norm(window: &str) -> [Rule; 2] {
         })
         .collect();
     let distance = format!("descheduler:node:ideal_point_positive_distance:{window}");
-    let amplified = Rule { name: score(window), expr: format!("clamp_max(3 * {distance}, 1)") };
+    let amplified = Rule { name: score(window), expr: format!("clamp_max({AMPLIFICATION} * {distance}, 1)") };
     [Rule { name: distance, expr: format!("sqrt({})", squares.join(" + ")) }, amplified]
 }
 

@@ -100,12 +100,14 @@ fn true_since(status: &Status, kind: &str) -> Option<Timestamp> {
 
 fn availability(outcome: &Outcome, rollout: &Rollout) -> (Truth, Finding) {
     let pause = outcome.report.and_then(|report| report.paused.as_ref());
+    let wait = outcome.report.and_then(|report| report.last_cycle.as_ref()?.wait_for_history());
     let (truth, reason, message) = match (outcome.intent, pause) {
         (Intent::LeaveAlone, _) => (Truth::Unknown, "Unmanaged", "spec.managementState is Unmanaged"),
         (Intent::Remove, _) => (Truth::False, "Removed", "the descheduler was told to go"),
         (Intent::Stop(_), _) => (Truth::False, "Stopped", "nothing is evicted until Degraded is cured"),
         _ if rollout.ready() == 0 || rollout.is_inherited() => (Truth::False, "NotReady", "no pod is ready"),
         (_, Some(pause)) => (Truth::True, "Paused", pause.message.as_str()),
+        _ if let Some(wait) = wait => (Truth::True, "WaitingForHistory", wait),
         _ => (Truth::True, "Running", "the descheduler is running"),
     };
     (truth, Finding::new(reason, message))
@@ -142,7 +144,9 @@ fn workload_fault(old: &Status, outcome: &Outcome, setup: &Setup) -> Option<Find
     }
     let cycle = outcome.report.and_then(|report| report.last_cycle.as_ref());
     if let Some(why) = cycle.and_then(|cycle| cycle.strategy_failure()) {
-        return Some(Finding::new("StrategyFailed", why));
+        let cause = outcome.report.and_then(|report| report.usage_problem.as_ref());
+        let message = cause.map_or_else(|| why.to_owned(), |cause| format!("{why}. {cause}"));
+        return Some(Finding::new("StrategyFailed", message));
     }
     if let Some(why) = cycle.and_then(|cycle| cycle.cut_short.as_ref()) {
         return Some(Finding::new(

@@ -30,6 +30,7 @@ use crate::{
     model::ResourceName,
     plan::{Class, Severity},
     reason::{Cause, Reason},
+    status::WAITING_FOR_HISTORY,
 };
 
 pub(crate) const NAME: &str = "LoadAwareRebalance";
@@ -114,14 +115,29 @@ fn check_freshness(cycle: &Cycle<'_, '_>) -> Result<(), Stop> {
     }
 }
 
+/// A history that is still building is no fault. One that is absent, or will never be longer, is.
+fn wait_for_history(fleet: &Fleet<'_>, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
+    let lacking = fleet.guests().filter_map(|guest| match guest.evidence {
+        Evidence::Short(periods) => Some(periods),
+        _ => None,
+    });
+    let step = cycle.usage().step_seconds.filter(|_| cycle.usage().is_growing);
+    let Some((periods, step)) = lacking.min().zip(step) else {
+        return Err(Stop::Failed(
+            "No workload has enough fresh usage history yet, so nothing is moved".to_owned(),
+        ));
+    };
+    let wait = roughly(SignedDuration::from_secs(periods as i64 * i64::from(step)));
+    cycle.note(Severity::Warning, format!("{WAITING_FOR_HISTORY}: balancing can begin in about {wait}"));
+    Ok(())
+}
+
 impl Balance for LoadAware {
     fn balance(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
         check_freshness(cycle)?;
         let mut fleet = Fleet::survey(self, cycle);
         if !fleet.guests().any(|guest| matches!(guest.evidence, Evidence::Enough(_))) {
-            return Err(Stop::Failed(
-                "No workload has enough fresh usage history yet, so nothing is moved".to_owned(),
-            ));
+            return wait_for_history(&fleet, cycle);
         }
         let nodes = cycle.nodes();
         let left_out = nodes.iter().filter(|node| fleet.host(**node).is_none());

@@ -7,7 +7,7 @@ use std::{path::PathBuf, time::Duration};
 
 use descheduler_core::{
     model::Cluster,
-    policy::{Policy, Prometheus, web_url},
+    policy::{BasicAuth, Policy, Prometheus, PrometheusClient, web_url},
     usage::Usage,
 };
 use rustls::pki_types::{CertificateDer, pem::PemObject};
@@ -30,6 +30,18 @@ pub struct Monitoring {
     /// A bearer token for --prometheus-url
     #[arg(long, value_name = "FILE", requires = "prometheus_url")]
     prometheus_token_file: Option<PathBuf>,
+    /// A user of --prometheus-url, for basic authentication
+    #[arg(long, value_name = "NAME", value_parser = user, requires = "prometheus_password_file")]
+    prometheus_username: Option<BasicAuth>,
+    /// The password of that user, or of the policy's
+    #[arg(long, value_name = "FILE", requires = "prometheus_url", conflicts_with = "prometheus_token_file")]
+    prometheus_password_file: Option<PathBuf>,
+    /// A header for --prometheus-url beside the policy's, such as Mimir's "X-Scope-OrgID: TENANT"; repeatable
+    #[arg(long, value_name = "NAME: VALUE", value_parser = header, requires = "prometheus_url")]
+    prometheus_header: Vec<(String, String)>,
+    /// A proxy through which to reach Prometheus [default: the policy's, or HTTPS_PROXY]
+    #[arg(long, value_name = "URL", value_parser = proxy)]
+    prometheus_proxy_url: Option<String>,
     /// More certificates to trust
     #[arg(long, value_name = "FILE")]
     prometheus_ca_file: Option<PathBuf>,
@@ -40,6 +52,21 @@ pub struct Monitoring {
 
 fn url(text: &str) -> Result<String, &'static str> {
     web_url(text).map(|_| text.to_owned()).ok_or("write a URL such as http://localhost:9090")
+}
+
+fn user(name: &str) -> Result<BasicAuth, String> {
+    let mut user = BasicAuth::default();
+    user.username = name.to_owned();
+    user.check().map(|()| user).map_err(|problem| problem.message)
+}
+
+fn header(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once(':').ok_or("write a name, a colon and a value")?;
+    PrometheusClient::header(name, value).map(|_| (name.to_owned(), value.to_owned()))
+}
+
+fn proxy(text: &str) -> Result<String, &'static str> {
+    PrometheusClient::proxy(text).map(|_| text.to_owned())
 }
 
 pub struct Reach<'a> {
@@ -99,7 +126,7 @@ impl Reach<'_> {
     }
 
     pub async fn measure(&self, live: &Live<'_>, policy: &Policy, cluster: &Cluster) -> Usage {
-        let Source { access, cluster: config, api, .. } = self.source(live, policy.prometheus());
+        let Source { access, cluster: config, api, .. } = self.source(live, policy, policy.prometheus());
         let mut collector = UsageCollector::new(api, config, access, self.flags.usage_step);
         // The week comes first, as the present would not stay fresh for as long as that can take.
         collector.fetch_week(policy, cluster, live.console.progress("Reading the last week's peaks")).await;
@@ -115,19 +142,42 @@ impl Reach<'_> {
         policy.prometheus().cloned().or_else(found)
     }
 
-    pub fn source(&self, live: &Live<'_>, named: Option<&Prometheus>) -> Source {
-        let mut config = live.config.clone();
+    /// `named` is the policy's own Prometheus, or what [`Self::choose`] gave.
+    pub fn source(&self, live: &Live<'_>, policy: &Policy, named: Option<&Prometheus>) -> Source {
+        let (mut config, mut client) = (live.config.clone(), self.client(policy));
         let mut access = PrometheusAccess {
             url: self.flags.prometheus_url.clone(),
             ca_file: self.flags.prometheus_ca_file.clone(),
             token_file: self.flags.prometheus_token_file.clone(),
+            password_file: self.flags.prometheus_password_file.clone(),
+            client: None,
+            proxy: None,
             anonymous: true,
         };
         if let (Platform::At { url, authorities }, true) = (&self.platform, means_platform(named)) {
             (access.url, access.anonymous) = (Some(url.clone()), false);
             config.root_cert.get_or_insert_default().extend_from_slice(authorities);
+            // Nothing from a policy may travel with the user's login, or steer it.
+            client = PrometheusClient::default();
+            client.proxy_url = self.flags.prometheus_proxy_url.clone();
+            access.proxy = config.proxy_url.clone();
         }
-        Source { provider: named.cloned(), access, cluster: config, api: live.client.clone() }
+        access.client = Some(client.clone());
+        Source { provider: named.cloned(), client, access, cluster: config, api: live.client.clone() }
+    }
+
+    /// The policy's settings under those of the flags.
+    fn client(&self, policy: &Policy) -> PrometheusClient {
+        let (flags, mut client) = (self.flags, policy.document().prometheus_client.clone());
+        client.basic_auth = flags.prometheus_username.clone().or(client.basic_auth);
+        // The policy's proxy is the way to the policy's URL.
+        let to_own_url = client.proxy_url.filter(|_| flags.prometheus_url.is_none());
+        client.proxy_url = flags.prometheus_proxy_url.clone().or(to_own_url);
+        for (name, value) in &flags.prometheus_header {
+            client.headers.retain(|other, _| !other.eq_ignore_ascii_case(name));
+            client.headers.insert(name.clone(), value.clone());
+        }
+        client
     }
 
     /// Adds what may help, if it was Prometheus that failed.
@@ -149,7 +199,7 @@ impl Reach<'_> {
             }
             _ => {
                 "The policy's Prometheus was asked without credentials; pass --prometheus-url with an address \
-                 that works from here, and --prometheus-token-file if it wants a token"
+                 that works from here, and --prometheus-token-file or --prometheus-password-file if it wants a login"
             }
         };
         (named.is_some() && self.flags.prometheus_url.is_none()).then_some(advice)

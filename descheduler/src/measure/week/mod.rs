@@ -16,16 +16,19 @@ use tracing::info;
 use self::ledger::{Ledger, Piece, Slots};
 use super::archive::{self, Archive, STEPS_A_SLOT};
 use super::nodes::NodeNames;
-use super::prometheus::Source;
+use super::skew;
+use super::source::Source;
 use super::window::Resource;
 use crate::api;
 
 const RETRY_AFTER: Duration = Duration::from_secs(15);
 const PROGRESS_PERIOD: Duration = Duration::from_millis(50);
 
+/// The URL of the policy's Prometheus, and the headers that may choose its tenant. Another may know another past.
+pub type Origin = (Option<String>, BTreeMap<String, String>);
+
 pub struct Week {
-    /// That of the policy's Prometheus. Another one may know another past.
-    pub url: Option<String>,
+    pub origin: Origin,
     shared: Shared,
     fetching: Option<JoinHandle<()>>,
 }
@@ -48,9 +51,9 @@ impl Shared {
 }
 
 impl Week {
-    pub fn new(url: Option<String>) -> Self {
+    pub fn new(origin: Origin) -> Self {
         let progress = Progress { ledger: Ledger::new(Timestamp::now()), failure: None, halvings: 0 };
-        Self { url, shared: Shared(Arc::new(Mutex::new(progress))), fetching: None }
+        Self { origin, shared: Shared(Arc::new(Mutex::new(progress))), fetching: None }
     }
 
     /// Whether something is missing, and it is time to fetch it.
@@ -136,8 +139,8 @@ async fn fetch(source: &Source, nodes: NodeNames, size: usize, shared: &Shared) 
 
 async fn fetch_piece(archive: &Archive, slots: Slots) -> Result<Piece, api::Error> {
     let steps = slots.start * STEPS_A_SLOT..slots.end * STEPS_A_SLOT;
-    let mut rests: BTreeMap<Name, Samples> =
-        archive.nodes(Resource::Cpu, &steps).await?.into_iter().collect();
+    let totals = archive.nodes(Resource::Cpu, &steps).await?;
+    let mut rests: BTreeMap<Name, Samples> = totals.clone().into_iter().collect();
     let mut explain = |node: Option<Name>, used: &Samples| {
         if let Some(rest) = node.and_then(|node| rests.get_mut(&node)) {
             archive::explain(rest, used);
@@ -153,5 +156,6 @@ async fn fetch_piece(archive: &Archive, slots: Slots) -> Result<Piece, api::Erro
         });
     };
     archive.vms(Resource::Cpu, &steps, on_series).await?;
+    rests.iter_mut().for_each(|(node, rests)| skew::settle(rests, &totals[node]));
     Ok(Piece { slots, vms, rests })
 }
