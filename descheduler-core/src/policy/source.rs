@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::{Document, KIND};
-use crate::strict::{self, Path, Problem, Step, UnknownKey};
+use crate::strict::{self, Path, Problem, Step, UnknownKey, yaml};
 
 /// As much as a ConfigMap holds.
 pub const MAX_POLICY_BYTES: usize = 1 << 20;
@@ -52,10 +52,8 @@ impl<'t> Source<'t> {
         if text.len() > MAX_POLICY_BYTES {
             return Err(refuse(None, "the policy is larger than the limit of 1 MiB".to_owned()));
         }
-        let documents: Vec<Value> = serde_saphyr::from_multiple(text).map_err(|error| {
-            let message = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            refuse(error.location().map(|at| at.line()), message)
-        })?;
+        let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, yaml::small())
+            .map_err(|error| refuse(error.location().map(|at| at.line()), yaml::describe(&error)))?;
         let alone = documents.len() == 1;
         let mut policies =
             documents.into_iter().enumerate().filter(|(_, value)| alone || value["kind"] == KIND);
@@ -122,7 +120,7 @@ struct Outline(Vec<(Step, u64, Outline)>);
 
 impl Outline {
     fn of(text: &str, document: usize) -> Option<Self> {
-        serde_saphyr::from_multiple::<Self>(text).ok()?.into_iter().nth(document)
+        serde_saphyr::from_multiple_with_options::<Self>(text, yaml::small()).ok()?.into_iter().nth(document)
     }
 
     fn line(&self, path: &Path) -> Option<u64> {

@@ -38,6 +38,33 @@ impl KubeDescheduler {
         resource.metadata.namespace = metadata["namespace"].as_str().map(str::to_owned);
         Ok(resource)
     }
+
+    /// The values in a manifest that [`Self::from_value`] takes in another letter case, and the API server
+    /// does not.
+    #[doc(hidden)]
+    pub fn miscased(manifest: &Value) -> Vec<Problem> {
+        let schema = &super::definition()["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+        miscased(&manifest["spec"], &schema["properties"]["spec"], &Path::default().key("spec"))
+    }
+}
+
+fn miscased(value: &Value, schema: &Value, path: &Path) -> Vec<Problem> {
+    match value {
+        Value::Object(fields) => (fields.iter())
+            .flat_map(|(key, field)| miscased(field, &schema["properties"][key], &path.key(key)))
+            .collect(),
+        Value::Array(items) => (items.iter().enumerate())
+            .flat_map(|(index, item)| miscased(item, &schema["items"], &path.index(index)))
+            .collect(),
+        Value::String(written) => {
+            let allowed = || schema["enum"].as_array().into_iter().flatten().filter_map(Value::as_str);
+            let meant = allowed().find(|allowed| allowed.eq_ignore_ascii_case(written));
+            let meant = meant.filter(|_| allowed().all(|allowed| allowed != written));
+            let message = meant.map(|meant| format!("the API server refuses {written:?}; write {meant:?}"));
+            Vec::from_iter(message.map(|message| Problem::at(path.clone(), message)))
+        }
+        _ => Vec::new(),
+    }
 }
 
 impl Spec {

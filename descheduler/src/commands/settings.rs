@@ -1,10 +1,11 @@
 //! From a policy or KubeDescheduler, wherever it was found, to what the planner runs.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow};
 use descheduler_core::{
     framework::Registry,
     policy::{self, Document, Policy, line_of},
     resource::{Invalid, KubeDescheduler},
+    strict::Problem,
 };
 use jiff::SignedDuration;
 use serde_json::Value;
@@ -97,20 +98,25 @@ impl Written {
             }
             Form::Resource { manifest, place } => (manifest, place),
         };
-        let locate = |invalid: Invalid| match (&invalid, place) {
-            (Invalid::Setting(problem), Some((text, position))) => {
-                match line_of(text, *position, &problem.path) {
-                    Some(line) => anyhow!("line {line}: {problem}"),
-                    None => invalid.into(),
-                }
+        let with_line = |problem: &Problem| {
+            let line = place.as_ref().and_then(|(text, position)| line_of(text, *position, &problem.path));
+            line.map(|line| format!("line {line}: {problem}"))
+        };
+        let locate = |invalid: Invalid| match &invalid {
+            Invalid::Setting(problem) => {
+                Error::msg(with_line(problem).unwrap_or_else(|| invalid.to_string()))
             }
-            (Invalid::NoPrometheus, _) => anyhow!("{invalid}, or pass --prometheus-url"),
+            Invalid::NoPrometheus => anyhow!("{invalid}, or pass --prometheus-url"),
             _ => invalid.into(),
         };
         let spec = KubeDescheduler::from_value(manifest.clone()).map_err(locate)?.spec;
         let configuration = spec.configuration(prometheus).map_err(locate)?;
         let interval = SignedDuration::from_secs(spec.interval_seconds().into());
-        Ok((Policy::from_document(configuration.policy, registry)?, Some(interval), configuration.warnings))
+        let miscased = KubeDescheduler::miscased(manifest);
+        let miscased =
+            miscased.iter().map(|problem| with_line(problem).unwrap_or_else(|| problem.to_string()));
+        let warnings = miscased.chain(configuration.warnings).collect();
+        Ok((Policy::from_document(configuration.policy, registry)?, Some(interval), warnings))
     }
 }
 

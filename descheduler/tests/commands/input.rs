@@ -174,3 +174,64 @@ fn input_past_a_limit_is_refused() {
         }
     }
 }
+
+#[test]
+fn another_letter_case_means_the_same_and_is_said_to_be_refused_by_the_api_server() {
+    let (shell, right) = (Shell::new(), format!("{RESOURCE}  mode: Automatic\n"));
+    let (policy, warnings) = shell.write("kd.yaml", &right).run(0, "policy kd.yaml");
+    assert!(!warnings.contains("refuses"), "{warnings}");
+    let wrong = right.replace("KubeVirtRelieve", "KubevirtRelieve").replace("Automatic", "automatic");
+    let (same_policy, warnings) = shell.write("kd.yaml", wrong).run(0, "policy kd.yaml");
+    assert_eq!(same_policy, policy);
+    let refused = [
+        r#"line 9: spec.profiles[0]: the API server refuses "KubevirtRelieveAndMigrate"; write "KubeVirtRelieve"#,
+        r#"line 12: spec.mode: the API server refuses "automatic"; write "Automatic""#,
+    ];
+    says(&warnings, &refused);
+}
+
+#[test]
+fn any_number_of_aliases_is_read_while_they_stand_for_little() {
+    let shell = Shell::new();
+    let node = |index| format!("- {{<<: *kind, metadata: {{name: n{index}}}, status: *status}}\n");
+    let first = "- {<<: &kind {apiVersion: v1, kind: Node}, metadata: {name: n0}, \
+                 status: &status {allocatable: {cpu: '8', memory: 8Gi, pods: '9'}}}\n";
+    let nodes: String = (1..300).map(node).collect();
+    shell.write("cluster.yaml", format!("apiVersion: v1\nitems:\n{first}{nodes}kind: List\n"));
+    let labels: String = (0..299).map(|index| format!("    l{index}: *name\n")).collect();
+    shell.write(
+        "kd.yaml",
+        RESOURCE.replace("  name: cluster\n", &format!("  name: &name cluster\n  labels:\n{labels}")),
+    );
+    shell.write("policy.yaml", shell.text("policy kd.yaml").replace("nodeSelector", "#"));
+    let plan = shell.json("plan --cluster cluster.yaml --policy policy.yaml");
+    assert_eq!(plan["nodes"].as_array().unwrap().len(), 300);
+}
+
+#[test]
+fn aliases_that_stand_for_gigabytes_are_refused_within_a_gibibyte() {
+    // An anchor for every tenth alias gets past a limit on their ratio.
+    let anchors: String = (0..500).map(|index| format!("&a{index} x,")).collect();
+    let head = format!("apiVersion: v1\nkind: Other\nanchors: [{anchors}]\n");
+    let repeating = |value: String, times| format!("{head}a: &big {value}\nb: [{}]\n", "*big,".repeat(times));
+    let long_text = repeating("x".repeat(600_000), 4000);
+    let many_mappings = repeating(format!("[{}]", "{a: {a: {a: 1}}},".repeat(5000)), 4000);
+    let many_documents = format!("---\n{}", repeating("x".repeat(10_000), 2000)).repeat(20);
+    let shell = Estate::of(2).saved();
+    for (flag, text) in [
+        ("--cluster", &long_text),
+        ("--cluster", &many_mappings),
+        ("--cluster", &many_documents),
+        ("--policy", &long_text),
+        ("--policy", &many_mappings),
+    ] {
+        shell.write("big.yaml", text);
+        let other = if flag == "--policy" { "--cluster cluster.json" } else { "--policy policy.yaml" };
+        let script = format!(r#"ulimit -v 1048576 && exec "$0" plan {flag} big.yaml {other}"#);
+        let mut capped = std::process::Command::new("sh");
+        capped.args(["-c", &script, env!("CARGO_BIN_EXE_descheduler")]).current_dir(shell.path(""));
+        let output = capped.env("KUBECONFIG", shell.path("absent")).output().unwrap();
+        says(&String::from_utf8_lossy(&output.stderr), &["big.yaml: ", "aliases expand to too much"]);
+        assert_eq!(output.status.code(), Some(1));
+    }
+}

@@ -3,6 +3,7 @@
 mod apply;
 mod explain;
 mod fixture;
+mod history;
 mod logins;
 mod plan;
 mod prometheus;

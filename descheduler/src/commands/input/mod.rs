@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use descheduler_core::strict::yaml;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
 use serde_json::error::Category;
@@ -23,7 +24,6 @@ const MAX_MANIFEST_BYTES: u64 = 4 * MIB;
 /// For a usage file, a saved plan, and any one value in a dump.
 const MAX_VALUE_BYTES: u64 = 256 * MIB;
 const MAX_DUMP_BYTES: u64 = 16 * 1024 * MIB;
-const MAX_DEPTH: usize = 64;
 
 /// A file's path, or `-` for standard input.
 #[derive(Clone, Debug)]
@@ -103,7 +103,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     if is_json(text.as_bytes()) {
         serde_json::from_str(text).map_err(json_error)
     } else {
-        serde_saphyr::from_str_with_options(text, large_yaml()).map_err(yaml_error)
+        serde_saphyr::from_str_with_options(text, yaml::large(text.len())).map_err(yaml_error)
     }
 }
 
@@ -111,22 +111,6 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
 fn is_json(start: &[u8]) -> bool {
     let mut start = start.iter().filter(|byte| !byte.is_ascii_whitespace());
     matches!((start.next(), start.next()), (Some(b'{'), Some(b'"') | None) | (Some(b'['), _))
-}
-
-/// Leaves size to our own limits. Depth and the expansion of aliases stay bounded.
-fn large_yaml() -> serde_saphyr::Options {
-    serde_saphyr::options! {
-        budget: serde_saphyr::budget! {
-            max_reader_input_bytes: None,
-            max_events: usize::MAX,
-            max_nodes: usize::MAX,
-            max_documents: usize::MAX,
-            max_total_scalar_bytes: usize::MAX,
-            max_depth: MAX_DEPTH,
-            max_recorded_anchor_events: 100_000,
-        },
-        strict_booleans: true,
-    }
 }
 
 fn json_error(error: serde_json::Error) -> anyhow::Error {
@@ -137,6 +121,5 @@ fn json_error(error: serde_json::Error) -> anyhow::Error {
 }
 
 fn yaml_error(error: serde_saphyr::Error) -> anyhow::Error {
-    let message = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
-    anyhow!("cannot read it as YAML or JSON: {message}")
+    anyhow!("cannot read it as YAML or JSON: {}", yaml::describe(&error))
 }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use descheduler_core::strict::yaml::{self, MAX_DEPTH};
 use serde::{
     Deserialize, Deserializer,
     de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor},
@@ -19,7 +20,7 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use super::{MAX_DEPTH, MAX_VALUE_BYTES, is_json, json_error, large_yaml, too_large, yaml_error};
+use super::{MAX_VALUE_BYTES, is_json, json_error, too_large, yaml_error};
 
 /// An object, or what is left of a list without its items.
 pub struct Object<'a> {
@@ -54,8 +55,17 @@ fn read_json(text: impl Read, sink: Sink<'_>) -> Result<()> {
     }
 }
 
-fn read_yaml(mut text: impl Read, sink: Sink<'_>) -> Result<()> {
-    for (index, parsed) in serde_saphyr::read_with_options(&mut text, large_yaml()).enumerate() {
+fn read_yaml(mut file: impl Read, sink: Sink<'_>) -> Result<()> {
+    // What its aliases may expand to goes by its length.
+    let mut text = Vec::new();
+    file.read_to_end(&mut text)?;
+    // The parser's limits start afresh with each document, so the whole has one of its own.
+    let mut room = yaml::expanded_bytes(text.len());
+    let sink = &mut |object: Object<'_>| {
+        room = room.checked_sub(object.json.len()).context(yaml::EXPANDS_TOO_FAR)?;
+        sink(object)
+    };
+    for (index, parsed) in serde_saphyr::read_with_options(&mut &*text, yaml::large(text.len())).enumerate() {
         let YamlDocument { head, items } = parsed.map_err(yaml_error)?;
         let mut document = Document { is_list: items.is_some(), ..Document::new(sink) };
         let take = || {

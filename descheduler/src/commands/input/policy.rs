@@ -1,7 +1,7 @@
 //! Finds the policy or KubeDescheduler among a file's documents.
 
 use anyhow::{Context, Result, bail};
-use descheduler_core::policy::KIND;
+use descheduler_core::{policy::KIND, strict::yaml};
 use serde_json::Value;
 
 use super::{MAX_MANIFEST_BYTES, Source, yaml_error};
@@ -16,7 +16,8 @@ pub fn read(source: &Source) -> Result<Written> {
 
 /// What stands at the top of the file keeps the file's text, so that a problem can name its line.
 fn find(text: String) -> Result<Written> {
-    let documents: Vec<Value> = serde_saphyr::from_multiple(&text).map_err(yaml_error)?;
+    let documents: Vec<Value> =
+        serde_saphyr::from_multiple_with_options(&text, yaml::small()).map_err(yaml_error)?;
     let at_top = |form| Written { origin: String::new(), form };
     let mut found = Vec::new();
     for (position, document) in documents.iter().enumerate() {

@@ -4,6 +4,9 @@
 //! declares, suggests the nearest valid name, takes `null` for an absent key, and accepts an enum
 //! value in any letter case.
 
+#[doc(hidden)]
+pub mod yaml;
+
 use std::{cell::RefCell, fmt};
 
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor};
@@ -97,15 +100,31 @@ impl de::Error for Problem {
     }
 }
 
-/// Words such as `unknown plugin "X"; the nearest valid one is "Y"`.
+/// Words such as `unknown plugin "X"; the nearest valid one is "Y"`. If none is near, it lists them all:
+/// whoever wrote `Manual` is not helped by "Automatic".
 pub(crate) fn unknown<'a>(what: &str, name: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
     // Comparing a whole pasted file with each name would be slow and say nothing.
     let name: String = name.chars().take(100).collect();
-    let likeness = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
-    match valid.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+    let valid: Vec<&str> = valid.into_iter().filter(|valid| !valid.is_empty()).collect();
+    match nearest(&name, valid.iter().copied()) {
         Some(nearest) => format!("unknown {what} {name:?}; the nearest valid one is {nearest:?}"),
-        None => format!("unknown {what} {name:?}"),
+        None if valid.is_empty() => format!("unknown {what} {name:?}"),
+        None => format!("unknown {what} {name:?}; the valid ones are {}", valid.join(", ")),
     }
+}
+
+/// The candidate that `name` is likely a slip for: one in four letters may be wrong, or an end may be missing.
+pub(crate) fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let name = name.to_lowercase();
+    let distance = |candidate: &'a str| {
+        let lower = candidate.to_lowercase();
+        let edits = strsim::osa_distance(&name, &lower);
+        let is_shortened = name.len() >= 4
+            && 2 * name.len() >= lower.len()
+            && (lower.starts_with(&name) || lower.ends_with(&name));
+        (edits <= (name.len() / 4).clamp(1, 3) || is_shortened).then_some((edits, candidate))
+    };
+    candidates.into_iter().filter_map(distance).min().map(|(_, candidate)| candidate)
 }
 
 /// Reads `T`, refusing any key that it does not have.
@@ -284,6 +303,26 @@ mod tests {
         assert_eq!(from_value(&json!({"limit": 1, "modes": null})), Ok(Settings { limit: 1, modes: vec![] }));
         let settings = Settings { limit: 1, modes: vec![Mode::Automatic] };
         assert_eq!(from_value(&json!({"limit": 1, "modes": ["AUTOMATIC"]})), Ok(settings));
+    }
+
+    #[test]
+    fn suggests_only_what_is_near_and_otherwise_lists_the_values() {
+        assert_eq!(
+            refusal(json!({"limit": 1, "modes": ["Manual"]})),
+            r#"modes[0]: unknown value "Manual"; the valid ones are Automatic, Predictive"#
+        );
+        let keys = ["mode", "profiles", "unsupportedConfigOverrides", "deschedulingIntervalSeconds"];
+        for (written, meant) in [
+            ("paused", None),
+            ("", None),
+            ("dry", None),
+            ("Mode", Some("mode")),
+            ("mdoe", Some("mode")),
+            ("profile", Some("profiles")),
+            ("intervalSeconds", Some("deschedulingIntervalSeconds")),
+        ] {
+            assert_eq!(nearest(written, keys), meant, "{written}");
+        }
     }
 
     #[test]
