@@ -46,6 +46,7 @@ pub fn files() -> Result<Vec<File>> {
         File::yaml("manifests/descheduler/deployment/deployment.yaml", &[deployment()])?,
         File::yaml("manifests/chart/Chart.yaml", &[chart()])?,
         File::yaml("manifests/chart/rights.yaml", &[chart_rights()])?,
+        File::yaml("manifests/chart/keys.yaml", &[chart_keys()?])?,
         File::yaml("manifests/harvester/addon-rbac.yaml", &addon)?,
     ])
 }
@@ -75,6 +76,15 @@ fn chart_rights() -> Value {
         "taints": rights::taint_rules(),
         "taintGuard": taint_guard(&["SERVICE_ACCOUNT".to_owned()]),
     })
+}
+
+/// Each value's name, with those of its own keys if they are fixed. A template cannot read the schema.
+fn chart_keys() -> Result<Value> {
+    let schema: Value = serde_json::from_str(include_str!("../../manifests/chart/values.schema.json"))?;
+    let keys = |schema: &Value| schema["properties"].as_object().cloned().unwrap_or_default().into_iter();
+    Ok(keys(&schema)
+        .map(|(name, value)| (name, keys(&value).map(|(key, _)| key).collect::<Value>()))
+        .collect())
 }
 
 fn job() -> Job {

@@ -1,4 +1,5 @@
 # These are the values of the Go descheduler's chart, and `statusConfigMap`.
+# Any other key draws a warning, or is refused if ignoring it could evict more.
 
 # CronJob runs one cycle a job. Deployment keeps running, serves metrics and remembers recent usage.
 kind: CronJob
@@ -167,7 +168,8 @@ livenessProbe:
   timeoutSeconds: 5
   failureThreshold: 3
 
-priorityClassName: system-cluster-critical
+# <auto> is system-cluster-critical in kube-system and on OpenShift, and elsewhere none, as GKE refuses it there.
+priorityClassName: <auto>
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}

@@ -37,12 +37,16 @@ pub fn render(values: &str) -> Result<Release> {
 }
 
 fn render_with(flags: &[&str], values: &str) -> Result<Release> {
+    Ok(Release(serde_saphyr::from_multiple(&template(flags, values)?)?))
+}
+
+fn template(flags: &[&str], values: &str) -> Result<String> {
     let home = tempfile::tempdir()?;
     std::fs::write(home.path().join("values.yaml"), values)?;
     let mut helm = Command::new(paths::tool("helm")?);
     helm.env_clear().env("HOME", home.path()).current_dir(home.path());
     helm.args(["template", "one", &path("manifests/chart"), "-n", "tools", "-f", "values.yaml"]).args(flags);
-    Ok(Release(serde_saphyr::from_multiple(&stdout(helm.output()?)?)?))
+    stdout(helm.output()?)
 }
 
 #[test]
@@ -142,6 +146,13 @@ fn values_that_cannot_be_meant_are_refused_by_name() {
     assert!(refusal(render_with(&[], "")).contains("set image.repository"));
     for (values, named) in [
         ("cmdOption: {dry-run: true}", "cmdOption"),
+        ("dryRun: true", "dryRun"),
+        ("shcedule: '0 3 * * *'", "shcedule"),
+        ("Kind: Deployment", "Kind"),
+        ("replicaCount: 0", "replicaCount"),
+        ("maxNoOfPodsToEvictPerNode: 0", "maxNoOfPodsToEvictPerNode"),
+        ("extraArgs: [--dry-run]", "extraArgs"),
+        ("balancer: {cmdOptions: {dry-run: true}}", "balancer"),
         ("kind: DaemonSet", "/kind"),
         ("suspend: 'true'", "/suspend"),
         ("deschedulingInterval: 5 minutes", "/deschedulingInterval"),
@@ -151,6 +162,45 @@ fn values_that_cannot_be_meant_are_refused_by_name() {
         let refusal = refusal(render(values));
         assert!(refusal.contains(named), "{values}: {refusal:?}");
     }
+}
+
+#[test]
+fn other_unknown_values_are_named_in_a_warning_and_change_nothing() -> Result<()> {
+    let values = "podSecurityPolicy: {create: true}
+annotations: {descheduler.alpha.kubernetes.io/evict: 'true'}
+replicaCount: 1
+dryRun: false
+extraArgs: []
+dnsPolicy: ClusterFirst
+schedulerName: other
+metrics: {serviceMonitor: {interval: 30s}}
+image: {registry: elsewhere}";
+    let image = format!("--set=image.repository={REPOSITORY}");
+    let warning = r#"ignored them: "annotations", "dnsPolicy", "dryRun", "extraArgs", "image.registry", "metrics", "podSecurityPolicy", "replicaCount", "schedulerName""#;
+    let rendered = template(&[&image], values)?;
+    assert!(rendered.contains(warning), "{rendered}");
+    assert_eq!(render(values)?.0, render("")?.0);
+    assert!(!template(&[&image], "")?.contains("WARNING"));
+    Ok(())
+}
+
+#[test]
+fn the_pod_is_critical_only_where_that_is_sure_to_start_and_otherwise_opts_out() -> Result<()> {
+    let (image, critical) = (format!("--set=image.repository={REPOSITORY}"), Some("system-cluster-critical"));
+    for (flag, expected) in [
+        ("--namespace=tools", None),
+        ("--namespace=kube-system", critical),
+        ("--api-versions=config.openshift.io/v1", critical),
+        ("--set=priorityClassName=system-cluster-critical", critical),
+        ("--set=namespaceOverride=kube-system,priorityClassName=null", None),
+        ("--set=priorityClassName=high", Some("high")),
+    ] {
+        let release = render_with(&[&image, flag], "")?;
+        assert_eq!(release.pod()["spec"]["priorityClassName"].as_str(), expected, "{flag}");
+        let evict = &release.pod()["metadata"]["annotations"]["descheduler.alpha.kubernetes.io/evict"];
+        assert_eq!(evict == "false", expected != critical, "{flag}");
+    }
+    Ok(())
 }
 
 #[test]

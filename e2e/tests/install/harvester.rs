@@ -30,12 +30,30 @@ async fn only_users_vms_migrate(cluster: &Cluster, kubevirt: &KubeVirt) -> Resul
 }
 
 #[test]
-fn the_values_migrate_virtual_machines_and_nothing_else() -> Result<()> {
+fn the_values_wait_for_an_upgrade_and_then_migrate_virtual_machines_and_nothing_else() -> Result<()> {
     on_bare_cluster(async |cluster, kubevirt| {
         overload_a_host(cluster, kubevirt).await?;
+        let state = |state| json!({"metadata": {"labels": {"harvesterhci.io/upgradeState": state}}});
+        let upgrade = json!({
+            "apiVersion": "harvesterhci.io/v1beta1", "kind": "Upgrade",
+            "metadata": {"namespace": "harvester-system", "name": "hvst-1"},
+        });
+        cluster.apply(definition("Upgrade")).await?;
+        cluster.create(upgrade).await?;
+        cluster.patch("upgrades", "harvester-system/hvst-1", state("UpgradingNodes")).await?;
+
         // Whatever the release's namespace, the add-on's is used.
-        helm_install(cluster, "default", &["-f", &path(VALUES)]).await?;
+        helm_install(cluster, "default", &["-f", &path(VALUES), "--set=deschedulingInterval=1s"]).await?;
         cluster.get("configmaps", "kube-system/descheduler").await?;
+        cluster
+            .process_of("kube-system/descheduler")
+            .await?
+            .logged("waiting for Harvester's upgrade")
+            .await?;
+        assert!(cluster.evictions()?.is_empty());
+
+        cluster.patch("upgrades", "harvester-system/hvst-1", state("Succeeded")).await?;
+        eventually("a VM is evicted", async || cluster.evictions()?.pop().context("none is")).await?;
         only_users_vms_migrate(cluster, kubevirt).await
     })
 }
@@ -48,7 +66,7 @@ fn the_add_on_keeps_its_settings_and_gains_our_image_and_rights() -> Result<()> 
         overload_a_host(cluster, kubevirt).await?;
         let settings = std::fs::read_to_string(path(VALUES))?;
         let image = "image:\n  repository: go\n\n  # pinned\n  tag: v1\nkind: Deployment\n";
-        cluster.apply(add_on_definition()).await?;
+        cluster.apply(definition("Addon")).await?;
         cluster
             .apply(json!({
                 "apiVersion": "harvesterhci.io/v1beta1", "kind": "Addon",
@@ -71,13 +89,14 @@ fn the_add_on_keeps_its_settings_and_gains_our_image_and_rights() -> Result<()> 
     })
 }
 
-fn add_on_definition() -> Value {
+fn definition(kind: &str) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     json!({
         "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": "addons.harvesterhci.io"},
+        "metadata": {"name": format!("{plural}.harvesterhci.io")},
         "spec": {
-            "group": "harvesterhci.io", "scope": "Namespaced", "names": {"kind": "Addon", "plural": "addons"},
+            "group": "harvesterhci.io", "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
             "versions": [{"name": "v1beta1", "served": true, "storage": true, "schema": schema}],
         },
     })

@@ -35,6 +35,14 @@ kind: DeschedulerPolicy
 {{- end }}
 {{- end }}
 
+{{- /* GKE refuses system-cluster-critical outside kube-system. */ -}}
+{{- define "descheduler.priorityClass" -}}
+{{- if ne (toString .Values.priorityClassName) "<auto>" }}{{ .Values.priorityClassName | default "" }}
+{{- else if or (eq (include "descheduler.namespace" .) "kube-system") (.Capabilities.APIVersions.Has "config.openshift.io/v1") -}}
+system-cluster-critical
+{{- end }}
+{{- end }}
+
 {{- /* The pod template of either kind. */ -}}
 {{- define "descheduler.pod" -}}
 {{- $values := .Values }}
@@ -45,14 +53,24 @@ kind: DeschedulerPolicy
 {{- $volumes = concat $volumes ($values.extraServiceAccountVolumes | default list) }}
 {{- $mounts = concat $mounts ($values.extraServiceAccountVolumeMounts | default list) }}
 {{- end }}
-{{- $checksum := dict "checksum/config" (include "descheduler.policy" . | sha256sum) -}}
+{{- $annotations := dict "checksum/config" (include "descheduler.policy" . | sha256sum) }}
+{{- $annotations = merge $annotations ($values.podAnnotations | default dict) }}
+{{- $class := include "descheduler.priorityClass" . }}
+{{- if not (hasPrefix "system-" $class) }}
+{{- /* Without such a priority the descheduler could evict itself. */}}
+{{- $annotations = merge $annotations (dict "descheduler.alpha.kubernetes.io/evict" "false") }}
+{{- end }}
+{{- /* `helm template` prints no notes. */}}
+{{- with include "descheduler.ignored" . }}# WARNING: the chart has no such values, and ignored them: {{ . }}
+{{ end -}}
 metadata:
   labels: {{- merge (include "descheduler.selector" . | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 4 }}
-  annotations: {{- merge $checksum ($values.podAnnotations | default dict) | toYaml | nindent 4 }}
+  annotations: {{- toYaml $annotations | nindent 4 }}
 spec:
   serviceAccountName: {{ include "descheduler.account" . | quote }}
   restartPolicy: {{ eq $values.kind "Deployment" | ternary "Always" "Never" }}
-  {{- $pod := pick $values "affinity" "automountServiceAccountToken" "dnsConfig" "imagePullSecrets" "initContainers" "nodeSelector" "priorityClassName" "tolerations" "topologySpreadConstraints" }}
+  {{- $pod := pick $values "affinity" "automountServiceAccountToken" "dnsConfig" "imagePullSecrets" "initContainers" "nodeSelector" "tolerations" "topologySpreadConstraints" }}
+  {{- $_ := set $pod "priorityClassName" $class }}
   {{- include "descheduler.given" (set $pod "securityContext" $values.podSecurityContext) | nindent 2 }}
   volumes: {{- toYaml $volumes | nindent 4 }}
   containers:
