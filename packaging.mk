@@ -36,7 +36,7 @@ docker_push = $(CONTAINER_TOOL) push $(1) | tee /dev/stderr | grep -o 'sha256:[0
 # $(call pin,IMAGE,NAME) is the sed command that replaces the placeholder NAME:unset with what was pushed.
 pin = -e "s|$(2):unset|$(call repository,$(1))@$$(cat $(call digest,$(2)))|"
 
-.PHONY: static stage image push olm dist deploy undeploy harvester-addon licenses need-registry need-image
+.PHONY: static stage image push olm subscribe dist deploy undeploy harvester-addon licenses need-registry need-image
 
 need-registry:
 	$(if $(REGISTRY),,$(error name a registry that you can push to: make $(MAKECMDGOALS) REGISTRY=registry.example.com/you))
@@ -76,9 +76,13 @@ olm: need-registry push ## Build and push image, bundle and catalog to REGISTRY;
 	$(call build,$(CATALOG_IMAGE),$(OLM)/catalog.Containerfile,$(OLM),--build-arg BASE=$(CATALOG_BASE))
 	$(call push,$(CATALOG_IMAGE),descheduler-catalog)
 	mkdir -p dist
-	sed -i $(call pin,$(CATALOG_IMAGE),descheduler-catalog) $(OLM)/*.yaml
+	sed -i $(call pin,$(CATALOG_IMAGE),descheduler-catalog) $(call pin,$(IMAGE),descheduler) $(OLM)/*.yaml
 	cp $(OLM)/*.yaml dist
-	@echo 'To install the operator: kubectl apply -f dist/subscribe.yaml'
+	@echo 'To install or upgrade the operator: make subscribe'
+
+SUBSCRIPTION ?= dist/subscribe.yaml
+subscribe: ## Install or upgrade, in kubectl's current cluster, what `make olm` pushed
+	$(PYTHON) scripts/subscribe.py $(SUBSCRIPTION) $(KUBECTL)
 
 dist: stage ## Pack both binaries into dist/, with a checksum
 	mkdir -p dist
@@ -89,9 +93,10 @@ deploy: need-image ## Install the operator from IMAGE in kubectl's current clust
 	$(KUBECTL) kustomize manifests/operator | sed 's|descheduler:unset|$(IMAGE)|' | $(KUBECTL) apply -f -
 	$(KUBECTL) --namespace openshift-kube-descheduler-operator rollout status deployment/descheduler-operator --timeout=5m
 
-# The definition goes first, and the resource with it, while the operator is still there to clean up.
+# In this order both pods still have their rights while they remove the soft taints.
 undeploy: ## Remove the operator, its KubeDescheduler and its namespace
 	$(KUBECTL) delete -f manifests/operator/crd.yaml --ignore-not-found --timeout=5m
+	$(KUBECTL) delete -f manifests/operator/namespace.yaml --ignore-not-found --timeout=5m
 	$(KUBECTL) delete -k manifests/operator --ignore-not-found --timeout=5m
 
 # The add-on's values are one string. All of it is kept but the `image` block.

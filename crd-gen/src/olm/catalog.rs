@@ -60,7 +60,13 @@ pub fn source(namespace: &str) -> Value {
         "publisher": PROVIDER,
         "grpcPodConfig": {"securityContextConfig": "restricted"},
     });
-    object("v1alpha1", "CatalogSource", namespace, spec)
+    let mut source = object("v1alpha1", "CatalogSource", namespace, spec);
+    // By these scripts/subscribe.py tells a rebuild, which OLM would ignore, from an upgrade.
+    source["metadata"]["annotations"] = json!({
+        "descheduler.openshift.io/csv": format!("{PACKAGE}.v{VERSION}"),
+        "descheduler.openshift.io/image": IMAGE,
+    });
+    source
 }
 
 /// The catalog lives beside the subscription, as OLM's global namespace differs between platforms.

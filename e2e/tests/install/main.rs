@@ -7,4 +7,5 @@ mod helm;
 mod kustomize;
 mod olm;
 mod operator;
+mod subscribe;
 mod support;
