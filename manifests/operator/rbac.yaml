@@ -479,6 +479,22 @@ rules:
   - get
   - patch
 - apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - openshift-cluster-kube-descheduler-operator-lock
+  resources:
+  - leases
+  verbs:
+  - get
+- apiGroups:
+  - operator.openshift.io
+  resourceNames:
+  - cluster
+  resources:
+  - kubedeschedulers/status
+  verbs:
+  - patch
+- apiGroups:
   - ""
   resources:
   - endpoints

@@ -539,7 +539,7 @@ properties:
     description: |
       The scheduler places a workload once. This operator runs a descheduler, which keeps looking, and moves pods and KubeVirt virtual machines when their node no longer suits them.
 
-      It is an independent implementation of the `KubeDescheduler` resource. Red Hat neither makes nor supports it, and it cannot be installed beside Red Hat's Kube Descheduler Operator.
+      It is an independent implementation of the `KubeDescheduler` resource. Red Hat neither makes nor supports it, and it cannot be installed beside Red Hat's Kube Descheduler Operator. **Uninstall that one first**: an attempt replaces its CustomResourceDefinition even when OLM then refuses this operator.
 
       ## Getting started
 
@@ -565,7 +565,7 @@ properties:
 
       ## Uninstalling
 
-      Delete the `KubeDescheduler` first, so that the operator can remove its taints and cluster roles.
+      Uninstalling the operator does not stop the descheduler. Delete the `KubeDescheduler` to stop it, best while the operator still runs, or delete the namespace. A MachineConfig for PSI stays.
     displayName: Kube Descheduler Operator (unofficial, in Rust)
     installModes:
     - supported: true

@@ -516,7 +516,7 @@ spec:
   description: |
     The scheduler places a workload once. This operator runs a descheduler, which keeps looking, and moves pods and KubeVirt virtual machines when their node no longer suits them.
 
-    It is an independent implementation of the `KubeDescheduler` resource. Red Hat neither makes nor supports it, and it cannot be installed beside Red Hat's Kube Descheduler Operator.
+    It is an independent implementation of the `KubeDescheduler` resource. Red Hat neither makes nor supports it, and it cannot be installed beside Red Hat's Kube Descheduler Operator. **Uninstall that one first**: an attempt replaces its CustomResourceDefinition even when OLM then refuses this operator.
 
     ## Getting started
 
@@ -542,7 +542,7 @@ spec:
 
     ## Uninstalling
 
-    Delete the `KubeDescheduler` first, so that the operator can remove its taints and cluster roles.
+    Uninstalling the operator does not stop the descheduler. Delete the `KubeDescheduler` to stop it, best while the operator still runs, or delete the namespace. A MachineConfig for PSI stays.
   displayName: Kube Descheduler Operator (unofficial, in Rust)
   icon:
   - base64data: >-
@@ -1066,6 +1066,22 @@ spec:
           - configmaps
           verbs:
           - get
+          - patch
+        - apiGroups:
+          - coordination.k8s.io
+          resourceNames:
+          - openshift-cluster-kube-descheduler-operator-lock
+          resources:
+          - leases
+          verbs:
+          - get
+        - apiGroups:
+          - operator.openshift.io
+          resourceNames:
+          - cluster
+          resources:
+          - kubedeschedulers/status
+          verbs:
           - patch
         - apiGroups:
           - ""

@@ -146,6 +146,12 @@ pub const MANAGED: [Id; 22] = [
     GUARD,
 ];
 
+/// Whether the resource owns it. Cluster-scoped objects can only go with the namespace, and the descheduler
+/// must keep its account and rights until it has removed its taints.
+pub fn goes_with_the_resource(id: Id) -> bool {
+    id.kind.namespaced && ![PSI_RECORD, ACCOUNT, ROLE, ROLE_BINDING].contains(&id)
+}
+
 /// The separate soft tainter of Red Hat's operator, which is only ever deleted.
 pub const RETIRED: [Id; 7] = [
     kinds::DEPLOYMENT.named("softtainter"),

@@ -125,7 +125,7 @@ impl Setup {
     fn check_rules(&mut self, facts: &Facts) -> Result<(), Finding> {
         let needs_rules = self.configuration.query.as_ref().is_some_and(Query::reads_recorded_series);
         let namespace = &facts.namespace;
-        if needs_rules && self.spec.prometheus.is_none() && facts.monitored.get(namespace) != Some(&true) {
+        if needs_rules && self.spec.prometheus.is_none() && !facts.home().is_some_and(|home| home.monitored) {
             let message = format!(
                 "OpenShift's Prometheus ignores the recording rules that the query reads; \
                  run: oc label namespace {namespace} {MONITORING_LABEL}=true"
@@ -146,7 +146,7 @@ pub(crate) mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::facts::Mirror;
+    use crate::facts::{Home, Mirror};
 
     /// Plain Kubernetes, with one node that runs VMs.
     pub fn plain() -> Facts {
@@ -156,7 +156,8 @@ pub(crate) mod tests {
     }
 
     pub fn openshift() -> Facts {
-        Facts { monitored: Mirror::of([("ns", true)]), ..plain().with(catalog::INFRASTRUCTURE, json!({})) }
+        let home = Home { monitored: true, ..Home::default() };
+        Facts { homes: Mirror::of([("ns", home)]), ..plain().with(catalog::INFRASTRUCTURE, json!({})) }
     }
 
     /// The number of warnings, or the reason for stopping.
@@ -187,7 +188,7 @@ pub(crate) mod tests {
         let outcome = |facts| outcome("DevKubeVirtRelieveAndMigrate", &facts);
         assert_eq!(outcome(openshift()), Ok(0));
         assert_eq!(outcome(plain()), Err("NoPrometheus"));
-        assert_eq!(outcome(Facts { monitored: Mirror::of([]), ..openshift() }), Err("NamespaceNotMonitored"));
+        assert_eq!(outcome(Facts { homes: Mirror::of([]), ..openshift() }), Err("NamespaceNotMonitored"));
         assert_eq!(outcome(Facts { nodes: Mirror::of([]), ..openshift() }), Err("NoKubeVirtNodes"));
     }
 

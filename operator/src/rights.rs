@@ -34,7 +34,7 @@ pub fn operator_cluster_rules() -> Vec<PolicyRule> {
 /// The operator's rights in its own namespace.
 pub fn operator_namespace_rules() -> Vec<PolicyRule> {
     let own = vec![named(&[OPERATOR_LEASE], leases(&["get", "patch"]))];
-    [own, on_catalog(true), workload_namespace_rules(), scrape_rules()].concat()
+    [own, on_catalog(true), workload_namespace_rules(), operand_rules(), scrape_rules()].concat()
 }
 
 /// The descheduler's rights in the whole cluster, with every feature but soft taints.
@@ -76,7 +76,7 @@ pub fn workload_namespace_rules() -> Vec<PolicyRule> {
 
 /// With these the operator's descheduler notices that the operator has gone, and says so in the status.
 pub(crate) fn operand_rules() -> Vec<PolicyRule> {
-    let status = rule(kinds::KUBE_DESCHEDULER.group, &["kubedeschedulers/status"], &["update"]);
+    let status = rule(kinds::KUBE_DESCHEDULER.group, &["kubedeschedulers/status"], &["patch"]);
     vec![named(&[OPERATOR_LEASE], leases(&["get"])), named(&[resource::NAME], status)]
 }
 

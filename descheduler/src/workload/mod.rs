@@ -5,6 +5,7 @@ mod cycle;
 mod evacuation;
 mod inputs;
 mod logbook;
+mod orphan;
 mod policy_file;
 mod publisher;
 mod schedule;
@@ -99,6 +100,11 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
             metrics.gauges.leader.set(0.0);
             stop.cancel();
         });
+    }
+
+    // Only the operator gives a hash.
+    if let (Some(_), Some(status)) = (&flags.policy_hash, &flags.status_configmap) {
+        tokio::spawn(orphan::watch_over_operator(api.clone(), status.namespace.to_string()));
     }
 
     let throttle = Throttle::new(flags.client.qps, flags.client.burst);
@@ -204,8 +210,9 @@ impl Controller {
     async fn finish(mut self) {
         let farewell = async {
             self.publish().await;
-            // A single cycle leaves its taints to steer the replacements, and the operator sees to its own.
-            if !self.runs_once() && self.flags.policy_hash.is_none() {
+            // A single cycle leaves its taints to steer the replacements. Any other cannot count on an
+            // operator to remove them, as that may have gone first.
+            if !self.runs_once() {
                 self.actuator.remove_taints(&self.inputs.cache.last_seen()).await;
             }
         };

@@ -138,6 +138,7 @@ impl Cluster {
         let custom = self.serves("kubedeschedulers").await?.then_some("kubedeschedulers");
         if let Some(resource) = custom {
             eventually("no KubeDescheduler is left", async || self.delete_all(resource).await).await?;
+            self.swept().await?;
         }
         eventually("no workload is left", async || {
             let mut outcome = Ok(());
@@ -152,6 +153,18 @@ impl Cluster {
         self.load().clear();
         self.forget_audit();
         Ok(())
+    }
+
+    /// Waits until the operator, if one runs, has removed the last of what a deleted resource left.
+    async fn swept(&self) -> Result<()> {
+        eventually("the operator has swept up", async || {
+            let operator = self.find("deployments", &format!("{OPERATOR_NAMESPACE}/{OPERATOR}")).await?;
+            let last =
+                self.find("validatingadmissionpolicies", "openshift-descheduler-softtainter-vap").await?;
+            ensure!(last.is_none() || operator.is_none_or(|it| it["spec"]["replicas"] == 0));
+            Ok(())
+        })
+        .await
     }
 
     /// Deletes all but the operator's own, and fails if there was any.

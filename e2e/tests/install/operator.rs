@@ -20,13 +20,16 @@ fn make_deploy_installs_the_named_image_and_undeploy_leaves_nothing() -> Result<
         assert_eq!(images, [IMAGE, IMAGE]);
 
         make(cluster, &["undeploy"]).await?;
+        let is_ours = |name: &&str| {
+            name.starts_with("openshift-") && name.contains("descheduler")
+                || name.starts_with("kubedeschedulers")
+        };
         for resource in ["namespaces", "customresourcedefinitions", "clusterrolebindings", "clusterroles"] {
-            let left = cluster.list(resource, "").await?;
-            let is_ours = |name: &&str| {
-                name.starts_with("openshift-") && name.contains("descheduler")
-                    || name.starts_with("kubedeschedulers")
-            };
-            assert_eq!(left.iter().map(Value::name).find(is_ours), None, "{resource}");
+            eventually(&format!("none of our {resource} is left"), async || {
+                let left = cluster.list(resource, "").await?;
+                left.iter().map(Value::name).find(is_ours).map_or(Ok(()), |name| bail!("{name} is"))
+            })
+            .await?;
         }
         make(cluster, &["undeploy"]).await.map(drop)
     })

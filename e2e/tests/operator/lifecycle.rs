@@ -12,6 +12,15 @@ async fn managed(cluster: &Cluster) -> Result<String> {
     cluster.kubectl(&["get", kinds, "-A", "-l", label, "-o", "name"]).await
 }
 
+pub async fn nothing_is_left(cluster: &Cluster) -> Result<()> {
+    eventually("nothing is left", async || {
+        let left = managed(cluster).await?;
+        ensure!(left.is_empty(), "{left}");
+        Ok(())
+    })
+    .await
+}
+
 #[test]
 fn unmanaged_is_hands_off_and_removed_takes_everything_away() -> Result<()> {
     on_plain(async |cluster| {
@@ -26,7 +35,6 @@ fn unmanaged_is_hands_off_and_removed_takes_everything_away() -> Result<()> {
 
         let resource = edit(cluster, json!({"managementState": "Removed"})).await?;
         assert_eq!(resource.condition("Available")["reason"], "Removed");
-        assert_eq!(resource["metadata"]["finalizers"], Value::Null);
         assert_eq!(managed(cluster).await?, "");
         has_taints(cluster, "n1", &[]).await
     })
@@ -45,11 +53,10 @@ fn deletion_removes_taints_and_cluster_scoped_objects_but_no_namesake() -> Resul
         assert!(managed(cluster).await?.contains("openshift-descheduler-operand-taints"));
 
         cluster.delete("kubedeschedulers", &own("cluster")).await?;
-        reason(cluster, "Progressing", "Removing").await?;
         has_taints(cluster, "n1", &[]).await?;
+        cluster.get("clusterrolebindings", WORKLOAD_ACCOUNT).await?;
         workload.stop(Signal::KILL).await?;
-        gone(cluster, "kubedeschedulers", &own("cluster")).await?;
-        assert_eq!(managed(cluster).await?, "");
+        nothing_is_left(cluster).await?;
         cluster.get("roles", &own("prometheus-k8s")).await?;
         cluster.delete("leases", &own("descheduler")).await
     })
@@ -94,24 +101,5 @@ fn an_api_that_arrives_later_gets_its_objects() -> Result<()> {
         cluster.delete("customresourcedefinitions", definition.name()).await?;
         gone(cluster, "customresourcedefinitions", definition.name()).await?;
         cluster.reports("Degraded", "False").await.map(drop)
-    })
-}
-
-#[test]
-fn the_documented_commands_finish_an_uninstall_without_the_operator() -> Result<()> {
-    on_plain(async |cluster| {
-        cluster.configure(simple("Predictive")).await?;
-        scale_operator(cluster, 0).await?;
-        set_taints(cluster, "n2", json!([soft_taint()])).await?;
-        cluster.delete("kubedeschedulers", &own("cluster")).await?;
-        run_documented(cluster, "docs/resource.md", "finalizers").await?;
-        gone(cluster, "kubedeschedulers", &own("cluster")).await?;
-        has_taints(cluster, "n2", &[]).await?;
-        eventually("nothing is left", async || {
-            let left = managed(cluster).await?;
-            ensure!(left.is_empty(), "{left}");
-            Ok(())
-        })
-        .await
     })
 }

@@ -6,6 +6,7 @@ mod openshift;
 mod process;
 mod psi;
 mod real_schemas;
+mod removal;
 mod rollout;
 mod support;
 mod taints;

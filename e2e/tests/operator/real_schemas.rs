@@ -11,13 +11,19 @@ const DEFINITION: &str = "kubedeschedulers.operator.openshift.io";
 
 static CLUSTER: Shared = Shared::new(|| Box::pin(Cluster::builder().nodes(hosts(2)).prometheus().start()));
 
-/// Asserts that `ours` is a safe upgrade of `theirs`, by OLM's rules.
+/// Asserts that `ours` takes whatever `theirs` does, and means the same by it.
 fn assert_admits(ours: &Value, theirs: &Value, path: &str) {
-    for keyword in ["type", "format", "default", "nullable", "minimum", "maxItems", "required"] {
+    for keyword in ["type", "format", "default", "nullable"] {
         assert_eq!(ours[keyword], theirs[keyword], "{keyword} of {path}");
     }
+    for limit in ["minimum", "maximum", "maxItems", "minLength", "maxLength", "pattern"] {
+        assert!(ours[limit].is_null() || ours[limit] == theirs[limit], "{limit} of {path}");
+    }
+    for name in ours["required"].items() {
+        assert!(theirs["required"].items().contains(name), "{path} requires {name}");
+    }
     for value in theirs["enum"].items() {
-        assert!(ours["enum"].items().contains(value), "{path} lacks {value}");
+        assert!(ours["enum"].is_null() || ours["enum"].items().contains(value), "{path} lacks {value}");
     }
     for (name, field) in theirs["properties"].as_object().into_iter().flatten() {
         assert_admits(&ours["properties"][name], field, &format!("{path}.{name}"));
@@ -70,13 +76,15 @@ fn real_schemas_accept_every_object_and_red_hats_resource_carries_over() -> Resu
 
         // The documented way back leaves a resource that Red Hat's schema takes.
         let custom = json!({"nodeFit": true, "balancer": "LoadAwareRebalance", "aggressiveness": "Moderate"});
-        edit(cluster, json!({"profileCustomizations": custom})).await?;
+        edit(cluster, json!({"profileCustomizations": custom, "pod": {"priorityClassName": ""}})).await?;
         edit(cluster, json!({"profileCustomizations": {"softTainter": true, "reactToNodeEvents": true}}))
             .await?;
         run_documented(cluster, "docs/takeover.md", "Removed").await?;
         cluster.observed().await?;
         scale_operator(cluster, 0).await?;
-        run_documented(cluster, "docs/takeover.md", "psiMachineConfig").await?;
+        run_documented(cluster, "docs/takeover.md", "reactToNodeEvents").await?;
+        run_documented(cluster, "docs/takeover.md", "deployment/descheduler-operator").await?;
+        gone(cluster, "deployments", &own("descheduler-operator")).await?;
         let spec = cluster.kube_descheduler().await?["spec"].take();
         cluster.delete("customresourcedefinitions", DEFINITION).await?;
         gone(cluster, "customresourcedefinitions", DEFINITION).await?;

@@ -165,6 +165,45 @@ fn changed_and_deleted_objects_are_repaired() -> Result<()> {
 }
 
 #[test]
+fn the_resource_places_and_sizes_the_pod() -> Result<()> {
+    on_plain(async |cluster| {
+        let gpu = json!({"key": "gpu", "operator": "Exists", "value": ""});
+        set_taints(cluster, "n3", json!([{"key": "gpu", "effect": "NoSchedule"}])).await?;
+        let mut spec = simple("Predictive");
+        spec["pod"] = json!({
+            "nodeSelector": {"kubernetes.io/hostname": "n3"},
+            "tolerations": [gpu],
+            "resources": {"requests": {"cpu": "0.5"}, "limits": {"cpu": 1, "memory": "1024Mi"}},
+            "imagePullSecrets": [{"name": "registry"}],
+        });
+        cluster.configure(spec).await?;
+        running(cluster).await?;
+        let pods = cluster.running_pods(OPERATOR_NAMESPACE).await?;
+        let pod = &pods
+            .iter()
+            .find(|pod| pod["metadata"]["labels"]["app"] == "descheduler")
+            .context("no pod")?["spec"];
+        assert_eq!((text(&pod["nodeName"]), &pod["priorityClassName"]), ("n3", &Value::Null));
+        assert_eq!(pod["containers"][0]["resources"]["limits"], json!({"cpu": "1", "memory": "1Gi"}));
+        assert_eq!(pod["imagePullSecrets"], json!([{"name": "registry"}]));
+
+        // The API server has rewritten three of those values, which is no reason to apply them again.
+        cluster.forget_audit();
+        edit(cluster, json!({"operatorLogLevel": "Debug"})).await?;
+        let writes = operator_writes(cluster)?;
+        assert!(writes.iter().all(|write| write.resource != "deployments"), "{writes:#?}");
+
+        edit(cluster, json!({"pod": {"resources": {"limits": {"memory": "lots"}}}})).await?;
+        assert!(
+            reason(cluster, "Degraded", "InvalidSpec").await?.contains("spec.pod.resources.limits.memory")
+        );
+        edit(cluster, json!({"pod": {"resources": null, "priorityClassName": "absent"}})).await?;
+        assert!(reason(cluster, "Degraded", "PodRefused").await?.contains("absent"));
+        Ok(())
+    })
+}
+
+#[test]
 fn the_schema_refuses_what_can_never_run() -> Result<()> {
     on_plain(async |cluster| {
         let mut misnamed = resource(simple("Predictive"));

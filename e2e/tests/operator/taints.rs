@@ -7,7 +7,7 @@ use kube::api::{Api, Patch, PatchParams};
 use crate::support::*;
 
 /// n1 is idle and the others are near the mean, so they get a taint.
-fn tainting(cluster: &Cluster) -> Value {
+pub fn tainting(cluster: &Cluster) -> Value {
     let scores = r#"0.5 * kube_node_info{node!="n1"} or 0.4 * kube_node_info"#;
     for_vms(
         cluster,

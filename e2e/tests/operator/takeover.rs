@@ -60,10 +60,12 @@ fn objects_are_adopted_in_place_once_the_go_descheduler_has_gone() -> Result<()>
     on_plain(async |cluster| {
         scale_operator(cluster, 0).await?;
         inherit(cluster, simple("Automatic")).await?;
+        let uid = cluster.kube_descheduler().await?.uid().to_owned();
+        let owner = json!({"apiVersion": "operator.openshift.io/v1", "kind": "KubeDescheduler", "name": "cluster", "uid": uid});
         let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]});
         let guard = json!({
             "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingAdmissionPolicy",
-            "metadata": {"name": "openshift-descheduler-softtainter-vap"},
+            "metadata": {"name": "openshift-descheduler-softtainter-vap", "ownerReferences": [owner]},
             "spec": {
                 "matchConstraints": {"resourceRules": [rule]},
                 "matchConditions": [{"name": "theirs", "expression": "false"}],
@@ -121,9 +123,66 @@ fn objects_are_adopted_in_place_once_the_go_descheduler_has_gone() -> Result<()>
                 "{spec}"
             );
         }
+        // With their owner beside ours, the garbage collector would never take it.
+        let guard =
+            cluster.get("validatingadmissionpolicies", "openshift-descheduler-softtainter-vap").await?;
+        let owners: Vec<_> =
+            guard["metadata"]["ownerReferences"].items().iter().map(|it| &it["kind"]).collect();
+        assert_eq!(owners, ["Namespace"]);
         for (kind, object) in &retired {
             gone(cluster, kind, &object.key()).await?;
         }
         has_taints(cluster, "n1", &[]).await
+    })
+}
+
+#[test]
+fn whatever_red_hats_schemas_stored_passes_olms_check_and_is_named_in_the_status() -> Result<()> {
+    on_plain(async |cluster| {
+        scale_operator(cluster, 0).await?;
+        // OLM checks stored resources against a new schema, less its CEL rules.
+        let ours = descheduler_core::resource::definition();
+        let mut as_olm_checks = ours.clone();
+        let schema = &mut as_olm_checks["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+        let no_rules = json!({"x-kubernetes-validations": null});
+        merge(&mut schema["properties"]["spec"]["properties"]["profiles"], no_rules.clone());
+        merge(schema, no_rules);
+        let install = async |definition: &Value| {
+            cluster.patch("customresourcedefinitions", ours.name(), json!({"spec": definition["spec"]})).await
+        };
+        let stored = async {
+            install(&as_olm_checks).await?;
+            let custom = json!({"devLowNodeUtilizationThresholds": "Highest"});
+            let profiles = vec!["LongLifecycle"; 12];
+            let spec = json!({"profiles": profiles, "deschedulingIntervalSeconds": 0, "profileCustomizations": custom});
+            eventually("the rules are lifted", async || cluster.create(resource(spec.clone())).await).await?;
+            let status = json!({"conditions": [{"type": "Any text", "status": ""}], "generations": [{}, {}]});
+            cluster.patch_status("kubedeschedulers", &own("cluster"), status).await?;
+            cluster.create(own_object("operator.openshift.io/v1", "KubeDescheduler", "no-spec")).await
+        };
+        stored.await.and(install(&ours).await)?;
+        eventually("the rules are back", async || {
+            let twice = json!({"spec": {"profiles": ["LongLifecycle", "LongLifecycle"]}}).to_string();
+            let patch =
+                ["patch", "kubedescheduler", "cluster", "--type=merge", "--dry-run=server", "-p", &twice];
+            ensure!(cluster.kubectl(&[&patch[..], &["-n", OPERATOR_NAMESPACE]].concat()).await.is_err());
+            Ok(())
+        })
+        .await?;
+
+        scale_operator(cluster, 1).await?;
+        for (named, cure) in [
+            ("devLowNodeUtilizationThresholds", json!({"profileCustomizations": null})),
+            ("LongLifecycle is listed twice", json!({"profiles": ["LongLifecycle"]})),
+            ("deschedulingIntervalSeconds", json!({"deschedulingIntervalSeconds": 1})),
+        ] {
+            let message = reason(cluster, "Degraded", "InvalidSpec").await?;
+            assert!(message.contains(named), "{message}");
+            edit(cluster, cure).await?;
+        }
+        assert_eq!(running(cluster).await?.condition("Degraded")["status"], "False");
+        let other = cluster.get("kubedeschedulers", &own("no-spec")).await?;
+        assert_eq!(other.condition("Degraded")["reason"], "Misplaced");
+        Ok(())
     })
 }

@@ -3,6 +3,7 @@
 //! Each object is reduced on arrival to what decisions read. That keeps the process small, and makes a
 //! change that no decision reads, such as a node's heartbeat, no change at all.
 
+mod home;
 mod machines;
 mod mirror;
 mod node;
@@ -15,6 +16,7 @@ use descheduler_core::{
     internal::logbook::{self, Logbook},
     status::{self, Status as Report},
 };
+pub use home::Home;
 use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
 use kube::api::{DynamicObject, ObjectMeta};
 pub use machines::{MachineConfig, Pool};
@@ -37,9 +39,9 @@ pub type Labels = BTreeMap<String, String>;
 pub struct Facts {
     /// The operator's namespace.
     pub namespace: String,
-    /// Whether OpenShift's Prometheus reads the rules in that namespace.
-    pub monitored: Mirror<bool>,
-    /// The KubeDeschedulers. The controller has its own watch of them, but tells nobody when that fails.
+    /// That namespace alone.
+    pub homes: Mirror<Home>,
+    /// The KubeDescheduler in it. The controller has its own watch, but tells nobody when that fails.
     pub resources: Mirror<()>,
     /// Everything in the catalog.
     pub objects: BTreeMap<Id, Mirror<Value>>,
@@ -51,6 +53,10 @@ pub struct Facts {
 }
 
 impl Facts {
+    pub fn home(&self) -> Option<&Home> {
+        self.homes.get(&self.namespace)
+    }
+
     pub fn object(&self, id: Id) -> Option<&Value> {
         self.objects.get(&id)?.get(id.name)
     }
@@ -102,8 +108,8 @@ impl Facts {
     }
 
     fn loads(&self) -> impl Iterator<Item = &Load> {
-        let Self { namespace: _, monitored, resources, objects, nodes, pods, pools, machine_configs } = self;
-        [&monitored.load, &resources.load, &nodes.load, &pods.load, &pools.load, &machine_configs.load]
+        let Self { namespace: _, homes, resources, objects, nodes, pods, pools, machine_configs } = self;
+        [&homes.load, &resources.load, &nodes.load, &pods.load, &pools.load, &machine_configs.load]
             .into_iter()
             .chain(objects.values().map(|mirror| &mirror.load))
     }

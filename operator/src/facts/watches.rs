@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use descheduler_core::resource;
 use descheduler_runtime::{client, health::Health};
 use futures::{Stream, StreamExt, channel::mpsc};
 use kube::{
@@ -18,10 +19,9 @@ use kube::{
 use serde::de::DeserializeOwned;
 use tracing::{debug, warn};
 
-use super::{Facts, Load, MachineConfig, Mirror, Node, Pool, machines, manifest, node, slim::Slim};
+use super::{Facts, Home, Load, MachineConfig, Mirror, Node, Pool, machines, manifest, node, slim::Slim};
 use crate::{
     catalog::{self, Kind, kinds},
-    intent::MONITORING_LABEL,
     rollout::Revision,
 };
 
@@ -77,10 +77,8 @@ impl Watches {
         for id in catalog::MANAGED.into_iter().chain(catalog::RETIRED).chain(catalog::OBSERVED) {
             watches.follow(id.kind, named(id.name), manifest, move |it| it.objects.entry(id).or_default());
         }
-        let is_monitored = |it: Slim| it.labels().get(MONITORING_LABEL).is_some_and(|value| value == "true");
-        watches.follow(kinds::NAMESPACE, named(namespace), is_monitored, |it| &mut it.monitored);
-        let everywhere = Kind { namespaced: false, ..kinds::KUBE_DESCHEDULER };
-        watches.follow(everywhere, watch_config(), |_: Slim| (), |it| &mut it.resources);
+        watches.follow(kinds::NAMESPACE, named(namespace), <Home as From<Slim>>::from, |it| &mut it.homes);
+        watches.follow(kinds::KUBE_DESCHEDULER, named(resource::NAME), |_: Slim| (), |it| &mut it.resources);
 
         // Red Hat's operator spells its tainter's label so.
         let pods = watch_config().labels("app in (descheduler,softtainer)");

@@ -1,7 +1,8 @@
-//! The controller: one pass over the resource whenever it or the facts change.
+//! The controller: one pass over the resource whenever it or the facts change, and a sweep once it has gone.
 
 mod objects;
 mod pass;
+mod removal;
 mod resource;
 mod taints;
 
@@ -23,6 +24,7 @@ use kube::{
         controller::{self, Action},
     },
 };
+use tokio::sync::{Mutex, Notify};
 use tracing::{debug, warn};
 
 use crate::{
@@ -56,20 +58,24 @@ pub struct Context {
     image: String,
     metrics: Metrics,
     failures: AtomicU32,
+    /// Held for a pass or a sweep, so that neither undoes the other.
+    turn: Mutex<()>,
 }
 
 impl Context {
     pub fn new(client: Client, watches: Watches, image: String, metrics: Metrics) -> Self {
-        Self { client, watches, image, metrics, failures: AtomicU32::new(0) }
+        Self { client, watches, image, metrics, failures: AtomicU32::new(0), turn: Mutex::default() }
     }
 
     /// Never returns.
     pub async fn control(self, watching: Client, changes: impl Stream<Item = ()> + Send + 'static) {
+        let (context, changed) = (Arc::new(self), Arc::new(Notify::new()));
+        let sweeps = keep_sweeping(Arc::clone(&context), Arc::clone(&changed));
         // In every namespace, so that a misplaced resource can be told so.
         let kind = kinds::KUBE_DESCHEDULER.resource();
-        Controller::new_with(Api::all_with(watching, &kind), watch_config(), kind)
-            .reconcile_all_on(changes)
-            .run(reconcile, back_off, Arc::new(self))
+        let passes = Controller::new_with(Api::all_with(watching, &kind), watch_config(), kind)
+            .reconcile_all_on(changes.inspect(move |()| changed.notify_one()))
+            .run(reconcile, back_off, context)
             .for_each(|result| async move {
                 match result {
                     Err(controller::Error::ReconcilerFailed(error, _)) => {
@@ -80,12 +86,34 @@ impl Context {
                     }
                     _ => debug!("Finished a pass"),
                 }
-            })
-            .await;
+            });
+        tokio::join!(passes, sweeps);
+    }
+}
+
+/// The controller runs nothing for a resource that has gone.
+async fn keep_sweeping(context: Arc<Context>, changed: Arc<Notify>) {
+    let mut failures = 0;
+    loop {
+        let turn = context.turn.lock().await;
+        let swept = removal::sweep(&context).await;
+        drop(turn);
+        match swept {
+            Ok(()) => {
+                failures = 0;
+                changed.notified().await;
+            }
+            Err(error) => {
+                warn!(err = %error, "Cannot remove what the deleted resource left");
+                tokio::time::sleep(retry_after(failures)).await;
+                failures = failures.saturating_add(1);
+            }
+        }
     }
 }
 
 async fn reconcile(resource: Arc<DynamicObject>, context: Arc<Context>) -> Result<Action, Error> {
+    let _turn = context.turn.lock().await;
     let started = Instant::now();
     let result = pass::run(&context, Arc::unwrap_or_clone(resource)).await;
     context.metrics.passed(started.elapsed(), matches!(result, Err(Error::Failed(_))));

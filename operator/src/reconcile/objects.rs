@@ -13,6 +13,7 @@ use super::{Context, Error, failed_to};
 use crate::{
     catalog::{self, Id, MANAGED_BY, kinds},
     facts::{self, Facts},
+    finding::Finding,
     psi,
     render::Object,
     rollout::Rollout,
@@ -22,15 +23,34 @@ use crate::{
 pub struct Objects<'a> {
     pub context: &'a Context,
     pub facts: Facts,
+    /// A failed step stops no other: above all, not the one that ends evictions.
+    failures: Vec<String>,
 }
 
-impl Objects<'_> {
+impl<'a> Objects<'a> {
+    pub fn new(context: &'a Context, facts: Facts) -> Self {
+        Self { context, facts, failures: Vec::new() }
+    }
+
+    pub fn note(&mut self, result: Result<(), Error>) {
+        self.failures.extend(result.err().map(|error| error.to_string()));
+    }
+
+    /// All that was noted.
+    pub fn failure(&self) -> Option<Finding> {
+        (!self.failures.is_empty()).then(|| Finding::new("RequestFailed", self.failures.join("; ")))
+    }
+
     pub async fn apply(&mut self, object: &Object) -> Result<(), Error> {
         let id = object.id;
         match self.facts.object(id) {
             Some(live) if object.matches(live) => return Ok(()),
             Some(live) if self.needs_adopting(id, live) => self.adopt(id).await?,
             _ => {}
+        }
+        if !catalog::goes_with_the_resource(id) && self.facts.metadata(id).is_some_and(|it| is_owned(&it)) {
+            // Red Hat's operator names that owner even on cluster-scoped objects, which are then never collected.
+            self.merge(id, "disown", json!({"metadata": {"ownerReferences": null}})).await?;
         }
         let mut manifest = object.manifest.clone();
         manifest["apiVersion"] = id.kind.resource().api_version.into();
@@ -49,11 +69,8 @@ impl Objects<'_> {
     /// Leaves alone a namesake that is someone else's.
     pub async fn delete(&self, id: Id) -> Result<(), Error> {
         let Some(live) = self.facts.metadata(id) else { return Ok(()) };
-        let mut owners = live.owner_references.iter().flatten();
         // Red Hat's operator gives its ServiceMonitor no owner.
-        let left_to_us = owners.any(|owner| owner.kind == kinds::KUBE_DESCHEDULER.name)
-            || catalog::RETIRED.contains(&id)
-            || id == catalog::SERVICE_MONITOR;
+        let left_to_us = is_owned(&live) || catalog::RETIRED.contains(&id) || id == catalog::SERVICE_MONITOR;
         if !(is_labelled(&live) || left_to_us) || live.deletion_timestamp.is_some() {
             return Ok(());
         }
@@ -134,7 +151,12 @@ impl Objects<'_> {
     }
 }
 
-fn is_labelled(live: &ObjectMeta) -> bool {
+/// By a KubeDescheduler.
+fn is_owned(live: &ObjectMeta) -> bool {
+    live.owner_references.iter().flatten().any(|owner| owner.kind == kinds::KUBE_DESCHEDULER.name)
+}
+
+pub fn is_labelled(live: &ObjectMeta) -> bool {
     live.labels.as_ref().and_then(|labels| labels.get(MANAGED_BY)).is_some_and(|name| name == crate::NAME)
 }
 

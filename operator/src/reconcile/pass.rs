@@ -11,8 +11,8 @@ use serde::Deserialize;
 
 use super::{Context, Error, objects::Objects, resource::Resource, taints};
 use crate::{
-    catalog::{self, Id},
-    facts::{Facts, Node},
+    catalog,
+    facts::Facts,
     finding::{Finding, listed},
     intent::{Intent, Setup},
     psi, render,
@@ -38,8 +38,8 @@ pub async fn run(context: &Context, object: DynamicObject) -> Result<(), Error> 
         resource.set_status(status::refuse(&resource.status(), &why, now)).await?;
         return Err(Error::Failed(why.message));
     }
-    let objects = Objects { context, facts };
-    Pass { resource, objects, now, failures: Vec::new(), waiting: None, report: None, psi: None }.run().await
+    let objects = Objects::new(context, facts);
+    Pass { resource, objects, now, waiting: None, report: None, psi: None }.run().await
 }
 
 fn misplacement(resource: &Resource, facts: &Facts) -> Option<Finding> {
@@ -53,8 +53,6 @@ struct Pass<'a> {
     resource: Resource,
     objects: Objects<'a>,
     now: Timestamp,
-    /// A failed step stops no other: above all, not the one that ends evictions.
-    failures: Vec<String>,
     waiting: Option<Finding>,
     report: Option<Report>,
     psi: Option<psi::Decision>,
@@ -62,24 +60,19 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     async fn run(mut self) -> Result<(), Error> {
-        let deleted = self.resource.meta().deletion_timestamp.is_some();
-        let intent = if deleted { Intent::Remove } else { self.prepare().await? };
+        let released = self.resource.drop_finalizer().await;
+        self.unless_outdated(released)?;
+        let is_going = self.resource.meta().deletion_timestamp.is_some()
+            || self.objects.facts.home().is_some_and(|home| home.terminating);
+        let intent = if is_going { Intent::Remove } else { self.prepare().await? };
         match &intent {
             Intent::Run(setup) => self.deploy(setup).await?,
-            Intent::Stop(_) => self.stop().await,
-            Intent::Remove => self.remove().await,
+            Intent::Stop(_) => self.objects.stop().await,
+            Intent::Remove => self.waiting = self.objects.remove().await,
             Intent::LeaveAlone => {}
         }
-        if matches!(intent, Intent::Remove) && self.failures.is_empty() && self.waiting.is_none() {
-            self.resource.set_finalizer(false).await?;
-            if deleted {
-                return Ok(());
-            }
-        }
 
-        let failure =
-            (!self.failures.is_empty()).then(|| Finding::new("RequestFailed", self.failures.join("; ")));
-        let failure = failure.or_else(|| self.objects.facts.failure());
+        let failure = self.objects.failure().or_else(|| self.objects.facts.failure());
         let outcome = Outcome {
             intent: &intent,
             facts: &self.objects.facts,
@@ -100,8 +93,6 @@ impl Pass<'_> {
         if matches!(intent, Intent::Remove | Intent::LeaveAlone) {
             return Ok(intent);
         }
-        let finalized = self.resource.set_finalizer(true).await;
-        self.unless_outdated(finalized)?;
         let Some(api_server) = self.objects.facts.object(catalog::API_SERVER) else { return Ok(intent) };
         let observed = self.resource.observe(tls_profile::serving_info(api_server)).await;
         self.unless_outdated(observed)?;
@@ -110,7 +101,7 @@ impl Pass<'_> {
 
     async fn deploy(&mut self, setup: &Setup) -> Result<(), Error> {
         if Rollout::of(&self.objects.facts).has_predecessor() {
-            self.stop().await;
+            self.objects.stop().await;
             let pods = listed(Rollout::of(&self.objects.facts).strangers());
             let message = format!("waiting for the pods of the earlier descheduler to end: [{pods}]");
             self.waiting = Some(Finding::new("TakingOver", message));
@@ -133,18 +124,18 @@ impl Pass<'_> {
         });
         for object in &wanted {
             let applied = self.apply(object).await;
-            self.note(applied);
+            self.objects.note(applied);
         }
         if Rollout::of(&self.objects.facts).revision().is_some_and(|live| live != setup.revision) {
             // The new Deployment was refused, and the old one must not go on under a spec that is gone.
             let stopped = self.objects.scale_to_zero().await;
-            self.note(stopped);
+            self.objects.note(stopped);
         }
-        self.prune(|id| wanted.iter().all(|object| object.id != id)).await;
+        self.objects.prune(|id| wanted.iter().all(|object| object.id != id)).await;
 
         let is_down = Rollout::of(&self.objects.facts).ready() == 0;
         let abandoned = is_down && status::is_stalled(&self.resource.status(), self.now);
-        self.untaint(|node| setup.writes_taints() && setup.covers(node) && !abandoned).await;
+        self.objects.untaint(|node| setup.writes_taints() && setup.covers(node) && !abandoned).await;
         Ok(())
     }
 
@@ -172,60 +163,17 @@ impl Pass<'_> {
                     let note = format!("created {}, which reboots its pools", psi::config_name(role));
                     self.resource.publish(Event::normal("MachineConfigCreated", note)).await;
                 }
-                other => self.note(other.map(drop)),
+                other => self.objects.note(other.map(drop)),
             }
         }
         self.psi.insert(decision).publish.clone()
-    }
-
-    async fn stop(&mut self) {
-        let stopped = self.objects.scale_to_zero().await;
-        self.note(stopped);
-        self.prune(|id| id == catalog::TAINT_BINDING || catalog::RETIRED.contains(&id)).await;
-        self.untaint(|_| false).await;
-    }
-
-    async fn remove(&mut self) {
-        let acts = |id| {
-            [catalog::DEPLOYMENT, catalog::TAINT_BINDING].contains(&id) || catalog::RETIRED.contains(&id)
-        };
-        self.prune(acts).await;
-        self.untaint(|_| false).await;
-        let pods = &self.objects.facts.pods;
-        if pods.is_empty() {
-            self.prune(|id| !acts(id)).await;
-        } else {
-            // Until then a pod keeps its rights, to give up its Lease with.
-            let message = format!("waiting for the descheduler's pods to end: {}", listed(pods.keys()));
-            self.waiting = Some(Finding::new("Removing", message));
-        }
-    }
-
-    async fn prune(&mut self, unwanted: impl Fn(Id) -> bool) {
-        let ids = catalog::RETIRED.into_iter().chain(catalog::MANAGED);
-        for id in ids.filter(|&id| id != catalog::PSI_RECORD && unwanted(id)) {
-            let deleted = self.objects.delete(id).await;
-            self.note(deleted);
-        }
-    }
-
-    async fn untaint(&mut self, is_maintained: impl Fn(&Node) -> bool) {
-        let nodes = self.objects.facts.nodes.clone();
-        for (name, _) in nodes.iter().filter(|(_, node)| node.soft_tainted && !is_maintained(node)) {
-            let removed = taints::remove(&self.objects.context.client, name).await;
-            self.note(removed);
-        }
-    }
-
-    fn note(&mut self, result: Result<(), Error>) {
-        self.failures.extend(result.err().map(|error| error.to_string()));
     }
 
     fn unless_outdated(&mut self, result: Result<(), Error>) -> Result<(), Error> {
         if matches!(result, Err(Error::Outdated)) {
             return result;
         }
-        self.note(result);
+        self.objects.note(result);
         Ok(())
     }
 }

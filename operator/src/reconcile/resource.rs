@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// A namespaced owner cannot collect cluster-scoped objects, nor taints.
+/// Earlier releases set this one.
 const FINALIZER: &str = "descheduler.openshift.io/cleanup";
 /// Holds the hash of the spec as it was when we took the resource over, until that is edited.
 const INHERITED_SPEC: &str = "descheduler.openshift.io/inherited-spec";
@@ -54,7 +54,8 @@ impl Resource {
 
     /// Must come before any other write, since those erase the signs of another operator.
     pub async fn note_takeover(&mut self, foreign_deployment: bool) -> Result<(), Error> {
-        let found = !self.has_finalizer() && (foreign_deployment || !status::is_ours(&self.status()));
+        let status = Option::<Status>::deserialize(&self.object.data["status"]);
+        let found = foreign_deployment || !status.is_ok_and(|it| it.as_ref().is_none_or(status::is_ours));
         let wanted = (found || self.is_inherited()).then(|| self.spec_hash());
         if wanted.as_ref() == self.object.annotations().get(INHERITED_SPEC) {
             return Ok(());
@@ -62,13 +63,14 @@ impl Resource {
         self.patch(json!({"metadata": {"annotations": {INHERITED_SPEC: wanted}}})).await
     }
 
-    pub async fn set_finalizer(&mut self, wanted: bool) -> Result<(), Error> {
-        if self.has_finalizer() == wanted {
+    pub async fn drop_finalizer(&mut self) -> Result<(), Error> {
+        let (ours, others): (Vec<_>, Vec<_>) =
+            self.object.finalizers().iter().partition(|it| *it == FINALIZER);
+        if ours.is_empty() {
             return Ok(());
         }
-        let others = self.object.finalizers().iter().map(String::as_str).filter(|&name| name != FINALIZER);
-        let finalizers: Vec<&str> = others.chain(wanted.then_some(FINALIZER)).collect();
-        self.patch(json!({"metadata": {"finalizers": finalizers}})).await
+        let patch = json!({"metadata": {"finalizers": others}});
+        self.patch(patch).await
     }
 
     /// Leaves the rest of the spec as its author wrote it.
@@ -111,10 +113,6 @@ impl Resource {
         if let Err(error) = api.create(&PostParams::default(), &event).await {
             warn!(err = client::describe(&error), "Cannot publish an event");
         }
-    }
-
-    fn has_finalizer(&self) -> bool {
-        self.object.finalizers().iter().any(|name| name == FINALIZER)
     }
 
     /// Our own `observedConfig` is no edit.

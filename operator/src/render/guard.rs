@@ -17,7 +17,7 @@ pub const REFUSAL: &str = "the descheduler may change only its own soft taints";
 
 pub fn parts(namespace: &str) -> [(Id, Value); 2] {
     let accounts = [crate::ACCOUNT, catalog::ACCOUNT.name];
-    let users = accounts.map(|account| format!("system:serviceaccount:{namespace}:{account}"));
+    let users = accounts.map(|account| user(namespace, account));
     let binding = ValidatingAdmissionPolicyBindingSpec {
         policy_name: catalog::GUARD.name.into(),
         validation_actions: vec!["Deny".into()],
@@ -27,6 +27,16 @@ pub fn parts(namespace: &str) -> [(Id, Value); 2] {
         (catalog::GUARD, json!({"spec": taint_guard(&users)})),
         (catalog::GUARD_BINDING, json!({"spec": binding})),
     ]
+}
+
+/// Whether a policy that [`parts`] made is that of the operator in `namespace`.
+pub fn is_for(policy: &Value, namespace: &str) -> bool {
+    let applies = policy["spec"]["matchConditions"][0]["expression"].as_str();
+    applies.is_some_and(|applies| applies.contains(&user(namespace, crate::ACCOUNT)))
+}
+
+fn user(namespace: &str, account: &str) -> String {
+    format!("system:serviceaccount:{namespace}:{account}")
 }
 
 /// The `spec` of a ValidatingAdmissionPolicy that lets `users` change only the soft taints of a node.

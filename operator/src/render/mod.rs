@@ -73,19 +73,30 @@ fn uses_service_ca(setup: &Setup, facts: &Facts) -> bool {
     facts.is_openshift() && setup.reads_prometheus() && in_cluster && !own_ca
 }
 
-fn complete(id: Id, mut manifest: Value, inputs: &Inputs) -> Object {
-    let owner = OwnerReference {
-        api_version: kinds::KUBE_DESCHEDULER.resource().api_version,
-        kind: kinds::KUBE_DESCHEDULER.name.into(),
-        name: descheduler_core::resource::NAME.into(),
-        uid: inputs.owner.into(),
-        controller: Some(true),
-        block_owner_deletion: None,
+/// What the garbage collector deletes the object with, should no operator be there to do it.
+fn owner(id: Id, Inputs { facts, owner, .. }: &Inputs) -> Option<OwnerReference> {
+    let (kind, name, uid) = match id.kind.namespaced {
+        true if catalog::goes_with_the_resource(id) => {
+            (kinds::KUBE_DESCHEDULER, descheduler_core::resource::NAME, *owner)
+        }
+        true => return None,
+        false => (kinds::NAMESPACE, &*facts.namespace, &*facts.home()?.uid),
     };
+    Some(OwnerReference {
+        api_version: kind.resource().api_version,
+        kind: kind.name.into(),
+        name: name.into(),
+        uid: uid.into(),
+        controller: id.kind.namespaced.then_some(true),
+        block_owner_deletion: None,
+    })
+}
+
+fn complete(id: Id, mut manifest: Value, inputs: &Inputs) -> Object {
     let mut metadata = ObjectMeta::deserialize(&manifest["metadata"]).unwrap_or_default();
     metadata.name = Some(id.name.into());
     metadata.namespace = id.kind.namespaced.then(|| inputs.facts.namespace.clone());
-    metadata.owner_references = (id.kind.namespaced && id != catalog::PSI_RECORD).then(|| vec![owner]);
+    metadata.owner_references = owner(id, inputs).map(|owner| vec![owner]);
     metadata.labels.get_or_insert_default().insert(MANAGED_BY.into(), crate::NAME.into());
     manifest["metadata"] = json!(metadata);
     if let Some(fields) = manifest.as_object_mut() {

@@ -1,0 +1,112 @@
+//! Stops the descheduler, or takes it away.
+//!
+//! The resource has no finalizer, as one would hold up its deletion, and its namespace's, whenever the
+//! operator went first. So what the garbage collector cannot remove is swept up after the resource has gone.
+
+use descheduler_core::resource;
+use kube::api::ListParams;
+
+use super::{
+    Context, Error, failed_to,
+    objects::{Objects, is_labelled},
+    taints,
+};
+use crate::{
+    catalog::{self, Id, kinds},
+    facts::{Facts, Node},
+    finding::{Finding, listed},
+    render::guard,
+};
+
+/// Removes what a deleted resource has left, however long ago that was.
+pub async fn sweep(context: &Context) -> Result<(), Error> {
+    let facts = context.watches.snapshot();
+    if !facts.is_complete() || !facts.resources.is_empty() || !has_leftovers(&facts) {
+        return Ok(());
+    }
+    // The watch may not have shown a new resource yet.
+    let named = ListParams::default().fields(&format!("metadata.name={}", resource::NAME));
+    match kinds::KUBE_DESCHEDULER.api(&context.client, &facts.namespace).list(&named).await {
+        Ok(found) if !found.items.is_empty() => return Ok(()),
+        Err(error) if descheduler_runtime::client::status_code(&error) != Some(404) => {
+            return Err(failed_to("look for the KubeDescheduler")(error));
+        }
+        _ => {}
+    }
+    let mut objects = Objects::new(context, facts);
+    objects.remove().await;
+    objects.failure().map_or(Ok(()), |failure| Err(Error::Failed(failure.message)))
+}
+
+/// The guard is made before any taint or right, and removed after them. Without one for this namespace,
+/// those are someone else's, such as a Helm release's.
+fn has_leftovers(facts: &Facts) -> bool {
+    facts.metadata(catalog::GUARD).is_some_and(|it| is_labelled(&it))
+        && facts.object(catalog::GUARD).is_some_and(|live| guard::is_for(live, &facts.namespace))
+}
+
+impl Objects<'_> {
+    pub async fn stop(&mut self) {
+        let stopped = self.scale_to_zero().await;
+        self.note(stopped);
+        self.prune(|id| id == catalog::TAINT_BINDING || catalog::RETIRED.contains(&id)).await;
+        self.untaint(|_| false).await;
+    }
+
+    /// Returns what it has yet to wait for.
+    pub async fn remove(&mut self) -> Option<Finding> {
+        let acts = |id| id == catalog::DEPLOYMENT || catalog::RETIRED.contains(&id);
+        self.prune(acts).await;
+        self.untaint(|_| false).await;
+        if !self.facts.pods.is_empty() {
+            // Until then a pod keeps its rights, to remove its taints and give up its Lease with.
+            let pods = listed(self.facts.pods.keys());
+            return Some(Finding::new(
+                "Removing",
+                format!("waiting for the descheduler's pods to end: {pods}"),
+            ));
+        }
+        self.prune(|id| !acts(id) && id != catalog::GUARD).await;
+        if self.failure().is_none() {
+            self.prune(|id| id == catalog::GUARD).await;
+        }
+        None
+    }
+
+    pub async fn prune(&mut self, unwanted: impl Fn(Id) -> bool) {
+        let ids = catalog::RETIRED.into_iter().chain(catalog::MANAGED);
+        for id in ids.filter(|&id| id != catalog::PSI_RECORD && unwanted(id)) {
+            let deleted = self.delete(id).await;
+            self.note(deleted);
+        }
+    }
+
+    pub async fn untaint(&mut self, is_maintained: impl Fn(&Node) -> bool) {
+        let nodes = self.facts.nodes.clone();
+        for (name, _) in nodes.iter().filter(|(_, node)| node.soft_tainted && !is_maintained(node)) {
+            let removed = taints::remove(&self.context.client, name).await;
+            self.note(removed);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::intent::tests::plain;
+
+    #[test]
+    fn only_our_own_guard_for_this_namespace_shows_leftovers() {
+        let guarded = |namespace, manager| {
+            let [(id, mut guard), _] = guard::parts(namespace);
+            guard["metadata"] = json!({"labels": {catalog::MANAGED_BY: manager}});
+            has_leftovers(&plain().with(id, guard))
+        };
+        assert!(guarded("ns", crate::NAME));
+        assert!(!guarded("ns-2", crate::NAME));
+        assert!(!guarded("ns", "Helm"));
+        assert!(!has_leftovers(&plain()));
+    }
+}
