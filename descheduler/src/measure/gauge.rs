@@ -10,7 +10,6 @@ use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 
 use super::nodes::NodeNames;
-use super::reply::Labels;
 use super::window::Resource;
 use super::{Source, UsageCollector, metrics_api, queries};
 
@@ -70,14 +69,9 @@ impl Gauge {
         let prometheus = source.connect().await?.commenting("history of moves");
         let names = NodeNames::of(cluster).with_instances(&prometheus).await?;
         for time in times {
-            let [mut cpu, mut memory] = [BTreeMap::new(), BTreeMap::new()];
-            for (resource, used) in [(Resource::Cpu, &mut cpu), (Resource::Memory, &mut memory)] {
-                let on_sample =
-                    |labels: Labels<'_>, value| used.extend(names.find(&labels).map(|host| (host, value)));
-                prometheus
-                    .query(&queries::nodes(resource, self.span), Some(time.as_second()), on_sample)
-                    .await?;
-            }
+            let [cpu, memory] = [Resource::Cpu, Resource::Memory].map(|it| queries::nodes(it, self.span));
+            let cpu = names.query(&prometheus, &cpu, Some(time.as_second())).await?.values;
+            let mut memory = names.query(&prometheus, &memory, Some(time.as_second())).await?.values;
             let join = |(host, cpu)| memory.remove(&host).map(|memory| (host, Reading { cpu, memory }));
             readings.insert(time, cpu.into_iter().filter_map(join).collect());
         }

@@ -56,6 +56,14 @@ fn browser_shows_a_small_cluster() {
 
 #[test]
 #[ignore = "needs chromium"]
+fn browser_names_every_bar_of_two_dozen_hosts() {
+    for view in views(&Estate::of(24).saved(), "plan") {
+        assert_eq!(view["wholeNames"], 24 * view["bars"].as_array().unwrap().len(), "{view}");
+    }
+}
+
+#[test]
+#[ignore = "needs chromium"]
 fn browser_shows_a_thousand_nodes_in_a_few_screens() {
     let desk = views(&Estate::of(1000).saved(), "plan").remove(0);
     assert_eq!(desk["bars"], serde_json::json!([1000, 1000, 1000, 1000]));

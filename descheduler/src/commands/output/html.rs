@@ -8,8 +8,14 @@ use super::{
     page::{Bar, Block, Page, Picture, Span, Table, Tone},
 };
 
-/// Up to this many nodes, each bar has room for its name and its number.
-const MAX_LABELLED: usize = 10;
+/// Up to this many nodes, each bar has room for its number, and for its name if that is turned on its side.
+const MAX_LABELLED: usize = 48;
+/// With more than this, before and after no longer fit side by side.
+const MAX_SIDE_BY_SIDE: usize = 26;
+/// About as many letters as fit across a panel.
+const PANEL_LETTERS: usize = 72;
+/// Where bars have no names, this many of the highest are named under them.
+const NAMED_HIGHEST: usize = 3;
 /// The rows of a table that show before it is unfolded.
 const FOLD: usize = 15;
 
@@ -67,6 +73,8 @@ struct Panel<'a> {
 
 struct Column<'a> {
     node: &'a Span,
+    /// Its name, less a domain that all nodes share.
+    label: String,
     class: &'static str,
     load: f64,
     is_known: bool,
@@ -78,9 +86,10 @@ impl Picture {
     }
 
     fn panel(&self, title: &'static str, load: fn(&Bar) -> Option<f64>) -> Panel<'_> {
-        let mut columns: Vec<Column<'_>> = (self.bars.iter())
-            .map(|bar| Column {
+        let mut columns: Vec<Column<'_>> = (self.bars.iter().zip(self.labels()))
+            .map(|(bar, label)| Column {
                 node: &bar.node,
+                label,
                 class: match bar.class {
                     Some(Class::Overutilized) => "over",
                     Some(Class::Underutilized) => "under",
@@ -91,7 +100,10 @@ impl Picture {
             })
             .collect();
         let is_labelled = columns.len() <= MAX_LABELLED;
-        if !is_labelled {
+        if is_labelled {
+            // So that worker-2 comes before worker-10.
+            columns.sort_by_key(|column| column.label.len());
+        } else {
             columns.sort_by(|a, b| b.load.total_cmp(&a.load).then(b.class.cmp(a.class)));
         }
         let loads = || columns.iter().map(|column| column.load);
@@ -103,14 +115,40 @@ impl Picture {
         Panel { title, columns, ceiling: (highest / 20.0).ceil() * 20.0, range, is_labelled }
     }
 
+    fn labels(&self) -> Vec<String> {
+        let names: Vec<String> = self.bars.iter().map(|bar| bar.node.to_string()).collect();
+        let domain =
+            names.first().and_then(|name| name.find('.').map(|dot| &name[dot..])).unwrap_or_default();
+        let short = names.iter().map(|name| name.strip_suffix(domain).map(str::to_owned));
+        short.collect::<Option<_>>().unwrap_or_else(|| names.clone())
+    }
+
     fn is_classed(&self) -> bool {
         self.bars.iter().any(|bar| bar.class.is_some())
     }
 }
 
+fn are_wide(pictures: &[Picture]) -> bool {
+    pictures.iter().any(|picture| (MAX_SIDE_BY_SIDE + 1..=MAX_LABELLED).contains(&picture.bars.len()))
+}
+
 impl Panel<'_> {
     fn height(&self, load: &f64) -> String {
         format!("{:.1}", (100.0 * load / self.ceiling).clamp(0.0, 100.0))
+    }
+
+    /// Whether the names must be turned on their side.
+    fn is_dense(&self) -> bool {
+        let longest = self.columns.iter().map(|column| column.label.chars().count()).max().unwrap_or(0);
+        self.is_labelled && longest.max(5) * self.columns.len() > PANEL_LETTERS
+    }
+
+    fn highest(&self) -> String {
+        let named = self.columns.iter().take(NAMED_HIGHEST).map(|column| match column.is_known {
+            true => format!("{} ({:.0}%)", column.label, column.load),
+            false => column.label.clone(),
+        });
+        named.collect::<Vec<_>>().join(", ")
     }
 
     /// Bars too thin to tell apart are drawn as one area.

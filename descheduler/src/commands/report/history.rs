@@ -51,7 +51,11 @@ pub fn history(cluster: &str, scope: &str, answer: &Answer<'_>) -> Page {
     let from = |origin| (moves.iter().filter(|past| past.origin == origin).count(), origin);
     let origins = [from("automatic"), from("approved"), (from("command").0, "by a command")];
     page.figures.push(figure("Moves", number(moves.len()), tally(origins)));
-    page.figures.push(figure("Failed", number(ended(Ending::Failed)), "the workload is then backed off"));
+    page.figures.push(figure(
+        "Failed",
+        number(ended(Ending::Failed)),
+        "cancelled, broken off, or back on the same node",
+    ));
 
     let headers = ["#", "Began", "Workload", "Size", "From", "To", "Took", "Outcome", "Origin", "Why"];
     let table = Table::new(&headers, (1..).zip(moves).map(row)).compact();
