@@ -4,10 +4,12 @@ use std::{cell::OnceCell, sync::Arc};
 
 use foldhash::HashMap;
 
-use super::{Layout, Namespace, NodeId, PodId};
-use crate::model::{Name, Pod, PodTerm, Requirement, Selector};
+use super::{
+    Layout, Namespace, NodeId, PodId,
+    selectors::{Label, SelectorIndex, labels_of},
+};
+use crate::model::{Key, Mount, Name, Pod, PodTerm, Requirement, Selector};
 
-type Label<'a> = (&'a str, &'a str);
 type HeldTerm<'a, T> = (PodId, &'a PodTerm, T);
 
 /// One namespace's pods, by label.
@@ -18,9 +20,13 @@ pub(super) struct LabelIndex<'a>(OnceCell<HashMap<Label<'a>, Vec<PodId>>>);
 #[derive(Default)]
 pub(super) struct OwnerIndex<'a>(OnceCell<HashMap<(&'a str, &'a str), Vec<PodId>>>);
 
-/// Pods' terms of one sort, by a label that a pod must have to match them.
+/// One namespace's pods, by the claims that they mount.
 #[derive(Default)]
-pub(super) struct TermIndex<'a, T>(OnceCell<HashMap<Option<Label<'a>>, Vec<HeldTerm<'a, T>>>>);
+pub(super) struct ClaimIndex<'a>(OnceCell<HashMap<&'a str, Vec<PodId>>>);
+
+/// Pods' terms of one sort.
+#[derive(Default)]
+pub(super) struct TermIndex<'a, T>(OnceCell<SelectorIndex<'a, HeldTerm<'a, T>>>);
 
 impl<'a, T: Copy> TermIndex<'a, T> {
     /// The terms that match `subject`. `terms_of` gives those of one pod.
@@ -31,21 +37,22 @@ impl<'a, T: Copy> TermIndex<'a, T> {
         terms_of: impl Fn(PodId) -> Terms,
     ) -> Vec<HeldTerm<'a, T>> {
         let index = self.0.get_or_init(|| {
-            let mut index = HashMap::<_, Vec<_>>::default();
-            for id in layout.pods().filter(|id| !layout.residents[id.index()].finished) {
-                for (term, more) in terms_of(id) {
-                    let mut file = |label| index.entry(label).or_default().push((id, term, more));
-                    match term.selector.iter().flat_map(Selector::anchors).next() {
-                        Some(anchor) => labels_of(anchor).map(Some).for_each(file),
-                        None => file(None),
-                    }
-                }
-            }
-            index
+            let holders = layout.pods().filter(|id| !layout.residents[id.index()].finished);
+            let held = holders.flat_map(|id| terms_of(id).map(move |(term, more)| (id, term, more)));
+            SelectorIndex::new(held.collect(), |(_, term, _): HeldTerm<'a, T>| {
+                let anywhere = term.namespace_selector.as_ref().map(|_| None);
+                let namespaces = term.namespaces.iter().map(|name| Some(&**name)).chain(anywhere);
+                namespaces.filter_map(|namespace| Some((namespace, term.selector.as_ref()?)))
+            })
         });
-        let labels = subject.labels.iter().map(|(key, value)| Some((&**key, &**value)));
-        let held = labels.chain([None]).filter_map(|label| index.get(&label)).flatten();
-        held.filter(|(_, term, _)| term.matches(subject, layout.cluster)).copied().collect()
+        let mut held = index.candidates(subject);
+        held.retain(|(_, term, _)| term.matches(subject, layout.cluster));
+        // A message names the first, so their order must not depend on which labels happen to be rare.
+        held.sort_by_key(|(_, term, _)| {
+            let label = term.selector.iter().flat_map(Selector::anchors).next().map(|anchor| &anchor.key);
+            (label.is_none(), label)
+        });
+        held
     }
 }
 
@@ -103,6 +110,25 @@ impl<'a> Layout<'a> {
             index.get(&owner_of(id)?)
         });
         replicas.into_iter().flatten().filter_map(|&id| Some((id, self.location(id)?)))
+    }
+
+    /// The running pods that mount a claim.
+    pub(crate) fn mounting(&self, claim: &Key) -> impl Iterator<Item = PodId> {
+        let users = self.namespace(&claim.namespace).and_then(|namespace| {
+            let index = namespace.claims.0.get_or_init(|| {
+                let mut index = HashMap::<_, Vec<_>>::default();
+                for id in namespace.pods.clone().map(PodId) {
+                    for mount in self.pod(id).spec.mounts.iter() {
+                        if let Mount::Claim(name) = mount {
+                            index.entry(&**name).or_default().push(id);
+                        }
+                    }
+                }
+                index
+            });
+            index.get(&*claim.name)
+        });
+        users.into_iter().flatten().copied().filter(|id| self.is_running(*id))
     }
 
     fn subjects_of(&self, term: &PodTerm) -> Vec<PodId> {
@@ -163,8 +189,4 @@ impl<'a> Layout<'a> {
             preferred.chain(rules.affinity.iter().map(|term| (term, None)))
         })
     }
-}
-
-fn labels_of(anchor: &Requirement) -> impl Iterator<Item = Label<'_>> {
-    anchor.values.iter().map(|value| (&*anchor.key, &**value))
 }

@@ -1,16 +1,22 @@
 //! Where every pod is, as moves are planned one after another.
 
+mod derived;
 mod index;
+mod selectors;
 mod targets;
 mod topology;
 
 use std::ops::Range;
 
+pub(crate) use derived::Derived;
 use foldhash::HashMap;
 pub use targets::Targets;
 pub(crate) use topology::{Domain, Topologies, Topology};
 
-use self::index::{LabelIndex, OwnerIndex, TermIndex};
+use self::{
+    derived::DerivedIndex,
+    index::{ClaimIndex, LabelIndex, OwnerIndex, TermIndex},
+};
 use crate::model::{Cluster, Key, Name, Node, Pod, PodSpec, Qos, Resources, Rules};
 
 /// A node in a [`Layout`]. Ids sort as names do.
@@ -45,6 +51,7 @@ pub struct Layout<'a> {
     /// Preferred terms with their weights, and required affinity without one.
     attractions: TermIndex<'a, Option<i32>>,
     topologies: Topologies,
+    derived: DerivedIndex,
     /// Every change of place so far, undoing ones too, so that a ranking or a load can catch up.
     shifts: Vec<Shift>,
 }
@@ -92,6 +99,7 @@ struct Namespace<'a> {
     pods: Range<u32>,
     labels: LabelIndex<'a>,
     owners: OwnerIndex<'a>,
+    claims: ClaimIndex<'a>,
 }
 
 impl<'a> Layout<'a> {
@@ -115,6 +123,7 @@ impl<'a> Layout<'a> {
             namespaces: Vec::new(),
             anti_affinity: TermIndex::default(),
             attractions: TermIndex::default(),
+            derived: DerivedIndex::default(),
             shifts: Vec::new(),
         };
         for pod in cluster.pods() {
@@ -143,6 +152,7 @@ impl<'a> Layout<'a> {
                 pods: id..id + 1,
                 labels: LabelIndex::default(),
                 owners: OwnerIndex::default(),
+                claims: ClaimIndex::default(),
             }),
         }
         let position = Position { home, at: Some(home), spec: &pod.spec, held: None };

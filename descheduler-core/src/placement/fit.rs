@@ -1,10 +1,10 @@
 //! Whether kube-scheduler's default filters would let a pod's replacement onto a node.
 
-use std::cell::OnceCell;
+use std::{cell::OnceCell, rc::Rc};
 
 use super::{Misfit, Misfits, Newcomer, affinity::Neighbours, spread::Skews, volumes::Storage};
 use crate::{
-    layout::{Layout, NodeId, PodId, Targets},
+    layout::{Derived, Layout, NodeId, PodId, Targets},
     model::{Node, Pod},
     reason::{Cause, Reason},
 };
@@ -17,6 +17,7 @@ pub(crate) struct Fit<'l, 'a> {
     pub(super) newcomer: Newcomer<'a>,
     /// Worked out only once some node has passed the cheap filters.
     surroundings: OnceCell<(Neighbours<'a>, Skews<'a>, Storage<'a>)>,
+    derived: Option<Rc<Derived>>,
 }
 
 impl<'l, 'a> Fit<'l, 'a> {
@@ -24,19 +25,24 @@ impl<'l, 'a> Fit<'l, 'a> {
         let pod = layout.pod(id);
         let newcomer =
             Newcomer { pod, spec: layout.replacement(id), departed: (!pod.runs_vm()).then_some(id) };
-        Self { layout, id: Some(id), newcomer, surroundings: OnceCell::new() }
+        Self::of(layout, Some(id), newcomer)
     }
 
     /// For a pod that is on no node yet.
     pub fn pending(layout: &'l Layout<'a>, pod: &'a Pod) -> Self {
         let newcomer = Newcomer { pod, spec: &pod.spec, departed: None };
-        Self { layout, id: None, newcomer, surroundings: OnceCell::new() }
+        Self::of(layout, None, newcomer)
     }
 
     /// For a workload whose node is down. A VM that starts afresh is not tied to the CPU that it ran on.
     pub fn restarting(layout: &'l Layout<'a>, id: PodId) -> Self {
         let newcomer = Newcomer { pod: layout.pod(id), spec: layout.replacement(id), departed: Some(id) };
-        Self { layout, id: None, newcomer, surroundings: OnceCell::new() }
+        Self::of(layout, None, newcomer)
+    }
+
+    fn of(layout: &'l Layout<'a>, id: Option<PodId>, newcomer: Newcomer<'a>) -> Self {
+        let derived = layout.derived(&newcomer.spec.rules.node);
+        Self { layout, id, newcomer, surroundings: OnceCell::new(), derived }
     }
 
     fn restarts(&self) -> bool {
@@ -92,7 +98,7 @@ impl<'l, 'a> Fit<'l, 'a> {
     pub(super) fn check_node(&self, id: NodeId) -> Result<(), Misfit<'a>> {
         let node = self.layout.node(id);
         self.check_state(id, node)?;
-        self.check_rules(node)
+        self.check_rules(id, node)
     }
 
     /// The filters that depend on other pods.
@@ -150,9 +156,10 @@ impl<'l, 'a> Fit<'l, 'a> {
         Err(misfit)
     }
 
-    fn check_rules(&self, node: &'a Node) -> Result<(), Misfit<'a>> {
+    fn check_rules(&self, id: NodeId, node: &'a Node) -> Result<(), Misfit<'a>> {
         let rules = &self.newcomer.spec.rules.node;
-        let mut requirements = rules.selector.0.iter().chain(&rules.derived.0);
+        let met = self.derived.as_ref().map_or(0, |derived| derived.met_by(self.layout, id));
+        let mut requirements = rules.selector.0.iter().chain(&rules.derived.0[met..]);
         let is_waived =
             |it| self.restarts() && self.layout.cluster().ends_with_restart(self.newcomer.pod, it);
         if let Some(unmet) = requirements.find(|it| !it.matches(&node.labels) && !is_waived(it)) {

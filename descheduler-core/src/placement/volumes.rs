@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::Misfit;
 use crate::{
     layout::{Layout, NodeId, PodId},
-    model::{Cluster, Disk, Mount, Name, Node, NodeTerms, Pod, Role, Selector, Sharing, Volume},
+    model::{Cluster, Disk, Mount, Name, Node, NodeTerms, Pod, Role, Sharing, Volume},
 };
 
 /// The zone labels, each with the newer one that a node may carry instead.
@@ -78,10 +78,7 @@ impl<'a> Storage<'a> {
                 && other.spec.mounts.contains(&mount)
         };
         let is_held = match claim.sharing {
-            Sharing::OnePod => {
-                let namespace = || layout.matching(&key.namespace, &Selector::default());
-                migrates || namespace().into_iter().any(|(other, _)| shares_it(other))
-            }
+            Sharing::OnePod => migrates || layout.mounting(&key).any(shares_it),
             // The scheduler would place the replacement, and its volume would then never attach.
             Sharing::OneNode => home
                 .into_iter()
