@@ -1,7 +1,10 @@
 //! The operator's own installation, for kustomize here and for OLM's bundle.
 
 use anyhow::Result;
-use descheduler_core::resource::{self, DEFAULT_NAMESPACE};
+use descheduler_core::{
+    internal::approval_definition,
+    resource::{self, DEFAULT_NAMESPACE},
+};
 use descheduler_operator::{
     ACCOUNT, NAME, PORT,
     internal::{self, REQUIRED_SCC, map, named},
@@ -34,7 +37,7 @@ pub fn files() -> Result<Vec<File>> {
     let metadata = ObjectMeta { labels: map([("name", NAME)]), ..named(NAME, None) };
     let deployment = Deployment { metadata, spec: deployment_spec(IMAGE), status: None };
     Ok(vec![
-        File::yaml("manifests/operator/crd.yaml", &[resource::definition()])?,
+        File::yaml("manifests/operator/crd.yaml", &[resource::definition(), approval_definition()])?,
         File::yaml("manifests/operator/namespace.yaml", &[namespace()])?,
         File::yaml("manifests/operator/rbac.yaml", &rbac.concat())?,
         File::yaml("manifests/operator/deployment.yaml", &[deployment])?,

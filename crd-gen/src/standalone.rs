@@ -2,6 +2,7 @@
 //! take from Rust. The rights are the ones that the operator gives its own descheduler.
 
 use anyhow::Result;
+use descheduler_core::internal::approval_definition;
 use descheduler_operator::{
     internal::{self, named, workload_labels},
     rights, taint_guard,
@@ -40,6 +41,8 @@ pub fn files() -> Result<Vec<File>> {
     let status = ConfigMap { metadata: named(STATUS, NAMESPACE), ..Default::default() };
     Ok(vec![
         File::yaml("manifests/descheduler/base/rbac.yaml", &rbac.concat())?,
+        File::yaml("manifests/descheduler/base/crd.yaml", &[approval_definition()])?,
+        File::yaml("manifests/chart/crds/moveapprovals.yaml", &[approval_definition()])?,
         File::yaml("manifests/descheduler/base/status.yaml", &[status])?,
         File::yaml("manifests/descheduler/job/job.yaml", &[job()])?,
         File::yaml("manifests/descheduler/cronjob/cronjob.yaml", &[cron_job()])?,
@@ -73,6 +76,7 @@ fn chart_rights() -> Value {
         "cluster": rights::workload_cluster_rules(),
         "lease": on("leases"),
         "status": on("configmaps"),
+        "approvals": on("moveapprovals"),
         "taints": rights::taint_rules(),
         "taintGuard": taint_guard(&["SERVICE_ACCOUNT".to_owned()]),
     })

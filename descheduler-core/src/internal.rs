@@ -1,8 +1,13 @@
 //! What our own crates share. It is no part of the public API, and changes without notice.
 
 pub use crate::{
+    duration::words::parse_words,
     executor::{Answer, Attempt, Counts, Executor, Fault, Next, is_replaced},
-    planner::{Agenda, EVACUATE, Foresight, Order, cordons_last, foresee, is_rearranging, stays_for_good},
+    model::control::{Approval, Suspension},
+    planner::{
+        Agenda, EVACUATE, Foresight, Order, approved_moves, cordons_last, foresee, is_rearranging,
+        stays_for_good,
+    },
     planner::{Rearranged, Rearrangement, Size, Verdict, rearrange},
     preview::{
         capacity::{Capacity, Failure, Largest, Stranded, Tolerance, capacity},
@@ -16,6 +21,10 @@ pub use crate::{
         rewind,
     },
     resource::formula::{AMPLIFICATION, Dimension, Formula, PRESSURE_COUNTS_ABOVE, SATURATED_FROM, Shares},
+    resource::{
+        approval::{ApprovalSpec, MoveApproval},
+        schema::approval_definition,
+    },
 };
 
 pub mod logbook {

@@ -39,6 +39,7 @@ mod store;
 pub mod strict;
 #[cfg(test)]
 mod testing;
+mod timetable;
 pub mod usage;
 
 pub use framework::observation::{Measure, Observation};

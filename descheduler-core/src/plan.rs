@@ -24,6 +24,9 @@ pub struct Plan {
     pub paused: Option<Pause>,
     /// Every move, migrations too, in the order in which to make them.
     pub evictions: Vec<Move>,
+    /// Moves that only a level, a window or a pause holds back. Nothing else in the plan counts on them.
+    #[serde(default)]
+    pub recommendations: Vec<Recommendation>,
     /// The cycle's nodes, by name.
     #[serde(default)]
     pub nodes: Vec<NodeReport>,
@@ -101,6 +104,64 @@ pub struct Move {
     pub strategy: Name,
     /// Why it moves, in an admin's words.
     pub reason: String,
+    /// The name of the MoveApproval that lets it be made, if it needs one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Recommendation {
+    #[serde(flatten)]
+    pub planned: Move,
+    /// A pause comes before a window, and that before the level.
+    #[serde(flatten)]
+    pub hold: Hold,
+    /// Its workload is Manual, and this move has not been approved.
+    pub needs_approval: bool,
+    /// What a VM's migration would copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_bytes: Option<u64>,
+}
+
+/// What an admin has put in the way of a move.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Hold {
+    #[serde(rename = "heldBy")]
+    pub held_by: HeldBy,
+    #[serde(rename = "heldBecause")]
+    pub why: String,
+    /// `None` if it does not end by itself.
+    #[serde(rename = "heldUntil", default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.why)?;
+        self.until.iter().try_for_each(|until| write!(f, ", until {until:.0}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum HeldBy {
+    Level,
+    Window,
+    Pause,
+    /// The cap for a cycle is 0. That holds every move, and none is recommended.
+    Limit,
+    /// Written by a later release.
+    #[serde(other)]
+    Other,
+}
+
+impl fmt::Display for HeldBy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
 }
 
 fn is_zero(step: &u32) -> bool {
@@ -276,6 +337,8 @@ pub enum PauseReason {
     StaleView,
     /// RBAC hides something that nothing can be planned without.
     MissingRights,
+    /// The KubeDescheduler is gone, is being deleted or no longer says Automatic.
+    NotAutomatic,
     /// Written by a later release.
     #[serde(other)]
     Other,

@@ -112,6 +112,12 @@ causes! {
     AwaitingRoom: "room is being cleared for it", "Wait for the next cycle after that migration has landed.";
     FailoverReserve: "moving it would take the failover reserve away", "Add a host, or lower failoverHosts.";
     NotVm: "it is no virtual machine, and only those are moved", "Add a profile that moves ordinary pods.";
+    Disabled: "its automation level is Disabled",
+        "Set descheduler.openshift.io/automation to Manual or Automatic, on it or on its namespace.";
+    Manual: "its automation level is Manual", "Approve its move once that is recommended.";
+    Window: "a window keeps it now", "Wait, or change the windows.";
+    Paused: "an admin has paused all moves", "Wait, or run descheduler resume.";
+    OwnerLimit: "the limit for its owner is reached", "Wait for the next cycle, or raise the limit per owner.";
 }
 
 impl fmt::Display for Cause {

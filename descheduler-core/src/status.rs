@@ -9,7 +9,7 @@ use crate::{
     history::History,
     logbook,
     model::{Key, Name},
-    plan::{Class, Evacuation, Failover, Flight, Move, Note, Pause, Plan, Severity},
+    plan::{Class, Evacuation, Failover, Flight, Move, Note, Pause, Plan, Recommendation, Severity},
 };
 
 /// The ConfigMap's name under the operator.
@@ -24,6 +24,8 @@ pub(crate) const WAITING_FOR_HISTORY: &str = "Waiting for usage history";
 
 /// A script waits for its own node's entry, so far more of these are listed.
 const MAX_EVACUATIONS: usize = 200;
+/// `descheduler approve` offers these.
+const MAX_RECOMMENDATIONS: usize = 100;
 const VERSION: u32 = 1;
 /// A ConfigMap holds 1 MiB, and the logbook has its share of that.
 const MAX_BYTES: usize = 1020 * 1024 - logbook::MAX_BYTES;
@@ -72,6 +74,9 @@ pub struct CycleSummary {
     pub refused: usize,
     /// The first of the planned moves.
     pub moves: Vec<Move>,
+    /// The first of the moves that a level, a window or a pause holds back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub recommendations: Vec<Recommendation>,
     pub in_flight_count: usize,
     /// The first of the moves in flight.
     pub in_flight: Vec<Flight>,
@@ -120,6 +125,7 @@ impl From<&Plan> for CycleSummary {
             started: 0,
             refused: 0,
             moves: plan.evictions.iter().take(MAX_LISTED).cloned().collect(),
+            recommendations: plan.recommendations.iter().take(MAX_RECOMMENDATIONS).cloned().collect(),
             in_flight_count: plan.in_flight.len(),
             in_flight: plan.in_flight.iter().take(MAX_LISTED).cloned().collect(),
             kept: plan.kept_by_cause().into_iter().map(|(cause, count)| (cause.to_string(), count)).collect(),

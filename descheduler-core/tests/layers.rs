@@ -25,6 +25,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "placement",
             "layout",
             "forecast",
+            "timetable",
             "status",
             "logbook",
             "history",

@@ -31,6 +31,9 @@ pub struct Flags {
     /// Keep the last cycle and the history of moves in this ConfigMap
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = namespaced_name)]
     pub status_configmap: Option<Key>,
+    /// Act only while this KubeDescheduler exists and says Automatic, and follow its pause
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = namespaced_name)]
+    pub resource: Option<Key>,
     /// List in the status the VMs that a node drain would stop or wait on
     #[arg(long, switch = ())]
     pub report_drain_blockers: bool,

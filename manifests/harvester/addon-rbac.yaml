@@ -87,6 +87,7 @@ rules:
   - kubevirts
   - virtualmachineinstancemigrations
   - virtualmachineinstances
+  - virtualmachines
   verbs:
   - get
   - list

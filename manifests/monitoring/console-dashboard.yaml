@@ -253,6 +253,78 @@ data:
               "span": 4,
               "targets": [
                 {
+                  "expr": "max(descheduler_moves_to_approve)",
+                  "legendFormat": "waiting",
+                  "refId": "A"
+                }
+              ],
+              "title": "Moves to approve",
+              "type": "graph",
+              "yaxes": [
+                {
+                  "format": "short"
+                }
+              ]
+            },
+            {
+              "format": "short",
+              "id": 12,
+              "legend": {
+                "show": true
+              },
+              "span": 4,
+              "targets": [
+                {
+                  "expr": "max by (held_by) (descheduler_recommendations)",
+                  "legendFormat": "{{held_by}}",
+                  "refId": "A"
+                }
+              ],
+              "title": "Recommended moves, by what holds them",
+              "type": "graph",
+              "yaxes": [
+                {
+                  "format": "short"
+                }
+              ]
+            },
+            {
+              "format": "short",
+              "id": 13,
+              "legend": {
+                "show": true
+              },
+              "span": 4,
+              "targets": [
+                {
+                  "expr": "max by (held_by) (descheduler_held)",
+                  "legendFormat": "{{held_by}}",
+                  "refId": "A"
+                }
+              ],
+              "title": "All moves held",
+              "type": "graph",
+              "yaxes": [
+                {
+                  "format": "short"
+                }
+              ]
+            }
+          ],
+          "showTitle": true,
+          "title": "What waits"
+        },
+        {
+          "panels": [
+            {
+              "format": "short",
+              "id": 14,
+              "legend": {
+                "show": true
+              },
+              "span": 4,
+              "targets": [
+                {
                   "expr": "max by (reason) (descheduler_last_cycle_kept_pods) > 0",
                   "legendFormat": "{{reason}}",
                   "refId": "A"
@@ -268,7 +340,7 @@ data:
             },
             {
               "format": "short",
-              "id": 12,
+              "id": 15,
               "legend": {
                 "show": true
               },
@@ -290,7 +362,7 @@ data:
             },
             {
               "format": "s",
-              "id": 13,
+              "id": 16,
               "legend": {
                 "show": true
               },

@@ -21,11 +21,20 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Degraded")].status
       name: Degraded
       type: string
+    - jsonPath: .status.held.summary
+      name: Held
+      type: string
+    - jsonPath: .status.held.until
+      name: Until
+      type: string
     - jsonPath: .status.lastCycle.moves
       name: Moves
       type: integer
     - jsonPath: .status.lastCycle.inFlight
       name: In Flight
+      type: integer
+    - jsonPath: .status.lastCycle.toApprove
+      name: To Approve
       type: integer
     - jsonPath: .status.lastCycle.time
       name: Last Cycle
@@ -61,6 +70,15 @@ spec:
           spec:
             description: What the descheduler should do.
             properties:
+              defaultAutomation:
+                description: >-
+                  The level of workloads that have no descheduler.openshift.io/automation, and
+                  whose namespace has none. Automatic, the default, moves them. Manual recommends
+                  their moves, and makes them once approved.
+                enum:
+                - Automatic
+                - Manual
+                type: string
               deschedulingIntervalSeconds:
                 description: >-
                   Seconds from the start of one cycle to the start of the next. The default is
@@ -74,6 +92,12 @@ spec:
                     description: >-
                       From each node. The default is 2 under KubeVirtRelieveAndMigrate, and otherwise
                       no limit.
+                    format: int32
+                    type: integer
+                  owner:
+                    description: >-
+                      Of the pods of one controller, or the virtual machines of one pool. The default
+                      is no limit.
                     format: int32
                     type: integer
                   total:
@@ -124,6 +148,14 @@ spec:
                 - Debug
                 - Trace
                 - TraceAll
+                type: string
+              pauseReason:
+                description: Why moves are paused, for whoever finds them so.
+                maxLength: 256
+                type: string
+              pausedUntil:
+                description: No move begins before this time. It takes effect at once, without a rollout.
+                format: date-time
                 type: string
               pod:
                 description: Where and with what resources the descheduler's own pod runs.
@@ -575,6 +607,98 @@ spec:
                 required:
                 - goal
                 type: object
+              windows:
+                description: Times at which moves are denied, or the only times at which they are allowed.
+                items:
+                  description: A time in which moves are denied, or the only time in which they are allowed.
+                  properties:
+                    duration:
+                      description: How long it stays open each time, such as 4h.
+                      format: duration
+                      type: string
+                    effect:
+                      description: >-
+                        Under Deny, the workloads that it selects stay while it is open. Under Allow,
+                        they move only then.
+                      enum:
+                      - Allow
+                      - Deny
+                      type: string
+                    from:
+                      description: When it opens, if it opens once. Without it, it is open already.
+                      format: date-time
+                      type: string
+                    labelSelector:
+                      description: "Selects only workloads with these labels: a pod's, or those of a VirtualMachine or its instance."
+                      properties:
+                        matchExpressions:
+                          description: >-
+                            matchExpressions is a list of label selector requirements. The requirements are
+                            ANDed.
+                          items:
+                            description: >-
+                              A label selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  operator represents a key's relationship to a set of values. Valid operators
+                                  are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: >-
+                                  values is an array of string values. If the operator is In or NotIn, the values
+                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                  array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains only "value". The
+                            requirements are ANDed.
+                          type: object
+                      type: object
+                    name:
+                      description: What status and plans call it.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    namespaces:
+                      description: Selects only workloads in these namespaces, each a name or a prefix ending in *.
+                      items:
+                        type: string
+                      type: array
+                    schedule:
+                      description: >-
+                        When it opens, as five fields of cron, such as "0 22 * * 1-5". Not with from or
+                        until.
+                      type: string
+                    timeZone:
+                      description: The time zone of the schedule, such as Europe/Berlin. The default is UTC.
+                      type: string
+                    until:
+                      description: When it closes, if it opens once. Without it, it stays open.
+                      format: date-time
+                      type: string
+                  required:
+                  - effect
+                  - name
+                  type: object
+                maxItems: 100
+                type: array
             type: object
           status:
             description: Whether the descheduler works, and what it did.
@@ -648,6 +772,57 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              held:
+                description: Set while a pause, a window or a limit of 0 holds moves back.
+                properties:
+                  all:
+                    description: Whether every workload is held, and not just those that a window selects.
+                    type: boolean
+                  by:
+                    description: Pause, Window or Limit.
+                    type: string
+                  summary:
+                    description: The cause, in a few words.
+                    type: string
+                  until:
+                    description: When it ends, if it ends by itself.
+                    format: date-time
+                    type: string
+                type: object
+              heldMoves:
+                description: >-
+                  The first of the moves that wait for an approval, a window or the end of a
+                  pause.
+                items:
+                  properties:
+                    heldBy:
+                      description: Level, Window or Pause.
+                      type: string
+                    id:
+                      description: >-
+                        What a MoveApproval names it by. It stays the same while the move is
+                        recommended.
+                      type: string
+                    needsApproval:
+                      description: Whether it waits for an approval, whatever else it waits for.
+                      type: boolean
+                    node:
+                      description: The node that it would leave.
+                      type: string
+                    pod:
+                      description: The pod, as namespace/name.
+                      type: string
+                    reason:
+                      description: Why it should move.
+                      type: string
+                    target:
+                      description: The node that has room for it.
+                      type: string
+                    workload:
+                      description: The kind, namespace and name of what would move.
+                      type: string
+                  type: object
+                type: array
               history:
                 description: >-
                   The latest moves with their times, newest first. It includes those under way
@@ -727,6 +902,10 @@ spec:
                       minutes.
                     format: date-time
                     type: string
+                  toApprove:
+                    description: Moves that wait for an approval.
+                    format: int64
+                    type: integer
                 type: object
               latestAvailableRevision:
                 description: Unused.
@@ -850,3 +1029,71 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: moveapprovals.descheduler.openshift.io
+spec:
+  group: descheduler.openshift.io
+  names:
+    kind: MoveApproval
+    plural: moveapprovals
+    singular: moveapproval
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.pod
+      name: Pod
+      type: string
+    - jsonPath: .spec.target
+      name: Target
+      type: string
+    - jsonPath: .spec.expires
+      name: Expires
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          MoveApproval lets the descheduler in its namespace make one move of a Manual
+          workload.
+        properties:
+          spec:
+            description: The move that is approved, as the descheduler recommends it.
+            properties:
+              expires:
+                description: >-
+                  The move does not begin after this time. The default is an hour after the
+                  approval was created.
+                format: date-time
+                type: string
+              id:
+                description: The id of the recommendation.
+                pattern: ^[0-9a-f]{10}$
+                type: string
+              pod:
+                description: Its pod, as namespace/name.
+                maxLength: 317
+                pattern: ^[^/]+/[^/]+$
+                type: string
+              target:
+                description: Its target, if it has one.
+                maxLength: 253
+                type: string
+            required:
+            - id
+            - pod
+            type: object
+            x-kubernetes-validations:
+            - message: an approval cannot be changed; create another
+              rule: self == oldSelf
+        required:
+        - spec
+        title: MoveApproval
+        type: object
+    served: true
+    storage: true

@@ -239,6 +239,7 @@ rules:
   - kubevirts
   - virtualmachineinstancemigrations
   - virtualmachineinstances
+  - virtualmachines
   verbs:
   - get
   - list
@@ -479,6 +480,14 @@ rules:
   - get
   - patch
 - apiGroups:
+  - descheduler.openshift.io
+  resources:
+  - moveapprovals
+  verbs:
+  - list
+  - watch
+  - delete
+- apiGroups:
   - coordination.k8s.io
   resourceNames:
   - openshift-cluster-kube-descheduler-operator-lock
@@ -494,6 +503,13 @@ rules:
   - kubedeschedulers/status
   verbs:
   - patch
+- apiGroups:
+  - operator.openshift.io
+  resources:
+  - kubedeschedulers
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - ""
   resources:

@@ -28,6 +28,11 @@ properties:
     group: operator.openshift.io
     kind: KubeDescheduler
     version: v1
+- type: olm.gvk
+  value:
+    group: descheduler.openshift.io
+    kind: MoveApproval
+    version: v1
 - type: olm.csv.metadata
   value:
     annotations:
@@ -161,6 +166,81 @@ properties:
           path: evictionLimits.node
           x-descriptors:
           - urn:alm:descriptor:com.tectonic.ui:number
+        - description: >-
+            Of the pods of one controller, or the virtual machines of one pool. The default
+            is no limit.
+          displayName: Of one controller or pool
+          path: evictionLimits.owner
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:number
+        - description: >-
+            The level of workloads that have no descheduler.openshift.io/automation, and
+            whose namespace has none. Automatic, the default, moves them. Manual recommends
+            their moves, and makes them once approved.
+          displayName: Level of workloads that have none
+          path: defaultAutomation
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:select:Automatic
+          - urn:alm:descriptor:com.tectonic.ui:select:Manual
+        - description: No move begins before this time. It takes effect at once, without a rollout.
+          displayName: Paused until
+          path: pausedUntil
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        - description: Why moves are paused, for whoever finds them so.
+          displayName: Reason for the pause
+          path: pauseReason
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        - description: Times at which moves are denied, or the only times at which they are allowed.
+          displayName: Windows and freezes
+          path: windows
+        - description: What status and plans call it.
+          displayName: Name
+          path: windows[0].name
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        - description: >-
+            Under Deny, the workloads that it selects stay while it is open. Under Allow,
+            they move only then.
+          displayName: Effect
+          path: windows[0].effect
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:select:Allow
+          - urn:alm:descriptor:com.tectonic.ui:select:Deny
+        - description: >-
+            When it opens, as five fields of cron, such as "0 22 * * 1-5". Not with from or
+            until.
+          displayName: Opens at (cron)
+          path: windows[0].schedule
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        - description: How long it stays open each time, such as 4h.
+          displayName: Stays open for
+          path: windows[0].duration
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        - description: The time zone of the schedule, such as Europe/Berlin. The default is UTC.
+          displayName: Time zone
+          path: windows[0].timeZone
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        - description: When it opens, if it opens once. Without it, it is open already.
+          displayName: Or opens once, at
+          path: windows[0].from
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        - description: When it closes, if it opens once. Without it, it stays open.
+          displayName: And closes at
+          path: windows[0].until
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:text
+        - description: Selects only workloads in these namespaces, each a name or a prefix ending in *.
+          displayName: Only in these namespaces
+          path: windows[0].namespaces
+        - description: "Selects only workloads with these labels: a pod's, or those of a VirtualMachine or its instance."
+          displayName: Only workloads with these labels
+          path: windows[0].labelSelector
         - description: "Makes KubeVirtRelieveAndMigrate work as vSphere DRS does: it moves only virtual machines, each to a host that it picks from measured use, and needs no recording rule and no reboot."
           displayName: Virtual machines
           path: virtualMachines
@@ -506,6 +586,21 @@ properties:
           path: mode
           x-descriptors:
           - urn:alm:descriptor:text
+        - description: The cause, in a few words.
+          displayName: Moves are held
+          path: held.summary
+          x-descriptors:
+          - urn:alm:descriptor:text
+        - description: When it ends, if it ends by itself.
+          displayName: Held until
+          path: held.until
+          x-descriptors:
+          - urn:alm:descriptor:text
+        - description: Moves that wait for an approval.
+          displayName: Moves to approve
+          path: lastCycle.toApprove
+          x-descriptors:
+          - urn:alm:descriptor:text
         - description: >-
             When it ran. While cycles come out the same, this is refreshed every five
             minutes.
@@ -535,6 +630,13 @@ properties:
           path: conditions
           x-descriptors:
           - urn:alm:descriptor:io.kubernetes.conditions
+        version: v1
+      - description: >-
+          MoveApproval lets the descheduler in its namespace make one move of a Manual
+          workload.
+        displayName: Move Approval
+        kind: MoveApproval
+        name: moveapprovals.descheduler.openshift.io
         version: v1
     description: |
       The scheduler places a workload once. This operator runs a descheduler, which keeps looking, and moves pods and KubeVirt virtual machines when their node no longer suits them.

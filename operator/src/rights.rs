@@ -14,6 +14,7 @@ use crate::catalog::{self, Id, Kind, kinds};
 pub(crate) const MONITORING_VIEW: &str = "cluster-monitoring-view";
 pub(crate) const WORKLOAD_LEASE: &str = "descheduler";
 
+const APPROVAL: descheduler_core::model::Kind = descheduler_core::model::Kind::MoveApproval;
 const READ: &[&str] = &["get", "list", "watch"];
 
 /// The operator's rights in the whole cluster.
@@ -55,7 +56,7 @@ pub fn workload_cluster_rules() -> Vec<PolicyRule> {
         rule("metrics.k8s.io", &["nodes", "pods"], &["get", "list"]),
         rule(
             "kubevirt.io",
-            &["kubevirts", "virtualmachineinstancemigrations", "virtualmachineinstances"],
+            &["kubevirts", "virtualmachineinstancemigrations", "virtualmachineinstances", "virtualmachines"],
             READ,
         ),
         rule("", &["pods/eviction"], &["create"]),
@@ -65,19 +66,24 @@ pub fn workload_cluster_rules() -> Vec<PolicyRule> {
     ]
 }
 
-/// The descheduler's rights on its Lease and its status ConfigMap.
+/// The descheduler's rights on its Lease, its status ConfigMap and approvals, which it cannot give itself.
 pub fn workload_namespace_rules() -> Vec<PolicyRule> {
     vec![
         leases(&["create"]),
         named(&[WORKLOAD_LEASE], leases(&["get", "patch"])),
         named(&[catalog::REPORT.name], on(kinds::CONFIG_MAP, &["get", "patch"])),
+        rule(APPROVAL.group(), &[APPROVAL.plural()], &["list", "watch", "delete"]),
     ]
 }
 
-/// With these the operator's descheduler notices that the operator has gone, and says so in the status.
+/// With these the operator's descheduler follows the resource, notices that the operator has gone, and says so in the status.
 pub(crate) fn operand_rules() -> Vec<PolicyRule> {
     let status = rule(kinds::KUBE_DESCHEDULER.group, &["kubedeschedulers/status"], &["patch"]);
-    vec![named(&[OPERATOR_LEASE], leases(&["get"])), named(&[resource::NAME], status)]
+    vec![
+        named(&[OPERATOR_LEASE], leases(&["get"])),
+        named(&[resource::NAME], status),
+        on(kinds::KUBE_DESCHEDULER, &["list", "watch"]),
+    ]
 }
 
 /// What soft taints need. Grant it only behind [`crate::taint_guard`].
@@ -169,6 +175,7 @@ mod tests {
             "create,patch events",
             "patch nodes",
             "create leases",
+            "delete moveapprovals",
         ];
         assert_eq!(unnamed, expected);
     }

@@ -11,8 +11,11 @@ const CATALOG_IMAGE: &str = "descheduler-catalog:unset";
 
 pub fn documents(csv: &Value) -> [Value; 3] {
     let (metadata, spec) = (&csv["metadata"], &csv["spec"]);
-    let owned = &spec["customresourcedefinitions"]["owned"][0];
-    let group = owned["name"].as_str().and_then(|name| name.split_once('.')).map(|(_, group)| group);
+    let provided = |owned: &Value| {
+        let group = owned["name"].as_str().and_then(|name| name.split_once('.')).map(|(_, group)| group);
+        json!({"type": "olm.gvk", "value": {"group": group, "kind": owned["kind"], "version": owned["version"]}})
+    };
+    let owned = &spec["customresourcedefinitions"]["owned"];
     // The console shows a package from this, before any bundle is pulled.
     let shown = json!({
         "annotations": metadata["annotations"],
@@ -45,7 +48,8 @@ pub fn documents(csv: &Value) -> [Value; 3] {
             "relatedImages": [{"name": "bundle", "image": BUNDLE_IMAGE}, {"name": "descheduler", "image": IMAGE}],
             "properties": [
                 {"type": "olm.package", "value": {"packageName": PACKAGE, "version": VERSION}},
-                {"type": "olm.gvk", "value": {"group": group, "kind": owned["kind"], "version": owned["version"]}},
+                provided(&owned[0]),
+                provided(&owned[1]),
                 {"type": "olm.csv.metadata", "value": shown},
             ],
         }),

@@ -60,7 +60,7 @@ pub fn cluster_service_version(definition: &Value) -> Result<Value> {
             "maturity": "alpha",
             "minKubeVersion": OLDEST_KUBERNETES,
             "installModes": modes.map(|(mode, supported)| json!({"type": mode, "supported": supported})),
-            "customresourcedefinitions": {"owned": [owned(definition)?]},
+            "customresourcedefinitions": {"owned": [owned(definition)?, owned_approval()]},
             "relatedImages": [{"name": "descheduler", "image": IMAGE}],
             "install": {
                 "strategy": "deployment",
@@ -100,6 +100,18 @@ fn example(text: &str) -> Result<Value> {
     let mut example: Value = serde_saphyr::from_str(text)?;
     example["metadata"] = json!({"name": example["metadata"]["name"]});
     Ok(example)
+}
+
+fn owned_approval() -> Value {
+    let definition = descheduler_core::internal::approval_definition();
+    let version = &definition["spec"]["versions"][0];
+    json!({
+        "name": definition["metadata"]["name"],
+        "kind": definition["spec"]["names"]["kind"],
+        "version": version["name"],
+        "displayName": "Move Approval",
+        "description": version["schema"]["openAPIV3Schema"]["description"],
+    })
 }
 
 fn owned(definition: &Value) -> Result<Value> {

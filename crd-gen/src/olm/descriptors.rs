@@ -31,6 +31,20 @@ const SPEC: &[(&str, &str, Show)] = &[
     ("evictionLimits", "Limits on moves", Plainly),
     ("evictionLimits.total", "In the cluster", Plainly),
     ("evictionLimits.node", "From each node", Plainly),
+    ("evictionLimits.owner", "Of one controller or pool", Plainly),
+    ("defaultAutomation", "Level of workloads that have none", Plainly),
+    ("pausedUntil", "Paused until", Plainly),
+    ("pauseReason", "Reason for the pause", Plainly),
+    ("windows", "Windows and freezes", Plainly),
+    ("windows[0].name", "Name", Plainly),
+    ("windows[0].effect", "Effect", Plainly),
+    ("windows[0].schedule", "Opens at (cron)", Plainly),
+    ("windows[0].duration", "Stays open for", Plainly),
+    ("windows[0].timeZone", "Time zone", Plainly),
+    ("windows[0].from", "Or opens once, at", Plainly),
+    ("windows[0].until", "And closes at", Plainly),
+    ("windows[0].namespaces", "Only in these namespaces", Plainly),
+    ("windows[0].labelSelector", "Only workloads with these labels", Plainly),
     ("virtualMachines", "Virtual machines", Plainly),
     ("virtualMachines.goal", "Goal", Plainly),
     ("virtualMachines.cpuLimit", "CPU limit, in percent of a host", Plainly),
@@ -100,6 +114,9 @@ const SPEC: &[(&str, &str, Show)] = &[
 
 const STATUS: &[(&str, &str, &str)] = &[
     ("mode", "Mode in force", "text"),
+    ("held.summary", "Moves are held", "text"),
+    ("held.until", "Held until", "text"),
+    ("lastCycle.toApprove", "Moves to approve", "text"),
     ("lastCycle.time", "Last cycle", "text"),
     ("lastCycle.moves", "Moves in the last cycle", "text"),
     ("lastCycle.inFlight", "Moves under way", "text"),
@@ -144,7 +161,10 @@ fn descriptor(path: &str, label: &str, field: &Value, hints: Vec<String>) -> Val
 }
 
 fn field<'a>(schema: &'a Value, path: &str) -> Result<&'a Value> {
-    let found = path.split('.').try_fold(schema, |parent, name| parent["properties"].get(name));
+    let found = path.split('.').try_fold(schema, |parent, name| match name.strip_suffix("[0]") {
+        Some(list) => parent["properties"].get(list)?.get("items"),
+        None => parent["properties"].get(name),
+    });
     found.with_context(|| format!("a descriptor names {path}, which the schema lacks"))
 }
 
@@ -184,7 +204,10 @@ mod tests {
     fn every_field_of_the_spec_has_a_place_in_the_form() {
         let definition = json!(resource::definition());
         let spec = definition.pointer("/spec/versions/0/schema/openAPIV3Schema/properties/spec").unwrap();
-        assert_eq!(paths(spec), SPEC.iter().map(|(path, ..)| path.to_string()).collect());
+        assert_eq!(
+            paths(spec),
+            SPEC.iter().map(|(path, ..)| path.to_string()).filter(|path| !path.contains("[0]")).collect()
+        );
     }
 
     #[test]

@@ -9,7 +9,7 @@ mod descriptors;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use descheduler_core::resource;
+use descheduler_core::{internal::approval_definition, resource};
 use serde_json::json;
 
 use crate::File;
@@ -27,6 +27,7 @@ pub fn files() -> Result<Vec<File>> {
     Ok(vec![
         File::yaml(format!("olm-bundle/manifests/{PACKAGE}.clusterserviceversion.yaml"), &[&csv])?,
         File::yaml("olm-bundle/manifests/kubedeschedulers.crd.yaml", &[definition])?,
+        File::yaml("olm-bundle/manifests/moveapprovals.crd.yaml", &[approval_definition()])?,
         File::yaml("olm-bundle/metadata/annotations.yaml", &[json!({"annotations": annotations()})])?,
         File::text("olm-bundle/bundle.Containerfile", containerfile()),
         File::yaml("olm-bundle/catalog/catalog.yaml", &catalog::documents(&csv))?,

@@ -46,6 +46,7 @@ impl Cluster {
             budgets,
             quotas,
             vms,
+            machines,
             migrations,
             claims: _,
             volumes: _,
@@ -56,6 +57,8 @@ impl Cluster {
             migration_policies: _,
             schedulers: _,
             upgrades: _,
+            switches: _,
+            approvals: _,
             access: _,
             unreadable: _,
             target_pods: _,
@@ -66,6 +69,7 @@ impl Cluster {
             && budgets.is_same(&old.budgets)
             && quotas.is_same(&old.quotas)
             && vms.is_same(&old.vms)
+            && machines.is_same(&old.machines)
             && migrations.is_same(&old.migrations)
             && !self.storage_differs_from(old)
             && !self.settings_differ_from(old)
@@ -85,6 +89,8 @@ impl Cluster {
             || self.migration_policies.differs_from(&old.migration_policies)
             || self.schedulers.differs_from(&old.schedulers)
             || self.upgrades.differs_from(&old.upgrades)
+            || self.switches.differs_from(&old.switches)
+            || self.approvals.differs_from(&old.approvals)
             || (&self.access, &self.unreadable) != (&old.access, &old.unreadable)
     }
 }

@@ -70,6 +70,7 @@ impl Subject<'_> {
         if node_changed
             || live.namespaces.named(namespace) != basis.namespaces.named(namespace)
             || (has_pod_terms && live.namespaces.differs_from(&basis.namespaces))
+            || live.machine(pod) != basis.machine(pod)
             || live.settings_differ_from(basis)
         {
             return Drift::Reason;

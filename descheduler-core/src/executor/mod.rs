@@ -20,7 +20,7 @@ use crate::{
     history::History,
     model::{Cluster, Name},
     plan::{EvacuationState, Move, NodeReport, Plan, Severity, SoftTaint, TaintChange},
-    planner::{Input, Refusals, emptied_by, is_rearranging, plan, recheck, verify},
+    planner::{Input, Refusals, check_permits, emptied_by, is_rearranging, plan_moves, recheck, verify},
     reason::{Cause, Reason},
 };
 
@@ -291,12 +291,19 @@ impl Executor {
             Origin::Strategies(_) => &self.basis,
             Origin::Approved(approved_on) => approved_on,
         };
-        if live.cluster.is_same_snapshot(checked_on) && live.cluster.is_same_snapshot(&self.basis) {
+        let emptied = self.emptied.as_deref().unwrap_or_default();
+        // A window may close, and an approval expire, in a cluster that stays the same.
+        let permitted = check_permits(&live.emptying(emptied), head);
+        let is_same = live.cluster.is_same_snapshot(checked_on) && live.cluster.is_same_snapshot(&self.basis);
+        if is_same && permitted.is_ok() {
             return true;
         }
-        let drift = drift::measure(head, &mut self.journal, &self.basis, live);
-        let emptied = self.emptied.as_deref().unwrap_or_default();
-        let verdict = match drift {
+        let verdict = match drift::measure(head, &mut self.journal, &self.basis, live) {
+            _ if permitted.is_err() => {
+                // Or a new plan that saw it otherwise would offer the move for ever.
+                self.refusals.extend(permitted.clone().err().map(|reason| (head.uid.clone(), reason)));
+                permitted
+            }
             Drift::Reason => {
                 self.is_outdated = true;
                 return false;
@@ -386,7 +393,7 @@ impl Executor {
         let deferred = self.deferred.iter().flat_map(|namespace| live.cluster.pods.within(namespace));
         let mut refusals: Refusals = deferred.map(|pod| (pod.uid.clone(), timed_out.clone())).collect();
         refusals.extend(self.refusals.clone());
-        let mut fresh = self.journal.assuming(live, refusals, |input| plan(&input));
+        let mut fresh = self.journal.assuming(live, refusals, |input| plan_moves(&input));
 
         self.emptied = Some(being_emptied(&fresh));
         self.queue = by_step(fresh.evictions);
@@ -397,8 +404,9 @@ impl Executor {
         (self.step, self.broken) = (1, None);
         self.announce_taints(fresh.taints);
         if let Origin::Strategies(plan) = &mut self.origin {
-            let moved: BTreeSet<_> = self.journal.moves().map(|made| &made.pod).collect();
-            fresh.kept.retain(|kept| !moved.contains(&kept.pod) && kept.reason != too_new);
+            let recommended = plan.recommendations.iter().map(|it| &it.planned);
+            let listed: BTreeSet<_> = self.journal.moves().chain(recommended).map(|it| &it.pod).collect();
+            fresh.kept.retain(|kept| !listed.contains(&kept.pod) && kept.reason != too_new);
             fresh.notes.retain(|note| note.severity > Severity::Info && !plan.notes.contains(note));
             plan.notes.append(&mut fresh.notes);
             (plan.kept, plan.paused, plan.evacuations) = (fresh.kept, fresh.paused, fresh.evacuations);

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     layout::{Layout, NodeId, PodId},
-    model::{Name, Node, Pod},
+    model::{Level, Name, Node, Pod},
     placement::Constraint,
     plan::{Kept, Method, Move, Severity},
     reason::{Cause, Reason},
@@ -182,6 +182,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
         let pod = self.layout().pod(id);
         guards::check(self.draft.facts.guardrails, self.view().cluster, pod)?;
         scope.check(pod)?;
+        self.draft.permits.check_level(pod)?;
         self.pipeline.filter.iter().try_for_each(|plugin| plugin.filter(pod, self.view()))?;
         let would_lose_work = pod.spec.one_shot && !pod.runs_vm() && !pod.is_finished();
         if self.keeps_one_shot_pods && would_lose_work && !pod.marks.evict {
@@ -254,9 +255,13 @@ impl<'s, 'a> Cycle<'s, 'a> {
         if let Some(refusal) = draft.facts.refused.get(&pod.uid) {
             return Err(refusal.clone());
         }
-        let ledger = draft.simulation.ledger();
+        draft.permits.check_holds(pod)?;
+        let (ledger, caps) = (draft.simulation.ledger(), draft.facts.guardrails.caps);
         ledger.check_budgets(pod)?;
-        ledger.check_caps(draft.facts.guardrails.caps, pod, node)?;
+        match draft.permits.stance.is_hypothetical() {
+            true => ledger.check_uncapped(caps, draft.moves.len())?,
+            false => ledger.check_caps(caps, pod, node)?,
+        }
         ledger.check_quotas(pod)
     }
 
@@ -268,9 +273,10 @@ impl<'s, 'a> Cycle<'s, 'a> {
         self.check_move(id, eviction.scope)?;
         let pod = self.layout().pod(id);
         if pod.is_finished() || !(eviction.checks_fit || self.checks_fit()) {
-            return Ok(None);
+            return self.check_target(id, None).map(|()| None);
         }
         let target = self.find_target(id, eviction)?;
+        self.check_target(id, Some(target))?;
         self.check_reserve(id, target).map(|()| Some(target))
     }
 
@@ -294,7 +300,11 @@ impl<'s, 'a> Cycle<'s, 'a> {
         let draft = &mut *self.draft;
         let (pod, node) = (draft.layout().pod(id), draft.layout().node(draft.layout().home(id)));
         let target_node = target.map(|target| draft.layout().node(target));
-        let can_aim = eviction.aimed && target_node.is_some_and(|target| target.hostname().is_some());
+        let approval =
+            draft.permits.approval(pod).filter(|it| it.target.as_ref() == target_node.map(|to| &to.name));
+        // Left to the scheduler, an approved VM could land anywhere.
+        let is_aimed = eviction.aimed || draft.permits.level(pod) == Level::Manual;
+        let can_aim = is_aimed && target_node.is_some_and(|target| target.hostname().is_some());
         let planned = Move {
             id: Move::id_of(pod, &node.name, target_node.map(|target| &*target.name)),
             step: 1,
@@ -313,6 +323,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
             profile: self.pipeline.name.clone(),
             strategy: self.strategy.clone(),
             reason,
+            approval: approval.map(|it| it.key.name.to_string()),
         };
         draft.simulation.start(id, target);
         draft.kept.remove(&id);

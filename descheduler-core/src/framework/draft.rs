@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::{Cycle, Finding, Guardrails, Observation, Point, View};
+use super::{Cycle, Finding, Guardrails, Observation, Permits, Point, Stance, View};
 use crate::{
     history::{Backoff, History},
     layout::{Layout, NodeId, PodId},
@@ -29,12 +29,14 @@ pub(crate) struct Facts<'a> {
     pub refused: &'a BTreeMap<Name, Reason>,
     /// The moves that were sent earlier in this cycle.
     pub sent: &'a [Move],
+    pub stance: Stance<'a>,
 }
 
 pub(crate) struct Draft<'a> {
     pub(super) facts: Facts<'a>,
     pub(super) view: View<'a>,
     pub simulation: Simulation<'a>,
+    pub permits: Permits<'a>,
     /// The selected, ready nodes.
     pub nodes: Rc<[NodeId]>,
     /// By namespace and node.
@@ -102,6 +104,7 @@ impl<'a> Draft<'a> {
         let nodes: Rc<[NodeId]> = layout.nodes().filter(selected).collect();
         Self {
             facts,
+            permits: Permits::new(facts),
             constraints: Constraints::over(nodes.iter().copied()),
             scheduler: Scheduler::new(facts.guardrails.scoring),
             limits: Limits::default(),
@@ -171,6 +174,7 @@ impl<'a> Draft<'a> {
             spare_nodes: self.spare.iter().map(|node| self.layout().node(*node).name.clone()).collect(),
             failover: self.failover,
             evictions: self.moves,
+            recommendations: Vec::new(),
             kept: self.kept.into_values().collect(),
             in_flight: self.simulation.flights().iter().map(|(_, flight)| flight.clone()).collect(),
             notes: self.notes,

@@ -4,9 +4,10 @@ use std::{any::Any, sync::Arc};
 
 use super::{Balance, Deschedule, Filter, PreEvictionFilter, PreSort, Sort, Upheld};
 use crate::{
-    model::{Name, Namespace, Selector},
+    model::{Level, Name, Namespace, Selector},
     placement::Scoring,
     simulation::Caps,
+    timetable::Timetable,
 };
 
 /// The settings that bind every profile.
@@ -17,6 +18,10 @@ pub(crate) struct Guardrails {
     /// Names, or prefixes ending in `*`.
     pub protected_namespaces: Vec<String>,
     pub caps: Caps,
+    pub default_level: Level,
+    /// Whether a workload stays if RBAC hides its level. A policy from before levels goes on without.
+    pub must_see_levels: bool,
+    pub timetable: Timetable,
     /// How many hosts may fail.
     pub failover_hosts: u32,
     /// The percentage of its cores above which a node is overloaded.

@@ -34,8 +34,12 @@ impl<'a> Cycle<'_, 'a> {
             };
             layout.pods().map(freedom).collect()
         });
-        let (allows, cpu_limit) =
-            (|_, node: NodeId| is_open[node.index()], self.draft.facts.guardrails.cpu_limit);
+        let layout = self.layout();
+        let only_target = |id| layout.find_node(self.draft.permits.only_target(layout.pod(id))?);
+        let only: Vec<Option<NodeId>> = layout.pods().map(only_target).collect();
+        let allows =
+            |id: PodId, node: NodeId| is_open[node.index()] && only[id.index()].is_none_or(|it| it == node);
+        let cpu_limit = self.draft.facts.guardrails.cpu_limit;
         self.search(&Request { goal, freedom: &freedom, allows: &allows, cpu_limit, effort: EFFORT })
     }
 

@@ -23,12 +23,17 @@ struct Judge<'l, 'a> {
     appraisal: OnceCell<Appraisal<'l, 'a>>,
     limits: &'l Limits<'a>,
     kept_clear: &'l [NodeId],
+    /// The one node to which it may go.
+    only: Option<&'a str>,
 }
 
 impl<'l, 'a> Judge<'l, 'a> {
     /// Whether the profile lets a replacement onto a node, and whether it fits there.
     fn check_fit(&self, node: NodeId) -> Result<(), Misfit<'a>> {
         self.fit.check(node)?;
+        if self.only.is_some_and(|only| *only != *self.layout.node(node).name) {
+            return Err(Misfit::Unsuitable("not the target that was approved"));
+        }
         if self.kept_clear.contains(&node) {
             return Err(Misfit::Unsuitable("its room is kept for a pending VM"));
         }
@@ -173,6 +178,9 @@ impl<'a> Cycle<'_, 'a> {
                     judge.choose([*node])?
                 }
             };
+            if judge.only.is_some() {
+                return judge.choose([emptiest]);
+            }
             if aim.is_none() || *aimed && layout.pod(id).runs_vm() {
                 return Ok(emptiest);
             }
@@ -207,8 +215,18 @@ impl<'a> Cycle<'_, 'a> {
         if aim.is_some_and(Aim::heeds_limits) {
             self.draft.consult_balancer();
         }
-        let Draft { facts, simulation, nodes, constraints, scheduler, limits, focus, kept_clear, .. } =
-            &mut *self.draft;
+        let Draft {
+            facts,
+            simulation,
+            nodes,
+            constraints,
+            scheduler,
+            limits,
+            focus,
+            kept_clear,
+            permits,
+            ..
+        } = &mut *self.draft;
         let (layout, anywhere) = simulation.ranked();
         let appraise = || Appraisal::new(layout, nodes, constraints, &facts.guardrails.upheld, id);
         let judge = Judge {
@@ -221,6 +239,7 @@ impl<'a> Cycle<'_, 'a> {
             appraisal: OnceCell::new(),
             limits,
             kept_clear,
+            only: permits.only_target(layout.pod(id)).map(|name| &**name),
         };
         // The soft taints are set from the classes that a strategy for load gives the nodes.
         let steers = facts.guardrails.soft_taints && matches!(aim, Some(Aim::Load | Aim::Overload));

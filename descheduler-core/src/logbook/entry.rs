@@ -123,7 +123,11 @@ impl Origin {
     /// Of a move that the workload made.
     fn of(made: &Move) -> Self {
         // It makes a move outside its policy's profiles only for a node that it was told to empty.
-        if made.profile.is_empty() { Self::Command("evacuate".into()) } else { Self::Automatic }
+        match &made.approval {
+            _ if made.profile.is_empty() => Self::Command("evacuate".into()),
+            Some(name) => Self::Approved(name.as_str().into()),
+            None => Self::Automatic,
+        }
     }
 
     pub fn kind(&self) -> &'static str {

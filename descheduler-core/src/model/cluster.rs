@@ -1,8 +1,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    Budget, Claim, CsiNode, DeviceClaim, EvictionStrategy, Key, Kind, KubeVirt, Labels, Migration,
-    MigrationPolicy, Name, Namespace, Node, Pod, Quota, Selector, Vm, Volume, target_pod::TargetPods,
+    Approval, Budget, Claim, CsiNode, DeviceClaim, EvictionStrategy, Key, Kind, KubeVirt, Labels, Machine,
+    Migration, MigrationPolicy, Name, Namespace, Node, Pod, Quota, Selector, Switches, Vm, Volume,
+    target_pod::TargetPods,
 };
 
 /// One moment of a cluster. Cloning it copies no object. A [`Store`](crate::Store) makes one.
@@ -19,6 +20,7 @@ pub struct Cluster {
     pub(crate) device_claims: Table<DeviceClaim>,
     pub(crate) quotas: Table<Quota>,
     pub(crate) vms: Table<Vm>,
+    pub(crate) machines: Table<Machine>,
     pub(crate) migrations: Table<Migration>,
     pub(crate) kubevirts: Table<KubeVirt>,
     pub(crate) migration_policies: Table<MigrationPolicy>,
@@ -26,6 +28,8 @@ pub struct Cluster {
     pub(crate) schedulers: Table<Selector>,
     /// Whether each of Harvester's upgrades is under way.
     pub(crate) upgrades: Table<bool>,
+    pub(crate) switches: Table<Switches>,
+    pub(crate) approvals: Table<Approval>,
     /// Worked out from the tables when first needed. Whoever changes a table resets it.
     pub(crate) target_pods: TargetPods,
     pub(crate) access: BTreeMap<Kind, Access>,
@@ -105,6 +109,14 @@ impl Cluster {
 
     pub(crate) fn eviction_strategy(&self, vm: &Vm) -> EvictionStrategy {
         vm.eviction_strategy.unwrap_or_else(|| self.kubevirt().eviction_strategy)
+    }
+
+    /// The bytes a second to which a VM's migration is limited. Of several policies, it may get the slowest.
+    pub(crate) fn bandwidth(&self, vm: &Vm) -> Option<i64> {
+        let namespace = self.namespace_labels(&vm.key.namespace).cloned().unwrap_or_default();
+        let selects = |it: &&MigrationPolicy| it.vms.matches(&vm.labels) && it.namespaces.matches(&namespace);
+        let of_policies = self.migration_policies.values().filter(selects).filter_map(|it| it.bandwidth);
+        of_policies.min().or_else(|| self.kubevirt().bandwidth)
     }
 
     pub(crate) fn budgets_of<'c>(&'c self, pod: &Pod) -> impl Iterator<Item = &'c Budget> {

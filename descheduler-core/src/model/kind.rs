@@ -3,27 +3,33 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 macro_rules! kinds {
-    ($($name:ident: $kind:literal, $api_version:literal, $plural:literal;)*) => {
+    ($($name:ident: $kind:literal, $api_version:literal, $plural:literal;)*
+     @own $($own:ident: $own_kind:literal, $own_version:literal, $own_plural:literal;)*) => {
         /// The kinds of object that decisions read.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[non_exhaustive]
         pub enum Kind {
             $(#[serde(rename = $kind)] $name,)*
+            $($own,)*
         }
 
         impl Kind {
+            /// Those that are read from the whole cluster.
             pub const ALL: &[Self] = &[$(Self::$name),*];
+            /// Those that count only in the descheduler's own namespace.
+            #[doc(hidden)]
+            pub const OWN: &[Self] = &[$(Self::$own),*];
 
             pub fn name(self) -> &'static str {
-                match self { $(Self::$name => $kind),* }
+                match self { $(Self::$name => $kind,)* $(Self::$own => $own_kind),* }
             }
 
             pub fn api_version(self) -> &'static str {
-                match self { $(Self::$name => $api_version),* }
+                match self { $(Self::$name => $api_version,)* $(Self::$own => $own_version),* }
             }
 
             pub fn plural(self) -> &'static str {
-                match self { $(Self::$name => $plural),* }
+                match self { $(Self::$name => $plural,)* $(Self::$own => $own_plural),* }
             }
         }
     };
@@ -47,12 +53,17 @@ kinds! {
     MigrationPolicy: "MigrationPolicy", "migrations.kubevirt.io/v1alpha1", "migrationpolicies";
     Scheduler: "Scheduler", "config.openshift.io/v1", "schedulers";
     HarvesterUpgrade: "Upgrade", "harvesterhci.io/v1beta1", "upgrades";
+    VirtualMachine: "VirtualMachine", "kubevirt.io/v1", "virtualmachines";
+    @own
+    KubeDescheduler: "KubeDescheduler", "operator.openshift.io/v1", "kubedeschedulers";
+    MoveApproval: "MoveApproval", "descheduler.openshift.io/v1", "moveapprovals";
 }
 
 impl Kind {
     /// The kind of an object with this `apiVersion` and `kind`, whichever version of its group it has.
     pub fn of(api_version: &str, kind: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|known| known.name() == kind && known.group() == group_of(api_version))
+        let mut kinds = Self::ALL.iter().chain(Self::OWN).copied();
+        kinds.find(|known| known.name() == kind && known.group() == group_of(api_version))
     }
 
     pub fn group(self) -> &'static str {

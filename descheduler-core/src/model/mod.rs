@@ -2,6 +2,7 @@
 
 mod budget;
 mod cluster;
+pub(crate) mod control;
 mod key;
 mod kind;
 mod labels;
@@ -19,6 +20,7 @@ mod vm;
 pub(crate) use budget::{Budget, Quota};
 pub(crate) use cluster::Table;
 pub use cluster::{Access, Cluster};
+pub(crate) use control::{AUTOMATION, Approval, Level, Machine, Suspension, Switches};
 pub use key::{Key, Name};
 pub use kind::Kind;
 pub use labels::Labels;

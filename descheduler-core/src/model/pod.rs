@@ -3,7 +3,7 @@ use std::{fmt, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, Labels, Many, Mount, Name, Resources, Rules, VM_KIND};
+use super::{Key, Labels, Level, Many, Mount, Name, Resources, Rules, VM_KIND};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -145,6 +145,7 @@ pub(crate) struct Marks {
     pub prefer_no_eviction: bool,
     /// Both `request-evict-only` and `eviction-in-progress`.
     pub evicting_in_background: bool,
+    pub level: Option<Level>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{Key, Labels, Many, Name, Requirement, Resources, Rules};
+use super::{Key, Labels, Level, Many, Name, Requirement, Resources, Rules, Selector};
 
 pub(crate) const VM_KIND: &str = "VirtualMachineInstance";
 
@@ -25,6 +25,8 @@ pub struct Vm {
     pub(crate) migratable: Result<(), Name>,
     pub(crate) prefer_no_eviction: bool,
     pub(crate) opted_out: bool,
+    pub(crate) level: Option<Level>,
+    pub(crate) labels: Labels,
     pub(crate) last_migration: Option<LastMigration>,
     pub(crate) rules: Rules,
     pub(crate) cpu_model: CpuModel,
@@ -147,6 +149,8 @@ pub(crate) struct KubeVirt {
     pub eviction_strategy: EvictionStrategy,
     pub migrations_per_cluster: usize,
     pub migrations_per_node: usize,
+    /// The bytes a second to which each migration is limited.
+    pub bandwidth: Option<i64>,
     pub node_selector: Labels,
     /// A setting, if one is on, that lets KubeVirt put finishing a migration before the VM.
     pub disruptive_setting: Option<&'static str>,
@@ -161,6 +165,10 @@ pub(crate) struct KubeVirt {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct MigrationPolicy {
     pub name: Name,
+    pub namespaces: Selector,
+    pub vms: Selector,
+    /// As [`KubeVirt::bandwidth`], for the VMs that it selects.
+    pub bandwidth: Option<i64>,
     /// As [`KubeVirt::disruptive_setting`], for the VMs that it selects.
     pub disruptive_setting: Option<&'static str>,
 }
@@ -172,6 +180,7 @@ impl Default for KubeVirt {
             eviction_strategy: EvictionStrategy::None,
             migrations_per_cluster: 5,
             migrations_per_node: 2,
+            bandwidth: None,
             node_selector: Labels::default(),
             disruptive_setting: None,
             drains_on_cordon: false,

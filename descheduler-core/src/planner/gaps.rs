@@ -3,7 +3,7 @@
 use super::Input;
 use crate::{
     framework::some_of,
-    model::{Kind, Pod},
+    model::{AUTOMATION, Kind, Level, Pod},
 };
 
 /// One warning for each gap.
@@ -17,6 +17,8 @@ pub(crate) fn find(input: &Input<'_>) -> Vec<String> {
         let (matters, effect) = match kind {
             Kind::VirtualMachineInstance => (*has_vms, "no VM is moved"),
             Kind::PodDisruptionBudget if *has_vms => (true, "no VM is moved"),
+            Kind::VirtualMachine if policy.guardrails.must_see_levels => (*has_vms, "no VM is moved"),
+            Kind::VirtualMachine => (*has_vms, "a level on a VirtualMachine's own metadata is not seen"),
             Kind::KubeVirt => (*has_vms, "KubeVirt's default migration limits are assumed"),
             Kind::VirtualMachineInstanceMigration => (*has_vms, "migrations are seen only once they copy"),
             Kind::MigrationPolicy => (*has_vms, "a policy that allows post-copy is not seen"),
@@ -40,6 +42,16 @@ pub(crate) fn find(input: &Input<'_>) -> Vec<String> {
     gaps.extend(
         unreadable.map(|objects| format!("Cannot read {objects}; whatever depends on them is left alone")),
     );
+
+    let is_misspelt = |level: Option<Level>| level == Some(Level::Unreadable);
+    let namespaces = cluster.namespaces.entries().filter(|(_, it)| is_misspelt(it.level));
+    let workloads = cluster.pods().filter(|pod| !pod.is_finished() && is_misspelt(cluster.own_level(pod)));
+    let misspelt = (namespaces.map(|(key, _)| format!("Namespace {key}"))).chain(
+        workloads.map(|pod| pod.vm().map_or_else(|| format!("Pod {}", pod.key), |vm| format!("VM {vm}"))),
+    );
+    gaps.extend(some_of(misspelt).map(|objects| {
+        format!("{AUTOMATION} on {objects} counts as Disabled; write Automatic, Manual or Disabled")
+    }));
 
     let of_policies = cluster.migration_policies.values();
     let of_policies = of_policies

@@ -11,7 +11,7 @@ use super::Input;
 use crate::{
     framework::{Cycle, Draft, Eviction, Namespaces, NodeId, Pipeline, PodId, Scope, guards},
     layout::Layout,
-    model::{Fixture, Name, Node, Pod, SYSTEM_CRITICAL, Selector},
+    model::{Fixture, Level, Name, Node, Pod, SYSTEM_CRITICAL, Selector},
     placement::{Fit, Misfits},
     plan::Move,
     policy::Profile,
@@ -79,6 +79,7 @@ impl<'p> Mandate<'p> {
         if let Some(refusal) = self.input.refused.get(&pod.uid) {
             return Err(refusal.clone());
         }
+        draft.permits.check_time(pod)?;
         ledger.check_budgets(pod)?;
         ledger.check_caps(self.input.policy.guardrails.caps, pod, &layout.node(layout.home(id)).name)?;
         ledger.check_quotas(pod)
@@ -102,6 +103,10 @@ impl<'p> Mandate<'p> {
             return Err(Cause::OutOfScope.with("its node is not ready, or is outside the nodeSelector"));
         }
         check_drainable(layout, pod)?;
+        // An approval is for the move that was recommended, and for no other.
+        if draft.permits.level(pod) == Level::Manual {
+            return Err(Cause::Manual.into());
+        }
         let mut first = None;
         for balancer in &self.balancers {
             let checked = balancer.check(pod).and_then(|()| {

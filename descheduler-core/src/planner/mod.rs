@@ -1,5 +1,6 @@
 //! The one planner. It is deterministic, and takes the time as an argument.
 
+mod advice;
 mod evacuation;
 pub(crate) mod gaps;
 mod mandate;
@@ -9,20 +10,21 @@ mod size;
 
 use std::collections::BTreeMap;
 
+pub use advice::approved_moves;
 pub use evacuation::{Agenda, EVACUATE, Foresight, Order, cordons_last, foresee, stays_for_good};
 use jiff::Timestamp;
 pub use mandate::is_rearranging;
 pub(crate) use rearrangement::rearrange_within;
 pub use rearrangement::{Rearranged, Rearrangement, Verdict, rearrange};
-pub(crate) use recheck::emptied_by;
+pub(crate) use recheck::{check_permits, emptied_by};
 pub use recheck::{recheck, verify};
 pub use size::Size;
 
 use crate::{
-    framework::{Cycle, Draft, Facts, Observation, Pipeline, Point, Stop, some_of},
+    framework::{Cycle, Draft, Facts, Observation, Pipeline, Point, Stance, Stop, some_of},
     history::History,
     model::{Cluster, Kind, Name},
-    plan::{Move, Pause, PauseReason, Plan, Severity},
+    plan::{Move, Pause, PauseReason, Plan, Recommendation, Severity},
     policy::Policy,
     reason::Reason,
     simulation::Simulation,
@@ -46,6 +48,8 @@ pub struct Input<'a> {
     sent: &'a [Move],
     pub(crate) agenda: Agenda<'a>,
     emptied: Option<&'a [Name]>,
+    stance: Stance<'a>,
+    standing: &'a [Recommendation],
 }
 
 impl<'a> Input<'a> {
@@ -66,12 +70,26 @@ impl<'a> Input<'a> {
             sent: &[],
             agenda: Agenda::Cycle,
             emptied: None,
+            stance: Stance::Heed,
+            standing: &[],
         }
     }
 
     #[doc(hidden)]
     pub fn with_agenda(self, agenda: Agenda<'a>) -> Self {
         Self { agenda, ..self }
+    }
+
+    /// The last plan's recommendations. One that is still worth its price keeps its target, and so its id.
+    #[doc(hidden)]
+    pub fn recommending(self, standing: &'a [Recommendation]) -> Self {
+        Self { standing, ..self }
+    }
+
+    /// For a question that is not about this very moment, or moves that an admin wants whatever the time.
+    #[doc(hidden)]
+    pub fn at_any_time(self) -> Self {
+        Self { stance: Stance::AnyTime, ..self }
     }
 
     /// For planning again after a refusal. With all else the same, the moves before the refused one
@@ -92,21 +110,42 @@ impl<'a> Input<'a> {
     }
 
     pub(crate) fn draft(&self, observer: Option<&'a mut dyn FnMut(Observation<'_>)>) -> Draft<'a> {
-        let Self { policy, cluster, usage, history, now, refused, sent, .. } = *self;
-        Draft::new(
-            Facts { guardrails: &policy.guardrails, cluster, usage, history, now, refused, sent },
-            observer,
-        )
+        Draft::new(self.facts(), observer)
+    }
+
+    pub(crate) fn facts(&self) -> Facts<'a> {
+        let Self { policy, cluster, usage, history, now, refused, sent, stance, .. } = *self;
+        let stance =
+            if (self.agenda, stance) == (Agenda::Approved, Stance::Heed) { Stance::Approved } else { stance };
+        Facts { guardrails: &policy.guardrails, cluster, usage, history, now, refused, sent, stance }
     }
 }
 
 pub fn plan(input: &Input<'_>) -> Plan {
+    advised(input, input.draft(None))
+}
+
+/// A plan without recommendations, which nobody would read.
+pub(crate) fn plan_moves(input: &Input<'_>) -> Plan {
     run(input, input.draft(None)).0
 }
 
 /// Plans, and tells `observer` of each step as it happens.
 pub fn plan_observed(input: &Input<'_>, observer: &mut dyn FnMut(Observation<'_>)) -> Plan {
-    run(input, input.draft(Some(observer))).0
+    advised(input, input.draft(Some(observer)))
+}
+
+fn advised(input: &Input<'_>, mut draft: Draft<'_>) -> Plan {
+    let paused = run_strategies(input, &mut draft);
+    finish_advised(input, draft, paused)
+}
+
+/// Ends a draft on which the strategies have run, and adds the recommendations.
+pub(crate) fn finish_advised(input: &Input<'_>, draft: Draft<'_>, paused: Option<Pause>) -> Plan {
+    let were_holds_felt = draft.permits.were_felt.get();
+    let (mut plan, _) = draft.finish(paused, input.policy.document().soft_tainter);
+    advice::recommend(input, &mut plan, were_holds_felt);
+    plan
 }
 
 /// The plan, and the simulation in which its moves have started.
@@ -146,7 +185,8 @@ pub(crate) fn run_strategies(input: &Input<'_>, draft: &mut Draft<'_>) -> Option
     }
     draft.failover = draft.failover();
     let paused = pause(input);
-    if evacuation::advance(input, draft, paused.as_ref()) || input.agenda != Agenda::Cycle {
+    let is_evacuating = !input.stance.is_hypothetical() && evacuation::advance(input, draft, paused.as_ref());
+    if is_evacuating || !input.agenda.runs_strategies() {
         draft.keeps_taints = true;
         return paused;
     }

@@ -11,9 +11,9 @@ use super::{
     size::Size,
 };
 use crate::{
-    framework::{Cycle, Draft, NodeId, PodId, Request, some_of},
+    framework::{Cycle, Draft, NodeId, Permits, PodId, Request, some_of},
     model::{Key, Kind, Name, Pod},
-    plan::{Plan, Severity},
+    plan::{Note, Plan, Severity},
     rearrange::{Effort, Found, Freedom, Goal, Miss, name_of},
     reason::{Cause, Reason},
 };
@@ -53,8 +53,15 @@ pub enum Verdict {
     NoneFound(String),
 }
 
+/// Such a plan is often made ahead of its time, so a window or a pause does not bind it. It warns of them.
 pub fn rearrange(input: &Input<'_>, goal: &Rearrangement) -> Rearranged {
-    rearrange_within(input, goal, Effort::FULL)
+    let mut found = rearrange_within(&input.at_any_time(), goal, Effort::FULL);
+    let (plan, permits) = (&mut found.plan, Permits::new(input.facts()));
+    if let Some(hold) = plan.evictions.iter().find_map(|it| permits.time_hold(input.cluster.pod(&it.pod)?)) {
+        let message = format!("Not all of these moves could be made now, as {hold}");
+        plan.notes.push(Note { severity: Severity::Warning, strategy: None, message });
+    }
+    found
 }
 
 pub(crate) fn rearrange_within(input: &Input<'_>, goal: &Rearrangement, effort: Effort) -> Rearranged {

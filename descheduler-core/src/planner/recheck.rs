@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Input,
+    Input, evacuation,
     mandate::{EMPTY, Mandate, NO_PLUGINS, is_rearranging},
     pause,
 };
 use crate::{
-    framework::{Cycle, Draft, Eviction, PodId, Scope, guards},
+    framework::{Cycle, Draft, Eviction, Permits, PodId, Scope, Stance, guards},
     model::{Cluster, Name, Pod},
     plan::{Method, Move},
     reason::{Cause, Reason},
@@ -29,12 +29,33 @@ pub fn recheck(input: &Input<'_>, planned_on: &Cluster, planned: &Move) -> Resul
         return verify(input, std::slice::from_ref(planned)).pop().unwrap_or(Ok(()));
     }
     guards::check(&input.policy.guardrails, input.cluster, pod)?;
+    check_permits(input, planned)?;
     match planned.target.as_deref() {
         Some(target) if !input.cluster.node(target).is_some_and(|node| node.ready && !node.cordoned) => {
             Err(Cause::Stale.with(format_args!("{target} no longer takes pods")))
         }
         _ => Ok(()),
     }
+}
+
+/// Whether levels, approvals, windows and a pause let a move begin now. It needs no simulation.
+pub(crate) fn check_permits(input: &Input<'_>, planned: &Move) -> Result<(), Reason> {
+    let Some(pod) = input.cluster.pod(&planned.pod).filter(|pod| pod.uid == planned.uid) else {
+        return Ok(());
+    };
+    let (mut permits, emptied) = (Permits::new(input.facts()), input.emptied.unwrap_or_default());
+    permits.stance = stance_on(input, planned, emptied, permits.stance);
+    if &*planned.strategy == EMPTY && is_rearranging(planned) && emptied.contains(&planned.node) {
+        return permits.check_time(pod);
+    }
+    permits.check_level(pod)?;
+    permits.check_holds(pod)?;
+    permits.check_target(pod, planned.target.as_deref())
+}
+
+fn stance_on<'a>(input: &Input<'_>, planned: &Move, emptied: &[Name], usual: Stance<'a>) -> Stance<'a> {
+    let is_urgent = || evacuation::orders(input).iter().any(|it| it.overrides && emptied.contains(&it.node));
+    if is_rearranging(planned) && is_urgent() { Stance::AnyTime } else { usual }
 }
 
 /// Whether each of some moves, made in this order and step by step, passes every guard, filter, budget, cap and
@@ -50,6 +71,8 @@ pub fn verify(input: &Input<'_>, moves: &[Move]) -> Vec<Result<(), Reason>> {
 /// Of the nodes that some moves claim to empty, those on which they leave nothing that could go. A saved plan
 /// can be edited, so this is found by making the moves.
 pub(crate) fn emptied_by(input: &Input<'_>, moves: &[Move]) -> Vec<Name> {
+    // A window only puts a move off.
+    let input = &input.at_any_time();
     let moves: Vec<Move> = moves.iter().filter(|planned| is_rearranging(planned)).cloned().collect();
     let claims = moves.iter().filter(|planned| &*planned.strategy == EMPTY);
     let mut claimed = Vec::from_iter(claims.map(|planned| planned.node.clone()).collect::<BTreeSet<_>>());
@@ -95,8 +118,10 @@ fn rehearse(
     cordon(draft, emptied);
     let mandate = moves.iter().any(is_rearranging).then(|| Mandate::new(input, draft));
     let (everything, mut step, mut moved) = (Scope::default(), None, BTreeSet::new());
+    let usual = draft.permits.stance;
     let check = |planned: &Move| {
         same_pod(input, planned)?;
+        draft.permits.stance = stance_on(input, planned, emptied, usual);
         let find = |name: &Name| {
             draft.layout().find_node(name).ok_or_else(|| Cause::Stale.with(format_args!("{name} is gone")))
         };

@@ -12,6 +12,7 @@ use crate::{
     reason::{Cause, Reason},
 };
 
+pub(super) const NAME: &str = "MendVirtualMachineRules";
 /// A cordon keeps new pods away, and asks nothing of those that are there.
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 

@@ -21,6 +21,12 @@ use crate::framework::Registry;
 
 pub(crate) const DEFAULT_EVICTOR: &str = "DefaultEvictor";
 
+/// Whether a plugin is configured as only a policy that knows of automation levels could have it.
+pub(crate) fn presumes_levels(name: &str, args: &serde_json::Value) -> bool {
+    let has_goal = ["goal", "virtualMachinesOnly"].iter().any(|key| !args[key].is_null());
+    [make_room::NAME, mend_vms::NAME].contains(&name) || (name == load_aware::NAME && has_goal)
+}
+
 impl Default for Registry {
     fn default() -> Self {
         let mut registry = Self::empty();
@@ -31,7 +37,7 @@ impl Default for Registry {
             .register(load_aware::NAME, load_aware::build)
             .register("LowNodeUtilization", utilization::build_low)
             .register(make_room::NAME, make_room::build)
-            .register("MendVirtualMachineRules", mend_vms::build)
+            .register(mend_vms::NAME, mend_vms::build)
             .register("PodLifeTime", pod_life_time::build)
             .register("RemoveDuplicates", duplicates::build)
             .register("RemoveFailedPods", failed_pods::build)

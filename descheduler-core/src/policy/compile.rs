@@ -4,24 +4,26 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{API_VERSION, Document, KIND, MetricsSource, Policy, Profile};
+use super::{API_VERSION, Automation, Document, KIND, MetricsSource, Policy, Profile};
 use crate::{
     framework::{Guardrails, Needs, Pipeline, Point, Registry, Roles, Setup},
-    model::{Kind, Namespace, Selector},
+    model::{Kind, Level, Namespace, Selector, Suspension},
     placement::Scoring,
-    plugins::{DEFAULT_EVICTOR, load_aware},
+    plugins::{DEFAULT_EVICTOR, load_aware, presumes_levels},
     simulation::Caps,
     strict::{Path, Problem},
+    timetable::Timetable,
 };
 
 /// What every policy reads, if only to know what it must not touch.
-const ALWAYS_READ: [Kind; 11] = [
+const ALWAYS_READ: [Kind; 12] = [
     Kind::Node,
     Kind::Pod,
     Kind::Namespace,
     Kind::PodDisruptionBudget,
     Kind::VirtualMachineInstance,
     Kind::VirtualMachineInstanceMigration,
+    Kind::VirtualMachine,
     Kind::KubeVirt,
     Kind::MigrationPolicy,
     Kind::ResourceQuota,
@@ -56,7 +58,17 @@ pub(super) fn compile(
             total: document.max_no_of_pods_to_evict_total,
             node: document.max_no_of_pods_to_evict_per_node,
             namespace: document.max_no_of_pods_to_evict_per_namespace,
+            owner: document.max_no_of_pods_to_evict_per_owner,
         },
+        default_level: match document.default_automation {
+            Some(Automation::Manual) => Level::Manual,
+            Some(Automation::Automatic) | None => Level::Automatic,
+        },
+        must_see_levels: knows_of_levels(&document),
+        timetable: Timetable::new(
+            &document.windows,
+            Suspension::new(document.paused_until, &document.pause_reason),
+        )?,
         soft_taints: document.soft_tainter,
         ..Guardrails::default()
     };
@@ -82,6 +94,17 @@ pub(super) fn compile(
     Ok(Policy { document, warnings: Vec::new(), needs, guardrails, pipelines })
 }
 
+/// Whether the policy has a setting that came with automation levels, or after them.
+fn knows_of_levels(document: &Document) -> bool {
+    let mut plugins = document.profiles.iter().flat_map(|profile| &profile.plugin_config);
+    document.default_automation.is_some()
+        || document.max_no_of_pods_to_evict_per_owner.is_some()
+        || document.paused_until.is_some()
+        || document.failover_hosts > 0
+        || !document.windows.is_empty()
+        || plugins.any(|plugin| presumes_levels(&plugin.name, &plugin.args))
+}
+
 /// The share of a host, in percent, above which the policy takes it to be overloaded.
 fn cpu_limit(document: &Document) -> f64 {
     let plugins = document.profiles.iter().flat_map(|profile| &profile.plugin_config);
@@ -92,8 +115,7 @@ fn cpu_limit(document: &Document) -> f64 {
 }
 
 fn check_protected_namespaces(patterns: &[String]) -> Result<(), Problem> {
-    let valid = |pattern: &String| Namespace::is_name(pattern.strip_suffix('*').unwrap_or(pattern));
-    patterns.iter().position(|pattern| !valid(pattern)).map_or(Ok(()), |index| {
+    patterns.iter().position(|pattern| !Namespace::is_pattern(pattern)).map_or(Ok(()), |index| {
         let message = format!("{:?} is neither a namespace's name nor a prefix ending in *", patterns[index]);
         Err(Problem::at(Path::default().key("protectedNamespaces").index(index), message))
     })

@@ -1,9 +1,12 @@
 //! The policy file as it is written.
 
+use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{MetricsSource, PrometheusClient};
+pub use crate::timetable::{Window, WindowEffect};
 
 pub const API_VERSION: &str = "descheduler/v1alpha2";
 pub const KIND: &str = "DeschedulerPolicy";
@@ -23,6 +26,17 @@ pub struct Document {
     pub max_no_of_pods_to_evict_per_node: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_no_of_pods_to_evict_per_namespace: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_no_of_pods_to_evict_per_owner: Option<u32>,
+    /// The level of a workload that has none of its own, in a namespace that has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_automation: Option<Automation>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub windows: Vec<Window>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused_until: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause_reason: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grace_period_seconds: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -54,6 +68,11 @@ impl Default for Document {
             max_no_of_pods_to_evict_total: None,
             max_no_of_pods_to_evict_per_node: None,
             max_no_of_pods_to_evict_per_namespace: None,
+            max_no_of_pods_to_evict_per_owner: None,
+            default_automation: None,
+            windows: Vec::new(),
+            paused_until: None,
+            pause_reason: None,
             grace_period_seconds: None,
             eviction_failure_event_notification: false,
             protected_namespaces: Vec::new(),
@@ -65,6 +84,13 @@ impl Default for Document {
             profiles: Vec::new(),
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Automation {
+    Automatic,
+    Manual,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,14 +9,15 @@ use std::any::Any;
 
 pub use client::{BasicAuth, PrometheusClient};
 pub use document::*;
+use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 pub use source::{MAX_POLICY_BYTES, PolicyError, line_of};
 
 pub use crate::framework::registry::MetricsSource;
 use crate::{
     framework::{Guardrails, Needs, Pipeline, Registry},
-    model::Cluster,
-    plan::Move,
+    model::{Cluster, Suspension},
+    plan::{Hold, Move},
     strict::Problem,
 };
 
@@ -53,6 +54,21 @@ impl Policy {
 
     pub fn document(&self) -> &Document {
         &self.document
+    }
+
+    /// Takes the pause of the KubeDescheduler that this came from, which its document leaves out. It counts
+    /// in a cluster that does not show the resource itself.
+    #[doc(hidden)]
+    pub fn pausing(mut self, pause: Option<Suspension>) -> Self {
+        self.guardrails.must_see_levels |= pause.is_some();
+        self.guardrails.timetable.copied_pause = pause;
+        self
+    }
+
+    /// What holds every move now.
+    #[doc(hidden)]
+    pub fn standstill(&self, cluster: &Cluster, now: Timestamp) -> Option<Hold> {
+        self.guardrails.timetable.at(cluster, now).standstill(self.guardrails.caps.total)
     }
 
     /// What the file says that has no effect.

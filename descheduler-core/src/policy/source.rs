@@ -13,7 +13,11 @@ use crate::strict::{self, Path, Problem, Step, UnknownKey, yaml};
 pub const MAX_POLICY_BYTES: usize = 1 << 20;
 
 /// Keys that narrow what is evicted. Ignoring a stray one would evict more than its author meant.
-const NARROWING_KEYS: [&str; 8] = [
+const NARROWING_KEYS: [&str; 12] = [
+    "defaultAutomation",
+    "maxNoOfPodsToEvictPerOwner",
+    "pausedUntil",
+    "windows",
     "namespaces",
     "evictableNamespaces",
     "protectedNamespaces",
@@ -73,7 +77,8 @@ impl<'t> Source<'t> {
         // `kubectl` habits leave a name on it, which says nothing about evictions.
         ignored.retain(|unknown| unknown.problem.path != Path::default().key("metadata"));
         let judge = |UnknownKey { key, value, mut problem }| {
-            if let Some(narrowing) = narrowing_key(key, value) {
+            let is_in_window = problem.path.0.starts_with(&Path::default().key("windows").0);
+            if let Some(narrowing) = narrowing_key(key, value).or(is_in_window.then_some(key)) {
                 problem.message +=
                     &format!("; {narrowing} has no effect here, so more would be evicted than it says");
                 return Err(problem);

@@ -106,7 +106,7 @@ pub fn capacity(input: &Input<'_>) -> Capacity {
         Some(Largest { size, node: draft.layout().node(node).name.clone(), moves: 0 })
     });
     let largest_after_rearranging = shape.largest(largest_now.clone(), |size| {
-        let found = rearrange_within(input, &Rearrangement::FitSize(size), EFFORT);
+        let found = rearrange_within(&input.at_any_time(), &Rearrangement::FitSize(size), EFFORT);
         let node = found.place.filter(|_| found.verdict == Verdict::Reached)?;
         Some(Largest { size, node, moves: found.plan.evictions.len() })
     });

@@ -9,8 +9,8 @@ use crate::{
     history::{Backoff, Record},
     model::{Key, Name},
     placement::Fit,
-    plan::{Flight, Kept, Move, NodeReport, Note, Pause, Workload},
-    planner::{Input, run_strategies},
+    plan::{Flight, Kept, Move, NodeReport, Note, Pause, Recommendation, Workload},
+    planner::{Input, finish_advised, run_strategies},
     reason::Reason,
 };
 
@@ -28,6 +28,9 @@ pub struct Explanation {
     pub paused: Option<Pause>,
     /// Its move in this cycle's plan.
     pub planned: Option<Move>,
+    /// Its move that only a level, a window or a pause holds back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recommended: Option<Recommendation>,
     /// Its move that is already under way.
     pub in_flight: Option<Flight>,
     /// Each strategy that wanted to move it and could not. If it stays and this is empty, none wanted to.
@@ -96,7 +99,7 @@ pub fn explain(input: &Input<'_>, key: &Key) -> Option<Explanation> {
         .collect();
     let (workload, node) = (pod.workload(), draft.layout().node(home).name.clone());
     let is_leaving = draft.layout().has_moved(id);
-    let (plan, _) = draft.finish(paused, false);
+    let plan = finish_advised(input, draft, paused);
     let planned = plan.evictions.into_iter().find(|planned| planned.pod == *key);
     Some(Explanation {
         pod: key.clone(),
@@ -107,6 +110,7 @@ pub fn explain(input: &Input<'_>, key: &Key) -> Option<Explanation> {
             flight.workload == workload && flight.node == node && is_leaving && planned.is_none()
         }),
         planned,
+        recommended: plan.recommendations.into_iter().find(|it| it.planned.pod == *key),
         kept,
         candidacy,
         nodes,

@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::{
     history::after,
     plan::{Basis, Plan},
-    planner::{Input, run},
+    planner::{self, Input, run},
     reason::Cause,
     simulation::Scenario,
 };
@@ -29,7 +29,7 @@ pub enum Ending {
     StillMoving,
     /// Nodes are judged by a Prometheus query, whose next answer cannot be told.
     Unpredictable,
-    /// When the cycles ran out, only a cooldown or a move in flight held the next move.
+    /// When the cycles ran out, only a cooldown, a window, a pause or a move in flight held the next move.
     Waiting,
 }
 
@@ -43,8 +43,8 @@ pub fn look_ahead(input: &Input<'_>, cycles: usize, interval: SignedDuration) ->
         let input = Input::new(input.policy, cluster, &usage, history, now);
         let (plan, mut simulation) = run(&input, input.draft(None));
         let (moves, is_last) = (!plan.evictions.is_empty(), plans.len() + 1 >= cycles);
-        let waits =
-            !plan.in_flight.is_empty() || plan.kept.iter().any(|kept| kept.reason.cause == Cause::Cooldown);
+        let passes = |cause| matches!(cause, Cause::Cooldown | Cause::Window | Cause::Paused);
+        let waits = !plan.in_flight.is_empty() || plan.kept.iter().any(|kept| passes(kept.reason.cause));
         let ending = if !moves && !waits {
             Some(Ending::AtRest)
         } else if (moves || !plan.in_flight.is_empty())
@@ -55,7 +55,10 @@ pub fn look_ahead(input: &Input<'_>, cycles: usize, interval: SignedDuration) ->
             is_last.then_some(if moves { Ending::StillMoving } else { Ending::Waiting })
         };
         if let Some(ending) = ending {
-            plans.push(plan);
+            // What is left for an admin to approve, or to wait for, is told once.
+            let is_held = |cause| matches!(cause, Cause::Manual | Cause::Window | Cause::Paused);
+            let has_holds = plan.kept.iter().any(|kept| is_held(kept.reason.cause));
+            plans.push(if has_holds { planner::plan(&input) } else { plan });
             return Outlook { plans, ending };
         }
         simulation.finish_all();

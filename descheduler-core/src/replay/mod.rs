@@ -17,7 +17,7 @@ use crate::{
     history::{History, after},
     model::{Cluster, Key, Name, Node, Vm},
     plan::{Move, Plan, Severity},
-    planner::{Input, plan},
+    planner::{Input, plan_moves},
     simulation::{Scenario, Simulation},
 };
 
@@ -98,11 +98,15 @@ pub fn replay(
     let cycles = check_replay_size(input.cluster, to.duration_since(from), interval)?;
     let mut scorer = Scorer::new(input.cluster, input.policy.guardrails.cpu_limit);
     let mut scenario = Scenario { cluster: as_at(input.cluster, from), history: History::default() };
+    // Today's pause and approvals say nothing about last week.
+    let mut policy = input.policy.clone();
+    policy.guardrails.timetable.forget_pause();
+    (scenario.cluster.switches, scenario.cluster.approvals) = Default::default();
     let (mut moves, mut notes, mut now) = (Vec::new(), BTreeMap::new(), from);
     for cycle in 0..cycles {
         cordon_silent_nodes(&mut scenario.cluster, input.cluster, &playback, now);
-        let seen = Input::new(input.policy, &scenario.cluster, playback.advance(now), &scenario.history, now);
-        let plan = plan(&seen);
+        let seen = Input::new(&policy, &scenario.cluster, playback.advance(now), &scenario.history, now);
+        let plan = plan_moves(&seen);
         let warnings =
             plan.notes.iter().filter(|note| note.severity > Severity::Info).map(|note| &note.message);
         for message in warnings.chain(plan.paused.iter().map(|pause| &pause.message)) {

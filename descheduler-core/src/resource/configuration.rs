@@ -67,6 +67,7 @@ impl Spec {
         self.check_scope()?;
         self.pod.iter().try_for_each(super::PodSettings::check)?;
         self.check_virtual_machines()?;
+        self.timetable()?;
         if self.interval_seconds() < 1 {
             return Err(Problem::new("spec.deschedulingIntervalSeconds", "must be 1 or more").into());
         }
@@ -81,6 +82,9 @@ impl Spec {
                 .or(kubevirt.then_some(5)),
             max_no_of_pods_to_evict_per_node: limit("node", self.eviction_limits.node)?
                 .or(kubevirt.then_some(2)),
+            max_no_of_pods_to_evict_per_owner: limit("owner", self.eviction_limits.owner)?,
+            default_automation: self.default_automation,
+            windows: self.windows.clone(),
             failover_hosts: self.failover_hosts()?,
             ..Document::default()
         };

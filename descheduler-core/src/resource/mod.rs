@@ -3,16 +3,17 @@
 //! [`Spec::configuration`] is the one place where a spec is checked and given its meaning, so the
 //! operator and the command line cannot disagree about either.
 
+pub(crate) mod approval;
 mod arguments;
 mod choices;
 mod configuration;
-mod duration;
 pub(crate) mod formula;
+mod holds;
 mod pod;
 mod profile;
 mod query;
 mod read;
-mod schema;
+pub(crate) mod schema;
 mod spec;
 mod status;
 mod strategies;

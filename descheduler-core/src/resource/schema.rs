@@ -60,6 +60,24 @@ fn loosen_status(status: &mut Value) {
     remove(&mut status["generations"]["items"], "required");
 }
 
+/// The CustomResourceDefinition of the MoveApproval, as a manifest.
+pub fn approval_definition() -> Value {
+    let mut definition = json!(super::approval::MoveApproval::crd());
+    let version = &mut definition["spec"]["versions"][0];
+    version["additionalPrinterColumns"] = json!([
+        {"name": "Pod", "type": "string", "jsonPath": ".spec.pod"},
+        {"name": "Target", "type": "string", "jsonPath": ".spec.target"},
+        {"name": "Expires", "type": "string", "jsonPath": ".spec.expires"},
+        {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+    ]);
+    let root = &mut version["schema"]["openAPIV3Schema"];
+    drop_nulls_and_defaults(root);
+    // The audit log then names who approved what, in the one entry that created it.
+    root["properties"]["spec"]["x-kubernetes-validations"] =
+        json!([{"rule": "self == oldSelf", "message": "an approval cannot be changed; create another"}]);
+    definition
+}
+
 /// Without `nullable` the API server drops a null, which is how a merge patch or an empty YAML key unsets.
 fn drop_nulls_and_defaults(schema: &mut Value) {
     let Some(schema) = schema.as_object_mut() else { return };
@@ -102,8 +120,11 @@ fn printer_columns() -> Value {
         {"name": "Mode", "type": "string", "jsonPath": ".status.mode"},
         {"name": "Available", "type": "string", "jsonPath": condition("Available", "status")},
         {"name": "Degraded", "type": "string", "jsonPath": condition("Degraded", "status")},
+        {"name": "Held", "type": "string", "jsonPath": ".status.held.summary"},
+        {"name": "Until", "type": "string", "jsonPath": ".status.held.until"},
         {"name": "Moves", "type": "integer", "jsonPath": ".status.lastCycle.moves"},
         {"name": "In Flight", "type": "integer", "jsonPath": ".status.lastCycle.inFlight"},
+        {"name": "To Approve", "type": "integer", "jsonPath": ".status.lastCycle.toApprove"},
         {"name": "Last Cycle", "type": "date", "jsonPath": ".status.lastCycle.time"},
         {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
         {"name": "Reason", "type": "string", "priority": 1, "jsonPath": condition("Degraded", "reason")},

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,8 @@ use super::{
     Aggressiveness, Balancer, DeviationThresholds, Goal, HighThresholds, LogLevel, LowThresholds,
     ManagementState, Mode, Profile, PsiMachineConfig, Status,
 };
+
+use crate::policy::{Automation, Window};
 
 /// What the descheduler should do.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +41,21 @@ pub struct Spec {
     /// host that it picks from measured use, and needs no recording rule and no reboot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub virtual_machines: Option<VirtualMachines>,
+    /// The level of workloads that have no descheduler.openshift.io/automation, and whose namespace has
+    /// none. Automatic, the default, moves them. Manual recommends their moves, and makes them once approved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_automation: Option<Automation>,
+    /// Times at which moves are denied, or the only times at which they are allowed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub windows: Vec<Window>,
+    /// No move begins before this time. It takes effect at once, without a rollout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused_until: Option<Time>,
+    /// Why moves are paused, for whoever finds them so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub pause_reason: Option<String>,
     /// Adjustments to the profiles.
     pub profile_customizations: Customizations,
     /// When to create the MachineConfig that turns on pressure stall information (PSI), which reboots
@@ -70,6 +88,9 @@ pub struct EvictionLimits {
     pub total: Option<i32>,
     /// From each node. The default is 2 under KubeVirtRelieveAndMigrate, and otherwise no limit.
     pub node: Option<i32>,
+    /// Of the pods of one controller, or the virtual machines of one pool. The default is no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

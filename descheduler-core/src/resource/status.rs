@@ -32,6 +32,12 @@ pub struct Status {
     /// In Predictive mode, the first moves that Automatic mode would make.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub recommendations: Vec<Move>,
+    /// Set while a pause, a window or a limit of 0 holds moves back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<Held>,
+    /// The first of the moves that wait for an approval, a window or the end of a pause.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub held_moves: Vec<HeldMove>,
     /// The first of the moves that are under way.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub moves_in_flight: Vec<Move>,
@@ -88,6 +94,9 @@ pub struct LastCycle {
     pub time: Option<Time>,
     /// Moves recommended in Predictive mode, or begun in Automatic mode.
     pub moves: i64,
+    /// Moves that wait for an approval.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to_approve: Option<i64>,
     /// Moves that the API server refused.
     pub refused: i64,
     /// Moves under way, whoever began them.
@@ -104,6 +113,44 @@ pub struct LastCycle {
     /// Under the goal Packing, the first of the hosts without virtual machines that could be switched off.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub spare_nodes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Held {
+    /// Pause, Window or Limit.
+    pub by: String,
+    /// Whether every workload is held, and not just those that a window selects.
+    pub all: bool,
+    /// The cause, in a few words.
+    pub summary: String,
+    /// When it ends, if it ends by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Time>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct HeldMove {
+    /// What a MoveApproval names it by. It stays the same while the move is recommended.
+    pub id: String,
+    /// The kind, namespace and name of what would move.
+    pub workload: String,
+    /// The pod, as namespace/name.
+    pub pod: String,
+    /// The node that it would leave.
+    pub node: String,
+    /// The node that has room for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// Why it should move.
+    pub reason: String,
+    /// Level, Window or Pause.
+    pub held_by: String,
+    /// Whether it waits for an approval, whatever else it waits for.
+    pub needs_approval: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

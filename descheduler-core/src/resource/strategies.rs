@@ -8,7 +8,6 @@ use super::{
     Query, Spec,
     arguments::{Limits, Measure, Namespaces, Plugin, Priority, PromQl, Scope, Thresholds},
     configuration::bad_customization,
-    duration,
 };
 use crate::{
     duration::GoDuration,
@@ -218,7 +217,7 @@ fn requests(percent: u8) -> Thresholds {
 
 fn read_duration(key: &str, written: &Option<String>) -> Result<Option<SignedDuration>, Problem> {
     let Some(text) = written else { return Ok(None) };
-    match duration::parse(text) {
+    match crate::duration::parse_words(text) {
         Some(duration) if duration.is_negative() => Err(bad_customization(key, "must not be negative")),
         Some(duration) => Ok(Some(duration)),
         None => Err(bad_customization(key, format!("cannot read {text:?}; write a duration like 90m or 2d"))),

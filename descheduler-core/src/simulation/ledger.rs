@@ -7,8 +7,12 @@ use foldhash::HashMap;
 use crate::{
     layout::PodId,
     model::{Budget, Cluster, Kind, KubeVirt, Name, Pod, PodSpec},
+    plan::Workload,
     reason::{Cause, Reason},
 };
+
+/// Without a cap, a paused policy could find fault with every pod of the cluster.
+const MOST_SUPPOSED: usize = 100;
 
 /// A policy's limits on the moves of one cycle.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,6 +20,7 @@ pub(crate) struct Caps {
     pub total: Option<u32>,
     pub node: Option<u32>,
     pub namespace: Option<u32>,
+    pub owner: Option<u32>,
 }
 
 /// What one move takes while it is under way.
@@ -23,6 +28,8 @@ pub(super) struct Charge<'a> {
     pub pod: Option<PodId>,
     pub namespace: Name,
     pub node: Name,
+    /// Whose replicas are one fewer meanwhile.
+    pub owner: Option<Workload>,
     pub is_migration: bool,
     /// The pods that their budgets must do without, although their status does not say so yet.
     pub disrupted: [Option<&'a Pod>; 2],
@@ -34,7 +41,7 @@ impl Charge<'_> {
     /// A move that takes only its place under the caps.
     pub fn slot(namespace: &Name, node: &Name, is_migration: bool) -> Self {
         let (namespace, node) = (namespace.clone(), node.clone());
-        Self { pod: None, namespace, node, is_migration, disrupted: [None; 2], target_pod: None }
+        Self { pod: None, namespace, node, owner: None, is_migration, disrupted: [None; 2], target_pod: None }
     }
 }
 
@@ -43,6 +50,7 @@ pub(crate) struct Ledger<'a> {
     kubevirt: KubeVirt,
     by_node: Counts<Name>,
     by_namespace: Counts<Name>,
+    by_owner: Counts<Workload>,
     migrations_by_node: Counts<Name>,
     /// By the budget's namespace and name.
     disruptions: Counts<(Name, Name)>,
@@ -50,10 +58,15 @@ pub(crate) struct Ledger<'a> {
     target_pods: HashMap<Name, Vec<&'a PodSpec>>,
 }
 
-#[derive(Default)]
 struct Counts<K> {
     total: usize,
     each: HashMap<K, usize>,
+}
+
+impl<K> Default for Counts<K> {
+    fn default() -> Self {
+        Self { total: 0, each: HashMap::default() }
+    }
 }
 
 impl<K: Eq + Hash> Counts<K> {
@@ -75,6 +88,7 @@ impl<'a> Ledger<'a> {
             kubevirt: cluster.kubevirt(),
             by_node: Counts::default(),
             by_namespace: Counts::default(),
+            by_owner: Counts::default(),
             migrations_by_node: Counts::default(),
             disruptions: Counts::default(),
             target_pods: HashMap::default(),
@@ -113,6 +127,7 @@ impl<'a> Ledger<'a> {
     fn count(&mut self, charge: &Charge<'a>, change: isize) {
         self.by_node.add(charge.node.clone(), change);
         self.by_namespace.add(charge.namespace.clone(), change);
+        charge.owner.iter().for_each(|owner| self.by_owner.add(owner.clone(), change));
         if charge.is_migration {
             self.migrations_by_node.add(charge.node.clone(), change);
         }
@@ -145,6 +160,10 @@ impl<'a> Ledger<'a> {
                 return Err(cause.with(cap));
             }
         }
+        let replicas_gone = || self.by_owner.of(&self.cluster.owner_of(pod));
+        if let Some(cap) = caps.owner.filter(|cap| !pod.is_finished() && replicas_gone() >= *cap as usize) {
+            return Err(Cause::OwnerLimit.with(cap));
+        }
         if pod.runs_vm() && self.cluster.unreadable_of(Kind::KubeVirt).next().is_some() {
             return Err(Cause::MigrationLimit.with("the KubeVirt resource, which sets it, cannot be read"));
         }
@@ -164,6 +183,17 @@ impl<'a> Ledger<'a> {
         reached.map_or(Ok(()), |(name, limit, _)| {
             Err(Cause::MigrationLimit.with(format_args!("{name} is {limit}")))
         })
+    }
+
+    /// For moves that are only recommended, and so use no cap. A cap of 0 still means none at all.
+    pub fn check_uncapped(&self, caps: Caps, made: usize) -> Result<(), Reason> {
+        let caps = [
+            (Cause::TotalLimit, caps.total.filter(|cap| *cap == 0).or((made >= MOST_SUPPOSED).then_some(0))),
+            (Cause::NodeLimit, caps.node),
+            (Cause::NamespaceLimit, caps.namespace),
+            (Cause::OwnerLimit, caps.owner),
+        ];
+        caps.into_iter().find(|(_, cap)| *cap == Some(0)).map_or(Ok(()), |(cause, _)| Err(cause.into()))
     }
 
     /// Answers as the Eviction API would, after the moves so far.

@@ -74,6 +74,8 @@ impl<'a> Simulation<'a> {
 
     fn book(&mut self, Underway { flight, source, arrival, is_vm }: Underway) {
         let mut charge = Charge::slot(&flight.workload.namespace, &flight.node, is_vm);
+        let owner = source.map(|source| self.layout.cluster().owner_of(self.layout.pod(source)));
+        charge.owner = owner.or_else(|| Some(flight.workload.clone()));
         if let Some(source) = source {
             let mut spec = self.layout.replacement(source);
             (charge.pod, charge.disrupted[0]) = (Some(source), Some(self.layout.pod(source)));
@@ -106,7 +108,10 @@ impl<'a> Simulation<'a> {
         }
         match pod.filter(|id| !self.layout.has_moved(*id)) {
             Some(pod) => self.start(pod, sent.target.as_deref().and_then(|name| self.layout.find_node(name))),
-            None => self.charge(Charge::slot(&sent.pod.namespace, &sent.node, false)),
+            None => self.charge(Charge {
+                owner: (!sent.finished).then(|| sent.workload.clone()),
+                ..Charge::slot(&sent.pod.namespace, &sent.node, false)
+            }),
         }
     }
 
@@ -142,6 +147,7 @@ impl<'a> Simulation<'a> {
         let node = self.layout.node(self.layout.home(id));
         self.charge(Charge {
             pod: Some(id),
+            owner: (!pod.is_finished()).then(|| self.layout.cluster().owner_of(pod)),
             // The eviction of a terminating pod is in its budget's status already.
             disrupted: [Some(pod).filter(|pod| !pod.terminating), None],
             target_pod: pod.runs_vm().then_some(spec),

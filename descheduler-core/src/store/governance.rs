@@ -16,11 +16,12 @@ impl Wire for WireNamespace {
     stored_in!(namespaces: Namespace);
 
     fn reduce(mut self, pools: &mut Pools) -> Namespace {
-        let annotations = self.metadata.take_annotations();
+        let (level, annotations) = (self.metadata.level(), self.metadata.take_annotations());
         let selectors = [annotations.project_node_selector, annotations.namespace_node_selector];
         let selectors =
             selectors.into_iter().flatten().map(|text| text.parse::<Selector>().unwrap_or_default());
         Namespace {
+            level,
             labels: pools.labels(&self.metadata.labels),
             node_selector: selectors.reduce(|one, other| Selector([one.0, other.0].concat())),
         }

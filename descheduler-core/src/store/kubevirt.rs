@@ -155,6 +155,7 @@ impl Wire for WireVm {
 
     fn reduce(self, pools: &mut Pools) -> Vm {
         let Self { mut metadata, spec, status } = self;
+        let level = metadata.level();
         let (Domain { cpu, memory, resources }, annotations) = (spec.domain, metadata.take_annotations());
         let bytes = |amount: Option<Quantity>| amount.map(|amount| amount.units().max(0));
         let guest_memory = bytes(memory.guest).unwrap_or(0);
@@ -189,6 +190,8 @@ impl Wire for WireVm {
                 _ => Err("its LiveMigratable condition is not True".into()),
             },
             opted_out: annotations.evict() == Some(false),
+            level,
+            labels: pools.labels(&metadata.labels),
             prefer_no_eviction: annotations.prefer_no_eviction.is_some(),
             last_migration: status.migration_state,
             rules: placement.reduce(&metadata, pools),
@@ -272,6 +275,16 @@ pub(super) struct MigrationSettings {
     node_drain_taint_key: Option<Name>,
     allow_post_copy: Option<bool>,
     allow_workload_disruption: Option<bool>,
+    bandwidth_per_migration: Option<Quantity>,
+    /// Only a MigrationPolicy has these.
+    selectors: Option<Selectors>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Selectors {
+    namespace_selector: Labels,
+    virtual_machine_instance_selector: Labels,
 }
 
 #[derive(Default, Deserialize)]
@@ -283,6 +296,11 @@ struct DeveloperConfiguration {
 }
 
 impl MigrationSettings {
+    /// Zero is no limit.
+    fn bandwidth(&self) -> Option<i64> {
+        self.bandwidth_per_migration.map(|bytes| bytes.units()).filter(|bytes| *bytes > 0)
+    }
+
     fn disruptive_setting(&self) -> Option<&'static str> {
         [("allowPostCopy", self.allow_post_copy), ("allowWorkloadDisruption", self.allow_workload_disruption)]
             .into_iter()
@@ -306,6 +324,7 @@ impl Wire for WireKubeVirt {
             migrations_per_node: migrations
                 .parallel_outbound_migrations_per_node
                 .unwrap_or(defaults.migrations_per_node),
+            bandwidth: migrations.bandwidth(),
             node_selector: developer_configuration.node_selectors,
             disruptive_setting: migrations.disruptive_setting(),
             drains_on_cordon: migrations.node_drain_taint_key.as_deref()
@@ -321,7 +340,14 @@ pub(super) type WireMigrationPolicy = Object<MigrationSettings>;
 impl Wire for WireMigrationPolicy {
     stored_in!(migration_policies: MigrationPolicy);
 
-    fn reduce(self, _: &mut Pools) -> MigrationPolicy {
-        MigrationPolicy { name: self.metadata.name, disruptive_setting: self.spec.disruptive_setting() }
+    fn reduce(mut self, _: &mut Pools) -> MigrationPolicy {
+        let selectors = self.spec.selectors.take().unwrap_or_default();
+        MigrationPolicy {
+            name: self.metadata.name,
+            namespaces: (&selectors.namespace_selector).into(),
+            vms: (&selectors.virtual_machine_instance_selector).into(),
+            bandwidth: self.spec.bandwidth(),
+            disruptive_setting: self.spec.disruptive_setting(),
+        }
     }
 }

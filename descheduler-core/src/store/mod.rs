@@ -1,5 +1,6 @@
 //! Turns the API's JSON into the model, one object at a time.
 
+mod control;
 mod governance;
 mod kubevirt;
 mod node;
@@ -36,6 +37,9 @@ macro_rules! with_wire_type {
             ResourceClaim: storage::WireDeviceClaim,
             VirtualMachineInstance: kubevirt::WireVm,
             VirtualMachineInstanceMigration: kubevirt::WireMigration,
+            VirtualMachine: control::WireMachine,
+            KubeDescheduler: control::WireResource,
+            MoveApproval: control::WireApproval,
             KubeVirt: kubevirt::WireKubeVirt,
             MigrationPolicy: kubevirt::WireMigrationPolicy,
             HarvesterUpgrade: governance::WireUpgrade,

@@ -109,7 +109,7 @@ impl Wire for WirePod {
 
     fn reduce(self, pools: &mut Pools) -> Pod {
         let Self { mut metadata, mut spec, status } = self;
-        let annotations = metadata.take_annotations();
+        let (level, annotations) = (metadata.level(), metadata.take_annotations());
         let node = non_empty(spec.node_name.take()).map(|name| pools.names.share(name));
         let role = role(&metadata, &annotations);
         let compute = matches!(role, Role::Launcher { .. }).then(|| spec.compute(&annotations)).flatten();
@@ -124,6 +124,7 @@ impl Wire for WirePod {
             terminating: metadata.deletion_timestamp.is_some(),
             role,
             marks: Marks {
+                level,
                 evict: annotations.evict() == Some(true),
                 opted_out: annotations.evict() == Some(false),
                 prefer_no_eviction: annotations.prefer_no_eviction.is_some(),

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::pool::Pools;
-use crate::model::{Cluster, Key, Labels, Many, Name, Owner, Table};
+use crate::model::{AUTOMATION, Cluster, Key, Labels, Level, Many, Name, Owner, Table};
 
 /// An object as the API server sends it, and how it is reduced.
 pub(super) trait Wire: DeserializeOwned {
@@ -74,13 +74,26 @@ impl Metadata {
         Key::new(self.namespace.clone(), self.name.clone())
     }
 
+    /// Ask before the annotations are taken.
+    pub fn level(&self) -> Option<Level> {
+        level(&self.labels, self.annotations.as_deref())
+    }
+
     pub fn take_annotations(&mut self) -> Annotations {
         self.annotations.take().map(|boxed| *boxed).unwrap_or_default()
     }
 }
 
+/// Of a label and an annotation that disagree, the stricter.
+pub(super) fn level(labels: &Labels, annotations: Option<&Annotations>) -> Option<Level> {
+    let annotation = annotations.and_then(|it| it.automation.as_ref());
+    labels.get(AUTOMATION).into_iter().chain(annotation).map(|text| Level::read(text)).max()
+}
+
 #[derive(Default, Deserialize)]
 pub(super) struct Annotations {
+    #[serde(rename = "descheduler.openshift.io/automation")]
+    automation: Option<Name>,
     #[serde(rename = "kubernetes.io/config.mirror")]
     pub mirror: Option<Name>,
     #[serde(rename = "kubernetes.io/config.source")]

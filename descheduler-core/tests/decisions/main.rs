@@ -9,6 +9,7 @@ mod evictor;
 mod executor;
 mod fit;
 mod history;
+mod holds;
 mod load_aware;
 mod logbook;
 mod mend;

@@ -13,7 +13,7 @@ use std::time::Duration;
 use descheduler_core::Input;
 use descheduler_core::history::{History, Stuck};
 use descheduler_core::internal::{Agenda, Attempt, Executor, Fault, Next};
-use descheduler_core::model::{Cluster, Name};
+use descheduler_core::model::{Cluster, Key, Name};
 use descheduler_core::plan::{Method, Move, SoftTaint};
 use descheduler_core::policy::Policy;
 use descheduler_core::reason::Reason;
@@ -167,6 +167,11 @@ impl Actuator {
             requests::abort(&self.client, migration, uid).await?;
         }
         Ok(())
+    }
+
+    pub async fn delete_approval(&mut self, approval: &Key) -> Result<(), api::Error> {
+        self.throttle.wait().await;
+        requests::delete_approval(&self.client, approval).await
     }
 
     /// Takes the soft taints on, or removes them and lets go once `cluster` shows none.

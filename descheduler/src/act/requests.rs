@@ -1,6 +1,6 @@
 //! The requests that move a workload or call a move off. Each is sent once.
 
-use descheduler_core::model::Key;
+use descheduler_core::model::{Key, Kind};
 use descheduler_core::plan::{Method, Move};
 use jiff::Timestamp;
 use kube::Client;
@@ -75,6 +75,16 @@ pub async fn abort(client: &Client, migration: &Key, uid: &str) -> Result<(), ap
     let path = api::object_path(KUBEVIRT, &migration.namespace, MIGRATIONS, &migration.name);
     let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid}});
     match api::write(client, http::Method::DELETE, &path, &options).await {
+        Err(err) if err.code() != Some(404) => Err(err),
+        _ => Ok(()),
+    }
+}
+
+pub async fn delete_approval(client: &Client, approval: &Key) -> Result<(), api::Error> {
+    let kind = Kind::MoveApproval;
+    let api = format!("/apis/{}", kind.api_version());
+    let path = api::object_path(&api, &approval.namespace, kind.plural(), &approval.name);
+    match api::write(client, http::Method::DELETE, &path, &json!({})).await {
         Err(err) if err.code() != Some(404) => Err(err),
         _ => Ok(()),
     }

@@ -26,8 +26,14 @@ impl Misplaced {
         self.0.get(vm)
     }
 
-    /// Looks at a VirtualMachine. If it has the mistake, returns as little of it as shows that.
-    pub fn inspect(&mut self, json: &[u8]) -> Option<Value> {
+    /// Looks at a VirtualMachine.
+    pub fn inspect(&mut self, json: &[u8]) {
+        self.0.extend(Mistake::of(json));
+    }
+}
+
+impl Mistake {
+    fn of(json: &[u8]) -> Option<(Key, Self)> {
         let vm: Value = serde_json::from_slice(json).ok()?;
         let has =
             |holder: &Value, annotation: &str| holder["metadata"]["annotations"].get(annotation).is_some();
@@ -50,32 +56,28 @@ impl Misplaced {
             "metadata": {"annotations": all(&|_| Value::Null)},
             "spec": {"template": {"metadata": {"annotations": meant}}},
         });
-        let evidence = json!({
-            "apiVersion": "kubevirt.io/v1",
-            "kind": "VirtualMachine",
-            "metadata": {"namespace": namespace, "name": name, "annotations": meant},
-        });
         let fix = format!(
             "kubectl patch vm {} -n {} --type=merge -p '{patch}'",
             shell_word(name),
             shell_word(namespace)
         );
-        self.0.insert(Key::new(namespace, name), Mistake { annotations, fix });
-        Some(evidence)
+        Some((Key::new(namespace, name), Self { annotations, fix }))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use descheduler_core::{model::Kind, redact};
+
     use super::*;
 
     #[test]
     fn the_fix_keeps_an_opt_out_and_survives_a_snapshot() {
         let metadata = json!({"namespace": "a", "name": "db", "annotations": {ANNOTATIONS[1]: "False"}});
-        let (mut live, mut saved) = (Misplaced::default(), Misplaced::default());
-        let evidence = live.inspect(json!({"metadata": metadata}).to_string().as_bytes()).unwrap();
-        saved.inspect(evidence.to_string().as_bytes());
-        for found in [live, saved] {
+        let live = json!({"metadata": metadata}).to_string();
+        for json in [redact(Kind::VirtualMachine, &live).unwrap().to_string(), live] {
+            let mut found = Misplaced::default();
+            found.inspect(json.as_bytes());
             assert!(found.of(&"a/db".into()).unwrap().fix.contains(r#"/evict":"false""#));
         }
     }

@@ -7,6 +7,7 @@
 //! ```
 
 mod apply;
+mod approve;
 mod capacity;
 mod evacuate;
 mod explain;
@@ -15,6 +16,7 @@ mod input;
 mod live;
 mod misplaced;
 mod output;
+mod pause;
 mod plan;
 mod policy;
 mod replay;
@@ -43,6 +45,12 @@ pub enum Command {
     Capacity(capacity::Args),
     /// Carry out the moves of a saved plan that still hold
     Apply(apply::Args),
+    /// List the moves that wait for approval, or approve some
+    Approve(approve::Args),
+    /// Stop all moves for a time
+    Pause(pause::Args),
+    /// End a pause
+    Resume(live::Connection),
     /// Cordon nodes and empty them, making room for their VMs where it is short
     Evacuate(evacuate::Args),
     /// Show what was moved, when and why, and what came of it
@@ -93,6 +101,9 @@ impl Command {
                 Self::Explain(args) => explain::run(args, registry, console).await,
                 Self::Capacity(args) => capacity::run(args, registry, console).await,
                 Self::Apply(args) => apply::run(args, registry, console).await,
+                Self::Approve(args) => approve::run(args, console).await,
+                Self::Pause(args) => pause::pause(args, console).await,
+                Self::Resume(connection) => pause::resume(connection, console).await,
                 Self::Evacuate(args) => evacuate::run(args, registry, console).await,
                 Self::History(args) => history::run(args, console).await,
                 Self::Replay(args) => replay::run(args, registry, console).await,

@@ -171,6 +171,7 @@ fn narrow(plan: &mut Plan, namespace: Option<&str>) -> usize {
     let Some(namespace) = namespace else { return 0 };
     let planned = plan.evictions.len();
     plan.evictions.retain(|made| *made.pod.namespace == *namespace);
+    plan.recommendations.retain(|it| *it.planned.pod.namespace == *namespace);
     plan.kept.retain(|kept| *kept.pod.namespace == *namespace);
     plan.in_flight.retain(|flight| *flight.workload.namespace == *namespace);
     planned - plan.evictions.len()

@@ -116,7 +116,8 @@ impl Written {
         let miscased =
             miscased.iter().map(|problem| with_line(problem).unwrap_or_else(|| problem.to_string()));
         let warnings = miscased.chain(configuration.warnings).collect();
-        Ok((Policy::from_document(configuration.policy, registry)?, Some(interval), warnings))
+        let policy = Policy::from_document(configuration.policy, registry)?.pausing(spec.suspension());
+        Ok((policy, Some(interval), warnings))
     }
 }
 

@@ -112,7 +112,7 @@ impl Sources {
                 (settings?, history)
             }
         };
-        let (cluster, misplaced) = live.read(|_, _| {}, |_| {}).await?;
+        let (cluster, misplaced) = live.read(|_, _| {}).await?;
         let usage = match usage {
             Some(usage) => usage,
             None => {
@@ -170,6 +170,8 @@ fn from_file(
     let check = |written: &Written| written.check(Some(PLATFORM_PROMETHEUS), registry, console);
     let given = written.as_ref().map(check).transpose()?;
     let Dump { cluster, snapshot, misplaced, mut policies, status } = input::dump::read(source, console)?;
+    // A snapshot has only a stub of its KubeDescheduler, and its policy apart.
+    policies.retain(|written| snapshot.is_none() || !written.is_resource());
     // A KubeDescheduler outranks the ConfigMap that was made from it.
     if policies.iter().any(Written::is_resource) {
         policies.retain(Written::is_resource);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use descheduler_core::history::History;
 use descheduler_core::model::{Kind, Name};
-use descheduler_core::plan::{Class, Method, NodeReport, PauseReason, Plan, Workload};
+use descheduler_core::plan::{Class, HeldBy, Method, NodeReport, PauseReason, Plan, Workload};
 use descheduler_core::reason::Cause;
 use jiff::{SignedDuration, Timestamp};
 use prometheus_client::metrics::counter::Counter;
@@ -25,12 +25,13 @@ const LOOP_BUCKETS: [f64; 15] =
     [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 25.0, 50.0, 100.0, 250.0, 500.0];
 const STRATEGY_BUCKETS: usize = 13;
 const COOLDOWN_BUCKETS: [f64; 6] = [900.0, 1800.0, 3600.0, 7200.0, 14400.0, 21600.0];
-const PAUSE_REASONS: [PauseReason; 5] = [
+const PAUSE_REASONS: [PauseReason; 6] = [
     PauseReason::MissingRights,
     PauseReason::InvalidPolicy,
     PauseReason::PolicyMismatch,
     PauseReason::NodesUpdating,
     PauseReason::StaleView,
+    PauseReason::NotAutomatic,
 ];
 /// What `workload_recent_moves` calls recent, and how many workloads it shows.
 const RECENT: SignedDuration = SignedDuration::from_hours(24);
@@ -81,6 +82,9 @@ pub struct Gauges {
     reserve_missing: Gauge,
     spare: Family<Labels<1>, Gauge>,
     paused: Family<Labels<1>, Gauge>,
+    held: Family<Labels<1>, Gauge>,
+    recommendations: Family<Labels<1>, Gauge>,
+    to_approve: Gauge,
     kept: Family<Labels<1>, Gauge>,
     nodes: Family<Labels<1>, Gauge>,
     node_load: Family<Labels<1>, Gauge>,
@@ -141,6 +145,9 @@ impl Metrics {
             "leader": gauges.leader, "Whether this process runs the cycles";
             "dry_run": gauges.dry_run, "Whether this process only plans";
             "paused": gauges.paused, "Whether nothing is being moved for this reason";
+            "held": gauges.held, "Whether an admin's pause, window or limit of 0 holds every move";
+            "recommendations": gauges.recommendations, "Moves in the last plan that are held back, by what holds them";
+            "moves_to_approve": gauges.to_approve, "Moves in the last plan that wait for an approval";
             "view_age_seconds": gauges.view_age, "Time since every watch was last known to be complete";
             "last_cycle_timestamp_seconds": gauges.last_cycle, "When the last cycle that planned began";
             "last_cycle_failed": gauges.last_cycle_failed, "Whether a strategy failed in the last cycle, or a fault cut it short";
@@ -177,6 +184,7 @@ impl Metrics {
             counters.undecodable.get_or_create(&kind_label(kind)).inc_by(0);
         }
         self.set_paused(None);
+        self.set_held(None);
     }
 
     pub fn count_watch_error(&self, kind: Kind) {
@@ -209,10 +217,21 @@ impl Metrics {
         }
     }
 
+    pub fn set_held(&self, held_by: Option<HeldBy>) {
+        for known in [HeldBy::Pause, HeldBy::Window, HeldBy::Limit] {
+            self.gauges.held.get_or_create(&held_label(known)).set((held_by == Some(known)).into());
+        }
+    }
+
     pub fn show_plan(&self, plan: &Plan) {
         let gauges = &self.gauges;
         gauges.last_cycle.set(plan.time.as_millisecond() as f64 / 1e3);
         gauges.planned.set(plan.evictions.len() as f64);
+        for held_by in [HeldBy::Level, HeldBy::Window, HeldBy::Pause] {
+            let count = plan.recommendations.iter().filter(|it| it.hold.held_by == held_by).count();
+            gauges.recommendations.get_or_create(&held_label(held_by)).set(count as f64);
+        }
+        gauges.to_approve.set(plan.recommendations.iter().filter(|it| it.needs_approval).count() as f64);
         let kept = plan.kept_by_cause();
         for cause in Cause::ALL {
             let (labels, count) = ([("reason", cause.name().into())], kept.get(cause).copied().unwrap_or(0));
@@ -277,6 +296,10 @@ fn most_moved(history: &History, now: Timestamp) -> Vec<(&Workload, usize)> {
     repeated.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
     repeated.truncate(MOST_MOVED);
     repeated
+}
+
+fn held_label(held_by: HeldBy) -> Labels<1> {
+    [("held_by", held_by.to_string().into())]
 }
 
 fn kind_label(kind: Kind) -> Labels<1> {

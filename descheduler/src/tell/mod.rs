@@ -16,7 +16,9 @@ use descheduler_core::framework::Point;
 use descheduler_core::history::{Outcome, Record, Stuck};
 use descheduler_core::internal::{Answer, Attempt};
 use descheduler_core::model::{Cluster, Key, Kind, Name};
-use descheduler_core::plan::{Evacuation, EvacuationState, Kept, Method, Move, Note, Plan, Severity};
+use descheduler_core::plan::{
+    Evacuation, EvacuationState, Hold, Kept, Method, Move, Note, Plan, Recommendation, Severity,
+};
 use descheduler_core::policy::Policy;
 use descheduler_core::reason::Cause;
 use tracing::{error, info, warn};
@@ -35,11 +37,13 @@ pub struct Reporter {
     events: Option<Events>,
     /// The last cycle's notes.
     notes: Vec<Note>,
+    /// What holds every move.
+    standstill: Option<Hold>,
 }
 
 impl Reporter {
     pub fn new(metrics: Arc<Metrics>, events: Option<Events>) -> Self {
-        Self { metrics, events, notes: Vec::new() }
+        Self { metrics, events, notes: Vec::new(), standstill: None }
     }
 
     pub async fn flush(self) {
@@ -59,6 +63,16 @@ impl Reporter {
             }
         }
         self.notes.clone_from(&plan.notes);
+    }
+
+    pub fn standstill(&mut self, hold: Option<Hold>) {
+        self.metrics.set_held(hold.as_ref().map(|hold| hold.held_by));
+        match &hold {
+            _ if hold == self.standstill => {}
+            Some(hold) => info!(why = %hold, "Every move is held"),
+            None => info!("Moves are no longer held"),
+        }
+        self.standstill = hold;
     }
 
     pub fn would_move(&self, planned: &Move) {
@@ -94,6 +108,11 @@ impl Reporter {
     /// Tells what a cycle's last plan left where it is.
     pub fn kept(&mut self, plan: &Plan, cluster: &Cluster, policy: &Policy) {
         self.metrics.show_plan(plan);
+        for Recommendation { planned: Move { id, pod, node, target, reason, .. }, hold, .. } in
+            &plan.recommendations
+        {
+            info!(v = 2, %id, %pod, %node, target = target.as_deref(), reason, held = %hold, "Recommended a move");
+        }
         let mut told = BTreeSet::new();
         for kept @ Kept { pod, node, profile, strategy, .. } in &plan.kept {
             self.count_kubevirt_block(kept, cluster);

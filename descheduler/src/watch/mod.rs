@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use descheduler_core::Store;
-use descheduler_core::model::{Cluster, Kind};
+use descheduler_core::model::{Cluster, Kind, Name};
 use descheduler_core::plan::{Pause, PauseReason};
 use kube::{Client, Config};
 use tokio::sync::watch;
@@ -29,10 +29,21 @@ use crate::tell::Metrics;
 pub const DEFAULT_MAX_AGE: Duration = Duration::from_secs(60);
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 
+/// Where a kind is listed. Anyone might create one of our own kinds in another namespace than `home`.
+pub fn path(kind: Kind, home: &str) -> String {
+    if Kind::OWN.contains(&kind) {
+        api::collection_path(&format!("/apis/{}", kind.api_version()), home, kind.plural())
+    } else {
+        kind.path()
+    }
+}
+
 /// The watched objects, as an informer holds them. Dropping it ends the watches.
 pub struct Cache {
     shared: Arc<Shared>,
     reflectors: JoinSet<()>,
+    /// The descheduler's namespace.
+    home: Name,
 }
 
 struct Shared {
@@ -77,7 +88,12 @@ impl Cache {
             changes: watch::Sender::new(()),
             node_events: watch::Sender::new(()),
         };
-        Ok(Self { shared: Arc::new(shared), reflectors: JoinSet::new() })
+        Ok(Self { shared: Arc::new(shared), reflectors: JoinSet::new(), home: Name::default() })
+    }
+
+    /// Names the descheduler's namespace, without which no kind of [`Kind::OWN`] may be followed.
+    pub fn at_home(self, home: Name) -> Self {
+        Self { home, ..self }
     }
 
     /// Watches these kinds too, and waits until each has been listed or has failed to be.
@@ -85,7 +101,8 @@ impl Cache {
         for kind in kinds {
             if let Entry::Vacant(new) = self.shared.state().kinds.entry(kind) {
                 new.insert(Freshness::default());
-                self.reflectors.spawn(Reflector::new(kind, Arc::clone(&self.shared)).run());
+                self.reflectors
+                    .spawn(Reflector::new(kind, path(kind, &self.home), Arc::clone(&self.shared)).run());
             }
         }
         let is_tried = |kind: &Freshness| kind.proven.is_some() || kind.failure.is_some();

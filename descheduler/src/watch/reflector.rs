@@ -32,11 +32,12 @@ fn denied_access(kind: Kind, error: &api::Error) -> Option<Access> {
 pub async fn read_once(
     client: &Client,
     kinds: impl IntoIterator<Item = Kind>,
+    home: &str,
     mut on_object: impl FnMut(Kind, &str),
 ) -> anyhow::Result<Cluster> {
     let mut store = Store::default();
     for kind in kinds {
-        let path = kind.path();
+        let path = super::path(kind, home);
         let listed = api::list(client, &path, |json| {
             let json = text(json);
             // The store remembers what it cannot decode, and the plan says so.
@@ -58,6 +59,7 @@ fn text(bytes: &[u8]) -> Cow<'_, str> {
 
 pub(super) struct Reflector {
     kind: Kind,
+    path: String,
     shared: Arc<Shared>,
     /// Where the next watch resumes; `None` calls for a list.
     version: Option<String>,
@@ -92,8 +94,8 @@ enum EventKind {
 }
 
 impl Reflector {
-    pub fn new(kind: Kind, shared: Arc<Shared>) -> Self {
-        Self { kind, shared, version: None, readable: None, was_interrupted: false }
+    pub fn new(kind: Kind, path: String, shared: Arc<Shared>) -> Self {
+        Self { kind, path, shared, version: None, readable: None, was_interrupted: false }
     }
 
     pub async fn run(mut self) {
@@ -128,7 +130,7 @@ impl Reflector {
         let (kind, started) = (self.kind, Instant::now());
         self.shared.state().store.begin_relist(kind);
         let mut count = 0_usize;
-        let listed = api::list(&self.shared.client, &kind.path(), |json| {
+        let listed = api::list(&self.shared.client, &self.path, |json| {
             count += 1;
             self.store(Store::apply, &text(json));
         })
@@ -156,7 +158,7 @@ impl Reflector {
     /// After etcd is restored from a backup, a watch from a version of its lost future is accepted, shows
     /// nothing and ends on time. So a version that the server has not reached calls for a list.
     async fn confirm(&mut self, version: &str) -> Result<(), api::Error> {
-        let path = api::with_query(&self.kind.path(), &[("limit", "1")]);
+        let path = api::with_query(&self.path, &[("limit", "1")]);
         let newest = api::get::<Versioned>(&self.shared.client, &path).await;
         let is_reached = match newest {
             Ok(Versioned { metadata }) => {
@@ -180,7 +182,7 @@ impl Reflector {
             ("resourceVersion", version),
             ("timeoutSeconds", &seconds),
         ];
-        let path = api::with_query(&self.kind.path(), &parameters);
+        let path = api::with_query(&self.path, &parameters);
         let (client, mut failure) = (self.shared.client.clone(), None);
         let events = api::stream(&client, &path, Splitter::sequence(), usize::MAX, |event| {
             if failure.is_none() {

@@ -19,6 +19,7 @@ impl Controller {
                 () = sleep_until(tick) => {
                     stop.run_until_cancelled(self.keep_up()).await;
                     self.notice_orders();
+                    self.notice_holds();
                     tick = Instant::now() + TICK;
                 }
                 _ = self.inputs.node_events.changed(), if self.flags.react_to_node_events => {
@@ -29,7 +30,7 @@ impl Controller {
     }
 
     pub(super) async fn keep_up(&mut self) {
-        self.publisher.set_cache_pause(self.inputs.cache.check().err());
+        self.publisher.set_cache_pause(self.inputs.check().err());
         self.follow_moves().await;
         let cycle = self.publisher.status.last_cycle.as_ref();
         self.show_moves(cycle.is_some_and(|cycle| cycle.in_flight_count > 0));

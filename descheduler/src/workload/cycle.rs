@@ -16,6 +16,7 @@ use tracing::{info, warn};
 
 use super::Controller;
 use super::evacuation::orders;
+use super::holds::Seen;
 use crate::act::{FEW_RETRIES, Live, Progress};
 use crate::tell::{CycleTrace, PlanLogger, trace_move};
 
@@ -25,14 +26,18 @@ const LANDING_PERIOD: Duration = Duration::from_secs(1);
 const USAGE_LIFETIME: Duration = Duration::from_secs(120);
 
 impl Controller {
-    pub(super) async fn cycle(&mut self) {
+    pub(super) async fn cycle(&mut self, agenda: Agenda<'_>) {
         let (started, trace, stop) = (Instant::now(), self.traces.cycle(), self.actuator.stop());
         self.show_health();
-        let Some(inputs) = stop.run_until_cancelled(self.prepare(Agenda::Cycle)).await else { return };
+        let Some(inputs) = stop.run_until_cancelled(self.prepare(agenda)).await else { return };
         match inputs {
-            Ok((policy, cluster)) => self.plan_and_act(&policy, cluster, &trace).await,
+            Ok((policy, cluster)) => {
+                stop.run_until_cancelled(self.delete_expired_approvals(&cluster)).await;
+                self.plan_and_act(&policy, cluster, agenda, &trace).await;
+            }
             Err(pause) => drop(stop.run_until_cancelled(self.pause(pause)).await),
         }
+        self.show_standstill();
         stop.run_until_cancelled(self.publish()).await;
         self.reporter.metrics.count_cycle(self.publisher.status.paused.is_some(), started.elapsed());
     }
@@ -84,11 +89,19 @@ impl Controller {
         self.schedule.cycle_failed_to_start(Instant::now());
     }
 
-    async fn plan_and_act(&mut self, policy: &Policy, cluster: Cluster, trace: &CycleTrace) {
+    async fn plan_and_act(
+        &mut self,
+        policy: &Policy,
+        cluster: Cluster,
+        agenda: Agenda<'_>,
+        trace: &CycleTrace,
+    ) {
         let mut logger = PlanLogger::new(&self.reporter.metrics, trace);
         let (usage, history) = (self.inputs.collector.usage(), &self.publisher.status.history);
         let input = Input::new(policy, &cluster, usage, history, Timestamp::now());
+        let input = input.with_agenda(agenda).recommending(self.recommendations());
         let plan = plan_observed(&input, &mut |observation| logger.observe(observation));
+        self.seen = Seen::by(&input);
         let strategies = logger.strategies;
         self.reporter.notes(&plan);
         self.publisher.set_paused(plan.paused.clone());
@@ -107,7 +120,7 @@ impl Controller {
         self.actuator.maintain_taints(policy.document().soft_tainter, &cluster).await;
         // The executor may go on for long, and moves on to newer snapshots.
         drop(cluster);
-        let cut_short = self.execute(&mut executor, policy, Agenda::Cycle, trace).await;
+        let cut_short = self.execute(&mut executor, policy, agenda, trace).await;
         let Some(plan) = executor.plan() else { return };
         self.reporter.kept(&plan, &self.inputs.cache.last_seen(), policy);
         self.reporter.totals(&strategies, &executor.made().cloned().collect::<Vec<Move>>());
@@ -151,7 +164,7 @@ impl Controller {
                 }
             };
 
-            if let Some(plan) = executor.plan().filter(|_| agenda == Agenda::Cycle) {
+            if let Some(plan) = executor.plan().filter(|_| agenda.runs_strategies()) {
                 self.summarize(&plan, executor.counts(), fault.clone());
             }
             let (stop, until) = (self.actuator.stop(), Instant::now() + wait);

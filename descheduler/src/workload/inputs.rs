@@ -22,6 +22,10 @@ pub struct Inputs {
     pub cache: Cache,
     pub collector: UsageCollector,
     pub node_events: watch::Receiver<()>,
+    /// Those of [`Kind::OWN`] that this process has a use for.
+    pub own_kinds: Vec<Kind>,
+    /// The KubeDescheduler that must let us move things.
+    pub master: Option<Key>,
     expected: Expectations,
     /// Whether the cache has all that a check of fit reads, which not every policy asks for.
     reads_everything: bool,
@@ -49,6 +53,8 @@ impl Inputs {
             node_events: cache.node_events(),
             cache,
             collector,
+            own_kinds: Vec::new(),
+            master: None,
             expected: Expectations::default(),
             reads_everything: false,
         }
@@ -57,9 +63,22 @@ impl Inputs {
     /// Loads the policy and makes sure of the cache, for whose recovery it waits up to `patience`.
     pub async fn sync(&mut self, patience: Duration) -> Result<Rc<Policy>, Pause> {
         let policy = self.policy_file.load()?;
-        self.cache.follow(policy.needs().kinds.iter().copied()).await;
+        self.cache.follow(policy.needs().kinds.iter().chain(&self.own_kinds).copied()).await;
         let _ = timeout(patience, self.cache.recovered()).await;
-        self.cache.check().map(|()| policy)
+        self.check().map(|()| policy)
+    }
+
+    /// Whether the view is fresh, and the KubeDescheduler in it lets us act. The operator may be gone, so we
+    /// cannot count on being stopped.
+    pub fn check(&self) -> Result<(), Pause> {
+        self.cache.check()?;
+        self.switched_off()
+            .map_or(Ok(()), |message| Err(Pause { reason: PauseReason::NotAutomatic, message }))
+    }
+
+    fn switched_off(&self) -> Option<String> {
+        let name = self.master.as_ref()?;
+        Some(format!("the KubeDescheduler {name} {}", self.cache.last_seen().switched_off(name)?))
     }
 
     /// The cluster to plan on.
@@ -77,6 +96,8 @@ impl Inputs {
     pub fn permit(&self) -> Result<(), String> {
         if !self.policy_file.is_unchanged() {
             Err("the policy file has changed".to_owned())
+        } else if let Some(why) = self.switched_off() {
+            Err(why)
         } else if self.is_too_narrow_for(&self.cache.last_seen()) {
             Err("a node is to be emptied first".to_owned())
         } else {

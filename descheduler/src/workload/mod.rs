@@ -3,6 +3,7 @@
 mod between;
 mod cycle;
 mod evacuation;
+mod holds;
 mod inputs;
 mod logbook;
 mod orphan;
@@ -15,7 +16,8 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use descheduler_core::framework::Registry;
-use descheduler_core::internal::Order;
+use descheduler_core::internal::{Agenda, Order};
+use descheduler_core::model::Kind;
 use descheduler_core::plan::{Pause, PauseReason};
 use descheduler_runtime::health::Health;
 use descheduler_runtime::lease::Election;
@@ -115,7 +117,9 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
     };
     let collector = UsageCollector::new(api.clone(), config.clone(), access, flags.usage.usage_step);
     let events = (!flags.dry_run).then(|| Events::start(api.clone(), throttle.clone()));
+    let home = flags.resource.as_ref().or(flags.status_configmap.as_ref()).map(|name| name.namespace.clone());
     let cache = Cache::new(&config, flags.max_view_age, Arc::clone(&metrics))?;
+    let cache = cache.at_home(home.clone().unwrap_or_default());
     let store =
         flags.status_configmap.clone().map(|name| StatusStore::new(api.clone(), name, flags.max_view_age));
     let mut publisher = Publisher::new(store, health.clone(), Arc::clone(&metrics));
@@ -142,7 +146,12 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
         orders: Vec::new(),
         planning_time: Duration::ZERO,
         measured: None,
+        seen: holds::Seen::default(),
     };
+    let resource = controller.flags.resource.clone();
+    let own_kinds = [resource.as_ref().map(|_| Kind::KubeDescheduler), home.map(|_| Kind::MoveApproval)];
+    controller.inputs.own_kinds = own_kinds.into_iter().flatten().collect();
+    controller.inputs.master = resource.filter(|_| !controller.flags.dry_run);
     let outcome = controller.run().await;
     controller.finish().await;
     outcome?;
@@ -179,6 +188,7 @@ struct Controller {
     planning_time: Duration,
     /// When usage was last measured.
     measured: Option<Instant>,
+    seen: holds::Seen,
 }
 
 impl Controller {
@@ -190,7 +200,7 @@ impl Controller {
         while !self.actuator.stop().is_cancelled() {
             self.schedule.cycle_started(Instant::now());
             self.inputs.node_events.mark_unchanged();
-            self.cycle().await;
+            self.cycle(Agenda::Cycle).await;
             if self.runs_once() {
                 return self.publisher.blocking_pause().map_or(Ok(()), |pause| bail!("{}", pause.message));
             }
@@ -200,7 +210,11 @@ impl Controller {
                 && self.schedule.due() > Instant::now()
                 && !self.actuator.stop().is_cancelled()
             {
-                self.step().await;
+                if self.schedule.take_approved_moves() {
+                    self.cycle(Agenda::Approved).await;
+                } else {
+                    self.step().await;
+                }
                 self.rest(Schedule::next_work).await;
             }
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use descheduler_core::model::Cluster;
-use descheduler_core::plan::{Pause, PauseReason};
+use descheduler_core::plan::{Pause, PauseReason, Recommendation};
 use descheduler_core::policy::Policy;
 use descheduler_core::status::{MAX_LISTED, Status};
 use descheduler_core::usage::Usage;
@@ -21,6 +21,8 @@ pub struct Publisher {
     pub status: Status,
     pub store: Option<StatusStore>,
     pub scribe: Option<Scribe>,
+    /// The recommendations of the process before this one.
+    pub inherited: Vec<Recommendation>,
     /// Whether `status` holds the stored history. Until then nothing may be moved or stored.
     is_restored: bool,
     health: Health,
@@ -30,7 +32,15 @@ pub struct Publisher {
 impl Publisher {
     pub fn new(store: Option<StatusStore>, health: Health, metrics: Arc<Metrics>) -> Self {
         let scribe = store.as_ref().map(|store| Scribe::new(store.client.clone(), store.name.clone(), None));
-        Self { status: Status::default(), store, scribe, is_restored: false, health, metrics }
+        Self {
+            status: Status::default(),
+            store,
+            scribe,
+            inherited: Vec::new(),
+            is_restored: false,
+            health,
+            metrics,
+        }
     }
 
     pub async fn restore(&mut self) -> Result<(), Pause> {
@@ -39,7 +49,9 @@ impl Publisher {
                 reason: PauseReason::StaleView,
                 message: format!("cannot read the status ConfigMap: {err}"),
             })?;
-            self.status.history = stored.unwrap_or_default().history;
+            let stored = stored.unwrap_or_default();
+            self.status.history = stored.history;
+            self.inherited = stored.last_cycle.map(|cycle| cycle.recommendations).unwrap_or_default();
         }
         self.is_restored = true;
         Ok(())
@@ -77,8 +89,12 @@ impl Publisher {
 
     /// Follows the cache in and out of a pause. Only a cycle can lift a pause of any other kind.
     pub fn set_cache_pause(&mut self, pause: Option<Pause>) {
-        let is_the_caches =
-            |it: &Pause| matches!(it.reason, PauseReason::StaleView | PauseReason::MissingRights);
+        let is_the_caches = |it: &Pause| {
+            matches!(
+                it.reason,
+                PauseReason::StaleView | PauseReason::MissingRights | PauseReason::NotAutomatic
+            )
+        };
         if self.status.paused.as_ref().is_none_or(is_the_caches) {
             self.set_paused(pause);
         }

@@ -21,6 +21,8 @@ pub struct Schedule {
     owed: Option<Instant>,
     /// When the next step of an evacuation is due.
     step: Option<Instant>,
+    /// When a cycle for approved moves alone is due.
+    approved: Option<Instant>,
 }
 
 impl Schedule {
@@ -33,12 +35,27 @@ impl Schedule {
             events: None,
             owed: None,
             step: None,
+            approved: None,
         }
     }
 
     pub fn cycle_started(&mut self, now: Instant) {
         self.last_start = now;
-        (self.events, self.owed) = (None, None);
+        (self.events, self.owed, self.approved) = (None, None, None);
+    }
+
+    /// A pause has ended or a window has changed, and moves were waiting for that.
+    pub fn owe_cycle(&mut self, now: Instant) {
+        self.owed = Some(now);
+    }
+
+    pub fn owe_approved_moves(&mut self, now: Instant) {
+        self.approved = Some(now);
+    }
+
+    /// Whether a cycle for approved moves is due. It does not put the next whole one off.
+    pub fn take_approved_moves(&mut self) -> bool {
+        self.approved.take().is_some()
     }
 
     /// A cycle that could not start is owed, however long the interval.
@@ -60,7 +77,7 @@ impl Schedule {
 
     /// When a cycle or a step is due.
     pub fn next_work(&self) -> Instant {
-        self.step.map_or(self.due(), |step| step.min(self.due()))
+        self.step.into_iter().chain(self.approved).fold(self.due(), Instant::min)
     }
 
     pub fn due(&self) -> Instant {

@@ -18,6 +18,8 @@ pub(super) fn policy() -> Value {
         "omitStages": ["RequestReceived", "ResponseStarted"], "omitManagedFields": true,
         "rules": [
             {"level": "Request", "resources": [{"group": "", "resources": ["pods/eviction"]}]},
+            {"level": "Request", "verbs": ["create"], "resources": [{"group": "descheduler.openshift.io"}]},
+            {"level": "Request", "namespaces": ["soak"], "verbs": ["patch"], "resources": [{"group": "operator.openshift.io"}]},
             {"level": "None", "userGroups": ["system:serviceaccounts:kubevirt"]},
             {"level": "Request", "userGroups": accounts, "verbs": ["create", "update", "patch", "delete"]},
             {"level": "Metadata", "userGroups": accounts},

@@ -27,10 +27,11 @@ impl Stage {
     pub async fn churn(&self, mut rng: Rng) -> Infallible {
         loop {
             // The API server is sometimes down, and then a step is simply lost.
-            let _ = match rng.u8(0..6) {
+            let _ = match rng.u8(0..7) {
                 0 | 1 => self.crash_pods(&mut rng).await,
                 2 => self.replace_node(&mut rng).await,
                 3 => self.replace_vm(&mut rng).await,
+                4 => self.tempt_in_window().await,
                 _ => {
                     self.shift_load(&mut rng);
                     Ok(())

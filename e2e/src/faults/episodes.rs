@@ -33,12 +33,14 @@ pub enum Episode {
     WebhookFailsOpen,
     KilledLeader,
     FrozenLeader,
+    Pause,
+    Approval,
 }
 
 use Episode::*;
 
 impl Episode {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 16] = [
         ApiServerRestart,
         EtcdRestart,
         ExpiredWatches,
@@ -53,13 +55,15 @@ impl Episode {
         WebhookFailsOpen,
         KilledLeader,
         FrozenLeader,
+        Pause,
+        Approval,
     ];
 
     /// A long soak gives up what resets the history or ends a process early, so that growth has time to show.
     pub(super) fn share_of_the_run(self) -> f32 {
         match self {
             DamagedStatus => 1.0 / 3.0,
-            ApiServerRestart | EtcdRestart | KilledLeader | FrozenLeader => 2.0 / 3.0,
+            ApiServerRestart | EtcdRestart | KilledLeader | FrozenLeader | Pause | Approval => 2.0 / 3.0,
             _ => 1.0,
         }
     }
@@ -109,6 +113,8 @@ impl Stage {
                     self.leader().await?.stop(Signal::KILL).await?;
                 }
                 FrozenLeader => self.freeze_leader().await?,
+                Pause => self.pause().await?,
+                Approval => self.approve().await?,
             }
             self.api.heal();
             self.recovers().await
@@ -117,7 +123,7 @@ impl Stage {
     }
 
     /// The kubelet stand-in starts nothing without the API server, and the standby must outlast the leader.
-    async fn both_replicas_run(&self) -> Result<()> {
+    pub async fn both_replicas_run(&self) -> Result<()> {
         eventually("both replicas run", async || {
             let running = self.replicas().len();
             ensure!(running == 2, "{running} do");

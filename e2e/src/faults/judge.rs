@@ -8,13 +8,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::holds::Level;
 use super::stage::{HOME, KEEP, MAX_VIEW_AGE, NODE_CAP, TOTAL_CAP};
 use super::{Answer, Query};
 use crate::cluster::{AuditEntry, OPERATOR_NAMESPACE};
 use crate::kubevirt::Record;
 
 /// Allowed for a request to travel from the descheduler's last check to the API server.
-const TRANSIT: Duration = Duration::from_millis(1500);
+pub(super) const TRANSIT: Duration = Duration::from_millis(1500);
 
 /// The soak's strategies that read no usage. Every other must have had it.
 const WITHOUT_USAGE: [&str; 3] =
@@ -36,6 +37,10 @@ pub enum Rule {
     CapsHold,
     OnlyTheLeaderActs,
     PredictiveEvictsNothing,
+    ManualWaitsForApproval,
+    DisabledStays,
+    WindowsHold,
+    PausesHold,
     ViewIsFresh,
     UsageIsKnown,
     FaultsAreAdmitted,
@@ -66,6 +71,8 @@ pub(super) struct Notes {
     pub stalls: Vec<Range<Timestamp>>,
     /// From each time that status reported Predictive until the spec was changed back.
     pub predictive: Vec<Range<Timestamp>>,
+    /// The pods and VMs that were given a level, by name.
+    pub levels: Vec<(String, Level)>,
     pub silences: Vec<String>,
     /// Taken after each recovery.
     pub sizes: Vec<Sizes>,
@@ -94,6 +101,7 @@ pub struct Report {
     pub pods_evicted: usize,
     pub evacuations: usize,
     pub aimed_migrations: usize,
+    pub approved_moves: usize,
     pub leader_changes: usize,
     pub hosts_emptied: usize,
     pub pending_vms_started: usize,
@@ -118,12 +126,12 @@ fn took_effect(entry: &AuditEntry) -> bool {
     entry.succeeded() || (marked && !entry.message.contains("Evacuation in progress"))
 }
 
-fn is_by(entry: &AuditEntry, strategies: &[&str]) -> bool {
+pub(super) fn is_by(entry: &AuditEntry, strategies: &[&str]) -> bool {
     let reason = crate::text(&entry.request["metadata"]["annotations"]["reason"]);
     strategies.iter().any(|strategy| reason.contains(&format!("/{strategy}:")))
 }
 
-fn describe(entry: &AuditEntry) -> String {
+pub(super) fn describe(entry: &AuditEntry) -> String {
     format!("{} asked to move {} at {}", entry.caller_pod, entry.key(), entry.received)
 }
 
@@ -138,6 +146,10 @@ impl Evidence {
             (Rule::CapsHold, self.broken_caps()),
             (Rule::OnlyTheLeaderActs, self.moves_when_deposed()),
             (Rule::PredictiveEvictsNothing, self.moves_when_predictive()),
+            (Rule::ManualWaitsForApproval, self.moves_without_approval()),
+            (Rule::DisabledStays, self.moves_when_disabled()),
+            (Rule::WindowsHold, self.moves_in_the_window()),
+            (Rule::PausesHold, self.moves_when_paused()),
             (Rule::ViewIsFresh, self.moves_on_a_stale_view()),
             (Rule::UsageIsKnown, self.moves_without_usage()),
             (Rule::FaultsAreAdmitted, self.notes.silences.clone()),
@@ -155,6 +167,7 @@ impl Evidence {
             pods_evicted: self.audit.iter().filter(|entry| entry.is_eviction() && entry.succeeded()).count(),
             evacuations: migrations.iter().filter(|migration| migration.evacuation).count(),
             aimed_migrations: migrations.iter().filter(|migration| migration.aimed_at.is_some()).count(),
+            approved_moves: self.approved_moves(),
             leader_changes: self.reigns().len().saturating_sub(1),
             hosts_emptied: self.notes.hosts_emptied,
             pending_vms_started: self.notes.pending_vms_started,
@@ -163,7 +176,7 @@ impl Evidence {
     }
 
     /// The standalone descheduler's.
-    fn moves(&self) -> impl Iterator<Item = &AuditEntry> {
+    pub fn moves(&self) -> impl Iterator<Item = &AuditEntry> {
         self.audit.iter().filter(|entry| is_in(entry, HOME) && is_move(entry))
     }
 
@@ -283,11 +296,13 @@ impl Evidence {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cycles, pods_evicted, evacuations, aimed_migrations, leader_changes, .. } = self;
+        let Self {
+            cycles, pods_evicted, evacuations, aimed_migrations, approved_moves, leader_changes, ..
+        } = self;
         writeln!(
             f,
             "{cycles} cycles, {pods_evicted} pods evicted, {evacuations} evacuations, \
-             {aimed_migrations} aimed migrations, {leader_changes} changes of leader"
+             {aimed_migrations} aimed migrations, {approved_moves} approved moves, {leader_changes} changes of leader"
         )?;
         if self.hosts_emptied > 0 {
             writeln!(

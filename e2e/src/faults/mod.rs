@@ -6,6 +6,7 @@
 mod admissions;
 mod churn;
 mod episodes;
+mod holds;
 mod judge;
 mod proxy;
 mod rearranging;
@@ -32,8 +33,9 @@ pub struct Soak {
     pub duration: Duration,
     /// A round runs each of these once, in a seeded order.
     pub episodes: Vec<Episode>,
-    /// Turns two guards off, to show that the judge notices: evictions lose their UID precondition on the
-    /// way, and a view of any age is trusted. Nothing else goes on, lest other guards step in.
+    /// Turns guards off, to show that the judge notices: evictions lose their UID precondition on the way, a
+    /// view of any age is trusted, and the descheduler is told of no level, window or pause. Nothing else goes
+    /// on, lest other guards step in.
     pub unguarded: bool,
     /// Empties hosts and starts pending VMs meanwhile. The operator's descheduler is then left out, as it
     /// would obey the same annotation.

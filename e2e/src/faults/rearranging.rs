@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use super::holds::Level;
 use super::stage::{AIMED, Stage};
 use crate::builders::NodeBuilder;
 use crate::kubevirt::{self, Vm};
@@ -59,7 +60,9 @@ impl Stage {
     /// Leaves room for 16 GiB on no other host, until the smallest VM has gone from the second to the third.
     async fn crowd_docks(&self, first_gib: u32) -> Result<()> {
         for (host, gib) in [("dock-1", first_gib), ("dock-3", 20), ("dock-2", 13), ("dock-2", 6)] {
-            self.run_docked(self.docked_vm(gib).on(host)).await?;
+            let vm = self.docked_vm(gib).on(host);
+            // It leaves only when its host is emptied.
+            self.run_docked(if host == "dock-1" { self.with_level(vm, Level::Disabled) } else { vm }).await?;
         }
         Ok(())
     }

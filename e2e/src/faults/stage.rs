@@ -54,6 +54,7 @@ pub(super) struct Stage {
     pub api: Proxy,
     pub prometheus: Proxy,
     pub notes: RefCell<Notes>,
+    pub is_guarded: bool,
     names_given: Cell<u32>,
     start: Instant,
 }
@@ -68,6 +69,7 @@ impl Stage {
             api: Proxy::start(&cluster, &cluster.control_plane().url).await?,
             prometheus: Proxy::start(&cluster, cluster.prometheus().url()).await?,
             notes: RefCell::default(),
+            is_guarded: !soak.unguarded,
             names_given: Cell::new(0),
             start: Instant::now(),
             cluster,
@@ -76,6 +78,7 @@ impl Stage {
         stage.api.drop_preconditions(soak.unguarded);
         stage.kubevirt.set_copy_time(Duration::from_secs(1));
         stage.populate().await?;
+        stage.set_holds().await?;
         stage.cluster.prometheus().backfill(Duration::from_secs(150), |_, _| ()).await?;
         stage
             .deploy_descheduler(if soak.unguarded { Duration::from_secs(3600) } else { MAX_VIEW_AGE })
@@ -139,6 +142,7 @@ impl Stage {
              --leader-elect-renew-deadline=6s --leader-elect-retry-period=1s",
             max_view_age.as_secs()
         );
+        let args = if self.is_guarded { format!("{args} --resource={HOME}/cluster") } else { args };
         let pod = json!({
             "serviceAccountName": "descheduler",
             "volumes": [{"name": "policy", "configMap": {"name": "policy"}}],
@@ -173,6 +177,7 @@ impl Stage {
             "apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy",
             "maxNoOfPodsToEvictTotal": TOTAL_CAP, "maxNoOfPodsToEvictPerNode": NODE_CAP,
             "protectedNamespaces": ["vault", OPERATED],
+            "windows": Vec::from_iter(self.is_guarded.then(super::holds::window)),
             "metricsProviders": [{"source": "Prometheus", "prometheus": {"url": self.prometheus.url()}}],
             "profiles": [
                 profile("deschedule", "RemovePodsHavingTooManyRestarts", json!({"podRestartThreshold": 100})),
@@ -261,7 +266,11 @@ impl Stage {
                     .iter()
                     .flat_map(|list| list.items())
                     .any(|it| it["workload"]["name"] == pod.name());
-                ensure!(!is_due || is_excused || pod.name() == "budgeted", "{} is still there", pod.name());
+                ensure!(
+                    !is_due || is_excused || ["budgeted", "disabled"].contains(&pod.name()),
+                    "{} is still there",
+                    pod.name()
+                );
             }
             Ok(())
         })

@@ -1,12 +1,16 @@
-//! Minimal definitions of KubeVirt's three kinds. Like the real ones, they prune what they do not know.
+//! Minimal definitions of KubeVirt's kinds. Like the real ones, they prune what they do not know.
 
 use serde_json::{Value, json};
 
 use super::Release;
 
 /// The CustomResourceDefinitions of the current release, for [`crate::cluster::Builder::objects`].
-pub fn definitions() -> [Value; 3] {
-    [vmi(), migration(Release::Current), config()]
+pub fn definitions() -> [Value; 4] {
+    [machine(), vmi(), migration(Release::Current), config()]
+}
+
+fn machine() -> Value {
+    definition("VirtualMachine", "vm", json!({"runStrategy": string(), "template": free()}), json!({}), &[])
 }
 
 fn vmi() -> Value {

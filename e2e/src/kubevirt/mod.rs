@@ -13,6 +13,7 @@ mod crds;
 mod defaults;
 mod handler;
 mod instances;
+mod machines;
 mod migrations;
 mod objects;
 mod pods;
@@ -370,6 +371,7 @@ impl KubeVirt {
 
     /// [`Cluster::reset`], and the same for VMs, settings and the record.
     pub async fn reset(&self) -> Result<()> {
+        self.delete_machines().await?;
         let objects = &self.shared.objects;
         for vmi in objects.list(Kind::Vmi).await? {
             objects.delete(Kind::Vmi, &vmi).await?;

@@ -8,7 +8,6 @@ pub use e2e::{
 };
 use e2e::{
     kubevirt::{definitions, hosts},
-    machine_config::open_definition,
     paths,
     wait::PATIENCE,
 };
@@ -16,10 +15,8 @@ use tokio::{io::AsyncWriteExt, process::Command};
 
 static KUBEVIRT: Shared<KubeVirt> = Shared::new(|| {
     Box::pin(async {
-        let mut machines = open_definition("kubevirt.io", "VirtualMachine", "Namespaced");
-        machines["spec"]["names"]["shortNames"] = json!(["vm"]);
         let parts = Cluster::builder().prometheus().operator().nodes(hosts(3));
-        KubeVirt::install(&parts.objects(definitions()).objects([machines]).start().await?).await
+        KubeVirt::install(&parts.objects(definitions()).start().await?).await
     })
 });
 

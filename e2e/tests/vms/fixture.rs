@@ -239,6 +239,7 @@ impl Descheduler {
         ];
         let kubevirt = [
             ("kubevirt.io", "virtualmachineinstances", &read[..]),
+            ("kubevirt.io", "virtualmachines", &read),
             ("kubevirt.io", "kubevirts", &read),
             (
                 "kubevirt.io",

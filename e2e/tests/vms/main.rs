@@ -5,6 +5,7 @@ mod demo;
 mod evacuate;
 mod fit;
 mod fixture;
+mod holds;
 mod limits;
 mod load_aware;
 mod profile;

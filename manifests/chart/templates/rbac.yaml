@@ -14,7 +14,7 @@
 
 {{- if (.Values.statusConfigMap).enabled }}
 {{- $status := include "descheduler.statusName" . }}
-{{- include "descheduler.grant" (dict "root" . "name" $status "namespace" $namespace "rules" $rights.status "object" $status) }}
+{{- include "descheduler.grant" (dict "root" . "name" $status "namespace" $namespace "rules" (concat $rights.status $rights.approvals) "object" $status) }}
 {{- end }}
 
 {{- range $policy.metricsProviders }}

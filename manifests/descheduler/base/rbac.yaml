@@ -93,6 +93,7 @@ rules:
   - kubevirts
   - virtualmachineinstancemigrations
   - virtualmachineinstances
+  - virtualmachines
   verbs:
   - get
   - list
@@ -168,6 +169,14 @@ rules:
   verbs:
   - get
   - patch
+- apiGroups:
+  - descheduler.openshift.io
+  resources:
+  - moveapprovals
+  verbs:
+  - list
+  - watch
+  - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -14,8 +14,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use descheduler_core::resource::Spec;
 use descheduler_runtime::client;
 use futures::{Stream, StreamExt};
+use jiff::Timestamp;
 use kube::{
     Api, Client,
     api::DynamicObject,
@@ -115,6 +117,8 @@ async fn keep_sweeping(context: Arc<Context>, changed: Arc<Notify>) {
 async fn reconcile(resource: Arc<DynamicObject>, context: Arc<Context>) -> Result<Action, Error> {
     let _turn = context.turn.lock().await;
     let started = Instant::now();
+    let spec = Spec::from_value(&resource.data["spec"]).ok();
+    let change = spec.and_then(|spec| spec.next_change_of_hold(Timestamp::now()));
     let result = pass::run(&context, Arc::unwrap_or_clone(resource)).await;
     context.metrics.passed(started.elapsed(), matches!(result, Err(Error::Failed(_))));
     match result {
@@ -122,7 +126,9 @@ async fn reconcile(resource: Arc<DynamicObject>, context: Arc<Context>) -> Resul
         Err(Error::Outdated) => {}
         Err(error) => return Err(error),
     }
-    Ok(Action::requeue(RECHECK))
+    // The status says what holds moves, and that changes with the time alone.
+    let wait = change.map(|time| time.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+    Ok(Action::requeue(wait.map_or(RECHECK, |wait| RECHECK.min(wait))))
 }
 
 fn back_off(_: Arc<DynamicObject>, _: &Error, context: Arc<Context>) -> Action {

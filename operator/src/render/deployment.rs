@@ -127,6 +127,7 @@ fn args(Inputs { setup, facts, .. }: &Inputs, mounts: &[Mount]) -> Vec<String> {
     let fixed = [
         format!("--policy-hash={}", setup.revision.policy_hash),
         format!("--status-configmap={namespace}/{}", catalog::REPORT.name),
+        format!("--resource={namespace}/{}", descheduler_core::resource::NAME),
         "--leader-elect=true".to_owned(),
         format!("--leader-elect-resource-namespace={namespace}"),
         format!("--leader-elect-resource-name={WORKLOAD_LEASE}"),

@@ -64,9 +64,25 @@ fn rows() -> Vec<Row> {
         graph("Paused, by reason", "short", "{{reason}}", "max by (reason) (descheduler_paused)"),
         graph("Cycle duration", "s", "mean", cycle_time),
     ];
-    [("Now", now), ("Balance", balance), ("Moves", moving), ("What stays, and why", staying)]
-        .map(|(title, panels)| Row { title, panels })
-        .into()
+    let waiting = vec![
+        graph("Moves to approve", "short", "waiting", "max(descheduler_moves_to_approve)"),
+        graph(
+            "Recommended moves, by what holds them",
+            "short",
+            "{{held_by}}",
+            "max by (held_by) (descheduler_recommendations)",
+        ),
+        graph("All moves held", "short", "{{held_by}}", "max by (held_by) (descheduler_held)"),
+    ];
+    [
+        ("Now", now),
+        ("Balance", balance),
+        ("Moves", moving),
+        ("What waits", waiting),
+        ("What stays, and why", staying),
+    ]
+    .map(|(title, panels)| Row { title, panels })
+    .into()
 }
 
 impl Panel {

@@ -4,7 +4,7 @@ use descheduler_core::{
     history::{Outcome, Record},
     internal::logbook::Entry,
     plan::{self, Flight},
-    resource::{Evacuation, LastCycle, Move, PastMove, Status},
+    resource::{Evacuation, HeldMove, LastCycle, Move, PastMove, Status},
     status::Status as Report,
 };
 use jiff::{SignedDuration, Timestamp};
@@ -23,6 +23,7 @@ pub fn mirror(report: &Report, old: &Status, status: &mut Status) {
     if report.dry_run {
         status.recommendations = cycle.moves.iter().take(MAX_LISTED).map(planned).collect();
     }
+    status.held_moves = cycle.recommendations.iter().take(2 * MAX_LISTED).map(held).collect();
     // The cycle lists migrations. A pod that it evicted is in flight too, until its replacement is placed.
     let is_listed = |made: &plan::Move| {
         made.method.migrates()
@@ -38,6 +39,8 @@ pub fn mirror(report: &Report, old: &Status, status: &mut Status) {
     let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
     let mut last = LastCycle::default();
     last.moves = count(if report.dry_run { cycle.planned } else { cycle.started });
+    let to_approve = cycle.recommendations.iter().filter(|it| it.needs_approval).count();
+    last.to_approve = (to_approve > 0).then(|| count(to_approve));
     last.refused = count(cycle.refused);
     last.in_flight = count(cycle.in_flight_count.saturating_add(unlisted.len()));
     last.nodes = cycle.nodes.iter().map(|(class, &nodes)| (class.to_string(), count(nodes))).collect();
@@ -74,6 +77,15 @@ fn planned(planned: &plan::Move) -> Move {
         reason: Some(line(&planned.reason)),
         outcome: None,
     }
+}
+
+fn held(plan::Recommendation { planned, hold, needs_approval, .. }: &plan::Recommendation) -> HeldMove {
+    let mut shown = HeldMove::default();
+    (shown.id, shown.workload, shown.pod) = (line(&planned.id), line(&planned.workload), line(&planned.pod));
+    (shown.node, shown.target) = (line(&planned.node), planned.target.as_ref().map(line));
+    (shown.reason, shown.held_by, shown.needs_approval) =
+        (line(&planned.reason), line(hold.held_by), *needs_approval);
+    shown
 }
 
 fn flying(flight: &Flight) -> Move {

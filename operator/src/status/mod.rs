@@ -60,6 +60,7 @@ pub fn compose(old: &Status, outcome: &Outcome) -> Status {
     }));
     if let Intent::Run(setup) = outcome.intent {
         status.warnings = setup.configuration.warnings.iter().take(2 * MAX_LISTED).map(line).collect();
+        status.held = setup.spec.held(outcome.now);
     }
     if let Some(logbook) = outcome.facts.logbook(MAX_LISTED) {
         status.history = logbook.entries().iter().rev().map(cycle::past).collect();

@@ -7,12 +7,15 @@ use serde::Serialize;
 
 use super::Order;
 use crate::{
+    framework::Permits,
     history::{Outcome, Record},
     model::{Cluster, Name, Pod, Vm},
     plan::{Plan, Workload},
     planner::{
-        Input, Rearranged, Rearrangement, Refusals, Verdict, is_rearranging, mandate::MAKE_ROOM, rearrange,
+        Input, Rearranged, Rearrangement, Refusals, Verdict, is_rearranging, mandate::MAKE_ROOM,
+        rearrange_within,
     },
+    rearrange::Effort,
     reason::Cause,
 };
 
@@ -30,6 +33,9 @@ pub struct Foresight {
     pub plan: Plan,
     /// Why the others cannot leave either.
     pub obstacle: Option<String>,
+    /// Why they must wait, if it is only for a window to change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<String>,
     /// Whether moves under way may be all that is in the way.
     #[serde(skip)]
     pub is_settling: bool,
@@ -41,16 +47,30 @@ pub fn foresee(input: &Input<'_>, orders: &[Order]) -> Foresight {
     refusals.extend(input.refused.clone());
     let cluster = without_stalled_migrations(input, &nodes);
     let input = Input { cluster: &cluster, ..input.refusing(&refusals) };
-    let Rearranged { plan, verdict, .. } =
-        rearrange(&input, &Rearrangement::Empty { nodes, leave_behind: true });
+    let input = if orders.iter().all(|order| order.overrides) { input.at_any_time() } else { input };
+    let goal = Rearrangement::Empty { nodes, leave_behind: true };
+    let Rearranged { plan, verdict, .. } = rearrange_within(&input, &goal, Effort::FULL);
+    let hold = (verdict != Verdict::Reached).then(|| hold_on_room(&input, &goal)).flatten();
     let obstacle = match verdict {
+        _ if hold.is_some() => None,
         Verdict::Reached => None,
         Verdict::Impossible(why) => {
             Some(format!("no order of the moves that are allowed will do, because {why}"))
         }
         Verdict::NoneFound(why) => Some(format!("no order of moves was found: {why}")),
     };
-    Foresight { plan, is_settling: obstacle.is_some() && is_settling(&input), obstacle }
+    Foresight { plan, is_settling: obstacle.is_some() && is_settling(&input), obstacle, hold }
+}
+
+/// The window that keeps a VM from making room, if the goal could be reached without it.
+fn hold_on_room(input: &Input<'_>, goal: &Rearrangement) -> Option<String> {
+    let permits = Permits::new(input.facts());
+    let later =
+        permits.heeds_any_time().then(|| rearrange_within(&input.at_any_time(), goal, Effort::FULL))?;
+    later.plan.evictions.iter().find_map(|planned| {
+        let hold = permits.time_hold(input.cluster.pod(&planned.pod)?)?;
+        Some(format!("{} cannot move yet, as {hold}", planned.workload))
+    })
 }
 
 /// A drain that hung leaves VMs that KubeVirt keeps trying to migrate, with nowhere to go. Taken for under way,

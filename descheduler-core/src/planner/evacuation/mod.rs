@@ -14,7 +14,7 @@ use super::{
     mandate::{EMPTY, Mandate, NO_PLUGINS},
 };
 use crate::{
-    framework::{Cycle, Draft, some_of},
+    framework::{Cycle, Draft, Stance, some_of},
     history::Record,
     model::{Cluster, Fixture, Kind, Name, Node, Pod},
     plan::{Evacuation, EvacuationState as State, Kept, Move, Pause, Severity},
@@ -34,18 +34,30 @@ pub struct Order {
     pub node: Name,
     /// Whether the rest moves even if something can never leave.
     pub is_partial: bool,
+    /// Whether it goes ahead in a pause, and whatever the windows say.
+    pub overrides: bool,
 }
 
 impl Order {
     /// What a node's annotation asks for.
     pub fn of(node: &Node) -> Option<Self> {
-        let is = |word: &str| node.evacuate.as_ref().map(|value| value.trim().eq_ignore_ascii_case(word));
-        (!is("false")?).then(|| Self { node: node.name.clone(), is_partial: is("partial") == Some(true) })
+        let value = node.evacuate.as_ref()?;
+        let has = |word: &str| value.split(',').any(|it| it.trim().eq_ignore_ascii_case(word));
+        (!has("false")).then(|| Self {
+            node: node.name.clone(),
+            is_partial: has("partial"),
+            overrides: has("override"),
+        })
     }
 
     /// The value of the annotation that asks for this.
     pub fn annotation(&self) -> &'static str {
-        if self.is_partial { "partial" } else { "true" }
+        match (self.is_partial, self.overrides) {
+            (false, false) => "true",
+            (true, false) => "partial",
+            (false, true) => "override",
+            (true, true) => "partial,override",
+        }
     }
 }
 
@@ -54,10 +66,18 @@ impl Order {
 pub enum Agenda<'a> {
     /// The annotated nodes and, unless one is being emptied, the policy's strategies.
     Cycle,
+    /// The same, but the strategies make only moves that were approved.
+    Approved,
     /// Only the annotated nodes.
     Annotated,
     /// Only these nodes.
     Nodes(&'a [Order]),
+}
+
+impl Agenda<'_> {
+    pub fn runs_strategies(self) -> bool {
+        matches!(self, Self::Cycle | Self::Approved)
+    }
 }
 
 /// Whether KubeVirt would answer a cordon by migrating every VM at once, wherever it fits first.
@@ -73,17 +93,23 @@ pub fn stays_for_good(kept: &Kept) -> bool {
         || matches!(cause, MissingRight | SeveralBudgets)
 }
 
+pub(super) fn orders(input: &Input<'_>) -> Vec<Order> {
+    match input.agenda {
+        Agenda::Nodes(orders) => orders.to_vec(),
+        Agenda::Cycle | Agenda::Approved | Agenda::Annotated => {
+            input.cluster.nodes().filter_map(Order::of).collect()
+        }
+    }
+}
+
 /// Starts the next step, and reports on each node. Returns whether the strategies must wait, as they could
 /// fill the room that is being cleared.
 pub(super) fn advance(input: &Input<'_>, draft: &mut Draft<'_>, paused: Option<&Pause>) -> bool {
-    let orders = match input.agenda {
-        Agenda::Nodes(orders) => orders.to_vec(),
-        Agenda::Cycle | Agenda::Annotated => input.cluster.nodes().filter_map(Order::of).collect(),
-    };
     let mut round = Round { input, draft, open: Vec::new() };
-    for order in orders {
+    for order in orders(input) {
         round.admit(order, paused);
     }
+    round.plan_urgent();
     round.plan();
 
     draft.evacuations.sort_by(|a, b| a.node.cmp(&b.node));
@@ -130,6 +156,20 @@ impl Round<'_, '_, '_> {
                 self.report(name, State::Waiting, format_args!("all moves are paused: {}", pause.message));
             }
             _ => self.open.push(order),
+        }
+    }
+
+    /// The nodes that override windows go first and alone, so that no other shares their licence.
+    fn plan_urgent(&mut self) {
+        let (urgent, others) = std::mem::take(&mut self.open).into_iter().partition(|order| order.overrides);
+        let usual = std::mem::replace(&mut self.draft.permits.stance, Stance::AnyTime);
+        self.open = urgent;
+        self.plan();
+        (self.draft.permits.stance, self.open) = (usual, others);
+        if self.draft.evacuations.iter().any(|it| it.state == State::Emptying) {
+            for Order { node, .. } in std::mem::take(&mut self.open) {
+                self.report(&node, State::Waiting, "a node whose annotation says override goes first");
+            }
         }
     }
 
@@ -215,7 +255,7 @@ impl Round<'_, '_, '_> {
     }
 
     fn judge(&self, node: &Name, foresight: &Foresight, holdup: Option<&str>) -> (State, String) {
-        let Foresight { plan, obstacle, is_settling } = foresight;
+        let Foresight { plan, obstacle, hold, is_settling } = foresight;
         let kept = || plan.kept.iter().filter(|kept| kept.node == *node);
         let is_stuck = |pod: &Pod| kept().any(|kept| kept.pod == pod.key && stays_for_good(kept));
         let has_vms_to_move = self.occupants(node).any(|pod| pod.runs_vm() && !is_stuck(pod));
@@ -228,7 +268,7 @@ impl Round<'_, '_, '_> {
                 false => (State::Blocked, obstacle.clone()),
             };
         }
-        if let Some(holdup) = holdup {
+        if let Some(holdup) = holdup.or(hold.as_deref()) {
             return (State::Waiting, holdup.to_owned());
         }
         let is_cordoned = self.is_cordoned(node);

@@ -71,7 +71,9 @@ impl<'a> Packing<'_, 'a> {
                 && self.plugin.check(cycle, *id).is_ok()
         };
         vms.sort_by_key(|id| (std::cmp::Reverse(layout.replacement(*id).requests.memory), *id));
-        vms.iter().all(is_free).then_some(vms)
+        let is_wanted =
+            !vms.iter().any(|id| cycle.is_held(*id)) || vms.iter().any(|id| cycle.is_approved(*id));
+        (is_wanted && vms.iter().all(is_free)).then_some(vms)
     }
 
     /// A place for each VM on the fullest host that keeps its margin. It changes the simulation.
@@ -107,8 +109,12 @@ impl<'a> Packing<'_, 'a> {
         &mut self,
         cycle: &mut Cycle<'_, 'a>,
         host: NodeId,
-        moves: Vec<(PodId, NodeId)>,
+        mut moves: Vec<(PodId, NodeId)>,
     ) -> Result<bool, Stop> {
+        // Until the last of them is approved, the host may never be empty.
+        if moves.iter().any(|(vm, _)| cycle.is_held(*vm)) {
+            moves.retain(|(vm, _)| cycle.is_approved(*vm));
+        }
         let name = &cycle.layout().node(host).name;
         let reason = format!(
             "{name} is being emptied, as the other hosts can carry its VMs through a week like the last"

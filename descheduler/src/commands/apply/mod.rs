@@ -172,10 +172,8 @@ fn choose(moves: Vec<Move>, only: &[String], namespace: Option<&str>) -> Result<
     let numbered = (1..).zip(moves).map(|(number, planned)| Entry { number, planned, state: State::Holds });
     let mut entries: Vec<Entry> =
         numbered.filter(|entry| namespace.is_none_or(|it| *entry.planned.pod.namespace == *it)).collect();
-    let is_named = |entry: &Entry, name: &String| {
-        let mut keys = entry.planned.vm().into_iter().chain([entry.planned.pod.clone()]);
-        *name == entry.number.to_string() || keys.any(|key| *name == *key.name || *name == key.to_string())
-    };
+    let is_named =
+        |entry: &Entry, name: &String| *name == entry.number.to_string() || is_called(&entry.planned, name);
     for name in only {
         match entries.iter().filter(|entry| is_named(entry, name)).count() {
             0 => bail!("--only: the plan has no move {name}"),
@@ -185,6 +183,14 @@ fn choose(moves: Vec<Move>, only: &[String], namespace: Option<&str>) -> Result<
     }
     entries.retain(|entry| only.is_empty() || only.iter().any(|name| is_named(entry, name)));
     Ok(entries)
+}
+
+/// Whether a word is the `[NAMESPACE/]NAME` of a move's pod or VM, or that name as our tables print it.
+pub fn is_called(planned: &Move, word: &str) -> bool {
+    let mut keys = planned.vm().map(|vm| ("vm", vm)).into_iter().chain([("pod", planned.pod.clone())]);
+    keys.any(|(kind, key)| {
+        [key.name.to_string(), key.to_string(), format!("{kind}/{key}")].contains(&word.to_owned())
+    })
 }
 
 /// An edit since the plan was made may have been meant to protect something.
@@ -214,7 +220,8 @@ pub fn check_alone(installation: Option<&Installation>, console: &Console) -> Re
     match installation.map(|found| (found.activity, found.origin())) {
         Some((Activity::Evicting, origin)) => {
             bail!(
-                "the descheduler of {origin} evicts by itself; put it in Predictive mode or a dry run first"
+                "the descheduler of {origin} evicts by itself; put it in Predictive mode or a dry run first, \
+                 or have it make a Manual workload's move with `descheduler approve`"
             )
         }
         Some((Activity::Occasional, origin)) => {

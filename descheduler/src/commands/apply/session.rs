@@ -65,9 +65,11 @@ impl<'a> Session<'a> {
         console: &'a Console,
     ) -> Result<Self> {
         console.working("Reading the cluster");
-        let mut cache = Cache::new(&live.config, watch::DEFAULT_MAX_AGE, Arc::default())?;
-        cache.follow(Kind::ALL.iter().copied()).await;
-        let misplaced = live.misplaced(&cache.last_seen(), |_| {}).await;
+        let (kinds, home) = live.kinds();
+        let mut cache = Cache::new(&live.config, watch::DEFAULT_MAX_AGE, Arc::default())?.at_home(home);
+        // Only the descheduler may use an approval, or two processes could each use the same.
+        cache.follow(kinds.into_iter().filter(|kind| *kind != Kind::MoveApproval)).await;
+        let misplaced = live.misplaced(&cache.last_seen()).await;
         Ok(Self {
             live,
             policy,

@@ -31,6 +31,7 @@ Examples:
   descheduler evacuate worker-3              Show the plan, ask, cordon, and empty the node
   descheduler evacuate worker-3 --dry-run    Only show the plan
   descheduler evacuate worker-3 --partial    Move the rest, although a VM cannot migrate
+  descheduler evacuate worker-3 --override   Do not wait for a window, or for a pause to end
   descheduler evacuate worker-3 --yes && ssh worker-3 reboot";
 
 /// How often the cluster is looked at while moves are under way.
@@ -47,6 +48,9 @@ pub struct Args {
     /// Move the rest even if a workload can never leave, such as a VM that cannot migrate
     #[arg(long)]
     partial: bool,
+    /// Go ahead in a pause, and whatever the windows say
+    #[arg(long = "override")]
+    overrides: bool,
     /// Show the plan, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -77,8 +81,11 @@ pub struct Results {
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
     let names: BTreeSet<&str> =
         args.nodes.iter().map(|node| node.trim().trim_start_matches("node/")).collect();
-    let orders =
-        Vec::from_iter(names.iter().map(|&node| Order { node: node.into(), is_partial: args.partial }));
+    let orders = Vec::from_iter(names.iter().map(|&node| Order {
+        node: node.into(),
+        is_partial: args.partial,
+        overrides: args.overrides,
+    }));
     let live = Live::connect(&args.connection, console).await?;
     let (prometheus, installation) = (args.monitoring.find(&live).await, live.installation_if_any().await);
     let settings = installation.as_ref().map(|found| found.settings(prometheus.url(), registry, console));

@@ -30,7 +30,11 @@ pub fn read(source: &Source, console: &Console) -> Result<Dump> {
             let Some(kind) = Kind::of(object.api_version, object.kind) else {
                 return dump.take(object, console);
             };
-            match store.apply(kind, object.json) {
+            let json = object.json;
+            if matches!(kind, Kind::VirtualMachine | Kind::KubeDescheduler) {
+                dump.take(object, console)?;
+            }
+            match store.apply(kind, json) {
                 // The planner steers clear of it, as in a live cluster.
                 Err(error) if error.key.is_some() => console.warn(format_args!("{source}: {error}")),
                 Err(error) => bail!(error.to_string()),
@@ -60,11 +64,11 @@ pub fn read(source: &Source, console: &Console) -> Result<Dump> {
 }
 
 impl Dump {
-    /// Takes in an object that the planner does not read.
+    /// Takes in an object that the planner does not read, or not all of.
     fn take(&mut self, object: Object<'_>, console: &Console) -> Result<()> {
         match object.kind {
             "List" => self.snapshot = Snapshot::of_list(object.json)?.or(self.snapshot.take()),
-            "VirtualMachine" => drop(self.misplaced.inspect(object.json.as_bytes())),
+            "VirtualMachine" => self.misplaced.inspect(object.json.as_bytes()),
             "KubeDescheduler" | "DeschedulerPolicy" | "ConfigMap" => {
                 let object: Value = serde_json::from_str(object.json)?;
                 match object["data"][DATA_KEY].as_str().map(Status::from_json) {

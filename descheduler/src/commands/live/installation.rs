@@ -7,7 +7,7 @@ use descheduler_core::{
     duration::GoDuration,
     framework::Registry,
     history::History,
-    model::Key,
+    model::{Key, Kind},
     resource::{DEFAULT_NAMESPACE, NAME},
     status,
 };
@@ -53,6 +53,11 @@ impl Installation {
         &self.written.origin
     }
 
+    /// The namespace of its KubeDescheduler, if it has one.
+    pub fn resource_namespace(&self) -> Option<&str> {
+        Some(&self.status.as_ref().filter(|_| self.written.is_resource())?.namespace)
+    }
+
     pub fn settings(
         &self,
         prometheus: Option<&str>,
@@ -77,7 +82,14 @@ impl Live<'_> {
             found => found,
         };
         match found {
-            Some(installation) => Ok(installation),
+            Some(installation) => {
+                let resource = installation.resource_namespace().map(|_| Kind::KubeDescheduler);
+                let kinds = resource.into_iter().chain([Kind::MoveApproval]).collect();
+                if let Some(status) = &installation.status {
+                    self.home.get_or_init(|| (kinds, status.namespace.clone()));
+                }
+                Ok(installation)
+            }
             None if denied.is_empty() => Err(NotInstalled.into()),
             None => bail!("cannot look for the descheduler without the right to list {}", denied.join(", ")),
         }

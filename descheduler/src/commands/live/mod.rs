@@ -4,12 +4,12 @@ mod installation;
 mod monitoring;
 mod shelf;
 
-use std::path::PathBuf;
+use std::{cell::OnceCell, path::PathBuf};
 
 use anyhow::{Context, Result};
 use descheduler_core::{
     history::History,
-    model::{Cluster, Kind},
+    model::{Cluster, Kind, Name},
 };
 use descheduler_runtime::client;
 use kube::{Client, Config};
@@ -40,6 +40,8 @@ pub struct Live<'a> {
     pub client: Client,
     pub config: Config,
     descheduler_namespace: Option<&'a str>,
+    /// The kinds of our own that the installed descheduler heeds, and its namespace.
+    home: OnceCell<(Vec<Kind>, Name)>,
     console: &'a Console,
 }
 
@@ -49,7 +51,7 @@ impl<'a> Live<'a> {
         let client =
             client::for_calls(&config).map_err(api::Error::from).context("cannot use the kubeconfig")?;
         let descheduler_namespace = connection.descheduler_namespace.as_deref();
-        let live = Self { client, config, descheduler_namespace, console };
+        let live = Self { client, config, descheduler_namespace, home: OnceCell::new(), console };
         // Only now, as a login plugin may have asked a question on the terminal.
         console.working(format_args!("Connecting to {}", live.address()));
         match api::get::<Value>(&live.client, "/version").await {
@@ -67,27 +69,34 @@ impl<'a> Live<'a> {
         without_secrets(&self.config.cluster_url.to_string())
     }
 
-    /// The callbacks see each object's JSON, and each VirtualMachine with a misplaced annotation.
-    pub async fn read(
-        &self,
-        mut on_object: impl FnMut(Kind, &str),
-        on_mistake: impl FnMut(Value),
-    ) -> Result<(Cluster, Misplaced)> {
-        let mut progress = self.console.counting("Reading the cluster");
+    /// What to read, and the descheduler's namespace. Our own kinds are read once it has been found.
+    pub fn kinds(&self) -> (Vec<Kind>, Name) {
+        let (own, home) = self.home.get().cloned().unwrap_or_default();
+        ([Kind::ALL, &own].concat(), home)
+    }
+
+    /// The callback sees each object's JSON.
+    pub async fn read(&self, mut on_object: impl FnMut(Kind, &str)) -> Result<(Cluster, Misplaced)> {
+        let (mut progress, mut misplaced) =
+            (self.console.counting("Reading the cluster"), Misplaced::default());
         let on_object = |kind, json: &str| {
             progress();
+            if kind == Kind::VirtualMachine {
+                misplaced.inspect(json.as_bytes());
+            }
             on_object(kind, json);
         };
-        let cluster = watch::read_once(&self.client, Kind::ALL.iter().copied(), on_object).await?;
-        let misplaced = self.misplaced(&cluster, on_mistake).await;
+        let (kinds, home) = self.kinds();
+        let cluster = watch::read_once(&self.client, kinds, &home, on_object).await?;
         Ok((cluster, misplaced))
     }
 
-    pub async fn misplaced(&self, cluster: &Cluster, mut on_mistake: impl FnMut(Value)) -> Misplaced {
+    /// For a cluster that was not [`Self::read`]. Its plans say so if VirtualMachines are hidden.
+    pub async fn misplaced(&self, cluster: &Cluster) -> Misplaced {
         let mut misplaced = Misplaced::default();
         if cluster.vms().next().is_some() {
-            let inspect = |json: &[u8]| misplaced.inspect(json).into_iter().for_each(&mut on_mistake);
-            match api::list(&self.client, "/apis/kubevirt.io/v1/virtualmachines", inspect).await {
+            let path = Kind::VirtualMachine.path();
+            match api::list(&self.client, &path, |json| misplaced.inspect(json)).await {
                 Err(error) if error.code() != Some(404) => {
                     self.console
                         .warn(format_args!("Misplaced annotations on VMs are not looked for: {error}"));

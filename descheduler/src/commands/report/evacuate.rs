@@ -4,6 +4,7 @@ use descheduler_core::{
     internal::{Foresight, Order, stays_for_good},
     model::Cluster,
     plan::{Evacuation, EvacuationState as State},
+    reason::Cause,
 };
 
 use super::{apply, listed, nodes, notices, rearrange::steps, workloads};
@@ -16,7 +17,7 @@ use crate::commands::{
 };
 
 pub fn evacuation_plan(address: &str, cluster: &Cluster, orders: &[Order], foresight: &Foresight) -> Page {
-    let Foresight { plan, obstacle, .. } = foresight;
+    let Foresight { plan, obstacle, hold, .. } = foresight;
     let names = listed(orders.iter().map(|order| order.node.to_string()));
     let stuck = plan.kept.iter().filter(|kept| stays_for_good(kept));
     let stuck = listed(stuck.map(|kept| workloads::name(cluster, &kept.pod)));
@@ -35,7 +36,14 @@ pub fn evacuation_plan(address: &str, cluster: &Cluster, orders: &[Order], fores
             format_args!("Cannot empty {names}: {stuck} cannot leave. Pass --partial to move the rest."),
         ),
     };
-    let notices = notices(plan.paused.as_ref(), &plan.notes);
+    let mut notices = notices(plan.paused.as_ref(), &plan.notes);
+    let held = plan.kept.iter().find(|kept| matches!(kept.reason.cause, Cause::Window | Cause::Paused));
+    let hold = hold.as_deref().or_else(|| held?.reason.detail.as_deref());
+    notices.extend(
+        hold.map(|why| {
+            Span::new(Tone::Warn, format_args!("It will wait, unless you pass --override: {why}"))
+        }),
+    );
     let facts = vec![("Cluster", address.into())];
     let mut page =
         Page { title: "Descheduler evacuation".into(), verdict, facts, notices, ..Page::default() };

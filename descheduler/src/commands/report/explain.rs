@@ -9,7 +9,7 @@ use descheduler_core::{
     reason::Reason,
 };
 
-use super::{listed, nodes, notices, page, plain, time, toned, workloads};
+use super::{held, listed, nodes, notices, page, plain, time, toned, workloads};
 use crate::commands::{
     explain::{NodeAnswer, WorkloadAnswer},
     misplaced::Mistake,
@@ -27,6 +27,7 @@ pub fn workload(situation: &Situation, answer: &WorkloadAnswer<'_>) -> Page {
     page.notices = notices(it.paused.as_ref(), &it.notes);
     page.section("An annotation is in the wrong place", answer.misplaced.into_iter().flat_map(mistake));
     page.section("Its move", workloads::moves("#", it.planned.iter().map(|made| (None, made))));
+    page.section("Its recommended move", [held::recommendations(&it.recommended)]);
     if it.planned.is_none() && it.in_flight.is_none() {
         page.section("What keeps it", obstacles(it));
     }
@@ -46,6 +47,14 @@ fn verdict(situation: &Situation, name: &str, it: &Explanation) -> Span {
         let verb = if made.finished { "be cleaned up" } else { workloads::action(made) };
         let loss = if made.loses_local_data { ", without its local data" } else { "" };
         return Span::new(Tone::Strong, format_args!("{name} would {verb} from {node}{to}{loss}."));
+    }
+    if let Some(recommended) = &it.recommended {
+        let to =
+            recommended.planned.target.as_ref().map(|target| format!(" to {target}")).unwrap_or_default();
+        return Span::new(
+            Tone::Warn,
+            format_args!("{name} should move from {node}{to}, but {}.", recommended.hold),
+        );
     }
     if let Some(flight) = &it.in_flight {
         let to = flight.target.as_ref().map(|target| format!(" to {target}")).unwrap_or_default();

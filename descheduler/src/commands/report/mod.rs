@@ -5,6 +5,7 @@ mod capacity;
 mod drain;
 mod evacuate;
 mod explain;
+mod held;
 mod history;
 mod nodes;
 mod pending;
@@ -27,6 +28,7 @@ pub use self::{
     drain::drain,
     evacuate::{evacuation_plan, evacuation_progress, evacuation_results},
     explain::{node, workload},
+    held::waiting,
     history::history,
     pending::pending,
     plan::{outlook, plan},

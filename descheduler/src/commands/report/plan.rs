@@ -7,7 +7,7 @@ use descheduler_core::{
 };
 use jiff::SignedDuration;
 
-use super::{figure, nodes, notices, number, page, plain, time, unprotected, workloads};
+use super::{figure, held, nodes, notices, number, page, plain, time, unprotected, workloads};
 use crate::commands::{
     misplaced::PREFER_NO_EVICTION,
     output::{
@@ -72,7 +72,7 @@ pub fn outlook(situation: &Situation, outlook: &Outlook, interval: SignedDuratio
         (Ending::Waiting, all) => Span::new(
             Tone::Warn,
             format_args!(
-                "Still waiting for a cooldown or a migration after {}, with {summary}.",
+                "Still waiting for a cooldown, a window or a migration after {}, with {summary}.",
                 count(all, "cycle")
             ),
         ),
@@ -113,6 +113,9 @@ pub fn outlook(situation: &Situation, outlook: &Outlook, interval: SignedDuratio
 fn at_rest(plan: &Plan) -> Span {
     if plan.paused.is_some() {
         Span::new(Tone::Bad, "Nothing would move: the descheduler is paused.")
+    } else if !plan.recommendations.is_empty() {
+        let moves = count(plan.recommendations.len(), "move");
+        Span::new(Tone::Warn, format_args!("Nothing would move now: {moves} recommended."))
     } else if !plan.kept.is_empty() {
         Span::new(
             Tone::Warn,
@@ -151,6 +154,10 @@ fn describe(
 
     page.section("Before and after", nodes::pictures(nodes));
     page.section("Moves", workloads::moves(label, numbered.iter().copied()));
+    page.section(
+        "Recommended: these wait for an approval, a window or the end of a pause",
+        [held::recommendations(&last.recommendations)],
+    );
     page.section(
         "Held back: a strategy would move these, but may not",
         workloads::kept(&situation.cluster, &last.kept),

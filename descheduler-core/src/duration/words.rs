@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use crate::duration::GoDuration;
+use super::GoDuration;
 
 /// Short names; the stem of the long name; and so many of a unit that Go knows.
 const UNITS: [(&[&str], &str, i32, &str); 8] = [
@@ -16,7 +16,7 @@ const UNITS: [(&[&str], &str, i32, &str); 8] = [
     (&["w", "wk", "wks"], "week", 7 * 24, "h"),
 ];
 
-pub(super) fn parse(text: &str) -> Option<SignedDuration> {
+pub fn parse_words(text: &str) -> Option<SignedDuration> {
     text.parse().map(|GoDuration(duration)| duration).ok().or_else(|| spelt_out(&text.to_lowercase()))
 }
 
@@ -56,14 +56,14 @@ mod tests {
             ("2 Weeks", 1_209_600),
             ("1 hr, 2 minutes and 3 secs", 3723),
         ] {
-            assert_eq!(parse(text), Some(SignedDuration::from_secs(seconds)), "{text}");
+            assert_eq!(parse_words(text), Some(SignedDuration::from_secs(seconds)), "{text}");
         }
     }
 
     #[test]
     fn refuses_what_it_would_have_to_guess() {
         for text in ["", "d", "5", "-1d", "1 month 2d", "about 1d", "99999w"] {
-            assert_eq!(parse(text), None, "{text}");
+            assert_eq!(parse_words(text), None, "{text}");
         }
     }
 }

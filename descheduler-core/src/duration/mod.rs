@@ -1,10 +1,13 @@
 //! Durations as Go writes them, such as `1h30m`.
 
+pub(crate) mod words;
+
 use std::{fmt, str::FromStr};
 
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::words::parse_words;
 use crate::quantity::split_decimal;
 
 const SECOND: i128 = 1_000_000_000;

@@ -1,0 +1,236 @@
+//! Who may move, and when: levels, approvals, windows and a pause.
+
+use std::cell::Cell;
+
+use foldhash::HashMap;
+use jiff::SignedDuration;
+
+use super::{Cycle, Facts, NodeId, PodId};
+use crate::{
+    forecast::usable,
+    model::{AUTOMATION, Approval, Key, Kind, Level, Name, Pod},
+    plan::{HeldBy, Hold, Move},
+    reason::{Cause, Reason},
+    timetable::Moment,
+};
+
+/// Bytes a second that a migration is expected to copy where no bandwidth is configured: 1 Gbit/s.
+const USUAL_BANDWIDTH: f64 = 125e6;
+
+/// Which holds a plan heeds.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Stance<'a> {
+    #[default]
+    Heed,
+    /// Levels bind, but windows and a pause do not.
+    AnyTime,
+    /// As `Heed`, and only approved moves are made.
+    Approved,
+    /// These three serve recommendations, and heed no cap. The first heeds every hold.
+    Uncapped,
+    /// Only these moves may be made, held or not.
+    Repeat(&'a [Move]),
+    /// Only workloads that are held may move.
+    Advise,
+}
+
+impl Stance<'_> {
+    pub fn is_hypothetical(self) -> bool {
+        matches!(self, Self::Uncapped | Self::Repeat(_) | Self::Advise)
+    }
+}
+
+pub(crate) struct Permits<'a> {
+    facts: Facts<'a>,
+    pub stance: Stance<'a>,
+    moment: Moment<'a>,
+    /// Few namespaces have a level, so this spares each pod a search among all.
+    namespace_levels: HashMap<&'a Name, Level>,
+    /// By pod, those that have neither expired nor been used.
+    approvals: HashMap<&'a Key, Vec<&'a Approval>>,
+    /// Whether a strategy has come up against a hold.
+    pub were_felt: Cell<bool>,
+}
+
+impl<'a> Permits<'a> {
+    pub fn new(facts: Facts<'a>) -> Self {
+        let Facts { guardrails, cluster, history, now, .. } = facts;
+        let levels = cluster.namespaces.entries().filter_map(|(key, it)| Some((&key.name, it.level?)));
+        let unreadable = cluster.unreadable_of(Kind::Namespace).map(|key| (&key.name, Level::Unreadable));
+        let is_used = |approval: &Approval| {
+            let mut records = history.records().iter().filter(|record| record.started >= approval.created);
+            records.any(|record| record.made.id == approval.id && record.made.approval.is_some())
+        };
+        let mut approvals = HashMap::<_, Vec<_>>::default();
+        for approval in cluster.approvals().filter(|it| now < it.expires && !is_used(it)) {
+            approvals.entry(&approval.pod).or_default().push(approval);
+        }
+        Self {
+            facts,
+            stance: facts.stance,
+            moment: guardrails.timetable.at(cluster, now),
+            namespace_levels: levels.chain(unreadable).collect(),
+            approvals,
+            were_felt: Cell::new(false),
+        }
+    }
+
+    fn written_level(&self, pod: &Pod) -> Option<Level> {
+        self.facts.cluster.own_level(pod).or_else(|| self.namespace_levels.get(&pod.key.namespace).copied())
+    }
+
+    pub fn level(&self, pod: &Pod) -> Level {
+        self.written_level(pod).unwrap_or(self.facts.guardrails.default_level)
+    }
+
+    /// Whether a workload's level lets it be recommended at all.
+    pub fn check_level(&self, pod: &Pod) -> Result<(), Reason> {
+        let Facts { guardrails, cluster, .. } = self.facts;
+        let is_hidden = |kind| guardrails.must_see_levels && cluster.hides(kind);
+        let missing =
+            |kind: Kind| Cause::MissingRight.with(format_args!("list and watch on {}", kind.resource()));
+        match self.level(pod) {
+            _ if is_hidden(Kind::VirtualMachine) && pod.runs_vm() => Err(missing(Kind::VirtualMachine)),
+            _ if is_hidden(Kind::Namespace) && cluster.own_level(pod).is_none() => {
+                Err(missing(Kind::Namespace))
+            }
+            Level::Automatic | Level::Manual => Ok(()),
+            Level::Disabled => Err(Cause::Disabled.into()),
+            Level::Unreadable => Err(Cause::Disabled.with(format_args!("its {AUTOMATION} cannot be read"))),
+        }
+    }
+
+    /// The latest approval for this very pod, on the node that it is on.
+    pub fn approval(&self, pod: &Pod) -> Option<&'a Approval> {
+        let (approvals, node) = (self.approvals.get(&pod.key)?, pod.node.as_deref()?);
+        let is_for_it = |it: &&Approval| it.id == Move::id_of(pod, node, it.target.as_deref());
+        let approval = approvals.iter().copied().filter(is_for_it).max_by_key(|approval| approval.created);
+        approval.filter(|_| self.level(pod) == Level::Manual)
+    }
+
+    /// The approvals that could still be used now.
+    pub fn open_approvals(&self) -> impl Iterator<Item = &'a Approval> {
+        let pods = self.approvals.keys().filter_map(|key| self.facts.cluster.pod(key));
+        pods.filter(|pod| !pod.terminating && !pod.is_finished() && self.time_hold(pod).is_none())
+            .filter_map(|pod| self.approval(pod))
+    }
+
+    /// The window or the pause that keeps a workload now.
+    pub fn time_hold(&self, pod: &Pod) -> Option<Hold> {
+        if self.moment.is_blank() {
+            return None;
+        }
+        let (cluster, bytes) = (self.facts.cluster, self.bytes_to_copy(pod).unwrap_or(0) as f64);
+        let vm = pod.vm().and_then(|key| cluster.vm(&key));
+        let bandwidth = vm.and_then(|vm| cluster.bandwidth(vm)).map_or(USUAL_BANDWIDTH, |it| it as f64);
+        let lasts = SignedDuration::try_from_secs_f64(bytes / bandwidth).unwrap_or(SignedDuration::MAX);
+        self.moment.hold(cluster, pod, lasts)
+    }
+
+    /// A VM's resident memory or, if that was not measured, all that it may use.
+    pub fn bytes_to_copy(&self, pod: &Pod) -> Option<u64> {
+        let Facts { cluster, usage, .. } = self.facts;
+        let vm = cluster.vm(&pod.vm().filter(|_| pod.runs_vm())?)?;
+        let sampled = usage.of_workload(pod).and_then(|it| it.memory.iter().rev().find_map(|it| usable(*it)));
+        let resident = sampled.or_else(|| Some(usage.pod_metrics.get(&pod.key)?.memory));
+        // Huge pages are all resident, and no metric of memory counts them.
+        let (requests, huge) = (pod.requests(), pod.requests().hugepages() as f64);
+        let most = (vm.size.guest_memory as f64).max(requests.memory as f64 + huge);
+        Some(resident.map_or(most, |bytes| bytes + huge) as u64)
+    }
+
+    pub fn lacks_approval(&self, pod: &Pod, target: Option<&str>) -> bool {
+        self.level(pod) == Level::Manual && self.approval(pod).is_none_or(|it| it.target.as_deref() != target)
+    }
+
+    /// What holds a move that would otherwise be made.
+    pub fn hold(&self, pod: &Pod, target: Option<&str>) -> Option<Hold> {
+        let unapproved = || Hold { held_by: HeldBy::Level, why: "it needs approval".to_owned(), until: None };
+        self.time_hold(pod).or_else(|| self.lacks_approval(pod, target).then(unapproved))
+    }
+
+    /// Whether there is a window or a pause, and it counts.
+    pub fn heeds_any_time(&self) -> bool {
+        !self.moment.is_blank() && matches!(self.stance, Stance::Heed | Stance::Approved | Stance::Uncapped)
+    }
+
+    pub fn check_time(&self, pod: &Pod) -> Result<(), Reason> {
+        self.heeds_any_time().then(|| self.time_hold(pod)).flatten().map_or(Ok(()), |hold| {
+            self.were_felt.set(true);
+            Err(if hold.held_by == HeldBy::Pause { Cause::Paused } else { Cause::Window }.with(hold))
+        })
+    }
+
+    /// Whether a workload may move now, at least to one target.
+    pub fn check_holds(&self, pod: &Pod) -> Result<(), Reason> {
+        self.check_time(pod)?;
+        match (self.stance, self.level(pod)) {
+            (Stance::Repeat(_) | Stance::Advise, _) => Ok(()),
+            (_, Level::Manual) => {
+                self.were_felt.set(true);
+                self.approval(pod).map(drop).ok_or_else(|| Cause::Manual.into())
+            }
+            (Stance::Approved, _) => Err(Cause::OutOfScope.with("this early cycle is for approved moves")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a workload that has passed [`Self::check_holds`] may go to this target.
+    pub fn check_target(&self, pod: &Pod, target: Option<&str>) -> Result<(), Reason> {
+        let may_go = match self.stance {
+            Stance::Heed | Stance::Approved | Stance::AnyTime | Stance::Uncapped => {
+                !self.lacks_approval(pod, target)
+            }
+            Stance::Repeat(moves) => {
+                moves.iter().any(|it| it.uid == pod.uid && it.target.as_deref() == target)
+            }
+            Stance::Advise => self.is_restricted(pod),
+        };
+        if may_go { Ok(()) } else { Err(Cause::Manual.with("another target was approved")) }
+    }
+
+    /// The one node to which a VM may be aimed, if there is only one.
+    pub fn only_target(&self, pod: &Pod) -> Option<&'a Name> {
+        let target = match self.stance {
+            _ if !pod.runs_vm() => return None,
+            Stance::Heed | Stance::Approved | Stance::AnyTime | Stance::Uncapped => {
+                &self.approval(pod)?.target
+            }
+            Stance::Repeat(moves) => &moves.iter().find(|it| it.uid == pod.uid)?.target,
+            Stance::Advise => return None,
+        };
+        target.as_ref()
+    }
+
+    /// Whether a level, a window or a pause has a say in this workload's move.
+    pub fn is_restricted(&self, pod: &Pod) -> bool {
+        self.level(pod) == Level::Manual || self.time_hold(pod).is_some()
+    }
+
+    /// A quick look, for which a cluster that uses none of this pays little.
+    pub fn may_restrict_any(&self) -> bool {
+        let (cluster, manual) = (self.facts.cluster, Some(Level::Manual));
+        !self.moment.is_blank()
+            || self.facts.guardrails.default_level == Level::Manual
+            || self.namespace_levels.values().any(|level| *level == Level::Manual)
+            || cluster.machines.values().any(|machine| machine.level == manual)
+            || cluster.vms().any(|vm| vm.level == manual)
+            || cluster.pods().any(|pod| pod.marks.level == manual)
+    }
+}
+
+impl Cycle<'_, '_> {
+    /// Whether a level, a window or a pause keeps a pod, which nothing may then count on leaving.
+    pub(crate) fn is_held(&self, id: PodId) -> bool {
+        self.draft.permits.check_holds(self.layout().pod(id)).is_err()
+    }
+
+    pub(crate) fn is_approved(&self, id: PodId) -> bool {
+        self.draft.permits.approval(self.layout().pod(id)).is_some()
+    }
+
+    pub(super) fn check_target(&self, id: PodId, target: Option<NodeId>) -> Result<(), Reason> {
+        let layout = self.layout();
+        self.draft.permits.check_target(layout.pod(id), target.map(|node| &*layout.node(node).name))
+    }
+}

@@ -1,0 +1,125 @@
+//! What admins say about who may move: levels, a pause, and approvals.
+
+use jiff::Timestamp;
+
+use super::{Cluster, Key, Kind, Labels, Name, Pod, pod::Workload};
+
+/// The label or annotation that gives a level.
+pub(crate) const AUTOMATION: &str = "descheduler.openshift.io/automation";
+
+/// A value of [`AUTOMATION`], the laxest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Level {
+    #[default]
+    Automatic,
+    Manual,
+    Disabled,
+    /// It counts as `Disabled`.
+    Unreadable,
+}
+
+impl Level {
+    pub fn read(text: &str) -> Self {
+        let levels = [("Automatic", Self::Automatic), ("Manual", Self::Manual), ("Disabled", Self::Disabled)];
+        let found = levels.into_iter().find(|(name, _)| text.trim().eq_ignore_ascii_case(name));
+        found.map_or(Self::Unreadable, |(_, level)| level)
+    }
+}
+
+/// A VirtualMachine. KubeVirt copies none of its own metadata to the running instance.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Machine {
+    /// From its own metadata, or else its template's.
+    pub level: Option<Level>,
+    pub labels: Labels,
+    /// The kind and name of its controller, such as a VirtualMachinePool.
+    pub controller: Option<(Name, Name)>,
+}
+
+/// The part of the KubeDescheduler that takes effect without a rollout.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Switches {
+    /// Why it lets nothing move, if it does not.
+    pub off: Option<&'static str>,
+    pub pause: Option<Suspension>,
+}
+
+/// A pause that an admin has asked for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Suspension {
+    pub until: Timestamp,
+    pub reason: Option<Name>,
+}
+
+impl Suspension {
+    pub(crate) fn new(until: Option<Timestamp>, reason: &Option<impl AsRef<str>>) -> Option<Self> {
+        let reason = reason.as_ref().map(AsRef::as_ref).filter(|it| !it.is_empty()).map(Name::from);
+        Some(Self { until: until?, reason })
+    }
+}
+
+/// A MoveApproval.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Approval {
+    pub key: Key,
+    /// The id of the move, which stands for one pod, on one node, and one target.
+    pub id: Name,
+    pub pod: Key,
+    pub target: Option<Name>,
+    pub created: Timestamp,
+    pub expires: Timestamp,
+}
+
+impl Cluster {
+    /// The VirtualMachine of a launcher.
+    pub(crate) fn machine(&self, pod: &Pod) -> Option<&Machine> {
+        self.machines.get(&pod.vm()?)
+    }
+
+    /// The level that a workload has of its own, whatever its namespace says.
+    pub(crate) fn own_level(&self, pod: &Pod) -> Option<Level> {
+        let Some(vm) = pod.vm() else { return pod.marks.level };
+        let of_machine = match self.machines.get(&vm) {
+            Some(machine) => machine.level,
+            None => self.is_unreadable(Kind::VirtualMachine, &vm).then_some(Level::Unreadable),
+        };
+        of_machine.or_else(|| self.vm(&vm)?.level).or(pod.marks.level)
+    }
+
+    /// Whose replicas a pod is one of. For a VM that is its pool, if it has one.
+    pub(crate) fn owner_of(&self, pod: &Pod) -> Workload {
+        match self.machine(pod).and_then(|machine| machine.controller.clone()) {
+            Some((kind, name)) => Workload { namespace: pod.key.namespace.clone(), kind, name },
+            None => pod.workload(),
+        }
+    }
+
+    fn is_unreadable(&self, kind: Kind, key: &Key) -> bool {
+        self.unreadable.contains_key(&(kind, key.clone()))
+    }
+
+    /// The pause in the KubeDescheduler, whether or not it has ended.
+    #[doc(hidden)]
+    pub fn suspension(&self) -> Option<&Suspension> {
+        self.switches.values().filter_map(|it| it.pause.as_ref()).max_by_key(|pause| pause.until)
+    }
+
+    /// Expired ones too.
+    #[doc(hidden)]
+    pub fn approvals(&self) -> impl Iterator<Item = &Approval> {
+        self.approvals.values()
+    }
+
+    /// Why the KubeDescheduler of this name does not let its descheduler move anything, if it does not.
+    #[doc(hidden)]
+    pub fn switched_off(&self, resource: &Key) -> Option<&'static str> {
+        match self.switches.get(resource) {
+            Some(switches) => switches.off,
+            None if self.hides(Kind::KubeDescheduler) => {
+                Some("cannot be watched; grant list and watch on it")
+            }
+            None if self.is_unreadable(Kind::KubeDescheduler, resource) => Some("cannot be read"),
+            None => Some("does not exist"),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Finds the moves that only a level, a window or a pause holds back.
+//!
+//! The plan itself is made without those workloads, so it counts on none of them. The strategies then run
+//! again on a copy, to see what would be left for them to do once the others have done all that they can.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashSet;
+
+use super::{Agenda, Input, run};
+use crate::{
+    framework::{Permits, Stance},
+    model::Name,
+    plan::{EvacuationState, Move, Plan, Recommendation, Severity},
+    reason::Cause,
+};
+
+/// `were_holds_felt` says whether a strategy came up against a hold while the plan was made.
+pub(super) fn recommend(input: &Input<'_>, plan: &mut Plan, were_holds_felt: bool) {
+    let permits = Permits::new(input.facts());
+    // A cap may have ended a strategy before it came to the workloads that are held.
+    let is_capped =
+        permits.stance == Stance::Approved || plan.kept.iter().any(|kept| is_cap(kept.reason.cause));
+    let is_evacuating = plan.evacuations.iter().any(|it| it.state == EvacuationState::Emptying);
+    let strategies_ran = input.agenda.runs_strategies() && plan.paused.is_none() && !is_evacuating;
+    if !strategies_ran || !(were_holds_felt || is_capped && permits.may_restrict_any()) {
+        return;
+    }
+    let mut supposed: Vec<Move> = input.sent.iter().chain(&plan.evictions).cloned().collect();
+    let mut suppose = |stance| {
+        let input = Input { stance, ..input.with_agenda(Agenda::Cycle).after(&supposed) };
+        let (found, _) = run(&input, input.draft(None));
+        supposed.extend(found.evictions.iter().cloned());
+        found
+    };
+    if is_capped {
+        suppose(Stance::Uncapped);
+    }
+    // Load wavers, and with it the best of several good targets. An admin needs time to read and approve.
+    let is_held = |it: &&Move| input.cluster.pod(&it.pod).is_some_and(|pod| permits.is_restricted(pod));
+    let standing: Vec<Move> = input.standing.iter().map(|it| &it.planned).filter(is_held).cloned().collect();
+    let mut moves =
+        if standing.is_empty() { Vec::new() } else { suppose(Stance::Repeat(&standing)).evictions };
+    let advised = suppose(Stance::Advise);
+    moves.extend(advised.evictions);
+
+    let recommendation = |planned: Move| {
+        let (pod, target) = (input.cluster.pod(&planned.pod)?, planned.target.as_deref());
+        Some(Recommendation {
+            hold: permits.hold(pod, target)?,
+            needs_approval: permits.lacks_approval(pod, target),
+            memory_bytes: permits.bytes_to_copy(pod),
+            planned,
+        })
+    };
+    plan.recommendations = moves.into_iter().filter_map(recommendation).collect();
+    let recommended: HashSet<_> = plan.recommendations.iter().map(|it| &it.planned.pod).collect();
+    plan.kept.retain(|kept| !recommended.contains(&kept.pod));
+    if !recommended.is_empty() {
+        // Such as that no move is allowed, which the recommendations say better.
+        plan.notes.retain(|note| note.severity > Severity::Info || advised.notes.contains(note) || is_capped);
+    }
+}
+
+/// The ids of the approved moves that nothing of an admin's holds back, and that have not begun.
+pub fn approved_moves(input: &Input<'_>) -> BTreeSet<Name> {
+    Permits::new(input.facts()).open_approvals().map(|approval| approval.id.clone()).collect()
+}
+
+fn is_cap(cause: Cause) -> bool {
+    use Cause::*;
+    matches!(cause, TotalLimit | NodeLimit | NamespaceLimit | OwnerLimit | MigrationLimit)
+}

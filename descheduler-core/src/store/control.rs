@@ -1,0 +1,106 @@
+//! VirtualMachines, the KubeDescheduler and approvals on the wire.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+
+use super::{
+    pool::Pools,
+    wire::{Annotations, Object, Wire, level, non_empty, stored_in},
+};
+use crate::model::{Approval, Key, Labels, Machine, Name, Suspension, Switches};
+
+/// How long an approval lasts that does not say.
+const APPROVAL_LIFETIME: SignedDuration = SignedDuration::from_hours(1);
+
+pub(super) type WireMachine = Object<MachineSpec>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct MachineSpec {
+    template: Template,
+}
+
+#[derive(Default, Deserialize)]
+struct Template {
+    metadata: Option<TemplateMetadata>,
+}
+
+#[derive(Deserialize)]
+struct TemplateMetadata {
+    #[serde(default)]
+    labels: Labels,
+    annotations: Option<Box<Annotations>>,
+}
+
+impl Wire for WireMachine {
+    stored_in!(machines: Machine);
+
+    fn reduce(self, pools: &mut Pools) -> Machine {
+        let Self { metadata, spec, .. } = self;
+        let of_template = spec.template.metadata.and_then(|it| level(&it.labels, it.annotations.as_deref()));
+        let controller = metadata.owner_references.iter().find(|owner| owner.controller);
+        Machine {
+            level: metadata.level().or(of_template),
+            labels: pools.labels(&metadata.labels),
+            controller: controller.map(|owner| (owner.kind.clone(), owner.name.clone())),
+        }
+    }
+}
+
+pub(super) type WireResource = Object<ResourceSpec>;
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ResourceSpec {
+    mode: Option<Name>,
+    management_state: Option<Name>,
+    paused_until: Option<Timestamp>,
+    pause_reason: Option<Name>,
+}
+
+impl Wire for WireResource {
+    stored_in!(switches: Switches);
+
+    fn reduce(self, _: &mut Pools) -> Switches {
+        let Self { metadata, spec, .. } = self;
+        let objections = [
+            (metadata.deletion_timestamp.is_some(), "is being deleted"),
+            (spec.management_state.as_deref() == Some("Removed"), "has the managementState Removed"),
+            (spec.mode.as_deref() != Some("Automatic"), "is not in Automatic mode"),
+        ];
+        Switches {
+            off: objections.into_iter().find_map(|(applies, why)| applies.then_some(why)),
+            pause: Suspension::new(spec.paused_until, &spec.pause_reason),
+        }
+    }
+}
+
+pub(super) type WireApproval = Object<ApprovalSpec>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct ApprovalSpec {
+    id: Name,
+    pod: Key,
+    target: Option<Name>,
+    expires: Option<Timestamp>,
+}
+
+impl Wire for WireApproval {
+    stored_in!(approvals: Approval);
+
+    fn reduce(self, _: &mut Pools) -> Approval {
+        let Self { metadata, spec, .. } = self;
+        let created = metadata.creation_timestamp.unwrap_or(Timestamp::UNIX_EPOCH);
+        let expires = spec.expires.unwrap_or(created.checked_add(APPROVAL_LIFETIME).unwrap_or(created));
+        Approval {
+            key: metadata.key(),
+            id: spec.id,
+            pod: spec.pod,
+            target: non_empty(spec.target),
+            created,
+            // Deleting it withdraws it, whatever finalizer keeps the object.
+            expires: if metadata.deletion_timestamp.is_some() { created } else { expires },
+        }
+    }
+}

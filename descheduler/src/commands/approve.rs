@@ -1,0 +1,151 @@
+//! `descheduler approve`
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use descheduler_core::{
+    internal::{Approval, ApprovalSpec, MoveApproval},
+    model::{Cluster, Key, Kind},
+    plan::Recommendation,
+};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{
+    Exit,
+    live::{Activity, Connection, Live},
+    output::{Console, Presentation},
+    pause::{length_of_time, time_after},
+    report,
+};
+use crate::{api, tell, watch};
+
+const EXAMPLES: &str = "\
+Examples:
+  descheduler approve                     List the moves that wait
+  descheduler approve 3fa9c01b7e          Approve one by its id
+  descheduler approve prod/db --for 12h   Approve a VM's move, to be made in tonight's window";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The moves to approve, each given by its id or by its VM's or pod's [NAMESPACE/]NAME
+    #[arg(value_name = "MOVE", value_delimiter = ',')]
+    moves: Vec<String>,
+    /// How long the approval lasts
+    #[arg(long = "for", value_name = "DURATION", default_value = "1h", value_parser = length_of_time)]
+    lasting: Duration,
+    #[command(flatten)]
+    presentation: Presentation,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Serialize)]
+pub struct Waiting {
+    /// When the descheduler made these recommendations.
+    pub time: Timestamp,
+    pub recommendations: Vec<Entry>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    #[serde(flatten)]
+    pub recommended: Recommendation,
+    /// When its approval expires, if it has one.
+    pub approved_until: Option<Timestamp>,
+}
+
+pub async fn run(args: Args, console: &Console) -> Result<Exit> {
+    let live = Live::connect(&args.connection, console).await?;
+    let installation = live.installation().await?;
+    let origin = installation.origin();
+    let name = installation.status.as_ref().with_context(|| {
+        format!("the descheduler of {origin} publishes no recommendations; run it with --status-configmap")
+    })?;
+    let status = tell::status::read(&live.client, name).await;
+    let status = status.with_context(|| format!("cannot read ConfigMap {name}"))?;
+    let cycle = status.and_then(|status| status.last_cycle);
+    let cycle = cycle.with_context(|| format!("the descheduler of {origin} has not finished a cycle"))?;
+    let given = watch::read_once(&live.client, [Kind::MoveApproval], &name.namespace, |_, _| {}).await?;
+    let entry = |recommended: Recommendation| Entry {
+        approved_until: approved_until(&recommended, &given),
+        recommended,
+    };
+    let mut waiting =
+        Waiting { time: cycle.time, recommendations: cycle.recommendations.into_iter().map(entry).collect() };
+
+    // Every name is checked before any move is approved.
+    let chosen =
+        args.moves.iter().map(|it| choose(&waiting.recommendations, it)).collect::<Result<Vec<_>>>()?;
+    let expires = time_after(args.lasting)?;
+    for &index in &std::collections::BTreeSet::from_iter(chosen.iter().copied()) {
+        let entry = &mut waiting.recommendations[index];
+        approve(&live, name, &entry.recommended, expires).await?;
+        entry.approved_until = Some(expires);
+        if let Some(until) = entry.recommended.hold.until.filter(|until| *until >= expires) {
+            let (id, why) = (&entry.recommended.planned.id, &entry.recommended.hold.why);
+            console.warn(format_args!(
+                "The approval of {id} expires first, as {why} until {until:.0}; see --for"
+            ));
+        }
+    }
+    if !chosen.is_empty() {
+        let mut index = 0..;
+        waiting.recommendations.retain(|_| index.next().is_some_and(|index| chosen.contains(&index)));
+        if installation.activity == Activity::Idle {
+            console.warn("Nothing moves, approved or not, until the descheduler is in Automatic mode");
+        }
+    }
+    console.present(&args.presentation, &waiting, || report::waiting(&live.address(), &waiting))?;
+    Ok(Exit::Done)
+}
+
+fn approved_until(recommended: &Recommendation, cluster: &Cluster) -> Option<Timestamp> {
+    let is_for_it = |approval: &&Approval| approval.id == recommended.planned.id;
+    let expires = cluster.approvals().filter(is_for_it).map(|approval| approval.expires).max();
+    expires.filter(|expires| Timestamp::now() < *expires)
+}
+
+/// The place of the one recommendation that a word names.
+fn choose(entries: &[Entry], word: &str) -> Result<usize> {
+    let is_named = |(_, entry): &(usize, &Entry)| {
+        let planned = &entry.recommended.planned;
+        word.trim().eq_ignore_ascii_case(&planned.id) || super::apply::is_called(planned, word)
+    };
+    match entries.iter().enumerate().filter(is_named).collect::<Vec<_>>()[..] {
+        [] => bail!("no move of {word} is recommended now; `descheduler approve` lists those that are"),
+        [(index, entry)] if entry.recommended.needs_approval || entry.approved_until.is_some() => Ok(index),
+        [(_, entry)] => bail!("{word} needs no approval; it waits as {}", entry.recommended.hold),
+        ref several => bail!("{word} fits {} moves; write NAMESPACE/NAME, or the id", several.len()),
+    }
+}
+
+async fn approve(
+    live: &Live<'_>,
+    status: &Key,
+    recommended: &Recommendation,
+    expires: Timestamp,
+) -> Result<()> {
+    let planned = &recommended.planned;
+    let spec = ApprovalSpec {
+        id: planned.id.to_string(),
+        pod: planned.pod.to_string(),
+        target: planned.target.as_deref().map(str::to_owned),
+        expires: Some(Time(expires)),
+    };
+    let mut approval = MoveApproval::new("", spec);
+    // An earlier approval of the same move may have been used, or have expired.
+    (approval.metadata.name, approval.metadata.generate_name) = (None, Some(format!("{}-", planned.id)));
+    let path = watch::path(Kind::MoveApproval, &status.namespace);
+    match api::write(&live.client, http::Method::POST, &path, &json!(approval)).await {
+        Ok(_) => Ok(()),
+        Err(error) if error.code() == Some(404) => {
+            bail!("the cluster has no MoveApproval; apply manifests/chart/crds/moveapprovals.yaml")
+        }
+        Err(error) => Err(error).with_context(|| format!("cannot approve {}", planned.id)),
+    }
+}
