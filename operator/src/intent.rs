@@ -1,6 +1,7 @@
 //! What a spec asks for on this cluster.
 
 use descheduler_core::{
+    internal::Formula,
     policy,
     resource::{
         Configuration, Invalid, KUBEVIRT_NODE_LABEL, ManagementState, Mode,
@@ -123,14 +124,21 @@ impl Setup {
     }
 
     fn check_rules(&mut self, facts: &Facts) -> Result<(), Finding> {
-        let needs_rules = self.configuration.query.as_ref().is_some_and(Query::reads_recorded_series);
+        let query = self.configuration.query.as_ref().filter(|query| query.reads_recorded_series());
+        // The descheduler can compute a named query's scores itself.
+        let needs_rules = query.is_some_and(|query| Formula::of(query.text()).is_none());
         let namespace = &facts.namespace;
-        if needs_rules && self.spec.prometheus.is_none() && !facts.home().is_some_and(|home| home.monitored) {
-            let message = format!(
-                "OpenShift's Prometheus ignores the recording rules that the query reads; \
-                 run: oc label namespace {namespace} {MONITORING_LABEL}=true"
-            );
-            return Err(Finding::new("NamespaceNotMonitored", message));
+        if query.is_some()
+            && self.spec.prometheus.is_none()
+            && !facts.home().is_some_and(|home| home.monitored)
+        {
+            let remedy = format!("run: oc label namespace {namespace} {MONITORING_LABEL}=true");
+            if needs_rules {
+                let why = "OpenShift's Prometheus ignores the recording rules that the query reads";
+                return Err(Finding::new("NamespaceNotMonitored", format!("{why}; {remedy}")));
+            }
+            let why = "OpenShift's Prometheus ignores the descheduler's rules, metrics and alerts";
+            self.configuration.warnings.push(format!("{why}; {remedy}"));
         }
         if needs_rules && !facts.serves(catalog::RULES) {
             let warning = "the query reads recording rules, which the operator cannot install without the \
@@ -184,12 +192,21 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn the_kubevirt_profile_needs_prometheus_its_rules_and_a_node() {
+    fn the_kubevirt_profile_needs_prometheus_and_a_node() {
         let outcome = |facts| outcome("DevKubeVirtRelieveAndMigrate", &facts);
         assert_eq!(outcome(openshift()), Ok(0));
         assert_eq!(outcome(plain()), Err("NoPrometheus"));
-        assert_eq!(outcome(Facts { homes: Mirror::of([]), ..openshift() }), Err("NamespaceNotMonitored"));
+        assert_eq!(outcome(Facts { homes: Mirror::of([]), ..openshift() }), Ok(1));
         assert_eq!(outcome(Facts { nodes: Mirror::of([]), ..openshift() }), Err("NoKubeVirtNodes"));
+    }
+
+    #[test]
+    fn only_a_query_of_ones_own_needs_the_recording_rules() {
+        let query =
+            json!({"devActualUtilizationProfile": "query:descheduler:node:actuation_priority:p66_5m"});
+        let spec = json!({"profiles": ["KubeVirtRelieveAndMigrate"], "profileCustomizations": query});
+        let unmonitored = Facts { homes: Mirror::of([]), ..openshift() };
+        assert_eq!(Setup::new(&spec, &unmonitored).unwrap_err().reason, "NamespaceNotMonitored");
     }
 
     #[test]

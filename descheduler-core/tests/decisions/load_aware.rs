@@ -300,6 +300,24 @@ fn dedicated_cpus_huge_pages_and_unexplained_load_count_in_full() {
 }
 
 #[test]
+fn a_history_that_is_still_building_is_a_wait_and_no_failure() {
+    let mut new = uneven();
+    for history in new.usage.pods.values_mut() {
+        history.cpu[..11].fill(None);
+    }
+    let summary = |plan| descheduler_core::status::CycleSummary::from(&plan);
+    assert!(summary(new.rebalanced()).strategy_failure().is_some(), "a single run would wait for ever");
+
+    new.usage.is_growing = true;
+    let waiting = summary(new.rebalanced());
+    assert_eq!((waiting.planned, waiting.strategy_failure()), (0, None));
+    assert!(waiting.wait_for_history().is_some_and(|note| note.ends_with("in about 10m")), "{waiting:?}");
+
+    new.usage.pods.clear();
+    assert!(summary(new.rebalanced()).strategy_failure().is_some(), "nothing is building");
+}
+
+#[test]
 fn stale_short_or_missing_series_move_nothing_wrongly() {
     let mut stale = uneven();
     stale.usage.end = Some(minute(-11));

@@ -3,7 +3,7 @@
 mod exec;
 mod kubeconfig;
 mod login;
-mod proxy;
+pub(crate) mod proxy;
 mod wording;
 
 use std::path::Path;

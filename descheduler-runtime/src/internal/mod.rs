@@ -3,6 +3,7 @@
 mod event;
 mod taints;
 
+pub use crate::client::proxy::proxy_for;
 pub use event::Notice;
 pub use taints::set_taints;
 

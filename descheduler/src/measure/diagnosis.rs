@@ -6,6 +6,7 @@ use std::fmt;
 use descheduler_core::internal::{Formula, some_of};
 use descheduler_core::model::{Cluster, Name};
 use descheduler_core::policy::Policy;
+use descheduler_core::usage::Usage;
 
 use super::nodes::{self, ByNode, NodeNames};
 use super::prometheus::Prometheus;
@@ -13,6 +14,7 @@ use super::reply::Labels;
 use super::scores::scores;
 use super::series::{self, DIRTY_RATE, Exporter, NODE_CPU, Series};
 use super::source::Source;
+use super::window;
 use crate::api;
 
 const SCORE: &str = "each node's score";
@@ -66,7 +68,7 @@ pub async fn diagnose(
     let (prometheus, nodes) = (source.connect().await?, nodes::balanced(policy, cluster));
     let mut examination = Examination::begin(&prometheus, cluster, &nodes, Depth::All).await?;
     if needs.history {
-        examination.history().await?;
+        examination.history(&[Exporter::Node, Exporter::Kubelet]).await?;
     }
     for query in &needs.queries {
         match scores(&prometheus, query, cluster, &nodes).await {
@@ -79,6 +81,21 @@ pub async fn diagnose(
         }
     }
     Ok(examination.checks)
+}
+
+/// The exporters of which some node has no present sample in a history that was just fetched.
+pub(super) fn silent(usage: &Usage, cluster: &Cluster, nodes: &BTreeSet<Name>) -> Vec<Exporter> {
+    let mut unmeasured = &hosts_of_pods(cluster) & nodes;
+    for pod in cluster.pods().filter(|pod| window::knows_pod(usage, pod)) {
+        pod.node.iter().for_each(|node| _ = unmeasured.remove(node));
+    }
+    let lacks_node = !nodes.iter().all(|node| window::knows_node(usage, node));
+    let silent = [(Exporter::Node, lacks_node), (Exporter::Kubelet, !unmeasured.is_empty())];
+    silent.into_iter().filter_map(|(exporter, is_silent)| is_silent.then_some(exporter)).collect()
+}
+
+fn hosts_of_pods(cluster: &Cluster) -> BTreeSet<Name> {
+    cluster.pods().filter(|pod| !pod.is_finished()).filter_map(|pod| pod.node.clone()).collect()
 }
 
 /// Which series to check.
@@ -108,8 +125,8 @@ impl<'a> Examination<'a> {
         Ok(Self { prometheus, cluster, nodes, names, depth, checks: Vec::new() })
     }
 
-    pub async fn history(&mut self) -> Result<(), api::Error> {
-        self.check(series::HISTORY, true).await?;
+    pub async fn history(&mut self, exporters: &[Exporter]) -> Result<(), api::Error> {
+        self.check(series::HISTORY.into_iter().filter(|it| exporters.contains(&it.exporter)), true).await?;
         self.check(series::PRESSURE, false).await?;
         let has_vms = self.cluster.vms().any(|vm| vm.node.is_some());
         self.check(series::VMS.into_iter().filter(|_| has_vms), false).await
@@ -216,17 +233,13 @@ impl<'a> Examination<'a> {
 
     /// The nodes on which an exporter has something to report.
     fn reporting(&self, exporter: Exporter) -> BTreeSet<Name> {
-        let hosts: BTreeSet<&Name> = match exporter {
-            Exporter::Node => return self.nodes.clone(),
-            Exporter::Kubelet => self
-                .cluster
-                .pods()
-                .filter(|pod| !pod.is_finished())
-                .filter_map(|pod| pod.node.as_ref())
-                .collect(),
-            Exporter::KubeVirt => self.cluster.vms().filter_map(|vm| vm.node.as_ref()).collect(),
-        };
-        self.nodes.iter().filter(|node| hosts.contains(node)).cloned().collect()
+        match exporter {
+            Exporter::Node => self.nodes.clone(),
+            Exporter::Kubelet => &hosts_of_pods(self.cluster) & self.nodes,
+            Exporter::KubeVirt => {
+                self.cluster.vms().filter_map(|vm| self.nodes.get(vm.node.as_ref()?)).cloned().collect()
+            }
+        }
     }
 
     async fn gap(&self, series: Series) -> Result<Option<Gap>, api::Error> {

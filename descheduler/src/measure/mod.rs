@@ -261,14 +261,11 @@ impl UsageCollector {
             }
         }
 
-        let has_samples = window::has_present(&self.usage)
-            && nodes.iter().all(|node| window::knows_node(&self.usage, node));
-        let lacks_samples = fetches_samples && !has_samples;
-        if lacks_samples || !incomplete.is_empty() {
+        let silent =
+            if fetches_samples { diagnosis::silent(&self.usage, cluster, &nodes) } else { Vec::new() };
+        if !silent.is_empty() || !incomplete.is_empty() {
             let mut examination = Examination::begin(&prometheus, cluster, &nodes, Depth::Required).await?;
-            if lacks_samples {
-                examination.history().await?;
-            }
+            examination.history(&silent).await?;
             for (query, answer) in incomplete {
                 examination.query(query, &answer).await?;
             }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use descheduler_core::policy::{self, Policy, PrometheusClient, SecretReference};
+use descheduler_runtime::internal::proxy_for;
 use http::Uri;
 use k8s_openapi::ByteString;
 use kube::config::AuthInfo;
@@ -60,9 +61,7 @@ impl Source {
         let url = self.access.url.as_ref().or(named).context("the policy names none")?;
         let url: Uri = url.parse().context("its URL is invalid")?;
         let mut config = Config::new(url.clone());
-        let proxy = self.client.proxy_url.as_deref().map(PrometheusClient::proxy).transpose();
-        config.proxy_url = proxy.map_err(anyhow::Error::msg)?.or_else(|| self.access.proxy.clone());
-        let is_https = |url: &Uri| url.scheme() == Some(&http::uri::Scheme::HTTPS);
+        config.proxy_url = self.proxy(&url)?;
         let uses_tls = config.proxy_url.iter().chain([&url]).any(is_https);
         config.root_cert = Some(if uses_tls { roots(&self.access, &self.cluster)? } else { Vec::new() });
         config.auth_info = self.login().await?;
@@ -70,6 +69,15 @@ impl Source {
             config.headers.push(PrometheusClient::header(name, value).map_err(anyhow::Error::msg)?);
         }
         Ok(Prometheus::new(descheduler_runtime::client::for_calls(&config).map_err(api::Error::from)?))
+    }
+
+    fn proxy(&self, url: &Uri) -> anyhow::Result<Option<Uri>> {
+        match (&self.client.proxy_url, &self.access.proxy) {
+            (Some(named), _) => PrometheusClient::proxy(named).map(Some).map_err(anyhow::Error::msg),
+            (None, Some(proxy)) => Ok(Some(proxy.clone())),
+            (None, None) if is_outside(url) => proxy_for(url).context("HTTPS_PROXY is not a URL"),
+            (None, None) => Ok(None),
+        }
     }
 
     async fn login(&self) -> anyhow::Result<AuthInfo> {
@@ -97,6 +105,17 @@ impl Source {
             (None, None) => Ok(own_login(&cluster.auth_info)),
         }
     }
+}
+
+fn is_https(url: &Uri) -> bool {
+    url.scheme() == Some(&http::uri::Scheme::HTTPS)
+}
+
+/// A proxy that a cluster sets for all its pods leads out of it, where no Service is known. Nor do proxies
+/// usually tunnel plain HTTP, which is the only way in which kube can use one.
+fn is_outside(url: &Uri) -> bool {
+    let host = url.host().unwrap_or_default();
+    is_https(url) && host.contains(['.', ':']) && !host.split('.').any(|label| label == "svc")
 }
 
 fn roots(access: &PrometheusAccess, cluster: &Config) -> anyhow::Result<Vec<Vec<u8>>> {
@@ -163,6 +182,20 @@ async fn read_secret(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_environments_proxy_is_only_for_https_outside_the_cluster() {
+        let is_outside = |url: &str| is_outside(&url.parse().unwrap());
+        assert!(is_outside("https://mimir.example.com/prometheus") && is_outside("https://[fd00::1]"));
+        for url in [
+            "https://thanos.ns.svc:9091",
+            "https://p.ns.svc.cluster.local",
+            "https://p",
+            "http://p.example.com",
+        ] {
+            assert!(!is_outside(url), "{url}");
+        }
+    }
 
     #[test]
     fn a_token_is_trimmed_and_cannot_add_a_header() {

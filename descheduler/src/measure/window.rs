@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use descheduler_core::model::{Key, Name};
+use descheduler_core::model::{Key, Name, Pod};
 use descheduler_core::usage::{Samples, Usage};
 use jiff::Timestamp;
 
@@ -111,10 +111,14 @@ pub fn has_present(usage: &Usage) -> bool {
 
 /// Whether the node's own use is known now.
 pub fn knows_node(usage: &Usage, node: &Name) -> bool {
-    usage
-        .nodes
-        .get(node)
-        .is_some_and(|it| has(&it.unexplained_cpu, PRESENT) && has(&it.unexplained_memory, PRESENT))
+    let node = usage.nodes.get(node);
+    node.is_some_and(|it| has(&it.unexplained_cpu, PRESENT) && has(&it.unexplained_memory, PRESENT))
+}
+
+/// Whether the use of a pod, or of its VM, is known now.
+pub fn knows_pod(usage: &Usage, pod: &Pod) -> bool {
+    let history = pod.vm().and_then(|vm| usage.vms.get(&vm)).or_else(|| usage.pods.get(&pod.key));
+    history.is_some_and(|it| has(&it.cpu, PRESENT))
 }
 
 fn has(samples: &Samples, slot: usize) -> bool {

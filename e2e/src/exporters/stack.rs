@@ -1,5 +1,7 @@
 //! How each monitoring stack labels the exporters' series, how often it scrapes them, and what it drops.
 
+use std::net::SocketAddr;
+
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
@@ -40,11 +42,12 @@ impl Stack {
 
     /// node_exporter's `instance`. It listens on the host's network.
     pub(super) fn instance(self, node: &Node) -> String {
-        match self {
-            Self::KubePrometheusStack => format!("{}:9100", address(node)),
-            Self::Harvester => format!("{}:9796", address(node)),
-            _ => node.name_any(),
-        }
+        let port = match self {
+            Self::KubePrometheusStack => 9100,
+            Self::Harvester => 9796,
+            _ => return node.name_any(),
+        };
+        address(node).parse().map_or_else(|_| node.name_any(), |ip| SocketAddr::new(ip, port).to_string())
     }
 
     pub(super) fn keeps(self, series: &str) -> bool {

@@ -10,3 +10,4 @@ mod prometheus;
 mod replay;
 mod series;
 mod snapshot;
+mod stacks;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use e2e::builders::NodeBuilder;
-use e2e::exporters::Pressure;
+use e2e::exporters::{Pressure, Stack};
 use e2e::prelude::*;
 use e2e::prometheus::{Prometheus, Windows};
 
@@ -23,9 +23,19 @@ async fn evaluate(
     cpu: [f64; 3],
     psi: [bool; 3],
 ) -> Result<Prometheus> {
+    evaluate_on(Stack::Quick, nodes, cpu, psi).await
+}
+
+async fn evaluate_on(
+    stack: Stack,
+    nodes: impl IntoIterator<Item = NodeBuilder>,
+    cpu: [f64; 3],
+    psi: [bool; 3],
+) -> Result<Prometheus> {
     let prometheus = Prometheus::alone(nodes).await?;
     prometheus
-        .backfill(Duration::from_secs(120), |_, load| {
+        .backfill(Duration::from_secs(180), |_, load| {
+            load.set_stack(stack);
             for (i, node) in ["n1", "n2", "n3"].into_iter().enumerate() {
                 load.set_background(node, Usage::new(8.0 * cpu[i], 16.0));
                 load.set_pressure(node, Pressure { cpu: [0.4, 0.1, 0.1][i], memory: 0.5, io: 0.0 });
@@ -101,6 +111,18 @@ async fn all_24_series_follow_their_definitions() -> Result<()> {
     let recorded: BTreeSet<&str> = rules(&shipped).iter().map(|rule| text(&rule["record"])).collect();
     ensure!(rules(&shipped).len() == 24 && recorded.len() == expected.len(), "{recorded:#?}");
     gives(&prometheus, ALERT, &[]).await
+}
+
+#[tokio::test]
+async fn the_series_name_their_nodes_where_instance_is_an_address_and_scrapes_are_a_minute_apart()
+-> Result<()> {
+    let addressed = nodes(3).zip(["127.0.9.1", "127.0.9.2", "::1"]).map(|(node, address)| {
+        node.with(json!({"status": {"addresses": [{"type": "InternalIP", "address": address}]}}))
+    });
+    let prometheus = evaluate_on(Stack::Harvester, addressed, SATURATED, [true, true, false]).await?;
+    gives(&prometheus, "descheduler:nodeutilization:cpu:avg1m", &each(SATURATED)).await?;
+    gives(&prometheus, SCORE, &each([3.0 * 0.1_f64.hypot(0.15), 0.0, 0.0])).await?;
+    gives(&prometheus, ALERT, &[("n3", 1.0)]).await
 }
 
 #[tokio::test]

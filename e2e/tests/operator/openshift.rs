@@ -33,6 +33,11 @@ fn the_platforms_prometheus_is_found_trusted_and_given_its_objects() -> Result<(
             cluster.get(resource, key).await?;
         }
 
+        // As one must for kube-prometheus-stack.
+        let release = json!({"metadata": {"labels": {"release": "stack"}}});
+        cluster.patch("prometheusrules", &own("descheduler-rules"), release).await?;
+        let query = "query:descheduler:node:actuation_priority:p66_5m";
+        edit(cluster, json!({"profileCustomizations": {"devActualUtilizationProfile": query}})).await?;
         let label =
             |value: Value| json!({"metadata": {"labels": {"openshift.io/cluster-monitoring": value}}});
         cluster.patch("namespaces", OPERATOR_NAMESPACE, label(Value::Null)).await?;
@@ -44,6 +49,8 @@ fn the_platforms_prometheus_is_found_trusted_and_given_its_objects() -> Result<(
         for (resource, key) in &objects[..3] {
             gone(cluster, resource, key).await?;
         }
+        let rules = cluster.get("prometheusrules", &own("descheduler-rules")).await?;
+        assert_eq!(rules["metadata"]["labels"]["release"], "stack");
         cluster.delete("kubedeschedulers", &own("cluster")).await?;
         for (resource, key) in &objects[3..] {
             gone(cluster, resource, key).await?;

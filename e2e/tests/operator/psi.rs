@@ -1,6 +1,6 @@
 //! The MachineConfig that turns on pressure stall information, and every reason not to create it.
 
-use e2e::exporters::Pressure;
+use e2e::exporters::{Pressure, Stack};
 use e2e::kubevirt::Vm;
 use e2e::machine_config::{CONFIGS, POOLS, Stalls, config, pool, stock};
 use e2e::prelude::*;
@@ -75,6 +75,30 @@ fn predictive_only_publishes_and_automatic_turns_psi_on_once() -> Result<()> {
         cluster.configure(on_pressure(cluster, "Automatic", "Auto")).await?;
         psi(cluster, "DeletedBefore").await?;
         assert_eq!(config_writes(cluster)?, [format!("create {OURS}")]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_new_cluster_under_the_minimal_profile_is_not_rebooted_and_waits_for_history() -> Result<()> {
+    on_openshift(async |cluster, OpenShift { kubevirt, .. }| {
+        kubevirt.start([Vm::new("vms", "new").on("n1")]).await?;
+        cluster
+            .prometheus()
+            .backfill(Duration::from_secs(120), |_, it| it.set_stack(Stack::MinimalOpenShift))
+            .await?;
+        cluster.configure(on_pressure(cluster, "Automatic", "Always")).await?;
+        assert!(holds(cluster, "SeriesDropped").await?.contains("collectionProfile to full"));
+        let failure = reason(cluster, "Degraded", "StrategyFailed").await?;
+        assert!(
+            failure.contains("node_pressure_cpu_waiting_seconds_total: OpenShift's collection"),
+            "{failure}"
+        );
+
+        edit(cluster, json!({"virtualMachines": {"goal": "Contention"}, "profileCustomizations": null}))
+            .await?;
+        assert!(reason(cluster, "Available", "WaitingForHistory").await?.contains("in about 10m"));
+        assert_eq!(running(cluster).await?.condition("Degraded")["status"], "False");
         Ok(())
     })
 }

@@ -127,7 +127,7 @@ fn soft_taints_come_before_the_moves_and_go_when_nothing_maintains_them() -> Res
 }
 
 #[test]
-fn prometheus_is_reached_over_https_with_a_token_that_rotates_and_is_never_logged() -> Result<()> {
+fn prometheus_is_reached_over_https_with_a_login_that_rotates_and_is_never_logged() -> Result<()> {
     CLUSTER.run_beside(async |cluster| {
         let rules = json!([{"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["token"], "verbs": ["get"]}]);
         let scene = Scene::with_rights(cluster, "tokens", rules).await?;
@@ -140,7 +140,7 @@ fn prometheus_is_reached_over_https_with_a_token_that_rotates_and_is_never_logge
         let address = cluster.serve_tls(Router::new().route("/prefix/api/v1/query", get(query))).await?;
         let receives = async |start: &str| {
             eventually("the token arrives", async || {
-                ensure!(last.lock().unwrap().starts_with(&format!("Bearer {start}")));
+                ensure!(last.lock().unwrap().starts_with(start));
                 Ok(())
             })
             .await
@@ -149,17 +149,21 @@ fn prometheus_is_reached_over_https_with_a_token_that_rotates_and_is_never_logge
         let url = format!("https://{address}/prefix/");
         let process = scene.start(&by_score(from_prometheus(json!({"url": url}))), &[EVERY_SECOND, "-v=9"])?;
         // A service account's token is a JWT.
-        receives("eyJ").await?;
+        receives("Bearer eyJ").await?;
         let secret = json!({"secretReference": {"namespace": "tokens", "name": "token"}});
         scene.write_policy(&by_score(from_prometheus(json!({"url": url, "authToken": secret}))))?;
         for token in ["hush-first", "hush-second"] {
             let metadata = json!({"namespace": "tokens", "name": "token"});
-            let data = json!({"prometheusAuthToken": format!("{token}\n")});
+            let data = json!({"prometheusAuthToken": format!("{token}\n"), "password": "hush"});
             cluster.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})).await?;
-            receives(token).await?;
+            receives(&format!("Bearer {token}")).await?;
         }
+        let mut with_password = from_prometheus(json!({"url": url}));
+        with_password["prometheusClient"]["basicAuth"] = json!({"username": "me", "secretReference": secret["secretReference"]});
+        scene.write_policy(&by_score(with_password))?;
+        receives("Basic bWU6aHVzaA==").await?;
         let logs = process.logs();
-        assert!(logs.contains("HTTP 401") && !logs.contains("hush") && !logs.contains("Bearer"));
+        assert!(logs.contains("HTTP 401") && !logs.contains("hush") && !logs.contains("Bearer") && !logs.contains("bWU6"));
         Ok(())
     })
 }
