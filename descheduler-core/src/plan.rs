@@ -268,6 +268,9 @@ pub struct Load {
     /// A score cannot be predicted, so a node that a move touches has none afterwards.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub score: Option<f64>,
+    /// Where `memory` is measured, the share that is requested, which decides what fits.
+    #[serde(default, rename = "requestedMemory", skip_serializing_if = "Option::is_none")]
+    pub requested_memory: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -173,8 +173,58 @@ data:
         {
           "panels": [
             {
-              "format": "short",
+              "format": "percentunit",
               "id": 8,
+              "legend": {
+                "show": true
+              },
+              "span": 6,
+              "targets": [
+                {
+                  "expr": "topk by (basis) (20, max by (node, basis) (descheduler_node_resource_ratio{resource=\"cpu\"}))",
+                  "legendFormat": "{{node}}, {{basis}}",
+                  "refId": "A"
+                }
+              ],
+              "title": "CPU of the 20 fullest nodes",
+              "type": "graph",
+              "yaxes": [
+                {
+                  "format": "percentunit"
+                }
+              ]
+            },
+            {
+              "format": "percentunit",
+              "id": 9,
+              "legend": {
+                "show": true
+              },
+              "span": 6,
+              "targets": [
+                {
+                  "expr": "topk by (basis) (20, max by (node, basis) (descheduler_node_resource_ratio{resource=\"memory\"}))",
+                  "legendFormat": "{{node}}, {{basis}}",
+                  "refId": "A"
+                }
+              ],
+              "title": "Memory of the 20 fullest nodes",
+              "type": "graph",
+              "yaxes": [
+                {
+                  "format": "percentunit"
+                }
+              ]
+            }
+          ],
+          "showTitle": true,
+          "title": "CPU and memory"
+        },
+        {
+          "panels": [
+            {
+              "format": "short",
+              "id": 10,
               "legend": {
                 "show": true
               },
@@ -196,7 +246,7 @@ data:
             },
             {
               "format": "short",
-              "id": 9,
+              "id": 11,
               "legend": {
                 "show": true
               },
@@ -218,7 +268,7 @@ data:
             },
             {
               "format": "short",
-              "id": 10,
+              "id": 12,
               "legend": {
                 "show": true
               },
@@ -246,7 +296,7 @@ data:
           "panels": [
             {
               "format": "short",
-              "id": 11,
+              "id": 13,
               "legend": {
                 "show": true
               },
@@ -268,7 +318,7 @@ data:
             },
             {
               "format": "short",
-              "id": 12,
+              "id": 14,
               "legend": {
                 "show": true
               },
@@ -290,7 +340,7 @@ data:
             },
             {
               "format": "short",
-              "id": 13,
+              "id": 15,
               "legend": {
                 "show": true
               },
@@ -318,7 +368,7 @@ data:
           "panels": [
             {
               "format": "short",
-              "id": 14,
+              "id": 16,
               "legend": {
                 "show": true
               },
@@ -340,7 +390,7 @@ data:
             },
             {
               "format": "short",
-              "id": 15,
+              "id": 17,
               "legend": {
                 "show": true
               },
@@ -362,7 +412,7 @@ data:
             },
             {
               "format": "s",
-              "id": 16,
+              "id": 18,
               "legend": {
                 "show": true
               },

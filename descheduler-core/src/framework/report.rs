@@ -50,6 +50,8 @@ impl Draft<'_> {
             let basis = match self.finding(id) {
                 None | Some(Finding::Requests(_)) => Basis::Requests,
                 Some(Finding::Usage { before: was, after: will_be, .. }) => {
+                    (before.requested_memory, after.requested_memory) =
+                        (Some(before.memory), Some(after.memory));
                     [before.cpu, before.memory] = was.map(rounded);
                     [after.cpu, after.memory] = will_be.map(rounded);
                     Basis::Usage
@@ -101,7 +103,12 @@ fn load(requested: &Resources, node: &Node) -> Load {
     let share = |amount: fn(&Resources) -> i64| {
         rounded(percent(amount(requested) as f64, amount(&node.allocatable) as f64))
     };
-    Load { cpu: share(|of| of.cpu), memory: share(|of| of.memory), pods: share(|of| of.pods), score: None }
+    Load {
+        cpu: share(|of| of.cpu),
+        memory: share(|of| of.memory),
+        pods: share(|of| of.pods),
+        ..Load::default()
+    }
 }
 
 /// None of nothing is 0%.

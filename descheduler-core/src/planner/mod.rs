@@ -7,6 +7,7 @@ mod mandate;
 mod rearrangement;
 mod recheck;
 mod size;
+mod strays;
 
 use std::collections::BTreeMap;
 
@@ -175,7 +176,7 @@ fn pause(input: &Input<'_>) -> Option<Pause> {
 
 /// Runs every strategy, unless the cycle must pause or a node is being emptied.
 pub(crate) fn run_strategies(input: &Input<'_>, draft: &mut Draft<'_>) -> Option<Pause> {
-    for gap in gaps::find(input) {
+    for gap in gaps::find(input).into_iter().chain(strays::find(input.policy, input.cluster)) {
         draft.note(Severity::Warning, None, gap);
     }
     if draft.nodes.len() < 2 {

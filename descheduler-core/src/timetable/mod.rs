@@ -53,6 +53,13 @@ impl Timetable {
         let pause = self.pause.iter().chain(other).filter(|it| now < it.until).max_by_key(|it| it.until);
         Moment { now, pause, windows: self.rules.iter().map(|rule| (rule, rule.hours.at(now))).collect() }
     }
+
+    /// The names of the windows that select none of the cluster's pods and VMs.
+    pub fn idle_windows<'t>(&'t self, cluster: &'t Cluster) -> impl Iterator<Item = &'t str> {
+        let is_idle =
+            |rule: &&Rule| !rule.selects_all() && !cluster.pods().any(|pod| rule.selects(cluster, pod));
+        self.rules.iter().filter(is_idle).map(|rule| &*rule.name)
+    }
 }
 
 impl Moment<'_> {

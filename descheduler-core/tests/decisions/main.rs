@@ -25,5 +25,6 @@ mod seeds;
 mod spare_room;
 mod store;
 mod strategies;
+mod strays;
 mod target_pod;
 mod vms;

@@ -16,6 +16,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
+use super::fullest::fullest_nodes;
 use super::series::BoundedCounters;
 
 type Labels<const N: usize> = [(&'static str, Name); N];
@@ -88,6 +89,7 @@ pub struct Gauges {
     kept: Family<Labels<1>, Gauge>,
     nodes: Family<Labels<1>, Gauge>,
     node_load: Family<Labels<1>, Gauge>,
+    node_resources: Family<Labels<3>, Gauge>,
     recent_moves: Family<Labels<2>, Gauge>,
 }
 
@@ -156,6 +158,7 @@ impl Metrics {
             "moves_in_flight": gauges.in_flight, "Migrations and background evictions under way";
             "nodes": gauges.nodes, "Nodes by class in the last plan";
             "node_load_ratio": gauges.node_load, "A node's load as the last plan judged it";
+            "node_resource_ratio": gauges.node_resources, "The CPU and memory of the fullest nodes in the last plan, used or requested";
             "imbalance_ratio": gauges.imbalance, "The highest node load less the mean";
             "failover_reserve_missing": gauges.reserve_missing, "Whether fewer hosts may fail than failoverHosts asks for";
             "node_spare": gauges.spare, "The hosts that the goal Packing has emptied, and that could be switched off";
@@ -251,6 +254,10 @@ impl Metrics {
         gauges.node_load.clear();
         for (node, load) in &loads {
             gauges.node_load.get_or_create(&[("node", node.clone())]).set(*load);
+        }
+        gauges.node_resources.clear();
+        for (labels, ratio) in fullest_nodes(&plan.nodes) {
+            gauges.node_resources.get_or_create(&labels).set(ratio);
         }
         let (highest, sum) =
             loads.iter().fold((0.0, 0.0), |(highest, sum), (_, load)| (load.max(highest), sum + load));

@@ -1,6 +1,7 @@
 //! Tells what was decided and done: logs, metrics, events, traces and the status.
 
 mod events;
+mod fullest;
 mod metrics;
 mod plan_log;
 mod series;

@@ -37,11 +37,11 @@ fn the_table_shows_the_plans_moves_loads_and_reasons() {
         &table,
         &[
             &format!("would make {moves} live migration"),
-            &format!(
-                "1 vm/{} live-migrate worker-1 {}",
-                first_to_move(&plan),
-                each(&plan["evictions"], "target")[0]
-            ),
+            &format!("1 vm/{} 8 CPU, ", first_to_move(&plan)),
+            &format!(" GiB live-migrate worker-1 {}", each(&plan["evictions"], "target")[0]),
+            // Its six VMs request 76 of 160 GiB.
+            "MEMORY REQUESTED",
+            &format!("48% → {}%", hot["after"]["requestedMemory"].as_f64().unwrap().round()),
             &format!("worker-1 overutilized {before}% → {after}%"),
             "This VM cannot live-migrate (1)\n vm/prod/ledger-1 worker-1 DisksNotLiveMigratable\n To change that:",
         ],

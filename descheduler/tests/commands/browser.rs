@@ -49,9 +49,9 @@ fn views(shell: &Shell, line: &str) -> Vec<Value> {
 fn browser_shows_a_small_cluster() {
     let shell = Estate::of(8).saved();
     for view in views(&shell, "plan") {
-        assert_eq!(view["bars"], serde_json::json!([8, 8, 8, 8]));
+        assert_eq!(view["bars"], Value::from(vec![8; 6]));
     }
-    chromium(&shell, &["--screenshot=report.png", "--window-size=1120,1090", "report.html"]);
+    chromium(&shell, &["--screenshot=report.png", "--window-size=1120,1320", "report.html"]);
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn browser_names_every_bar_of_two_dozen_hosts() {
 #[ignore = "needs chromium"]
 fn browser_shows_a_thousand_nodes_in_a_few_screens() {
     let desk = views(&Estate::of(1000).saved(), "plan").remove(0);
-    assert_eq!(desk["bars"], serde_json::json!([1000, 1000, 1000, 1000]));
+    assert_eq!(desk["bars"], Value::from(vec![1000; 6]));
     assert!(desk["height"].as_u64().unwrap() < 4000, "{desk}");
     assert!(desk["rows"].as_u64().unwrap() < 100 && desk["rowsUnfolded"].as_u64().unwrap() > 1000, "{desk}");
 }

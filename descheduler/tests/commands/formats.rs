@@ -18,7 +18,9 @@ fn a_snapshot_of_version_1_opens_with_its_policy_usage_and_time() {
     let plan = shell.write("snapshot.json", SNAPSHOT).json("plan --cluster snapshot.json");
     let (snapshot, saved): (Value, Value) = (SNAPSHOT.parse().unwrap(), PLAN.parse().unwrap());
     assert_eq!(plan["time"], snapshot["snapshot"]["time"]);
-    assert_eq!(plan["nodes"][0]["before"], saved["nodes"][0]["before"]);
+    for (measure, share) in saved["nodes"][0]["before"].as_object().unwrap() {
+        assert_eq!(plan["nodes"][0]["before"][measure], *share, "{measure}");
+    }
     assert_eq!((&plan["nodes"][0]["basis"], &plan["evictions"][0]["node"]), (&json!("usage"), &json!("n1")));
 }
 

@@ -46,8 +46,10 @@ fn crowded() -> Shell {
 #[test]
 fn a_goal_gives_steps_in_every_format_and_a_plan_that_apply_reads() {
     let (shell, line) = (crowded(), format!("plan --empty node/n1 {FILE}"));
-    let rows =
-        ["1 1 vm/prod/small live-migrate n2 n3 makes room on n2", "2 2 vm/prod/big live-migrate n1 n2"];
+    let rows = [
+        "1 1 vm/prod/small 1 CPU, 20 GiB live-migrate n2 n3 makes room on n2",
+        "2 2 vm/prod/big 1 CPU, 60 GiB live-migrate n1 n2",
+    ];
     says(
         &shell.text(&line),
         &["It takes 2 live migrations, in 2 steps, to empty n1.", rows[0], rows[1], "60% → 0%"],

@@ -49,6 +49,14 @@ fn rows() -> Vec<Row> {
         graph("Imbalance", "percentunit", "hottest above the mean", "max(descheduler_imbalance_ratio)"),
         graph("Nodes by class", "short", "{{class}}", "max by (class) (descheduler_nodes)"),
     ];
+    let fullest = |resource: &str| {
+        let series = format!(r#"descheduler_node_resource_ratio{{resource="{resource}"}}"#);
+        format!("topk by (basis) (20, max by (node, basis) ({series}))")
+    };
+    let resources = vec![
+        graph("CPU of the 20 fullest nodes", "percentunit", "{{node}}, {{basis}}", &fullest("cpu")),
+        graph("Memory of the 20 fullest nodes", "percentunit", "{{node}}, {{basis}}", &fullest("memory")),
+    ];
     let moving = vec![
         graph("Moves begun in the past hour", "short", "{{method}}", &moves("method", r#"="started""#)),
         graph("Outcomes in the past hour", "short", "{{outcome}}", &moves("outcome", r#"!="started""#)),
@@ -77,6 +85,7 @@ fn rows() -> Vec<Row> {
     [
         ("Now", now),
         ("Balance", balance),
+        ("CPU and memory", resources),
         ("Moves", moving),
         ("What waits", waiting),
         ("What stays, and why", staying),

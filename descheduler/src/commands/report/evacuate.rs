@@ -47,7 +47,7 @@ pub fn evacuation_plan(address: &str, cluster: &Cluster, orders: &[Order], fores
     let facts = vec![("Cluster", address.into())];
     let mut page =
         Page { title: "Descheduler evacuation".into(), verdict, facts, notices, ..Page::default() };
-    page.section("Moves", steps(&plan.evictions));
+    page.section("Moves", steps(cluster, &plan.evictions));
     page.section("Cannot leave now", workloads::kept(cluster, &plan.kept));
     page.section("Already under way", [workloads::flights(&plan.in_flight)]);
     page.section(nodes::title(&plan.nodes), [nodes::table(&plan.nodes, plan.evictions.iter())]);

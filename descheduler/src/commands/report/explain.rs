@@ -26,7 +26,10 @@ pub fn workload(situation: &Situation, answer: &WorkloadAnswer<'_>) -> Page {
     let mut page = page(format_args!("Why {name} moves or stays"), verdict(situation, &name, it), situation);
     page.notices = notices(it.paused.as_ref(), &it.notes);
     page.section("An annotation is in the wrong place", answer.misplaced.into_iter().flat_map(mistake));
-    page.section("Its move", workloads::moves("#", it.planned.iter().map(|made| (None, made))));
+    page.section(
+        "Its move",
+        workloads::moves(&situation.cluster, "#", it.planned.iter().map(|made| (None, made))),
+    );
     page.section("Its recommended move", [held::recommendations(&it.recommended)]);
     if it.planned.is_none() && it.in_flight.is_none() {
         page.section("What keeps it", obstacles(it));
@@ -230,7 +233,10 @@ pub fn node(situation: &Situation, it: &NodeAnswer) -> Page {
         nodes::title(it.node_report.as_slice()),
         judgement(situation, node, it.node_report.as_ref()),
     );
-    page.section("Moves", workloads::moves("#", it.evictions.iter().map(|made| (None, made))));
+    page.section(
+        "Moves",
+        workloads::moves(&situation.cluster, "#", it.evictions.iter().map(|made| (None, made))),
+    );
     page.section("Held back", workloads::kept(&situation.cluster, &it.kept));
     page.section("Already under way", [workloads::flights(&it.in_flight)]);
     page.section("Recent moves", [workloads::history(&it.history)]);

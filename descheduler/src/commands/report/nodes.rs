@@ -16,6 +16,7 @@ type Measure = fn(&Load) -> Option<f64>;
 const SCORE: Measure = |load| load.score;
 const CPU: Measure = |load| Some(load.cpu);
 const MEMORY: Measure = |load| Some(load.memory);
+const REQUESTED_MEMORY: Measure = |load| load.requested_memory;
 const PODS: Measure = |load| Some(load.pods);
 
 /// What the nodes were judged by. One that had no sample shows its requests instead.
@@ -84,7 +85,10 @@ pub fn pictures(nodes: &[NodeReport]) -> Option<Block> {
         };
         Picture { title, bars: judged(nodes).map(bar).collect() }
     };
-    (!nodes.is_empty()).then(|| Block::Pictures(measures(nodes).map(picture).into()))
+    let requested = (basis(nodes) == Basis::Usage)
+        .then_some(("Memory requested, which decides what fits", REQUESTED_MEMORY));
+    let pictures = measures(nodes).into_iter().chain(requested).map(picture);
+    (!nodes.is_empty()).then(|| Block::Pictures(pictures.collect()))
 }
 
 pub fn table<'a>(nodes: &[NodeReport], moves: impl IntoIterator<Item = &'a Move>) -> Block {
@@ -113,11 +117,11 @@ pub fn table<'a>(nodes: &[NodeReport], moves: impl IntoIterator<Item = &'a Move>
             None => Cell::default(),
         };
         let mut row = vec![plain(&node.name), class];
-        row.extend([SCORE, CPU, MEMORY, PODS].map(|measure| gauge(node, measure)));
+        row.extend([SCORE, CPU, MEMORY, REQUESTED_MEMORY, PODS].map(|measure| gauge(node, measure)));
         row.push(plain(moves.join(", ")));
         row
     };
-    let headers = ["Node", "Judged", "Load", "CPU", "Memory", "Pods", "Moves"];
+    let headers = ["Node", "Judged", "Load", "CPU", "Memory", "Memory requested", "Pods", "Moves"];
     Block::Table(Table::new(&headers, listed.into_iter().map(row)).compact().at_a_glance(GLANCE))
 }
 

@@ -31,7 +31,7 @@ pub fn pending(situation: &Situation, it: &Pending) -> Page {
 
     let mut help = Vec::new();
     if !it.evictions.is_empty() {
-        help.extend(steps(&it.evictions));
+        help.extend(steps(&situation.cluster, &it.evictions));
         let plan = format!("descheduler plan --fit {} -o json > plan.json", shell_word(&name));
         help.extend([plan.into(), "descheduler apply plan.json".into()].map(Block::Command));
     }

@@ -153,7 +153,7 @@ fn describe(
     page.figures.extend(nodes::figures(nodes));
 
     page.section("Before and after", nodes::pictures(nodes));
-    page.section("Moves", workloads::moves(label, numbered.iter().copied()));
+    page.section("Moves", workloads::moves(&situation.cluster, label, numbered.iter().copied()));
     page.section(
         "Recommended: these wait for an approval, a window or the end of a pause",
         [held::recommendations(&last.recommendations)],

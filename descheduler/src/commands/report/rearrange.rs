@@ -2,7 +2,7 @@
 
 use descheduler_core::{
     internal::{Rearranged, Rearrangement, Verdict},
-    model::Name,
+    model::{Cluster, Name},
     plan::{Move, Plan},
 };
 
@@ -43,7 +43,7 @@ pub fn rearranged(situation: &Situation, goal: &Rearrangement, answer: &Rearrang
     page.figures.push(figure("Steps", number(last_step(plan)), "each waits for the one before"));
     page.figures.extend(nodes::figures(&plan.nodes));
     page.section("Before and after", nodes::pictures(&plan.nodes));
-    page.section("Moves", steps(&plan.evictions));
+    page.section("Moves", steps(&situation.cluster, &plan.evictions));
     let kept = match goal {
         Rearrangement::Pack => "What keeps nodes in use",
         _ => "Cannot leave",
@@ -59,21 +59,24 @@ pub fn rearranged(situation: &Situation, goal: &Rearrangement, answer: &Rearrang
 }
 
 /// The moves, each with its number for `apply --only`, and its step.
-pub(super) fn steps(moves: &[Move]) -> Vec<Block> {
+pub(super) fn steps(cluster: &Cluster, moves: &[Move]) -> Vec<Block> {
     let row = |(number, made): (usize, &Move)| {
         vec![
             toned(Tone::Muted, number),
             plain(made.step),
             toned(Tone::Strong, workloads::name_of(made)),
+            workloads::vm_size(cluster, made),
             plain(workloads::action(made)),
             plain(&made.node),
             workloads::target(made),
             plain(&made.reason),
         ]
     };
-    let table =
-        Table::new(&["#", "Step", "Workload", "Action", "From", "To", "Why"], (1..).zip(moves).map(row));
-    [Block::Table(table)].into_iter().chain(workloads::target_legend(moves)).collect()
+    let table = Table::new(
+        &["#", "Step", "Workload", "Size", "Action", "From", "To", "Why"],
+        (1..).zip(moves).map(row),
+    );
+    [Block::Table(table.compact())].into_iter().chain(workloads::target_legend(moves)).collect()
 }
 
 fn last_step(plan: &Plan) -> usize {

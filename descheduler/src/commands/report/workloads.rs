@@ -4,6 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use descheduler_core::{
     history::{Outcome, Record},
+    internal::logbook::Dimensions,
     model::{Cluster, Key},
     plan::{Flight, Kept, Method, Move},
     reason::Cause,
@@ -23,6 +24,12 @@ pub fn name(cluster: &Cluster, pod: &Key) -> String {
 
 pub fn name_of(made: &Move) -> String {
     made.vm().map_or_else(|| format!("pod/{}", made.pod), |vm| format!("vm/{vm}"))
+}
+
+/// Empty for an ordinary pod.
+pub fn vm_size(cluster: &Cluster, made: &Move) -> Cell {
+    let launcher = made.vm().and_then(|vm| cluster.launcher(cluster.vm(&vm)?));
+    launcher.and_then(|pod| Dimensions::of(cluster, &pod.key)).map_or_else(Cell::default, plain)
 }
 
 pub fn action(made: &Move) -> &'static str {
@@ -58,6 +65,7 @@ pub fn summary<'a>(moves: impl Iterator<Item = &'a Move> + Clone) -> String {
 
 /// `label` heads the first column, which holds each move's number.
 pub fn moves<'a>(
+    cluster: &Cluster,
     label: &'static str,
     moves: impl Iterator<Item = (Option<usize>, &'a Move)> + Clone,
 ) -> Vec<Block> {
@@ -65,6 +73,7 @@ pub fn moves<'a>(
         vec![
             number.map_or_else(Cell::default, |number| toned(Tone::Muted, number)),
             toned(Tone::Strong, name_of(made)),
+            vm_size(cluster, made),
             if made.loses_local_data {
                 toned(Tone::Warn, "restart without its local data")
             } else {
@@ -75,7 +84,8 @@ pub fn moves<'a>(
             plain(format_args!("{} ({})", made.reason, made.strategy)),
         ]
     };
-    let table = Table::new(&[label, "Workload", "Action", "From", "To", "Why"], moves.clone().map(row));
+    let table =
+        Table::new(&[label, "Workload", "Size", "Action", "From", "To", "Why"], moves.clone().map(row));
     [Block::Table(table.compact())].into_iter().chain(target_legend(moves.map(|(_, made)| made))).collect()
 }
 
