@@ -30,6 +30,7 @@ pub mod kubevirt;
 pub mod machine_config;
 pub mod paths;
 pub mod pki;
+pub mod playground;
 pub mod process;
 pub mod prometheus;
 pub mod shared;

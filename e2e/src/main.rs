@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use e2e::cluster::{Cluster, OPERATOR_NAMESPACE};
+use e2e::cluster::OPERATOR_NAMESPACE;
 use e2e::demo::{Narrator, pods};
 use e2e::faults::Soak;
-use e2e::kubevirt::story;
-use e2e::paths;
+use e2e::kubevirt::{KubeVirt, story};
+use e2e::{paths, playground};
 
 #[derive(Parser)]
 #[command(about = "Runs the descheduler on a local cluster")]
@@ -39,7 +39,7 @@ async fn main() -> Result<()> {
     match Command::parse() {
         Command::Demo => story::story(&narrator).await,
         Command::DemoPods => pods::story(&narrator).await,
-        Command::Cluster => stay_up(&narrator, story::busy_cluster(&narrator).await?.cluster()).await,
+        Command::Cluster => stay_up(&narrator, &story::busy_cluster(&narrator).await?).await,
         Command::Soak { seconds, seed, rearranging } => {
             println!("Soaking for {seconds} s with seed {seed}");
             let soak = Soak { rearranges: rearranging, ..Soak::new(seed, Duration::from_secs(seconds)) };
@@ -51,15 +51,19 @@ async fn main() -> Result<()> {
     }
 }
 
-async fn stay_up(narrator: &Narrator, cluster: &Cluster) -> Result<()> {
+async fn stay_up(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
+    let cluster = kubevirt.cluster();
     let folder = |program: std::path::PathBuf| program.with_file_name("").display().to_string();
     let (tools, binaries) = (folder(paths::tool("kubectl")?), folder(paths::binary("descheduler")?));
+    let oc = folder(playground::furnish(kubevirt).await?);
     narrator.act("Over to you");
     narrator.say("In another terminal:\n");
     narrator.say(&format!("  export KUBECONFIG='{}'", cluster.kubeconfig()));
-    narrator.say(&format!("  export PATH='{tools}':'{binaries}':\"$PATH\""));
+    narrator.say(&format!("  export PATH='{tools}':'{binaries}':'{oc}':\"$PATH\""));
     narrator.say(&format!("  kubectl -n {OPERATOR_NAMESPACE} get all"));
-    narrator.say(&format!("\nLogs, our pods' too, are in {}/logs.", cluster.sandbox().folder().display()));
+    narrator.say(&format!("\nPrometheus is at {}.", cluster.prometheus().url()));
+    narrator.say("A KubeDescheduler that needs one and names none is given that URL.");
+    narrator.say(&format!("The control plane's logs are in {}/logs.", cluster.sandbox().folder().display()));
     narrator.say("Ctrl-C stops the cluster and removes its files.");
     std::future::pending().await
 }

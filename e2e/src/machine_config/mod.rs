@@ -26,6 +26,10 @@ const PASS_INTERVAL: Duration = Duration::from_millis(250);
 pub fn definitions() -> [Value; 2] {
     let mut pools = open_definition(GROUP, "MachineConfigPool", "Cluster");
     pools["spec"]["versions"][0]["subresources"] = json!({"status": {}});
+    pools["spec"]["names"]["shortNames"] = json!(["mcp"]);
+    let column = |kind| json!({"name": kind, "type": "string", "jsonPath": format!(r#".status.conditions[?(@.type=="{kind}")].status"#)});
+    pools["spec"]["versions"][0]["additionalPrinterColumns"] =
+        json!(["Updated", "Updating", "Degraded"].map(column));
     [open_definition(GROUP, "MachineConfig", "Cluster"), pools]
 }
 

@@ -1,6 +1,7 @@
 //! The operator, under the RBAC that it ships with, on plain Kubernetes and beside OpenShift's APIs.
 
 mod bench;
+mod guides;
 mod lifecycle;
 mod openshift;
 mod process;

@@ -1,0 +1,54 @@
+//! What `make cluster` adds to the demo's cluster, so that guides written for OpenShift can be followed on it.
+
+mod logs;
+mod machines;
+mod monitoring;
+
+use std::fs::{Permissions, set_permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::kubevirt::KubeVirt;
+use crate::machine_config::MachineConfigs;
+
+const PASS_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The two forms of `oc` that guides use and kubectl lacks.
+const OC: &str = r#"#!/bin/sh
+case $1 in
+  adm) shift ;;
+  project) [ $# -eq 2 ] && exec kubectl config set-context --current --namespace "$2" ;;
+esac
+exec kubectl "$@"
+"#;
+
+/// The cluster needs Prometheus, and the definitions of PrometheusRule and the machine config kinds.
+/// Returns the path of an `oc`, which runs the `kubectl` on the `PATH`.
+pub async fn furnish(kubevirt: &KubeVirt) -> Result<PathBuf> {
+    let cluster = kubevirt.cluster();
+    // OpenShift's default.
+    kubevirt.configure(json!({"evictionStrategy": "LiveMigrate"})).await?;
+    MachineConfigs::install(cluster).await?;
+    logs::serve(cluster).await?;
+    monitoring::install(cluster).await?;
+    if !kubevirt.is_real() {
+        machines::install(cluster).await?;
+    }
+    let oc = cluster.write_file("bin/oc", OC)?;
+    set_permissions(&oc, Permissions::from_mode(0o755))?;
+    Ok(oc.into())
+}
+
+/// Prints an error unless it is the same as the last, and waits until the next pass is due.
+async fn end_pass(outcome: Result<()>, last_error: &mut Option<String>) {
+    let error = outcome.err().map(|error| format!("{error:#}"));
+    if let Some(news) = error.as_ref().filter(|_| error != *last_error) {
+        eprintln!("A stand-in will try again: {news}");
+    }
+    *last_error = error;
+    tokio::time::sleep(PASS_INTERVAL).await;
+}
