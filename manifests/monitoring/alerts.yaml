@@ -34,7 +34,8 @@ spec:
       annotations:
         description: >-
           The descheduler moves nothing while a node's desiredConfig differs from its
-          currentConfig. Look for a MachineConfigPool that is degraded or cannot drain a node.
+          currentConfig, or Harvester is being upgraded. Look for a MachineConfigPool that is
+          degraded or cannot drain a node, or for an Upgrade that is stuck.
         summary: A node update has kept the descheduler paused for hours.
       expr: max(descheduler_paused{reason="NodesUpdating"}) == 1
       for: 4h

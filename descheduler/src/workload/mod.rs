@@ -104,9 +104,8 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
         });
     }
 
-    // Only the operator gives a hash.
-    if let (Some(_), Some(status)) = (&flags.policy_hash, &flags.status_configmap) {
-        tokio::spawn(orphan::watch_over_operator(api.clone(), status.namespace.to_string()));
+    if let Some(resource) = &flags.resource {
+        tokio::spawn(orphan::watch_over_operator(api.clone(), resource.namespace.to_string()));
     }
 
     let throttle = Throttle::new(flags.client.qps, flags.client.burst);

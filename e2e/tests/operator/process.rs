@@ -18,6 +18,8 @@ fn a_settled_operator_writes_nothing_and_ignores_heartbeats() -> Result<()> {
 
         edit(cluster, json!({"deschedulingIntervalSeconds": 3600})).await?;
         running(cluster).await?;
+        // The policy is the same, so until then the status may show the old pod's cycle.
+        cluster.workload().await?.logged("Number of evictions/requests").await?;
         let passes = at_rest(&operator).await?;
         cluster.forget_audit();
         cluster.kubelet().heartbeat().await?;

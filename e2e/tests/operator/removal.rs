@@ -17,6 +17,38 @@ async fn orphan(cluster: &Cluster) -> Result<Process> {
     cluster.workload().await
 }
 
+async fn set_mode(cluster: &Cluster, mode: &str) -> Result<()> {
+    cluster.patch("kubedeschedulers", &own("cluster"), json!({"spec": {"mode": mode}})).await.map(drop)
+}
+
+#[test]
+fn without_an_operator_the_mode_and_a_deletion_still_hold_and_the_status_owns_up() -> Result<()> {
+    on_plain(async |cluster| {
+        let workload = orphan(cluster).await?;
+        set_mode(cluster, "Predictive").await?;
+        has_taints(cluster, "n2", &[]).await?;
+        misplace_a_pod(cluster).await?;
+        // This takes many cycles.
+        reason(cluster, "Degraded", "NoOperator").await?;
+        assert_eq!(cluster.kube_descheduler().await?.condition("Available")["status"], "Unknown");
+        assert!(cluster.evictions()?.is_empty());
+
+        set_mode(cluster, "Automatic").await?;
+        eventually("the pod is evicted", async || cluster.evictions()?.pop().context("it is not")).await?;
+        has_taints(cluster, "n2", &[soft_taint()]).await?;
+
+        cluster.delete("kubedeschedulers", &own("cluster")).await?;
+        assert_eq!(cluster.find("kubedeschedulers", &own("cluster")).await?, None);
+        workload.exited().await?;
+        has_taints(cluster, "n2", &[]).await?;
+
+        // An operator that comes back finds the rest.
+        cluster.get("clusterrolebindings", WORKLOAD_ACCOUNT).await?;
+        scale_operator(cluster, 1).await?;
+        nothing_is_left(cluster).await
+    })
+}
+
 #[test]
 fn deleting_the_namespace_leaves_nothing() -> Result<()> {
     on_plain(async |cluster| {

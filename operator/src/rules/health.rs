@@ -39,7 +39,8 @@ pub fn health_alerts() -> Value {
             lasting: "4h",
             summary: "A node update has kept the descheduler paused for hours.",
             description: "The descheduler moves nothing while a node's desiredConfig differs from its \
-                currentConfig. Look for a MachineConfigPool that is degraded or cannot drain a node.",
+                currentConfig, or Harvester is being upgraded. Look for a MachineConfigPool that is \
+                degraded or cannot drain a node, or for an Upgrade that is stuck.",
         },
         Alert {
             name: "DeschedulerCyclesFailing",
