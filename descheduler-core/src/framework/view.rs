@@ -5,6 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     history::{History, Outcome},
+    layout::Budgets,
     model::{Cluster, Migration, MigrationPhase, Name, VM_KIND, Vm},
     plan::Workload,
 };
@@ -14,6 +15,7 @@ pub struct View<'a> {
     pub cluster: &'a Cluster,
     pub history: &'a History,
     pub now: Timestamp,
+    pub(crate) budgets: Budgets<'a>,
     replicas: OnceCell<HashMap<&'a Name, usize>>,
     migrations: OnceCell<HashMap<(&'a str, &'a str), Vec<&'a Migration>>>,
     landings: OnceCell<HashMap<&'a Workload, Vec<Timestamp>>>,
@@ -25,6 +27,7 @@ impl<'a> View<'a> {
             cluster,
             history,
             now,
+            budgets: Budgets::new(cluster),
             replicas: OnceCell::new(),
             migrations: OnceCell::new(),
             landings: OnceCell::new(),

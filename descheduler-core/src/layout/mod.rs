@@ -1,5 +1,6 @@
 //! Where every pod is, as moves are planned one after another.
 
+mod budgets;
 mod derived;
 mod index;
 mod selectors;
@@ -8,6 +9,7 @@ mod topology;
 
 use std::ops::Range;
 
+pub(crate) use budgets::Budgets;
 pub(crate) use derived::Derived;
 use foldhash::HashMap;
 pub use targets::Targets;

@@ -255,7 +255,7 @@ impl Filter for Protections {
         self.check_owner(pod)?;
         self.check_priority(pod, view.cluster)?;
         self.check_volumes(pod, view.cluster)?;
-        if self.extra.contains(&Extra::NoBudget) && view.cluster.budgets_of(pod).next().is_none() {
+        if self.extra.contains(&Extra::NoBudget) && view.budgets.of(pod).is_empty() {
             return Err(Cause::NoBudget.into());
         }
         if let [owner] = &*pod.owners

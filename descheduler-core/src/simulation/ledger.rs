@@ -5,7 +5,7 @@ use std::hash::Hash;
 use foldhash::HashMap;
 
 use crate::{
-    layout::PodId,
+    layout::{Budgets, PodId},
     model::{Budget, Cluster, Kind, KubeVirt, Name, Pod, PodSpec},
     plan::Workload,
     reason::{Cause, Reason},
@@ -47,6 +47,7 @@ impl Charge<'_> {
 
 pub(crate) struct Ledger<'a> {
     cluster: &'a Cluster,
+    budgets: Budgets<'a>,
     kubevirt: KubeVirt,
     by_node: Counts<Name>,
     by_namespace: Counts<Name>,
@@ -85,6 +86,7 @@ impl<'a> Ledger<'a> {
     pub(super) fn new(cluster: &'a Cluster) -> Self {
         let mut ledger = Self {
             cluster,
+            budgets: Budgets::new(cluster),
             kubevirt: cluster.kubevirt(),
             by_node: Counts::default(),
             by_namespace: Counts::default(),
@@ -132,7 +134,7 @@ impl<'a> Ledger<'a> {
             self.migrations_by_node.add(charge.node.clone(), change);
         }
         for pod in charge.disrupted.into_iter().flatten() {
-            for budget in budgets(self.cluster, pod).filter(|budget| !is_spared(budget, pod)) {
+            for budget in self.binding(pod).into_iter().filter(|budget| !is_spared(budget, pod)) {
                 self.disruptions.add((pod.key.namespace.clone(), budget.name.clone()), change);
             }
         }
@@ -203,7 +205,7 @@ impl<'a> Ledger<'a> {
         if let Some(key) = unreadable.find(|key| key.namespace == *namespace && Budget::can_bind(pod)) {
             return Err(Cause::Budget.with(format_args!("PodDisruptionBudget {key} cannot be read")));
         }
-        match budgets(self.cluster, pod).collect::<Vec<_>>()[..] {
+        match self.binding(pod)[..] {
             [] => Ok(()),
             [budget] => {
                 let spent = self.disruptions.of(&(namespace.clone(), budget.name.clone()));
@@ -239,10 +241,12 @@ impl<'a> Ledger<'a> {
             None => Ok(()),
         }
     }
-}
 
-fn budgets<'c>(cluster: &'c Cluster, pod: &Pod) -> impl Iterator<Item = &'c Budget> {
-    cluster.budgets_of(pod).filter(|budget| !budget.owned_by_vm && Budget::can_bind(pod))
+    fn binding(&self, pod: &Pod) -> Vec<&'a Budget> {
+        let mut budgets = self.budgets.of(pod);
+        budgets.retain(|budget| !budget.owned_by_vm && Budget::can_bind(pod));
+        budgets
+    }
 }
 
 /// A VM serves on whether or not its pod counts as ready, so it always spends the budget.
