@@ -8,10 +8,12 @@ pub use crate::{
         Agenda, EVACUATE, Foresight, Order, approved_moves, cordons_last, foresee, is_rearranging,
         stays_for_good,
     },
+    planner::{KubeVirtSettings, Mobility, Staying, mobility},
     planner::{Rearranged, Rearrangement, Size, Verdict, rearrange},
     preview::{
         capacity::{Capacity, Failure, Largest, Stranded, Tolerance, capacity},
         drain::drain_together,
+        outlook::look_ahead_each,
         peaks::Peak,
         pending::{Pending, explain_pending},
         supposing::{add_node, remove_nodes},

@@ -3,7 +3,7 @@
 use super::Input;
 use crate::{
     framework::some_of,
-    model::{AUTOMATION, Kind, Level, Pod},
+    model::{AUTOMATION, Cluster, Kind, Level, Pod},
 };
 
 /// One warning for each gap.
@@ -53,14 +53,19 @@ pub(crate) fn find(input: &Input<'_>) -> Vec<String> {
         format!("{AUTOMATION} on {objects} counts as Disabled; write Automatic, Manual or Disabled")
     }));
 
-    let of_policies = cluster.migration_policies.values();
-    let of_policies = of_policies
-        .filter_map(|it| Some(format!("MigrationPolicy {}'s {}", it.name, it.disruptive_setting?)));
-    let of_kubevirt = cluster.kubevirt().disruptive_setting.map(|setting| format!("KubeVirt's {setting}"));
-    for setting in of_kubevirt.into_iter().chain(some_of(of_policies)).filter(|_| *has_vms) {
+    for setting in disruptive_settings(cluster).filter(|_| *has_vms) {
         gaps.push(format!(
             "{setting} is on, so a slow migration may pause its VM, and a failed post-copy stops it"
         ));
     }
     gaps
+}
+
+/// The settings that put finishing a migration before its VM, each with its place.
+pub(super) fn disruptive_settings(cluster: &Cluster) -> impl Iterator<Item = String> {
+    let of_policies = cluster.migration_policies.values();
+    let of_policies = of_policies
+        .filter_map(|it| Some(format!("MigrationPolicy {}'s {}", it.name, it.disruptive_setting?)));
+    let of_kubevirt = cluster.kubevirt().disruptive_setting.map(|setting| format!("KubeVirt's {setting}"));
+    of_kubevirt.into_iter().chain(some_of(of_policies))
 }

@@ -4,7 +4,7 @@ pub(crate) mod capacity;
 pub(crate) mod drain;
 mod explain;
 mod load;
-mod outlook;
+pub(crate) mod outlook;
 pub(crate) mod peaks;
 pub(crate) mod pending;
 pub(crate) mod supposing;

@@ -1,5 +1,7 @@
 //! Plans cycle after cycle on a copy of the cluster, as if every move worked.
 
+use std::convert::Infallible;
+
 use jiff::SignedDuration;
 use serde::Serialize;
 
@@ -36,13 +38,29 @@ pub enum Ending {
 /// Plans up to `cycles` cycles, `interval` apart, stopping once nothing more would move. Load stays as it is,
 /// and every move lands before the next cycle.
 pub fn look_ahead(input: &Input<'_>, cycles: usize, interval: SignedDuration) -> Outlook {
+    let mut plans = Vec::new();
+    let Ok(ending) = look_ahead_each(input, cycles, interval, |plan| {
+        plans.push(plan);
+        Ok::<_, Infallible>(())
+    });
+    Outlook { plans, ending }
+}
+
+/// As [`look_ahead`], but hands over each plan as it is made, and stops at an error.
+pub fn look_ahead_each<E>(
+    input: &Input<'_>,
+    cycles: usize,
+    interval: SignedDuration,
+    mut on_plan: impl FnMut(Plan) -> Result<(), E>,
+) -> Result<Ending, E> {
     let mut scenario = Scenario { cluster: input.cluster.clone(), history: input.history.clone() };
-    let (mut usage, mut now, mut plans) = (input.usage.clone(), input.now, Vec::new());
+    let (mut usage, mut now, mut cycle) = (input.usage.clone(), input.now, 0);
     loop {
+        cycle += 1;
         let Scenario { cluster, history } = &scenario;
         let input = Input::new(input.policy, cluster, &usage, history, now);
         let (plan, mut simulation) = run(&input, input.draft(None));
-        let (moves, is_last) = (!plan.evictions.is_empty(), plans.len() + 1 >= cycles);
+        let (moves, is_last) = (!plan.evictions.is_empty(), cycle >= cycles);
         let passes = |cause| matches!(cause, Cause::Cooldown | Cause::Window | Cause::Paused);
         let waits = !plan.in_flight.is_empty() || plan.kept.iter().any(|kept| passes(kept.reason.cause));
         let ending = if !moves && !waits {
@@ -58,13 +76,12 @@ pub fn look_ahead(input: &Input<'_>, cycles: usize, interval: SignedDuration) ->
             // What is left for an admin to approve, or to wait for, is told once.
             let is_held = |cause| matches!(cause, Cause::Manual | Cause::Window | Cause::Paused);
             let has_holds = plan.kept.iter().any(|kept| is_held(kept.reason.cause));
-            plans.push(if has_holds { planner::plan(&input) } else { plan });
-            return Outlook { plans, ending };
+            return on_plan(if has_holds { planner::plan(&input) } else { plan }).map(|()| ending);
         }
         simulation.finish_all();
         let node_metrics = simulation.node_metrics(&usage);
         scenario = simulation.into_scenario(history, &plan.evictions, now);
-        plans.push(plan);
+        on_plan(plan)?;
         now = after(now, interval);
         usage.end = usage.end.map(|end| after(end, interval));
         usage.node_metrics = node_metrics;

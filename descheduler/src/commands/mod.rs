@@ -9,12 +9,14 @@
 mod apply;
 mod approve;
 mod capacity;
+mod doctor;
 mod evacuate;
 mod explain;
 mod history;
 mod input;
 mod live;
 mod misplaced;
+mod outlook;
 mod output;
 mod pause;
 mod plan;
@@ -43,6 +45,8 @@ pub enum Command {
     Explain(explain::Args),
     /// Show which host failures the cluster survives, and what still fits
     Capacity(capacity::Args),
+    /// Check rights, KubeVirt, monitoring and a takeover, and say what to mend
+    Doctor(doctor::Args),
     /// Carry out the moves of a saved plan that still hold
     Apply(apply::Args),
     /// List the moves that wait for approval, or approve some
@@ -100,6 +104,7 @@ impl Command {
                 Self::Plan(args) => plan::run(args, registry, console).await,
                 Self::Explain(args) => explain::run(args, registry, console).await,
                 Self::Capacity(args) => capacity::run(args, registry, console).await,
+                Self::Doctor(args) => doctor::run(args, registry, console).await,
                 Self::Apply(args) => apply::run(args, registry, console).await,
                 Self::Approve(args) => approve::run(args, console).await,
                 Self::Pause(args) => pause::pause(args, console).await,

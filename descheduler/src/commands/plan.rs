@@ -6,14 +6,11 @@ use descheduler_core::{
     internal::{Rearrangement, Size, Verdict, drain_together, rearrange},
     model::Name,
     plan::Plan,
-    preview,
-    resource::Spec,
 };
-use jiff::SignedDuration;
 use serde::Serialize;
 
 use super::{
-    Exit, explain,
+    Exit, explain, outlook,
     output::{Console, Presentation, even_unread},
     report,
     saved::SavedPlan,
@@ -150,12 +147,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     }
     let namespace = namespace.as_deref();
     if let Some(cycles) = cycles {
-        let usual = SignedDuration::from_secs(Spec::default().interval_seconds().into());
-        let interval = situation.settings.interval.unwrap_or(usual);
-        let mut outlook = preview::look_ahead(&situation.input(), cycles.into(), interval);
-        let elsewhere = outlook.plans.iter_mut().map(|plan| narrow(plan, namespace)).sum();
-        let report = || report::outlook(&situation, &outlook, interval).narrowed(namespace, elsewhere);
-        console.present(&presentation, &outlook, report)?;
+        outlook::show(&situation, cycles.into(), namespace, &presentation, console)?;
     } else {
         let mut plan = descheduler_core::plan(&situation.input());
         let elsewhere = narrow(&mut plan, namespace);
@@ -167,7 +159,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
 }
 
 /// Leaves out the workloads of other namespaces, and returns how many of them move.
-fn narrow(plan: &mut Plan, namespace: Option<&str>) -> usize {
+pub fn narrow(plan: &mut Plan, namespace: Option<&str>) -> usize {
     let Some(namespace) = namespace else { return 0 };
     let planned = plan.evictions.len();
     plan.evictions.retain(|made| *made.pod.namespace == *namespace);

@@ -86,7 +86,8 @@ impl Written {
         Ok(Settings { origin, policy, interval, installed: false })
     }
 
-    fn compile(
+    /// The policy, the time between cycles and the warnings.
+    pub fn compile(
         &self,
         prometheus: Option<&str>,
         registry: &Registry,

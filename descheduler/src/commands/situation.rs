@@ -142,7 +142,12 @@ impl Sources {
 }
 
 /// A policy that needs each workload's use, whatever the cluster's own policy reads.
-fn reading_load(prometheus: Prometheus, policy: &Policy, need: Need, registry: &Registry) -> Result<Policy> {
+pub fn reading_load(
+    prometheus: Prometheus,
+    policy: &Policy,
+    need: Need,
+    registry: &Registry,
+) -> Result<Policy> {
     let goal = if need == Need::Week { "Contention" } else { "Evenness" };
     let document = serde_json::from_value(json!({
         "apiVersion": API_VERSION,

@@ -55,7 +55,6 @@ impl fmt::Display for Gap {
 }
 
 /// Checks each series that the policy reads, which may be none. It fails if Prometheus gives no answer.
-#[allow(dead_code)]
 pub async fn diagnose(
     source: &Source,
     policy: &Policy,

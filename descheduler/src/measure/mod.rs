@@ -33,7 +33,6 @@ use tracing::debug;
 
 use self::attribution::Attribution;
 use self::diagnosis::{Depth, Examination};
-#[allow(unused_imports)]
 pub use self::diagnosis::{Gap, SeriesCheck, diagnose};
 pub use self::gauge::{Gauge, Readings};
 pub use self::recording::{Recording, record};

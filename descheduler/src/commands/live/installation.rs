@@ -37,6 +37,16 @@ pub struct Installation {
     pub status: Option<Key>,
     pub activity: Activity,
     interval: Option<SignedDuration>,
+    /// `None` under an operator, where it is looked up only when needed.
+    pod: Option<Pod>,
+}
+
+/// Who the descheduler's process is to the API server.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub account: Key,
+    /// The Lease that it must hold to act.
+    pub lease: Option<Key>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +61,13 @@ pub enum Activity {
 impl Installation {
     pub fn origin(&self) -> &str {
         &self.written.origin
+    }
+
+    pub fn resource(&self) -> Option<&Value> {
+        match &self.written.form {
+            Form::Resource { manifest, .. } => Some(manifest),
+            _ => None,
+        }
     }
 
     /// The namespace of its KubeDescheduler, if it has one.
@@ -71,7 +88,7 @@ impl Installation {
 
 #[derive(Debug, thiserror::Error)]
 #[error("found no KubeDescheduler and no descheduler's policy; pass --policy")]
-struct NotInstalled;
+pub struct NotInstalled;
 
 impl Live<'_> {
     pub async fn installation(&self) -> Result<Installation> {
@@ -123,6 +140,20 @@ impl Live<'_> {
         (settings, self.history(installation.as_ref()).await)
     }
 
+    /// `None` if it has a KubeDescheduler for which our operator has deployed nothing.
+    pub async fn pod_of(&self, installation: &Installation) -> Result<Option<Pod>, api::Error> {
+        let Some(namespace) = installation.resource_namespace() else { return Ok(installation.pod.clone()) };
+        let (api, resource, pod_spec) = RUNNERS[0];
+        let deployment = match self.get(api, namespace, resource, "descheduler").await {
+            Err(error) if error.code() == Some(404) => return Ok(None),
+            found => found?,
+        };
+        // Red Hat's operator gives its Deployment the same name, but no status ConfigMap.
+        Ok(Runner::of(&deployment, pod_spec, true)
+            .filter(|runner| runner.status.is_some())
+            .map(|runner| runner.pod))
+    }
+
     async fn resource(&self, denied: &mut Vec<&str>) -> Result<Option<Installation>> {
         let usual = self.descheduler_namespace.unwrap_or(DEFAULT_NAMESPACE);
         let mut found = BTreeMap::new();
@@ -143,6 +174,7 @@ impl Live<'_> {
             status: Some(Key::new(namespace, status::CONFIG_MAP)),
             activity: if evicts { Activity::Evicting } else { Activity::Idle },
             interval: None,
+            pod: None,
         }))
     }
 
@@ -157,7 +189,7 @@ impl Live<'_> {
             };
             self.each(api, resource, denied, keep).await?;
         }
-        let Some((name, Runner { config_map, key, status, activity, interval })) = only(found)? else {
+        let Some((name, Runner { config_map, key, status, activity, interval, pod })) = only(found)? else {
             return Ok(None);
         };
         let object = self.get("/api/v1", &config_map.namespace, "configmaps", &config_map.name).await;
@@ -165,7 +197,7 @@ impl Live<'_> {
         let policy =
             object["data"][&key].as_str().with_context(|| format!("ConfigMap {name} has no key {key}"))?;
         let written = Written { origin: format!("ConfigMap {name}"), form: Form::Policy(policy.to_owned()) };
-        Ok(Some(Installation { written, status, activity, interval }))
+        Ok(Some(Installation { written, status, activity, interval, pod: Some(pod) }))
     }
 
     async fn each<'r>(
@@ -202,6 +234,7 @@ struct Runner {
     status: Option<Key>,
     activity: Activity,
     interval: Option<SignedDuration>,
+    pod: Pod,
 }
 
 impl Runner {
@@ -226,17 +259,24 @@ impl Runner {
         let renamed = items(&source["items"]).find(|item| item["path"] == path);
 
         let namespace = text(&object["metadata"]["namespace"]);
-        let is_dry = words.iter().rev().find_map(|word| match word.strip_prefix("--dry-run")? {
-            "" => Some(true),
-            rest => crate::flags::switch_value(rest.strip_prefix('=')?),
+        let is_dry = switch(&words, "--dry-run");
+        let expanded = |name| flag(&words, name).map(|value| value.replace("$(POD_NAMESPACE)", namespace));
+        let lease = (switch(&words, "--leader-elect") && !is_dry).then(|| {
+            Key::new(
+                expanded("--leader-elect-resource-namespace").unwrap_or_else(|| "kube-system".into()),
+                expanded("--leader-elect-resource-name").unwrap_or_else(|| "descheduler".into()),
+            )
         });
         let is_stopped = object["spec"]["replicas"] == 0 || object["spec"]["suspend"] == true;
         Some(Self {
             config_map: Key::new(namespace, source["name"].as_str()?),
             key: renamed.map_or(path, |item| text(&item["key"])).to_owned(),
-            status: flag(&words, "--status-configmap")
-                .map(|name| name.replace("$(POD_NAMESPACE)", namespace).into()),
-            activity: match (is_dry == Some(true) || is_stopped, is_lasting) {
+            status: expanded("--status-configmap").map(Key::from),
+            pod: Pod {
+                account: Key::new(namespace, pod["serviceAccountName"].as_str().unwrap_or("default")),
+                lease,
+            },
+            activity: match (is_dry || is_stopped, is_lasting) {
                 (true, _) => Activity::Idle,
                 (false, true) => Activity::Evicting,
                 (false, false) => Activity::Occasional,
@@ -255,6 +295,15 @@ fn flag<'w>(words: &[&'w str], name: &str) -> Option<&'w str> {
         "" => words.get(index + 1).copied(),
         rest => rest.strip_prefix('='),
     })
+}
+
+/// Whether a switch is on, by its last mention.
+fn switch(words: &[&str], name: &str) -> bool {
+    let value = |word: &&str| match word.strip_prefix(name)? {
+        "" => Some(true),
+        rest => crate::flags::switch_value(rest.strip_prefix('=')?),
+    };
+    words.iter().rev().find_map(value) == Some(true)
 }
 
 fn items(array: &Value) -> impl Iterator<Item = &Value> {

@@ -16,8 +16,8 @@ use kube::{Client, Config};
 use serde_json::Value;
 
 pub use self::{
-    installation::{Activity, Installation},
-    monitoring::Monitoring,
+    installation::{Activity, Installation, NotInstalled, Pod},
+    monitoring::{Monitoring, Reach},
 };
 use super::{misplaced::Misplaced, output::Console, saved::without_secrets};
 use crate::{api, tell, watch};
@@ -59,7 +59,9 @@ impl<'a> Live<'a> {
                 Err(error).context(format!("log in to {}", live.address()))
             }
             Err(error) if error.code().is_none() => {
-                Err(error).context(format!("cannot reach {}", live.address()))
+                let proxy = live.config.proxy_url.as_ref().map(|url| without_secrets(&url.to_string()));
+                let way = proxy.map(|proxy| format!(" through the proxy {proxy}")).unwrap_or_default();
+                Err(error).context(format!("cannot reach {}{way}", live.address()))
             }
             _ => Ok(live),
         }

@@ -2,6 +2,7 @@
 
 mod html;
 pub mod page;
+mod series;
 mod terminal;
 mod text;
 mod timeline;
@@ -16,10 +17,13 @@ use anyhow::{Context, Result};
 use indicatif::{HumanCount, ProgressBar};
 use serde::Serialize;
 
-pub use self::text::{count, inert_json, shell_word};
 use self::{
     page::{Page, Span, Tone},
     terminal::Style,
+};
+pub use self::{
+    series::Series,
+    text::{count, inert_json, shell_word},
 };
 use super::Exit;
 
@@ -30,6 +34,21 @@ pub struct Presentation {
     /// List every row of a long table
     #[arg(long)]
     all: bool,
+}
+
+impl Presentation {
+    /// `None` if it is for a person.
+    pub fn data(&self) -> Option<Data> {
+        match self.output {
+            Format::Table | Format::Html => None,
+            Format::Json => Some(Data::Json),
+            Format::Yaml => Some(Data::Yaml),
+        }
+    }
+
+    pub fn shows_all(&self) -> bool {
+        self.all
+    }
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -162,16 +181,20 @@ impl Console {
         data: &impl Serialize,
         page: impl FnOnce() -> Page,
     ) -> Result<()> {
-        let format = match how.output {
-            Format::Table => return self.print(terminal::render(&page(), Style::of(&io::stdout()), how.all)),
-            Format::Html => return self.print(html::render(&page())?),
-            Format::Json => Data::Json,
-            Format::Yaml => Data::Yaml,
-        };
-        // Data usually goes to a file, where nobody would see these.
+        match (how.data(), how.output) {
+            (Some(format), _) => {
+                self.warn_of(page());
+                self.data(format, data)
+            }
+            (None, Format::Html) => self.print(html::render(&page())?),
+            (None, _) => self.print(terminal::render(&page(), Style::of(&io::stdout()), how.all)),
+        }
+    }
+
+    /// Data usually goes to a file, where nobody would see a page's warnings.
+    pub fn warn_of(&self, page: Page) {
         self.rest();
-        page().notices.into_iter().filter(Span::is_alarming).for_each(|notice| self.warn(notice));
-        self.data(format, data)
+        page.notices.into_iter().filter(Span::is_alarming).for_each(|notice| self.warn(notice));
     }
 
     pub fn data(&self, format: Data, data: &impl Serialize) -> Result<()> {

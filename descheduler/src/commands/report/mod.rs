@@ -2,12 +2,14 @@
 
 mod apply;
 mod capacity;
+mod doctor;
 mod drain;
 mod evacuate;
 mod explain;
 mod held;
 mod history;
 mod nodes;
+mod outlook;
 mod pending;
 mod plan;
 mod rearrange;
@@ -25,16 +27,18 @@ use jiff::Timestamp;
 pub use self::{
     apply::{entries, progress},
     capacity::capacity,
+    doctor::doctor,
     drain::drain,
     evacuate::{evacuation_plan, evacuation_progress, evacuation_results},
     explain::{node, workload},
     held::waiting,
     history::history,
+    outlook::Outlook,
     pending::pending,
-    plan::{outlook, plan},
+    plan::plan,
     rearrange::rearranged,
     replay::{Comparison, assumed_of_files, assumed_of_prometheus, replay},
-    workloads::name,
+    workloads::{name, sentence},
 };
 use super::{
     output::{

@@ -1,13 +1,8 @@
-//! A plan, and several cycles' plans in a row.
+//! One cycle's plan.
 
-use descheduler_core::{
-    duration::GoDuration,
-    plan::{Move, NodeReport, Plan, Severity},
-    preview::{Ending, Outlook},
-};
-use jiff::SignedDuration;
+use descheduler_core::plan::{Move, NodeReport, Plan, Severity};
 
-use super::{figure, held, nodes, notices, number, page, plain, time, unprotected, workloads};
+use super::{figure, held, nodes, notices, number, page, plain, unprotected, workloads};
 use crate::commands::{
     misplaced::PREFER_NO_EVICTION,
     output::{
@@ -49,68 +44,7 @@ pub fn plan(situation: &Situation, plan: &Plan) -> Page {
     page
 }
 
-pub fn outlook(situation: &Situation, outlook: &Outlook, interval: SignedDuration) -> Page {
-    let (Some(first), Some(last)) = (outlook.plans.first(), outlook.plans.last()) else {
-        return Page::default();
-    };
-    let cycles = || (1..).zip(&outlook.plans);
-    let moves: Vec<_> = cycles()
-        .flat_map(|(cycle, plan)| plan.evictions.iter().map(move |made| (Some(cycle), made)))
-        .collect();
-    let summary = workloads::summary(moves.iter().map(|(_, made)| *made));
-    let summary = if summary.is_empty() { "no move listed here".to_owned() } else { summary };
-    let verdict = match (outlook.ending, outlook.plans.len()) {
-        (Ending::AtRest, 1) => at_rest(first),
-        (Ending::AtRest, all) => Span::new(
-            Tone::Strong,
-            format_args!("At rest after {}, with {summary}.", count(all - 1, "cycle")),
-        ),
-        (Ending::StillMoving, all) => Span::new(
-            Tone::Warn,
-            format_args!("Still moving after {}, with {summary} so far.", count(all, "cycle")),
-        ),
-        (Ending::Waiting, all) => Span::new(
-            Tone::Warn,
-            format_args!(
-                "Still waiting for a cooldown, a window or a migration after {}, with {summary}.",
-                count(all, "cycle")
-            ),
-        ),
-        _ => Span::new(
-            Tone::Warn,
-            format_args!("The next cycle would make {summary}; later ones cannot be foreseen."),
-        ),
-    };
-    let mut page = page("Descheduler outlook", verdict, situation);
-    page.facts.push(("Cycles", format!("{} apart, under the present load", GoDuration(interval)).into()));
-    // What stopped the last cycle says more about where the cluster comes to rest.
-    let in_last = |it: Span| Span::new(it.tone, format_args!("In cycle {}, {it}", outlook.plans.len()));
-    page.notices = notices(last.paused.as_ref(), &last.notes).into_iter().map(in_last).collect();
-    if outlook.ending == Ending::Unpredictable {
-        let why = "Nodes are judged by a Prometheus query, whose answer after a move cannot be predicted; \
-                   LoadAwareRebalance can look ahead";
-        page.notices.push(Span::new(Tone::Muted, why));
-    }
-
-    let mut nodes = first.nodes.clone();
-    nodes.iter_mut().zip(&last.nodes).for_each(|(node, at_last)| node.after = at_last.after);
-    describe(&mut page, situation, &nodes, ("Cycle", &moves), last);
-    let row = |(cycle, plan): (usize, &Plan)| {
-        let [busiest, _] = nodes::figures(&plan.nodes);
-        vec![
-            plain(cycle),
-            plain(time(plan.time)),
-            plain(plan.evictions.len()),
-            plain(plan.kept.len()),
-            busiest.value.into(),
-        ]
-    };
-    let table = Table::new(&["Cycle", "Time", "Moves", "Held back", "Busiest node"], cycles().map(row));
-    page.section("Cycles", [Block::Table(table)]);
-    page
-}
-
-fn at_rest(plan: &Plan) -> Span {
+pub(super) fn at_rest(plan: &Plan) -> Span {
     if plan.paused.is_some() {
         Span::new(Tone::Bad, "Nothing would move: the descheduler is paused.")
     } else if !plan.recommendations.is_empty() {
@@ -128,7 +62,7 @@ fn at_rest(plan: &Plan) -> Span {
     }
 }
 
-fn describe(
+pub(super) fn describe(
     page: &mut Page,
     situation: &Situation,
     nodes: &[NodeReport],

@@ -7,7 +7,7 @@ use descheduler_core::{
     internal::logbook::Dimensions,
     model::{Cluster, Key},
     plan::{Flight, Kept, Method, Move},
-    reason::Cause,
+    reason::{Cause, Reason},
 };
 
 use super::{listed, number, plain, time, toned};
@@ -89,23 +89,24 @@ pub fn moves<'a>(
     [Block::Table(table.compact())].into_iter().chain(target_legend(moves.map(|(_, made)| made))).collect()
 }
 
-/// A group for each cause, the commonest first.
 pub fn kept(cluster: &Cluster, kept: &[Kept]) -> Vec<Block> {
-    let mut by_cause = BTreeMap::<Cause, Vec<&Kept>>::new();
-    kept.iter().for_each(|kept| by_cause.entry(kept.reason.cause).or_default().push(kept));
+    by_cause(kept.iter().map(|kept| (name(cluster, &kept.pod), &*kept.node, &kept.reason)))
+}
+
+/// A group for each cause, the commonest first. Each workload comes with its node.
+pub fn by_cause<'a>(staying: impl Iterator<Item = (String, &'a str, &'a Reason)>) -> Vec<Block> {
+    let mut by_cause = BTreeMap::<Cause, Vec<_>>::new();
+    for (workload, node, reason) in staying {
+        let detail = toned(Tone::Muted, reason.detail.as_deref().unwrap_or_default());
+        by_cause.entry(reason.cause).or_default().push(vec![plain(workload), plain(node), detail]);
+    }
     let mut groups: Vec<_> = by_cause.into_iter().collect();
-    groups.sort_by_key(|(_, members)| Reverse(members.len()));
-    let row = |kept: &Kept| {
-        let detail = kept.reason.detail.as_deref().unwrap_or_default();
-        vec![plain(name(cluster, &kept.pod)), plain(&kept.node), toned(Tone::Muted, detail)]
-    };
-    let group = |(cause, members): (Cause, Vec<&Kept>)| {
-        let title = format!("{} ({})", sentence(cause.summary()), number(members.len()));
-        let table = Table::new(&["Workload", "Node", "Detail"], members.into_iter().map(row));
+    groups.sort_by_key(|(_, rows)| Reverse(rows.len()));
+    let group = |(cause, rows): (Cause, Vec<_>)| {
         Block::Group(Group {
-            title: title.into(),
+            title: format!("{} ({})", sentence(cause.summary()), number(rows.len())).into(),
             advice: Some(cause.remedy().into()),
-            table: table.compact().at_a_glance(5),
+            table: Table::new(&["Workload", "Node", "Detail"], rows).compact().at_a_glance(5),
         })
     };
     groups.into_iter().map(group).collect()

@@ -1,0 +1,122 @@
+//! `descheduler doctor`
+
+mod finding;
+mod kubevirt;
+mod rights;
+mod series;
+mod setup;
+mod takeover;
+mod view;
+
+use anyhow::Result;
+use clap::ValueHint::FilePath;
+use descheduler_core::{
+    Input,
+    framework::Registry,
+    internal::{Mobility, mobility},
+    usage::Usage,
+};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+pub use self::finding::{Finding, Level, Topic};
+use self::{setup::Setup, takeover::Takeover, view::View};
+use super::{
+    Exit,
+    input::{self, Source},
+    live::{Connection, Live, Monitoring},
+    output::{Console, Presentation, even_unread},
+    report,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  descheduler doctor                       Is anything in the descheduler's way?
+  descheduler doctor --policy new.yaml     Does the cluster have what this policy needs?";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    presentation: Presentation,
+    /// A policy, KubeDescheduler or policy ConfigMap to check for, in place of the cluster's own
+    #[arg(long, value_name = "FILE", value_hint = FilePath)]
+    policy: Option<Source>,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    monitoring: Monitoring,
+}
+
+#[derive(Serialize)]
+pub struct Checkup {
+    pub time: Timestamp,
+    pub findings: Vec<Entry>,
+    pub vms: Mobility,
+}
+
+#[derive(Serialize)]
+pub struct Entry {
+    pub check: Topic,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+impl Checkup {
+    pub fn count(&self, level: Level) -> usize {
+        self.findings.iter().filter(|entry| entry.finding.level == level).count()
+    }
+}
+
+pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
+    let given = args.policy.as_ref().map(input::policy::read).transpose()?;
+    let live = Live::connect(&args.connection, console).await?;
+    let reach = args.monitoring.find(&live).await;
+    let given = given.map(|written| written.check(reach.url(), registry, console)).transpose()?;
+    let takeover = Takeover::begin(&live).await;
+    let (setup, of_setup) = Setup::find(&live, given, takeover.is_ahead(), reach.url(), registry).await;
+    let policy = &setup.settings.policy;
+
+    let view = View::read(&live).await?;
+    let cluster = &view.cluster;
+    let (time, usage) = (Timestamp::now(), Usage::default());
+    let mut history = live.history(setup.installation.as_ref()).await;
+    history.observe(cluster, time);
+    let vms = mobility(&Input::new(policy, cluster, &usage, &history, time));
+
+    console.working("Checking");
+    let findings = [
+        (Topic::Installation, [of_setup, setup.check_against(cluster)].concat()),
+        (Topic::Rights, rights::check(&live, &setup, &view).await),
+        (Topic::KubeVirt, kubevirt::check(&view)),
+        (Topic::Series, series::check(&live, &reach, &setup, &view, registry).await?),
+        (Topic::Vms, kubevirt::check_vms(&view, &vms)),
+        (Topic::Takeover, takeover.check(&live, reach.url(), registry).await),
+    ];
+    let findings = findings
+        .into_iter()
+        .flat_map(|(check, findings)| findings.into_iter().map(move |finding| Entry { check, finding }));
+    let checkup = Checkup { time, findings: findings.collect(), vms };
+    let page = || report::doctor(&live.address(), &setup.settings.origin, &checkup);
+    let shown = console.present(&args.presentation, &checkup, page);
+    even_unread(shown, if checkup.count(Level::Problem) > 0 { Exit::No } else { Exit::Done })
+}
+
+fn items(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+#[cfg(test)]
+#[track_caller]
+fn assert_finds(findings: &[Finding], expected: &[(Level, &str)]) {
+    let found: Vec<_> = findings.iter().filter(|finding| finding.level != Level::Ok).collect();
+    let agrees = |(finding, (level, part)): (&&Finding, &(Level, &str))| {
+        finding.level == *level && finding.message.contains(part)
+    };
+    assert!(found.len() == expected.len() && found.iter().zip(expected).all(agrees), "{found:#?}");
+}
