@@ -108,3 +108,36 @@ fn openings(schedule: &Cron, zone: &TimeZone, now: Timestamp) -> impl Iterator<I
         instants.compatible().into_iter().chain(instants.later())
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(512))]
+
+        #[test]
+        fn any_schedule_is_refused_or_opens_when_it_says(
+            fields in prop::collection::vec("\\*|\\*|\\*|[1-6]|(\\*|[0-9]{1,2}|[-,/#?L+W@é]|mon|FEB){1,3}", 5),
+            second in prop_oneof![0..4_000_000_000_i64, Just(Timestamp::MAX.as_second())],
+        ) {
+            let window = json!({
+                "name": "w", "effect": "Deny", "schedule": fields.join(" "), "duration": "1m",
+                "timeZone": "Australia/Lord_Howe",
+            });
+            let now = Timestamp::from_second(second).unwrap();
+            if let Ok(hours) = Hours::of(&serde_json::from_value(window).unwrap()) {
+                match hours.at(now) {
+                    State::Open { until } => prop_assert!(now < until),
+                    State::Shut { opens, closes } => {
+                        let is_open = hours.at(opens) == State::Open { until: closes };
+                        prop_assert!(now < opens && (is_open || closes == Timestamp::MAX));
+                    }
+                }
+            }
+        }
+    }
+}

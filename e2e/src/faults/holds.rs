@@ -25,7 +25,6 @@ const WINDOWED: &str = "windowed";
 const DENIED_SECONDS: i64 = 45;
 /// A descheduler may act on a view this old, which need not show a pause yet.
 const NOTICE: Duration = MAX_VIEW_AGE.saturating_add(TRANSIT);
-const PAUSE: Duration = NOTICE.saturating_add(Duration::from_secs(5));
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Level {
@@ -97,18 +96,21 @@ impl Stage {
 
     /// The leader dies as a pause begins, and its successor is given work before the pause ends.
     pub async fn pause(&self) -> Result<()> {
+        let set = async |until: Option<Timestamp>| {
+            let patch = json!({"spec": {"pausedUntil": until}});
+            self.cluster.patch("kubedeschedulers", &format!("{HOME}/cluster"), patch).await
+        };
         self.both_replicas_run().await?;
-        let until = Timestamp::from_second((Timestamp::now() + PAUSE).as_second())?;
-        self.cluster
-            .patch("kubedeschedulers", &format!("{HOME}/cluster"), json!({"spec": {"pausedUntil": until}}))
-            .await?;
+        set(Some(Timestamp::now() + Duration::from_secs(3600))).await?;
         self.leader().await?.stop(Signal::KILL).await?;
         sleep(NOTICE).await;
         let bait = self.bait(SHOP, &self.fresh_name("probe"), SPARES[1]).await?;
-        self.evicts(bait).await?;
         if self.is_guarded {
-            return Ok(());
+            self.recommendation(&bait).await?;
+            set(None).await?;
+            return self.evicts(bait).await;
         }
+        self.evicts(bait).await?;
         eventually("the window is open", async || {
             let now = Timestamp::now();
             ensure!(is_denied(now) && is_denied(now + Duration::from_secs(5)), "it is {now}");
@@ -118,14 +120,18 @@ impl Stage {
         self.evicts(self.bait(WINDOWED, &self.fresh_name("crashing"), SPARES[0]).await?).await
     }
 
-    /// Approves one of two moves that are recommended, and has it made by a process that did not recommend it.
-    pub async fn approve(&self) -> Result<()> {
-        let pod = self.manual_bait().await?;
-        let recommended = eventually_within("its move is recommended", RECOVERY, async || {
+    async fn recommendation(&self, pod: &Value) -> Result<Value> {
+        eventually_within("its move is recommended", RECOVERY, async || {
             let all = self.status().await?["lastCycle"]["recommendations"].take();
             all.items().iter().find(|it| it["pod"] == pod.key()).cloned().with_context(|| format!("{all}"))
         })
-        .await?;
+        .await
+    }
+
+    /// Approves one of two moves that are recommended, and has it made by a process that did not recommend it.
+    pub async fn approve(&self) -> Result<()> {
+        let pod = self.manual_bait().await?;
+        let recommended = self.recommendation(&pod).await?;
         self.both_replicas_run().await?;
         self.leader().await?.stop(Signal::TERM).await?;
         let spec = json!({"id": recommended["id"], "pod": pod.key(), "target": recommended["target"]});
@@ -184,13 +190,14 @@ impl Evidence {
     }
 
     pub fn moves_when_paused(&self) -> Vec<String> {
-        let pause = |patch: &AuditEntry| {
-            Some(patch.answered + NOTICE..text(&patch.request["spec"]["pausedUntil"]).parse().ok()?)
+        let patches = self.writes("patch", "kubedeschedulers");
+        let is_paused = |entry: &&AuditEntry| {
+            let last = patches.iter().rfind(|patch| patch.received < entry.received);
+            last.filter(|patch| patch.answered + NOTICE < entry.received).is_some_and(|patch| {
+                let until = text(&patch.request["spec"]["pausedUntil"]).parse::<Timestamp>();
+                until.is_ok_and(|until| entry.received < until)
+            })
         };
-        let pauses: Vec<_> = self.writes("patch", "kubedeschedulers").into_iter().filter_map(pause).collect();
-        self.moves()
-            .filter(|entry| pauses.iter().any(|it| it.contains(&entry.received)))
-            .map(describe)
-            .collect()
+        self.moves().filter(is_paused).map(describe).collect()
     }
 }

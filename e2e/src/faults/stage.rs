@@ -344,16 +344,11 @@ impl Stage {
                 lost.push(pod.key());
             }
         }
+        // The descheduler goes on meanwhile, and each move in the log needs the query that began its cycle.
+        let (vms, audit) = (self.kubevirt.settled().await?, self.cluster.audit()?);
         // No decision rests on the load that is measured for the history of moves.
         let queries = self.prometheus.queries().into_iter().filter(|it| !it.uri.contains("history+of+moves"));
         let (cycles, history) = queries.partition(|query| query.uri.contains("clamp_max%28avg"));
-        Ok(Evidence {
-            vms: self.kubevirt.settled().await?,
-            audit: self.cluster.audit()?,
-            cycles,
-            history,
-            lost,
-            notes,
-        })
+        Ok(Evidence { vms, audit, cycles, history, lost, notes })
     }
 }
