@@ -6,6 +6,8 @@ use crate::lifecycle::nothing_is_left;
 use crate::support::*;
 use crate::taints::tainting;
 
+const RELEASED_FINALIZER: &str = "descheduler.openshift.io/cleanup";
+
 /// Starts a descheduler that taints n2 and evicts for taints, and then stops the operator.
 async fn orphan(cluster: &Cluster) -> Result<Process> {
     let mut spec = tainting(cluster);
@@ -19,6 +21,13 @@ async fn orphan(cluster: &Cluster) -> Result<Process> {
 
 async fn set_mode(cluster: &Cluster, mode: &str) -> Result<()> {
     cluster.patch("kubedeschedulers", &own("cluster"), json!({"spec": {"mode": mode}})).await.map(drop)
+}
+
+async fn set_finalizers(cluster: &Cluster, names: &[&str]) -> Result<()> {
+    cluster
+        .patch("kubedeschedulers", &own("cluster"), json!({"metadata": {"finalizers": names}}))
+        .await
+        .map(drop)
 }
 
 #[test]
@@ -37,7 +46,11 @@ fn without_an_operator_the_mode_and_a_deletion_still_hold_and_the_status_owns_up
         eventually("the pod is evicted", async || cluster.evictions()?.pop().context("it is not")).await?;
         has_taints(cluster, "n2", &[soft_taint()]).await?;
 
+        // Someone else's finalizer keeps the resource, and with it the descheduler's pod.
+        set_finalizers(cluster, &["example.com/backup"]).await?;
         cluster.delete("kubedeschedulers", &own("cluster")).await?;
+        let paused = workload.logged("is being deleted").await;
+        set_finalizers(cluster, &[]).await.and(paused)?;
         assert_eq!(cluster.find("kubedeschedulers", &own("cluster")).await?, None);
         workload.exited().await?;
         has_taints(cluster, "n2", &[]).await?;
@@ -66,21 +79,16 @@ fn deleting_the_namespace_leaves_nothing() -> Result<()> {
 #[test]
 fn the_finalizer_of_an_earlier_release_holds_nothing_up() -> Result<()> {
     on_plain(async |cluster| {
-        let (ours, other) = ("descheduler.openshift.io/cleanup", "example.com/backup");
-        let finalize = async |names: &[&str]| {
-            cluster
-                .patch("kubedeschedulers", &own("cluster"), json!({"metadata": {"finalizers": names}}))
-                .await
-        };
+        let (ours, other) = (RELEASED_FINALIZER, "example.com/backup");
         cluster.configure(simple("Predictive")).await?;
-        finalize(&[ours, other]).await?;
+        set_finalizers(cluster, &[ours, other]).await?;
         let resource = edit(cluster, json!({"logLevel": "Debug"})).await?;
-        finalize(&[]).await?;
+        set_finalizers(cluster, &[]).await?;
         assert_eq!(resource["metadata"]["finalizers"], json!([other]));
 
         // One whose deletion hung before the upgrade.
         scale_operator(cluster, 0).await?;
-        finalize(&[ours]).await?;
+        set_finalizers(cluster, &[ours]).await?;
         cluster.delete("kubedeschedulers", &own("cluster")).await?;
         scale_operator(cluster, 1).await?;
         gone(cluster, "kubedeschedulers", &own("cluster")).await?;
@@ -93,8 +101,7 @@ fn the_documented_commands_finish_an_uninstall_without_the_operator() -> Result<
     on_plain(async |cluster| {
         cluster.configure(simple("Predictive")).await?;
         scale_operator(cluster, 0).await?;
-        let released = json!({"metadata": {"finalizers": ["descheduler.openshift.io/cleanup"]}});
-        cluster.patch("kubedeschedulers", &own("cluster"), released).await?;
+        set_finalizers(cluster, &[RELEASED_FINALIZER]).await?;
         cluster.delete("kubedeschedulers", &own("cluster")).await?;
         run_documented(cluster, "docs/uninstall.md", "finalizers").await?;
         gone(cluster, "deployments", &own("descheduler")).await?;
