@@ -75,6 +75,16 @@ fn an_entry_has_the_guests_size_and_the_plans_figures_for_both_hosts() {
 }
 
 #[test]
+fn the_workloads_own_move_tells_who_decided_on_it() {
+    let (scene, entry) = begun();
+    let origin = |record: &Record| Entry::begun(record, scene.store.cluster(), &[]).origin.to_string();
+    let (mut approved, mut ordered) = (entry.record.clone(), entry.record);
+    approved.made.approval = Some("db-ok".into());
+    (ordered.made.profile, ordered.made.strategy) = ("".into(), "Empty".into());
+    assert_eq!([origin(&approved), origin(&ordered)], ["approved: db-ok", "command: evacuate"]);
+}
+
+#[test]
 fn a_move_that_its_command_left_is_seen_to_its_end_with_kubevirts_time() {
     let (mut scene, entry) = begun();
     let mut logbook = holding(Entry { origin: Origin::Command("apply".into()), ..entry });

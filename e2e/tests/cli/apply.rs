@@ -129,6 +129,12 @@ fn it_aims_migrations_and_cancels_one_that_is_stuck() -> Result<()> {
         let applied =
             descheduler(cluster, "apply plan.json -y --only 2 --migration-timeout 1s")?.json(3).await?;
         says(text(&applied["moves"][0]["detail"]), "so it was cancelled");
+        let on_the_vm = format!("--for=virtualmachineinstance/{}", text(&second["workload"]["name"]));
+        let warnings = cluster.kubectl(&["events", "-n", "vms", "--types=Warning", &on_the_vm]).await?;
+        says(
+            &warnings,
+            &format!("Not moved from n1 to {}: the migration did not begin", text(&second["target"])),
+        );
         let record = kubevirt.settled().await?;
         assert_eq!(record.landings(), [(text(&first["workload"]["name"]), text(&first["target"]))]);
         Ok(())

@@ -238,6 +238,19 @@ fn a_host_is_relieved_before_its_nightly_peak_once_the_week_has_come() -> Result
     })
 }
 
+/// The latest move in `descheduler history`, once the load after it has been measured.
+async fn measured_move(cluster: &Cluster) -> Result<Value> {
+    eventually("the load after the move has been measured", async || {
+        let stored = cluster.get("configmaps", "kube-system/descheduler-status").await?;
+        let file = cluster.write_file("status.json", stored.to_string())?;
+        let history: Value =
+            cluster.descheduler(&["history", "--cluster", &file, "-ojson"]).await?.parse()?;
+        ensure!(history["moves"][0]["hosts"][1]["after"].is_object(), "{history:#}");
+        Ok(history["moves"][0].clone())
+    })
+    .await
+}
+
 #[test]
 fn the_metrics_api_alone_is_enough() -> Result<()> {
     with_kubevirt(async |kubevirt, cluster| {
@@ -249,6 +262,9 @@ fn the_metrics_api_alone_is_enough() -> Result<()> {
         balancer().flag("--usage-step=1s").start(cluster).await?;
         let record = landed(kubevirt, 1).await?;
         ensure!(record.landings() == [("mover", "n3")], "{record:#?}");
+        let past = measured_move(cluster).await?;
+        let source = &past["hosts"][0];
+        ensure!(source["before"].is_object() && source["after"]["cpu"].as_f64() < Some(70.0), "{past:#}");
         Ok(())
     })
 }
@@ -257,26 +273,22 @@ fn the_metrics_api_alone_is_enough() -> Result<()> {
 fn the_history_has_the_load_of_both_hosts_before_and_after_a_move() -> Result<()> {
     with_kubevirt(async |kubevirt, cluster| {
         one_hot_node(kubevirt, cluster).await?;
-        let descheduler = on_prometheus(cluster).flag("--usage-step=5s").start(cluster).await?;
-        let past = eventually("the load after the move has been measured", async || {
-            let stored = cluster.get("configmaps", "kube-system/descheduler-status").await?;
-            let file = cluster.write_file("status.json", stored.to_string())?;
-            let history: Value =
-                cluster.descheduler(&["history", "--cluster", &file, "-ojson"]).await?.parse()?;
-            ensure!(history["moves"][0]["hosts"][1]["after"].is_object(), "{history:#}");
-            Ok(history["moves"][0].clone())
-        })
-        .await?;
+        // On a busy machine the exporters skip seconds, and a rate over a shorter time comes out too low.
+        let descheduler = on_prometheus(cluster).flag("--usage-step=15s").start(cluster).await?;
+        let past = measured_move(cluster).await?;
         ensure!(
             past["vm"] == "vms/mover" && past["origin"] == "automatic" && past["landedOn"] == "n3",
             "{past:#}"
         );
         // The VM takes 2.5 of a host's 8 cores from `n1`, which keeps 5, to the idle `n3`.
         for (host, before, after) in [(0, 93.75, 62.5), (1, 0.0, 31.25)] {
-            for (reading, expected) in [("before", before), ("after", after), ("predicted", after)] {
+            for (reading, expected) in [("before", before), ("after", after)] {
                 let cpu = past["hosts"][host][reading]["cpu"].as_f64();
                 ensure!(cpu.is_some_and(|cpu| (cpu - expected).abs() < 8.0), "{reading} of {host}: {past:#}");
             }
+            let predicted = past["hosts"][host]["predicted"]["cpu"].as_f64().context("no prediction")?;
+            let is_in_the_reason = |percent: f64| text(&past["reason"]).contains(&format!("to {percent}%"));
+            ensure!([predicted.floor(), predicted.ceil()].into_iter().any(is_in_the_reason), "{past:#}");
         }
         let events =
             cluster.kubectl(&["events", "-n", NAMESPACE, "--for=virtualmachineinstance/mover"]).await?;

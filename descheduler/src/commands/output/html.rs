@@ -145,7 +145,7 @@ impl Panel<'_> {
 
     fn highest(&self) -> String {
         let named = self.columns.iter().take(NAMED_HIGHEST).map(|column| match column.is_known {
-            true => format!("{} ({:.0}%)", column.label, column.load),
+            true => format!("{} ({}%)", column.label, column.load.round()),
             false => column.label.clone(),
         });
         named.collect::<Vec<_>>().join(", ")
