@@ -112,6 +112,7 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
     let access = PrometheusAccess {
         ca_file: flags.usage.prometheus_ca_file.clone(),
         token_file: flags.usage.prometheus_token_file.clone(),
+        password_file: flags.usage.prometheus_password_file.clone(),
         ..PrometheusAccess::default()
     };
     let collector = UsageCollector::new(api.clone(), config.clone(), access, flags.usage.usage_step);

@@ -101,7 +101,10 @@ fn a_policy_brings_the_rights_that_it_needs_and_no_more() -> Result<()> {
         let token = json!({"secretReference": {"namespace": "kubevirt", "name": "token"}});
         let provider =
             json!({"source": "Prometheus", "prometheus": {"url": "http://127.0.0.1:1", "authToken": token}});
-        let values = json!({"suspend": true, "deschedulerPolicy": {"softTainter": true, "metricsProviders": [provider]}});
+        let login =
+            json!({"username": "me", "secretReference": {"namespace": "kubevirt", "name": "password"}});
+        let policy = json!({"softTainter": true, "metricsProviders": [provider], "prometheusClient": {"basicAuth": login}});
+        let values = json!({"suspend": true, "deschedulerPolicy": policy});
         helm_install(
             cluster,
             "kube-system",
@@ -109,6 +112,7 @@ fn a_policy_brings_the_rights_that_it_needs_and_no_more() -> Result<()> {
         )
         .await?;
         assert!(may("get", "secrets/token").await && !may("get", "secrets/other").await);
+        assert!(may("get", "secrets/password").await);
 
         let taint =
             async |taint| cluster.kubectl(&["taint", "node", "n1", taint, "--dry-run=server", &user]).await;

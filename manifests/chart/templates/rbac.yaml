@@ -25,6 +25,12 @@
 {{- end }}
 {{- end }}
 
+{{- with (($policy.prometheusClient).basicAuth).secretReference }}
+{{- $rule := dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" (list .name) "verbs" (list "get") }}
+{{- $where := required "the Prometheus password's secretReference needs a namespace" .namespace }}
+{{- include "descheduler.grant" (dict "root" $ "name" (print $name "-prometheus-password") "namespace" $where "rules" (list $rule)) }}
+{{- end }}
+
 {{- if $policy.softTainter }}
 {{- $taints := print $name "-soft-taints" }}
 {{- include "descheduler.grant" (dict "root" . "name" $taints "rules" $rights.taints) }}
