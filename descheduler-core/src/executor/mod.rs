@@ -233,7 +233,7 @@ impl Executor {
             history.started(&planned, attempt.method, attempt.migration.clone(), &self.basis, attempt.sent);
             self.awaited.push(planned.clone());
         } else {
-            // It goes where somebody else sends it.
+            // Somebody else chose its target, so later steps cannot count on this move.
             self.broken.get_or_insert_with(|| not_made(&planned));
         }
         self.journal.push(Move { method: attempt.method, ..planned }, &self.basis);
@@ -300,7 +300,7 @@ impl Executor {
         }
         let verdict = match drift::measure(head, &mut self.journal, &self.basis, live) {
             _ if permitted.is_err() => {
-                // Or a new plan that saw it otherwise would offer the move for ever.
+                // Remember the refusal, or each new plan might offer the same move again.
                 self.refusals.extend(permitted.clone().err().map(|reason| (head.uid.clone(), reason)));
                 permitted
             }

@@ -99,7 +99,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
         self.draft.limits.judgement = Some(RefCell::new(Box::new(within)));
     }
 
-    /// Has the policy's balancer leave its limits, if it has not had its turn yet.
+    /// Asks the policy's balancer to record its load limits, unless it has already run.
     pub(crate) fn consult_balancer(&mut self) {
         self.draft.consult_balancer();
     }

@@ -145,7 +145,7 @@ impl<'a> Draft<'a> {
         {
             let focus = self.focus.take();
             self.is_rehearsal = true;
-            // If it cannot run, it says so in its own turn.
+            // An error is ignored here, as the balancer reports it when it runs as a strategy.
             balancer.balance(&mut Cycle::new(self, pipeline, name.clone()).at(Point::Balance)).ok();
             (self.is_rehearsal, self.focus) = (false, focus);
         }

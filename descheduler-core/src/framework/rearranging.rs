@@ -48,7 +48,7 @@ impl<'a> Cycle<'_, 'a> {
         let demand = |id| forecaster.demand(layout.pod(id), layout.node(layout.home(id)));
         let demands = layout.pods().map(demand).map(|(demand, evidence)| (demand.cpu.level, evidence));
         let demands: Vec<_> = demands.collect();
-        // Guesses alone would only tell of vCPUs.
+        // A guess only reflects the number of vCPUs, so CPU counts only if some use is measured.
         let is_measured = demands.iter().any(|(_, evidence)| *evidence != Evidence::Guessed);
         let limit = |id| {
             let node = layout.node(id);

@@ -111,7 +111,7 @@ fn load(requested: &Resources, node: &Node) -> Load {
     }
 }
 
-/// None of nothing is 0%.
+/// Gives 0% when the whole is zero.
 pub(crate) fn percent(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { 100.0 * part / whole } else { 0.0 }
 }

@@ -265,7 +265,7 @@ impl History {
         }
         let was_full = self.full_until(now).is_some();
         self.forget_backoffs(MAX_BACKOFFS);
-        // Their strikes went with them, so the overflow counts its own.
+        // The dropped backoffs lost their failure counts, so the overflow keeps a count of its own.
         if let Some(overflow) = self.overflow.as_mut().filter(|overflow| !was_full && overflow.until > now) {
             overflow.strikes = overflow.strikes.saturating_add(1);
             overflow.until = overflow.until.max(rest(overflow.strikes, now));

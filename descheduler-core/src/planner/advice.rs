@@ -57,7 +57,7 @@ pub(super) fn recommend(input: &Input<'_>, plan: &mut Plan, were_holds_felt: boo
     let recommended: HashSet<_> = plan.recommendations.iter().map(|it| &it.planned.pod).collect();
     plan.kept.retain(|kept| !recommended.contains(&kept.pod));
     if !recommended.is_empty() {
-        // Such as that no move is allowed, which the recommendations say better.
+        // Drop notes such as "no move is allowed", which the recommendations explain better.
         plan.notes.retain(|note| note.severity > Severity::Info || advised.notes.contains(note) || is_capped);
     }
 }

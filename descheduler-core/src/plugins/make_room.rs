@@ -71,7 +71,7 @@ impl Deschedule for RoomMaker {
                     continue;
                 }
             };
-            // With no move to make and none of ours behind it, it is not room that the VM lacks.
+            // If the VM fits without any move of ours, it is pending for some other reason than room.
             let Some(place) = found.place.filter(|_| has_made_room || !found.steps.is_empty()) else {
                 continue;
             };

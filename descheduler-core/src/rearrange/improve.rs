@@ -89,7 +89,7 @@ impl<'l, 'a> Search<'l, 'a> {
                 break;
             }
         }
-        // Whoever was displaced in vain, it is for one of these that room is missing.
+        // Report a guest that needed a host, not one that was only displaced to make room.
         let largest = homeless
             .iter()
             .copied()

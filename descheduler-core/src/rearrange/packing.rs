@@ -29,7 +29,7 @@ impl Search<'_, '_> {
         let pinned = board.guests.iter().filter(|guest| guest.freedom == Freedom::Pinned);
         pinned.filter_map(|guest| guest.home).for_each(|host| is_candidate[host] = false);
         let mut candidates: Vec<usize> = (0..board.hosts.len()).filter(|host| is_candidate[*host]).collect();
-        // More small hosts than large ones can be done without.
+        // Small hosts come first, as the same spare room lets more of them be emptied.
         candidates.sort_by_key(|&host| (board.hosts[host].capacity[0], board.hosts[host].natives.len()));
         let mut choice = Choice { closed: Vec::new(), open: candidates.clone(), spare: Size::default() };
         for host in board.hosts.iter().filter(|host| host.is_open) {

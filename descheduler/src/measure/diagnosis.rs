@@ -169,7 +169,7 @@ impl<'a> Examination<'a> {
                 "check that its series exist, and that each range in it holds two scrapes",
             ),
         });
-        // A series that it lacks is the better explanation.
+        // A missing series explains the gap better, so blame the query only if none was found.
         if self.depth == Depth::All || self.problems().is_empty() {
             self.note(&query.chars().take(200).collect::<String>(), SCORE, true, gap);
         }

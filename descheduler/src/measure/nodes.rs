@@ -50,7 +50,7 @@ impl NodeNames {
     /// For a node_exporter that is scraped at an address which is not its node's.
     pub async fn with_instances(mut self, prometheus: &Prometheus) -> Result<Self, api::Error> {
         let on_sample = |labels: Labels<'_>, _| {
-            // The kubelet names its node so.
+            // The kubelet names its node after the host name, in lower case.
             self.instances.insert(labels.instance.into(), labels.nodename.to_lowercase());
         };
         prometheus.query("group by (instance, nodename) (node_uname_info)", None, on_sample).await?;

@@ -72,7 +72,7 @@ fn revise(
             warn!(%err, "Starting the history of moves afresh");
             None
         }
-        // That of a later release is left for it.
+        // A logbook that a later release wrote must not be overwritten.
         stored => stored?,
     };
     let mut logbook = stored.clone().unwrap_or_else(|| Logbook::new(Timestamp::now()));

@@ -34,7 +34,7 @@ impl Controller {
     /// A cycle without the strategies, which keep to their interval.
     pub(super) async fn step(&mut self) {
         let (trace, stop) = (self.traces.cycle(), self.actuator.stop());
-        // Steps come too often for the ticks between them.
+        // Steps can follow each other so closely that the periodic upkeep would never run.
         stop.run_until_cancelled(self.keep_up()).await;
         let Some(inputs) = stop.run_until_cancelled(self.prepare(Agenda::Annotated)).await else { return };
         match inputs {

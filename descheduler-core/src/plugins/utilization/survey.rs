@@ -86,7 +86,7 @@ impl<'p> Survey<'p> {
             let exceeds = |bounds: &Amounts| {
                 self.listed.iter().any(|&index| gauge.percent(index) > bounds[index] + EPSILON)
             };
-            // None of nothing says nothing about how busy a node is.
+            // A node that has none of the listed resources reads as 0% used, but may not be idle.
             let is_unmeasured = self.listed.iter().all(|&index| gauge.capacity[index] <= 0.0);
             let class = if !(exceeds(&low) || if relieves { node.cordoned } else { is_unmeasured }) {
                 Class::Underutilized

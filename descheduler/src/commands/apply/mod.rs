@@ -201,7 +201,7 @@ fn check_unchanged(
     registry: &Registry,
 ) -> Result<()> {
     let present = installation.settings(Some(PLATFORM_PROMETHEUS), registry, &Console::silent())?.policy;
-    // Where load is read depends on who asks.
+    // The Prometheus URL differs between a command and the descheduler, so it is not compared.
     let decisions = |policy: &Policy| {
         let mut document: Document = policy.document().clone();
         document.metrics_providers.clear();
