@@ -13,6 +13,7 @@ mod holds;
 mod load_aware;
 mod logbook;
 mod mend;
+mod mobility;
 mod plugins;
 mod policy;
 mod preview;

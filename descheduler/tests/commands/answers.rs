@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     estate::{Estate, FILES, PREFER_NO_EVICTION, RESOURCE},
-    shell::says,
+    shell::{Shell, says},
 };
 
 fn each<'a>(array: &'a Value, key: &'a str) -> Vec<&'a str> {
@@ -82,11 +82,50 @@ fn cycles_look_ahead_until_the_cluster_is_at_rest() {
     let cycles = outlook["plans"].as_array().unwrap().len() - 1;
     assert!(outlook["ending"] == "atRest" && cycles > 2, "{outlook}");
     assert_eq!(outlook["plans"][1]["time"], "2026-03-02T09:35:00Z");
+    let yaml = shell.text(&format!("plan {FILES} --cycles 30 -o yaml"));
+    assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), outlook);
     says(&shell.text(&format!("plan {FILES} --cycles 30")), &[&format!("At rest after {cycles} cycles")]);
     says(
         &shell.text(&format!("plan {FILES} --cycles 2")),
         &["Still moving after 2 cycles, with 2 live migrations"],
     );
+}
+
+#[test]
+fn a_long_outlook_counts_every_move_and_lists_the_first() {
+    let node = |name| {
+        let status = json!({"allocatable": {"pods": "200"}});
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status})
+    };
+    let pod = |index| {
+        let metadata = json!({
+            "namespace": "shop", "name": format!("p{index}"), "creationTimestamp": "2020-01-01T00:00:00Z",
+            "ownerReferences": [{"kind": "ReplicaSet", "name": format!("app{index}"), "controller": true}],
+        });
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"nodeName": "n1"}})
+    };
+    let objects = ["n1", "n2"].map(node).into_iter().chain((0..101).map(pod));
+    let policy = json!({
+        "apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy",
+        "profiles": [{
+            "name": "age",
+            "pluginConfig": [
+                {"name": "DefaultEvictor", "args": {"nodeFit": true}},
+                {"name": "PodLifeTime", "args": {"maxPodLifeTimeSeconds": 1}},
+            ],
+            "plugins": {"deschedule": {"enabled": ["PodLifeTime"]}},
+        }],
+    });
+    let shell = Shell::new();
+    shell.write("old.json", objects.map(|it| it.to_string()).collect::<String>());
+    let page = shell
+        .write("age.json", policy.to_string())
+        .text("plan --cluster old.json --policy age.json --cycles 100");
+    says(
+        &page,
+        &["Still moving after 100 cycles, with 10,100 moves", "Only the first 10,000 moves are listed"],
+    );
+    assert_eq!(page.matches("pod/shop/").count(), 10_000);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The commands against a live cluster. Those on files are in `descheduler/tests/commands`.
 
 mod apply;
+mod doctor;
 mod explain;
 mod fixture;
 mod history;

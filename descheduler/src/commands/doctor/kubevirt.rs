@@ -116,7 +116,7 @@ pub fn check_vms(view: &View, Mobility { running, movable, .. }: &Mobility) -> V
         return vec![Level::Unknown.finding("Cannot tell which VMs can move", remedy)];
     }
     let message = format!("{movable} of {} can move", count(*running, "running VM"));
-    let remedy = "Each of the others is listed with its reason. `descheduler explain vm/NAME` says more.";
+    let remedy = "Each VM that stays is listed with its reason. `descheduler explain vm/NAME` says more.";
     vec![match (*running, *movable) {
         (0, _) => Finding::ok("No VM is running"),
         _ if running == movable => Finding::ok(message),
