@@ -6,6 +6,7 @@ mod evacuate;
 mod fit;
 mod fixture;
 mod holds;
+mod jobs;
 mod limits;
 mod load_aware;
 mod profile;
