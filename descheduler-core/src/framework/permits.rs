@@ -1,6 +1,6 @@
 //! Who may move, and when: levels, approvals, windows and a pause.
 
-use std::cell::Cell;
+use std::{cell::Cell, collections::BTreeMap};
 
 use foldhash::HashMap;
 use jiff::SignedDuration;
@@ -28,8 +28,8 @@ pub(crate) enum Stance<'a> {
     Approved,
     /// These three serve recommendations, and heed no cap. The first heeds every hold.
     Uncapped,
-    /// Only these moves may be made, held or not.
-    Repeat(&'a [Move]),
+    /// Only these pods may move, held or not, and each only to this target.
+    Repeat(&'a BTreeMap<&'a Key, Option<Name>>),
     /// Only workloads that are held may move.
     Advise,
 }
@@ -108,11 +108,10 @@ impl<'a> Permits<'a> {
         approval.filter(|_| self.level(pod) == Level::Manual)
     }
 
-    /// The approvals that could still be used now.
-    pub fn open_approvals(&self) -> impl Iterator<Item = &'a Approval> {
+    /// The approvals that could still be used, each with its pod.
+    pub fn open_approvals(&self) -> impl Iterator<Item = (&'a Pod, &'a Approval)> {
         let pods = self.approvals.keys().filter_map(|key| self.facts.cluster.pod(key));
-        pods.filter(|pod| !pod.terminating && !pod.is_finished() && self.time_hold(pod).is_none())
-            .filter_map(|pod| self.approval(pod))
+        pods.filter(|pod| !pod.terminating).filter_map(|pod| Some((pod, self.approval(pod)?)))
     }
 
     /// The window or the pause that keeps a workload now.
@@ -181,9 +180,7 @@ impl<'a> Permits<'a> {
             Stance::Heed | Stance::Approved | Stance::AnyTime | Stance::Uncapped => {
                 !self.lacks_approval(pod, target)
             }
-            Stance::Repeat(moves) => {
-                moves.iter().any(|it| it.uid == pod.uid && it.target.as_deref() == target)
-            }
+            Stance::Repeat(moves) => moves.get(&pod.key).is_some_and(|only| only.as_deref() == target),
             Stance::Advise => self.is_restricted(pod),
         };
         if may_go { Ok(()) } else { Err(Cause::Manual.with("another target was approved")) }
@@ -196,7 +193,7 @@ impl<'a> Permits<'a> {
             Stance::Heed | Stance::Approved | Stance::AnyTime | Stance::Uncapped => {
                 &self.approval(pod)?.target
             }
-            Stance::Repeat(moves) => &moves.iter().find(|it| it.uid == pod.uid)?.target,
+            Stance::Repeat(moves) => moves.get(&pod.key)?,
             Stance::Advise => return None,
         };
         target.as_ref()

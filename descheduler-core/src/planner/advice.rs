@@ -3,7 +3,7 @@
 //! The plan itself is made without those workloads, so it counts on none of them. The strategies then run
 //! again on a copy, to see what would be left for them to do once the others have done all that they can.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
 
@@ -38,7 +38,10 @@ pub(super) fn recommend(input: &Input<'_>, plan: &mut Plan, were_holds_felt: boo
     }
     // Load wavers, and with it the best of several good targets. An admin needs time to read and approve.
     let is_held = |it: &&Move| input.cluster.pod(&it.pod).is_some_and(|pod| permits.is_restricted(pod));
-    let standing: Vec<Move> = input.standing.iter().map(|it| &it.planned).filter(is_held).cloned().collect();
+    let earlier =
+        input.standing.iter().map(|it| &it.planned).filter(is_held).map(|it| (&it.pod, it.target.clone()));
+    let approved = permits.open_approvals().map(|(pod, approval)| (&pod.key, approval.target.clone()));
+    let standing: BTreeMap<_, _> = earlier.chain(approved).collect();
     let mut moves =
         if standing.is_empty() { Vec::new() } else { suppose(Stance::Repeat(&standing)).evictions };
     let advised = suppose(Stance::Advise);
@@ -62,9 +65,11 @@ pub(super) fn recommend(input: &Input<'_>, plan: &mut Plan, were_holds_felt: boo
     }
 }
 
-/// The ids of the approved moves that nothing of an admin's holds back, and that have not begun.
+/// The ids of the approved moves that nothing of an admin's holds back, and that have not been made.
 pub fn approved_moves(input: &Input<'_>) -> BTreeSet<Name> {
-    Permits::new(input.facts()).open_approvals().map(|approval| approval.id.clone()).collect()
+    let permits = Permits::new(input.facts());
+    let free = permits.open_approvals().filter(|(pod, _)| permits.time_hold(pod).is_none());
+    free.map(|(_, approval)| approval.id.clone()).collect()
 }
 
 fn is_cap(cause: Cause) -> bool {

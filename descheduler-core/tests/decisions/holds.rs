@@ -196,7 +196,8 @@ fn an_approval_covers_one_move_to_one_target_until_it_expires() {
 fn an_approval_lifts_neither_a_window_nor_a_pause_nor_disabled() {
     let policy = by_default("Manual");
     let approved = || one_vm().and([approval(&one_vm().plan(&policy).recommendations[0].planned)]);
-    let paused = approved().and([paused_until(1)]).plan(&policy);
+    // It is still the approved move that waits, although n3 has become the emptier.
+    let paused = approved().and([paused_until(1), pod("w", "n2").annotate(EVICT, "false")]).plan(&policy);
     assert_eq!((fate(&paused), paused.recommendations[0].needs_approval), ("Pause".to_owned(), false));
     let frozen = json!({"windows": [{"name": "audit", "effect": "Deny", "until": minute(1)}]});
     assert_eq!(fate(&approved().plan(&policy.clone().with(frozen))), "Window");

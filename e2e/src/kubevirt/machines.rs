@@ -15,7 +15,8 @@ impl KubeVirt {
     pub async fn start_machine(&self, Vm(mut instance): Vm, metadata: Value) -> Result<()> {
         let (namespace, name) = (instance.namespace(), instance.name());
         self.cluster.namespace(namespace).await?;
-        let marks = json!({"labels": instance["metadata"]["labels"], "annotations": instance["metadata"]["annotations"]});
+        let mut marks = instance["metadata"].clone();
+        merge(&mut marks, json!({"namespace": null, "name": null}));
         let mut machine = json!({
             "apiVersion": "kubevirt.io/v1", "kind": "VirtualMachine",
             "metadata": {"namespace": namespace, "name": name},
