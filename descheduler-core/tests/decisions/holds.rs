@@ -198,7 +198,8 @@ fn an_approval_lifts_neither_a_window_nor_a_pause_nor_disabled() {
     let approved = || one_vm().and([approval(&one_vm().plan(&policy).recommendations[0].planned)]);
     // It is still the approved move that waits, although n3 has become the emptier.
     let paused = approved().and([paused_until(1), pod("w", "n2").annotate(EVICT, "false")]).plan(&policy);
-    assert_eq!((fate(&paused), paused.recommendations[0].needs_approval), ("Pause".to_owned(), false));
+    let held = &paused.recommendations[0];
+    assert_eq!((paused.evictions.len(), held.hold.held_by, held.needs_approval), (0, HeldBy::Pause, false));
     let frozen = json!({"windows": [{"name": "audit", "effect": "Deny", "until": minute(1)}]});
     assert_eq!(fate(&approved().plan(&policy.clone().with(frozen))), "Window");
     assert_eq!(
