@@ -341,10 +341,11 @@ pub enum PauseReason {
     /// RBAC hides something that nothing can be planned without.
     MissingRights,
     /// The KubeDescheduler is gone, is being deleted or no longer says Automatic.
-    NotAutomatic,
+    NotAutomatic = 6,
     /// Written by a later release.
+    // serde wants it last, and the first release gave it this number.
     #[serde(other)]
-    Other,
+    Other = 5,
 }
 
 /// Something about the cycle as a whole that an admin should know.
