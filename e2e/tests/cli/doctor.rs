@@ -40,7 +40,9 @@ fn a_sound_installation_passes_and_each_fault_is_named() -> Result<()> {
         cluster.reports("Degraded", "False").await?;
         let doctor = |flags: &str| anyhow::Ok(descheduler(cluster, &format!("doctor{flags}"))?.by(&account));
 
-        let sound = doctor("")?.json(0).await?;
+        // The descheduler's own pod may be the only one on its node, and a rate needs two samples of it.
+        let sound =
+            eventually("every node has been scraped twice", async || doctor("")?.json(0).await).await?;
         says(&found(&sound, "rights", "ok"), "openshift-descheduler-operand has every right");
         says(&found(&sound, "kubevirt", "ok"), "KubeVirt v1.9.0");
         says(&found(&sound, "series", "ok"), "node_cpu_seconds_total");

@@ -8,9 +8,9 @@ async fn preview_every(cluster: &Cluster, seconds: u32) -> Result<()> {
     cluster.workload().await?.cycles(1).await.map(drop)
 }
 
-/// Each move as `VM origin outcome`, in order of name.
+/// Each VM's move as `VM origin outcome`, in order of name. Our own pods may have been on an emptied node.
 async fn listed(cluster: &Cluster, arguments: &str) -> Result<Vec<String>> {
-    let history = descheduler(cluster, format!("history {arguments}").trim())?.json(0).await?;
+    let history = descheduler(cluster, format!("history -n vms {arguments}").trim())?.json(0).await?;
     let describe = |past: &Value| [&past["vm"], &past["by"], &past["outcome"]].map(text).join(" ");
     let mut moves: Vec<String> = history["moves"].items().iter().map(describe).collect();
     moves.sort();
@@ -54,7 +54,9 @@ fn commands_write_it_side_by_side_with_the_workload() -> Result<()> {
         eventually("every move is on record with its end", async || {
             let moves = listed(cluster, &since).await?;
             ensure!(moves == expected, "{moves:#?}");
-            let latest = &cluster.kube_descheduler().await?["status"]["history"][0];
+            let shown = cluster.kube_descheduler().await?["status"]["history"].take();
+            let latest = shown.items().iter().find(|it| text(&it["workload"]).contains("vms/"));
+            let latest = latest.context("the status shows no VM's move")?;
             ensure!(
                 latest["origin"] == "command: evacuate"
                     && text(&latest["workload"]).ends_with("vms/last")

@@ -108,14 +108,17 @@ fn bundle_catalog_and_subscription_agree() -> Result<()> {
     let (spec, annotations) = (&csv["spec"], &csv["metadata"]["annotations"]);
     assert_eq!(
         std::fs::read_dir(path("olm-bundle/manifests"))?.count(),
-        2,
+        3,
         "a stale file would be installed"
     );
     assert_eq!((csv.namespace(), definition.namespace()), ("", ""));
     assert_eq!(spec["version"], env!("CARGO_PKG_VERSION"));
     assert!(text(&spec["displayName"]).starts_with("Kube Descheduler Operator ("));
 
-    let [owned] = spec["customresourcedefinitions"]["owned"].items() else { bail!("it must own one kind") };
+    let [owned, approval] = spec["customresourcedefinitions"]["owned"].items() else {
+        bail!("it must own two kinds")
+    };
+    assert_eq!(approval["name"], documents("olm-bundle/manifests/moveapprovals.crd.yaml")?[0].name());
     assert_eq!(owned["name"], definition.name());
     let examples: Vec<Value> = serde_json::from_str(text(&annotations["alm-examples"]))?;
     assert!(!examples.is_empty());
@@ -147,6 +150,8 @@ fn bundle_catalog_and_subscription_agree() -> Result<()> {
         [label("channels"); 3]
     );
     assert_eq!([&channel["entries"][0]["name"], &bundle["name"]], [csv.name(); 2]);
+    let provided = bundle["properties"].items().iter().filter(|property| property["type"] == "olm.gvk");
+    assert!(provided.map(|property| &property["value"]["kind"]).eq([&owned["kind"], &approval["kind"]]));
     Ok(())
 }
 
