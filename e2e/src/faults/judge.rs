@@ -1,9 +1,9 @@
 //! The judgement of a soak, from the audit log and what the proxies and stand-ins saw.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
+use std::{cmp, fmt};
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -53,15 +53,22 @@ pub struct Violation {
     pub detail: String,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Sizes {
     /// The leader's peak, in bytes.
     pub memory: u64,
-    pub series: u64,
+    /// How many series each metric has.
+    pub series: BTreeMap<String, u64>,
     /// The stored status without its history, in bytes.
     pub status: u64,
     /// The entries in the longest of the history's lists.
     pub history: u64,
+}
+
+impl Sizes {
+    fn all_series(&self) -> u64 {
+        self.series.values().sum()
+    }
 }
 
 /// What the soak wrote down as it went.
@@ -271,7 +278,7 @@ impl Evidence {
         [first, second].map(|half| {
             half.iter().fold(Sizes::default(), |peak, sizes| Sizes {
                 memory: peak.memory.max(sizes.memory),
-                series: peak.series.max(sizes.series),
+                series: cmp::max_by_key(&peak, sizes, |it| it.all_series()).series.clone(),
                 status: peak.status.max(sizes.status),
                 history: peak.history.max(sizes.history),
             })
@@ -283,7 +290,7 @@ impl Evidence {
         let history = first.history.max(second.history);
         [
             ("memory", first.memory, second.memory, MORE_MEMORY),
-            ("metric series", first.series, second.series, MORE_SERIES),
+            ("metric series", first.all_series(), second.all_series(), MORE_SERIES),
             ("status", first.status, second.status, MORE_STATUS),
         ]
         .into_iter()
@@ -315,13 +322,21 @@ impl fmt::Display for Report {
             let (count, median) = (self.recoveries.len(), self.recoveries[self.recoveries.len() / 2]);
             writeln!(f, "{count} recoveries, in a median of {median:.1?} and at most {slowest:.1?}")?;
         }
-        for (half, Sizes { memory, series, status, history }) in ["first", "second"].iter().zip(self.sizes) {
+        for (half, sizes) in ["first", "second"].iter().zip(&self.sizes) {
+            let (Sizes { memory, status, history, .. }, series) = (sizes, sizes.all_series());
             writeln!(
                 f,
                 "Peaks of the {half} half: {} MiB, {series} series, {status} bytes of status \
                  and {history} entries of history",
                 memory >> 20
             )?;
+        }
+        let [first, second] = &self.sizes;
+        for (metric, after) in &second.series {
+            let before = first.series.get(metric).unwrap_or(&0);
+            if after > before {
+                writeln!(f, "{metric} grew from {before} to {after} series")?;
+            }
         }
         for Violation { rule, detail } in &self.violations {
             writeln!(f, "{rule:?} is violated: {detail}")?;

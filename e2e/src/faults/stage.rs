@@ -1,6 +1,7 @@
 //! The cluster that the soak runs on.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, Instant};
 
@@ -289,9 +290,13 @@ impl Stage {
             let history = status["history"].take();
             ensure!(status["paused"].is_null(), "its status says {}", status["paused"]);
             let metrics = leader.get(Process::SECURE_PORT, "/metrics").await?;
+            let mut series = BTreeMap::new();
+            for line in metrics.lines().filter(|line| !line.starts_with('#')) {
+                *series.entry(line.split(['{', ' ']).next().unwrap_or(line).to_owned()).or_default() += 1;
+            }
             Ok(Sizes {
                 memory: leader.memory("VmHWM")?,
-                series: metrics.lines().filter(|line| !line.starts_with('#')).count() as u64,
+                series,
                 status: status.to_string().len() as u64,
                 history: history["moves"].items().len().max(history["backoffs"].items().len()) as u64,
             })
