@@ -27,7 +27,7 @@ use crate::{
 const NAMESPACE: Option<&str> = Some("kube-system");
 const ACCOUNT: &str = "descheduler-sa";
 const POLICY: &str = "descheduler-policy-configmap";
-const STATUS: &str = "descheduler-status";
+const STATUS: &str = descheduler_core::status::CONFIG_MAP;
 
 pub fn files() -> Result<Vec<File>> {
     let grants = Grants { account: ACCOUNT, namespace: NAMESPACE, binding_suffix: "-binding" };

@@ -4,10 +4,7 @@ pub use crate::{
     duration::words::parse_words,
     executor::{Answer, Attempt, Counts, Executor, Fault, Next, is_replaced},
     model::control::{Approval, Suspension},
-    planner::{
-        Agenda, EVACUATE, Foresight, Order, approved_moves, cordons_last, foresee, is_rearranging,
-        stays_for_good,
-    },
+    planner::{Agenda, EVACUATE, Foresight, Order, approved_moves, cordons_last, foresee, stays_for_good},
     planner::{KubeVirtSettings, Mobility, Staying, mobility},
     planner::{Rearranged, Rearrangement, Size, Verdict, rearrange},
     preview::{

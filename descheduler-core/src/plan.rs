@@ -168,10 +168,21 @@ fn is_zero(step: &u32) -> bool {
     *step == 0
 }
 
+// What a rearrangement's moves have as their strategy. They have no profile.
+pub(crate) const EMPTY: &str = "Empty";
+pub(crate) const MAKE_ROOM: &str = "MakeRoom";
+pub(crate) const PACK: &str = "Pack";
+
 impl Move {
     pub(crate) fn id_of(pod: &Pod, node: &str, target: Option<&str>) -> Name {
         let digest = Sha256::digest(format!("{} {} {node} {}", pod.key, pod.uid, target.unwrap_or_default()));
         format!("{digest:.10x}").into()
+    }
+
+    /// Whether it belongs to a rearrangement, and not to a policy's cycle.
+    #[doc(hidden)]
+    pub fn is_rearranging(&self) -> bool {
+        self.profile.is_empty() && [EMPTY, MAKE_ROOM, PACK].contains(&&*self.strategy)
     }
 
     /// The VirtualMachineInstance that this move migrates.

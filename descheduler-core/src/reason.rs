@@ -4,7 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{duration::GoDuration, model::Name};
+use crate::{
+    duration::GoDuration,
+    model::{Fixture, Name},
+};
 
 macro_rules! causes {
     ($($name:ident: $summary:literal, $remedy:literal;)*) => {
@@ -130,6 +133,23 @@ impl Cause {
     /// This cause, with the object or figure behind it.
     pub fn with(self, detail: impl fmt::Display) -> Reason {
         Reason { detail: Some(detail.to_string().into()), ..self.into() }
+    }
+
+    /// Whether it passes as soon as the moves under way have landed.
+    pub(crate) fn is_cap(self) -> bool {
+        use Cause::*;
+        matches!(self, TotalLimit | NodeLimit | NamespaceLimit | OwnerLimit | MigrationLimit)
+    }
+}
+
+impl From<Fixture> for Cause {
+    fn from(fixture: Fixture) -> Self {
+        match fixture {
+            Fixture::Ending => Self::Terminating,
+            Fixture::Static => Self::StaticPod,
+            Fixture::Hotplug => Self::HotplugPod,
+            Fixture::Daemon => Self::DaemonSet,
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the workload stores in its status ConfigMap, for the operator, the CLI and its own next start.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, num::NonZeroUsize};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -77,6 +77,9 @@ pub struct CycleSummary {
     /// The first of the moves that a level, a window or a pause holds back.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub recommendations: Vec<Recommendation>,
+    /// How many of all the recommendations wait for an approval.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to_approve: Option<NonZeroUsize>,
     pub in_flight_count: usize,
     /// The first of the moves in flight.
     pub in_flight: Vec<Flight>,
@@ -126,6 +129,7 @@ impl From<&Plan> for CycleSummary {
             refused: 0,
             moves: plan.evictions.iter().take(MAX_LISTED).cloned().collect(),
             recommendations: plan.recommendations.iter().take(MAX_RECOMMENDATIONS).cloned().collect(),
+            to_approve: NonZeroUsize::new(plan.recommendations.iter().filter(|it| it.needs_approval).count()),
             in_flight_count: plan.in_flight.len(),
             in_flight: plan.in_flight.iter().take(MAX_LISTED).cloned().collect(),
             kept: plan.kept_by_cause().into_iter().map(|(cause, count)| (cause.to_string(), count)).collect(),

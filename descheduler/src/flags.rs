@@ -13,6 +13,9 @@ use descheduler_runtime::lease::{InvalidTiming, Timing};
 use descheduler_runtime::logging::{Format, Output};
 use descheduler_runtime::tls::{KeyPair, MinVersion, SniCertificate, Tls};
 
+pub const LEASE_NAME: &str = "descheduler";
+pub const LEASE_NAMESPACE: &str = "kube-system";
+
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Workload")]
 pub struct Flags {
@@ -125,10 +128,10 @@ pub struct ElectionFlags {
     #[arg(long = "leader-elect-resource-lock", value_name = "KIND", default_value = "leases", value_parser = ["leases"])]
     _resource_lock: String,
     /// The Lease's name
-    #[arg(long = "leader-elect-resource-name", default_value = "descheduler")]
+    #[arg(long = "leader-elect-resource-name", default_value = LEASE_NAME)]
     pub name: String,
     /// The Lease's namespace
-    #[arg(long = "leader-elect-resource-namespace", default_value = "kube-system")]
+    #[arg(long = "leader-elect-resource-namespace", default_value = LEASE_NAMESPACE)]
     pub namespace: String,
 }
 

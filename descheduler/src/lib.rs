@@ -59,8 +59,8 @@ Examples:
 
 /// Balances pods and virtual machines across a Kubernetes cluster.
 ///
-/// With a command it answers a question or carries out a saved plan. Without one it is the
-/// workload, which runs a policy and evicts.
+/// With a command it answers a question or makes the change that you ask for. Without one it is
+/// the workload, which runs a policy and evicts.
 #[derive(Debug, Parser)]
 #[command(name = "descheduler", version, after_help = EXAMPLES)]
 #[command(args_conflicts_with_subcommands = true, args_override_self = true, arg_required_else_help = true)]

@@ -5,8 +5,8 @@
 #![cfg_attr(feature = "libfuzzer", no_main)]
 
 // The workload keeps these two to itself, so they are compiled here a second time.
-#[path = "../../descheduler/src/api/split.rs"]
-#[allow(dead_code, reason = "watches are not fuzzed")]
+#[path = "../../descheduler/src/api/split/mod.rs"]
+#[allow(dead_code, reason = "lists and watches are not fuzzed")]
 mod api;
 #[path = "../../descheduler/src/measure/reply.rs"]
 mod reply;

@@ -239,8 +239,8 @@ spec:
         x-descriptors:
         - urn:alm:descriptor:com.tectonic.ui:number
       - description: >-
-          How many hosts may fail. No move takes that reserve away, and moves restore it
-          where they can. The default is 0.
+          How many hosts may fail. No balancing move takes that reserve away, and moves
+          restore it where they can. The default is 0.
         displayName: Hosts that may fail
         path: virtualMachines.failoverHosts
         x-descriptors:

@@ -571,8 +571,8 @@ spec:
                     type: integer
                   failoverHosts:
                     description: >-
-                      How many hosts may fail. No move takes that reserve away, and moves restore it
-                      where they can. The default is 0.
+                      How many hosts may fail. No balancing move takes that reserve away, and moves
+                      restore it where they can. The default is 0.
                     format: int32
                     minimum: 0.0
                     type: integer

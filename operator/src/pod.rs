@@ -1,4 +1,4 @@
-//! What our pods have in common, however they are installed.
+//! The workload's port, and JSON views of `builders` that are part of the public API.
 
 use serde_json::{Value, json};
 

@@ -2,14 +2,14 @@
 
 use std::cmp::Ordering;
 
-use crate::model::{Cluster, Table};
+use crate::model::{Cluster, Row, Rows};
 
-impl<T: PartialEq> Table<T> {
+impl<R: Row> Rows<R> {
     /// Each object that differs, as it was and as it is. Snapshots share the others, which are not read.
     pub(super) fn changes_since<'t>(
         &'t self,
         old: &'t Self,
-    ) -> impl Iterator<Item = (Option<&'t T>, Option<&'t T>)> {
+    ) -> impl Iterator<Item = (Option<&'t R::Object>, Option<&'t R::Object>)> {
         let limit = if self.is_same(old) { 0 } else { usize::MAX };
         let [mut old, mut new] = [old, self].map(|table| table.entries().take(limit).peekable());
         std::iter::from_fn(move || {

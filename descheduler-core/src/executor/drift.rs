@@ -5,7 +5,7 @@
 
 use super::journal::Journal;
 use crate::{
-    model::{Cluster, Key, Name, Node, Pod, VM_KIND},
+    model::{Cluster, Key, Name, Node, Pod},
     plan::{Move, Workload},
     planner::Input,
 };
@@ -95,7 +95,7 @@ impl Subject<'_> {
             .filter_map(|(old, new)| new.or(old).map(|migration| migration.key.sibling(&migration.vm)));
         let bears = |key: Key| {
             let node = live.vm(&key).and_then(|vm| vm.node.as_ref());
-            let workload = Workload { namespace: key.namespace, kind: VM_KIND.into(), name: key.name };
+            let workload = Workload::of_vm(&key);
             !journal.has_moved_any(&workload)
                 && (workload == self.next.workload || node.is_some_and(|node| self.concerns(node)))
         };

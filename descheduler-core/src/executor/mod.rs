@@ -20,7 +20,7 @@ use crate::{
     history::History,
     model::{Cluster, Name},
     plan::{EvacuationState, Move, NodeReport, Plan, Severity, SoftTaint, TaintChange},
-    planner::{Input, Refusals, check_permits, emptied_by, is_rearranging, plan_moves, recheck, verify},
+    planner::{Input, Refusals, check_permits, emptied_by, plan_moves, recheck, verify, verify_approved},
     reason::{Cause, Reason},
 };
 
@@ -308,7 +308,7 @@ impl Executor {
                 self.is_outdated = true;
                 return false;
             }
-            Drift::Harmless if !head.method.migrates() && !is_rearranging(head) => {
+            Drift::Harmless if !head.method.migrates() && !head.is_rearranging() => {
                 recheck(live, checked_on, head)
             }
             // The API server checks nothing of a VM's move, so all of it is checked here.
@@ -316,7 +316,7 @@ impl Executor {
                 self.counts.fit_checks += 1;
                 self.journal.assuming(live, Refusals::new(), |input| {
                     recheck(&input.emptying(emptied), checked_on, head)?;
-                    let is_verified = head.method.migrates() || is_rearranging(head);
+                    let is_verified = head.method.migrates() || head.is_rearranging();
                     if is_verified { Ok(()) } else { verify(&input, std::slice::from_ref(head)).remove(0) }
                 })
             }
@@ -362,7 +362,7 @@ impl Executor {
             self.news.extend(self.queue.drain(..).map(|planned| Next::Skip(planned, reason.clone())));
         } else if self.awaited.is_empty() {
             self.step = step;
-            if self.queue.iter().chain(self.journal.moves()).all(is_rearranging) {
+            if self.queue.iter().chain(self.journal.moves()).all(Move::is_rearranging) {
                 self.landed.extend(std::mem::take(&mut self.journal).moves().cloned());
             }
             self.is_outdated |= !self.can_replan();
@@ -444,18 +444,12 @@ impl Executor {
             let draft = live.draft(None);
             draft.simulation.flights().iter().any(|(_, flight)| !self.journal.has_moved_any(&flight.workload))
         };
-        is_rearranging(planned)
+        planned.is_rearranging()
             && match reason.cause {
                 // The pods of the step before have landed, but may not be ready yet.
                 Cause::Budget if !self.landed.is_empty() => true,
-                Cause::Budget
-                | Cause::Quota
-                | Cause::NoFit
-                | Cause::MigrationLimit
-                | Cause::TotalLimit
-                | Cause::NodeLimit
-                | Cause::NamespaceLimit => others_are_moving(),
-                _ => false,
+                Cause::Budget | Cause::Quota | Cause::NoFit => others_are_moving(),
+                cause => cause.is_cap() && others_are_moving(),
             }
     }
 
@@ -465,19 +459,6 @@ impl Executor {
         });
         self.news.extend((!changes.is_empty()).then_some(Next::Taint(changes)));
     }
-}
-
-/// [`verify`], but a cycle's move whose profile the policy lacks fails, as no filter would be asked about it.
-fn verify_approved(input: &Input<'_>, moves: &[Move]) -> Vec<Result<(), Reason>> {
-    let profiles = &input.policy.document().profiles;
-    let has_profile = |planned: &Move| match is_rearranging(planned)
-        || profiles.iter().any(|profile| *profile.name == *planned.profile)
-    {
-        true => Ok(()),
-        false => Err(Cause::Stale.with(format_args!("the policy has no profile {}", planned.profile))),
-    };
-    let verdicts = verify(input, moves).into_iter().zip(moves);
-    verdicts.map(|(verdict, planned)| verdict.and_then(|()| has_profile(planned))).collect()
 }
 
 /// The nodes whose workloads leave whatever the policy says.

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     layout::{Layout, NodeId, PodId},
-    model::{Level, Name, Node, Pod},
+    model::{Level, Name, Node, Pod, Rules},
     placement::Constraint,
     plan::{Kept, Method, Move, Severity},
     reason::{Cause, Reason},
@@ -133,12 +133,26 @@ impl<'s, 'a> Cycle<'s, 'a> {
         key: impl Fn(&Pod) -> K,
     ) -> Vec<PodId> {
         let layout = self.layout();
+        self.victims_where(|id, node| wanted(layout.pod(id), node), key)
+    }
+
+    /// As [`Self::victims`], for unfinished pods by their rules. Replicas share those, so few pods are read.
+    pub(crate) fn victims_by_rules(&self, wanted: impl Fn(&Rules, &Node) -> bool) -> Vec<PodId> {
+        let layout = self.layout();
+        self.victims_where(|id, node| wanted(layout.rules(id), node) && !layout.pod(id).is_finished(), |_| ())
+    }
+
+    fn victims_where<K: Ord>(
+        &self,
+        wanted: impl Fn(PodId, &Node) -> bool,
+        key: impl Fn(&Pod) -> K,
+    ) -> Vec<PodId> {
+        let layout = self.layout();
         let mut selected = vec![false; layout.nodes().count()];
         self.draft.nodes.iter().for_each(|node| selected[node.index()] = true);
         // In name order pods lie close in memory, which on a large cluster beats going node by node.
         let staying = layout.pods().filter(|id| selected[layout.home(*id).index()] && !layout.has_moved(*id));
-        let mut pods: Vec<PodId> =
-            staying.filter(|id| wanted(layout.pod(*id), layout.node(layout.home(*id)))).collect();
+        let mut pods: Vec<PodId> = staying.filter(|id| wanted(*id, layout.node(layout.home(*id)))).collect();
         pods.sort_by_cached_key(|id| (key(layout.pod(*id)), layout.victim_rank(*id)));
         self.apply_sort_plugins(&mut pods);
         pods
@@ -326,7 +340,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
             approval: approval.map(|it| it.key.name.to_string()),
         };
         draft.simulation.start(id, target);
-        draft.kept.remove(&id);
+        draft.kept.remove(id);
         draft.observe(Observation::Moved(&planned));
         draft.moves.push(planned);
     }
@@ -345,7 +359,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
             reason,
         };
         self.observe(Observation::Kept(&kept));
-        self.draft.kept.entry(id).or_insert(kept);
+        self.draft.kept.add(id, kept);
     }
 
     /// Tells the admin something about the run as a whole, such as why there was nothing to do.

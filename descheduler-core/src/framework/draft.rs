@@ -5,13 +5,13 @@ use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::{Cycle, Finding, Guardrails, Observation, Permits, Point, Stance, View};
+use super::{Cycle, Finding, Guardrails, Observation, Permits, Point, Stance, View, kept::KeptPods};
 use crate::{
     history::{Backoff, History},
     layout::{Layout, NodeId, PodId},
     model::{Cluster, Name, Resources},
     placement::{Constraints, Fit, Scheduler},
-    plan::{Evacuation, Failover, Kept, Move, Note, Pause, Plan, Severity},
+    plan::{Evacuation, Failover, Move, Note, Pause, Plan, Severity},
     reason::Reason,
     simulation::Simulation,
     usage::Usage,
@@ -44,7 +44,7 @@ pub(crate) struct Draft<'a> {
     /// For each node, its requests and the moves away from it before this cycle's own.
     pub(super) before: Vec<(Resources, usize)>,
     pub moves: Vec<Move>,
-    pub(super) kept: BTreeMap<PodId, Kept>,
+    pub(super) kept: KeptPods,
     notes: Vec<Note>,
     pub evacuations: Vec<Evacuation>,
     /// No strategy has judged the nodes, which is no reason to take their taints away.
@@ -92,9 +92,7 @@ impl<'a> Draft<'a> {
         let mut simulation = Simulation::new(facts.cluster, facts.history, facts.now);
         facts.sent.iter().for_each(|sent| simulation.count_sent(sent));
         let layout = simulation.layout();
-        let selected = |id: &NodeId| {
-            layout.node(*id).ready && facts.guardrails.node_selector.matches(&layout.node(*id).labels)
-        };
+        let selected = |id: &NodeId| facts.guardrails.covers(layout.node(*id));
         let before =
             |id| (layout.requested(id).clone(), simulation.ledger().moves_from(&layout.node(id).name));
         let mut backoffs = HashMap::<_, Vec<_>>::default();
@@ -115,7 +113,7 @@ impl<'a> Draft<'a> {
             simulation,
             backoffs,
             moves: Vec::new(),
-            kept: BTreeMap::new(),
+            kept: KeptPods::default(),
             notes: Vec::new(),
             evacuations: Vec::new(),
             keeps_taints: false,
@@ -175,7 +173,7 @@ impl<'a> Draft<'a> {
             failover: self.failover,
             evictions: self.moves,
             recommendations: Vec::new(),
-            kept: self.kept.into_values().collect(),
+            kept: self.kept.into_sorted(),
             in_flight: self.simulation.flights().iter().map(|(_, flight)| flight.clone()).collect(),
             notes: self.notes,
             evacuations: self.evacuations,

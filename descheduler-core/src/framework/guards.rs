@@ -19,7 +19,7 @@ pub(crate) fn check(guardrails: &Guardrails, cluster: &Cluster, pod: &Pod) -> Re
     if pod.marks.opted_out {
         return Err(Cause::OptedOut.into());
     }
-    match pod.role {
+    match *pod.role {
         Role::Static => Err(Cause::StaticPod.into()),
         Role::Hotplug => Err(Cause::HotplugPod.into()),
         Role::Launcher { .. } if !pod.is_finished() => check_launcher(cluster, pod),

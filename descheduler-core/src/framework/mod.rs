@@ -8,6 +8,7 @@ mod cycle;
 mod draft;
 mod eviction;
 pub(crate) mod guards;
+mod kept;
 pub(crate) mod observation;
 mod permits;
 mod pipeline;
@@ -34,7 +35,7 @@ pub(crate) use pipeline::{Guardrails, Pipeline};
 pub(crate) use rearranging::Request;
 pub use registry::{Needs, Point, Registry, Roles, Setup};
 pub use report::Finding;
-pub(crate) use report::percent;
+pub(crate) use report::{percent, rounded};
 pub use scope::{Namespaces, Scope};
 pub use view::View;
 

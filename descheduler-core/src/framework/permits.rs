@@ -26,7 +26,7 @@ pub(crate) enum Stance<'a> {
     AnyTime,
     /// As `Heed`, and only approved moves are made.
     Approved,
-    /// These three serve recommendations, and heed no cap. The first heeds every hold.
+    /// Heeds every hold, but no cap. Like the next two, it serves recommendations.
     Uncapped,
     /// Only these pods may move, held or not, and each only to this target.
     Repeat(&'a BTreeMap<&'a Key, Option<Name>>),

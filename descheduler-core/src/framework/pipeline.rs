@@ -4,7 +4,7 @@ use std::{any::Any, sync::Arc};
 
 use super::{Balance, Deschedule, Filter, PreEvictionFilter, PreSort, Sort, Upheld};
 use crate::{
-    model::{Level, Name, Namespace, Selector},
+    model::{Level, Name, Namespace, Node, Selector},
     placement::Scoring,
     simulation::Caps,
     timetable::Timetable,
@@ -37,6 +37,10 @@ pub(crate) struct Guardrails {
 }
 
 impl Guardrails {
+    pub fn covers(&self, node: &Node) -> bool {
+        node.ready && self.node_selector.matches(&node.labels)
+    }
+
     pub fn protects(&self, namespace: &str) -> bool {
         self.protected_namespaces.iter().any(|pattern| Namespace::matches(pattern, namespace))
     }

@@ -21,8 +21,6 @@ pub(crate) struct Request<'r, 'a> {
     pub freedom: &'r [Freedom],
     /// Whether a pod may be sent to a node, if it fits there.
     pub allows: &'r dyn Fn(PodId, NodeId) -> bool,
-    /// The percentage of its cores above which a node is overloaded.
-    pub cpu_limit: f64,
     pub effort: Effort,
 }
 
@@ -53,7 +51,7 @@ impl<'a> Cycle<'_, 'a> {
         let limit = |id| {
             let node = layout.node(id);
             let rest = forecaster.unexplained(node).map_or(0.0, |demand| demand.cpu.level);
-            thousandths(node.capacity.cpu as f64 / 1000.0 * request.cpu_limit / 100.0 - rest)
+            thousandths(node.capacity.cpu as f64 / 1000.0 * facts.guardrails.cpu_limit / 100.0 - rest)
         };
         let terms = CycleTerms {
             request,

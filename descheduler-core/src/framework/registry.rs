@@ -202,7 +202,7 @@ impl Roles {
         Self { upheld: Some(Arc::new(aim)), ..self }
     }
 
-    pub fn reads_peaks(mut self) -> Self {
+    pub(crate) fn reads_peaks(mut self) -> Self {
         self.needs.peaks = true;
         self.reads_history()
     }

@@ -116,6 +116,7 @@ pub(crate) fn percent(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { 100.0 * part / whole } else { 0.0 }
 }
 
-fn rounded(percent: f64) -> f64 {
+/// To hundredths.
+pub(crate) fn rounded(percent: f64) -> f64 {
     (percent * 100.0).round() / 100.0
 }

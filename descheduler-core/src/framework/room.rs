@@ -8,7 +8,7 @@ use crate::{
     simulation::Reserve,
 };
 
-/// A search in a cycle may take about a tenth of a second.
+/// A search in a cycle may take about a fifth of a second.
 const EFFORT: Effort = Effort(10_000_000);
 
 impl<'a> Cycle<'_, 'a> {
@@ -39,8 +39,7 @@ impl<'a> Cycle<'_, 'a> {
         let only: Vec<Option<NodeId>> = layout.pods().map(only_target).collect();
         let allows =
             |id: PodId, node: NodeId| is_open[node.index()] && only[id.index()].is_none_or(|it| it == node);
-        let cpu_limit = self.draft.facts.guardrails.cpu_limit;
-        self.search(&Request { goal, freedom: &freedom, allows: &allows, cpu_limit, effort: EFFORT })
+        self.search(&Request { goal, freedom: &freedom, allows: &allows, effort: EFFORT })
     }
 
     /// Makes the moves of a search's step, as far as the gate lets it. None may break a preferred rule.

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::{
     history::{History, Outcome},
     layout::Budgets,
-    model::{Cluster, Migration, MigrationPhase, Name, VM_KIND, Vm},
+    model::{Cluster, Migration, MigrationPhase, Name, Vm},
     plan::Workload,
 };
 
@@ -71,9 +71,7 @@ impl<'a> View<'a> {
             self.migrations_of(vm).into_iter().filter(|found| found.phase == MigrationPhase::Succeeded);
         let listed = succeeded.filter_map(|found| found.ended.or(found.created)).filter(recent).count();
         let last = vm.last_migration.iter().filter_map(|last| last.ended).filter(recent).count();
-        let workload =
-            Workload { namespace: vm.key.namespace.clone(), kind: VM_KIND.into(), name: vm.key.name.clone() };
-        listed.max(last).max(self.recent_landings(&workload, window))
+        listed.max(last).max(self.recent_landings(&Workload::of_vm(&vm.key), window))
     }
 
     /// How often we have moved a workload within `window`.

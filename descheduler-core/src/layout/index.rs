@@ -81,10 +81,7 @@ impl<'a> Layout<'a> {
     }
 
     fn namespace(&self, name: &Name) -> Option<&Namespace<'a>> {
-        self.namespaces
-            .binary_search_by(|known| known.name.cmp(name))
-            .ok()
-            .map(|index| &self.namespaces[index])
+        self.namespace_places.get(&**name).map(|index| &self.namespaces[*index])
     }
 
     /// The bound pods of a namespace, by name.
@@ -174,8 +171,10 @@ impl<'a> Layout<'a> {
     pub(crate) fn repelling(&self, newcomer: &'a Pod) -> impl Iterator<Item = (PodId, NodeId, &'a PodTerm)> {
         let terms_of = |id| {
             // The scheduler reads a launcher's terms, but the VM's own are what its owner means now.
-            let (present, next) = (&self.pod(id).spec.rules.anti_affinity, &self.rules(id).anti_affinity);
-            present.iter().chain(next.iter().filter(|term| !present.contains(term))).map(|term| (term, ()))
+            let present: &[PodTerm] =
+                if self.runs_vm(id) { &self.pod(id).spec.rules.anti_affinity } else { &[] };
+            let next = self.rules(id).anti_affinity.iter();
+            present.iter().chain(next.filter(|term| !present.contains(term))).map(|term| (term, ()))
         };
         let held = self.anti_affinity.matching(self, newcomer, terms_of).into_iter();
         held.flat_map(|(holder, term, ())| self.presence(holder).map(move |node| (holder, node, term)))

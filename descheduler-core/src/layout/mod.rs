@@ -49,6 +49,7 @@ pub struct Layout<'a> {
     host_ids: HashMap<&'a str, NodeId>,
     residents: Vec<Resident<'a>>,
     namespaces: Vec<Namespace<'a>>,
+    namespace_places: HashMap<&'a str, usize>,
     anti_affinity: TermIndex<'a, ()>,
     /// Preferred terms with their weights, and required affinity without one.
     attractions: TermIndex<'a, Option<i32>>,
@@ -93,7 +94,9 @@ struct Host<'a> {
 struct Resident<'a> {
     pod: &'a Pod,
     position: Position<'a>,
+    // Copied from the pod, so that a pass over all residents need not read any.
     finished: bool,
+    runs_vm: bool,
 }
 
 struct Namespace<'a> {
@@ -123,6 +126,7 @@ impl<'a> Layout<'a> {
             hosts,
             residents: Vec::with_capacity(cluster.pods.len()),
             namespaces: Vec::new(),
+            namespace_places: HashMap::default(),
             anti_affinity: TermIndex::default(),
             attractions: TermIndex::default(),
             derived: DerivedIndex::default(),
@@ -137,6 +141,7 @@ impl<'a> Layout<'a> {
                 layout.hosts[node.index()].reserved.add(pod.requests());
             }
         }
+        layout.namespace_places = layout.namespaces.iter().map(|it| &**it.name).zip(0..).collect();
         for name in cluster.unreadable.values().flatten() {
             if let Some(node) = layout.find_node(name) {
                 layout.hosts[node.index()].opaque = true;
@@ -158,7 +163,7 @@ impl<'a> Layout<'a> {
             }),
         }
         let position = Position { home, at: Some(home), spec: &pod.spec, held: None };
-        self.residents.push(Resident { pod, position, finished: pod.is_finished() });
+        self.residents.push(Resident { pod, position, finished: pod.is_finished(), runs_vm: pod.runs_vm() });
         self.hosts[home.index()].pods.push(PodId(id));
         self.count_room(PodId(id), 1);
     }
@@ -226,7 +231,8 @@ impl<'a> Layout<'a> {
     }
 
     pub(crate) fn replacement(&self, pod: PodId) -> &'a PodSpec {
-        self.cluster.replacement(self.pod(pod))
+        let resident = &self.residents[pod.index()];
+        if resident.runs_vm { self.cluster.replacement(resident.pod) } else { resident.position.spec }
     }
 
     pub fn find_pod(&self, key: &Key) -> Option<PodId> {
@@ -310,6 +316,10 @@ impl<'a> Layout<'a> {
     /// Every pod that takes up room somewhere, by namespace and name.
     pub fn running(&self) -> impl Iterator<Item = PodId> {
         self.pods().filter(|pod| self.is_running(*pod))
+    }
+
+    pub(crate) fn runs_vm(&self, pod: PodId) -> bool {
+        self.residents[pod.index()].runs_vm
     }
 
     fn is_running(&self, pod: PodId) -> bool {

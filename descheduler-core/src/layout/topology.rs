@@ -1,4 +1,4 @@
-//! The topology domains that a spread constraint counts.
+//! The topology domains that a spread constraint or an affinity term counts.
 
 use std::{cell::RefCell, collections::BTreeSet, rc::Rc, sync::Arc};
 
@@ -14,6 +14,7 @@ pub(crate) type Domain = u32;
 pub(crate) struct Topology {
     domain_of: Vec<Option<Domain>>,
     values: Vec<Name>,
+    is_total: bool,
 }
 
 impl Topology {
@@ -29,6 +30,11 @@ impl Topology {
         &self.values[domain as usize]
     }
 
+    /// Whether every node is in a domain.
+    pub fn is_total(&self) -> bool {
+        self.is_total
+    }
+
     pub fn domains(&self) -> usize {
         self.values.len()
     }
@@ -40,7 +46,7 @@ pub(crate) struct Topologies {
     known: RefCell<HashMap<Definition, Rc<Topology>>>,
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Default, PartialEq, Eq, Hash)]
 struct Definition {
     key: Name,
     also_labelled: Vec<Name>,
@@ -62,12 +68,19 @@ impl Topologies {
         also_labelled: Vec<Name>,
     ) -> Rc<Topology> {
         let honoured = |policy| (policy == NodePolicy::Honor).then(|| rules.clone());
-        let definition = Definition {
-            key: spread.topology_key.clone(),
-            also_labelled,
-            selected_by: honoured(spread.node_affinity),
-            tolerated_by: honoured(spread.node_taints),
-        };
+        let (selected_by, tolerated_by) = (honoured(spread.node_affinity), honoured(spread.node_taints));
+        self.find(
+            layout,
+            Definition { key: spread.topology_key.clone(), also_labelled, selected_by, tolerated_by },
+        )
+    }
+
+    /// The topology of every node that has a label.
+    pub fn of_label(&self, layout: &Layout<'_>, key: &Name) -> Rc<Topology> {
+        self.find(layout, Definition { key: key.clone(), ..Definition::default() })
+    }
+
+    fn find(&self, layout: &Layout<'_>, definition: Definition) -> Rc<Topology> {
         let mut known = self.known.borrow_mut();
         known
             .entry(definition)
@@ -91,6 +104,7 @@ impl Topologies {
         let mut topology = Topology {
             domain_of: vec![None; layout.hosts.len()],
             values: values.into_iter().cloned().collect(),
+            is_total: members.len() == layout.hosts.len(),
         };
         for (node, value) in members {
             topology.domain_of[node.index()] = topology.domain_named(value);

@@ -124,7 +124,7 @@ impl Origin {
     fn of(made: &Move) -> Self {
         // It makes a move outside its policy's profiles only for a node that it was told to empty.
         match &made.approval {
-            _ if made.profile.is_empty() => Self::Command("evacuate".into()),
+            _ if made.is_rearranging() => Self::Command("evacuate".into()),
             Some(name) => Self::Approved(name.as_str().into()),
             None => Self::Automatic,
         }

@@ -1,16 +1,16 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use super::{
     Approval, Budget, Claim, CsiNode, DeviceClaim, EvictionStrategy, Key, Kind, KubeVirt, Labels, Machine,
-    Migration, MigrationPolicy, Name, Namespace, Node, Pod, Quota, Selector, Switches, Vm, Volume,
-    target_pod::TargetPods,
+    Migration, MigrationPolicy, Name, Namespace, Node, Pod, Quota, Rows, Selector, Switches, Table, Vm,
+    Volume, target_pod::TargetPods,
 };
 
 /// One moment of a cluster. Cloning it copies no object. A [`Store`](crate::Store) makes one.
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
     pub(crate) nodes: Table<Node>,
-    pub(crate) pods: Table<Pod>,
+    pub(crate) pods: Rows<Pod>,
     pub(crate) namespaces: Table<Namespace>,
     pub(crate) priority_classes: Table<i32>,
     pub(crate) budgets: Table<Budget>,
@@ -125,75 +125,5 @@ impl Cluster {
 
     pub(crate) fn volume_of(&self, claim: &Key) -> Option<&Volume> {
         self.volumes.named(self.claims.get(claim)?.volume.as_ref()?)
-    }
-}
-
-/// The objects of one kind, in key order. It is copied only when written while a snapshot holds it.
-#[derive(Debug)]
-pub(crate) struct Table<T>(Arc<BTreeMap<Key, Arc<T>>>);
-
-impl<T> Table<T> {
-    pub fn get(&self, key: &Key) -> Option<&T> {
-        self.0.get(key).map(Arc::as_ref)
-    }
-
-    pub fn named(&self, name: &Name) -> Option<&T> {
-        self.get(&Key::global(name.clone()))
-    }
-
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn keys(&self) -> impl Iterator<Item = &Key> {
-        self.0.keys()
-    }
-
-    pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.0.values().map(Arc::as_ref)
-    }
-
-    pub fn entries(&self) -> impl Iterator<Item = (&Key, &T)> {
-        self.0.iter().map(|(key, value)| (key, value.as_ref()))
-    }
-
-    pub fn within(&self, namespace: &Name) -> impl Iterator<Item = &T> {
-        self.0
-            .range(Key::new(namespace.clone(), Name::default())..)
-            .take_while(move |(key, _)| key.namespace == *namespace)
-            .map(|(_, value)| value.as_ref())
-    }
-
-    /// Whether neither has been written since one was cloned from the other.
-    pub fn is_same(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-
-    pub fn insert(&mut self, key: Key, value: T)
-    where
-        T: PartialEq,
-    {
-        // Most updates, and a whole relist, change nothing that decisions read.
-        if self.get(&key) != Some(&value) {
-            // The old key goes too, or it would keep a second copy of the name alive.
-            self.remove(&key);
-            Arc::make_mut(&mut self.0).insert(key, Arc::new(value));
-        }
-    }
-
-    pub fn remove(&mut self, key: &Key) {
-        Arc::make_mut(&mut self.0).remove(key);
-    }
-}
-
-impl<T> Clone for Table<T> {
-    fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
-    }
-}
-
-impl<T> Default for Table<T> {
-    fn default() -> Self {
-        Self(Arc::default())
     }
 }

@@ -1,9 +1,28 @@
 use std::{fmt, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 /// Text that is shared rather than copied.
 pub type Name = Arc<str>;
+
+/// For the names that every pod has. serde's own way copies each twice.
+pub(crate) fn read_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Name, D::Error> {
+    struct Visitor;
+
+    impl de::Visitor<'_> for Visitor {
+        type Value = Name;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a string")
+        }
+
+        fn visit_str<E>(self, text: &str) -> Result<Name, E> {
+            Ok(text.into())
+        }
+    }
+
+    deserializer.deserialize_str(Visitor)
+}
 
 /// Names an object. It is written `namespace/name`, or `name` where there is no namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Deserializer};
 
-use super::Name;
+use super::{Name, read_name};
 
 /// An object's labels, sorted by key and cheap to clone.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -39,7 +39,11 @@ impl FromIterator<(Name, Name)> for Labels {
 
 impl<'de> Deserialize<'de> for Labels {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let pairs: Option<BTreeMap<Name, Name>> = Option::deserialize(deserializer)?;
-        Ok(Self(pairs.unwrap_or_default().into_iter().collect()))
+        #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+        #[serde(transparent)]
+        struct Text(#[serde(deserialize_with = "read_name")] Name);
+
+        let pairs: Option<BTreeMap<Text, Text>> = Option::deserialize(deserializer)?;
+        Ok(Self(pairs.unwrap_or_default().into_iter().map(|(key, value)| (key.0, value.0)).collect()))
     }
 }

@@ -14,13 +14,15 @@ pub(crate) mod pod;
 mod resources;
 mod selector;
 mod storage;
+mod table;
 mod target_pod;
+mod transitions;
 mod vm;
 
 pub(crate) use budget::{Budget, Quota};
-pub(crate) use cluster::Table;
 pub use cluster::{Access, Cluster};
 pub(crate) use control::{AUTOMATION, Approval, Level, Machine, Suspension, Switches};
+pub(crate) use key::read_name;
 pub use key::{Key, Name};
 pub use kind::Kind;
 pub use labels::Labels;
@@ -39,6 +41,8 @@ pub use resources::{ResourceName, Resources};
 pub use selector::{InvalidSelector, Selector};
 pub(crate) use selector::{Operator, Requirement};
 pub(crate) use storage::{Claim, CsiNode, DeviceClaim, Disk, Mount, Sharing, Volume};
+pub(crate) use table::{Row, Rows, Table};
+pub(crate) use transitions::Transitions;
 pub(crate) use vm::{
     CpuModel, EvictionStrategy, KubeVirt, LastMigration, MigrationPolicy, Operation, VM_KIND, VmSize,
 };
@@ -46,6 +50,8 @@ pub use vm::{Migration, MigrationPhase, Vm};
 
 /// Where the priorities that Kubernetes keeps for itself begin.
 pub(crate) const SYSTEM_CRITICAL: i32 = 2_000_000_000;
+/// Every rendered policy protects these, whichever of them the platform has.
+pub(crate) const PLATFORM_NAMESPACES: [&str; 4] = ["kube-system", "hypershift", "openshift", "openshift-*"];
 pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
 /// Defined here for the model's use, and public as `resource::KUBEVIRT_NODE_LABEL`.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Cluster, Effect, Labels, Many, Name, Node, Pod, Requirement, Selector, Taint};
+use super::{Cluster, Effect, Labels, Many, Name, Node, Pod, Requirement, Selector, Taint, read_name};
 
 /// Where a pod may run. Its lists read as slices.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -116,9 +116,12 @@ pub(crate) struct Preference {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub(crate) struct Toleration {
+    #[serde(deserialize_with = "read_name")]
     pub key: Name,
+    #[serde(deserialize_with = "read_name")]
     operator: Name,
     value: Name,
+    #[serde(deserialize_with = "read_name")]
     effect: Name,
 }
 

@@ -3,7 +3,7 @@ use std::{fmt, sync::Arc};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, Labels, Level, Many, Mount, Name, Resources, Rules, VM_KIND};
+use super::{Key, Labels, Level, Many, Mount, Name, Resources, Rules, Transitions, VM_KIND, read_name};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -16,12 +16,11 @@ pub struct Pod {
     pub created: Option<Timestamp>,
     pub started: Option<Timestamp>,
     pub terminating: bool,
-    pub(crate) role: Role,
+    pub(crate) role: Arc<Role>,
     pub(crate) marks: Marks,
     pub(crate) spec: Arc<PodSpec>,
     pub(crate) state: Arc<PodState>,
-    /// When each of `state.conditions` last changed, in Unix seconds.
-    pub(crate) transitions: Many<Option<u32>>,
+    pub(crate) transitions: Transitions,
 }
 
 impl Pod {
@@ -56,7 +55,7 @@ impl Pod {
 
     /// The VirtualMachineInstance that it runs, or ran.
     pub fn vm(&self) -> Option<Key> {
-        match &self.role {
+        match &*self.role {
             Role::Launcher { vm } => Some(self.key.sibling(vm)),
             _ => None,
         }
@@ -64,11 +63,11 @@ impl Pod {
 
     /// Whether ending it could stop a VM.
     pub fn runs_vm(&self) -> bool {
-        matches!(self.role, Role::Launcher { .. }) && !self.is_finished()
+        matches!(*self.role, Role::Launcher { .. }) && !self.is_finished()
     }
 
     pub fn workload(&self) -> Workload {
-        let (kind, name) = match (&self.role, self.owner()) {
+        let (kind, name) = match (&*self.role, self.owner()) {
             (Role::Launcher { vm }, _) => (VM_KIND.into(), vm),
             (_, Some(owner)) => (owner.kind.clone(), &owner.name),
             (_, None) => ("Pod".into(), &self.key.name),
@@ -78,13 +77,23 @@ impl Pod {
 
     /// Why it is no workload: a drain leaves it alone, and it starts nowhere else if its node fails.
     pub(crate) fn fixture(&self) -> Option<Fixture> {
-        match self.role {
+        match *self.role {
             _ if self.terminating || self.is_finished() => Some(Fixture::Ending),
             Role::Static => Some(Fixture::Static),
             Role::Hotplug => Some(Fixture::Hotplug),
             Role::Ordinary if self.owners.iter().any(|it| &*it.kind == "DaemonSet") => Some(Fixture::Daemon),
             _ => None,
         }
+    }
+
+    /// Whether it mounts a launcher's hotplugged disks, and so has to follow it.
+    pub(crate) fn attaches_disks_to(&self, launcher: &Self) -> bool {
+        *self.role == Role::Hotplug && self.owners.iter().any(|owner| owner.uid == launcher.uid)
+    }
+
+    /// Each condition, with the Unix second in which it last changed.
+    pub(crate) fn conditions(&self) -> impl Iterator<Item = (&Condition, Option<i64>)> {
+        self.state.conditions.iter().enumerate().map(|(index, it)| (it, self.transitions.get(index)))
     }
 
     pub(crate) fn owned_by_any(&self, kinds: &[String]) -> bool {
@@ -101,6 +110,12 @@ pub struct Workload {
     pub name: Name,
 }
 
+impl Workload {
+    pub(crate) fn of_vm(vm: &Key) -> Self {
+        Self { namespace: vm.namespace.clone(), kind: VM_KIND.into(), name: vm.name.clone() }
+    }
+}
+
 impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
@@ -111,13 +126,16 @@ impl fmt::Display for Workload {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Owner {
+    #[serde(deserialize_with = "read_name")]
     pub kind: Name,
+    #[serde(deserialize_with = "read_name")]
     pub name: Name,
+    #[serde(deserialize_with = "read_name")]
     pub uid: Name,
     pub controller: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Role {
     Ordinary,
     /// A static pod, or its mirror.

@@ -75,7 +75,7 @@ fn render_all(cluster: &Cluster) -> HashMap<Key, Arc<PodSpec>> {
     let kubevirt = cluster.kubevirt();
     let attachments: HashMap<&Name, &Pod> = cluster
         .pods()
-        .filter(|pod| pod.role == Role::Hotplug && !pod.is_finished())
+        .filter(|pod| *pod.role == Role::Hotplug && !pod.is_finished())
         .filter_map(|pod| Some((&pod.owner()?.uid, pod)))
         .collect();
     let (mut rules, mut specs) = (HashSet::default(), HashSet::default());

@@ -174,6 +174,13 @@ pub(crate) struct MigrationPolicy {
 }
 
 /// KubeVirt's own defaults, which also serve while its resource cannot be read.
+impl KubeVirt {
+    /// Its default of vCPUs for each requested core.
+    pub const CPU_ALLOCATION_RATIO: i64 = 10;
+    /// Its default, in percent.
+    pub const MEMORY_OVERCOMMIT: i64 = 100;
+}
+
 impl Default for KubeVirt {
     fn default() -> Self {
         Self {

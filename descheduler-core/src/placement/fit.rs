@@ -55,14 +55,13 @@ impl<'l, 'a> Fit<'l, 'a> {
 
     /// What each filter has against another node, apart from its room.
     pub fn objections(&self, id: NodeId) -> impl Iterator<Item = Misfit<'a>> {
-        let node = self.layout.node(id);
         let of_company = std::iter::once_with(move || {
             let (neighbours, skews, storage) = self.surroundings();
             [
                 self.check_ports(id),
                 storage.check(self.layout, id),
-                skews.check(id, node),
-                neighbours.check(node),
+                skews.check(self.layout, id),
+                neighbours.check(id),
             ]
         });
         [self.check_node(id)].into_iter().chain(of_company.flatten()).filter_map(Result::err)
@@ -111,23 +110,22 @@ impl<'l, 'a> Fit<'l, 'a> {
         if !self.is_home(id) {
             storage.check(self.layout, id)?;
         }
-        skews.check(id, node)?;
-        neighbours.check(node)
+        skews.check(self.layout, id)?;
+        neighbours.check(id)
     }
 
-    /// [`Self::check_company`] for other nodes that are known to have room for its CPU, its memory and a pod.
-    /// It skips the filters that cannot refuse this pod.
-    pub(super) fn sieve(&self) -> impl Fn(NodeId) -> bool {
+    /// Keeps those that pass [`Self::check_company`], of other nodes that are known to have room for its CPU, its
+    /// memory and a pod. It skips the filters that cannot refuse this pod.
+    pub(super) fn sift(&self, nodes: &mut Vec<NodeId>) {
         let (spec, (neighbours, skews, storage)) = (self.newcomer.spec, self.surroundings());
-        let needs_more =
-            spec.requests.others().next().is_some() || !spec.host_ports.is_empty() || !storage.is_empty();
-        let (has_skews, has_neighbours) = (!skews.is_empty(), !neighbours.is_empty());
-        move |id| {
-            if needs_more {
-                return self.check_company(id).is_ok();
-            }
-            (!has_skews || skews.check(id, self.layout.node(id)).is_ok())
-                && (!has_neighbours || neighbours.check(self.layout.node(id)).is_ok())
+        if spec.requests.others().next().is_some() || !spec.host_ports.is_empty() || !storage.is_empty() {
+            return nodes.retain(|&id| self.check_company(id).is_ok());
+        }
+        if !skews.is_empty() {
+            nodes.retain(|&id| skews.check(self.layout, id).is_ok());
+        }
+        if !neighbours.is_empty() {
+            nodes.retain(|&id| neighbours.check(id).is_ok());
         }
     }
 

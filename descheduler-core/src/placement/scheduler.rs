@@ -70,17 +70,16 @@ impl Scheduler {
         let home = fit.id.map(|id| layout.home(id));
         let at_home =
             home.filter(|_| fit.fits_home()).map(|home| self.allocation.score_at_home(layout, home, size));
-        let (allocation, fits) = (self.allocation.scores(layout, size), fit.sieve());
+        let allocation = self.allocation.scores(layout, size);
 
-        let mut field = Field::with_capacity(candidates.nodes.len());
-        for &node in &candidates.nodes {
-            if let Some(score) =
-                if Some(node) == home { at_home } else { allocation[node.index()].filter(|_| fits(node)) }
-            {
-                field.nodes.push(node);
-                field.totals.push(score.into());
-            }
-        }
+        let mut nodes = Vec::with_capacity(candidates.nodes.len());
+        nodes.extend(
+            candidates.nodes.iter().filter(|node| allocation[node.index()].is_some() && Some(**node) != home),
+        );
+        fit.sift(&mut nodes);
+        let totals = nodes.iter().map(|node| allocation[node.index()].unwrap_or(0).into()).collect();
+        let mut field = Field { nodes, totals };
+        home.zip(at_home).into_iter().for_each(|(home, score)| field.enter(home, score));
 
         let steering = steering.filter(|_| !tolerates_soft_taints(rules));
         if steering.is_some() || !candidates.taints.is_empty() {
@@ -125,8 +124,10 @@ struct Field {
 }
 
 impl Field {
-    fn with_capacity(nodes: usize) -> Self {
-        Self { nodes: Vec::with_capacity(nodes), totals: Vec::with_capacity(nodes) }
+    fn enter(&mut self, node: NodeId, score: u16) {
+        let place = self.nodes.partition_point(|other| *other < node);
+        self.nodes.insert(place, node);
+        self.totals.insert(place, score.into());
     }
 
     /// Adds one plugin's score. `points` is given a node's raw value, the least and the most, which differ.

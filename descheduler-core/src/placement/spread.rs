@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::{Misfit, Newcomer};
 use crate::{
     layout::{Layout, NodeId, Topology},
-    model::{Name, Node, Unsatisfiable},
+    model::{Name, Unsatisfiable},
 };
 
 /// How many matching pods each domain has, and may have, under each hard constraint.
@@ -51,9 +51,11 @@ impl<'a> Skews<'a> {
         self.0.is_empty()
     }
 
-    pub fn check(&self, id: NodeId, node: &Node) -> Result<(), Misfit<'a>> {
+    #[inline]
+    pub fn check(&self, layout: &Layout<'_>, id: NodeId) -> Result<(), Misfit<'a>> {
         let broken = self.0.iter().find(|skew| {
-            let by_label = || node.labels.get(skew.key).map(|value| skew.topology.domain_named(value));
+            let by_label =
+                || layout.node(id).labels.get(skew.key).map(|value| skew.topology.domain_named(value));
             let domain = skew.topology.domain_of(id).map(Some).or_else(by_label);
             domain.is_none_or(|domain| domain.is_some_and(|it| skew.counts[it as usize] > skew.most))
         });

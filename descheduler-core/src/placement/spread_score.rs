@@ -76,16 +76,14 @@ fn crowd(
     members: impl Iterator<Item = (PodId, NodeId)>,
     counts_unlabelled: bool,
 ) {
-    let mut counts = vec![0_u32; topology.domains()];
-    members.filter_map(|(_, node)| topology.domain_of(node)).for_each(|domain| counts[domain as usize] += 1);
     let domains = if counts_unlabelled && &*spread.topology_key == HOSTNAME_LABEL {
         nodes.len()
     } else {
-        let mut seen = vec![false; topology.domains() + 1];
-        nodes.iter().for_each(|node| seen[topology.domain_of(*node).map_or(0, |it| it as usize + 1)] = true);
-        seen.iter().skip(usize::from(!counts_unlabelled)).filter(|seen| **seen).count()
+        domains_among(nodes, topology, counts_unlabelled)
     };
     let (weight, slack) = ((domains as f64 + 2.0).ln(), spread.max_skew.min(i32::MAX as usize) as f64 - 1.0);
+    let mut counts = vec![0_u32; topology.domains()];
+    members.filter_map(|(_, node)| topology.domain_of(node)).for_each(|domain| counts[domain as usize] += 1);
     for (total, node) in crowding.iter_mut().zip(nodes) {
         if let Some(domain) = topology.domain_of(*node) {
             *total += f64::from(counts[domain as usize]) * weight + slack;
@@ -93,23 +91,33 @@ fn crowd(
     }
 }
 
+fn domains_among(nodes: &[NodeId], topology: &Topology, counts_unlabelled: bool) -> usize {
+    let unlabelled = (counts_unlabelled && !topology.is_total()).then_some(topology.domains());
+    let mut seen = vec![false; topology.domains() + usize::from(unlabelled.is_some())];
+    let most = seen.len();
+    let domains =
+        nodes.iter().filter_map(|node| topology.domain_of(*node).map(|it| it as usize).or(unlabelled));
+    domains.filter(|domain| !std::mem::replace(&mut seen[*domain], true)).take(most).count()
+}
+
 /// A node outside `labelled` gets no points.
 fn normalize(crowding: &[f64], nodes: &[NodeId], labelled: Option<Rc<Topology>>) -> Vec<i64> {
     const IGNORED: i64 = -1;
+    let (mut least, mut most) = (i64::MAX, 0);
     let rounded = |(crowding, node): (&f64, &NodeId)| match &labelled {
         Some(topology) if topology.domain_of(*node).is_none() => IGNORED,
-        _ => (crowding + 0.5) as i64,
+        _ => {
+            let score = (crowding + 0.5) as i64;
+            (least, most) = (least.min(score), most.max(score));
+            score
+        }
     };
     let mut scores: Vec<i64> = crowding.iter().zip(nodes).map(rounded).collect();
-    let counted = scores.iter().filter(|score| **score != IGNORED);
-    let (least, most) =
-        counted.fold((i64::MAX, 0), |(least, most), &score| (least.min(score), most.max(score)));
+    // Scores differ by little more than the count of the pods, so each is worked out only once.
+    let points_of = |score| if score == least { 100 } else { 100 * (most + least - score) / most };
+    let points: Vec<i64> = (least..=most).map(points_of).collect();
     for score in &mut scores {
-        *score = match *score {
-            IGNORED => 0,
-            score if score == least => 100,
-            score => (100.0 * (most + least - score) as f64 / most as f64) as i64,
-        };
+        *score = if *score == IGNORED { 0 } else { points[(*score - least) as usize] };
     }
     scores
 }

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::Misfit;
 use crate::{
     layout::{Layout, NodeId, PodId},
-    model::{Cluster, Disk, Mount, Name, Node, NodeTerms, Pod, Role, Sharing, Volume},
+    model::{Cluster, Disk, Mount, Name, Node, NodeTerms, Pod, Sharing, Volume},
 };
 
 /// The zone labels, each with the newer one that a node may carry instead.
@@ -39,9 +39,7 @@ impl<'a> Storage<'a> {
         let reach = |name| Some((name, cluster.device_claims.get(&pod.key.sibling(name))?.reach.as_ref()?));
         let mut storage =
             Self { devices: pod.spec.device_claims.iter().filter_map(reach).collect(), ..Self::default() };
-        // A VM's hotplugged disks are mounted by a pod beside it, which has to follow it.
-        let follows =
-            |other: &&Pod| other.role == Role::Hotplug && other.owners.iter().any(|it| it.uid == pod.uid);
+        let follows = |other: &&Pod| other.attaches_disks_to(pod);
         let neighbours = home.filter(|_| pod.runs_vm()).into_iter().flat_map(|home| layout.running_on(home));
         for user in neighbours.map(|other| layout.pod(other)).filter(follows).chain([pod]) {
             storage.attachments.extend(attachments(cluster, user));

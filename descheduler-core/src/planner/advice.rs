@@ -12,7 +12,6 @@ use crate::{
     framework::{Permits, Stance},
     model::Name,
     plan::{EvacuationState, Move, Plan, Recommendation, Severity},
-    reason::Cause,
 };
 
 /// `were_holds_felt` says whether a strategy came up against a hold while the plan was made.
@@ -20,7 +19,7 @@ pub(super) fn recommend(input: &Input<'_>, plan: &mut Plan, were_holds_felt: boo
     let permits = Permits::new(input.facts());
     // A cap may have ended a strategy before it came to the workloads that are held.
     let is_capped =
-        permits.stance == Stance::Approved || plan.kept.iter().any(|kept| is_cap(kept.reason.cause));
+        permits.stance == Stance::Approved || plan.kept.iter().any(|kept| kept.reason.cause.is_cap());
     let is_evacuating = plan.evacuations.iter().any(|it| it.state == EvacuationState::Emptying);
     let strategies_ran = input.agenda.runs_strategies() && plan.paused.is_none() && !is_evacuating;
     if !strategies_ran || !(were_holds_felt || is_capped && permits.may_restrict_any()) {
@@ -70,9 +69,4 @@ pub fn approved_moves(input: &Input<'_>) -> BTreeSet<Name> {
     let permits = Permits::new(input.facts());
     let free = permits.open_approvals().filter(|(pod, _)| permits.time_hold(pod).is_none());
     free.map(|(_, approval)| approval.id.clone()).collect()
-}
-
-fn is_cap(cause: Cause) -> bool {
-    use Cause::*;
-    matches!(cause, TotalLimit | NodeLimit | NamespaceLimit | OwnerLimit | MigrationLimit)
 }

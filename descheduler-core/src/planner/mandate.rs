@@ -11,24 +11,15 @@ use super::Input;
 use crate::{
     framework::{Cycle, Draft, Eviction, Namespaces, NodeId, Pipeline, PodId, Scope, guards},
     layout::Layout,
-    model::{Fixture, Level, Name, Node, Pod, SYSTEM_CRITICAL, Selector},
+    model::{Level, Name, Node, Pod, SYSTEM_CRITICAL, Selector},
     placement::{Fit, Misfits},
-    plan::Move,
+    plan::PACK,
+    plugins::moves_only_vms,
     policy::Profile,
     reason::{Cause, Reason},
 };
 
-/// What a rearrangement's moves have as their strategy. They have no profile.
-pub(super) const EMPTY: &str = "Empty";
-pub(super) const MAKE_ROOM: &str = "MakeRoom";
-pub(super) const PACK: &str = "Pack";
-
 pub(super) static NO_PLUGINS: LazyLock<Pipeline> = LazyLock::new(Pipeline::default);
-
-/// Whether a move belongs to a rearrangement, and not to a policy's cycle.
-pub fn is_rearranging(planned: &Move) -> bool {
-    planned.profile.is_empty() && [EMPTY, MAKE_ROOM, PACK].contains(&&*planned.strategy)
-}
 
 /// A balancing strategy, as far as it says whom it may move.
 pub(super) struct Balancer<'p> {
@@ -43,7 +34,6 @@ pub(super) struct Mandate<'p> {
     balancers: Vec<Balancer<'p>>,
     /// By node, whether the policy covers it.
     covered: Vec<bool>,
-    pub cpu_limit: f64,
 }
 
 impl<'p> Mandate<'p> {
@@ -51,21 +41,21 @@ impl<'p> Mandate<'p> {
         let profiles = || input.policy.pipelines.iter().zip(&input.policy.document().profiles);
         let strategies = || {
             profiles().flat_map(|(pipeline, profile)| {
-                profile.plugins.balance.enabled.iter().map(move |name| (pipeline, arguments(profile, name)))
+                let names = profile.plugins.balance.enabled.iter();
+                names.map(move |name| Balancer::new(pipeline, name, arguments(profile, name)))
             })
         };
-        let mut balancers: Vec<_> =
-            strategies().map(|(pipeline, args)| Balancer::new(pipeline, args)).collect();
+        let mut balancers: Vec<_> = strategies().collect();
         if balancers.is_empty() {
             // Nothing balances, but what the policy protects stays protected.
-            balancers.extend(profiles().map(|(pipeline, _)| Balancer::new(pipeline, &Value::Null)));
+            balancers.extend(profiles().map(|(pipeline, _)| Balancer::new(pipeline, "", &Value::Null)));
         }
         if balancers.is_empty() {
-            balancers.push(Balancer::new(&NO_PLUGINS, &Value::Null));
+            balancers.push(Balancer::new(&NO_PLUGINS, "", &Value::Null));
         }
         let mut covered = vec![false; draft.layout().nodes().count()];
         draft.nodes.iter().for_each(|node| covered[node.index()] = true);
-        Self { input: *input, balancers, covered, cpu_limit: input.policy.guardrails.cpu_limit }
+        Self { input: *input, balancers, covered }
     }
 
     /// Whether a workload can leave a node that is being emptied.
@@ -162,12 +152,12 @@ impl<'p> Mandate<'p> {
 
 impl<'p> Balancer<'p> {
     /// A strategy keeps its scope to itself, but all of them write it in the same arguments.
-    fn new(pipeline: &'p Pipeline, args: &Value) -> Self {
+    fn new(pipeline: &'p Pipeline, name: &str, args: &Value) -> Self {
         let lists = [&args["evictableNamespaces"], &args["namespaces"]].into_iter().find(|it| !it.is_null());
         let namespaces = lists.and_then(|lists| serde_json::from_value::<Namespaces>(lists.clone()).ok());
         let selector = serde_json::from_value::<Selector>(args["labelSelector"].clone()).unwrap_or_default();
         let scope = Scope::new(namespaces.unwrap_or_default(), selector).unwrap_or_default();
-        Self { pipeline, scope, only_vms: args["virtualMachinesOnly"] == true }
+        Self { pipeline, scope, only_vms: moves_only_vms(name, args) }
     }
 
     /// What keeps an ordinary pod, beside the profile's filters.
@@ -200,10 +190,7 @@ fn arguments<'p>(profile: &'p Profile, plugin: &str) -> &'p Value {
 /// Whether the workload runs again after it has left.
 fn check_drainable(layout: &Layout<'_>, pod: &Pod) -> Result<(), Reason> {
     match pod.fixture() {
-        Some(Fixture::Ending) => Err(Cause::Terminating.into()),
-        Some(Fixture::Static) => Err(Cause::StaticPod.into()),
-        Some(Fixture::Hotplug) => Err(Cause::HotplugPod.into()),
-        Some(Fixture::Daemon) => Err(Cause::DaemonSet.into()),
+        Some(fixture) => Err(Cause::from(fixture).into()),
         None if pod.runs_vm() => guards::check_migration(layout.cluster(), pod),
         None if pod.owners.is_empty() => Err(Cause::NoOwner.into()),
         None => Ok(()),

@@ -10,10 +10,6 @@ use crate::{
     reason::{Cause, Reason},
 };
 
-/// These pass as soon as the moves under way have landed.
-const PASSING: [Cause; 5] =
-    [Cause::TotalLimit, Cause::NodeLimit, Cause::NamespaceLimit, Cause::OwnerLimit, Cause::MigrationLimit];
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Mobility {
     pub running: usize,
@@ -56,7 +52,7 @@ fn check(mandate: &Mandate<'_>, draft: &mut Draft<'_>, id: PodId) -> Result<(), 
     let balancer = match mandate.balancer_of(draft, id) {
         Ok(balancer) => Some(balancer),
         Err(reason) if reason.cause == Cause::Moving => return Ok(()),
-        Err(reason) if PASSING.contains(&reason.cause) => None,
+        Err(reason) if reason.cause.is_cap() => None,
         Err(reason) => return Err(reason),
     };
     let layout = draft.layout();

@@ -15,11 +15,10 @@ use std::collections::BTreeMap;
 pub use advice::approved_moves;
 pub use evacuation::{Agenda, EVACUATE, Foresight, Order, cordons_last, foresee, stays_for_good};
 use jiff::Timestamp;
-pub use mandate::is_rearranging;
 pub use mobility::{KubeVirtSettings, Mobility, Staying, mobility};
 pub(crate) use rearrangement::rearrange_within;
 pub use rearrangement::{Rearranged, Rearrangement, Verdict, rearrange};
-pub(crate) use recheck::{check_permits, emptied_by};
+pub(crate) use recheck::{check_permits, emptied_by, verify_approved};
 pub use recheck::{recheck, verify};
 pub use size::Size;
 
@@ -90,8 +89,7 @@ impl<'a> Input<'a> {
     }
 
     /// For a question that is not about this very moment, or moves that an admin wants whatever the time.
-    #[doc(hidden)]
-    pub fn at_any_time(self) -> Self {
+    pub(crate) fn at_any_time(self) -> Self {
         Self { stance: Stance::AnyTime, ..self }
     }
 

@@ -6,14 +6,14 @@ use serde::Serialize;
 
 use super::{
     Input, gaps,
-    mandate::{Balancer, EMPTY, MAKE_ROOM, Mandate, NO_PLUGINS, PACK},
+    mandate::{Balancer, Mandate, NO_PLUGINS},
     pause,
     size::Size,
 };
 use crate::{
     framework::{Cycle, Draft, NodeId, Permits, PodId, Request, some_of},
     model::{Key, Kind, Name, Pod},
-    plan::{Note, Plan, Severity},
+    plan::{EMPTY, MAKE_ROOM, Note, PACK, Plan, Severity},
     rearrange::{Effort, Found, Freedom, Goal, Miss, name_of},
     reason::{Cause, Reason},
 };
@@ -224,8 +224,7 @@ impl<'s, 'a> Planning<'s, 'a> {
         let allows = |id: PodId, node: NodeId| {
             mandate.allows(pods[id.index()], survey.balancers[id.index()], (node, nodes[node.index()]))
         };
-        let (freedom, cpu_limit) = (&survey.freedom, mandate.cpu_limit);
-        let request = Request { goal, freedom, allows: &allows, cpu_limit, effort: self.effort };
+        let request = Request { goal, freedom: &survey.freedom, allows: &allows, effort: self.effort };
         let found = Cycle::new(draft, &NO_PLUGINS, Name::default()).search(&request)?;
 
         let start = draft.simulation.checkpoint();

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use super::{
     Input, evacuation,
-    mandate::{EMPTY, Mandate, NO_PLUGINS, is_rearranging},
+    mandate::{Mandate, NO_PLUGINS},
     pause,
 };
 use crate::{
     framework::{Cycle, Draft, Eviction, Permits, PodId, Scope, Stance, guards},
     model::{Cluster, Name, Pod},
-    plan::{Method, Move},
+    plan::{EMPTY, Method, Move},
     reason::{Cause, Reason},
 };
 
@@ -25,7 +25,7 @@ pub fn recheck(input: &Input<'_>, planned_on: &Cluster, planned: &Move) -> Resul
     if !planned_on.pod(&planned.pod).is_some_and(unchanged) {
         return Err(Cause::Stale.with("its labels, annotations or owners changed"));
     }
-    if planned.method.migrates() || is_rearranging(planned) {
+    if planned.method.migrates() || planned.is_rearranging() {
         return verify(input, std::slice::from_ref(planned)).pop().unwrap_or(Ok(()));
     }
     guards::check(&input.policy.guardrails, input.cluster, pod)?;
@@ -45,7 +45,7 @@ pub(crate) fn check_permits(input: &Input<'_>, planned: &Move) -> Result<(), Rea
     };
     let (mut permits, emptied) = (Permits::new(input.facts()), input.emptied.unwrap_or_default());
     permits.stance = stance_on(input, planned, emptied, permits.stance);
-    if &*planned.strategy == EMPTY && is_rearranging(planned) && emptied.contains(&planned.node) {
+    if &*planned.strategy == EMPTY && planned.is_rearranging() && emptied.contains(&planned.node) {
         return permits.check_time(pod);
     }
     permits.check_level(pod)?;
@@ -55,7 +55,7 @@ pub(crate) fn check_permits(input: &Input<'_>, planned: &Move) -> Result<(), Rea
 
 fn stance_on<'a>(input: &Input<'_>, planned: &Move, emptied: &[Name], usual: Stance<'a>) -> Stance<'a> {
     let is_urgent = || evacuation::orders(input).iter().any(|it| it.overrides && emptied.contains(&it.node));
-    if is_rearranging(planned) && is_urgent() { Stance::AnyTime } else { usual }
+    if planned.is_rearranging() && is_urgent() { Stance::AnyTime } else { usual }
 }
 
 /// Whether each of some moves, made in this order and step by step, passes every guard, filter, budget, cap and
@@ -73,7 +73,7 @@ pub fn verify(input: &Input<'_>, moves: &[Move]) -> Vec<Result<(), Reason>> {
 pub(crate) fn emptied_by(input: &Input<'_>, moves: &[Move]) -> Vec<Name> {
     // A window only puts a move off.
     let input = &input.at_any_time();
-    let moves: Vec<Move> = moves.iter().filter(|planned| is_rearranging(planned)).cloned().collect();
+    let moves: Vec<Move> = moves.iter().filter(|planned| planned.is_rearranging()).cloned().collect();
     let claims = moves.iter().filter(|planned| &*planned.strategy == EMPTY);
     let mut claimed = Vec::from_iter(claims.map(|planned| planned.node.clone()).collect::<BTreeSet<_>>());
     while !claimed.is_empty() {
@@ -116,7 +116,7 @@ fn rehearse(
     emptied: &[Name],
 ) -> Vec<Result<(), Reason>> {
     cordon(draft, emptied);
-    let mandate = moves.iter().any(is_rearranging).then(|| Mandate::new(input, draft));
+    let mandate = moves.iter().any(Move::is_rearranging).then(|| Mandate::new(input, draft));
     let (everything, mut step, mut moved) = (Scope::default(), None, BTreeSet::new());
     let usual = draft.permits.stance;
     let check = |planned: &Move| {
@@ -128,7 +128,7 @@ fn rehearse(
         let pod =
             draft.layout().find_pod(&planned.pod).ok_or_else(|| Cause::Stale.with("its node is gone"))?;
         let target = planned.target.as_ref().map(find).transpose()?;
-        if let Some(mandate) = mandate.as_ref().filter(|_| is_rearranging(planned)) {
+        if let Some(mandate) = mandate.as_ref().filter(|_| planned.is_rearranging()) {
             // The caps hold for each step of a rearrangement, and for the whole of a cycle.
             if step.replace(planned.step).is_some_and(|earlier| earlier < planned.step) {
                 draft.simulation.finish_all();
@@ -166,4 +166,15 @@ fn same_pod<'c>(input: &Input<'c>, planned: &Move) -> Result<&'c Pod, Reason> {
         return Err(Cause::Stale.with("the pod is not what the plan took it for"));
     }
     Ok(pod)
+}
+
+/// [`verify`], but a cycle's move whose profile the policy lacks fails, as no filter would be asked about it.
+pub(crate) fn verify_approved(input: &Input<'_>, moves: &[Move]) -> Vec<Result<(), Reason>> {
+    let has_profile =
+        |planned: &Move| match planned.is_rearranging() || input.policy.pipeline_of(planned).is_some() {
+            true => Ok(()),
+            false => Err(Cause::Stale.with(format_args!("the policy has no profile {}", planned.profile))),
+        };
+    let verdicts = verify(input, moves).into_iter().zip(moves);
+    verdicts.map(|(verdict, planned)| verdict.and_then(|()| has_profile(planned))).collect()
 }

@@ -6,14 +6,12 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    model::{Cluster, KUBEVIRT_NODE_LABEL, Key, Kind, Pod, Role},
+    model::{Cluster, KUBEVIRT_NODE_LABEL, Key, Kind, KubeVirt, Pod, Role},
     quantity::Quantity,
     store::Store,
 };
 
 const MIB: i64 = 1 << 20;
-/// KubeVirt's default of vCPUs for each requested core.
-const CPU_ALLOCATION_RATIO: i64 = 10;
 
 /// Where the cluster runs VMs it is a VM's vCPUs and guest memory, and elsewhere a pod's requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -38,7 +36,7 @@ impl Size {
         store.apply(Kind::Pod, &json!({"metadata": {"name": "new"}, "spec": spec}).to_string()).ok()?;
         let key = Key::global(format!("of {self}"));
         let role = if is_vm { Role::Launcher { vm: key.name.clone() } } else { Role::Ordinary };
-        Some(Pod { key, role, ..store.cluster().pods().next()?.clone() })
+        Some(Pod { key, role: role.into(), ..store.cluster().pods().next()?.clone() })
     }
 
     /// The thousandths of a core and the bytes that its launcher would request.
@@ -51,10 +49,10 @@ impl Size {
         // KubeVirt's own processes, page tables and threads come to about this much.
         let overhead = 300 * MIB + self.memory / 512 + 8 * MIB * cpus;
         let has_overhead = cluster.vms().next().is_none() || cluster.pods().any(shows_overhead);
-        let percent = kubevirt.memory_overcommit.unwrap_or(100).max(1);
+        let percent = kubevirt.memory_overcommit.unwrap_or(KubeVirt::MEMORY_OVERCOMMIT).max(1);
         let guest = i64::try_from(i128::from(self.memory) * 100 / i128::from(percent)).unwrap_or(i64::MAX);
         (
-            1000 * cpus / kubevirt.cpu_allocation_ratio.unwrap_or(CPU_ALLOCATION_RATIO).max(1),
+            1000 * cpus / kubevirt.cpu_allocation_ratio.unwrap_or(KubeVirt::CPU_ALLOCATION_RATIO).max(1),
             guest.saturating_add(if has_overhead { overhead } else { 0 }),
         )
     }

@@ -8,14 +8,11 @@ use serde_json::Value;
 
 use crate::{
     framework::some_of,
-    model::{Cluster, Labels, Name, Namespace, Operator, Selector},
+    model::{Cluster, Labels, Name, Namespace, Operator, PLATFORM_NAMESPACES, Selector},
     plugins::DEFAULT_EVICTOR,
     policy::{Policy, Profile},
     strict::nearest,
 };
-
-/// Every rendered policy protects these, whichever of them the platform has.
-const PLATFORM_NAMESPACES: [&str; 4] = ["kube-system", "hypershift", "openshift", "openshift-*"];
 
 /// One warning for each, however many plugins repeat it.
 pub(super) fn find(policy: &Policy, cluster: &Cluster) -> BTreeSet<String> {

@@ -49,10 +49,8 @@ impl<'a> Peers<'a> {
 
 impl Deschedule for AntiAffinity {
     fn deschedule(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
-        let (cluster, mut peers) = (cycle.view().cluster, Peers::default());
-        for id in
-            cycle.victims(|pod, _| !cluster.rules(pod).anti_affinity.is_empty() && !pod.is_finished(), |_| ())
-        {
+        let mut peers = Peers::default();
+        for id in cycle.victims_by_rules(|rules, _| !rules.anti_affinity.is_empty()) {
             let layout = cycle.layout();
             let mut terms = layout.rules(id).anti_affinity.iter();
             if let Some((term, peer)) = terms.find_map(|term| Some((term, peers.conflict(layout, id, term)?)))

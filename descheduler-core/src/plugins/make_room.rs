@@ -40,14 +40,13 @@ pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
 /// Whether this is the first launcher of a VM, for which the scheduler has long found no node.
 fn is_stuck(pod: &Pod, view: &View<'_>) -> bool {
     let is_starting = || pod.vm().and_then(|key| view.cluster.vm(&key)).is_some_and(|vm| vm.node.is_none());
-    let mut conditions = pod.state.conditions.iter().zip(pod.transitions.iter());
     pod.node.is_none()
         && pod.state.nominated_to.is_none()
         && !pod.terminating
         && is_starting()
-        && conditions.any(|(condition, since)| {
+        && pod.conditions().any(|(condition, since)| {
             (&*condition.kind, &*condition.reason) == ("PodScheduled", "Unschedulable")
-                && since.is_some_and(|since| view.now.as_second() - i64::from(since) >= PATIENCE.as_secs())
+                && since.is_some_and(|since| view.now.as_second() - since >= PATIENCE.as_secs())
         })
 }
 

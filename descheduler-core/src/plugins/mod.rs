@@ -27,6 +27,11 @@ pub(crate) fn presumes_levels(name: &str, args: &serde_json::Value) -> bool {
     [make_room::NAME, mend_vms::NAME].contains(&name) || (name == load_aware::NAME && has_goal)
 }
 
+/// Whether a balancing strategy leaves every ordinary pod alone.
+pub(crate) fn moves_only_vms(name: &str, args: &serde_json::Value) -> bool {
+    [mend_vms::NAME, restore_reserve::NAME].contains(&name) || args["virtualMachinesOnly"] == true
+}
+
 impl Default for Registry {
     fn default() -> Self {
         let mut registry = Self::empty();
@@ -46,7 +51,7 @@ impl Default for Registry {
             .register("RemovePodsViolatingNodeAffinity", node_affinity::build)
             .register("RemovePodsViolatingNodeTaints", node_taints::build)
             .register("RemovePodsViolatingTopologySpreadConstraint", spread::build)
-            .register("RestoreFailoverReserve", restore_reserve::build);
+            .register(restore_reserve::NAME, restore_reserve::build);
         registry
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     framework::{
         Aim, Cycle, Deschedule, Eviction, Layout, Namespaces, Problem, Roles, Scope, Setup, Stop, Targets,
     },
-    model::{Node, NodeRules, Pod, Selector},
+    model::{NodeRules, Selector},
     plan::Severity,
     strict,
 };
@@ -38,23 +38,18 @@ pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
 
 impl NodeAffinity {
     fn enforce_required(&self, cycle: &mut Cycle<'_, '_>, targets: &mut Targets) -> Result<(), Stop> {
-        let cluster = cycle.view().cluster;
-        let violates = |pod: &Pod, node: &Node| {
-            let rules = &cluster.rules(pod).node;
-            rules.has_affinity() && rules.are_broken_on(node) && !pod.is_finished()
-        };
-        cycle.walk(cycle.victims(violates, |_| ()), |cycle, id| {
+        let victims =
+            cycle.victims_by_rules(|rules, node| rules.node.has_affinity() && rules.node.are_broken_on(node));
+        cycle.walk(victims, |cycle, id| {
             let eviction = Eviction::new(&self.scope, &"its node no longer meets its required node affinity");
             cycle.evict(id, eviction.checking_fit().aiming_at(Aim::Required).among(targets)).map(drop)
         })
     }
 
     fn enforce_preferred(&self, cycle: &mut Cycle<'_, '_>, targets: &mut Targets) -> Result<(), Stop> {
-        let (cluster, nodes) = (cycle.view().cluster, cycle.nodes());
+        let nodes = cycle.nodes();
         let mut best_weights = HashMap::<&NodeRules, i64>::default();
-        let has_wishes =
-            |pod: &Pod, _: &Node| cluster.rules(pod).node.has_preferences() && !pod.is_finished();
-        cycle.walk(cycle.victims(has_wishes, |_| ()), |cycle, id| {
+        cycle.walk(cycle.victims_by_rules(|rules, _| rules.node.has_preferences()), |cycle, id| {
             let rules = &*cycle.layout().rules(id).node;
             let weight = |layout: &Layout, node| rules.preference_for(layout.node(node));
             let present = weight(cycle.layout(), cycle.layout().home(id));

@@ -81,11 +81,7 @@ impl Upheld for NodeTaints {
 
 impl Deschedule for NodeTaints {
     fn deschedule(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
-        let cluster = cycle.view().cluster;
-        let victims = cycle.victims(
-            |pod, node| self.offence(cluster.rules(pod), node).is_some() && !pod.is_finished(),
-            |_| (),
-        );
+        let victims = cycle.victims_by_rules(|rules, node| self.offence(rules, node).is_some());
         cycle.walk(victims, |cycle, id| {
             let (rules, home) = (cycle.layout().rules(id), cycle.layout().home(id));
             let Some(taint) = self.offence(rules, cycle.layout().node(home)) else { return Ok(()) };

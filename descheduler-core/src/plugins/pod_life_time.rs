@@ -119,10 +119,9 @@ impl ConditionFilter {
             Status::Flag(true) => "True",
             Status::Flag(false) => "False",
         };
-        pod.state.conditions.iter().zip(pod.transitions.iter()).any(|(condition, changed)| {
-            let lasted = |least: u32| {
-                changed.is_some_and(|changed| view.now.as_second() - i64::from(changed) >= least.into())
-            };
+        pod.conditions().any(|(condition, changed)| {
+            let lasted =
+                |least: u32| changed.is_some_and(|changed| view.now.as_second() - changed >= least.into());
             (self.kind.is_empty() || *self.kind == *condition.kind)
                 && (status.is_empty() || status.eq_ignore_ascii_case(&condition.status))
                 && (self.reason.is_empty() || *self.reason == *condition.reason)

@@ -8,6 +8,8 @@ use crate::{
     rearrange::Goal,
 };
 
+pub(super) const NAME: &str = "RestoreFailoverReserve";
+
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct Args {

@@ -107,7 +107,9 @@ fn knows_of_levels(document: &Document) -> bool {
 
 /// The share of a host, in percent, above which the policy takes it to be overloaded.
 fn cpu_limit(document: &Document) -> f64 {
-    let plugins = document.profiles.iter().flat_map(|profile| &profile.plugin_config);
+    let balances =
+        |profile: &&Profile| profile.plugins.balance.enabled.iter().any(|it| it == load_aware::NAME);
+    let plugins = document.profiles.iter().filter(balances).flat_map(|profile| &profile.plugin_config);
     let mut limits = plugins
         .filter(|plugin| plugin.name == load_aware::NAME)
         .map(|plugin| plugin.args["cpuLimit"].as_f64());

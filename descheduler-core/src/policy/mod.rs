@@ -46,6 +46,12 @@ impl Policy {
         Ok(Self { warnings: source.locate_all(warnings), ..policy })
     }
 
+    /// Whether a node takes part in its cycles.
+    #[doc(hidden)]
+    pub fn covers(&self, node: &crate::model::Node) -> bool {
+        self.guardrails.covers(node)
+    }
+
     pub fn from_document(document: Document, registry: &Registry) -> Result<Self, Problem> {
         let mut warnings = Vec::new();
         let policy = compile::compile(document, registry, &mut warnings)?;

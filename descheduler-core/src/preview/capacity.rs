@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::peaks::{Peak, Peaks};
 use crate::{
-    framework::percent,
+    framework::{percent, rounded},
     layout::{Layout, NodeId, PodId},
     model::{Key, Name, Resources},
     placement::Fit,
@@ -140,7 +140,7 @@ fn failure(
         survives: outage.crowded_out.is_empty() && outage.barred.is_empty(),
         crowded_out: stranded(&outage.crowded_out),
         barred: stranded(&outage.barred),
-        memory: (percent(taken, all) * 100.0).round() / 100.0,
+        memory: rounded(percent(taken, all)),
         peak: peaks.and_then(|peaks| peaks.after(layout, &rest, &outage.restarted)),
     };
     simulation.rollback(start);

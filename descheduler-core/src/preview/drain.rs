@@ -10,7 +10,7 @@ use crate::{
     framework::guards,
     history::History,
     layout::{NodeId, PodId},
-    model::{Cluster, EvictionStrategy, Key, Kind, Name, Role},
+    model::{Cluster, EvictionStrategy, Key, Kind, Name},
     placement::Fit,
     plan::Workload,
     reason::{Cause, Reason},
@@ -205,23 +205,18 @@ fn stranded_by_order(simulation: &mut Simulation<'_>, movers: &[PodId]) -> BTree
 /// Evicts a pod as a drain would, and lands its replacement if it has one.
 fn evict(simulation: &mut Simulation<'_>, id: PodId) -> Fate {
     let (pod, cluster) = (simulation.layout().pod(id), simulation.layout().cluster());
-    let stays = |cause: Cause| Fate::Stays { reason: cause.into() };
     let budget = simulation.ledger().check_budgets(pod);
     let stops =
         |reason| budget.clone().map_or_else(|reason| Fate::Blocks { reason }, |()| Fate::Stops { reason });
-    match pod.role {
-        Role::Static => return stays(Cause::StaticPod),
-        Role::Hotplug => return stays(Cause::HotplugPod),
-        Role::Ordinary if pod.owners.iter().any(|owner| &*owner.kind == "DaemonSet") => {
-            return stays(Cause::DaemonSet);
-        }
-        Role::Ordinary if pod.owners.is_empty() => return stops(Cause::NoOwner.into()),
-        Role::Ordinary => {
+    match pod.fixture() {
+        Some(fixture) => return Fate::Stays { reason: Cause::from(fixture).into() },
+        None if !pod.runs_vm() && pod.owners.is_empty() => return stops(Cause::NoOwner.into()),
+        None if !pod.runs_vm() => {
             if let Err(reason) = budget.clone() {
                 return Fate::Blocks { reason };
             }
         }
-        Role::Launcher { .. } => {
+        None => {
             let vm = match guards::vm_run_by(cluster, pod) {
                 Ok(vm) => vm,
                 Err(reason) if reason.cause == Cause::Moving => return Fate::Stays { reason },

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     forecast::{Evidence, Forecaster, Pattern, Week},
-    framework::percent,
+    framework::{percent, rounded},
     layout::{Layout, NodeId, PodId},
     model::Name,
     planner::Input,
@@ -76,7 +76,6 @@ impl<'a> Peaks<'a> {
             let share = percent(peak.into(), cores);
             busiest = busiest.filter(|(most, _)| *most >= share).or(Some((share, host)));
         }
-        let rounded = |percent: f64| (percent * 100.0).round() / 100.0;
         busiest.map(|(share, host)| Peak {
             cpu: rounded(percent(highest(&together, self.length).into(), all_cores)),
             busiest: layout.node(host).name.clone(),

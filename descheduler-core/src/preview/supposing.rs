@@ -36,7 +36,17 @@ pub fn add_node(cluster: &mut Cluster, like: &str) -> Option<Name> {
         cluster.csi_nodes.insert(Key::global(name.clone()), limits);
     }
     let (soft_taints, cordoned, ready, updating) = (Vec::new(), false, true, false);
-    let node = Node { name: name.clone(), labels, taints, soft_taints, cordoned, ready, updating, ..model };
+    let node = Node {
+        name: name.clone(),
+        labels,
+        taints,
+        soft_taints,
+        cordoned,
+        ready,
+        updating,
+        evacuate: None,
+        ..model
+    };
     cluster.nodes.insert(Key::global(name.clone()), node);
     cluster.target_pods = Default::default();
     Some(name)
@@ -87,7 +97,7 @@ pub fn remove_nodes<'n>(
             cluster.vms.insert(vm.key.clone(), vm);
         }
         // A launcher may still carry the selector that aimed its last migration.
-        let spec = match old.role {
+        let spec = match *old.role {
             Role::Launcher { .. } if node.is_none() => Arc::new(layout.replacement(id).clone()),
             _ => old.spec.clone(),
         };

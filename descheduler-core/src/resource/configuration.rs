@@ -8,7 +8,7 @@ use super::{
     Query, Spec, query, strategies,
 };
 use crate::{
-    model::{Namespace, SYSTEM_CRITICAL},
+    model::{Namespace, PLATFORM_NAMESPACES, SYSTEM_CRITICAL},
     policy::{BasicAuth, Document, MetricsProvider, MetricsSource, Prometheus, PrometheusClient, web_url},
     strict::{Path, Problem},
 };
@@ -16,7 +16,6 @@ use crate::{
 /// KubeVirt sets this label to `true` on the nodes that can run virtual machines.
 pub const KUBEVIRT_NODE_LABEL: &str = crate::model::KUBEVIRT_NODE_LABEL;
 
-const PROTECTED_NAMESPACES: [&str; 4] = ["kube-system", "hypershift", "openshift", "openshift-*"];
 const DEFAULT_INTERVAL_SECONDS: i32 = 3600;
 /// An overloaded host should not wait for the hour.
 const VM_INTERVAL_SECONDS: i32 = 300;
@@ -75,7 +74,7 @@ impl Spec {
         let query = self.query()?;
 
         let mut policy = Document {
-            protected_namespaces: PROTECTED_NAMESPACES.map(String::from).into(),
+            protected_namespaces: PLATFORM_NAMESPACES.map(String::from).into(),
             node_selector: kubevirt.then(|| format!("{KUBEVIRT_NODE_LABEL}=true")),
             soft_tainter: kubevirt && self.profile_customizations.soft_tainter.unwrap_or(true),
             max_no_of_pods_to_evict_total: limit("total", self.eviction_limits.total)?
@@ -334,5 +333,5 @@ fn limit(key: &str, written: Option<i32>) -> Result<Option<u32>, Problem> {
 }
 
 fn is_protected(namespace: &str) -> bool {
-    PROTECTED_NAMESPACES.iter().any(|pattern| Namespace::matches(pattern, namespace))
+    PLATFORM_NAMESPACES.iter().any(|pattern| Namespace::matches(pattern, namespace))
 }

@@ -108,8 +108,8 @@ pub struct VirtualMachines {
     /// cover has none. The default is 80.
     #[schemars(range(min = 1, max = 100))]
     pub memory_limit: Option<i32>,
-    /// How many hosts may fail. No move takes that reserve away, and moves restore it where they can. The
-    /// default is 0.
+    /// How many hosts may fail. No balancing move takes that reserve away, and moves restore it where they
+    /// can. The default is 0.
     #[schemars(range(min = 0))]
     pub failover_hosts: Option<i32>,
     /// Migrate virtual machines so that one that is pending for want of room can start. The default is true.

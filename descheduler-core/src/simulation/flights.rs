@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::{
     history::History,
     layout::{Layout, PodId},
-    model::{Key, Migration, Name, Pod, VM_KIND, Vm},
+    model::{Key, Migration, Name, Pod, Vm},
     plan::{Flight, Workload},
 };
 
@@ -82,8 +82,7 @@ pub(super) fn find(layout: &Layout<'_>, history: &History, now: Timestamp) -> Ve
             Some(arrival) => layout.pod(arrival).node.clone(),
             None => source.and_then(|source| planned_target.get(&layout.pod(source).uid)).copied().cloned(),
         };
-        let workload =
-            Workload { namespace: vm.key.namespace.clone(), kind: VM_KIND.into(), name: vm.key.name.clone() };
+        let workload = Workload::of_vm(&vm.key);
         underway.push(Underway { flight: Flight { workload, node, target }, source, arrival, is_vm: true });
     }
     underway

@@ -187,7 +187,7 @@ impl<'a> Ledger<'a> {
         })
     }
 
-    /// For moves that are only recommended, and so use no cap. A cap of 0 still means none at all.
+    /// For moves that are only recommended, and so use no cap. A cap of 0 still allows no move.
     pub fn check_uncapped(&self, caps: Caps, made: usize) -> Result<(), Reason> {
         let caps = [
             (Cause::TotalLimit, caps.total.filter(|cap| *cap == 0).or((made >= MOST_SUPPOSED).then_some(0))),

@@ -40,7 +40,7 @@ pub(crate) struct Simulation<'a> {
 enum Undo<'a> {
     Reposition(PodId, Position<'a>),
     Start,
-    Finish(usize, Charge<'a>),
+    Finish(usize, Box<Charge<'a>>),
     Cordon(NodeId, bool),
 }
 
@@ -198,7 +198,7 @@ impl<'a> Simulation<'a> {
                 Undo::Start => self.moving.pop().iter().for_each(|charge| self.ledger.release(charge)),
                 Undo::Finish(index, charge) => {
                     self.ledger.take(&charge);
-                    self.moving.insert(index, charge);
+                    self.moving.insert(index, *charge);
                 }
             }
         }
@@ -214,7 +214,7 @@ impl<'a> Simulation<'a> {
                 Position { home: position.at.unwrap_or(position.home), held: None, ..position },
             );
         }
-        self.journal.push(Undo::Finish(index, charge));
+        self.journal.push(Undo::Finish(index, charge.into()));
     }
 
     fn charge(&mut self, charge: Charge<'a>) {

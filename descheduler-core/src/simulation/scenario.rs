@@ -11,7 +11,7 @@ use super::{Load, Simulation};
 use crate::{
     history::History,
     layout::{Layout, PodId},
-    model::{Cluster, Key, LastMigration, Many, Marks, Name, Owner, Pod, PodState, Role, Vm},
+    model::{Cluster, Key, LastMigration, Many, Marks, Name, Owner, Pod, PodState, Vm},
     plan::Move,
     usage::{Reading, Usage},
 };
@@ -89,8 +89,7 @@ fn land(cluster: &mut Cluster, layout: &Layout<'_>, id: PodId, now: Timestamp) {
     if let Some(vm) = pod.vm().and_then(|key| cluster.vm(&key)).cloned() {
         let last_migration = Some(LastMigration { started: time, ended: time, ..LastMigration::default() });
         cluster.vms.insert(vm.key.clone(), Vm { node: Some(node.clone()), last_migration, ..vm });
-        let follows =
-            |other: &&Pod| other.role == Role::Hotplug && other.owners.iter().any(|it| it.uid == pod.uid);
+        let follows = |other: &&Pod| other.attaches_disks_to(pod);
         for attachment in layout.cluster().pods.within(&pod.key.namespace).filter(follows) {
             let owners =
                 attachment.owners.iter().map(|owner| Owner { uid: uid.clone(), ..owner.clone() }).collect();

@@ -329,8 +329,11 @@ impl Wire for WireKubeVirt {
             disruptive_setting: migrations.disruptive_setting(),
             drains_on_cordon: migrations.node_drain_taint_key.as_deref()
                 == Some("node.kubernetes.io/unschedulable"),
-            cpu_allocation_ratio: set_or(developer_configuration.cpu_allocation_ratio, 10),
-            memory_overcommit: set_or(developer_configuration.memory_overcommit, 100),
+            cpu_allocation_ratio: set_or(
+                developer_configuration.cpu_allocation_ratio,
+                KubeVirt::CPU_ALLOCATION_RATIO,
+            ),
+            memory_overcommit: set_or(developer_configuration.memory_overcommit, KubeVirt::MEMORY_OVERCOMMIT),
         }
     }
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::model::{
     Compute, Condition, ContainerClass, ContainerState, HostPort, Labels, Many, Marks, Name, Phase, Pod,
-    PodSpec, PodState, Qos, Resources, Role, Toleration, VM_KIND,
+    PodSpec, PodState, Qos, Resources, Role, Toleration, Transitions, VM_KIND,
 };
 
 /// What the scheduler's scores take a container to use if it requests nothing: millicores, and bytes.
@@ -114,7 +114,6 @@ impl Wire for WirePod {
         let role = role(&metadata, &annotations);
         let compute = matches!(role, Role::Launcher { .. }).then(|| spec.compute(&annotations)).flatten();
         let spec = PodSpec { compute, ..spec.reduce(&metadata, &status, pools) };
-        let seconds = |time: Timestamp| u32::try_from(time.as_second()).ok();
         Pod {
             key: metadata.key(),
             node,
@@ -122,7 +121,7 @@ impl Wire for WirePod {
             created: metadata.creation_timestamp,
             started: status.start_time,
             terminating: metadata.deletion_timestamp.is_some(),
-            role,
+            role: pools.roles.share(role),
             marks: Marks {
                 level,
                 evict: annotations.evict() == Some(true),
@@ -134,13 +133,9 @@ impl Wire for WirePod {
                     .is_some(),
             },
             spec: pools.specs.share(spec),
-            transitions: status
-                .conditions
-                .iter()
-                .map(|found| found.last_transition_time.and_then(seconds))
-                .collect(),
+            transitions: Transitions::new(status.conditions.iter().map(|found| found.last_transition_time)),
             state: pools.states.share(status.reduce()),
-            owners: pools.owners.share(&*metadata.owner_references),
+            owners: pools.owners(&metadata.owner_references),
             uid: metadata.uid,
         }
     }

@@ -4,19 +4,28 @@ use std::{hash::Hash, sync::Arc};
 
 use foldhash::HashSet;
 
-use crate::model::{Labels, Name, NodeRules, Owner, PodSpec, PodState};
+use crate::model::{Labels, Name, NodeRules, Owner, PodSpec, PodState, Role};
 
 #[derive(Debug, Default)]
 pub(super) struct Pools {
     pub names: Pool<str>,
-    pub owners: Pool<[Owner]>,
+    pub roles: Pool<Role>,
     pub specs: Pool<PodSpec>,
     pub states: Pool<PodState>,
     pub node_rules: Pool<NodeRules>,
+    owners: Pool<[Owner]>,
     labels: Pool<[(Name, Name)]>,
 }
 
 impl Pools {
+    pub fn owners(&mut self, owners: &[Owner]) -> Arc<[Owner]> {
+        if let Some(known) = self.owners.values.get(owners) {
+            return known.clone();
+        }
+        let shared = |owner: &Owner| Owner { kind: self.names.share(owner.kind.clone()), ..owner.clone() };
+        self.owners.share(owners.iter().map(shared).collect::<Arc<[_]>>())
+    }
+
     pub fn labels(&mut self, labels: &Labels) -> Labels {
         if let Some(known) = self.labels.values.get(&labels.0) {
             return Labels(known.clone());

@@ -6,11 +6,14 @@ use super::{
     pool::Pools,
     wire::{Object, Unread, Wire, non_empty, stored_in},
 };
-use crate::model::{Claim, CsiNode, DeviceClaim, Disk, Many, Mount, Name, NodeTerms, Sharing, Volume};
+use crate::model::{
+    Claim, CsiNode, DeviceClaim, Disk, Many, Mount, Name, NodeTerms, Sharing, Volume, read_name,
+};
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct PodVolume {
+    #[serde(deserialize_with = "read_name")]
     name: Name,
     empty_dir: Option<Unread>,
     host_path: Option<Unread>,

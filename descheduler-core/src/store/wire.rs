@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::pool::Pools;
-use crate::model::{AUTOMATION, Cluster, Key, Labels, Level, Many, Name, Owner, Table};
+use crate::model::{AUTOMATION, Cluster, Key, Labels, Level, Many, Name, Owner, Row, Rows, read_name};
 
 /// An object as the API server sends it, and how it is reduced.
 pub(super) trait Wire: DeserializeOwned {
@@ -16,7 +16,7 @@ pub(super) trait Wire: DeserializeOwned {
 
     fn metadata(&mut self) -> &mut Metadata;
     fn reduce(self, pools: &mut Pools) -> Self::Reduced;
-    fn table(cluster: &mut Cluster) -> &mut Table<Self::Reduced>;
+    fn table(cluster: &mut Cluster) -> &mut Rows<impl Row<Object = Self::Reduced>>;
 }
 
 /// Fills in the two mechanical methods of [`Wire`].
@@ -28,7 +28,9 @@ macro_rules! stored_in {
             &mut self.metadata
         }
 
-        fn table(cluster: &mut $crate::model::Cluster) -> &mut $crate::model::Table<$reduced> {
+        fn table(
+            cluster: &mut $crate::model::Cluster,
+        ) -> &mut $crate::model::Rows<impl $crate::model::Row<Object = $reduced>> {
             &mut cluster.$table
         }
     };
@@ -52,10 +54,11 @@ pub(super) struct Unread {}
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Metadata {
+    #[serde(deserialize_with = "read_name")]
     pub name: Name,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "read_name")]
     pub namespace: Name,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "read_name")]
     pub uid: Name,
     #[serde(default)]
     pub generation: i64,
@@ -138,8 +141,9 @@ impl Annotations {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct Condition {
-    #[serde(rename = "type")]
+    #[serde(rename = "type", deserialize_with = "read_name")]
     pub kind: Name,
+    #[serde(deserialize_with = "read_name")]
     pub status: Name,
     pub reason: Name,
     pub last_transition_time: Option<Timestamp>,

@@ -1,7 +1,8 @@
 //! Failures of hosts, pending workloads, and clusters with other nodes.
 
 use descheduler_core::{
-    internal::{Capacity, Verdict, add_node, capacity, explain_pending, remove_nodes},
+    Input,
+    internal::{Capacity, EVACUATE, Verdict, add_node, capacity, explain_pending, remove_nodes},
     model::Key,
     policy::Policy,
 };
@@ -91,4 +92,15 @@ fn nodes_can_be_taken_away_and_added() {
     assert_eq!(cluster.node("new-1").unwrap().hostname().map(|name| &**name), Some("new-1"));
     assert_eq!(cluster.pods().filter(|pod| pod.node.as_deref() == Some("new-1")).count(), 1);
     assert_eq!(remove_nodes(&mut cluster, &["n1"], scene.now), Ok(vec![]));
+}
+
+#[test]
+fn a_node_like_one_that_is_being_emptied_is_not_emptied_too() {
+    let scene = scene(2, &[]).and([node("n1").annotate(EVACUATE, "true")]);
+    let mut cluster = scene.store.cluster().clone();
+    add_node(&mut cluster, "n1");
+    let policy = Policy::default();
+    let input = Input::new(&policy, &cluster, &scene.usage, &scene.history, scene.now);
+    let emptied = descheduler_core::plan(&input).evacuations;
+    assert_eq!(emptied.iter().map(|it| &*it.node).collect::<Vec<_>>(), ["n1"]);
 }

@@ -82,6 +82,8 @@ fn the_workloads_own_move_tells_who_decided_on_it() {
     approved.made.approval = Some("db-ok".into());
     (ordered.made.profile, ordered.made.strategy) = ("".into(), "Empty".into());
     assert_eq!([origin(&approved), origin(&ordered)], ["approved: db-ok", "command: evacuate"]);
+    ordered.made.strategy = "PodLifeTime".into();
+    assert_eq!(origin(&ordered), "automatic", "a profile need have no name");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use descheduler_core::{
     internal::{Answer, Attempt, Executor, Next, Rearranged, Rearrangement, Verdict, rearrange},
-    model::Key,
+    model::{Key, Kind},
     plan::Move,
     policy::Policy,
     reason::Cause,
@@ -246,6 +246,31 @@ fn packing_frees_the_most_nodes_with_the_fewest_moves_and_lifts_no_opt_out() {
     assert_eq!((found.emptied, found.plan.evictions.len()), (vec!["n2".into(), "n3".into()], 2));
     let found = ask(&scene(4, &vms).and(opted_out(sized("d", "n3", 20))), &Rearrangement::Pack);
     assert_eq!((found.emptied.len(), kept(&found.plan, "d")), (2, Some(Cause::OptedOut)));
+}
+
+#[test]
+fn packing_restarts_no_pod_for_a_strategy_that_moves_only_vms() {
+    let scene = Scene::of(nodes(2)).and([pod("web-1", "n1"), pod("api-1", "n2")]);
+    let packed = |strategy| {
+        let mut policy = policy(strategy, json!({}), json!({})).with(json!({"failoverHosts": 1}));
+        policy["profiles"][0]["plugins"] = json!({"balance": {"enabled": [strategy]}});
+        rearrange(&scene.input(&parse(&policy)), &Rearrangement::Pack).plan.evictions.len()
+    };
+    assert_eq!(
+        ["RemoveDuplicates", "MendVirtualMachineRules", "RestoreFailoverReserve"].map(packed),
+        [1, 0, 0]
+    );
+}
+
+#[test]
+fn a_step_waits_while_somebody_elses_migration_uses_up_the_cap_of_its_pool() {
+    let pooled = |name| object(Kind::VirtualMachine, name).owned_by("VirtualMachinePool", "farm");
+    let scene = scene(3, &[("a", "n1", 10), ("b", "n2", 10)]).and(["a", "b"].map(pooled));
+    let capped = parse(&evict_all(json!({})).with(json!({"maxNoOfPodsToEvictPerOwner": 1})));
+    let planned = rearrange(&scene.input(&capped), &emptying("n1")).plan.evictions;
+    let scene = scene.and([migration("other", "b", "Running")]);
+    let mut executor = Executor::approved(planned, scene.store.cluster());
+    assert_eq!(executor.next(&scene.input(&capped)), Next::AwaitLanding);
 }
 
 #[test]

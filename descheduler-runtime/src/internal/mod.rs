@@ -4,6 +4,7 @@ mod event;
 mod taints;
 
 pub use crate::client::proxy::proxy_for;
+pub use crate::logging::sink::batched;
 pub use event::Notice;
 pub use taints::set_taints;
 

@@ -5,26 +5,29 @@
 //! are heard from 8 only, since we report their errors ourselves and kube may quote whole objects.
 
 mod line;
+pub(crate) mod sink;
 
-use std::io::Write;
 use std::panic::Location;
 use std::str::FromStr;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{LazyLock, OnceLock};
 
 use jiff::Timestamp;
+use serde::Serialize;
 use serde_json::Value;
 use tracing::field::{Field, Visit};
 use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use self::line::Line;
+use self::line::{Body, Head};
+use self::sink::Stream;
 
 const LIBRARIES: [&str; 7] = ["h2", "hyper", "kube", "opentelemetry", "rustls", "tonic", "tower"];
 const LIBRARY_VERBOSITY: u8 = 8;
 
 static VERBOSITY: AtomicU8 = AtomicU8::new(0);
+static PID: LazyLock<u32> = LazyLock::new(std::process::id);
 static OUTPUT: OnceLock<Output> = OnceLock::new();
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,22 +77,17 @@ pub fn verbosity() -> u8 {
 /// Logs a line whose keys are known only at run time, which the `tracing` macros cannot do.
 #[track_caller]
 pub fn emit(level: Level, v: u8, message: &str, fields: &[(&str, Value)]) {
-    let caller = Location::caller();
-    write(&Line { level, v, file: caller.file(), line: caller.line(), message, fields });
+    let Some(output) = OUTPUT.get().filter(|_| v <= verbosity()) else { return };
+    let (caller, mut body) = (Location::caller(), Body::new(output.format));
+    body.set_message(message);
+    fields.iter().for_each(|(key, value)| body.add(key, value));
+    write(output, &Head { level, v, file: caller.file(), line: caller.line() }, body);
 }
 
-fn write(line: &Line<'_>) {
-    let Some(output) = OUTPUT.get().filter(|_| line.v <= verbosity()) else { return };
-    let text = match output.format {
-        Format::Text => line.text(Timestamp::now(), std::process::id()),
-        Format::Json => line.json(Timestamp::now()),
-    };
-    // There is nowhere to report that logging failed.
-    let _ = if output.split_streams && line.level >= Level::INFO {
-        std::io::stdout().write_all(text.as_bytes())
-    } else {
-        std::io::stderr().write_all(text.as_bytes())
-    };
+fn write(output: &Output, head: &Head<'_>, body: Body) {
+    let stream =
+        if output.split_streams && head.level >= Level::INFO { Stream::Stdout } else { Stream::Stderr };
+    sink::send(stream, &body.into_line(head, Timestamp::now(), *PID));
 }
 
 struct Klog;
@@ -104,17 +102,14 @@ impl<S: Subscriber> Layer<S> for Klog {
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let metadata = event.metadata();
-        let mut fields = Fields::default();
+        let (metadata, Some(output)) = (event.metadata(), OUTPUT.get()) else { return };
+        let mut fields = Fields { body: Body::new(output.format), v: None };
         event.record(&mut fields);
-        write(&Line {
-            level: *metadata.level(),
-            v: fields.v.or(default_verbosity(metadata)).unwrap_or_default(),
-            file: metadata.file().unwrap_or_default(),
-            line: metadata.line().unwrap_or_default(),
-            message: &fields.message,
-            fields: &fields.pairs,
-        });
+        let v = fields.v.or_else(|| default_verbosity(metadata)).unwrap_or_default();
+        if v <= verbosity() {
+            let (file, line) = (metadata.file().unwrap_or_default(), metadata.line().unwrap_or_default());
+            write(output, &Head { level: *metadata.level(), v, file, line }, fields.body);
+        }
     }
 }
 
@@ -129,26 +124,30 @@ fn default_verbosity(metadata: &Metadata<'_>) -> Option<u8> {
     }
 }
 
-#[derive(Default)]
 struct Fields {
-    message: String,
+    body: Body,
     v: Option<u8>,
-    pairs: Vec<(&'static str, Value)>,
 }
 
 impl Fields {
-    fn push(&mut self, field: &Field, value: impl Into<Value>) {
-        match (field.name(), value.into()) {
-            ("message", Value::String(message)) => self.message = message,
-            ("v", Value::Number(v)) => self.v = v.as_u64().and_then(|v| v.try_into().ok()),
-            (name, value) => self.pairs.push((name, value)),
+    fn push(&mut self, field: &Field, value: impl Serialize) {
+        match field.name() {
+            "message" => self.body.set_message(value),
+            name => self.body.add(name, value),
+        }
+    }
+
+    fn push_integer(&mut self, field: &Field, value: impl Serialize + TryInto<u8>) {
+        match field.name() {
+            "v" => self.v = value.try_into().ok(),
+            _ => self.push(field, value),
         }
     }
 }
 
 impl Visit for Fields {
     fn record_debug(&mut self, field: &Field, value: &dyn std::fmt::Debug) {
-        self.push(field, format!("{value:?}"));
+        self.push(field, format_args!("{value:?}"));
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {
@@ -160,11 +159,11 @@ impl Visit for Fields {
     }
 
     fn record_i64(&mut self, field: &Field, value: i64) {
-        self.push(field, value);
+        self.push_integer(field, value);
     }
 
     fn record_u64(&mut self, field: &Field, value: u64) {
-        self.push(field, value);
+        self.push_integer(field, value);
     }
 
     fn record_f64(&mut self, field: &Field, value: f64) {

@@ -74,17 +74,18 @@ pub fn cannot_aim(error: &api::Error) -> bool {
 pub async fn abort(client: &Client, migration: &Key, uid: &str) -> Result<(), api::Error> {
     let path = api::object_path(KUBEVIRT, &migration.namespace, MIGRATIONS, &migration.name);
     let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid}});
-    match api::write(client, http::Method::DELETE, &path, &options).await {
-        Err(err) if err.code() != Some(404) => Err(err),
-        _ => Ok(()),
-    }
+    delete(client, &path, &options).await
 }
 
 pub async fn delete_approval(client: &Client, approval: &Key) -> Result<(), api::Error> {
     let kind = Kind::MoveApproval;
     let api = format!("/apis/{}", kind.api_version());
     let path = api::object_path(&api, &approval.namespace, kind.plural(), &approval.name);
-    match api::write(client, http::Method::DELETE, &path, &json!({})).await {
+    delete(client, &path, &json!({})).await
+}
+
+async fn delete(client: &Client, path: &str, options: &serde_json::Value) -> Result<(), api::Error> {
+    match api::write(client, http::Method::DELETE, path, options).await {
         Err(err) if err.code() != Some(404) => Err(err),
         _ => Ok(()),
     }

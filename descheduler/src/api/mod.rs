@@ -10,6 +10,7 @@ use std::error::Error as _;
 use std::time::Duration;
 
 use bytes::Bytes;
+use descheduler_core::model::Kind;
 use descheduler_runtime::client::describe;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
 use http::{Method, Request};
@@ -23,7 +24,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use tokio::time::timeout;
 
-pub use self::split::{SplitError, Splitter};
+pub use self::split::{SplitError, Splitter, without_managed_fields};
 pub use self::throttle::Throttle;
 
 /// Longer than an admission webhook may take.
@@ -121,6 +122,15 @@ pub fn collection_path(api: &str, namespace: &str, resource: &str) -> String {
     }
 }
 
+/// Where a kind is listed. Anyone might create one of our own kinds in another namespace than `home`.
+pub fn kind_path(kind: Kind, home: &str) -> String {
+    if Kind::OWN.contains(&kind) {
+        collection_path(&format!("/apis/{}", kind.api_version()), home, kind.plural())
+    } else {
+        kind.path()
+    }
+}
+
 fn escape(segment: &str) -> String {
     form_urlencoded::byte_serialize(segment.as_bytes()).collect()
 }
@@ -186,7 +196,7 @@ pub async fn stream(
     Ok(splitter.finish()?)
 }
 
-/// Hands over each object of a collection, and returns the version from which to watch it.
+/// Hands over each object of a collection, less its managed fields, and returns the version from which to watch it.
 pub async fn list(client: &Client, path: &str, mut on_object: impl FnMut(&[u8])) -> Result<String, Error> {
     #[derive(Deserialize)]
     struct Page {
@@ -199,7 +209,9 @@ pub async fn list(client: &Client, path: &str, mut on_object: impl FnMut(&[u8]))
     let mut token = String::new();
     loop {
         let path = with_query(path, &[("limit", PAGE_SIZE), ("continue", &token)]);
-        let page = stream(client, &path, Splitter::array("items", 1), usize::MAX, &mut on_object);
+        let page = stream(client, &path, Splitter::array("items", 1), usize::MAX, |object| {
+            on_object(&without_managed_fields(object));
+        });
         let page: Page =
             serde_json::from_slice(&within(PAGE_TIMEOUT, page).await?).map_err(Error::malformed)?;
         if page.strays.is_some_and(|strays| !strays.is_empty()) {

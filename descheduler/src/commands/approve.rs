@@ -1,14 +1,12 @@
 //! `descheduler approve`
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, bail};
 use descheduler_core::{
     internal::{Approval, ApprovalSpec, MoveApproval},
     model::{Cluster, Key, Kind},
     plan::Recommendation,
 };
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
 use serde_json::json;
@@ -17,8 +15,8 @@ use super::{
     Exit,
     live::{Activity, Connection, Live},
     output::{Console, Presentation},
-    pause::{length_of_time, time_after},
     report,
+    words::{length_of_time, time_after},
 };
 use crate::{api, tell, watch};
 
@@ -36,7 +34,7 @@ pub struct Args {
     moves: Vec<String>,
     /// How long the approval lasts
     #[arg(long = "for", value_name = "DURATION", default_value = "1h", value_parser = length_of_time)]
-    lasting: Duration,
+    lasting: SignedDuration,
     #[command(flatten)]
     presentation: Presentation,
     #[command(flatten)]
@@ -140,7 +138,7 @@ async fn approve(
     let mut approval = MoveApproval::new("", spec);
     // An earlier approval of the same move may have been used, or have expired.
     (approval.metadata.name, approval.metadata.generate_name) = (None, Some(format!("{}-", planned.id)));
-    let path = watch::path(Kind::MoveApproval, &status.namespace);
+    let path = api::kind_path(Kind::MoveApproval, &status.namespace);
     match api::write(&live.client, http::Method::POST, &path, &json!(approval)).await {
         Ok(_) => Ok(()),
         Err(error) if error.code() == Some(404) => {

@@ -6,7 +6,7 @@ use descheduler_core::{
     history::Record,
     internal::explain_pending,
     model::{Cluster, Key, Name},
-    plan::{Flight, Kept, Move, NodeReport, Note, Pause},
+    plan::{Flight, Kept, Move, NodeReport, Note, Pause, Recommendation},
     preview::{self, Explanation},
 };
 use serde::Serialize;
@@ -62,6 +62,7 @@ pub struct NodeAnswer {
     pub paused: Option<Pause>,
     /// The moves that leave it or arrive on it, as with the flights and the history.
     pub evictions: Vec<Move>,
+    pub recommendations: Vec<Recommendation>,
     pub in_flight: Vec<Flight>,
     pub kept: Vec<Kept>,
     pub notes: Vec<Note>,
@@ -123,6 +124,7 @@ fn node_answer(situation: &Situation, node: Name) -> NodeAnswer {
     let mut plan = descheduler_core::plan(&situation.input());
     let touches = |from: &Name, to: &Option<Name>| *from == node || to.as_ref() == Some(&node);
     plan.evictions.retain(|made| touches(&made.node, &made.target));
+    plan.recommendations.retain(|it| touches(&it.planned.node, &it.planned.target));
     plan.in_flight.retain(|flight| touches(&flight.node, &flight.target));
     plan.kept.retain(|kept| kept.node == node);
     let records = situation.history.records().iter();
@@ -131,6 +133,7 @@ fn node_answer(situation: &Situation, node: Name) -> NodeAnswer {
         node_report: plan.nodes.into_iter().find(|report| report.name == node),
         paused: plan.paused,
         evictions: plan.evictions,
+        recommendations: plan.recommendations,
         in_flight: plan.in_flight,
         kept: plan.kept,
         notes: plan.notes,

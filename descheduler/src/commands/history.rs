@@ -16,8 +16,8 @@ use super::{
     input::{self, Source},
     live::{Connection, Live},
     output::{Console, Presentation},
-    replay::period,
     report,
+    words::length_of_time,
 };
 
 const EXAMPLES: &str = "\
@@ -59,7 +59,7 @@ enum Since {
 }
 
 fn since(text: &str) -> Result<Since, &'static str> {
-    let since = text.parse().map(Since::Time).or_else(|_| period(text).map(Since::Ago));
+    let since = text.parse().map(Since::Time).or_else(|_| length_of_time(text).map(Since::Ago));
     since.map_err(|_| "write a time such as 12h, 7d or 2026-01-31T12:00:00Z")
 }
 

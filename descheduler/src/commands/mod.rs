@@ -28,6 +28,7 @@ mod settings;
 mod situation;
 mod snapshot;
 mod supposition;
+mod words;
 
 use std::process::ExitCode;
 

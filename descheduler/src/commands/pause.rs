@@ -1,22 +1,20 @@
 //! `descheduler pause` and `descheduler resume`
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use descheduler_core::{
-    internal::parse_words,
     model::Kind,
     resource::{NAME, Spec},
 };
-use jiff::{Timestamp, TimestampRound, Unit};
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{
     Exit,
     live::{Connection, Live},
     output::Console,
+    words::{length_of_time, time_after},
 };
-use crate::{api, watch};
+use crate::api;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -41,20 +39,10 @@ pub struct Args {
 struct End {
     /// How long to pause, such as 30m, 4h or 2d
     #[arg(long = "for", value_name = "DURATION", value_parser = length_of_time)]
-    lasting: Option<Duration>,
+    lasting: Option<SignedDuration>,
     /// When the pause ends, such as 2027-01-04T08:00:00Z
     #[arg(long, value_name = "TIME")]
     until: Option<Timestamp>,
-}
-
-pub fn length_of_time(text: &str) -> Result<Duration, &'static str> {
-    let length = parse_words(text).filter(|length| length.as_secs() > 0);
-    length.map(|length| length.unsigned_abs()).ok_or("write a time such as 30m, 4h or 2d")
-}
-
-/// In whole seconds, as the API keeps it.
-pub fn time_after(length: Duration) -> Result<Timestamp> {
-    Ok(Timestamp::now().checked_add(length)?.round(TimestampRound::new().smallest(Unit::Second))?)
 }
 
 pub async fn pause(args: Args, console: &Console) -> Result<Exit> {
@@ -88,7 +76,7 @@ async fn set_pause(connection: &Connection, patch: Value, console: &Console) -> 
     let namespace = installation.resource_namespace().with_context(|| {
         format!("no operator runs this descheduler; set or remove pausedUntil in its policy, in {origin}")
     })?;
-    let path = format!("{}/{NAME}", watch::path(Kind::KubeDescheduler, namespace));
+    let path = format!("{}/{NAME}", api::kind_path(Kind::KubeDescheduler, namespace));
     let reply = api::write(&live.client, http::Method::PATCH, &path, &json!({"spec": patch})).await;
     let mut resource: Value =
         serde_json::from_slice(&reply.with_context(|| format!("cannot change {origin}"))?)?;

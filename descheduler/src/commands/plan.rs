@@ -16,6 +16,7 @@ use super::{
     saved::SavedPlan,
     situation::{Need, Situation, Sources},
     supposition::Supposition,
+    words::node_name,
 };
 
 const EXAMPLES: &str = "\
@@ -112,11 +113,6 @@ impl Goal {
             }
         })
     }
-}
-
-/// Takes a node's name as kubectl prints it too.
-pub fn node_name(given: &str) -> &str {
-    given.trim().trim_start_matches("node/")
 }
 
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {

@@ -10,7 +10,7 @@ use descheduler_core::{
     policy::{Document, Policy},
     resource::Aggressiveness,
 };
-use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -21,6 +21,7 @@ use super::{
     report::{self, Comparison},
     settings::{Form, Settings, Written},
     situation::{Need, Situation, Sources},
+    words::length_of_time,
 };
 use crate::measure::{self, Recording};
 
@@ -40,7 +41,7 @@ const DEFAULT_INTERVAL: SignedDuration = SignedDuration::from_mins(5);
 #[command(after_help = EXAMPLES, group = clap::ArgGroup::new("start").required(true))]
 pub struct Args {
     /// How far back to start, such as 7d or 36h
-    #[arg(long, value_name = "DURATION", group = "start", value_parser = period)]
+    #[arg(long, value_name = "DURATION", group = "start", value_parser = length_of_time)]
     since: Option<SignedDuration>,
     /// The time of the first cycle; the usage before it is history
     #[arg(long, value_name = "TIME", group = "start")]
@@ -52,11 +53,6 @@ pub struct Args {
     presentation: Presentation,
     #[command(flatten)]
     sources: Sources,
-}
-
-pub fn period(text: &str) -> Result<SignedDuration, &'static str> {
-    let period = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    period.ok().filter(SignedDuration::is_positive).ok_or("write a time such as 7d, 36h or 1d12h")
 }
 
 #[derive(Serialize)]
@@ -179,15 +175,15 @@ async fn settings(
         return given.check(prometheus, registry, console);
     }
     let installed = live.installation_if_any().await.map(|it| it.settings(prometheus, registry, console));
-    let named = match installed.transpose()? {
+    let (named, client) = match installed.transpose()? {
         Some(installed) if aggressiveness(installed.policy.document()).is_some() => return Ok(installed),
         Some(Settings { origin, policy, .. }) => {
             console.warn(format_args!(
                 "{origin} does not run {BALANCER}, so the recommended settings are replayed"
             ));
-            policy.prometheus().map(|named| named.url.clone())
+            (policy.prometheus().map(|named| named.url.clone()), policy.document().prometheus_client.clone())
         }
-        None => None,
+        None => Default::default(),
     };
     let manifest = json!({
         "apiVersion": "operator.openshift.io/v1", "kind": "KubeDescheduler",
@@ -195,7 +191,10 @@ async fn settings(
     });
     let origin = "KubeVirtRelieveAndMigrate with virtualMachines.goal: Contention".to_owned();
     let recommended = Written { origin, form: Form::Resource { manifest, place: None } };
-    recommended.check(named.as_deref().or(prometheus), registry, console)
+    let settings = recommended.check(named.as_deref().or(prometheus), registry, console)?;
+    let mut document = settings.policy.document().clone();
+    document.prometheus_client = client;
+    Ok(Settings { policy: Policy::from_document(document, registry)?, ..settings })
 }
 
 /// That of the policy's first balancer, if it has one.

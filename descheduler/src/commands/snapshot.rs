@@ -5,7 +5,6 @@ use clap::ValueHint::FilePath;
 use descheduler_core::{
     framework::Registry,
     model::{Access, Kind},
-    policy::Policy,
     redact,
     usage::Usage,
 };
@@ -18,6 +17,7 @@ use super::{
     live::{Connection, Live, Monitoring},
     output::{Console, inert_json},
     saved::{SavedPolicy, Snapshot},
+    situation::{Need, reading_load},
 };
 
 const EXAMPLES: &str = "\
@@ -60,14 +60,10 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     let policy = settings.as_ref().map(|settings| settings.policy.clone()).unwrap_or_default();
     let mut usage = prometheus.measure(&live, &policy, &cluster).await;
     usage.problems.iter().for_each(|problem| console.warn(problem));
-    let url = policy.prometheus().map(|named| &*named.url).or(prometheus.url());
-    if let Some(url) = url.filter(|_| !policy.needs().history) {
+    if let Some(named) = prometheus.choose(&policy).filter(|_| !policy.needs().history) {
         // So that LoadAwareRebalance can be tried on the snapshot of a cluster that does not run it yet.
-        add_history(
-            &mut usage,
-            prometheus.measure(&live, &wanting_history(url, registry)?, &cluster).await,
-            console,
-        );
+        let reading = reading_load(named, &policy, Need::Load, registry)?;
+        add_history(&mut usage, prometheus.measure(&live, &reading, &cluster).await, console);
     }
 
     list.close(&Snapshot {
@@ -83,20 +79,6 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         history,
     })?;
     Ok(Exit::Done)
-}
-
-fn wanting_history(url: &str, registry: &Registry) -> Result<Policy> {
-    let document = serde_json::from_value(json!({
-        "apiVersion": descheduler_core::policy::API_VERSION,
-        "kind": descheduler_core::policy::KIND,
-        "metricsProviders": [{"source": "Prometheus", "prometheus": {"url": url}}],
-        "profiles": [{
-            "name": "history",
-            "pluginConfig": [{"name": "LoadAwareRebalance"}],
-            "plugins": {"balance": {"enabled": ["LoadAwareRebalance"]}},
-        }],
-    }))?;
-    Ok(Policy::from_document(document, registry)?)
 }
 
 fn add_history(usage: &mut Usage, measured: Usage, console: &Console) {

@@ -5,9 +5,9 @@ use descheduler_core::internal::{add_node, remove_nodes};
 
 use super::{
     output::{Console, count},
-    plan::node_name,
     report,
     situation::Situation,
+    words::node_name,
 };
 
 const MOST_ADDED: usize = 1000;

@@ -41,7 +41,7 @@ impl UsageCollector {
 impl Gauge {
     /// For a policy that reads `metrics.k8s.io`, which nobody can ask about the past.
     pub fn of_the_present(client: &Client, policy: &Policy, span: i64) -> Option<Self> {
-        let reads_it = policy.prometheus().is_none() && (policy.needs().metrics || policy.needs().history);
+        let reads_it = policy.prometheus().is_none() && super::reads_metrics_api(policy);
         reads_it.then(|| Self { source: GaugeSource::MetricsApi(client.clone()), span })
     }
 

@@ -72,6 +72,11 @@ pub struct UsageCollector {
     gaps: Vec<String>,
 }
 
+/// Whether a policy reads `metrics.k8s.io`, unless a command is given a Prometheus in its place.
+pub fn reads_metrics_api(policy: &Policy) -> bool {
+    policy.needs().metrics || policy.needs().history && policy.prometheus().is_none()
+}
+
 impl UsageCollector {
     pub fn new(client: Client, config: Config, access: PrometheusAccess, step: Duration) -> Self {
         Self {

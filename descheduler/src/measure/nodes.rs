@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use descheduler_core::internal::Shares;
-use descheduler_core::model::{Cluster, Name, Selector};
+use descheduler_core::model::{Cluster, Name};
 use descheduler_core::policy::Policy;
 
 use super::prometheus::Prometheus;
@@ -12,11 +12,7 @@ use crate::api;
 
 /// The nodes that a policy balances, each of which should have samples.
 pub fn balanced(policy: &Policy, cluster: &Cluster) -> BTreeSet<Name> {
-    // The policy was checked when it was read.
-    let selector: Selector =
-        policy.document().node_selector.as_deref().unwrap_or_default().parse().unwrap_or_default();
-    let nodes = cluster.nodes().filter(|node| node.ready && selector.matches(&node.labels));
-    nodes.map(|node| node.name.clone()).collect()
+    cluster.nodes().filter(|node| policy.covers(node)).map(|node| node.name.clone()).collect()
 }
 
 pub struct NodeNames {

@@ -29,15 +29,6 @@ use crate::tell::Metrics;
 pub const DEFAULT_MAX_AGE: Duration = Duration::from_secs(60);
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Where a kind is listed. Anyone might create one of our own kinds in another namespace than `home`.
-pub fn path(kind: Kind, home: &str) -> String {
-    if Kind::OWN.contains(&kind) {
-        api::collection_path(&format!("/apis/{}", kind.api_version()), home, kind.plural())
-    } else {
-        kind.path()
-    }
-}
-
 /// The watched objects, as an informer holds them. Dropping it ends the watches.
 pub struct Cache {
     shared: Arc<Shared>,
@@ -101,8 +92,9 @@ impl Cache {
         for kind in kinds {
             if let Entry::Vacant(new) = self.shared.state().kinds.entry(kind) {
                 new.insert(Freshness::default());
-                self.reflectors
-                    .spawn(Reflector::new(kind, path(kind, &self.home), Arc::clone(&self.shared)).run());
+                self.reflectors.spawn(
+                    Reflector::new(kind, api::kind_path(kind, &self.home), Arc::clone(&self.shared)).run(),
+                );
             }
         }
         let is_tried = |kind: &Freshness| kind.proven.is_some() || kind.failure.is_some();

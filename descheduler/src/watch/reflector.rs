@@ -37,7 +37,7 @@ pub async fn read_once(
 ) -> anyhow::Result<Cluster> {
     let mut store = Store::default();
     for kind in kinds {
-        let path = super::path(kind, home);
+        let path = api::kind_path(kind, home);
         let listed = api::list(client, &path, |json| {
             let json = text(json);
             // The store remembers what it cannot decode, and the plan says so.
@@ -186,7 +186,7 @@ impl Reflector {
         let (client, mut failure) = (self.shared.client.clone(), None);
         let events = api::stream(&client, &path, Splitter::sequence(), usize::MAX, |event| {
             if failure.is_none() {
-                failure = self.handle(event).err();
+                failure = self.handle(&api::without_managed_fields(event)).err();
             }
         });
         let ending = api::within(round + (round / 2).max(Duration::from_secs(1)), events).await;

@@ -10,6 +10,7 @@ use descheduler_core::policy::Policy;
 use descheduler_core::preview::drain_blockers;
 use descheduler_core::status::CycleSummary;
 use descheduler_core::{Input, plan_observed};
+use descheduler_runtime::internal::batched;
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tracing::{info, warn};
@@ -100,7 +101,7 @@ impl Controller {
         let (usage, history) = (self.inputs.collector.usage(), &self.publisher.status.history);
         let input = Input::new(policy, &cluster, usage, history, Timestamp::now());
         let input = input.with_agenda(agenda).recommending(self.recommendations());
-        let plan = plan_observed(&input, &mut |observation| logger.observe(observation));
+        let plan = batched(|| plan_observed(&input, &mut |observation| logger.observe(observation)));
         self.seen = Seen::by(&input);
         let strategies = logger.strategies;
         self.reporter.notes(&plan);
@@ -110,7 +111,7 @@ impl Controller {
         }
 
         if self.flags.dry_run {
-            plan.evictions.iter().for_each(|planned| self.reporter.would_move(planned));
+            batched(|| plan.evictions.iter().for_each(|planned| self.reporter.would_move(planned)));
             self.reporter.kept(&plan, &cluster, policy);
             self.reporter.totals(&strategies, &plan.evictions);
             return self.summarize(&plan, Counts::default(), None);

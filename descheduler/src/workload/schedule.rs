@@ -17,7 +17,7 @@ pub struct Schedule {
     last_start: Instant,
     /// The first and the last node event since then.
     events: Option<(Instant, Instant)>,
-    /// When to try again, if the last cycle could not start.
+    /// When an early cycle is due, because the last could not start or a hold has ended.
     owed: Option<Instant>,
     /// When the next step of an evacuation is due.
     step: Option<Instant>,

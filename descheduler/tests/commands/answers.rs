@@ -186,6 +186,21 @@ fn explain_takes_a_name_in_any_of_kubectls_forms() {
 }
 
 #[test]
+fn explain_of_a_node_shows_the_moves_that_wait_for_an_approval() {
+    let manual = json!({"name": "prod", "labels": {"descheduler.openshift.io/automation": "Manual"}});
+    let mut estate = Estate::of(8);
+    for name in ["prod", "data", "dev"] {
+        let mut namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": manual});
+        namespace["metadata"]["name"] = name.into();
+        estate = estate.with(namespace);
+    }
+    let (shell, line) = (estate.saved(), format!("explain worker-1 {FILES}"));
+    let first = &shell.json(&line)["recommendations"][0];
+    assert_eq!((&first["node"], &first["needsApproval"]), (&json!("worker-1"), &json!(true)));
+    says(&shell.text(&line), &["Recommended", first["id"].as_str().unwrap()]);
+}
+
+#[test]
 fn explain_of_a_node_shows_its_share_of_the_plan() {
     let shell = Estate::of(8).saved();
     let (plan, answer) =

@@ -95,6 +95,6 @@ fn what_cannot_be_replayed_is_refused_with_the_reason() {
     ] {
         says(&shell.refusal(&format!("replay {FILES} {flags}")), &[reason]);
     }
-    says(&shell.run(2, &format!("replay {FILES} --since 7")).1, &["such as 7d"]);
+    says(&shell.run(2, &format!("replay {FILES} --since 7")).1, &["such as 30m, 4h or 7d"]);
     says(&shell.run(2, &format!("replay {FILES}")).1, &["--since"]);
 }

@@ -44,6 +44,20 @@ fn crowded() -> Shell {
 }
 
 #[test]
+fn a_step_that_loses_local_data_says_so() {
+    let pod = json!({
+        "apiVersion": "v1", "kind": "Pod", "status": {"phase": "Running"},
+        "metadata": {"namespace": "prod", "name": "cache", "ownerReferences": [{"kind": "ReplicaSet", "name": "cache"}]},
+        "spec": {"nodeName": "n1", "volumes": [{"name": "scratch", "emptyDir": {}}]},
+    });
+    let mut nodes = ["n1", "n2"].map(node).to_vec();
+    nodes.push(pod);
+    let shell = Shell::new();
+    shell.write("cluster.json", list(&nodes).to_string());
+    says(&shell.text(&format!("plan --empty n1 {FILE}")), &["restart without its local data"]);
+}
+
+#[test]
 fn a_goal_gives_steps_in_every_format_and_a_plan_that_apply_reads() {
     let (shell, line) = (crowded(), format!("plan --empty node/n1 {FILE}"));
     let rows = [

@@ -39,8 +39,7 @@ pub fn mirror(report: &Report, old: &Status, status: &mut Status) {
     let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
     let mut last = LastCycle::default();
     last.moves = count(if report.dry_run { cycle.planned } else { cycle.started });
-    let to_approve = cycle.recommendations.iter().filter(|it| it.needs_approval).count();
-    last.to_approve = (to_approve > 0).then(|| count(to_approve));
+    last.to_approve = cycle.to_approve.map(|moves| count(moves.get()));
     last.refused = count(cycle.refused);
     last.in_flight = count(cycle.in_flight_count.saturating_add(unlisted.len()));
     last.nodes = cycle.nodes.iter().map(|(class, &nodes)| (class.to_string(), count(nodes))).collect();

@@ -20,7 +20,7 @@ use crate::{
     rollout::Rollout,
 };
 
-/// No list of moves or notes in the status is longer.
+/// The length of most lists in the status. A few take a multiple of it.
 const MAX_LISTED: usize = 10;
 
 /// What one pass found and did.

@@ -10,11 +10,8 @@ use crate::{
     framework::Permits,
     history::{Outcome, Record},
     model::{Cluster, Name, Pod, Vm},
-    plan::{Plan, Workload},
-    planner::{
-        Input, Rearranged, Rearrangement, Refusals, Verdict, is_rearranging, mandate::MAKE_ROOM,
-        rearrange_within,
-    },
+    plan::{MAKE_ROOM, Plan, Workload},
+    planner::{Input, Rearranged, Rearrangement, Refusals, Verdict, rearrange_within},
     rearrange::Effort,
     reason::Cause,
 };
@@ -133,7 +130,7 @@ fn is_settling(input: &Input<'_>) -> bool {
 }
 
 pub(super) fn ours<'i>(input: &Input<'i>) -> impl Iterator<Item = &'i Record> + use<'i> {
-    input.history.records().iter().filter(|record| is_rearranging(&record.made))
+    input.history.records().iter().filter(|record| record.made.is_rearranging())
 }
 
 fn has_ended_within(input: &Input<'_>, record: &Record, span: SignedDuration) -> bool {

@@ -11,13 +11,13 @@ use self::foresight::ours;
 pub use self::foresight::{Foresight, foresee};
 use super::{
     Input,
-    mandate::{EMPTY, Mandate, NO_PLUGINS},
+    mandate::{Mandate, NO_PLUGINS},
 };
 use crate::{
     framework::{Cycle, Draft, Stance, some_of},
     history::Record,
     model::{Cluster, Fixture, Kind, Name, Node, Pod},
-    plan::{Evacuation, EvacuationState as State, Kept, Move, Pause, Severity},
+    plan::{EMPTY, Evacuation, EvacuationState as State, Kept, Move, Pause, Severity},
     rearrange::name_of,
     reason::Cause,
 };

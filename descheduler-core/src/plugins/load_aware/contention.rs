@@ -84,10 +84,6 @@ impl Contention {
         if host.is_overcommitted(load) { host.memory_cost(load) * host.cores / 100.0 } else { 0.0 }
     }
 
-    fn is_short_of_memory(host: &Host) -> bool {
-        host.is_over_memory_line() && host.is_overcommitted(&host.load)
-    }
-
     /// Its highest share of the week, in percent, and how many half hours ago that was.
     pub fn peak(&self, host: &Host) -> (f64, usize) {
         let (cores, age) = host.week.as_ref().and_then(|week| week.peak(self.length)).unwrap_or_default();
@@ -97,7 +93,7 @@ impl Contention {
     /// Whether it is this share of itself below the limit, now and all week, and is not short of memory.
     pub fn has_margin(&self, host: &Host, margin: f64) -> bool {
         self.cpu_share(host).max(self.peak(host).0) <= 100.0 * (self.limit - margin)
-            && !Self::is_short_of_memory(host)
+            && !host.is_short_of_memory()
     }
 }
 
@@ -123,7 +119,7 @@ impl Judge for Contention {
     }
 
     fn overload(&self, host: &Host) -> Overload {
-        if self.cpu_share(host) > 100.0 * self.limit || Self::is_short_of_memory(host) {
+        if self.cpu_share(host) > 100.0 * self.limit || host.is_short_of_memory() {
             Overload::Real
         } else if self.has_margin(host, 0.0) {
             Overload::None
@@ -161,7 +157,7 @@ impl Judge for Contention {
         let week = self.week_cost(source, None) - self.week_cost(&relieved, None);
         let memory = Self::memory_cost(source, &source.load) - Self::memory_cost(source, &relieved.load);
         let (limit, (peak, age)) = (100.0 * self.limit, self.peak(source));
-        if Self::is_short_of_memory(source) && memory > present + week {
+        if Host::is_short_of_memory(source) && memory > present + week {
             source.describe_memory_move(target, weight, names)
         } else if self.cpu_share(source) > limit && present > 0.0 || peak <= limit {
             let [relief, burden] = [(source, &relieved), (target, &burdened)]

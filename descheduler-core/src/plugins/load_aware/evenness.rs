@@ -112,8 +112,7 @@ impl Judge for Evenness {
         let (last, before) = (self.excess(host, PERIODS - 1), self.excess(host, PERIODS - 2));
         // A host that hovers at the line is still hot; one that has fallen well below it is not.
         let hovers = before > 0.0 && last > -self.band / 2.0;
-        let can_run_out = host.is_over_memory_line() && host.is_overcommitted(&host.load);
-        if can_run_out || percent(host.load.present_cpu(), host.cores) > self.cpu_limit {
+        if host.is_short_of_memory() || percent(host.load.present_cpu(), host.cores) > self.cpu_limit {
             Overload::Real
         } else if host.is_over_memory_line() || last > 0.0 || hovers {
             Overload::Present

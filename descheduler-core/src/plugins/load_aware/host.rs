@@ -95,6 +95,11 @@ impl Host {
         percent(self.load.last_memory.min(self.load.memory.level), self.bytes) > self.memory_line
     }
 
+    /// Whether its memory could run out.
+    pub fn is_short_of_memory(&self) -> bool {
+        self.is_over_memory_line() && self.is_overcommitted(&self.load)
+    }
+
     /// In points. It grows with the square of the excess, so that easing the fullest host pays.
     pub fn memory_cost(&self, load: &Demand) -> f64 {
         load.memory.scaled(100.0 / self.bytes).excess(self.memory_line).powi(2) / MEMORY_SCALE

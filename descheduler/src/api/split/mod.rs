@@ -1,5 +1,14 @@
 //! Cuts a stream of JSON into objects, so that no reply is ever held whole.
 
+mod extent;
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
+use self::extent::{ARRAY, Extent, OBJECT};
+
 /// Several times the largest object that etcd stores.
 const MAX_OBJECT_BYTES: usize = 16 << 20;
 const MAX_ENVELOPE_BYTES: usize = 1 << 20;
@@ -23,7 +32,8 @@ pub struct Splitter {
     envelope_depth: usize,
     /// The start of an object that the last chunk did not finish.
     partial: Vec<u8>,
-    object_depth: usize,
+    object: Extent,
+    /// These two are of the envelope.
     in_string: bool,
     escaped: bool,
 }
@@ -42,21 +52,22 @@ impl Splitter {
     /// Hands over each object that ends in `chunk`.
     pub fn feed(&mut self, mut chunk: &[u8], mut on_object: impl FnMut(&[u8])) -> Result<(), SplitError> {
         while let Some(&first) = chunk.first() {
-            if self.object_depth == 0 && !(self.in_array && !self.in_string && first == b'{') {
+            let opens_object = self.in_array && !self.in_string && first == b'{';
+            if !self.object.is_open() && !opens_object {
                 self.keep(first)?;
                 chunk = &chunk[1..];
                 continue;
             }
-            let (piece, rest) = chunk.split_at(self.scan_object(chunk));
+            let (piece, rest) = chunk.split_at(self.object.read(chunk, OBJECT));
             chunk = rest;
             if self.partial.len() + piece.len() > MAX_OBJECT_BYTES {
                 return Err(SplitError::TooLarge(MAX_OBJECT_BYTES));
             }
-            if self.object_depth == 0 && self.partial.is_empty() {
+            if !self.object.is_open() && self.partial.is_empty() {
                 on_object(piece);
             } else {
                 self.partial.extend_from_slice(piece);
-                if self.object_depth == 0 {
+                if !self.object.is_open() {
                     on_object(&self.partial);
                     self.partial.clear();
                 }
@@ -67,30 +78,8 @@ impl Splitter {
 
     /// The reply without its objects.
     pub fn finish(self) -> Result<Vec<u8>, SplitError> {
-        let is_whole = self.object_depth == 0 && self.envelope_depth == 0 && !self.in_string;
+        let is_whole = !self.object.is_open() && self.envelope_depth == 0 && !self.in_string;
         is_whole.then_some(self.envelope).ok_or(SplitError::CutOff)
-    }
-
-    /// Returns how much of `chunk` belongs to the present object.
-    fn scan_object(&mut self, chunk: &[u8]) -> usize {
-        let (mut depth, mut in_string) = (self.object_depth, self.in_string);
-        let mut at = usize::from(self.escaped);
-        // Every byte of a list passes here. Strings are too short for branching on quotes to pay.
-        while let Some(&byte) = chunk.get(at) {
-            at += 1;
-            if byte == b'\\' {
-                at += 1;
-                continue;
-            }
-            in_string ^= byte == b'"';
-            let step = isize::from(byte == b'{') - isize::from(byte == b'}');
-            depth = depth.wrapping_add_signed(step * isize::from(!in_string));
-            if depth == 0 {
-                break;
-            }
-        }
-        (self.object_depth, self.in_string, self.escaped) = (depth, in_string, at > chunk.len());
-        at.min(chunk.len())
     }
 
     fn keep(&mut self, byte: u8) -> Result<(), SplitError> {
@@ -126,6 +115,17 @@ impl Splitter {
         }
         false
     }
+}
+
+/// An object from the API server with its `managedFields` emptied. They are a third of a pod or more, nothing
+/// here reads them, and the decoder would take far longer to step over them.
+pub fn without_managed_fields(object: &[u8]) -> Cow<'_, [u8]> {
+    // Inside a string the quotes would be escaped, so this can only be a key.
+    static KEY: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""managedFields":["#));
+    let Some(found) = KEY.find(object) else { return object.into() };
+    let (before, from_array) = object.split_at(found + KEY.needle().len() - 1);
+    let after = &from_array[Extent::default().read(from_array, ARRAY)..];
+    [before, b"[]", after].concat().into()
 }
 
 #[cfg(test)]
@@ -167,6 +167,14 @@ mod tests {
             let (objects, envelope) = split(Splitter::array("items", 1), text.as_bytes(), chunk).unwrap();
             prop_assert_eq!(objects.iter().map(|object| parse(object)).collect::<Vec<_>>(), items);
             prop_assert_eq!(parse(&envelope), list(vec![]));
+        }
+
+        #[test]
+        fn only_the_managed_fields_are_dropped(note in AWKWARD, field in AWKWARD) {
+            let decoy = format!(r#"{note}"managedFields":[{note}"#);
+            let pod = |fields| json!({"metadata": {"annotations": {"a": decoy}, "managedFields": fields}, "spec": [note]});
+            let whole = pod(json!([{"fieldsV1": {field: [{}]}}, {"manager": note}])).to_string();
+            prop_assert_eq!(parse(&without_managed_fields(whole.as_bytes())), pod(json!([])));
         }
 
         #[test]

@@ -18,14 +18,13 @@ use descheduler_core::{
 };
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::Value;
 
 pub use self::finding::{Finding, Level, Topic};
 use self::{setup::Setup, takeover::Takeover, view::View};
 use super::{
     Exit,
     input::{self, Source},
-    live::{Connection, Live, Monitoring},
+    live::{Connection, Live, Monitoring, items, text},
     output::{Console, Presentation, even_unread},
     report,
 };
@@ -101,14 +100,6 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     let page = || report::doctor(&live.address(), &setup.settings.origin, &checkup);
     let shown = console.present(&args.presentation, &checkup, page);
     even_unread(shown, if checkup.count(Level::Problem) > 0 { Exit::No } else { Exit::Done })
-}
-
-fn items(array: &Value) -> impl Iterator<Item = &Value> {
-    array.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 #[cfg(test)]

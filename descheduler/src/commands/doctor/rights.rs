@@ -17,6 +17,7 @@ use super::{Finding, Level, Setup, View};
 use crate::{
     api,
     commands::live::{Activity, Installation, Live, Pod},
+    measure::reads_metrics_api,
 };
 
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1";
@@ -188,11 +189,13 @@ fn of_policy(policy: &Policy, installation: &Installation, pod: &Pod, view: &Vie
         rights.push(Right::new(&["patch"], "", "nodes").or_else(Level::Warning, "it sets no soft taints"));
     }
     let blind = |right: Right| right.or_else(Level::Problem, "it cannot measure load");
-    if needs.metrics || needs.history && policy.prometheus().is_none() {
+    if reads_metrics_api(policy) {
         rights.extend(["nodes", "pods"].map(|it| blind(Right::new(&["list"], "metrics.k8s.io", it))));
     }
-    if let Some(token) = policy.prometheus().and_then(|it| it.auth_token.as_ref()) {
-        let secret = Key::new(&*token.secret_reference.namespace, &*token.secret_reference.name);
+    let token = policy.prometheus().and_then(|it| Some(&it.auth_token.as_ref()?.secret_reference));
+    let login = policy.prometheus().and(policy.document().prometheus_client.basic_auth.as_ref());
+    for secret in token.into_iter().chain(login.and_then(|it| it.secret_reference.as_ref())) {
+        let secret = Key::new(&*secret.namespace, &*secret.name);
         rights.push(blind(Right::new(&["get"], "", "secrets").on(&secret)));
     }
     if policy.prometheus().is_some_and(|it| it.url == PLATFORM_PROMETHEUS) {

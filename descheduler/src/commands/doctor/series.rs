@@ -36,9 +36,9 @@ pub async fn check(
             return Ok(vec![Level::Unknown.finding(message, "Pass --policy or --prometheus-url.")]);
         }
     };
-    let (needs, named) = (policy.needs(), policy.prometheus());
+    let named = policy.prometheus();
     let mut findings = Vec::new();
-    if needs.metrics || needs.history && named.is_none() {
+    if crate::measure::reads_metrics_api(policy) {
         findings.push(of_metrics_api(live).await);
     }
     if let Some(named) = named {

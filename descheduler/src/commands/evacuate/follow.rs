@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use descheduler_core::{
     history::History,
-    internal::{Agenda, Order, is_rearranging},
+    internal::{Agenda, Order},
     model::Key,
     plan,
     plan::{Evacuation, EvacuationState as State},
@@ -100,7 +100,7 @@ impl Job<'_> {
 
     /// Lists the descheduler's moves, less those that had ended before we asked.
     fn note_moves(&mut self, history: &History, earlier: &History) {
-        let records = history.records().iter().filter(|record| is_rearranging(&record.made));
+        let records = history.records().iter().filter(|record| record.made.is_rearranging());
         let is_news = |record: &&_| !earlier.records().contains(record);
         let moves = &mut self.results.moves;
         // Tries of one pod are told apart by their order.

@@ -23,6 +23,7 @@ use super::{
     output::{Console, Presentation, even_unread},
     report,
     settings::Settings,
+    words::node_name,
 };
 use crate::{act::nodes, flags::duration_from};
 
@@ -79,8 +80,7 @@ pub struct Results {
 }
 
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
-    let names: BTreeSet<&str> =
-        args.nodes.iter().map(|node| node.trim().trim_start_matches("node/")).collect();
+    let names: BTreeSet<&str> = args.nodes.iter().map(|node| node_name(node)).collect();
     let orders = Vec::from_iter(names.iter().map(|&node| Order {
         node: node.into(),
         is_partial: args.partial,

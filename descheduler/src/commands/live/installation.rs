@@ -21,6 +21,7 @@ use crate::{
         output::Console,
         settings::{Form, Settings, Written},
     },
+    flags::{LEASE_NAME, LEASE_NAMESPACE},
 };
 
 const OPERATOR_API: &str = "/apis/operator.openshift.io/v1";
@@ -263,8 +264,8 @@ impl Runner {
         let expanded = |name| flag(&words, name).map(|value| value.replace("$(POD_NAMESPACE)", namespace));
         let lease = (switch(&words, "--leader-elect") && !is_dry).then(|| {
             Key::new(
-                expanded("--leader-elect-resource-namespace").unwrap_or_else(|| "kube-system".into()),
-                expanded("--leader-elect-resource-name").unwrap_or_else(|| "descheduler".into()),
+                expanded("--leader-elect-resource-namespace").unwrap_or_else(|| LEASE_NAMESPACE.into()),
+                expanded("--leader-elect-resource-name").unwrap_or_else(|| LEASE_NAME.into()),
             )
         });
         let is_stopped = object["spec"]["replicas"] == 0 || object["spec"]["suspend"] == true;
@@ -306,11 +307,11 @@ fn switch(words: &[&str], name: &str) -> bool {
     words.iter().rev().find_map(value) == Some(true)
 }
 
-fn items(array: &Value) -> impl Iterator<Item = &Value> {
+pub fn items(array: &Value) -> impl Iterator<Item = &Value> {
     array.as_array().into_iter().flatten()
 }
 
-fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 

@@ -1,4 +1,4 @@
-//! Reads a live cluster, with no rights but `get` and `list`.
+//! Connects to a live cluster and reads it. Reading takes no rights but `get` and `list`.
 
 mod installation;
 mod monitoring;
@@ -16,7 +16,7 @@ use kube::{Client, Config};
 use serde_json::Value;
 
 pub use self::{
-    installation::{Activity, Installation, NotInstalled, Pod},
+    installation::{Activity, Installation, NotInstalled, Pod, items, text},
     monitoring::{Monitoring, Reach},
 };
 use super::{misplaced::Misplaced, output::Console, saved::without_secrets};

@@ -36,7 +36,7 @@ pub(super) fn table(entries: &[Entry]) -> Vec<Block> {
     let row = |entry: &Entry| {
         let made = &entry.planned;
         let name = toned(Tone::Strong, workloads::name_of(made));
-        let action = plain(workloads::action(made));
+        let action = workloads::action_cell(made);
         vec![
             toned(Tone::Muted, entry.number),
             name,

@@ -217,7 +217,8 @@ pub fn node(situation: &Situation, it: &NodeAnswer) -> Page {
         ),
         Some(report) => {
             let class = report.class.map(|class| format!(" is {class}")).unwrap_or_default();
-            let (arriving, kept) = (it.evictions.len() - leaving, it.kept.len());
+            let recommended = it.recommendations.iter().filter(|it| it.planned.node == *node).count();
+            let (arriving, kept) = (it.evictions.len() - leaving, it.kept.len() + recommended);
             let leaving = count(leaving, "workload");
             Span::new(
                 Tone::Strong,
@@ -237,6 +238,7 @@ pub fn node(situation: &Situation, it: &NodeAnswer) -> Page {
         "Moves",
         workloads::moves(&situation.cluster, "#", it.evictions.iter().map(|made| (None, made))),
     );
+    page.section("Recommended", [held::recommendations(&it.recommendations)]);
     page.section("Held back", workloads::kept(&situation.cluster, &it.kept));
     page.section("Already under way", [workloads::flights(&it.in_flight)]);
     page.section("Recent moves", [workloads::history(&it.history)]);

@@ -39,7 +39,7 @@ fn table<'r>(rows: impl Iterator<Item = (&'r Recommendation, Option<Timestamp>)>
         vec![
             toned(Tone::Muted, &it.planned.id),
             toned(Tone::Strong, workloads::name_of(&it.planned)),
-            size.unwrap_or_else(|| plain(workloads::action(&it.planned))),
+            size.unwrap_or_else(|| workloads::action_cell(&it.planned)),
             plain(&it.planned.node),
             workloads::target(&it.planned),
             waits_for(it, approved_until),

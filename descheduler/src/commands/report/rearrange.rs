@@ -66,7 +66,7 @@ pub(super) fn steps(cluster: &Cluster, moves: &[Move]) -> Vec<Block> {
             plain(made.step),
             toned(Tone::Strong, workloads::name_of(made)),
             workloads::vm_size(cluster, made),
-            plain(workloads::action(made)),
+            workloads::action_cell(made),
             plain(&made.node),
             workloads::target(made),
             plain(&made.reason),

@@ -56,6 +56,14 @@ pub fn target_legend<'a>(moves: impl IntoIterator<Item = &'a Move>) -> Option<Bl
     moves.into_iter().any(is_expected).then(|| Block::Text(Span::new(Tone::Muted, legend)))
 }
 
+pub fn action_cell(made: &Move) -> Cell {
+    if made.loses_local_data {
+        toned(Tone::Warn, "restart without its local data")
+    } else {
+        plain(action(made))
+    }
+}
+
 /// `2 live migrations and 1 pod restart`.
 pub fn summary<'a>(moves: impl Iterator<Item = &'a Move> + Clone) -> String {
     let kinds = [("live-migrate", "live migration"), ("restart", "pod restart"), ("clean up", "clean-up")];
@@ -74,11 +82,7 @@ pub fn moves<'a>(
             number.map_or_else(Cell::default, |number| toned(Tone::Muted, number)),
             toned(Tone::Strong, name_of(made)),
             vm_size(cluster, made),
-            if made.loses_local_data {
-                toned(Tone::Warn, "restart without its local data")
-            } else {
-                plain(action(made))
-            },
+            action_cell(made),
             plain(&made.node),
             target(made),
             plain(format_args!("{} ({})", made.reason, made.strategy)),
