@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, rc::Rc};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Misfit, Newcomer};
+use super::{Misfit, Newcomer, shortlist::Distinctions};
 use crate::{
     layout::{Domain, Layout, NodeId, PodId, Topology},
     model::Name,
@@ -16,8 +16,10 @@ pub(super) struct Neighbours<'a> {
     wanted: Vec<(&'a Name, Rc<Topology>, HashSet<Domain>)>,
     /// The first of a group that wants to be together may start it anywhere.
     founds_group: bool,
-    /// In the order of their keys.
-    closed: Vec<(Rc<Topology>, HashMap<Domain, Misfit<'a>>)>,
+    /// By topology key.
+    closed: BTreeMap<&'a Name, (Rc<Topology>, HashMap<Domain, Misfit<'a>>)>,
+    /// The nodes of the pods that open or close them.
+    hosts: Vec<NodeId>,
 }
 
 impl<'a> Neighbours<'a> {
@@ -36,12 +38,14 @@ impl<'a> Neighbours<'a> {
         };
         let wanted: Vec<_> = rules.affinity.iter().map(|term| with_friends(&term.topology_key)).collect();
 
-        let mut closed = BTreeMap::new();
+        let (mut closed, mut hosts) =
+            (BTreeMap::new(), Vec::from_iter(friends.iter().map(|(_, node)| *node)));
         let mut close = |peer: PodId, node: NodeId, key: &'a Name, misfit: Misfit<'a>| {
             let (topology, domains) =
                 closed.entry(key).or_insert_with(|| (topology_of(key), HashMap::default()));
             if let Some(domain) = topology.domain_of(node).filter(|_| Some(peer) != departed) {
                 domains.entry(domain).or_insert(misfit);
+                hosts.push(node);
             }
         };
         for term in rules.anti_affinity.iter() {
@@ -54,7 +58,13 @@ impl<'a> Neighbours<'a> {
         }
 
         let founds_group = wanted.iter().all(|(.., domains)| domains.is_empty()) && matches_all(newcomer.pod);
-        Self { wanted, founds_group, closed: closed.into_values().collect() }
+        Self { wanted, founds_group, closed, hosts }
+    }
+
+    pub fn distinctions(&self) -> Distinctions {
+        let keys = self.wanted.iter().map(|(key, ..)| key).chain(self.closed.keys());
+        let keys_near_hosts = keys.map(|key| (*key).clone()).collect();
+        Distinctions { keys_near_hosts, hosts: self.hosts.clone(), keys: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -70,7 +80,7 @@ impl<'a> Neighbours<'a> {
             }
         }
         let closed =
-            self.closed.iter().find_map(|(topology, domains)| domains.get(&topology.domain_of(node)?));
+            self.closed.values().find_map(|(topology, domains)| domains.get(&topology.domain_of(node)?));
         closed.map_or(Ok(()), |misfit| Err(*misfit))
     }
 }

@@ -2,7 +2,9 @@
 
 use std::{cell::OnceCell, rc::Rc};
 
-use super::{Misfit, Misfits, Newcomer, affinity::Neighbours, spread::Skews, volumes::Storage};
+use super::{
+    Misfit, Misfits, Newcomer, affinity::Neighbours, shortlist::Distinctions, spread::Skews, volumes::Storage,
+};
 use crate::{
     layout::{Derived, Layout, NodeId, PodId, Targets},
     model::{Node, Pod},
@@ -117,8 +119,8 @@ impl<'l, 'a> Fit<'l, 'a> {
     /// Keeps those that pass [`Self::check_company`], of other nodes that are known to have room for its CPU, its
     /// memory and a pod. It skips the filters that cannot refuse this pod.
     pub(super) fn sift(&self, nodes: &mut Vec<NodeId>) {
-        let (spec, (neighbours, skews, storage)) = (self.newcomer.spec, self.surroundings());
-        if spec.requests.others().next().is_some() || !spec.host_ports.is_empty() || !storage.is_empty() {
+        let (neighbours, skews, _) = self.surroundings();
+        if self.has_special_needs() {
             return nodes.retain(|&id| self.check_company(id).is_ok());
         }
         if !skews.is_empty() {
@@ -127,6 +129,19 @@ impl<'l, 'a> Fit<'l, 'a> {
         if !neighbours.is_empty() {
             nodes.retain(|&id| neighbours.check(id).is_ok());
         }
+    }
+
+    /// What [`Self::sift`] tells nodes apart by, or `None` if that may be anything.
+    pub(super) fn distinctions(&self) -> Option<Distinctions> {
+        (!self.has_special_needs()).then(|| {
+            let keys = self.newcomer.spec.rules.spread.iter().map(|it| it.topology_key.clone()).collect();
+            Distinctions { keys, ..self.surroundings().0.distinctions() }
+        })
+    }
+
+    fn has_special_needs(&self) -> bool {
+        let (spec, (.., storage)) = (self.newcomer.spec, self.surroundings());
+        spec.requests.others().next().is_some() || !spec.host_ports.is_empty() || !storage.is_empty()
     }
 
     fn surroundings(&self) -> &(Neighbours<'a>, Skews<'a>, Storage<'a>) {

@@ -5,6 +5,7 @@ mod allocation;
 mod fit;
 mod misfit;
 mod scheduler;
+mod shortlist;
 mod skew;
 mod spread;
 mod spread_score;

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::{
     Fit, Ties,
     allocation::{Allocation, Scoring, Size},
+    shortlist::{Groups, Shortlist},
     spread_score,
 };
 use crate::{
@@ -31,7 +32,7 @@ pub(crate) struct Scheduler {
 
 /// The nodes that a set of node rules allows.
 struct Candidates {
-    nodes: Vec<NodeId>,
+    groups: Groups,
     /// By node, its untolerated `PreferNoSchedule` taints. Empty if no node has any.
     taints: Vec<i64>,
     /// By node, the weight of the preferences that it meets. Empty if no node meets any.
@@ -46,11 +47,11 @@ impl Candidates {
             if values.iter().any(|value| *value > 0) { values } else { Vec::new() }
         };
         let deters = |taint: &&Taint| taint.effect == Effect::PreferNoSchedule && !rules.tolerates(taint);
-        Self {
-            nodes: layout.nodes().filter(|node| fit.check_node(*node).is_ok()).collect(),
-            taints: by_node(&|node| layout.node(node).taints.iter().filter(deters).count() as i64),
-            preferences: by_node(&|node| rules.preference_for(layout.node(node))),
-        }
+        let taints = by_node(&|node| layout.node(node).taints.iter().filter(deters).count() as i64);
+        let preferences = by_node(&|node| rules.preference_for(layout.node(node)));
+        let nodes = layout.nodes().filter(|node| fit.check_node(*node).is_ok()).collect();
+        let groups = Groups::new(nodes, |node| (taints.get(node.index()), preferences.get(node.index())));
+        Self { groups, taints, preferences }
     }
 }
 
@@ -70,18 +71,45 @@ impl Scheduler {
         let home = fit.id.map(|id| layout.home(id));
         let at_home =
             home.filter(|_| fit.fits_home()).map(|home| self.allocation.score_at_home(layout, home, size));
-        let allocation = self.allocation.scores(layout, size);
-
-        let mut nodes = Vec::with_capacity(candidates.nodes.len());
-        nodes.extend(
-            candidates.nodes.iter().filter(|node| allocation[node.index()].is_some() && Some(**node) != home),
-        );
-        fit.sift(&mut nodes);
-        let totals = nodes.iter().map(|node| allocation[node.index()].unwrap_or(0).into()).collect();
-        let mut field = Field { nodes, totals };
-        home.zip(at_home).into_iter().for_each(|(home, score)| field.enter(home, score));
-
+        let mut scores = self.allocation.scores(layout, size).to_vec();
+        home.into_iter().for_each(|home| scores[home.index()] = None);
         let steering = steering.filter(|_| !tolerates_soft_taints(rules));
+        let ties = fit.id.map(|id| Ties::scored(layout, id)).unwrap_or_default();
+        let contest = Contest { fit, scores: &scores, home: home.zip(at_home), steering, ties: &ties };
+
+        let among_all = |candidates: &Candidates| {
+            contest.winners(candidates, Shortlist::whole(fit, candidates.groups.nodes(), &scores))
+        };
+        let Some(mut distinctions) = fit.distinctions().filter(|_| steering.is_none()) else {
+            return among_all(candidates);
+        };
+        ties.distinguish(layout, &mut distinctions);
+        spread_score::distinguish(fit, &mut distinctions);
+        let shortlist = candidates.groups.shortlist(fit, distinctions, scores.clone());
+        let winners = contest.winners(candidates, shortlist);
+        debug_assert_eq!(winners, among_all(candidates));
+        winners
+    }
+}
+
+/// What decides between the nodes for one pod.
+struct Contest<'c, 'a> {
+    fit: &'c Fit<'c, 'a>,
+    /// By node, its score by load.
+    scores: &'c [Option<u16>],
+    /// The pod's own node and its score by load, if the replacement could come back.
+    home: Option<(NodeId, u16)>,
+    steering: Option<Steering<'c>>,
+    ties: &'c Ties<'a>,
+}
+
+impl Contest<'_, '_> {
+    fn winners(&self, candidates: &Candidates, Shortlist { nodes, feasible }: Shortlist) -> Vec<NodeId> {
+        let Self { fit, scores, home, steering, ties } = *self;
+        let (layout, feasible) = (fit.layout, feasible + usize::from(home.is_some()));
+        let totals = nodes.iter().map(|node| scores[node.index()].unwrap_or(0).into()).collect();
+        let mut field = Field { nodes, totals };
+        home.into_iter().for_each(|(home, score)| field.enter(home, score));
         if steering.is_some() || !candidates.taints.is_empty() {
             let own = |node: NodeId| candidates.taints.get(node.index()).copied().unwrap_or(0);
             let taints = |node| own(node) + steering.map_or(0, |soft_taints| soft_taints(node));
@@ -91,7 +119,6 @@ impl Scheduler {
             let preference = |node: NodeId| candidates.preferences[node.index()].max(0);
             field.add(preference, |weight, _, most| RULE_WEIGHT * (100 * weight / most));
         }
-        let ties = fit.id.map(|id| Ties::scored(layout, id)).unwrap_or_default();
         if !ties.is_empty() {
             field.add(
                 |node| ties.weight_on(layout.node(node)),
@@ -100,7 +127,8 @@ impl Scheduler {
                 },
             );
         }
-        for (total, points) in field.totals.iter_mut().zip(spread_score::points(fit, &field.nodes)) {
+        for (total, points) in field.totals.iter_mut().zip(spread_score::points(fit, &field.nodes, feasible))
+        {
             *total += RULE_WEIGHT * points;
         }
         field.leaders()

@@ -2,7 +2,7 @@
 
 use std::{rc::Rc, sync::LazyLock};
 
-use super::Fit;
+use super::{Fit, shortlist::Distinctions};
 use crate::{
     layout::{NodeId, PodId, Topology},
     model::{HOSTNAME_LABEL, Name, NodePolicy, Spread, Unsatisfiable},
@@ -23,31 +23,42 @@ static DEFAULT_CONSTRAINTS: LazyLock<[Spread; 2]> = LazyLock::new(|| {
     })
 });
 
-/// From 0 to 100 for each of `nodes`, which are those that pass the filters. Empty if no rule tells them apart.
-pub(super) fn points(fit: &Fit<'_, '_>, nodes: &[NodeId]) -> Vec<i64> {
+/// The owner's selector is not in view, but it selects the owner's pods, and needs a label to do so.
+fn is_spread_by_default(fit: &Fit<'_, '_>) -> bool {
+    let pod = fit.newcomer.pod;
+    fit.newcomer.spec.rules.spread.is_empty()
+        && pod.labels.iter().next().is_some()
+        && pod.owner().is_some_and(|owner| SPREAD_BY_DEFAULT.contains(&&*owner.kind))
+}
+
+/// Adds what the default constraints tell nodes apart by.
+pub(super) fn distinguish(fit: &Fit<'_, '_>, distinctions: &mut Distinctions) {
+    if is_spread_by_default(fit) {
+        distinctions.keys_near_hosts.extend(DEFAULT_CONSTRAINTS.iter().map(|it| it.topology_key.clone()));
+        distinctions
+            .hosts
+            .extend(fit.id.into_iter().flat_map(|id| fit.layout.replicas_of(id)).map(|(_, node)| node));
+    }
+}
+
+/// From 0 to 100 for each of `nodes`, which stand for the `feasible` ones that pass the filters. Empty if no rule
+/// tells them apart.
+pub(super) fn points(fit: &Fit<'_, '_>, nodes: &[NodeId], feasible: usize) -> Vec<i64> {
     let (layout, pod, rules) = (fit.layout, fit.newcomer.pod, &fit.newcomer.spec.rules);
     let counts = |&(other, _): &(PodId, NodeId)| {
         Some(other) != fit.newcomer.departed && !layout.pod(other).terminating
     };
     let mut crowding = vec![0.0; nodes.len()];
     let mut labelled = None;
-    if rules.spread.is_empty() {
-        // The owner's selector is not in view, but it selects the owner's pods, and needs a label to do so.
-        let is_spread = pod.labels.iter().next().is_some()
-            && pod.owner().is_some_and(|owner| SPREAD_BY_DEFAULT.contains(&&*owner.kind));
-        if !is_spread {
-            return Vec::new();
-        }
+    if is_spread_by_default(fit) {
         for spread in DEFAULT_CONSTRAINTS.iter() {
             let topology = layout.topologies().get(layout, spread, &rules.node, Vec::new());
-            crowd(
-                &mut crowding,
-                nodes,
-                spread,
-                &topology,
-                fit.id.into_iter().flat_map(|id| layout.replicas_of(id)).filter(counts),
-                true,
-            );
+            let domains = match &*spread.topology_key {
+                HOSTNAME_LABEL => feasible,
+                _ => domains_among(nodes, &topology, true),
+            };
+            let members = fit.id.into_iter().flat_map(|id| layout.replicas_of(id));
+            crowd(&mut crowding, nodes, spread, &topology, members.filter(counts), domains);
         }
     } else {
         let soft = || rules.spread.iter().filter(|spread| spread.when == Unsatisfiable::ScheduleAnyway);
@@ -56,7 +67,8 @@ pub(super) fn points(fit: &Fit<'_, '_>, nodes: &[NodeId]) -> Vec<i64> {
             let topology = layout.topologies().get(layout, spread, &rules.node, keys.clone());
             let selector = spread.selector.iter().filter(|selector| !selector.is_empty());
             let members = selector.flat_map(|selector| layout.matching(&pod.key.namespace, selector));
-            crowd(&mut crowding, nodes, spread, &topology, members.filter(counts), false);
+            let domains = domains_among(nodes, &topology, false);
+            crowd(&mut crowding, nodes, spread, &topology, members.filter(counts), domains);
             labelled = Some(topology);
         }
         if labelled.is_none() {
@@ -66,21 +78,15 @@ pub(super) fn points(fit: &Fit<'_, '_>, nodes: &[NodeId]) -> Vec<i64> {
     normalize(&crowding, nodes, labelled)
 }
 
-/// Adds one constraint's part to each node's crowding. With `counts_unlabelled`, the nodes that lack its
-/// label make one more domain.
+/// Adds one constraint's part to each node's crowding. The feasible nodes are in so many `domains`.
 fn crowd(
     crowding: &mut [f64],
     nodes: &[NodeId],
     spread: &Spread,
     topology: &Topology,
     members: impl Iterator<Item = (PodId, NodeId)>,
-    counts_unlabelled: bool,
+    domains: usize,
 ) {
-    let domains = if counts_unlabelled && &*spread.topology_key == HOSTNAME_LABEL {
-        nodes.len()
-    } else {
-        domains_among(nodes, topology, counts_unlabelled)
-    };
     let (weight, slack) = ((domains as f64 + 2.0).ln(), spread.max_skew.min(i32::MAX as usize) as f64 - 1.0);
     let mut counts = vec![0_u32; topology.domains()];
     members.filter_map(|(_, node)| topology.domain_of(node)).for_each(|domain| counts[domain as usize] += 1);
@@ -91,6 +97,7 @@ fn crowd(
     }
 }
 
+/// With `counts_unlabelled`, the nodes that lack the label make one more domain.
 fn domains_among(nodes: &[NodeId], topology: &Topology, counts_unlabelled: bool) -> usize {
     let unlabelled = (counts_unlabelled && !topology.is_total()).then_some(topology.domains());
     let mut seen = vec![false; topology.domains() + usize::from(unlabelled.is_some())];

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
+use super::shortlist::Distinctions;
 use crate::{
     layout::{Layout, NodeId, PodId},
     model::{Name, Node, PodTerm},
@@ -103,6 +104,11 @@ impl<'a> Ties<'a> {
             *self.weights.entry(key).or_default().entry(value).or_default() += i64::from(weight);
             self.all.push(Tie { peer, is_own, weight: weight.into(), key, value });
         }
+    }
+
+    pub(super) fn distinguish(&self, layout: &Layout<'_>, distinctions: &mut Distinctions) {
+        distinctions.keys_near_hosts.extend(self.weights.keys().map(|key| (*key).clone()));
+        distinctions.hosts.extend(self.all.iter().filter_map(|tie| layout.location(tie.peer)));
     }
 
     pub fn is_empty(&self) -> bool {
