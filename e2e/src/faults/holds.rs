@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -121,11 +121,13 @@ impl Stage {
     }
 
     async fn recommendation(&self, pod: &Value) -> Result<Value> {
-        eventually_within("its move is recommended", RECOVERY, async || {
-            let all = self.status().await?["lastCycle"]["recommendations"].take();
-            all.items().iter().find(|it| it["pod"] == pod.key()).cloned().with_context(|| format!("{all}"))
-        })
-        .await
+        eventually_within("its move is recommended", RECOVERY, async || self.recommendation_now(pod).await)
+            .await
+    }
+
+    async fn recommendation_now(&self, pod: &Value) -> Result<Value> {
+        let all = self.status().await?["lastCycle"]["recommendations"].take();
+        all.items().iter().find(|it| it["pod"] == pod.key()).cloned().with_context(|| format!("{all}"))
     }
 
     /// Approves one of two moves that are recommended, and has it made by a process that did not recommend it.
@@ -134,15 +136,28 @@ impl Stage {
         let recommended = self.recommendation(&pod).await?;
         self.both_replicas_run().await?;
         self.leader().await?.stop(Signal::TERM).await?;
-        let spec = json!({"id": recommended["id"], "pod": pod.key(), "target": recommended["target"]});
-        let metadata = json!({"namespace": HOME, "name": pod.name()});
-        let approval = json!({"apiVersion": "descheduler.openshift.io/v1", "kind": "MoveApproval", "metadata": metadata, "spec": spec});
-        self.cluster.create(approval).await?;
+        self.give_approval(&recommended).await?;
         eventually_within("the approved move is made", RECOVERY, async || {
-            ensure!(self.is_gone(&pod).await?, "it is still there");
-            Ok(())
+            if self.is_gone(&pod).await? {
+                return Ok(());
+            }
+            // An evicted pod cannot be aimed. If churn changes where it would land, that is another move.
+            let current = self.recommendation_now(&pod).await?;
+            self.give_approval(&current).await?;
+            bail!("it is still there, after the approval of {recommended}")
         })
         .await
+    }
+
+    async fn give_approval(&self, recommended: &Value) -> Result<()> {
+        let (id, pod, target) = (&recommended["id"], &recommended["pod"], &recommended["target"]);
+        if self.cluster.list("moveapprovals", HOME).await?.iter().all(|given| given["spec"]["id"] != *id) {
+            let metadata = json!({"namespace": HOME, "name": id});
+            let spec = json!({"id": id, "pod": pod, "target": target});
+            let approval = json!({"apiVersion": "descheduler.openshift.io/v1", "kind": "MoveApproval", "metadata": metadata, "spec": spec});
+            self.cluster.create(approval).await?;
+        }
+        Ok(())
     }
 }
 
