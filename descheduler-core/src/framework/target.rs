@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     layout::{Layout, NodeId, PodId},
-    placement::{Fit, Misfit, Misfits, Steering},
+    placement::{Fit, Hopeless, Misfit, Misfits, Steering},
     reason::{Cause, Reason},
 };
 
@@ -171,6 +171,9 @@ impl<'a> Cycle<'_, 'a> {
 
             // This is quick, and spares a prediction for each pod that has nowhere to go.
             let emptiest = match among {
+                Among::AllNodes if condition.is_none() => {
+                    tools.hopeless.spare(&judge.fit, || judge.fit.emptiest(tools.anywhere, suits))?
+                }
                 Among::AllNodes => judge.fit.emptiest(tools.anywhere, suits)?,
                 Among::Ranked(targets) => judge.fit.emptiest(targets, suits)?,
                 Among::Only(node) => {
@@ -210,7 +213,7 @@ impl<'a> Cycle<'_, 'a> {
         &mut self,
         aim: Option<Aim>,
         id: PodId,
-        ask: impl FnOnce(&Judge<'_, 'a>, &mut Tools<'_>) -> T,
+        ask: impl FnOnce(&Judge<'_, 'a>, &mut Tools<'_, 'a>) -> T,
     ) -> T {
         if aim.is_some_and(Aim::heeds_limits) {
             self.draft.consult_balancer();
@@ -221,6 +224,7 @@ impl<'a> Cycle<'_, 'a> {
             nodes,
             constraints,
             scheduler,
+            hopeless,
             limits,
             focus,
             kept_clear,
@@ -243,19 +247,20 @@ impl<'a> Cycle<'_, 'a> {
         };
         // The soft taints are set from the classes that a strategy for load gives the nodes.
         let steers = facts.guardrails.soft_taints && matches!(aim, Some(Aim::Load | Aim::Overload));
-        ask(&judge, &mut Tools { anywhere, scheduler, focus, steers })
+        ask(&judge, &mut Tools { anywhere, scheduler, hopeless, focus, steers })
     }
 }
 
 /// What a search for a target may change.
-struct Tools<'t> {
+struct Tools<'t, 'a> {
     anywhere: &'t mut super::Targets,
     scheduler: &'t mut crate::placement::Scheduler,
+    hopeless: &'t mut Hopeless<'a>,
     focus: &'t mut Option<super::Focus>,
     steers: bool,
 }
 
-impl Tools<'_> {
+impl Tools<'_, '_> {
     fn predict(&mut self, judge: &Judge<'_, '_>, is_offered: &dyn Fn(NodeId) -> bool) -> Vec<NodeId> {
         let home = judge.layout.home(judge.id);
         let soft_taints = |node| if node == home { 2 } else { i64::from(!is_offered(node)) };

@@ -57,6 +57,8 @@ pub struct Layout<'a> {
     derived: DerivedIndex,
     /// Every change of place so far, undoing ones too, so that a ranking or a load can catch up.
     shifts: Vec<Shift>,
+    /// Counts the changes of every sort.
+    revision: usize,
 }
 
 /// Where a pod is, and what room it takes.
@@ -131,6 +133,7 @@ impl<'a> Layout<'a> {
             attractions: TermIndex::default(),
             derived: DerivedIndex::default(),
             shifts: Vec::new(),
+            revision: 0,
         };
         for pod in cluster.pods() {
             if let Some(home) = pod.node.as_deref().and_then(|name| layout.find_node(name)) {
@@ -189,6 +192,7 @@ impl<'a> Layout<'a> {
     /// The one way in which a layout changes. Only the simulation calls it.
     pub(crate) fn reposition(&mut self, pod: PodId, position: Position<'a>) {
         let (from, to) = (self.location(pod), position.at);
+        self.revision += 1;
         self.count_room(pod, -1);
         self.residents[pod.index()].position = position;
         self.count_room(pod, 1);
@@ -201,6 +205,7 @@ impl<'a> Layout<'a> {
 
     /// Cordons a node, or opens it again. Only the simulation calls it.
     pub(crate) fn set_cordoned(&mut self, node: NodeId, cordoned: bool) {
+        self.revision += 1;
         self.hosts[node.index()].cordoned = cordoned;
     }
 
@@ -285,6 +290,10 @@ impl<'a> Layout<'a> {
 
     pub(crate) fn is_cordoned(&self, node: NodeId) -> bool {
         self.hosts[node.index()].cordoned
+    }
+
+    pub(crate) fn revision(&self) -> usize {
+        self.revision
     }
 
     pub(crate) fn shifts(&self) -> &[Shift] {

@@ -139,6 +139,11 @@ impl<'l, 'a> Fit<'l, 'a> {
         })
     }
 
+    /// Whether some node has got past the filters that read neither other pods' rules nor volumes.
+    pub(super) fn has_looked_around(&self) -> bool {
+        self.surroundings.get().is_some()
+    }
+
     fn has_special_needs(&self) -> bool {
         let (spec, (.., storage)) = (self.newcomer.spec, self.surroundings());
         spec.requests.others().next().is_some() || !spec.host_ports.is_empty() || !storage.is_empty()

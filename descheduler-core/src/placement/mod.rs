@@ -3,6 +3,7 @@
 mod affinity;
 mod allocation;
 mod fit;
+mod hopeless;
 mod misfit;
 mod scheduler;
 mod shortlist;
@@ -14,6 +15,7 @@ mod volumes;
 
 pub(crate) use allocation::Scoring;
 pub(crate) use fit::Fit;
+pub(crate) use hopeless::Hopeless;
 pub(crate) use misfit::{Misfit, Misfits};
 pub(crate) use scheduler::{Scheduler, Steering};
 pub(crate) use skew::{Constraint, Constraints, Skew};

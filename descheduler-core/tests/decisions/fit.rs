@@ -209,3 +209,15 @@ fn targets_are_the_emptiest_after_the_move_and_are_booked() {
     assert_eq!(moves(&plan), ["a>n3", "b>n2", "c>n3"]);
     assert_eq!(plan.kept[0].reason.detail.as_deref(), Some("2 nodes: insufficient cpu"));
 }
+
+#[test]
+fn a_pod_fits_where_its_like_did_not_once_another_has_left() {
+    let large = |name, node| pod(name, node).requests(json!({"cpu": "3"}));
+    let tolerant =
+        pod("c", "n2").requests(json!({"cpu": "8"})).spec(json!({"tolerations": [{"operator": "Exists"}]}));
+    let scene = Scene::of(nodes(2)).and([node("n3").tainted("special", "NoSchedule"), tolerant]);
+    let plan =
+        scene.and(["a", "b", "d"].map(|name| large(name, "n1"))).plan(&evict_all(json!({"nodeFit": true})));
+    assert_eq!(moves(&plan), ["c>n3", "d>n2"]);
+    assert_eq!((plan.kept.len(), &plan.kept[0].reason), (2, &plan.kept[1].reason));
+}
