@@ -4,6 +4,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    panic::UnwindSafe,
     rc::Rc,
     sync::Arc,
 };
@@ -21,6 +22,9 @@ const MOST_RULES: usize = 256;
 /// By the address of the rules, which each entry keeps in use.
 #[derive(Default)]
 pub(super) struct DerivedIndex(RefCell<HashMap<*const NodeRules, Rc<Derived>>>);
+
+/// A `Layout` is promised to be so, and a panic leaves nothing false in this cache.
+impl UnwindSafe for DerivedIndex {}
 
 /// How one set of rules' `derived` requirements fare on each node.
 pub(crate) struct Derived {

@@ -289,7 +289,11 @@ fn a_failed_evacuation_is_retried_and_five_migrations_are_kept() -> Result<()> {
 fn real_schemas_accept_the_stand_in_and_our_migrations() -> Result<()> {
     static REAL: Shared<KubeVirt> = Shared::new(|| {
         Box::pin(async {
-            let cluster = Cluster::builder().prometheus().nodes(hosts(3)).start().await?;
+            // The real schemas do not include that of a VirtualMachine.
+            let machine = e2e::kubevirt::definitions()
+                .into_iter()
+                .filter(|it| it["spec"]["names"]["kind"] == "VirtualMachine");
+            let cluster = Cluster::builder().objects(machine).prometheus().nodes(hosts(3)).start().await?;
             cluster.install_real_schemas("kubevirt").await?;
             KubeVirt::install(&cluster).await
         })
