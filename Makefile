@@ -94,4 +94,3 @@ $(LINTERS_STAMP): | $(VENV)/pip
 -include packaging.mk
 -include bench.mk
 -include fuzz.mk
--include release.mk

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use descheduler_operator::{
-    internal::{map, named},
+    builders::{map, named},
     rules,
 };
 use k8s_openapi::api::core::v1::ConfigMap;

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use descheduler_core::{
-    internal::approval_definition,
+    resource::approval_definition,
     resource::{self, DEFAULT_NAMESPACE},
 };
 use descheduler_operator::{
     ACCOUNT, NAME, PORT,
-    internal::{self, REQUIRED_SCC, map, named},
+    builders::{self, REQUIRED_SCC, map, named},
     rights,
 };
 use k8s_openapi::{
@@ -81,22 +81,22 @@ impl Grants<'_> {
 
     fn binding(&self, kind: &str, role: &str, namespace: Option<&str>) -> RoleBinding {
         let metadata = named(&format!("{role}{}", self.binding_suffix), namespace);
-        RoleBinding { metadata, ..internal::binding(kind, role, self.account, self.namespace) }
+        RoleBinding { metadata, ..builders::binding(kind, role, self.account, self.namespace) }
     }
 }
 
 /// It names no namespace.
 pub fn deployment_spec(image: &str) -> DeploymentSpec {
-    let probe = |path, period| internal::probe(path, IntOrString::Int(PORT.into()), period, Some(5));
+    let probe = |path, period| builders::probe(path, IntOrString::Int(PORT.into()), period, Some(5));
     let operand =
         EnvVar { name: "RELATED_IMAGE_OPERAND_IMAGE".into(), value: Some(image.into()), value_from: None };
     let container = Container {
-        env: Some(vec![internal::pod_namespace(), operand]),
+        env: Some(vec![builders::pod_namespace(), operand]),
         readiness_probe: probe("/readyz", 5),
         liveness_probe: probe("/healthz", 30),
-        resources: internal::requests("10m", "32Mi"),
-        ..internal::container(NAME, image, "/bin/descheduler-operator", PORT)
+        resources: builders::requests("10m", "32Mi"),
+        ..builders::container(NAME, image, "/bin/descheduler-operator", PORT)
     };
-    let pod = internal::pod(ACCOUNT, container);
-    internal::deployment(internal::template(map([("name", NAME)]), map([REQUIRED_SCC]), pod))
+    let pod = builders::pod(ACCOUNT, container);
+    builders::deployment(builders::template(map([("name", NAME)]), map([REQUIRED_SCC]), pod))
 }

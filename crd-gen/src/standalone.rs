@@ -2,9 +2,9 @@
 //! take from Rust. The rights are the ones that the operator gives its own descheduler.
 
 use anyhow::Result;
-use descheduler_core::internal::approval_definition;
+use descheduler_core::resource::approval_definition;
 use descheduler_operator::{
-    internal::{self, named, workload_labels},
+    builders::{self, named, workload_labels},
     rights, taint_guard,
 };
 use k8s_openapi::{
@@ -113,19 +113,19 @@ fn deployment() -> Deployment {
         "--leader-elect-resource-namespace=$(POD_NAMESPACE)",
     ];
     let metadata = ObjectMeta { labels: workload_labels(), ..named("descheduler", NAMESPACE) };
-    Deployment { metadata, spec: internal::deployment(template("Always", &flags)), status: None }
+    Deployment { metadata, spec: builders::deployment(template("Always", &flags)), status: None }
 }
 
 fn template(restart_policy: &str, more_flags: &[&str]) -> PodTemplateSpec {
     let status = format!("--status-configmap=$(POD_NAMESPACE)/{STATUS}");
     let flags = [&["--policy-config-file=/policy-dir/policy.yaml", "--v=3", &status], more_flags].concat();
     let (args, port) = (flags.into_iter().map(Into::into).collect(), IntOrString::String("https".into()));
-    let policy = internal::config_map_volume("policy-volume", POLICY, None);
-    let mut container = internal::workload_container("descheduler", IMAGE, args, port);
-    container.env = Some(vec![internal::pod_namespace()]);
-    container.volume_mounts = Some(vec![internal::read_only(&policy, "/policy-dir".into())]);
-    let pod = internal::workload_pod(ACCOUNT, container, vec![policy]);
-    internal::template(
+    let policy = builders::config_map_volume("policy-volume", POLICY, None);
+    let mut container = builders::workload_container("descheduler", IMAGE, args, port);
+    container.env = Some(vec![builders::pod_namespace()]);
+    container.volume_mounts = Some(vec![builders::read_only(&policy, "/policy-dir".into())]);
+    let pod = builders::workload_pod(ACCOUNT, container, vec![policy]);
+    builders::template(
         workload_labels(),
         None,
         PodSpec { restart_policy: Some(restart_policy.into()), ..pod },

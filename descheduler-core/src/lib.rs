@@ -13,25 +13,23 @@
 //! [`framework::Cycle::evict`]. What it refuses goes into the [`plan::Plan`] too, with a [`reason`].
 
 pub mod duration;
-mod executor;
+pub mod executor;
 mod forecast;
 pub mod framework;
 pub mod history;
-#[doc(hidden)]
-pub mod internal;
 mod layout;
-mod logbook;
+pub mod logbook;
 pub mod model;
 mod placement;
 pub mod plan;
-mod planner;
+pub mod planner;
 mod plugins;
 pub mod policy;
 pub mod preview;
 pub mod quantity;
 mod rearrange;
 pub mod reason;
-mod replay;
+pub mod replay;
 pub mod resource;
 mod simulation;
 pub mod status;

@@ -14,7 +14,6 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Plan {
     /// The format of a saved plan; see [`Plan::VERSION`].
     pub version: u32,
@@ -54,7 +53,6 @@ pub struct Plan {
 
 /// Whether the cluster would survive the loss of some hosts, before the plan's moves.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Failover {
     /// How many may fail.
     pub hosts: u32,
@@ -78,7 +76,6 @@ impl Plan {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Move {
     /// The same in every plan that moves this pod from this node to this target. Empty in an older plan.
     #[serde(default, skip_serializing_if = "str::is_empty")]
@@ -111,7 +108,6 @@ pub struct Move {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Recommendation {
     #[serde(flatten)]
     pub planned: Move,
@@ -127,7 +123,6 @@ pub struct Recommendation {
 
 /// What an admin has put in the way of a move.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Hold {
     #[serde(rename = "heldBy")]
     pub held_by: HeldBy,
@@ -146,7 +141,6 @@ impl fmt::Display for Hold {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum HeldBy {
     Level,
     Window,
@@ -180,7 +174,6 @@ impl Move {
     }
 
     /// Whether it belongs to a rearrangement, and not to a policy's cycle.
-    #[doc(hidden)]
     pub fn is_rearranging(&self) -> bool {
         self.profile.is_empty() && [EMPTY, MAKE_ROOM, PACK].contains(&&*self.strategy)
     }
@@ -193,7 +186,6 @@ impl Move {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub enum Method {
     /// An ordinary eviction: the pod ends.
     Evict,
@@ -210,7 +202,6 @@ impl Method {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Kept {
     pub pod: Key,
     pub node: Name,
@@ -220,7 +211,6 @@ pub struct Kept {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Flight {
     pub workload: Workload,
     pub node: Name,
@@ -228,7 +218,6 @@ pub struct Flight {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct NodeReport {
     pub name: Name,
     /// `None` where no strategy classes nodes, or this one had no sample.
@@ -260,7 +249,6 @@ impl fmt::Display for Class {
 /// What a node was judged by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub enum Basis {
     Requests,
     /// `cpu` and `memory` are measured, not requested.
@@ -271,7 +259,6 @@ pub enum Basis {
 
 /// Percentages of a node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Load {
     pub cpu: f64,
     pub memory: f64,
@@ -285,7 +272,6 @@ pub struct Load {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct TaintChange {
     pub node: Name,
     /// All the soft taints that the node should have; it loses the others.
@@ -294,7 +280,6 @@ pub struct TaintChange {
 
 /// How far the emptying of a node has got.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Evacuation {
     pub node: Name,
     pub state: EvacuationState,
@@ -304,14 +289,12 @@ pub struct Evacuation {
 }
 
 impl Evacuation {
-    #[doc(hidden)]
     pub fn new(node: Name, state: EvacuationState, left: usize, message: String) -> Self {
         Self { node, state, left, message }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum EvacuationState {
     /// Nothing more is done until the node is cordoned.
     NotCordoned,
@@ -340,7 +323,6 @@ pub struct Pause {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum PauseReason {
     InvalidPolicy,
     /// The policy file is not the one that the operator named by its hash.
@@ -352,16 +334,14 @@ pub enum PauseReason {
     /// RBAC hides something that nothing can be planned without.
     MissingRights,
     /// The KubeDescheduler is gone, is being deleted or no longer says Automatic.
-    NotAutomatic = 6,
+    NotAutomatic,
     /// Written by a later release.
-    // serde wants it last, and the first release gave it this number.
     #[serde(other)]
-    Other = 5,
+    Other,
 }
 
 /// Something about the cycle as a whole that an admin should know.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Note {
     pub severity: Severity,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -155,7 +155,6 @@ impl From<Fixture> for Cause {
 
 /// A [`Cause`], and the object or figure behind it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Reason {
     pub cause: Cause,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -33,7 +33,6 @@ const MAX_BYTES: usize = 1020 * 1024 - logbook::MAX_BYTES;
 /// Start from [`Status::default`] and set what you know.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-#[non_exhaustive]
 pub struct Status {
     /// The [`content_hash`](crate::policy::content_hash) of the policy that the writer runs.
     pub policy_hash: String,
@@ -63,7 +62,6 @@ pub struct Status {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-#[non_exhaustive]
 pub struct CycleSummary {
     pub time: Timestamp,
     /// Moves planned. A dry run makes none of them.

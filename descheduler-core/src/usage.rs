@@ -13,7 +13,6 @@ pub type Samples = Vec<Option<f32>>;
 /// Start from [`Usage::default`] and fill in what the policy's needs ask for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Usage {
     /// Each node's score from 0 to 1, for any query that `queries` lacks.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -44,7 +43,6 @@ pub struct Usage {
     pub nodes: BTreeMap<Name, NodeHistory>,
 
     /// Whether a later cycle will have a longer history, so that a short one is no fault.
-    #[doc(hidden)]
     #[serde(skip)]
     pub is_growing: bool,
 
@@ -74,7 +72,6 @@ pub struct Reading {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct WorkloadHistory {
     /// Cores.
     pub cpu: Samples,
@@ -93,7 +90,6 @@ pub struct WorkloadHistory {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct NodeHistory {
     /// Cores in use, less those of the measured pods and VMs that were on the node at that step.
     pub unexplained_cpu: Samples,

@@ -11,7 +11,6 @@ const LAYERS: &[(&str, &[&str])] = &[
     (
         "descheduler-core",
         &[
-            "internal",
             "resource",
             "replay",
             "executor",

@@ -20,6 +20,9 @@ use tracing::{info, warn};
 use crate::client::{describe, status_code};
 use crate::health::Health;
 
+/// The Lease of Red Hat's operator too, so that the two never run at once.
+pub const OPERATOR_LEASE: &str = "openshift-cluster-kube-descheduler-operator-lock";
+
 /// A standby looks this often at least, so that a rollout leaves no long gap.
 const LONGEST_POLL: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);

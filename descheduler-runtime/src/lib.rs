@@ -4,11 +4,11 @@
 //! `k8s.io/component-base`, with the same behaviour on the wire and in the logs.
 
 pub mod client;
+pub mod event;
 pub mod health;
-#[doc(hidden)]
-pub mod internal;
 pub mod lease;
 pub mod logging;
 pub mod server;
 pub mod shutdown;
+pub mod taints;
 pub mod tls;

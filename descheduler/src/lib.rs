@@ -35,12 +35,15 @@ pub use descheduler_core::framework::Registry;
 #[doc = include_str!("../../docs/plugins.md")]
 struct PluginsPage;
 
-/// All that a plugin needs.
+/// All that a plugin needs. Beside [`main`] and [`Registry`], only these names are kept from release to release.
 pub mod plugin {
-    pub use descheduler_core::framework::*;
-    pub use descheduler_core::plan::{Class, Move, Severity};
+    pub use descheduler_core::framework::{
+        Balance, Cycle, Deschedule, Eviction, Filter, Layout, Namespaces, NodeId, PodId, PreEvictionFilter,
+        PreSort, Problem, Registry, Roles, Scope, Setup, Sort, Stop, Targets, Verdict, View,
+    };
+    pub use descheduler_core::model;
+    pub use descheduler_core::plan::{Move, Severity};
     pub use descheduler_core::reason::{Cause, Reason};
-    pub use descheduler_core::{Observation, model};
     pub use {k8s_openapi, kube};
 
     pub use crate::act::{Evict, EvictRole, Handling};

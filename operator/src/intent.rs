@@ -1,8 +1,8 @@
 //! What a spec asks for on this cluster.
 
 use descheduler_core::{
-    internal::Formula,
     policy,
+    resource::Formula,
     resource::{
         Configuration, Invalid, KUBEVIRT_NODE_LABEL, ManagementState, Mode,
         Profile::{CompactAndScale, KubeVirtRelieveAndMigrate, LifecycleAndUtilization, LongLifecycle},

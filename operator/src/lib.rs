@@ -8,7 +8,7 @@
 //! `facts` mirrors what decisions read. `intent`, `psi`, `render` and `status` are pure functions of
 //! those facts. Only `reconcile` writes, and only where the cluster differs from what is wanted.
 
-mod builders;
+pub mod builders;
 mod catalog;
 mod facts;
 mod finding;
@@ -27,12 +27,6 @@ mod tls_profile;
 
 pub use process::{Options, run};
 pub use render::guard::taint_guard;
-
-/// What only crd-gen shares. It may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::builders::*;
-}
 
 /// The name of the operator's Deployment, field manager and event reporter.
 pub const NAME: &str = "descheduler-operator";

@@ -11,7 +11,7 @@ use descheduler_core::resource::{DEFAULT_NAMESPACE, LogLevel};
 use descheduler_runtime::{
     client,
     health::Health,
-    internal::OPERATOR_LEASE,
+    lease::OPERATOR_LEASE,
     lease::{Election, Timing},
     logging, server, shutdown,
     tls::Tls,

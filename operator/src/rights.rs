@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use descheduler_core::resource;
-use descheduler_runtime::internal::OPERATOR_LEASE;
+use descheduler_runtime::lease::OPERATOR_LEASE;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
 use crate::catalog::{self, Id, Kind, kinds};

@@ -103,7 +103,7 @@ fn example(text: &str) -> Result<Value> {
 }
 
 fn owned_approval() -> Value {
-    let definition = descheduler_core::internal::approval_definition();
+    let definition = descheduler_core::resource::approval_definition();
     let version = &definition["spec"]["versions"][0];
     json!({
         "name": definition["metadata"]["name"],

@@ -9,7 +9,7 @@ mod descriptors;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use descheduler_core::{internal::approval_definition, resource};
+use descheduler_core::{resource, resource::approval_definition};
 use serde_json::json;
 
 use crate::File;

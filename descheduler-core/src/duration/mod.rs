@@ -7,7 +7,7 @@ use std::{fmt, str::FromStr};
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::words::parse_words;
+pub use self::words::parse_words;
 use crate::quantity::split_decimal;
 
 const SECOND: i128 = 1_000_000_000;

@@ -185,7 +185,7 @@ impl<'a> Draft<'a> {
 }
 
 /// `a, b, c and 7 more`, or `None` if there are none.
-pub(crate) fn some_of(names: impl IntoIterator<Item = impl ToString>) -> Option<String> {
+pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> Option<String> {
     let mut names = names.into_iter();
     let first: Vec<String> = names.by_ref().take(3).map(|name| name.to_string()).collect();
     match names.count() {

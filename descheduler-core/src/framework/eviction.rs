@@ -98,7 +98,6 @@ impl Verdict {
 
 /// Why a strategy ends early. Pass it on with `?`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Stop {
     /// The cycle has made as many moves as it may.
     Full,

@@ -27,7 +27,8 @@ use std::cmp::Ordering;
 
 pub(crate) use aims::{Aim, Appraisal, Objections, Upheld};
 pub use cycle::Cycle;
-pub(crate) use draft::{Draft, Facts, Focus, some_of};
+pub use draft::some_of;
+pub(crate) use draft::{Draft, Facts, Focus};
 pub use eviction::{Eviction, Stop, Verdict};
 pub(crate) use observation::{Measure, Observation};
 pub(crate) use permits::{Permits, Stance};

@@ -6,7 +6,6 @@ use crate::{
 
 /// A step of planning, for whoever logs or times it. It changes nothing in the plan.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub enum Observation<'o> {
     StrategyStarted {
         profile: &'o str,
@@ -50,7 +49,6 @@ pub enum Observation<'o> {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Measure {
     /// `MetricResource` for a Prometheus score.
     pub resource: ResourceName,

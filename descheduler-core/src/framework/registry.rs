@@ -48,7 +48,6 @@ impl Registry {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum MetricsSource {
     KubernetesMetrics,
     Prometheus,
@@ -67,7 +66,6 @@ impl Setup {
 
 /// What a policy needs to have watched and measured.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Needs {
     pub kinds: BTreeSet<Kind>,
     /// Prometheus queries, each giving a score for each node.
@@ -96,7 +94,6 @@ impl Needs {
 
 /// A place in the cycle at which a profile enables plugins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Point {
     PreSort,
     Sort,

@@ -11,7 +11,6 @@ use crate::{
 
 /// How a strategy judged one node.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Finding {
     Requests(Class),
     /// Measured CPU and memory, in percent.

@@ -38,7 +38,6 @@ struct Overflow {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Record {
     /// The move, with the method that was really used.
     #[serde(rename = "move")]
@@ -60,7 +59,6 @@ pub struct Record {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "camelCase")]
-#[non_exhaustive]
 pub enum Outcome {
     /// Asked for; the cluster does not show it yet.
     Requested,
@@ -79,7 +77,6 @@ pub enum Outcome {
 }
 
 impl Record {
-    #[doc(hidden)]
     pub fn replacement(&self) -> Option<&Name> {
         self.replacement.as_ref()
     }
@@ -90,7 +87,6 @@ impl Outcome {
         matches!(self, Self::Requested | Self::Moving)
     }
 
-    #[doc(hidden)]
     pub fn landing(&self) -> Option<&Name> {
         if let Self::Landed { node } = self { Some(node) } else { None }
     }
@@ -107,7 +103,6 @@ impl Outcome {
 
 /// Keeps a workload's pods on one node, for twice as long after each move that did not work.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Backoff {
     pub workload: Workload,
     pub node: Name,

@@ -17,7 +17,6 @@ const EVACUATION_ATTEMPTS: usize = 2;
 
 /// A migration of ours that holds a slot and is getting nowhere.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Stuck {
     pub record: Record,
     pub vm: Key,

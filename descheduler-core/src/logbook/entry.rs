@@ -103,13 +103,11 @@ impl Entry {
 }
 
 impl Record {
-    #[doc(hidden)]
     pub fn duration(&self) -> Option<SignedDuration> {
         Some(self.ended?.duration_since(self.started).max(SignedDuration::ZERO))
     }
 
     /// We see a move end some time after it has. For a VM, KubeVirt tells when that was.
-    #[doc(hidden)]
     pub fn timed(mut self, cluster: &Cluster) -> Self {
         let vm = self.made.vm().and_then(|key| cluster.vm(&key));
         let reported = vm.and_then(|vm| vm.last_migration.as_ref()?.ended);

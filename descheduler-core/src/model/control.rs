@@ -99,19 +99,16 @@ impl Cluster {
     }
 
     /// The pause in the KubeDescheduler, whether or not it has ended.
-    #[doc(hidden)]
     pub fn suspension(&self) -> Option<&Suspension> {
         self.switches.values().filter_map(|it| it.pause.as_ref()).max_by_key(|pause| pause.until)
     }
 
     /// Expired ones too.
-    #[doc(hidden)]
     pub fn approvals(&self) -> impl Iterator<Item = &Approval> {
         self.approvals.values()
     }
 
     /// Why the KubeDescheduler of this name does not let its descheduler move anything, if it does not.
-    #[doc(hidden)]
     pub fn switched_off(&self, resource: &Key) -> Option<&'static str> {
         match self.switches.get(resource) {
             Some(switches) => switches.off,

@@ -7,7 +7,6 @@ macro_rules! kinds {
      @own $($own:ident: $own_kind:literal, $own_version:literal, $own_plural:literal;)*) => {
         /// The kinds of object that decisions read.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        #[non_exhaustive]
         pub enum Kind {
             $(#[serde(rename = $kind)] $name,)*
             $($own,)*
@@ -17,7 +16,6 @@ macro_rules! kinds {
             /// Those that are read from the whole cluster.
             pub const ALL: &[Self] = &[$(Self::$name),*];
             /// Those that count only in the descheduler's own namespace.
-            #[doc(hidden)]
             pub const OWN: &[Self] = &[$(Self::$own),*];
 
             pub fn name(self) -> &'static str {

@@ -21,7 +21,8 @@ mod vm;
 
 pub(crate) use budget::{Budget, Quota};
 pub use cluster::{Access, Cluster};
-pub(crate) use control::{AUTOMATION, Approval, Level, Machine, Suspension, Switches};
+pub(crate) use control::{AUTOMATION, Level, Machine, Switches};
+pub use control::{Approval, Suspension};
 pub(crate) use key::read_name;
 pub use key::{Key, Name};
 pub use kind::Kind;

@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use super::{HOSTNAME_LABEL, Labels, Many, Name, Resources};
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Node {
     pub name: Name,
     pub labels: Labels,
@@ -16,9 +15,8 @@ pub struct Node {
     /// Its Ready condition is True or absent.
     pub ready: bool,
     pub allocatable: Resources,
-    pub(crate) capacity: Resources,
+    pub capacity: Resources,
     /// By which a monitoring stack may know it. No decision reads them.
-    #[doc(hidden)]
     pub addresses: Many<Name>,
     /// The machine config operator has a new configuration for it.
     pub(crate) updating: bool,
@@ -34,7 +32,6 @@ impl Node {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[non_exhaustive]
 pub struct Taint {
     pub key: Name,
     #[serde(default)]

@@ -8,7 +8,6 @@ use super::{Cluster, Effect, Labels, Many, Name, Node, Pod, Requirement, Selecto
 
 /// Where a pod may run. Its lists read as slices.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Rules {
     /// Apart from the rest, as far more workloads have these in common.
     pub node: Arc<NodeRules>,
@@ -21,7 +20,6 @@ pub struct Rules {
 
 /// The rules that a node meets or fails whatever runs on it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct NodeRules {
     pub selector: Selector,
     pub(crate) required: Option<NodeTerms>,
@@ -142,7 +140,6 @@ impl Toleration {
 
 /// A pod affinity or anti-affinity term, with its holder's defaults filled in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct PodTerm {
     /// `None` matches no pod.
     pub selector: Option<Selector>,
@@ -174,7 +171,6 @@ pub(crate) struct WeightedTerm {
 
 /// A topology spread constraint, with `matchLabelKeys` folded into the selector.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Spread {
     pub max_skew: usize,
     pub min_domains: usize,
@@ -187,7 +183,6 @@ pub struct Spread {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[non_exhaustive]
 pub enum Unsatisfiable {
     DoNotSchedule,
     ScheduleAnyway,

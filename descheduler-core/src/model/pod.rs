@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use super::{Key, Labels, Level, Many, Mount, Name, Resources, Rules, Transitions, VM_KIND, read_name};
 
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Pod {
     pub key: Key,
     pub uid: Name,
@@ -103,7 +102,6 @@ impl Pod {
 
 /// What outlives a pod's move: its VM, its controller or, failing those, the pod itself.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Workload {
     pub namespace: Name,
     pub kind: Name,
@@ -124,7 +122,6 @@ impl fmt::Display for Workload {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Owner {
     #[serde(deserialize_with = "read_name")]
     pub kind: Name,

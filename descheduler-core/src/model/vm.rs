@@ -9,12 +9,10 @@ pub(crate) const VM_KIND: &str = "VirtualMachineInstance";
 
 /// A VirtualMachineInstance.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Vm {
     pub key: Key,
     pub uid: Name,
     /// The UID of the VirtualMachine that controls it, which has the same name.
-    #[doc(hidden)]
     pub machine_uid: Option<Name>,
     pub node: Option<Name>,
     /// The node that KubeVirt was told to move it off.
@@ -114,7 +112,6 @@ pub(crate) struct LastMigration {
 
 /// A VirtualMachineInstanceMigration.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Migration {
     pub key: Key,
     pub uid: Name,

@@ -39,7 +39,6 @@ pub type Refusals = BTreeMap<Name, Reason>;
 static NO_REFUSALS: Refusals = Refusals::new();
 
 #[derive(Clone, Copy)]
-#[non_exhaustive]
 pub struct Input<'a> {
     pub policy: &'a Policy,
     pub cluster: &'a Cluster,
@@ -77,13 +76,11 @@ impl<'a> Input<'a> {
         }
     }
 
-    #[doc(hidden)]
     pub fn with_agenda(self, agenda: Agenda<'a>) -> Self {
         Self { agenda, ..self }
     }
 
     /// The last plan's recommendations. One that is still worth its price keeps its target, and so its id.
-    #[doc(hidden)]
     pub fn recommending(self, standing: &'a [Recommendation]) -> Self {
         Self { standing, ..self }
     }

@@ -16,7 +16,6 @@ const OWN_HEADERS: [&str; 6] =
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-#[non_exhaustive]
 pub struct PrometheusClient {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub basic_auth: Option<BasicAuth>,
@@ -28,7 +27,6 @@ pub struct PrometheusClient {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct BasicAuth {
     pub username: String,
     /// Holds the password under the key `password`. Without it, a flag must name a file that does.
@@ -37,7 +35,6 @@ pub struct BasicAuth {
 }
 
 impl BasicAuth {
-    #[doc(hidden)]
     pub fn check(&self) -> Result<(), Problem> {
         if self.username.is_empty() || self.username.contains(|it: char| it == ':' || it.is_control()) {
             return Err(Problem::new("basicAuth.username", "write one line of text with no colon in it"));
@@ -61,7 +58,6 @@ impl PrometheusClient {
         proxy.map(drop).map_err(|message| Problem::new("proxyUrl", message))
     }
 
-    #[doc(hidden)]
     pub fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
         let name = HeaderName::try_from(name).map_err(|_| "that is not a header's name")?;
         if CREDENTIAL_HEADERS.contains(&name.as_str()) {
@@ -75,7 +71,6 @@ impl PrometheusClient {
         Ok((name, value.trim().try_into().map_err(|_| "a header's value is one line of text")?))
     }
 
-    #[doc(hidden)]
     pub fn proxy(text: &str) -> Result<Uri, &'static str> {
         if text.contains('@') {
             return Err("a password does not belong here; set HTTPS_PROXY for a proxy that wants one");

@@ -14,7 +14,6 @@ pub const KIND: &str = "DeschedulerPolicy";
 /// A `DeschedulerPolicy`, unchecked. Start from [`Document::default`] and set what you need.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Document {
     pub api_version: String,
     pub kind: String,
@@ -87,7 +86,6 @@ impl Default for Document {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub enum Automation {
     Automatic,
     Manual,
@@ -145,7 +143,6 @@ pub struct PluginConfig {
 /// Which plugins run at each extension point.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Plugins {
     #[serde(alias = "preSort", skip_serializing_if = "is_default")]
     pub presort: PluginSet,

@@ -47,7 +47,6 @@ impl Policy {
     }
 
     /// Whether a node takes part in its cycles.
-    #[doc(hidden)]
     pub fn covers(&self, node: &crate::model::Node) -> bool {
         self.guardrails.covers(node)
     }
@@ -64,7 +63,6 @@ impl Policy {
 
     /// Takes the pause of the KubeDescheduler that this came from, which its document leaves out. It counts
     /// in a cluster that does not show the resource itself.
-    #[doc(hidden)]
     pub fn pausing(mut self, pause: Option<Suspension>) -> Self {
         self.guardrails.must_see_levels |= pause.is_some();
         self.guardrails.timetable.copied_pause = pause;
@@ -72,7 +70,6 @@ impl Policy {
     }
 
     /// What holds every move now.
-    #[doc(hidden)]
     pub fn standstill(&self, cluster: &Cluster, now: Timestamp) -> Option<Hold> {
         self.guardrails.timetable.at(cluster, now).standstill(self.guardrails.caps.total)
     }
@@ -108,7 +105,6 @@ impl Policy {
     }
 
     /// Refuses an `evict` plugin that [`Self::evict_plugins`] would not return as a `T`.
-    #[doc(hidden)]
     pub fn check_evict_plugins<T: Any>(&self, remedy: &str) -> Result<(), Problem> {
         for (index, (pipeline, profile)) in self.pipelines.iter().zip(&self.document.profiles).enumerate() {
             let mut plugins = profile.plugins.evict.enabled.iter().zip(&pipeline.evict);

@@ -30,7 +30,6 @@ const NARROWING_KEYS: [&str; 12] = [
 
 /// Why a policy cannot be used, and where. It does not know the file's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub struct PolicyError {
     pub line: Option<u64>,
     pub problem: Problem,

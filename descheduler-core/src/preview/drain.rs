@@ -23,7 +23,6 @@ const TRIED_LAST: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Drain {
     /// The first of `nodes`.
     pub node: Name,
@@ -44,7 +43,6 @@ impl Drain {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Departure {
     pub pod: Key,
     pub workload: Workload,
@@ -54,7 +52,6 @@ pub struct Departure {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "fate", rename_all = "camelCase", rename_all_fields = "camelCase")]
-#[non_exhaustive]
 pub enum Fate {
     /// A VM live-migrates.
     Migrates { target: Name },

@@ -16,7 +16,6 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Explanation {
     pub pod: Key,
     pub workload: Workload,
@@ -48,7 +47,6 @@ pub struct Explanation {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Candidacy {
     pub profile: Name,
     pub obstacle: Option<Reason>,
@@ -56,7 +54,6 @@ pub struct Candidacy {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct NodeVerdict {
     pub name: Name,
     /// `None` if the node could take the pod.

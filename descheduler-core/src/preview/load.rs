@@ -15,7 +15,6 @@ const MAX_NEIGHBOURS: usize = 5;
 /// CPU is in cores, and memory in bytes.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct LoadReport {
     /// `None` for an ordinary pod.
     pub vcpus: Option<u32>,
@@ -33,7 +32,6 @@ pub struct LoadReport {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Neighbour {
     pub pod: Key,
     pub workload: Workload,

@@ -1,15 +1,19 @@
 //! Questions that an admin asks of the planner: why this pod, what next, and what if a node goes.
 
-pub(crate) mod capacity;
-pub(crate) mod drain;
+mod capacity;
+mod drain;
 mod explain;
 mod load;
-pub(crate) mod outlook;
-pub(crate) mod peaks;
-pub(crate) mod pending;
-pub(crate) mod supposing;
+mod outlook;
+mod peaks;
+mod pending;
+mod supposing;
 
-pub use drain::{Departure, Drain, Fate, drain, drain_blockers};
+pub use capacity::{Capacity, Failure, Largest, Stranded, Tolerance, capacity};
+pub use drain::{Departure, Drain, Fate, drain, drain_blockers, drain_together};
 pub use explain::{Candidacy, Explanation, NodeVerdict, explain};
 pub use load::{LoadReport, Neighbour};
-pub use outlook::{Ending, Outlook, look_ahead};
+pub use outlook::{Ending, Outlook, look_ahead, look_ahead_each};
+pub use peaks::Peak;
+pub use pending::{Pending, explain_pending};
+pub use supposing::{add_node, remove_nodes};

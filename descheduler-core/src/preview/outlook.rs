@@ -14,7 +14,6 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
 pub struct Outlook {
     /// One for each cycle; there is always a first. A replacement keeps the name of the pod that it replaces.
     pub plans: Vec<Plan>,
@@ -23,7 +22,6 @@ pub struct Outlook {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub enum Ending {
     /// The last plan moves nothing, and waits for nothing.
     AtRest,

@@ -22,7 +22,6 @@ const VM_INTERVAL_SECONDS: i32 = 300;
 
 /// What a spec means.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Configuration {
     pub policy: Document,
     /// The workload's flags, less those that depend on how it is deployed.
@@ -35,7 +34,6 @@ pub struct Configuration {
 
 /// Why a spec cannot be run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Invalid {
     #[error(transparent)]
     Setting(#[from] Problem),

@@ -12,7 +12,6 @@ use crate::{
 
 impl Spec {
     /// The pause is no part of the policy, as a new policy would take a rollout.
-    #[doc(hidden)]
     pub fn suspension(&self) -> Option<Suspension> {
         Suspension::new(self.paused_until.as_ref().map(|Time(until)| *until), &self.pause_reason)
     }
@@ -23,7 +22,6 @@ impl Spec {
     }
 
     /// What holds all moves now or, failing that, some.
-    #[doc(hidden)]
     pub fn held(&self, now: Timestamp) -> Option<Held> {
         let (timetable, cluster) = (self.timetable().ok()?, Cluster::default());
         let moment = timetable.at(&cluster, now);
@@ -40,7 +38,6 @@ impl Spec {
     }
 
     /// When [`Self::held`] may next give another answer.
-    #[doc(hidden)]
     pub fn next_change_of_hold(&self, now: Timestamp) -> Option<Timestamp> {
         self.timetable().ok()?.at(&Cluster::default(), now).next_change()
     }

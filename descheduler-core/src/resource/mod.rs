@@ -20,12 +20,14 @@ mod strategies;
 #[cfg(test)]
 mod tests;
 
+pub use approval::{ApprovalSpec, MoveApproval};
 pub use choices::*;
 pub use configuration::{Configuration, Invalid, KUBEVIRT_NODE_LABEL};
+pub use formula::{AMPLIFICATION, Dimension, Formula, PRESSURE_COUNTS_ABOVE, SATURATED_FROM, Shares};
 pub use pod::{PodResources, PodSettings};
 pub use profile::Profile;
 pub use query::Query;
-pub use schema::definition;
+pub use schema::{approval_definition, definition};
 pub use spec::*;
 pub use status::*;
 

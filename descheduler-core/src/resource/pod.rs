@@ -13,7 +13,6 @@ use crate::{quantity, strict::Problem};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-#[non_exhaustive]
 pub struct PodSettings {
     /// The default is system-cluster-critical on OpenShift and in kube-system, and elsewhere none, as some
     /// clusters refuse that class. An empty name means none.
@@ -30,7 +29,6 @@ pub struct PodSettings {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct PodResources {
     /// What the scheduler reserves for it.
     #[schemars(schema_with = "amounts")]

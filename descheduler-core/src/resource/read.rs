@@ -41,7 +41,6 @@ impl KubeDescheduler {
 
     /// The values in a manifest that [`Self::from_value`] takes in another letter case, and the API server
     /// does not.
-    #[doc(hidden)]
     pub fn miscased(manifest: &Value) -> Vec<Problem> {
         let schema = &super::definition()["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         miscased(&manifest["spec"], &schema["properties"]["spec"], &Path::default().key("spec"))

@@ -26,7 +26,6 @@ use crate::policy::{Automation, Window};
     doc = "KubeDescheduler configures the descheduler, which moves pods and virtual machines to better nodes."
 )]
 #[serde(rename_all = "camelCase", default)]
-#[non_exhaustive]
 pub struct Spec {
     /// Which strategies run. At least one is needed.
     pub profiles: Vec<Profile>,
@@ -82,7 +81,6 @@ pub struct Spec {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct EvictionLimits {
     /// In the whole cluster. The default is 5 under KubeVirtRelieveAndMigrate, and otherwise no limit.
     pub total: Option<i32>,
@@ -95,7 +93,6 @@ pub struct EvictionLimits {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct VirtualMachines {
     /// Contention moves a virtual machine only when some would wait for CPU, now or at times like those of
     /// the past week. Evenness keeps every host near the mean. Packing also empties the hosts that the
@@ -120,7 +117,6 @@ pub struct VirtualMachines {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-#[non_exhaustive]
 pub struct Customizations {
     /// Which namespaces to act in. kube-system, hypershift, openshift and openshift-* are always left alone.
     pub namespaces: Namespaces,
@@ -172,7 +168,6 @@ pub struct Customizations {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Namespaces {
     /// Act only in these.
     pub included: Vec<String>,
@@ -182,7 +177,6 @@ pub struct Namespaces {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Prometheus {
     /// The base URL of the Prometheus API, such as http://prometheus.monitoring.svc:9090.
     pub url: String,
@@ -204,7 +198,6 @@ pub struct Prometheus {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct BasicAuth {
     /// The user's name.
     pub username: String,
@@ -213,7 +206,6 @@ pub struct BasicAuth {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub struct KeyReference {
     /// The object's name.
     #[schemars(length(min = 1, max = 253))]

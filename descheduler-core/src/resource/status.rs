@@ -11,7 +11,6 @@ use super::Mode;
 /// Whether the descheduler works, and what it did.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-#[non_exhaustive]
 pub struct Status {
     /// Available, Progressing, Degraded, PSIAvailable and TargetConfigControllerDegraded, and with
     /// failoverHosts also FailoverReserve.
@@ -88,7 +87,6 @@ pub enum Truth {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-#[non_exhaustive]
 pub struct LastCycle {
     /// When it ran. While cycles come out the same, this is refreshed every five minutes.
     pub time: Option<Time>,
@@ -117,7 +115,6 @@ pub struct LastCycle {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Held {
     /// Pause, Window or Limit.
     pub by: String,
@@ -132,7 +129,6 @@ pub struct Held {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-#[non_exhaustive]
 pub struct HeldMove {
     /// What a MoveApproval names it by. It stays the same while the move is recommended.
     pub id: String,
@@ -155,7 +151,6 @@ pub struct HeldMove {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Evacuation {
     /// The node that is to be emptied.
     pub node: String,
@@ -189,7 +184,6 @@ pub struct Move {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct PastMove {
     /// When it began.
     pub started: Option<Time>,

@@ -67,7 +67,6 @@ pub struct Store {
 }
 
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Applied {
     pub key: Key,
     pub resource_version: Option<String>,
@@ -77,7 +76,6 @@ pub struct Applied {
 /// An object that could not be decoded. The store remembers it, and the planner steers clear.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {kind} {}: {source}", key.as_ref().map_or("without a name".to_owned(), ToString::to_string))]
-#[non_exhaustive]
 pub struct DecodeError {
     pub kind: Kind,
     pub key: Option<Key>,

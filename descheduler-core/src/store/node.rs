@@ -60,7 +60,6 @@ impl Wire for WireNode {
 
 /// A change to a node after which pods may belong elsewhere. Our own soft taints are never one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum NodeEvent {
     /// It is new, or ready again.
     Joined,

@@ -4,7 +4,6 @@
 //! declares, suggests the nearest valid name, takes `null` for an absent key, and accepts an enum
 //! value in any letter case.
 
-#[doc(hidden)]
 pub mod yaml;
 
 use std::{cell::RefCell, fmt};

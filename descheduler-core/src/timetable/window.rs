@@ -13,7 +13,6 @@ use crate::{
 /// A time in which moves are denied, or the only time in which they are allowed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Window {
     /// What status and plans call it.
     #[schemars(length(min = 1, max = 63))]
@@ -45,7 +44,6 @@ pub struct Window {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub enum WindowEffect {
     Allow,
     Deny,

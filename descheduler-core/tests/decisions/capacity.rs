@@ -2,9 +2,10 @@
 
 use descheduler_core::{
     Input,
-    internal::{Capacity, EVACUATE, Verdict, add_node, capacity, explain_pending, remove_nodes},
     model::Key,
+    planner::{EVACUATE, Verdict},
     policy::Policy,
+    preview::{Capacity, add_node, capacity, explain_pending, remove_nodes},
 };
 use serde_json::json;
 

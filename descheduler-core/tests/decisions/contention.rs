@@ -1,10 +1,10 @@
 //! The goal `Contention`, and replay, on nodes of 10 cores and 100 GiB.
 
 use descheduler_core::{
-    internal::{Replay, ReplayError, replay},
     plan::Plan,
     preview::{Ending, explain, look_ahead},
     reason::Cause,
+    replay::{Replay, ReplayError, replay},
     usage::Usage,
 };
 use jiff::SignedDuration;

@@ -1,9 +1,10 @@
 //! Emptying a node that an admin has annotated, or named on the command line.
 
 use descheduler_core::{
-    internal::{Agenda, Answer, Attempt, EVACUATE, Executor, Next, Order},
+    executor::{Answer, Attempt, Executor, Next},
     model::Kind,
     plan::{EvacuationState as State, Move, Plan},
+    planner::{Agenda, EVACUATE, Order},
 };
 use serde_json::{Value, json};
 

@@ -1,7 +1,7 @@
 //! What is sent next, given the answers and a cluster that changes.
 
 use descheduler_core::{
-    internal::{Answer, Attempt, Executor, Fault, Next},
+    executor::{Answer, Attempt, Executor, Fault, Next},
     plan::{Method, Move},
     policy::Policy,
     reason::Cause,

@@ -1,10 +1,11 @@
 //! Who may move, and when: levels, approvals, windows and a pause. Scenes are planned on a Monday at noon UTC.
 
 use descheduler_core::{
+    executor::{Answer, Attempt, Executor, Next},
     framework::Registry,
-    internal::{Agenda, Answer, Attempt, EVACUATE, Executor, Next, Rearrangement, Verdict, rearrange},
     model::{Access, Kind},
     plan::{EvacuationState, HeldBy, Method, Move, Plan},
+    planner::{Agenda, EVACUATE, Rearrangement, Verdict, rearrange},
     policy::Policy,
     reason::Cause,
     resource::Spec,

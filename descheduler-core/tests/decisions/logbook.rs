@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io::Write};
 
 use descheduler_core::{
     history::{History, Outcome, Record},
-    internal::logbook::*,
+    logbook::*,
     plan::{Basis, Method},
     status::Status,
     usage::Reading,

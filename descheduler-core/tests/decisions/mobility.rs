@@ -1,6 +1,6 @@
 //! How many VMs could move.
 
-use descheduler_core::{internal::mobility, reason::Cause};
+use descheduler_core::{planner::mobility, reason::Cause};
 use serde_json::json;
 
 use crate::build::*;

@@ -1,8 +1,8 @@
 //! Explanations, drains and looking ahead.
 
 use descheduler_core::{
-    internal::drain_together,
     model::Kind,
+    preview::drain_together,
     preview::{Drain, Ending, Fate, drain, drain_blockers, explain, look_ahead},
     reason::Cause,
 };

@@ -1,9 +1,10 @@
 //! Plans that empty nodes, make room or pack, and their way through the executor.
 
 use descheduler_core::{
-    internal::{Answer, Attempt, Executor, Next, Rearranged, Rearrangement, Verdict, rearrange},
+    executor::{Answer, Attempt, Executor, Next},
     model::{Key, Kind},
     plan::Move,
+    planner::{Rearranged, Rearrangement, Verdict, rearrange},
     policy::Policy,
     reason::Cause,
     verify,

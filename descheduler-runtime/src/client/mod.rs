@@ -3,8 +3,10 @@
 mod exec;
 mod kubeconfig;
 mod login;
-pub(crate) mod proxy;
+mod proxy;
 mod wording;
+
+pub use proxy::proxy_for;
 
 use std::path::Path;
 use std::time::Duration;

@@ -5,7 +5,9 @@
 //! are heard from 8 only, since we report their errors ourselves and kube may quote whole objects.
 
 mod line;
-pub(crate) mod sink;
+mod sink;
+
+pub use sink::batched;
 
 use std::panic::Location;
 use std::str::FromStr;

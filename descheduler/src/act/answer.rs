@@ -1,6 +1,6 @@
 //! What the API server's answer to an eviction or a migration means.
 
-use descheduler_core::internal::{Answer, Attempt, Fault};
+use descheduler_core::executor::{Answer, Attempt, Fault};
 use descheduler_core::plan::Method;
 use jiff::{SignedDuration, Timestamp};
 

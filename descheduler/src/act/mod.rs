@@ -12,12 +12,15 @@ use std::time::Duration;
 
 use descheduler_core::Input;
 use descheduler_core::history::{History, Stuck};
-use descheduler_core::internal::{Agenda, Attempt, Executor, Fault, Next};
 use descheduler_core::model::{Cluster, Key, Name};
 use descheduler_core::plan::{Method, Move, SoftTaint};
 use descheduler_core::policy::Policy;
 use descheduler_core::reason::Reason;
 use descheduler_core::usage::Usage;
+use descheduler_core::{
+    executor::{Attempt, Executor, Fault, Next},
+    planner::Agenda,
+};
 use descheduler_runtime::health::Health;
 use descheduler_runtime::lease::Leader;
 use descheduler_runtime::shutdown::CancellationToken;

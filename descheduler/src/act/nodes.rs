@@ -1,6 +1,6 @@
 //! What `evacuate` writes to a node. The workload has no right to do either.
 
-use descheduler_core::internal::{EVACUATE, Order};
+use descheduler_core::planner::{EVACUATE, Order};
 use kube::Client;
 use serde_json::{Value, json};
 

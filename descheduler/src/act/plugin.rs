@@ -17,7 +17,6 @@ pub trait Evict: Send + Sync + 'static {
 
 /// What an [`Evict`] plugin did with a pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Handling {
     /// It is left to the next plugin and, after the last, to the Eviction API.
     Pass,

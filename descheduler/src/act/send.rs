@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use descheduler_core::internal::{Answer, Attempt, Executor, Fault};
+use descheduler_core::executor::{Answer, Attempt, Executor, Fault};
 use descheduler_core::model::Name;
 use descheduler_core::plan::{Method, Move};
 use jiff::Timestamp;

@@ -1,7 +1,7 @@
 //! Writes our two soft taints, and nothing else of a node.
 
 use descheduler_core::plan::SoftTaint;
-use descheduler_runtime::internal::set_taints;
+use descheduler_runtime::taints::set_taints;
 use k8s_openapi::api::core::v1::Taint;
 use kube::Client;
 use serde_json::json;

@@ -2,9 +2,10 @@
 
 use anyhow::{Context, Result, bail};
 use descheduler_core::{
-    internal::{Approval, ApprovalSpec, MoveApproval},
+    model::Approval,
     model::{Cluster, Key, Kind},
     plan::Recommendation,
+    resource::{ApprovalSpec, MoveApproval},
 };
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

@@ -1,7 +1,7 @@
 //! `descheduler capacity`
 
 use anyhow::Result;
-use descheduler_core::{framework::Registry, internal::capacity};
+use descheduler_core::{framework::Registry, preview::capacity};
 
 use super::{
     Exit,

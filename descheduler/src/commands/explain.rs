@@ -4,9 +4,9 @@ use anyhow::{Context, Result, bail, ensure};
 use descheduler_core::{
     framework::Registry,
     history::Record,
-    internal::explain_pending,
     model::{Cluster, Key, Name},
     plan::{Flight, Kept, Move, NodeReport, Note, Pause, Recommendation},
+    preview::explain_pending,
     preview::{self, Explanation},
 };
 use serde::Serialize;

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use clap::ValueHint::FilePath;
 use descheduler_core::{
-    internal::logbook::{Dimensions, Entry, FOLLOWED_FOR, Logbook, Prediction, Share},
+    logbook::{Dimensions, Entry, FOLLOWED_FOR, Logbook, Prediction, Share},
     model::{Key, Name},
     plan::Move,
 };

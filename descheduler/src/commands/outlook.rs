@@ -1,7 +1,7 @@
 //! `descheduler plan --cycles`, which holds one cycle's plan at a time.
 
 use anyhow::Result;
-use descheduler_core::{internal::look_ahead_each, resource::Spec};
+use descheduler_core::{preview::look_ahead_each, resource::Spec};
 use jiff::SignedDuration;
 
 use super::{

@@ -3,9 +3,10 @@
 use anyhow::{Result, anyhow, ensure};
 use descheduler_core::{
     framework::Registry,
-    internal::{Rearrangement, Size, Verdict, drain_together, rearrange},
     model::Name,
     plan::Plan,
+    planner::{Rearrangement, Size, Verdict, rearrange},
+    preview::drain_together,
 };
 use serde::Serialize;
 

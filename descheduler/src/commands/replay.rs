@@ -6,8 +6,8 @@ use descheduler_core::{
     duration::GoDuration,
     framework::Registry,
     history::History,
-    internal::{Replay, check_replay_size, recount, replay, rewind},
     policy::{Document, Policy},
+    replay::{Replay, check_replay_size, recount, replay, rewind},
     resource::Aggressiveness,
 };
 use jiff::{SignedDuration, Timestamp};

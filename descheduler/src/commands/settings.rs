@@ -108,7 +108,6 @@ impl Written {
                 Error::msg(with_line(problem).unwrap_or_else(|| invalid.to_string()))
             }
             Invalid::NoPrometheus => anyhow!("{invalid}, or pass --prometheus-url"),
-            _ => invalid.into(),
         };
         let spec = KubeDescheduler::from_value(manifest.clone()).map_err(locate)?.spec;
         let configuration = spec.configuration(prometheus).map_err(locate)?;

@@ -1,7 +1,7 @@
 //! `--without` and `--add-node`: a question asked of a changed cluster.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use descheduler_core::internal::{add_node, remove_nodes};
+use descheduler_core::preview::{add_node, remove_nodes};
 
 use super::{
     output::{Console, count},

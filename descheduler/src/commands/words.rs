@@ -1,7 +1,7 @@
 //! Reads the words that several commands take.
 
 use anyhow::Result;
-use descheduler_core::internal::parse_words;
+use descheduler_core::duration::parse_words;
 use jiff::{SignedDuration, Timestamp, TimestampRound, Unit};
 
 pub fn length_of_time(text: &str) -> Result<SignedDuration, &'static str> {

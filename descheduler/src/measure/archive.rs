@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use descheduler_core::internal::cores;
 use descheduler_core::model::{Cluster, Key, Name};
 use descheduler_core::usage::{Peaks, Samples};
 
@@ -27,7 +26,8 @@ pub type Steps = Range<i64>;
 
 /// How many half hours of this cluster one query may ask for.
 pub fn slots_a_piece(cluster: &Cluster) -> usize {
-    (PIECE_SIZE / (1 + cores(cluster) + cluster.pods().count())).clamp(1, MOST_SLOTS_A_PIECE)
+    let cores: usize = cluster.nodes().map(|node| node.capacity.cpu.clamp(0, 1 << 30) as usize / 1000).sum();
+    (PIECE_SIZE / (1 + cores + cluster.pods().count())).clamp(1, MOST_SLOTS_A_PIECE)
 }
 
 pub struct Archive {

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use descheduler_core::internal::{Formula, some_of};
 use descheduler_core::model::{Cluster, Name};
 use descheduler_core::policy::Policy;
 use descheduler_core::usage::Usage;
+use descheduler_core::{framework::some_of, resource::Formula};
 
 use super::nodes::{self, ByNode, NodeNames};
 use super::prometheus::Prometheus;

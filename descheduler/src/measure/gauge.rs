@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use descheduler_core::internal::logbook::Instrument;
+use descheduler_core::logbook::Instrument;
 use descheduler_core::model::{Cluster, Name};
 use descheduler_core::policy::Policy;
 use descheduler_core::usage::Reading;

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use descheduler_core::internal::Shares;
 use descheduler_core::model::{Cluster, Name};
 use descheduler_core::policy::Policy;
+use descheduler_core::resource::Shares;
 
 use super::prometheus::Prometheus;
 use super::reply::Labels;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use descheduler_core::internal::Arrival;
 use descheduler_core::model::{Cluster, Key, Name};
+use descheduler_core::replay::Arrival;
 use descheduler_core::usage::{Peaks, Samples, Usage};
 use jiff::Timestamp;
 

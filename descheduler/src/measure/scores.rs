@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use descheduler_core::internal::Formula;
 use descheduler_core::model::{Cluster, Name};
+use descheduler_core::resource::Formula;
 use tracing::info;
 
 use super::nodes::{ByNode, NodeNames};

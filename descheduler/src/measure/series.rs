@@ -1,6 +1,6 @@
 //! The exporters' series that the queries read.
 
-use descheduler_core::internal::Dimension;
+use descheduler_core::resource::Dimension;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exporter {

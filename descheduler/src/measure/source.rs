@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use descheduler_core::policy::{self, Policy, PrometheusClient, SecretReference};
-use descheduler_runtime::internal::proxy_for;
+use descheduler_runtime::client::proxy_for;
 use http::Uri;
 use k8s_openapi::ByteString;
 use kube::config::AuthInfo;

@@ -5,9 +5,9 @@ mod shelf;
 
 use std::time::Duration;
 
+use descheduler_core::executor::{Attempt, Executor};
 use descheduler_core::history::{History, Record};
-use descheduler_core::internal::logbook::{Entry, MAX_ENTRIES, News, Origin};
-use descheduler_core::internal::{Attempt, Executor};
+use descheduler_core::logbook::{Entry, MAX_ENTRIES, News, Origin};
 use descheduler_core::model::{Cluster, Key};
 use kube::Client;
 use tokio::task::JoinHandle;

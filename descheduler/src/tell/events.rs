@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use descheduler_core::model::{Key, Name};
-use descheduler_runtime::internal::Notice;
+use descheduler_runtime::event::Notice;
 use http::Method;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;

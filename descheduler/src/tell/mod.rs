@@ -13,9 +13,9 @@ mod vm_events;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use descheduler_core::executor::{Answer, Attempt};
 use descheduler_core::framework::Point;
 use descheduler_core::history::{Outcome, Record, Stuck};
-use descheduler_core::internal::{Answer, Attempt};
 use descheduler_core::model::{Cluster, Key, Kind, Name};
 use descheduler_core::plan::{
     Evacuation, EvacuationState, Hold, Kept, Method, Move, Note, Plan, Recommendation, Severity,

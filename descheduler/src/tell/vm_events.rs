@@ -1,8 +1,8 @@
 //! Events about a migration, on the VirtualMachineInstance and the VirtualMachine. The launcher, which gets
 //! the Go descheduler's event, is gone soon after.
 
+use descheduler_core::executor::{Answer, Attempt};
 use descheduler_core::history::{Outcome, Record};
-use descheduler_core::internal::{Answer, Attempt};
 use descheduler_core::model::Cluster;
 use descheduler_core::plan::{Method, Move};
 

@@ -3,14 +3,17 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use descheduler_core::internal::{Agenda, Counts, Executor};
 use descheduler_core::model::Cluster;
 use descheduler_core::plan::{Move, Pause, PauseReason, Plan};
 use descheduler_core::policy::Policy;
 use descheduler_core::preview::drain_blockers;
 use descheduler_core::status::CycleSummary;
 use descheduler_core::{Input, plan_observed};
-use descheduler_runtime::internal::batched;
+use descheduler_core::{
+    executor::{Counts, Executor},
+    planner::Agenda,
+};
+use descheduler_runtime::logging::batched;
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tracing::{info, warn};

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use descheduler_core::internal::{Agenda, Executor, Order};
 use descheduler_core::model::Cluster;
 use descheduler_core::plan::{Evacuation, EvacuationState as State, Pause};
 use descheduler_core::{Input, plan};
+use descheduler_core::{
+    executor::Executor,
+    planner::{Agenda, Order},
+};
 use jiff::Timestamp;
 use tokio::time::Instant;
 

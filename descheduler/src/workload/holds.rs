@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use descheduler_core::Input;
-use descheduler_core::internal::approved_moves;
 use descheduler_core::model::{Cluster, Name};
 use descheduler_core::plan::{HeldBy, Recommendation};
+use descheduler_core::planner::approved_moves;
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tracing::{info, warn};

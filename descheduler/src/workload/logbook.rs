@@ -1,6 +1,6 @@
 //! Puts the workload's moves on record: in the logbook, and in events on their VMs.
 
-use descheduler_core::internal::{Attempt, Executor};
+use descheduler_core::executor::{Attempt, Executor};
 use descheduler_core::plan::Move;
 
 use super::Controller;

@@ -16,9 +16,9 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use descheduler_core::framework::Registry;
-use descheduler_core::internal::{Agenda, Order};
 use descheduler_core::model::Kind;
 use descheduler_core::plan::{Pause, PauseReason};
+use descheduler_core::planner::{Agenda, Order};
 use descheduler_runtime::health::Health;
 use descheduler_runtime::lease::Election;
 use descheduler_runtime::{client, logging, server, shutdown};

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use descheduler_core::resource::{self, Condition, KubeDescheduler, Truth};
-use descheduler_runtime::{client, internal::OPERATOR_LEASE};
+use descheduler_runtime::{client, lease::OPERATOR_LEASE};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

@@ -13,7 +13,7 @@ mod watches;
 use std::collections::BTreeMap;
 
 use descheduler_core::{
-    internal::logbook::{self, Logbook},
+    logbook::{self, Logbook},
     status::{self, Status as Report},
 };
 pub use home::Home;

@@ -1,7 +1,7 @@
 //! Writes to the KubeDescheduler itself. Each is refused if the resource has changed meanwhile.
 
 use descheduler_core::{policy::content_hash, resource::Status};
-use descheduler_runtime::{client, internal::Notice};
+use descheduler_runtime::{client, event::Notice};
 use jiff::Timestamp;
 use kube::{
     Api, Client, Resource as _, ResourceExt,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use descheduler_core::plan::SoftTaint;
-use descheduler_runtime::{client, internal::set_taints};
+use descheduler_runtime::{client, taints::set_taints};
 use k8s_openapi::api::core::v1::Taint;
 use kube::{
     Client,

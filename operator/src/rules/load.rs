@@ -2,7 +2,7 @@
 //!
 //! Every per-node series carries the one label `instance`, which is the node's name.
 
-use descheduler_core::internal::{AMPLIFICATION, Dimension, PRESSURE_COUNTS_ABOVE, SATURATED_FROM};
+use descheduler_core::resource::{AMPLIFICATION, Dimension, PRESSURE_COUNTS_ABOVE, SATURATED_FROM};
 use serde_json::{Value, json};
 
 const RESOURCES: [&str; 2] = ["cpu", "memory"];

@@ -2,7 +2,7 @@
 
 use descheduler_core::{
     history::{Outcome, Record},
-    internal::logbook::Entry,
+    logbook::Entry,
     plan::{self, Flight},
     resource::{Evacuation, HeldMove, LastCycle, Move, PastMove, Status},
     status::Status as Report,

@@ -10,7 +10,6 @@ use super::{
 use crate::plan::Class;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
 pub enum Goal {
     Contention,
     #[default]

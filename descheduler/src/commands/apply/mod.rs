@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueHint::FilePath;
 use descheduler_core::{
+    executor::{Answer, is_replaced},
     framework::Registry,
     history::Outcome,
-    internal::{Answer, is_replaced},
     plan::Move,
     policy::{Document, Policy},
 };

@@ -5,10 +5,11 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Result, anyhow};
 use descheduler_core::{
     Input,
+    executor::{Executor, Next},
     history::{History, Record},
-    internal::{Agenda, Executor, Next},
     model::{Cluster, Kind},
     plan::{Move, NodeReport},
+    planner::Agenda,
     policy::Policy,
     usage::Usage,
 };

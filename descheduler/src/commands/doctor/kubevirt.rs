@@ -1,8 +1,8 @@
 //! KubeVirt's release and settings, and how many VMs can move.
 
 use descheduler_core::{
-    internal::{KubeVirtSettings, Mobility},
     model::{Access, Kind},
+    planner::{KubeVirtSettings, Mobility},
     resource::KUBEVIRT_NODE_LABEL,
 };
 use serde_json::Value;

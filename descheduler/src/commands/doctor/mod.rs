@@ -13,7 +13,7 @@ use clap::ValueHint::FilePath;
 use descheduler_core::{
     Input,
     framework::Registry,
-    internal::{Mobility, mobility},
+    planner::{Mobility, mobility},
     usage::Usage,
 };
 use jiff::Timestamp;

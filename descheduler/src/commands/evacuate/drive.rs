@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use descheduler_core::{
-    internal::{Agenda, Executor},
-    model::Name,
-    plan,
-    plan::EvacuationState as State,
+    executor::Executor, model::Name, plan, plan::EvacuationState as State, planner::Agenda,
 };
 use tokio::time::Instant;
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use descheduler_core::{
     history::History,
-    internal::{Agenda, Order},
     model::Key,
     plan,
     plan::{Evacuation, EvacuationState as State},
+    planner::{Agenda, Order},
     status::Status,
 };
 use tokio::time::Instant;

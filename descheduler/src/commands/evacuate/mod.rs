@@ -8,9 +8,9 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Context, Result, ensure};
 use descheduler_core::{
     framework::Registry,
-    internal::{EVACUATE, Foresight, Order, cordons_last, foresee, stays_for_good},
     model::Name,
     plan::{Evacuation, EvacuationState as State},
+    planner::{EVACUATE, Foresight, Order, cordons_last, foresee, stays_for_good},
 };
 use descheduler_runtime::shutdown;
 use serde::Serialize;

@@ -1,7 +1,7 @@
 //! Where a live cluster keeps its history of moves.
 
 use anyhow::{Context, Result};
-use descheduler_core::internal::logbook;
+use descheduler_core::logbook;
 use serde_json::{Value, json};
 
 use super::{Installation, Live};

@@ -1,6 +1,6 @@
 //! Which failures the cluster survives, and what still fits.
 
-use descheduler_core::internal::{Capacity, Failure, Largest, Stranded, Tolerance};
+use descheduler_core::preview::{Capacity, Failure, Largest, Stranded, Tolerance};
 
 use super::{figure, listed, notices, number, page, plain, toned, workloads};
 use crate::commands::{

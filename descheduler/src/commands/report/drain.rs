@@ -29,7 +29,6 @@ pub fn drain(situation: &Situation, drain: &Drain) -> Page {
                 (&mut moving, vec![toned(Tone::Warn, "restarts without its local data"), plain(target)])
             }
             Fate::Restarts { target, .. } => (&mut moving, vec![plain("restarts"), plain(target)]),
-            _ => continue,
         };
         rows.push([name].into_iter().chain(cells).collect());
     }

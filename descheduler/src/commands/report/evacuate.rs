@@ -1,9 +1,9 @@
 //! An evacuation, before and after.
 
 use descheduler_core::{
-    internal::{Foresight, Order, stays_for_good},
     model::Cluster,
     plan::{Evacuation, EvacuationState as State},
+    planner::{Foresight, Order, stays_for_good},
     reason::Cause,
 };
 

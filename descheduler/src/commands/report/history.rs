@@ -2,7 +2,7 @@
 
 use descheduler_core::{
     duration::GoDuration,
-    internal::logbook::{Prediction, Share},
+    logbook::{Prediction, Share},
     plan::Basis,
 };
 use jiff::SignedDuration;

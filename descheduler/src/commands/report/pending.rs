@@ -1,6 +1,6 @@
 //! Why a workload has no node, and what would help.
 
-use descheduler_core::internal::{Pending, Verdict};
+use descheduler_core::{planner::Verdict, preview::Pending};
 
 use super::{explain::other_nodes, notices, page, rearrange::steps, workloads};
 use crate::commands::{

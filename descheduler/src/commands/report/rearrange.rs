@@ -1,9 +1,9 @@
 //! A plan that empties nodes, makes room or packs.
 
 use descheduler_core::{
-    internal::{Rearranged, Rearrangement, Verdict},
     model::{Cluster, Name},
     plan::{Move, Plan},
+    planner::{Rearranged, Rearrangement, Verdict},
 };
 
 use super::{figure, listed, nodes, notices, number, page, plain, toned, workloads};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use descheduler_core::{
-    internal::{Replay, ReplayedMove},
+    replay::{Replay, ReplayedMove},
     resource::Aggressiveness,
 };
 use jiff::SignedDuration;

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use descheduler_core::{
     history::{Outcome, Record},
-    internal::logbook::Dimensions,
+    logbook::Dimensions,
     model::{Cluster, Key},
     plan::{Flight, Kept, Method, Move},
     reason::{Cause, Reason},
