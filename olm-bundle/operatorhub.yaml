@@ -3,7 +3,7 @@ apiVersion: operators.coreos.com/v1alpha1
 kind: CatalogSource
 metadata:
   annotations:
-    descheduler.openshift.io/csv: descheduler-rs.v0.1.0
+    descheduler.openshift.io/csv: descheduler-rs.v0.2.0
     descheduler.openshift.io/image: descheduler:unset
   name: descheduler-rs
   namespace: openshift-marketplace

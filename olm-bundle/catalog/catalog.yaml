@@ -9,20 +9,20 @@ name: descheduler-rs
 schema: olm.package
 ---
 entries:
-- name: descheduler-rs.v0.1.0
-  skipRange: <0.1.0
+- name: descheduler-rs.v0.2.0
+  skipRange: <0.2.0
 name: stable
 package: descheduler-rs
 schema: olm.channel
 ---
 image: descheduler-bundle:unset
-name: descheduler-rs.v0.1.0
+name: descheduler-rs.v0.2.0
 package: descheduler-rs
 properties:
 - type: olm.package
   value:
     packageName: descheduler-rs
-    version: "0.1.0"
+    version: "0.2.0"
 - type: olm.gvk
   value:
     group: operator.openshift.io
@@ -92,6 +92,18 @@ properties:
                 "LongLifecycle"
               ]
             }
+          },
+          {
+            "apiVersion": "descheduler.openshift.io/v1",
+            "kind": "MoveApproval",
+            "metadata": {
+              "name": "move-db"
+            },
+            "spec": {
+              "id": "0000000000",
+              "pod": "prod/virt-launcher-db-x7k2p",
+              "target": "worker-3"
+            }
           }
         ]
       capabilities: Basic Install
@@ -109,7 +121,7 @@ properties:
       features.operators.openshift.io/token-auth-aws: "false"
       features.operators.openshift.io/token-auth-azure: "false"
       features.operators.openshift.io/token-auth-gcp: "false"
-      olm.skipRange: <0.1.0
+      olm.skipRange: <0.2.0
       operatorframework.io/cluster-monitoring: "true"
       operatorframework.io/initialization-resource: "{\"apiVersion\":\"operator.openshift.io/v1\",\"kind\":\"KubeDescheduler\",\"metadata\":{\"name\":\"cluster\"},\"spec\":{\"deschedulingIntervalSeconds\":3600,\"mode\":\"Predictive\",\"profiles\":[\"AffinityAndTaints\"]}}"
       operatorframework.io/suggested-namespace: openshift-kube-descheduler-operator

@@ -59,6 +59,18 @@ metadata:
               "LongLifecycle"
             ]
           }
+        },
+        {
+          "apiVersion": "descheduler.openshift.io/v1",
+          "kind": "MoveApproval",
+          "metadata": {
+            "name": "move-db"
+          },
+          "spec": {
+            "id": "0000000000",
+            "pod": "prod/virt-launcher-db-x7k2p",
+            "target": "worker-3"
+          }
         }
       ]
     capabilities: Basic Install
@@ -76,7 +88,7 @@ metadata:
     features.operators.openshift.io/token-auth-aws: "false"
     features.operators.openshift.io/token-auth-azure: "false"
     features.operators.openshift.io/token-auth-gcp: "false"
-    olm.skipRange: <0.1.0
+    olm.skipRange: <0.2.0
     operatorframework.io/cluster-monitoring: "true"
     operatorframework.io/initialization-resource: "{\"apiVersion\":\"operator.openshift.io/v1\",\"kind\":\"KubeDescheduler\",\"metadata\":{\"name\":\"cluster\"},\"spec\":{\"deschedulingIntervalSeconds\":3600,\"mode\":\"Predictive\",\"profiles\":[\"AffinityAndTaints\"]}}"
     operatorframework.io/suggested-namespace: openshift-kube-descheduler-operator
@@ -84,7 +96,7 @@ metadata:
   labels:
     operatorframework.io/arch.amd64: supported
     operatorframework.io/os.linux: supported
-  name: descheduler-rs.v0.1.0
+  name: descheduler-rs.v0.2.0
 spec:
   customresourcedefinitions:
     owned:
@@ -1231,4 +1243,4 @@ spec:
   relatedImages:
   - image: descheduler:unset
     name: descheduler
-  version: "0.1.0"
+  version: "0.2.0"

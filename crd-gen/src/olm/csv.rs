@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use descheduler_core::resource::DEFAULT_NAMESPACE;
+use descheduler_core::resource::{ApprovalSpec, DEFAULT_NAMESPACE, MoveApproval};
 use descheduler_operator::{ACCOUNT, NAME, rights};
 use serde_json::{Map, Value, json};
 
@@ -75,7 +75,8 @@ pub fn cluster_service_version(definition: &Value) -> Result<Value> {
 }
 
 fn annotations() -> Result<Map<String, Value>> {
-    let examples = EXAMPLES.into_iter().map(example).collect::<Result<Vec<_>>>()?;
+    let mut examples = EXAMPLES.into_iter().map(example).collect::<Result<Vec<_>>>()?;
+    examples.push(example_approval());
     let plain = [
         ("alm-examples", serde_json::to_string_pretty(&examples)?),
         ("capabilities", "Basic Install".into()),
@@ -100,6 +101,17 @@ fn example(text: &str) -> Result<Value> {
     let mut example: Value = serde_saphyr::from_str(text)?;
     example["metadata"] = json!({"name": example["metadata"]["name"]});
     Ok(example)
+}
+
+/// No move has this id, so creating it unchanged approves nothing.
+fn example_approval() -> Value {
+    let spec = ApprovalSpec {
+        id: "0000000000".into(),
+        pod: "prod/virt-launcher-db-x7k2p".into(),
+        target: Some("worker-3".into()),
+        expires: None,
+    };
+    json!(MoveApproval::new("move-db", spec))
 }
 
 fn owned_approval() -> Value {

@@ -121,10 +121,12 @@ fn bundle_catalog_and_subscription_agree() -> Result<()> {
     assert_eq!(approval["name"], documents("olm-bundle/manifests/moveapprovals.crd.yaml")?[0].name());
     assert_eq!(owned["name"], definition.name());
     let examples: Vec<Value> = serde_json::from_str(text(&annotations["alm-examples"]))?;
-    assert!(!examples.is_empty());
-    for example in examples {
+    let [resources @ .., last] = &examples[..] else { bail!("there are no examples") };
+    assert!(!resources.is_empty());
+    for example in resources {
         assert_eq!((&example["kind"], example.key()), (&owned["kind"], "cluster".to_owned()));
     }
+    assert_eq!(last["kind"], approval["kind"]);
 
     let container = &spec["install"]["spec"]["deployments"][0]["spec"]["template"]["spec"]["containers"][0];
     let operands =
@@ -150,6 +152,8 @@ fn bundle_catalog_and_subscription_agree() -> Result<()> {
         [label("channels"); 3]
     );
     assert_eq!([&channel["entries"][0]["name"], &bundle["name"]], [csv.name(); 2]);
+    // Without this OLM finds no way from an installed version to this one.
+    assert_eq!(channel["entries"][0]["skipRange"], format!("<{}", text(&spec["version"])));
     let provided = bundle["properties"].items().iter().filter(|property| property["type"] == "olm.gvk");
     assert!(provided.map(|property| &property["value"]["kind"]).eq([&owned["kind"], &approval["kind"]]));
     Ok(())

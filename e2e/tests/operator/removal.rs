@@ -103,7 +103,7 @@ fn the_documented_commands_finish_an_uninstall_without_the_operator() -> Result<
         scale_operator(cluster, 0).await?;
         set_finalizers(cluster, &[RELEASED_FINALIZER]).await?;
         cluster.delete("kubedeschedulers", &own("cluster")).await?;
-        run_documented(cluster, "docs/uninstall.md", "finalizers").await?;
+        run_documented(cluster, "CHANGELOG.md", "finalizers").await?;
         gone(cluster, "deployments", &own("descheduler")).await?;
 
         set_taints(cluster, "n2", json!([soft_taint()])).await?;
