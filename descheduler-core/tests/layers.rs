@@ -39,10 +39,9 @@ const LAYERS: &[(&str, &[&str])] = &[
             "testing",
         ],
     ),
-    // `Cli` is the root's parser, from which a command makes completions.
     (
         "descheduler",
-        &["commands", "Cli", "workload", "act", "scribe", "measure", "watch", "tell", "api", "flags"],
+        &["commands", "workload", "act", "scribe", "measure", "watch", "tell", "api", "report", "flags"],
     ),
 ];
 

@@ -20,6 +20,7 @@ mod api;
 mod commands;
 mod flags;
 mod measure;
+mod report;
 mod scribe;
 mod tell;
 mod watch;
@@ -27,7 +28,7 @@ mod workload;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 pub use descheduler_core::framework::Registry;
 
 /// Compiles the example in the manual.
@@ -79,7 +80,7 @@ struct Cli {
 pub fn main(registry: Registry) -> ExitCode {
     let Cli { command, flags } = Cli::parse();
     match command {
-        Some(command) => command.run(&registry),
+        Some(command) => command.run(Cli::command(), &registry),
         None => workload::main(flags, registry),
     }
 }

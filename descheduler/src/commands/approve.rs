@@ -9,17 +9,22 @@ use descheduler_core::{
 };
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde::Serialize;
 use serde_json::json;
 
 use super::{
     Exit,
     live::{Activity, Connection, Live},
     output::{Console, Presentation},
-    report,
-    words::{length_of_time, time_after},
+    words::{is_called, length_of_time, time_after},
 };
-use crate::{api, tell, watch};
+use crate::{
+    api,
+    report::{
+        self,
+        held::{Entry, Waiting},
+    },
+    tell, watch,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -40,22 +45,6 @@ pub struct Args {
     presentation: Presentation,
     #[command(flatten)]
     connection: Connection,
-}
-
-#[derive(Serialize)]
-pub struct Waiting {
-    /// When the descheduler made these recommendations.
-    pub time: Timestamp,
-    pub recommendations: Vec<Entry>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Entry {
-    #[serde(flatten)]
-    pub recommended: Recommendation,
-    /// When its approval expires, if it has one.
-    pub approved_until: Option<Timestamp>,
 }
 
 pub async fn run(args: Args, console: &Console) -> Result<Exit> {
@@ -113,7 +102,7 @@ fn approved_until(recommended: &Recommendation, cluster: &Cluster) -> Option<Tim
 fn choose(entries: &[Entry], word: &str) -> Result<usize> {
     let is_named = |(_, entry): &(usize, &Entry)| {
         let planned = &entry.recommended.planned;
-        word.trim().eq_ignore_ascii_case(&planned.id) || super::apply::is_called(planned, word)
+        word.trim().eq_ignore_ascii_case(&planned.id) || is_called(planned, word)
     };
     match entries.iter().enumerate().filter(is_named).collect::<Vec<_>>()[..] {
         [] => bail!("no move of {word} is recommended now; `descheduler approve` lists those that are"),

@@ -6,10 +6,10 @@ use descheduler_core::{framework::Registry, preview::capacity};
 use super::{
     Exit,
     output::{Console, Presentation},
-    report,
-    situation::{Need, Sources},
+    sources::{Need, Sources},
     supposition::Supposition,
 };
+use crate::report;
 
 const EXAMPLES: &str = "\
 Examples:

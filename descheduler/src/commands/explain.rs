@@ -3,21 +3,19 @@
 use anyhow::{Context, Result, bail, ensure};
 use descheduler_core::{
     framework::Registry,
-    history::Record,
     model::{Cluster, Key, Name},
-    plan::{Flight, Kept, Move, NodeReport, Note, Pause, Recommendation},
-    preview::explain_pending,
-    preview::{self, Explanation},
+    preview::{self, explain_pending},
 };
-use serde::Serialize;
 
 use super::{
     Exit,
-    misplaced::Mistake,
     output::{Console, Presentation},
-    report,
-    situation::{Need, Situation, Sources},
+    sources::{Need, Sources},
     supposition::Supposition,
+};
+use crate::report::{
+    self, Situation,
+    explain::{NodeAnswer, WorkloadAnswer},
 };
 
 const EXAMPLES: &str = "\
@@ -43,30 +41,6 @@ pub struct Args {
     sources: Sources,
     #[command(flatten)]
     supposition: Supposition,
-}
-
-#[derive(Serialize)]
-pub struct WorkloadAnswer<'a> {
-    #[serde(flatten)]
-    pub explanation: Explanation,
-    pub misplaced: Option<&'a Mistake>,
-}
-
-/// One node's share of a plan.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct NodeAnswer {
-    pub node: Name,
-    /// `None` if the node is not ready or the policy does not select it.
-    pub node_report: Option<NodeReport>,
-    pub paused: Option<Pause>,
-    /// The moves that leave it or arrive on it, as with the flights and the history.
-    pub evictions: Vec<Move>,
-    pub recommendations: Vec<Recommendation>,
-    pub in_flight: Vec<Flight>,
-    pub kept: Vec<Kept>,
-    pub notes: Vec<Note>,
-    pub history: Vec<Record>,
 }
 
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {

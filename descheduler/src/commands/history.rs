@@ -3,12 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use clap::ValueHint::FilePath;
 use descheduler_core::{
-    logbook::{Dimensions, Entry, FOLLOWED_FOR, Logbook, Prediction, Share},
-    model::{Key, Name},
-    plan::Move,
+    logbook::{Entry, Logbook},
+    model::Key,
 };
 use jiff::{SignedDuration, Timestamp};
-use serde::Serialize;
 
 use super::{
     Exit,
@@ -16,8 +14,11 @@ use super::{
     input::{self, Source},
     live::{Connection, Live},
     output::{Console, Presentation},
-    report,
     words::length_of_time,
+};
+use crate::report::{
+    self,
+    history::{Answer, PastMove},
 };
 
 const EXAMPLES: &str = "\
@@ -61,94 +62,6 @@ enum Since {
 fn since(text: &str) -> Result<Since, &'static str> {
     let since = text.parse().map(Since::Time).or_else(|_| length_of_time(text).map(Since::Ago));
     since.map_err(|_| "write a time such as 12h, 7d or 2026-01-31T12:00:00Z")
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Answer<'a> {
-    /// What was asked for.
-    pub since: Option<Timestamp>,
-    /// Nothing is known of the time before this.
-    pub reaches_back_to: Timestamp,
-    /// Whether older moves were dropped for lack of room.
-    pub is_full: bool,
-    /// Newest first.
-    pub moves: Vec<PastMove<'a>>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PastMove<'a> {
-    pub time: Timestamp,
-    pub ended: Option<Timestamp>,
-    pub duration_seconds: Option<f64>,
-    pub vm: Option<Key>,
-    /// As it was planned.
-    #[serde(flatten)]
-    pub made: &'a Move,
-    pub size: Option<Dimensions>,
-    pub outcome: Ending,
-    pub landed_on: Option<&'a Name>,
-    pub failure: Option<&'a str>,
-    pub origin: &'static str,
-    /// The approval or the command.
-    pub by: Option<&'a Name>,
-    /// The source, then the target.
-    pub hosts: Vec<Host<'a>>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Ending {
-    Landed,
-    Failed,
-    /// The workload ended, and nothing took its place.
-    Gone,
-    UnderWay,
-    /// Nobody saw it end.
-    Unknown,
-}
-
-#[derive(Serialize)]
-pub struct Host<'a> {
-    pub name: &'a Name,
-    pub before: Option<Share>,
-    pub after: Option<Share>,
-    pub predicted: Option<Prediction>,
-}
-
-impl<'a> PastMove<'a> {
-    fn of(entry: &'a Entry, now: Timestamp) -> Self {
-        let record = &entry.record;
-        let host = |name: &'a Name| Host {
-            name,
-            before: entry.before.as_ref().and_then(|hosts| hosts.get(name).copied()),
-            after: entry.after.as_ref().and_then(|hosts| hosts.get(name).copied()),
-            predicted: entry.predicted.get(name).copied(),
-        };
-        let (landed_on, failure) = (record.outcome.landing(), record.outcome.failure());
-        let outcome = match record.outcome.is_pending() {
-            true if now.duration_since(record.started) > FOLLOWED_FOR => Ending::Unknown,
-            true => Ending::UnderWay,
-            false if landed_on.is_some() => Ending::Landed,
-            false if failure.is_some() => Ending::Failed,
-            false => Ending::Gone,
-        };
-        Self {
-            time: record.started,
-            ended: record.ended,
-            duration_seconds: record.duration().map(|time| time.as_millis() as f64 / 1000.0),
-            vm: record.made.vm(),
-            made: &record.made,
-            size: entry.size,
-            outcome,
-            landed_on,
-            failure,
-            origin: entry.origin.kind(),
-            by: entry.origin.by(),
-            hosts: entry.hosts().map(host).collect(),
-        }
-    }
 }
 
 pub async fn run(args: Args, console: &Console) -> Result<Exit> {

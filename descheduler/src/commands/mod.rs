@@ -15,25 +15,22 @@ mod explain;
 mod history;
 mod input;
 mod live;
-mod misplaced;
-mod outlook;
 mod output;
 mod pause;
 mod plan;
 mod policy;
 mod replay;
-mod report;
 mod saved;
 mod settings;
-mod situation;
 mod snapshot;
+mod sources;
 mod supposition;
 mod words;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Subcommand};
+use clap::Subcommand;
 use descheduler_core::framework::Registry;
 
 use self::output::{Console, PipeClosed};
@@ -84,9 +81,10 @@ enum Exit {
 }
 
 impl Command {
-    pub fn run(self, registry: &Registry) -> ExitCode {
+    /// `cli` is the whole program's parser, for completions and the version.
+    pub fn run(self, cli: clap::Command, registry: &Registry) -> ExitCode {
         let console = Console::new();
-        let exit = match self.block_on(registry, &console) {
+        let exit = match self.block_on(cli, registry, &console) {
             Ok(exit) => exit,
             Err(error) if error.is::<PipeClosed>() => Exit::Done,
             Err(error) => {
@@ -97,7 +95,7 @@ impl Command {
         ExitCode::from(exit as u8)
     }
 
-    fn block_on(self, registry: &Registry, console: &Console) -> Result<Exit> {
+    fn block_on(self, mut cli: clap::Command, registry: &Registry, console: &Console) -> Result<Exit> {
         // The worker keeps the watches going while this thread plans or waits at a prompt.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let exit = runtime.block_on(async {
@@ -117,10 +115,10 @@ impl Command {
                 Self::Policy(args) => policy::run(args, registry, console).await,
                 Self::Completion { shell } => {
                     let mut script = Vec::new();
-                    clap_complete::generate(shell, &mut crate::Cli::command(), "descheduler", &mut script);
+                    clap_complete::generate(shell, &mut cli, "descheduler", &mut script);
                     console.print(script).map(|()| Exit::Done)
                 }
-                Self::Version => console.print(crate::Cli::command().render_version()).map(|()| Exit::Done),
+                Self::Version => console.print(cli.render_version()).map(|()| Exit::Done),
             }
         });
         runtime.shutdown_background();

@@ -6,19 +6,21 @@ use descheduler_core::{
     model::Name,
     plan::Plan,
     planner::{Rearrangement, Size, Verdict, rearrange},
-    preview::drain_together,
+    preview::{drain_together, look_ahead_each},
+    resource::Spec,
 };
+use jiff::SignedDuration;
 use serde::Serialize;
 
 use super::{
-    Exit, explain, outlook,
-    output::{Console, Presentation, even_unread},
-    report,
+    Exit, explain,
+    output::{Console, Presentation, Series, even_unread},
     saved::SavedPlan,
-    situation::{Need, Situation, Sources},
+    sources::{Need, Sources},
     supposition::Supposition,
     words::node_name,
 };
+use crate::report::{self, Outlook, Situation};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,6 +33,9 @@ Examples:
   descheduler plan --pack                   How many nodes could be switched off?
   descheduler plan -o html > report.html    A page to attach to a change request
   descheduler plan -o json > plan.json      A plan for `descheduler apply`";
+
+/// Nobody reads more, and a rule of age can make a million.
+const MOST_LISTED: usize = 10_000;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -144,7 +149,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     }
     let namespace = namespace.as_deref();
     if let Some(cycles) = cycles {
-        outlook::show(&situation, cycles.into(), namespace, &presentation, console)?;
+        look_ahead(&situation, cycles.into(), namespace, &presentation, console)?;
     } else {
         let mut plan = descheduler_core::plan(&situation.input());
         let elsewhere = narrow(&mut plan, namespace);
@@ -155,8 +160,39 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     Ok(Exit::Done)
 }
 
+/// `--cycles`, which holds one cycle's plan at a time.
+fn look_ahead(
+    situation: &Situation,
+    cycles: usize,
+    namespace: Option<&str>,
+    presentation: &Presentation,
+    console: &Console,
+) -> Result<()> {
+    let usual = SignedDuration::from_secs(Spec::default().interval_seconds().into());
+    let interval = situation.settings.interval.unwrap_or(usual);
+    let mut data = presentation.data().map(|format| Series::new(console, format, "plans"));
+    let mut outlook =
+        Outlook::listing(if presentation.shows_all() && data.is_none() { usize::MAX } else { MOST_LISTED });
+    let mut elsewhere = 0;
+    let ending = look_ahead_each(&situation.input(), cycles, interval, |mut plan| {
+        elsewhere += narrow(&mut plan, namespace);
+        let printed = data.as_mut().map_or(Ok(()), |data| data.push(&plan));
+        outlook.add(plan);
+        printed
+    })?;
+    let page = || outlook.page(situation, ending, interval).narrowed(namespace, elsewhere);
+    match data {
+        Some(data) => {
+            data.finish("ending", &ending)?;
+            console.warn_of(page());
+            Ok(())
+        }
+        None => console.present(presentation, &(), page),
+    }
+}
+
 /// Leaves out the workloads of other namespaces, and returns how many of them move.
-pub fn narrow(plan: &mut Plan, namespace: Option<&str>) -> usize {
+fn narrow(plan: &mut Plan, namespace: Option<&str>) -> usize {
     let Some(namespace) = namespace else { return 0 };
     let planned = plan.evictions.len();
     plan.evictions.retain(|made| *made.pod.namespace == *namespace);

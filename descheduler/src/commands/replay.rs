@@ -18,12 +18,14 @@ use super::{
     Exit, input,
     live::Live,
     output::{Console, Presentation},
-    report::{self, Comparison},
-    settings::{Form, Settings, Written},
-    situation::{Need, Situation, Sources},
+    settings::{Form, Written},
+    sources::{Need, Sources},
     words::length_of_time,
 };
-use crate::measure::{self, Recording};
+use crate::{
+    measure::{self, Recording},
+    report::{self, Comparison, Settings, Situation},
+};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -11,15 +11,14 @@ use descheduler_core::{
     usage::Usage,
 };
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize, de::IgnoredAny};
-use serde_json::{Value, value::RawValue};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::{
-    input,
     output::Console,
-    settings::{Form, Settings, Written},
-    situation::Situation,
+    settings::{Form, Written},
 };
+use crate::report::{Settings, Situation};
 
 /// The policy under which a plan or snapshot was made.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -79,32 +78,6 @@ impl SavedPlan {
     pub fn new(plan: Plan, situation: &Situation) -> Self {
         Self { plan, supposed: None, policy: (&situation.settings).into() }
     }
-
-    /// Reads the text once for each part, since `flatten` would lose the line of an error.
-    pub fn parse(text: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Outline {
-            version: Option<u64>,
-            plans: Option<IgnoredAny>,
-            supposed: Option<IgnoredAny>,
-            #[serde(default)]
-            policy: Value,
-        }
-        let Outline { version, plans, supposed, policy } = input::parse(text)?;
-        ensure!(plans.is_none(), "it looks several cycles ahead; plan without --cycles");
-        ensure!(
-            supposed.is_none(),
-            "it is for a cluster with other nodes; plan without --without and --add-node"
-        );
-        let version = version.context("it is not a plan; save one with `descheduler plan -o json`")?;
-        check_version("plan", version, Plan::VERSION)?;
-        ensure!(policy["installed"].is_boolean(), "it is cut off; save it again");
-        Ok(Self {
-            plan: input::parse(text)?,
-            supposed: None,
-            policy: serde_json::from_value(policy).context("policy")?,
-        })
-    }
 }
 
 /// What a snapshot holds beside its objects, under the key `snapshot` of their List.
@@ -140,7 +113,7 @@ impl Snapshot {
     }
 }
 
-fn check_version(what: &str, found: u64, known: u32) -> Result<()> {
+pub fn check_version(what: &str, found: u64, known: u32) -> Result<()> {
     ensure!(
         found == u64::from(known),
         "it is a {what} of version {found}, and this release reads version {known}"

@@ -11,6 +11,7 @@ use jiff::SignedDuration;
 use serde_json::Value;
 
 use super::output::Console;
+use crate::report::Settings;
 
 pub use descheduler_core::resource::PLATFORM_PROMETHEUS;
 
@@ -32,16 +33,6 @@ pub enum Form {
     },
     /// From a snapshot or a saved plan.
     Saved(Box<Document>),
-}
-
-#[derive(Default)]
-pub struct Settings {
-    pub origin: String,
-    pub policy: Policy,
-    /// The time between cycles, where it is known.
-    pub interval: Option<SignedDuration>,
-    /// Whether it is the cluster's own, rather than one that is being tried.
-    pub installed: bool,
 }
 
 impl Written {

@@ -15,10 +15,11 @@ use super::{
     Exit,
     input::{self, Source},
     live::{Connection, Live, Monitoring},
-    output::{Console, inert_json},
+    output::Console,
     saved::{SavedPolicy, Snapshot},
-    situation::{Need, reading_load},
+    sources::{Need, reading_load},
 };
+use crate::report::text::inert_json;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -3,12 +3,8 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use descheduler_core::preview::{add_node, remove_nodes};
 
-use super::{
-    output::{Console, count},
-    report,
-    situation::Situation,
-    words::node_name,
-};
+use super::{output::Console, words::node_name};
+use crate::report::{self, Situation, text::count};
 
 const MOST_ADDED: usize = 1000;
 

@@ -7,9 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueHint::FilePath;
 use descheduler_core::{
-    executor::{Answer, is_replaced},
     framework::Registry,
-    history::Outcome,
     plan::Move,
     policy::{Document, Policy},
 };
@@ -18,14 +16,21 @@ use serde::Serialize;
 pub use self::session::{Crew, Session};
 use super::{
     Exit,
-    input::Source,
+    input::{self, Source},
     live::{Activity, Connection, Installation, Live},
-    output::{Console, Presentation, count, even_unread},
-    report,
+    output::{Console, Presentation, even_unread},
     saved::{SavedPlan, SavedPolicy},
     settings::PLATFORM_PROMETHEUS,
+    words::is_called,
 };
-use crate::flags::duration_from;
+use crate::{
+    flags::duration_from,
+    report::{
+        self,
+        moves::{Entry, State},
+        text::count,
+    },
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -64,62 +69,13 @@ pub struct Args {
     connection: Connection,
 }
 
-/// A move of the plan, and how far it got.
-#[derive(Debug, Serialize)]
-pub struct Entry {
-    /// Its place in the plan, from 1.
-    pub number: usize,
-    #[serde(rename = "move")]
-    pub planned: Move,
-    #[serde(flatten)]
-    pub state: State,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(tag = "result", content = "detail", rename_all = "camelCase")]
-pub enum State {
-    /// It passes every check, and has not been sent.
-    Holds,
-    Skipped(String),
-    /// The API server or KubeVirt said no.
-    Refused(String),
-    /// It was sent, and has not been seen to end.
-    Begun,
-    /// It now runs on this node.
-    Landed(String),
-    /// The pod is gone, and nothing takes its place.
-    Removed,
-    Failed(String),
-}
-
-impl State {
-    pub fn after(planned: &Move, answer: &Answer) -> Self {
-        match answer {
-            Answer::Refused(why) => Self::Refused(why.clone()),
-            Answer::AlreadyMoving => Self::Skipped("it is already moving".to_owned()),
-            Answer::Evicted if !is_replaced(planned) => Self::Removed,
-            Answer::Evicted | Answer::Migrating | Answer::Unknown(_) => Self::Begun,
-        }
-    }
-}
-
-impl From<&Outcome> for State {
-    fn from(outcome: &Outcome) -> Self {
-        match outcome {
-            Outcome::Landed { node } => Self::Landed(node.to_string()),
-            Outcome::Gone => Self::Removed,
-            other => other.failure().map_or(Self::Begun, |why| Self::Failed(why.to_owned())),
-        }
-    }
-}
-
 #[derive(Serialize)]
 struct Results<'a> {
     moves: &'a [Entry],
 }
 
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
-    let SavedPlan { plan, policy: saved, .. } = args.plan.read(SavedPlan::parse)?;
+    let SavedPlan { plan, policy: saved, .. } = args.plan.read(input::plan::parse)?;
     let mut entries = choose(plan.evictions, &args.only, args.namespace.as_deref())?;
     let policy = saved.compile(registry, console)?;
     let live = Live::connect(&args.connection, console).await?;
@@ -183,14 +139,6 @@ fn choose(moves: Vec<Move>, only: &[String], namespace: Option<&str>) -> Result<
     }
     entries.retain(|entry| only.is_empty() || only.iter().any(|name| is_named(entry, name)));
     Ok(entries)
-}
-
-/// Whether a word is the `[NAMESPACE/]NAME` of a move's pod or VM, or that name as our tables print it.
-pub fn is_called(planned: &Move, word: &str) -> bool {
-    let mut keys = planned.vm().map(|vm| ("vm", vm)).into_iter().chain([("pod", planned.pod.clone())]);
-    keys.any(|(kind, key)| {
-        [key.name.to_string(), key.to_string(), format!("{kind}/{key}")].contains(&word.to_owned())
-    })
 }
 
 /// An edit since the plan was made may have been meant to protect something.

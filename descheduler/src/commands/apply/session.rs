@@ -17,17 +17,17 @@ use descheduler_runtime::shutdown::{self, CancellationToken};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use super::{Entry, State};
 use crate::{
     act::{self, Actuator, FEW_RETRIES, MoveTracker, Progress, Update},
     api::Throttle,
-    commands::{
-        live::Live,
-        misplaced::{Misplaced, PREFER_NO_EVICTION},
-        output::{Console, count},
-        report,
-    },
+    commands::{live::Live, output::Console},
     measure::Gauge,
+    report::{
+        self,
+        misplaced::{Misplaced, PREFER_NO_EVICTION},
+        moves::{Entry, State},
+        text::count,
+    },
     scribe::Scribe,
     tell::{Events, Metrics, Reporter},
     watch::{self, Cache},

@@ -8,7 +8,7 @@ use descheduler_core::{
 use serde_json::Value;
 
 use super::{Finding, Level, View, text};
-use crate::commands::output::count;
+use crate::report::text::count;
 
 /// Each release, and what is missing before it. The oldest comes first.
 const RELEASES: [((u32, u32), Level, &str); 3] = [

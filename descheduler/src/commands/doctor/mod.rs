@@ -1,6 +1,5 @@
 //! `descheduler doctor`
 
-mod finding;
 mod kubevirt;
 mod rights;
 mod series;
@@ -10,23 +9,20 @@ mod view;
 
 use anyhow::Result;
 use clap::ValueHint::FilePath;
-use descheduler_core::{
-    Input,
-    framework::Registry,
-    planner::{Mobility, mobility},
-    usage::Usage,
-};
+use descheduler_core::{Input, framework::Registry, planner::mobility, usage::Usage};
 use jiff::Timestamp;
-use serde::Serialize;
 
-pub use self::finding::{Finding, Level, Topic};
 use self::{setup::Setup, takeover::Takeover, view::View};
 use super::{
     Exit,
     input::{self, Source},
     live::{Connection, Live, Monitoring, items, text},
     output::{Console, Presentation, even_unread},
-    report,
+};
+use crate::report::{
+    self,
+    doctor::{Checkup, Entry},
+    finding::{Finding, Level, Topic},
 };
 
 const EXAMPLES: &str = "\
@@ -46,26 +42,6 @@ pub struct Args {
     connection: Connection,
     #[command(flatten)]
     monitoring: Monitoring,
-}
-
-#[derive(Serialize)]
-pub struct Checkup {
-    pub time: Timestamp,
-    pub findings: Vec<Entry>,
-    pub vms: Mobility,
-}
-
-#[derive(Serialize)]
-pub struct Entry {
-    pub check: Topic,
-    #[serde(flatten)]
-    pub finding: Finding,
-}
-
-impl Checkup {
-    pub fn count(&self, level: Level) -> usize {
-        self.findings.iter().filter(|entry| entry.finding.level == level).count()
-    }
 }
 
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {

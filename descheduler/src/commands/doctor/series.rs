@@ -9,10 +9,10 @@ use crate::{
     api,
     commands::{
         live::{Live, Reach},
-        report::sentence,
-        situation::{Need, reading_load},
+        sources::{Need, reading_load},
     },
     measure::{Gap, SeriesCheck, diagnose},
+    report::sentence,
 };
 
 const NODE_METRICS: &str = "/apis/metrics.k8s.io/v1beta1/nodes?limit=1";

@@ -4,10 +4,12 @@ use descheduler_core::{framework::Registry, model::Cluster};
 use serde_json::Value;
 
 use super::{Finding, Level, items, text};
-use crate::commands::{
-    live::{Activity, Installation, Live, NotInstalled},
-    output::Console,
-    settings::Settings,
+use crate::{
+    commands::{
+        live::{Activity, Installation, Live, NotInstalled},
+        output::Console,
+    },
+    report::Settings,
 };
 
 pub struct Setup {

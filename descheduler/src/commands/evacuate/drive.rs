@@ -11,7 +11,8 @@ use tokio::time::Instant;
 use super::{Job, PERIOD};
 use crate::{
     act::{FEW_RETRIES, Progress},
-    commands::apply::{Crew, Entry, Session, State as Stage},
+    commands::apply::{Crew, Session},
+    report::moves::{Entry, State as Stage},
 };
 
 /// A refused eviction is tried again this often, as in a drain.

@@ -16,9 +16,10 @@ use tokio::time::Instant;
 use super::{Job, PERIOD};
 use crate::{
     act::nodes,
-    commands::{
-        apply::{Entry, Session, State as Stage},
-        report,
+    commands::apply::Session,
+    report::{
+        self,
+        moves::{Entry, State as Stage},
     },
     tell,
 };

@@ -13,19 +13,20 @@ use descheduler_core::{
     planner::{EVACUATE, Foresight, Order, cordons_last, foresee, stays_for_good},
 };
 use descheduler_runtime::shutdown;
-use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::{
     Exit,
-    apply::{Entry, Session, check_alone},
+    apply::{Session, check_alone},
     live::{Activity, Connection, Live, Monitoring},
     output::{Console, Presentation, even_unread},
-    report,
-    settings::Settings,
     words::node_name,
 };
-use crate::{act::nodes, flags::duration_from};
+use crate::{
+    act::nodes,
+    flags::duration_from,
+    report::{self, Settings, evacuate::Results},
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -70,13 +71,6 @@ pub struct Args {
     connection: Connection,
     #[command(flatten)]
     monitoring: Monitoring,
-}
-
-/// How far an evacuation has got.
-#[derive(Default, Serialize)]
-pub struct Results {
-    pub nodes: Vec<Evacuation>,
-    pub moves: Vec<Entry>,
 }
 
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {

@@ -8,8 +8,14 @@ use descheduler_core::{
 };
 use serde_json::Value;
 
-use super::{MAX_DUMP_BYTES, Source, objects, objects::Object};
-use crate::commands::{misplaced::Misplaced, output::Console, saved::Snapshot, settings::Written};
+use super::{
+    MAX_DUMP_BYTES, Source,
+    objects::{self, Object},
+};
+use crate::{
+    commands::{output::Console, saved::Snapshot, settings::Written},
+    report::misplaced::Misplaced,
+};
 
 #[derive(Default)]
 pub struct Dump {

@@ -2,6 +2,7 @@
 
 pub mod dump;
 mod objects;
+pub mod plan;
 pub mod policy;
 pub mod shelf;
 

@@ -19,9 +19,10 @@ use crate::{
     api,
     commands::{
         output::Console,
-        settings::{Form, Settings, Written},
+        settings::{Form, Written},
     },
     flags::{LEASE_NAME, LEASE_NAMESPACE},
+    report::Settings,
 };
 
 const OPERATOR_API: &str = "/apis/operator.openshift.io/v1";

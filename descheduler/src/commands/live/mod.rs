@@ -19,8 +19,8 @@ pub use self::{
     installation::{Activity, Installation, NotInstalled, Pod, items, text},
     monitoring::{Monitoring, Reach},
 };
-use super::{misplaced::Misplaced, output::Console, saved::without_secrets};
-use crate::{api, tell, watch};
+use super::{output::Console, saved::without_secrets};
+use crate::{api, report::misplaced::Misplaced, tell, watch};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Cluster")]

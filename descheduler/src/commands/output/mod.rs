@@ -1,11 +1,6 @@
 //! Data goes to standard output, and everything else to standard error.
 
-mod html;
-pub mod page;
 mod series;
-mod terminal;
-mod text;
-mod timeline;
 
 use std::{
     fmt::Display,
@@ -17,15 +12,16 @@ use anyhow::{Context, Result};
 use indicatif::{HumanCount, ProgressBar};
 use serde::Serialize;
 
-use self::{
-    page::{Page, Span, Tone},
-    terminal::Style,
-};
-pub use self::{
-    series::Series,
-    text::{count, inert_json, shell_word},
-};
+pub use self::series::Series;
 use super::Exit;
+use crate::report::{
+    page::{Page, Span, Tone},
+    render::{
+        html,
+        terminal::{self, Style},
+    },
+    text::{self, inert_json},
+};
 
 #[derive(Debug, clap::Args)]
 pub struct Presentation {

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Console, Data, inert_json, text};
+use super::{Console, Data};
+use crate::report::text::{self, inert_json};
 
 /// The object's first field is the list, which must get at least one item. One more field ends it.
 pub struct Series<'a> {

@@ -11,9 +11,9 @@ use crate::{
     commands::{
         doctor::{Finding, Level, items, text},
         live::Live,
-        output::shell_word,
         settings::describe,
     },
+    report::text::shell_word,
 };
 
 const OUR_PACKAGE: &str = "descheduler-rs";

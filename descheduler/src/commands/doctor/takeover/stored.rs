@@ -7,10 +7,12 @@ use descheduler_core::{
 use serde_json::{Value, json};
 
 use super::schema::{self, Mismatches};
-use crate::commands::{
-    doctor::{Finding, Level, items, text},
-    output::shell_word,
-    settings::{Form, Written, describe},
+use crate::{
+    commands::{
+        doctor::{Finding, Level, items, text},
+        settings::{Form, Written, describe},
+    },
+    report::text::shell_word,
 };
 
 /// A definition must keep every version in which an object may be stored.

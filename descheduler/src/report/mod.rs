@@ -1,19 +1,27 @@
-//! Puts each command's answer into words and tables.
+//! Each answer as a value, which is its JSON, and as a [`Page`], which is drawn as text or HTML.
+//!
+//! Nothing here reads a cluster or a file, or prints.
 
-mod apply;
 mod capacity;
-mod doctor;
+pub mod doctor;
 mod drain;
-mod evacuate;
-mod explain;
-mod held;
-mod history;
+pub mod evacuate;
+pub mod explain;
+pub mod finding;
+pub mod held;
+pub mod history;
+pub mod misplaced;
+pub mod moves;
 mod nodes;
 mod outlook;
+pub mod page;
 mod pending;
 mod plan;
 mod rearrange;
+pub mod render;
 mod replay;
+mod situation;
+pub mod text;
 mod workloads;
 
 use std::fmt::Display;
@@ -25,7 +33,6 @@ use descheduler_core::{
 use jiff::Timestamp;
 
 pub use self::{
-    apply::{entries, progress},
     capacity::capacity,
     doctor::doctor,
     drain::drain,
@@ -33,23 +40,22 @@ pub use self::{
     explain::{node, workload},
     held::waiting,
     history::history,
+    moves::{entries, progress},
     outlook::Outlook,
     pending::pending,
     plan::plan,
     rearrange::rearranged,
     replay::{Comparison, assumed_of_files, assumed_of_prometheus, replay},
+    situation::{Settings, Situation},
     workloads::{name, sentence},
 };
-use super::{
-    output::{
-        page::{Cell, Figure, Page, Span, Tone},
-        shell_word,
-    },
-    situation::Situation,
+use self::{
+    page::{Cell, Figure, Page, Span, Tone},
+    text::shell_word,
 };
 
 /// A page that opens with what it rests on.
-fn page(title: impl Display, verdict: Span, situation: &Situation) -> Page {
+fn new_page(title: impl Display, verdict: Span, situation: &Situation) -> Page {
     let mut facts = vec![("Cluster", situation.origin.as_str().into())];
     if !situation.settings.origin.is_empty() {
         facts.push(("Policy", situation.settings.origin.as_str().into()));

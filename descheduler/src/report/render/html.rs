@@ -3,9 +3,9 @@
 use askama::Template;
 use descheduler_core::plan::Class;
 
-use super::{
-    count,
+use crate::report::{
     page::{Bar, Block, Page, Picture, Span, Table, Tone},
+    text::count,
 };
 
 /// Up to this many nodes, each bar has room for its number, and for its name if that is turned on its side.

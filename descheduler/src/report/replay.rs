@@ -9,13 +9,12 @@ use descheduler_core::{
 use jiff::SignedDuration;
 use serde::Serialize;
 
-use super::{figure, number, page, plain, time, toned};
-use crate::commands::{
-    output::{
-        count,
-        page::{Block, Course, Mark, Page, Span, Table, Timeline, Tone},
-    },
-    situation::Situation,
+use super::{
+    Situation, figure, new_page, number,
+    page::{Block, Course, Mark, Page, Span, Table, Timeline, Tone},
+    plain,
+    text::count,
+    time, toned,
 };
 
 /// What really happened, and the same time under each aggressiveness.
@@ -81,7 +80,8 @@ pub fn replay(
     assumptions: &[String],
 ) -> Page {
     let actual = comparison.map(|comparison| &comparison.actual);
-    let mut page = page("Descheduler replay", Span::new(Tone::Strong, verdict(replay, actual)), situation);
+    let mut page =
+        new_page("Descheduler replay", Span::new(Tone::Strong, verdict(replay, actual)), situation);
     page.facts.retain(|(label, _)| *label != "Time");
     page.facts.extend([("From", time(replay.from).into()), ("To", time(replay.to).into())]);
     page.figures = (MEASURES.iter().zip(measures(replay)).enumerate())

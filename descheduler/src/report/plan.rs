@@ -2,14 +2,14 @@
 
 use descheduler_core::plan::{Move, NodeReport, Plan, Severity};
 
-use super::{figure, held, nodes, notices, number, page, plain, unprotected, workloads};
-use crate::commands::{
+use super::{
+    Situation, figure, held,
     misplaced::PREFER_NO_EVICTION,
-    output::{
-        count,
-        page::{Block, Page, Span, Table, Tone},
-    },
-    situation::Situation,
+    new_page, nodes, notices, number,
+    page::{Block, Page, Span, Table, Tone},
+    plain,
+    text::count,
+    unprotected, workloads,
 };
 
 pub fn plan(situation: &Situation, plan: &Plan) -> Page {
@@ -21,7 +21,7 @@ pub fn plan(situation: &Situation, plan: &Plan) -> Page {
             format_args!("The next cycle would make {}.", workloads::summary(plan.evictions.iter())),
         ),
     };
-    let mut page = page("Descheduler plan", verdict, situation);
+    let mut page = new_page("Descheduler plan", verdict, situation);
     page.notices = notices(plan.paused.as_ref(), &plan.notes);
     let missing = plan.failover.iter().filter_map(|failover| failover.missing.as_ref());
     page.notices.extend(

@@ -6,13 +6,12 @@ use descheduler_core::{
     planner::{Rearranged, Rearrangement, Verdict},
 };
 
-use super::{figure, listed, nodes, notices, number, page, plain, toned, workloads};
-use crate::commands::{
-    output::{
-        count,
-        page::{Block, Page, Span, Table, Tone},
-    },
-    situation::Situation,
+use super::{
+    Situation, figure, listed, new_page, nodes, notices, number,
+    page::{Block, Page, Span, Table, Tone},
+    plain,
+    text::count,
+    toned, workloads,
 };
 
 /// More nodes than this are counted, and named in a table.
@@ -21,7 +20,7 @@ const MOST_NAMED: usize = 5;
 pub fn rearranged(situation: &Situation, goal: &Rearrangement, answer: &Rearranged) -> Page {
     let Rearranged { plan, emptied, .. } = answer;
     let aim = aim(situation, goal);
-    let mut page = page(format_args!("A plan to {aim}"), verdict(&aim, goal, answer), situation);
+    let mut page = new_page(format_args!("A plan to {aim}"), verdict(&aim, goal, answer), situation);
     page.notices.extend(notices(plan.paused.as_ref(), &plan.notes));
     let restarts = plan.evictions.iter().filter(|made| !made.method.migrates());
     let is_open = |made: &&Move| situation.cluster.node(&made.node).is_some_and(|node| !node.cordoned);

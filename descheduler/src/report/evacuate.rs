@@ -6,15 +6,24 @@ use descheduler_core::{
     planner::{Foresight, Order, stays_for_good},
     reason::Cause,
 };
+use serde::Serialize;
 
-use super::{apply, listed, nodes, notices, rearrange::steps, workloads};
-use crate::commands::{
-    evacuate::Results,
-    output::{
-        count,
-        page::{Page, Span, Tone},
-    },
+use super::{
+    listed,
+    moves::{self, Entry},
+    nodes, notices,
+    page::{Page, Span, Tone},
+    rearrange::steps,
+    text::count,
+    workloads,
 };
+
+/// How far an evacuation has got.
+#[derive(Default, Serialize)]
+pub struct Results {
+    pub nodes: Vec<Evacuation>,
+    pub moves: Vec<Entry>,
+}
 
 pub fn evacuation_plan(address: &str, cluster: &Cluster, orders: &[Order], foresight: &Foresight) -> Page {
     let Foresight { plan, obstacle, hold, .. } = foresight;
@@ -66,7 +75,7 @@ pub fn evacuation_results(address: &str, Results { nodes, moves }: &Results) -> 
     let facts = vec![("Cluster", address.into())];
     let mut page =
         Page { title: "Descheduler evacuation".into(), verdict, facts, notices, ..Page::default() };
-    page.section("Moves", apply::table(moves));
+    page.section("Moves", moves::table(moves));
     page
 }
 

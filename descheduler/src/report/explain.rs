@@ -3,27 +3,53 @@
 use std::{collections::BTreeMap, slice};
 
 use descheduler_core::{
+    history::Record,
     model::{Name, Node},
-    plan::{Class, NodeReport},
+    plan::{Class, Flight, Kept, Move, NodeReport, Note, Pause, Recommendation},
     preview::{Explanation, LoadReport, NodeVerdict},
     reason::Reason,
 };
+use serde::Serialize;
 
-use super::{held, listed, nodes, notices, page, plain, time, toned, workloads};
-use crate::commands::{
-    explain::{NodeAnswer, WorkloadAnswer},
+use super::{
+    Situation, held, listed,
     misplaced::Mistake,
-    output::{
-        count,
-        page::{Block, Page, Span, Table, Tone},
-    },
-    situation::Situation,
+    new_page, nodes, notices,
+    page::{Block, Page, Span, Table, Tone},
+    plain,
+    text::count,
+    time, toned, workloads,
 };
+
+#[derive(Serialize)]
+pub struct WorkloadAnswer<'a> {
+    #[serde(flatten)]
+    pub explanation: Explanation,
+    pub misplaced: Option<&'a Mistake>,
+}
+
+/// One node's share of a plan.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeAnswer {
+    pub node: Name,
+    /// `None` if the node is not ready or the policy does not select it.
+    pub node_report: Option<NodeReport>,
+    pub paused: Option<Pause>,
+    /// The moves that leave it or arrive on it, as with the flights and the history.
+    pub evictions: Vec<Move>,
+    pub recommendations: Vec<Recommendation>,
+    pub in_flight: Vec<Flight>,
+    pub kept: Vec<Kept>,
+    pub notes: Vec<Note>,
+    pub history: Vec<Record>,
+}
 
 pub fn workload(situation: &Situation, answer: &WorkloadAnswer<'_>) -> Page {
     let it = &answer.explanation;
     let name = workloads::name(&situation.cluster, &it.pod);
-    let mut page = page(format_args!("Why {name} moves or stays"), verdict(situation, &name, it), situation);
+    let mut page =
+        new_page(format_args!("Why {name} moves or stays"), verdict(situation, &name, it), situation);
     page.notices = notices(it.paused.as_ref(), &it.notes);
     page.section("An annotation is in the wrong place", answer.misplaced.into_iter().flat_map(mistake));
     page.section(
@@ -228,7 +254,7 @@ pub fn node(situation: &Situation, it: &NodeAnswer) -> Page {
             )
         }
     };
-    let mut page = page(format_args!("Node {node}"), verdict, situation);
+    let mut page = new_page(format_args!("Node {node}"), verdict, situation);
     page.notices = notices(it.paused.as_ref(), &it.notes);
     page.section(
         nodes::title(it.node_report.as_slice()),

@@ -4,10 +4,12 @@ use std::collections::HashMap;
 
 use descheduler_core::plan::{Basis, Class, Load, Move, NodeReport};
 
-use super::{figure, number, plain, toned};
-use crate::commands::output::{
-    count,
+use super::{
+    figure, number,
     page::{Bar, Block, Cell, Figure, Picture, Span, Table, Tone},
+    plain,
+    text::count,
+    toned,
 };
 
 const GLANCE: usize = 20;

@@ -1,13 +1,38 @@
 //! What the checks found, topic by topic.
 
-use super::{figure, listed, number, plain, time, toned, workloads};
-use crate::commands::{
-    doctor::{Checkup, Entry, Finding, Level, Topic},
-    output::{
-        count,
-        page::{Block, Cell, Page, Span, Table, Tone},
-    },
+use descheduler_core::planner::Mobility;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    figure,
+    finding::{Finding, Level, Topic},
+    listed, number,
+    page::{Block, Cell, Page, Span, Table, Tone},
+    plain,
+    text::count,
+    time, toned, workloads,
 };
+
+#[derive(Serialize)]
+pub struct Checkup {
+    pub time: Timestamp,
+    pub findings: Vec<Entry>,
+    pub vms: Mobility,
+}
+
+#[derive(Serialize)]
+pub struct Entry {
+    pub check: Topic,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+impl Checkup {
+    pub fn count(&self, level: Level) -> usize {
+        self.findings.iter().filter(|entry| entry.finding.level == level).count()
+    }
+}
 
 pub fn doctor(cluster: &str, policy: &str, checkup: &Checkup) -> Page {
     let facts = [("Cluster", cluster.into()), ("Policy", policy.into()), ("Time", time(checkup.time).into())];

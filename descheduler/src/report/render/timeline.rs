@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::page::{Course, Span, Timeline};
+use crate::report::page::{Course, Span, Timeline};
 
 /// Beyond this many hosts, the most overloaded come first.
 const MOST_BY_NAME: usize = 30;

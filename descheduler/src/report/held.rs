@@ -2,15 +2,30 @@
 
 use descheduler_core::plan::{HeldBy, Recommendation};
 use jiff::Timestamp;
+use serde::Serialize;
 
-use super::{plain, time, toned, workloads};
-use crate::commands::{
-    approve::{Entry, Waiting},
-    output::{
-        count,
-        page::{Block, Cell, Page, Span, Table, Tone},
-    },
+use super::{
+    page::{Block, Cell, Page, Span, Table, Tone},
+    plain,
+    text::count,
+    time, toned, workloads,
 };
+
+#[derive(Serialize)]
+pub struct Waiting {
+    /// When the descheduler made these recommendations.
+    pub time: Timestamp,
+    pub recommendations: Vec<Entry>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    #[serde(flatten)]
+    pub recommended: Recommendation,
+    /// When its approval expires, if it has one.
+    pub approved_until: Option<Timestamp>,
+}
 
 pub fn waiting(cluster: &str, waiting: &Waiting) -> Page {
     let entries = &waiting.recommendations;

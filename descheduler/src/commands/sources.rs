@@ -1,12 +1,9 @@
-//! Everything that the planner reads, from a live cluster or from files.
+//! Loads a [`Situation`] from a live cluster or from files.
 
 use anyhow::{Result, bail};
 use clap::ValueHint::FilePath;
 use descheduler_core::{
-    Input,
     framework::Registry,
-    history::History,
-    model::Cluster,
     policy::{API_VERSION, KIND, Policy, Prometheus},
     usage::Usage,
 };
@@ -16,10 +13,10 @@ use serde_json::json;
 use super::{
     input::{self, Source, dump::Dump},
     live::{Connection, Live, Monitoring},
-    misplaced::Misplaced,
     output::Console,
-    settings::{PLATFORM_PROMETHEUS, Settings, Written},
+    settings::{PLATFORM_PROMETHEUS, Written},
 };
+use crate::report::{Settings, Situation};
 
 #[derive(Debug, clap::Args)]
 pub struct Sources {
@@ -53,25 +50,6 @@ pub enum Need {
     /// That, and its last week.
     Week,
     Nothing,
-}
-
-pub struct Situation {
-    /// The API server's address, or the file's name.
-    pub origin: String,
-    /// That of the kubeconfig's context.
-    pub namespace: String,
-    pub settings: Settings,
-    pub cluster: Cluster,
-    pub usage: Usage,
-    pub history: History,
-    pub misplaced: Misplaced,
-    pub now: Timestamp,
-}
-
-impl Situation {
-    pub fn input(&self) -> Input<'_> {
-        Input::new(&self.settings.policy, &self.cluster, &self.usage, &self.history, self.now)
-    }
 }
 
 impl Sources {

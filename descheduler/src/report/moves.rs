@@ -1,15 +1,69 @@
-//! A saved plan's moves, before and after they are made.
+//! A command's moves, before and after they are made.
 
-use jiff::Timestamp;
-
-use super::{listed, plain, time, toned, workloads};
-use crate::commands::{
-    apply::{Entry, State},
-    output::{
-        count,
-        page::{Block, Page, Span, Table, Tone},
-    },
+use descheduler_core::{
+    executor::{Answer, is_replaced},
+    history::Outcome,
+    plan::Move,
 };
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    listed,
+    page::{Block, Page, Span, Table, Tone},
+    plain,
+    text::count,
+    time, toned, workloads,
+};
+
+/// A move of the plan, and how far it got.
+#[derive(Debug, Serialize)]
+pub struct Entry {
+    /// Its place in the plan, from 1.
+    pub number: usize,
+    #[serde(rename = "move")]
+    pub planned: Move,
+    #[serde(flatten)]
+    pub state: State,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "result", content = "detail", rename_all = "camelCase")]
+pub enum State {
+    /// It passes every check, and has not been sent.
+    Holds,
+    Skipped(String),
+    /// The API server or KubeVirt said no.
+    Refused(String),
+    /// It was sent, and has not been seen to end.
+    Begun,
+    /// It now runs on this node.
+    Landed(String),
+    /// The pod is gone, and nothing takes its place.
+    Removed,
+    Failed(String),
+}
+
+impl State {
+    pub fn after(planned: &Move, answer: &Answer) -> Self {
+        match answer {
+            Answer::Refused(why) => Self::Refused(why.clone()),
+            Answer::AlreadyMoving => Self::Skipped("it is already moving".to_owned()),
+            Answer::Evicted if !is_replaced(planned) => Self::Removed,
+            Answer::Evicted | Answer::Migrating | Answer::Unknown(_) => Self::Begun,
+        }
+    }
+}
+
+impl From<&Outcome> for State {
+    fn from(outcome: &Outcome) -> Self {
+        match outcome {
+            Outcome::Landed { node } => Self::Landed(node.to_string()),
+            Outcome::Gone => Self::Removed,
+            other => other.failure().map_or(Self::Begun, |why| Self::Failed(why.to_owned())),
+        }
+    }
+}
 
 pub fn entries(cluster: &str, planned: Timestamp, entries: &[Entry]) -> Page {
     let words = ["still good", "landed", "removed", "under way", "skipped", "refused", "failed"];

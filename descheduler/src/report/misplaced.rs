@@ -6,7 +6,7 @@ use descheduler_core::model::Key;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::output::shell_word;
+use super::text::shell_word;
 
 pub const PREFER_NO_EVICTION: &str = "descheduler.alpha.kubernetes.io/prefer-no-eviction";
 const ANNOTATIONS: [&str; 2] = [PREFER_NO_EVICTION, "descheduler.alpha.kubernetes.io/evict"];

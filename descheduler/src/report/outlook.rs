@@ -8,16 +8,12 @@ use descheduler_core::{
 use jiff::SignedDuration;
 
 use super::{
-    figure, nodes, notices, number, page, plain,
+    Situation, figure, new_page, nodes, notices, number,
+    page::{Block, Cell, Page, Span, Table, Tone},
+    plain,
     plan::{at_rest, describe},
+    text::count,
     time, workloads,
-};
-use crate::commands::{
-    output::{
-        count,
-        page::{Block, Cell, Page, Span, Table, Tone},
-    },
-    situation::Situation,
 };
 
 /// What a page tells of the plans so far.
@@ -60,7 +56,7 @@ impl Outlook {
 
     pub fn page(self, situation: &Situation, ending: Ending, interval: SignedDuration) -> Page {
         let Some(last) = &self.last else { return Page::default() };
-        let mut page = page("Descheduler outlook", self.verdict(ending, last), situation);
+        let mut page = new_page("Descheduler outlook", self.verdict(ending, last), situation);
         page.facts.push(("Cycles", format!("{} apart, under the present load", GoDuration(interval)).into()));
         // What stopped the last cycle says more about where the cluster comes to rest.
         let in_last = |it: Span| Span::new(it.tone, format_args!("In cycle {}, {it}", self.cycles.len()));

@@ -2,13 +2,14 @@
 
 use descheduler_core::{planner::Verdict, preview::Pending};
 
-use super::{explain::other_nodes, notices, page, rearrange::steps, workloads};
-use crate::commands::{
-    output::{
-        page::{Block, Page, Span, Tone},
-        shell_word,
-    },
-    situation::Situation,
+use super::{
+    Situation,
+    explain::other_nodes,
+    new_page, notices,
+    page::{Block, Page, Span, Tone},
+    rearrange::steps,
+    text::shell_word,
+    workloads,
 };
 
 pub fn pending(situation: &Situation, it: &Pending) -> Page {
@@ -26,7 +27,7 @@ pub fn pending(situation: &Situation, it: &Pending) -> Page {
         Verdict::NoneFound(why) => (Tone::Bad, format!("and no moves were found that would help: {why}")),
     };
     let verdict = Span::new(tone, format_args!("{name} is pending, {why}."));
-    let mut page = page(format_args!("Why {name} is pending"), verdict, situation);
+    let mut page = new_page(format_args!("Why {name} is pending"), verdict, situation);
     page.notices = notices(None, &it.notes);
 
     let mut help = Vec::new();

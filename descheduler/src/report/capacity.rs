@@ -2,20 +2,19 @@
 
 use descheduler_core::preview::{Capacity, Failure, Largest, Stranded, Tolerance};
 
-use super::{figure, listed, notices, number, page, plain, toned, workloads};
-use crate::commands::{
-    output::{
-        count,
-        page::{Block, Cell, Page, Span, Table, Tone},
-    },
-    situation::Situation,
+use super::{
+    Situation, figure, listed, new_page, notices, number,
+    page::{Block, Cell, Page, Span, Table, Tone},
+    plain,
+    text::count,
+    toned, workloads,
 };
 
 const GLANCE: usize = 20;
 
 pub fn capacity(situation: &Situation, answer: &Capacity) -> Page {
     let Capacity { hosts, zones, tolerance, largest_now, largest_after_rearranging, notes } = answer;
-    let mut page = page("Capacity", verdict(hosts, tolerance), situation);
+    let mut page = new_page("Capacity", verdict(hosts, tolerance), situation);
     page.notices = notices(None, notes);
     if let barred @ 1.. = hosts.iter().map(|host| host.barred.len()).sum() {
         let barred = count(barred, "workload");

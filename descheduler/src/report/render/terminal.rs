@@ -4,9 +4,9 @@ use std::{io::IsTerminal, os::fd::AsFd};
 
 use clap::builder::styling::{self, AnsiColor};
 
-use super::{
-    count,
+use crate::report::{
     page::{Block, Page, Span, Table, Tone},
+    text::count,
 };
 
 /// One long cell should not push every other row's next column off the screen.

@@ -6,13 +6,12 @@ use descheduler_core::{
     reason::Reason,
 };
 
-use super::{figure, listed, number, page, plain, toned, workloads};
-use crate::commands::{
-    output::{
-        count,
-        page::{Block, Cell, Page, Span, Table, Tone},
-    },
-    situation::Situation,
+use super::{
+    Situation, figure, listed, new_page, number,
+    page::{Block, Cell, Page, Span, Table, Tone},
+    plain,
+    text::count,
+    toned, workloads,
 };
 
 pub fn drain(situation: &Situation, drain: &Drain) -> Page {
@@ -49,7 +48,7 @@ pub fn drain(situation: &Situation, drain: &Drain) -> Page {
         let troubles = listed(troubles.map(|(number, what)| format!("{} {what}", count(number, "workload"))));
         Span::new(Tone::Bad, format_args!("No, a drain of {node} is not clear: {troubles}."))
     };
-    let mut page = page(format_args!("Drain of {node}"), verdict, situation);
+    let mut page = new_page(format_args!("Drain of {node}"), verdict, situation);
     // A MigrationPolicy says how a VM migrates, not whether, and an upgrade holds back only our own moves.
     let read =
         Kind::ALL.iter().filter(|kind| !matches!(kind, Kind::MigrationPolicy | Kind::HarvesterUpgrade));

@@ -10,10 +10,12 @@ use descheduler_core::{
     reason::{Cause, Reason},
 };
 
-use super::{listed, number, plain, time, toned};
-use crate::commands::output::{
-    count,
+use super::{
+    listed, number,
     page::{Block, Cell, Group, Span, Table, Tone},
+    plain,
+    text::count,
+    time, toned,
 };
 
 /// The name that `explain` takes: a VM's own, rather than its launcher's.

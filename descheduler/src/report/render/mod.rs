@@ -1,0 +1,5 @@
+//! Draws a [`Page`](super::page::Page) in a terminal or as HTML.
+
+pub mod html;
+pub mod terminal;
+mod timeline;

@@ -1,0 +1,37 @@
+//! What an answer rests on.
+
+use descheduler_core::{Input, history::History, model::Cluster, policy::Policy, usage::Usage};
+use jiff::{SignedDuration, Timestamp};
+
+use super::misplaced::Misplaced;
+
+/// Everything that the planner reads, and where it came from.
+pub struct Situation {
+    /// The API server's address, or the file's name.
+    pub origin: String,
+    /// That of the kubeconfig's context.
+    pub namespace: String,
+    pub settings: Settings,
+    pub cluster: Cluster,
+    pub usage: Usage,
+    pub history: History,
+    pub misplaced: Misplaced,
+    pub now: Timestamp,
+}
+
+impl Situation {
+    pub fn input(&self) -> Input<'_> {
+        Input::new(&self.settings.policy, &self.cluster, &self.usage, &self.history, self.now)
+    }
+}
+
+/// A checked policy.
+#[derive(Default)]
+pub struct Settings {
+    pub origin: String,
+    pub policy: Policy,
+    /// The time between cycles, where it is known.
+    pub interval: Option<SignedDuration>,
+    /// Whether it is the cluster's own, rather than one that is being tried.
+    pub installed: bool,
+}
