@@ -17,7 +17,7 @@ const UNITS: [(&[&str], &str, i32, &str); 8] = [
 ];
 
 pub fn parse_words(text: &str) -> Option<SignedDuration> {
-    text.parse().map(|GoDuration(duration)| duration).ok().or_else(|| spelt_out(&text.to_lowercase()))
+    text.parse().map(|GoDuration(duration)| duration).ok().or_else(|| spelt_out(text))
 }
 
 fn spelt_out(text: &str) -> Option<SignedDuration> {
@@ -26,11 +26,16 @@ fn spelt_out(text: &str) -> Option<SignedDuration> {
     loop {
         let (number, tail) = split_after(rest, |c| c.is_ascii_digit() || c == '.');
         let (unit, tail) = split_after(tail.trim_start(), char::is_alphabetic);
+        // A capital M is a month to many, unless it follows a longer unit.
+        if unit == "M" && total.is_zero() {
+            return None;
+        }
+        let unit = &*unit.to_lowercase();
         let (_, _, factor, go_unit) =
             UNITS.iter().find(|(short, stem, ..)| short.contains(&unit) || unit.starts_with(stem))?;
         let GoDuration(term) = format!("{number}{go_unit}").parse().ok()?;
         total = total.checked_add(term.checked_mul(*factor)?)?;
-        rest = tail.trim_start_matches([' ', ',']).trim_start_matches("and ");
+        rest = tail.trim_start_matches([' ', ',']).trim_start_matches("and ").trim_start_matches("AND ");
         if rest.is_empty() {
             // The policy holds Go durations, which end at 292 years.
             return i64::try_from(total.as_nanos()).is_ok().then_some(total);
@@ -50,6 +55,8 @@ mod tests {
     fn reads_days_weeks_and_words() {
         for (text, seconds) in [
             ("1h30m", 5400),
+            ("1H30M", 5400),
+            ("5 Min", 300),
             ("1d", 86_400),
             ("1.5d", 129_600),
             ("1d12h", 129_600),
@@ -62,7 +69,7 @@ mod tests {
 
     #[test]
     fn refuses_what_it_would_have_to_guess() {
-        for text in ["", "d", "5", "-1d", "1 month 2d", "about 1d", "99999w"] {
+        for text in ["", "d", "5", "-1d", "1 month 2d", "about 1d", "99999w", "1M", "3 M", "1M2d", "1mo"] {
             assert_eq!(parse_words(text), None, "{text}");
         }
     }

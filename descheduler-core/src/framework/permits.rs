@@ -121,7 +121,8 @@ impl<'a> Permits<'a> {
         }
         let (cluster, bytes) = (self.facts.cluster, self.bytes_to_copy(pod).unwrap_or(0) as f64);
         let vm = pod.vm().and_then(|key| cluster.vm(&key));
-        let bandwidth = vm.and_then(|vm| cluster.bandwidth(vm)).map_or(USUAL_BANDWIDTH, |it| it as f64);
+        let bandwidth =
+            vm.and_then(|vm| cluster.copy_settings(vm).bandwidth()).map_or(USUAL_BANDWIDTH, |it| it as f64);
         let lasts = SignedDuration::try_from_secs_f64(bytes / bandwidth).unwrap_or(SignedDuration::MAX);
         self.moment.hold(cluster, pod, lasts)
     }

@@ -111,14 +111,6 @@ impl Cluster {
         vm.eviction_strategy.unwrap_or_else(|| self.kubevirt().eviction_strategy)
     }
 
-    /// The bytes a second to which a VM's migration is limited. Of several policies, it may get the slowest.
-    pub(crate) fn bandwidth(&self, vm: &Vm) -> Option<i64> {
-        let namespace = self.namespace_labels(&vm.key.namespace).cloned().unwrap_or_default();
-        let selects = |it: &&MigrationPolicy| it.vms.matches(&vm.labels) && it.namespaces.matches(&namespace);
-        let of_policies = self.migration_policies.values().filter(selects).filter_map(|it| it.bandwidth);
-        of_policies.min().or_else(|| self.kubevirt().bandwidth)
-    }
-
     pub(crate) fn budgets_of<'c>(&'c self, pod: &Pod) -> impl Iterator<Item = &'c Budget> {
         self.budgets.within(&pod.key.namespace).filter(|budget| budget.selects(pod))
     }

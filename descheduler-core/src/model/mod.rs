@@ -7,6 +7,7 @@ mod key;
 mod kind;
 mod labels;
 mod many;
+mod migration_policy;
 mod namespace;
 pub(crate) mod node;
 mod placement;
@@ -28,6 +29,7 @@ pub use key::{Key, Name};
 pub use kind::Kind;
 pub use labels::Labels;
 pub(crate) use many::Many;
+pub(crate) use migration_policy::{CopySettings, MigrationPolicy};
 pub(crate) use namespace::Namespace;
 pub(crate) use node::SoftTaint;
 pub use node::{Effect, Node, Taint};
@@ -44,9 +46,7 @@ pub(crate) use selector::{Operator, Requirement};
 pub(crate) use storage::{Claim, CsiNode, DeviceClaim, Disk, Mount, Sharing, Volume};
 pub(crate) use table::{Row, Rows, Table};
 pub(crate) use transitions::Transitions;
-pub(crate) use vm::{
-    CpuModel, EvictionStrategy, KubeVirt, LastMigration, MigrationPolicy, Operation, VM_KIND, VmSize,
-};
+pub(crate) use vm::{CpuModel, EvictionStrategy, KubeVirt, LastMigration, Operation, VM_KIND, VmSize};
 pub use vm::{Migration, MigrationPhase, Vm};
 
 /// Where the priorities that Kubernetes keeps for itself begin.

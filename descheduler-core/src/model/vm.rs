@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{Key, Labels, Level, Many, Name, Requirement, Resources, Rules, Selector};
+use super::{CopySettings, Key, Labels, Level, Many, Name, Requirement, Resources, Rules};
 
 pub(crate) const VM_KIND: &str = "VirtualMachineInstance";
 
@@ -146,28 +146,14 @@ pub(crate) struct KubeVirt {
     pub eviction_strategy: EvictionStrategy,
     pub migrations_per_cluster: usize,
     pub migrations_per_node: usize,
-    /// The bytes a second to which each migration is limited.
-    pub bandwidth: Option<i64>,
+    pub copy_settings: CopySettings,
     pub node_selector: Labels,
-    /// A setting, if one is on, that lets KubeVirt put finishing a migration before the VM.
-    pub disruptive_setting: Option<&'static str>,
     /// Its `nodeDrainTaintKey` is the taint that a cordon brings.
     pub drains_on_cordon: bool,
     /// vCPUs for each requested core; `None` while the resource cannot be read.
     pub cpu_allocation_ratio: Option<i64>,
     /// Guest memory in percent of requested memory; `None` while the resource cannot be read.
     pub memory_overcommit: Option<i64>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct MigrationPolicy {
-    pub name: Name,
-    pub namespaces: Selector,
-    pub vms: Selector,
-    /// As [`KubeVirt::bandwidth`], for the VMs that it selects.
-    pub bandwidth: Option<i64>,
-    /// As [`KubeVirt::disruptive_setting`], for the VMs that it selects.
-    pub disruptive_setting: Option<&'static str>,
 }
 
 /// KubeVirt's own defaults, which also serve while its resource cannot be read.
@@ -184,9 +170,8 @@ impl Default for KubeVirt {
             eviction_strategy: EvictionStrategy::None,
             migrations_per_cluster: 5,
             migrations_per_node: 2,
-            bandwidth: None,
+            copy_settings: CopySettings::default(),
             node_selector: Labels::default(),
-            disruptive_setting: None,
             drains_on_cordon: false,
             cpu_allocation_ratio: None,
             memory_overcommit: None,

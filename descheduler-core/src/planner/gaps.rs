@@ -64,8 +64,10 @@ pub(crate) fn find(input: &Input<'_>) -> Vec<String> {
 /// The settings that put finishing a migration before its VM, each with its place.
 pub(super) fn disruptive_settings(cluster: &Cluster) -> impl Iterator<Item = String> {
     let of_policies = cluster.migration_policies.values();
-    let of_policies = of_policies
-        .filter_map(|it| Some(format!("MigrationPolicy {}'s {}", it.name, it.disruptive_setting?)));
-    let of_kubevirt = cluster.kubevirt().disruptive_setting.map(|setting| format!("KubeVirt's {setting}"));
+    let of_policies = of_policies.filter_map(|it| {
+        Some(format!("MigrationPolicy {}'s {}", it.name, it.settings.disruptive_setting()?))
+    });
+    let of_kubevirt =
+        cluster.kubevirt().copy_settings.disruptive_setting().map(|setting| format!("KubeVirt's {setting}"));
     of_kubevirt.into_iter().chain(some_of(of_policies))
 }

@@ -15,7 +15,7 @@ pub const MAX_POLICY_BYTES: usize = 1 << 20;
 /// Keys that narrow what is evicted. Ignoring a stray one would evict more than its author meant.
 const NARROWING_KEYS: [&str; 12] = [
     "defaultAutomation",
-    "maxNoOfPodsToEvictPerOwner",
+    "failoverHosts",
     "pausedUntil",
     "windows",
     "namespaces",
@@ -74,6 +74,7 @@ impl<'t> Source<'t> {
     pub fn document(&self) -> Result<(Document, Vec<Problem>), Problem> {
         let (document, mut ignored) = strict::from_value_leniently::<Document>(&self.value)?;
         // `kubectl` habits leave a name on it, which says nothing about evictions.
+        strict::refuse_caps(&self.value["metadata"], "metadata")?;
         ignored.retain(|unknown| unknown.problem.path != Path::default().key("metadata"));
         let judge = |UnknownKey { key, value, mut problem }| {
             let is_in_window = problem.path.0.starts_with(&Path::default().key("windows").0);
@@ -103,7 +104,10 @@ impl<'t> Source<'t> {
 }
 
 /// A narrowing key that `key` is, nearly is, or holds at any depth.
-fn narrowing_key(key: &str, value: &Value) -> Option<&'static str> {
+fn narrowing_key<'v>(key: &'v str, value: &'v Value) -> Option<&'v str> {
+    if strict::is_like_a_cap(key) {
+        return Some(key);
+    }
     let alike = |known: &&str| {
         key.len() < 64 && strsim::damerau_levenshtein(&key.to_lowercase(), &known.to_lowercase()) <= 2
     };

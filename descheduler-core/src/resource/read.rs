@@ -24,6 +24,8 @@ impl KubeDescheduler {
         }
 
         let Manifest { api_version, kind, metadata, spec, .. } = strict::from_value(&manifest)?;
+        strict::refuse_caps(&metadata, "metadata")?;
+        refuse_ignored_caps(&manifest["spec"])?;
         let name = metadata["name"].as_str().unwrap_or(NAME);
         for (key, written, expected) in [
             ("apiVersion", api_version.as_str(), Self::api_version(&())),
@@ -70,6 +72,15 @@ impl Spec {
     /// Reads a spec that the API server stores. It has pruned what its schema lacks, so a key that is
     /// unknown here comes from a later schema, and is refused rather than ignored.
     pub fn from_value(spec: &Value) -> Result<Self, Invalid> {
+        refuse_ignored_caps(spec)?;
         strict::from_value(spec).map_err(|problem| problem.under(&Path::default().key("spec")).into())
     }
+}
+
+/// The schema admits any key in these two fields, so the API server lets a misplaced cap through.
+fn refuse_ignored_caps(spec: &Value) -> Result<(), Problem> {
+    for field in ["observedConfig", "unsupportedConfigOverrides"] {
+        strict::refuse_caps(&spec[field], &format!("spec.{field}"))?;
+    }
+    Ok(())
 }

@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     model::{
-        CpuModel, EvictionStrategy, KubeVirt, Labels, LastMigration, Many, Migration, MigrationPhase,
-        MigrationPolicy, Name, Operation, Requirement, Resources, Toleration, Vm, VmSize,
+        CopySettings, CpuModel, EvictionStrategy, KubeVirt, Labels, LastMigration, Many, Migration,
+        MigrationPhase, MigrationPolicy, Name, Operation, Requirement, Resources, Toleration, Vm, VmSize,
     },
     quantity::Quantity,
 };
@@ -273,9 +273,8 @@ pub(super) struct MigrationSettings {
     parallel_migrations_per_cluster: Option<usize>,
     parallel_outbound_migrations_per_node: Option<usize>,
     node_drain_taint_key: Option<Name>,
-    allow_post_copy: Option<bool>,
-    allow_workload_disruption: Option<bool>,
-    bandwidth_per_migration: Option<Quantity>,
+    #[serde(flatten)]
+    copy: CopySettings,
     /// Only a MigrationPolicy has these.
     selectors: Option<Selectors>,
 }
@@ -295,19 +294,6 @@ struct DeveloperConfiguration {
     memory_overcommit: i64,
 }
 
-impl MigrationSettings {
-    /// Zero is no limit.
-    fn bandwidth(&self) -> Option<i64> {
-        self.bandwidth_per_migration.map(|bytes| bytes.units()).filter(|bytes| *bytes > 0)
-    }
-
-    fn disruptive_setting(&self) -> Option<&'static str> {
-        [("allowPostCopy", self.allow_post_copy), ("allowWorkloadDisruption", self.allow_workload_disruption)]
-            .into_iter()
-            .find_map(|(name, is_on)| is_on?.then_some(name))
-    }
-}
-
 impl Wire for WireKubeVirt {
     stored_in!(kubevirts: KubeVirt);
 
@@ -324,9 +310,8 @@ impl Wire for WireKubeVirt {
             migrations_per_node: migrations
                 .parallel_outbound_migrations_per_node
                 .unwrap_or(defaults.migrations_per_node),
-            bandwidth: migrations.bandwidth(),
+            copy_settings: migrations.copy,
             node_selector: developer_configuration.node_selectors,
-            disruptive_setting: migrations.disruptive_setting(),
             drains_on_cordon: migrations.node_drain_taint_key.as_deref()
                 == Some("node.kubernetes.io/unschedulable"),
             cpu_allocation_ratio: set_or(
@@ -344,13 +329,14 @@ impl Wire for WireMigrationPolicy {
     stored_in!(migration_policies: MigrationPolicy);
 
     fn reduce(mut self, _: &mut Pools) -> MigrationPolicy {
+        let has_selectors = self.spec.selectors.is_some();
         let selectors = self.spec.selectors.take().unwrap_or_default();
         MigrationPolicy {
             name: self.metadata.name,
             namespaces: (&selectors.namespace_selector).into(),
             vms: (&selectors.virtual_machine_instance_selector).into(),
-            bandwidth: self.spec.bandwidth(),
-            disruptive_setting: self.spec.disruptive_setting(),
+            has_selectors,
+            settings: self.spec.copy,
         }
     }
 }

@@ -4,12 +4,15 @@
 //! declares, suggests the nearest valid name, takes `null` for an absent key, and accepts an enum
 //! value in any letter case.
 
+mod caps;
 pub mod yaml;
 
 use std::{cell::RefCell, fmt};
 
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor};
 use serde_json::Value;
+
+pub(crate) use self::caps::{is_like_a_cap, refuse_caps};
 
 /// The way from the top of a document to one value, shown as `profiles[0].name`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -61,8 +61,8 @@ impl Hours {
         }
         let length = window.duration.as_deref().and_then(duration::parse_words);
         let length = length.filter(SignedDuration::is_positive);
-        let length =
-            length.ok_or_else(|| Problem::new("duration", "write how long it is open, such as 4h"))?;
+        let length = length
+            .ok_or_else(|| Problem::new("duration", "write how long it is open, such as 90m, 4h or 30d"))?;
         let name = window.time_zone.as_deref().unwrap_or("UTC");
         let zone = TimeZoneDatabase::bundled().get(name.trim()).ok().filter(|zone| !zone.is_unknown());
         let zone = zone.ok_or_else(|| {

@@ -100,10 +100,10 @@ fn a_misplaced_selector_or_namespace_list_is_an_error_and_other_stray_keys_are_w
     );
     assert_refused(&CLEAN.replace("include: [shop]", "exclude: [openshift-*]"), "is not a namespace's name");
 
-    let policy = read(&format!("{CLEAN}maxNoOfPodsToEvictPernode: 1\n")).unwrap();
+    let policy = read(&format!("{CLEAN}gracePeriodSecond: 1\n")).unwrap();
     assert!(
         policy.warnings()[0].starts_with("line 15: ")
-            && policy.warnings()[0].ends_with("\"maxNoOfPodsToEvictPerNode\"; it is ignored")
+            && policy.warnings()[0].ends_with("\"gracePeriodSeconds\"; it is ignored")
     );
 }
 
@@ -181,4 +181,38 @@ fn input_past_the_limits_is_refused() {
     let doubling: String =
         (1..40).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1)).collect();
     assert!(read(&format!("{CLEAN}a0: &a0 x\n{doubling}")).is_err());
+}
+
+#[test]
+fn a_misspelt_or_misplaced_cap_is_an_error() {
+    let stray = [
+        "maxNoOfPodsToEvictTotl: 1",
+        "maxPodsPerNode: 1",
+        "mxNoOfPodsToEvictPerNod: 1",
+        "max_no_of_pods_to_evict_per_namespace: 1",
+        "evictionLimits: {total: 1}",
+        "failoverHost: 1",
+        "spec: {maxNoOfPodsToEvictTotal: 1}",
+        "metadata: {name: ours, maxNoOfPodsToEvictTotal: 1}",
+        "    maxNoOfPodsToEvictPerNode: 1",
+    ];
+    for line in stray {
+        assert_refused(&format!("{CLEAN}{line}\n"), "more would be evicted than it says");
+    }
+    read(&format!("{CLEAN}metadata: {{namespace: ours, labels: {{limit: low}}}}\n")).unwrap();
+
+    let cap = json!({"evictionLimits": {"total": 1}});
+    let resource = global(descheduler_core::model::Kind::KubeDescheduler, "cluster")
+        .spec(json!({"profiles": ["AffinityAndTaints"]}));
+    let read = descheduler_core::resource::KubeDescheduler::from_value;
+    read(resource.clone().spec(cap.clone())).unwrap();
+    for patch in [
+        cap.clone(),
+        json!({"metadata": cap}),
+        json!({"spec": {"evictionLimits": {"totl": 1}}}),
+        json!({"spec": {"profileCustomizations": cap}}),
+        json!({"spec": {"unsupportedConfigOverrides": cap}}),
+    ] {
+        assert!(read(resource.clone().with(patch.clone())).is_err(), "{patch}");
+    }
 }

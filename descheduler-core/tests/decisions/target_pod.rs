@@ -149,3 +149,28 @@ fn a_migration_policy_that_allows_post_copy_draws_a_warning() {
         notes(&scene.plan(&evict_all(json!({})))).starts_with("MigrationPolicy fast's allowPostCopy is on")
     );
 }
+
+#[test]
+fn only_the_most_specific_migration_policy_applies() {
+    let policy = |name, allows: Option<bool>, namespace: Value, instance: Value| {
+        let selectors = json!({"namespaceSelector": namespace, "virtualMachineInstanceSelector": instance});
+        global(Kind::MigrationPolicy, name).spec(json!({"allowPostCopy": allows, "selectors": selectors}))
+    };
+    let allows = |more: &[&Value]| {
+        let labelled = [instance().label("tier", "db"), global(Kind::Namespace, "shop").label("env", "prod")];
+        let scene = scene(labelled).and(more.iter().copied().cloned());
+        scene.store.cluster().allows_post_copy(scene.store.cluster().vms().next().unwrap())
+    };
+    let (prod, db, any) = (|| json!({"env": "prod"}), || json!({"tier": "db"}), || json!({}));
+    let wide = policy("a", Some(true), prod(), any());
+    assert!(!allows(&[]) && allows(&[&wide]));
+    assert!(!allows(&[&wide, &policy("b", None, prod(), db())]), "more labels win, and inherit nothing");
+    assert!(!allows(&[&wide, &policy("b", None, any(), db())]), "then the VM's labels");
+    assert!(allows(&[&wide, &policy("b", None, prod(), any())]), "then the first name");
+    assert!(!allows(&[&wide.clone().spec(json!({"selectors": null}))]));
+
+    let settings = json!({"configuration": {"migrations": {"allowPostCopy": true}}});
+    let kubevirt = object(Kind::KubeVirt, "kubevirt").spec(settings);
+    assert!(allows(&[&kubevirt, &policy("b", None, any(), db())]));
+    assert!(!allows(&[&kubevirt, &policy("b", Some(false), any(), db())]));
+}
