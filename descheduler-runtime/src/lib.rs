@@ -8,6 +8,7 @@ pub mod event;
 pub mod health;
 pub mod lease;
 pub mod logging;
+pub mod scrapers;
 pub mod server;
 pub mod shutdown;
 pub mod taints;

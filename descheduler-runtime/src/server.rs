@@ -1,4 +1,4 @@
-//! `/healthz`, `/readyz` and `/metrics` over HTTPS, without authentication.
+//! `/healthz`, `/readyz` and `/metrics` over HTTPS.
 
 use std::io;
 use std::net::SocketAddr;
@@ -8,8 +8,8 @@ use std::time::Duration;
 use axum::Router;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use http::StatusCode;
-use http::header::CONTENT_TYPE;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, StatusCode};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -21,6 +21,7 @@ use tokio_rustls::TlsAcceptor;
 use tracing::{debug, info, warn};
 
 use crate::health::{Condition, Health};
+use crate::scrapers::Scrapers;
 use crate::tls::{self, Tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,13 +36,26 @@ pub enum Error {
     Tls(#[from] tls::Error),
 }
 
+/// What `/metrics` shows to whom.
+pub struct Series {
+    /// For anyone.
+    pub open: Registry,
+    pub restricted: Option<Restricted>,
+}
+
+/// Series that only a scraper which logs in may see. Any other still gets the open ones.
+pub struct Restricted {
+    pub registry: Registry,
+    pub scrapers: Scrapers,
+}
+
 /// Serves in the background for the rest of the process's life, and returns the bound address.
-/// Without a registry there is no `/metrics`.
+/// Without series there is no `/metrics`.
 pub async fn serve(
     address: SocketAddr,
     tls: &Tls,
     health: Health,
-    metrics: Option<Registry>,
+    metrics: Option<Series>,
 ) -> Result<SocketAddr, Error> {
     let acceptor = TlsAcceptor::from(Arc::new(tls.server_config()?));
     let cannot_listen = |source| Error::Listen { address, source };
@@ -78,7 +92,7 @@ async fn answer(stream: TcpStream, acceptor: TlsAcceptor, routes: Router) {
         .await;
 }
 
-fn routes(health: Health, metrics: Option<Registry>) -> Router {
+fn routes(health: Health, metrics: Option<Series>) -> Router {
     let probe = |when_unwell| {
         let health = health.clone();
         get(move || async move { report(health.condition(), when_unwell) })
@@ -87,7 +101,9 @@ fn routes(health: Health, metrics: Option<Registry>) -> Router {
         .route("/healthz", probe(StatusCode::OK))
         .route("/readyz", probe(StatusCode::SERVICE_UNAVAILABLE));
     match metrics.map(Arc::new) {
-        Some(registry) => routes.route("/metrics", get(move || async move { expose(&registry) })),
+        Some(series) => {
+            routes.route("/metrics", get(async move |headers: HeaderMap| expose(&series, &headers).await))
+        }
         None => routes,
     }
 }
@@ -100,10 +116,22 @@ fn report(condition: Condition, when_unwell: StatusCode) -> (StatusCode, String)
     }
 }
 
-fn expose(registry: &Registry) -> Response {
+async fn expose(series: &Series, headers: &HeaderMap) -> Response {
+    let mut shown = vec![&series.open];
+    if let Some(restricted) = &series.restricted
+        && let Some(token) = bearer_token(headers)
+        && restricted.scrapers.allows(token).await
+    {
+        shown.push(&restricted.registry);
+    }
     let mut text = String::new();
-    match prometheus_text::encode(&mut text, registry) {
+    match shown.into_iter().try_for_each(|registry| prometheus_text::encode(&mut text, registry)) {
         Ok(()) => ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }

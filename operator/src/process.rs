@@ -63,7 +63,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let metrics = Metrics::register(&mut registry);
     if options.secure_port != 0 {
         let address = SocketAddr::new(options.bind_address, options.secure_port);
-        server::serve(address, &Tls::default(), health.clone(), Some(registry)).await?;
+        let series = server::Series { open: registry, restricted: None };
+        server::serve(address, &Tls::default(), health.clone(), Some(series)).await?;
     }
 
     let control = async {

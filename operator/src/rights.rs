@@ -63,6 +63,9 @@ pub fn workload_cluster_rules() -> Vec<PolicyRule> {
         rule("kubevirt.io", &["virtualmachineinstancemigrations"], &["create", "delete"]),
         rule("subresources.kubevirt.io", &cancel, &["update"]),
         on(kinds::EVENT, &["create", "patch"]),
+        // With these it checks who scrapes its metrics.
+        rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
+        rule("authorization.k8s.io", &["subjectaccessreviews"], &["create"]),
     ]
 }
 
@@ -173,6 +176,8 @@ mod tests {
             "create,delete virtualmachineinstancemigrations",
             "update virtualmachineinstances/evacuate",
             "create,patch events",
+            "create tokenreviews",
+            "create subjectaccessreviews",
             "patch nodes",
             "create leases",
             "delete moveapprovals",

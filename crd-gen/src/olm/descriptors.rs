@@ -87,6 +87,7 @@ const SPEC: &[(&str, &str, Show)] = &[
     ("prometheus.tokenSecret", "Bearer token", Plainly),
     ("prometheus.tokenSecret.name", "Secret", NameOf("Secret")),
     ("prometheus.tokenSecret.key", "Key", Plainly),
+    ("prometheus.sendServiceAccountToken", "Send the service account's token", Plainly),
     ("prometheus.caConfigMap", "Certificates to trust", Plainly),
     ("prometheus.caConfigMap.name", "ConfigMap", NameOf("ConfigMap")),
     ("prometheus.caConfigMap.key", "Key", Plainly),

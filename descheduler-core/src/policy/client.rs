@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use http::{HeaderName, HeaderValue, Uri};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
 
 use super::SecretReference;
 use crate::strict::{Path, Problem};
@@ -19,10 +20,23 @@ const OWN_HEADERS: [&str; 6] =
 pub struct PrometheusClient {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub basic_auth: Option<BasicAuth>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "read_headers")]
     pub headers: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proxy_url: Option<String>,
+    /// Logs in with the descheduler's own token, which otherwise only OpenShift's monitoring gets.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub send_service_account_token: bool,
+}
+
+/// serde's own message would quote a value of the wrong type, which may be an API key.
+fn read_headers<'de, D: Deserializer<'de>>(reader: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let mut written = Value::deserialize(reader)?;
+    if let Some(headers) = written.as_object_mut() {
+        headers.retain(|_, value| !value.is_null());
+    }
+    serde_json::from_value(written)
+        .map_err(|_| de::Error::custom("write a map of names to values, with each value in quotes"))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +64,9 @@ impl PrometheusClient {
     /// No message repeats a value, as it may hold a password.
     pub(crate) fn check(&self) -> Result<(), Problem> {
         self.basic_auth.iter().try_for_each(BasicAuth::check)?;
+        if self.send_service_account_token && self.basic_auth.is_some() {
+            return Err(Problem::new("sendServiceAccountToken", "set it or basicAuth, not both"));
+        }
         for (name, value) in &self.headers {
             let path = || Path::default().key("headers").key(name);
             Self::header(name, value).map_err(|message| Problem::at(path(), message))?;
@@ -68,7 +85,10 @@ impl PrometheusClient {
         if OWN_HEADERS.contains(&name.as_str()) {
             return Err("the descheduler sets that header itself");
         }
-        Ok((name, value.trim().try_into().map_err(|_| "a header's value is one line of text")?))
+        let mut value =
+            HeaderValue::try_from(value.trim()).map_err(|_| "a header's value is one line of text")?;
+        value.set_sensitive(true);
+        Ok((name, value))
     }
 
     pub fn proxy(text: &str) -> Result<Uri, &'static str> {
@@ -88,12 +108,13 @@ impl PrometheusClient {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
     fn check(written: Value) -> Result<(), String> {
-        PrometheusClient::deserialize(written).unwrap().check().map_err(|problem| problem.to_string())
+        let client = crate::strict::from_value::<PrometheusClient>(&written);
+        client.and_then(|client| client.check()).map_err(|problem| problem.to_string())
     }
 
     #[test]
@@ -109,6 +130,8 @@ mod tests {
             (json!({"headers": {"AUTHORIZATION": "Bearer hush"}}), "credential"),
             (json!({"headers": {"Content-Length": "7"}}), "itself"),
             (json!({"proxyUrl": "http://me:hush@proxy"}), "HTTPS_PROXY"),
+            (json!({"headers": "X-Api-Key: hush"}), "a map of names"),
+            (json!({"basicAuth": login, "sendServiceAccountToken": true}), "not both"),
             (json!({"proxyUrl": "ftp://hush"}), "proxyUrl"),
             (json!({"proxyUrl": "hush:3128"}), "proxyUrl"),
         ] {

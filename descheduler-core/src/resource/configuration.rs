@@ -211,11 +211,19 @@ impl Spec {
         if prometheus.basic_auth.is_some() && prometheus.token_secret.is_some() {
             return Err(Problem::new("spec.prometheus.basicAuth", "set it or tokenSecret, not both"));
         }
+        let send_service_account_token = prometheus.send_service_account_token == Some(true);
+        if send_service_account_token && prometheus.token_secret.is_some() {
+            return Err(Problem::new(
+                "spec.prometheus.sendServiceAccountToken",
+                "set it or tokenSecret, not both",
+            ));
+        }
         let username = prometheus.basic_auth.as_ref().map(|login| login.username.clone());
         let client = PrometheusClient {
             basic_auth: username.map(|username| BasicAuth { username, secret_reference: None }),
             headers: prometheus.headers.clone().unwrap_or_default(),
             proxy_url: prometheus.proxy_url.clone(),
+            send_service_account_token,
         };
         client.check().map_err(|problem| problem.under(&Path::default().keys("spec.prometheus")))?;
         Ok(client)

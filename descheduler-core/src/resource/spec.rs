@@ -180,15 +180,18 @@ pub struct Namespaces {
 pub struct Prometheus {
     /// The base URL of the Prometheus API, such as http://prometheus.monitoring.svc:9090.
     pub url: String,
-    /// A Secret in this namespace that holds a bearer token, by default under the key token. Without it
-    /// the descheduler presents its service account's token.
+    /// A Secret in this namespace that holds a bearer token, by default under the key token.
     pub token_secret: Option<KeyReference>,
+    /// Logs in with the descheduler's own token, which can evict any pod. It needs an https URL. Without
+    /// this, only OpenShift's monitoring gets that token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub send_service_account_token: Option<bool>,
     /// A ConfigMap in this namespace that holds the certificates to trust, by default under the key ca.crt.
     pub ca_config_map: Option<KeyReference>,
     /// A user name and password to log in with, in place of a token.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub basic_auth: Option<BasicAuth>,
-    /// More HTTP headers to send, such as Mimir's X-Scope-OrgID. They are not kept secret.
+    /// More HTTP headers to send, such as Mimir's X-Scope-OrgID. Whoever may read this resource sees them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub headers: Option<BTreeMap<String, String>>,
     /// A proxy through which to reach it, such as http://proxy.example.com:3128.

@@ -8,7 +8,7 @@ use kube::config::{ExecAuthCluster, Kubeconfig, KubeconfigError};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use super::proxy;
+use super::{oidc, proxy};
 
 /// Merges the files in `KUBECONFIG`, or reads `~/.kube/config`. A file that does not exist is skipped.
 pub fn read_usual() -> Result<Kubeconfig, KubeconfigError> {
@@ -38,6 +38,7 @@ pub fn read(path: &Path) -> Result<Kubeconfig, KubeconfigError> {
     })?;
     // kubectl writes an empty one, which must not hide that of a later file.
     file.current_context.take_if(|name| name.is_empty());
+    oidc::note_origin(&mut file, path);
     Ok(file)
 }
 

@@ -3,23 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use http::{Request, StatusCode};
-use kube::client::middleware::AuthLayer;
-use kube::client::{Body, ConfigExt};
+use http::header::AUTHORIZATION;
+use http::{HeaderValue, Request, StatusCode};
+use kube::client::Body;
 use kube::config::AuthProviderConfig;
 use kube::{Client, Config};
 use serde_json::json;
 use tokio::task::spawn_blocking;
-use tower::{BoxError, Layer, service_fn};
+use tower::{BoxError, service_fn};
 
 use super::exec::{Credential, Plugin};
+use super::oidc::{self, Issuer};
 use super::proxy;
 
-/// A JWT whose only claim is `"exp": 0`. It is never sent, but has kube fetch a real one.
-const EXPIRED_TOKEN: &str = "e30.eyJleHAiOjB9.";
-
 static PLUGINS: Shared<Plugin> = Shared::new();
-static ISSUERS: Shared<Option<AuthLayer>> = Shared::new();
+static ISSUERS: Shared<Issuer> = Shared::new();
 
 /// Logins, by what the kubeconfig says of each.
 struct Shared<T>(Mutex<BTreeMap<String, Arc<T>>>);
@@ -40,7 +38,7 @@ impl<T> Shared<T> {
 pub fn client(mut config: Config) -> kube::Result<Client> {
     config.proxy_url.iter().try_for_each(proxy::check).map_err(|why| kube::Error::Service(why.into()))?;
     let login = &mut config.auth_info;
-    if let Some(provider) = login.auth_provider.take_if(|provider| provider.name == "oidc") {
+    if let Some(provider) = login.auth_provider.take_if(|provider| provider.name == oidc::PROVIDER) {
         login.exec = None;
         return with_issuer(config, provider);
     }
@@ -57,25 +55,21 @@ pub fn client(mut config: Config) -> kube::Result<Client> {
     }
 }
 
-fn with_issuer(config: Config, mut provider: AuthProviderConfig) -> kube::Result<Client> {
-    // kube wants both, whereas kubectl can refresh without either.
-    provider.config.retain(|_, value| !value.is_empty());
-    provider.config.entry("client-secret".to_owned()).or_default();
-    provider.config.entry("id-token".to_owned()).or_insert_with(|| EXPIRED_TOKEN.to_owned());
+fn with_issuer(config: Config, provider: AuthProviderConfig) -> kube::Result<Client> {
     let key = json!(BTreeMap::from_iter(&provider.config)).to_string();
-    let layer = ISSUERS.get(key, || {
-        let mut config = config.clone();
-        config.auth_info.auth_provider = Some(provider);
-        config.auth_layer()
-    })?;
+    let issuer = ISSUERS.get(key, || Ok(Issuer::new(provider.config)))?;
     let namespace = config.default_namespace.clone();
     let client = Client::try_from(config)?;
-    let Some(layer) = &*layer else { return Ok(client) };
-    let send = move |request: Request<Body>| {
-        let client = client.clone();
-        async move { client.send(request).await.map_err(BoxError::from) }
+    let send = move |mut request: Request<Body>| {
+        let (client, issuer) = (client.clone(), Arc::clone(&issuer));
+        async move {
+            let mut bearer = HeaderValue::try_from(format!("Bearer {}", issuer.id_token().await?))?;
+            bearer.set_sensitive(true);
+            request.headers_mut().insert(AUTHORIZATION, bearer);
+            Ok::<_, BoxError>(client.send(request).await?)
+        }
     };
-    Ok(Client::new(layer.layer(service_fn(send)), namespace))
+    Ok(Client::new(service_fn(send), namespace))
 }
 
 fn with_plugin(config: Config, plugin: Arc<Plugin>) -> kube::Result<Client> {

@@ -3,7 +3,9 @@
 mod exec;
 mod kubeconfig;
 mod login;
+mod oidc;
 mod proxy;
+mod token_store;
 mod wording;
 
 pub use proxy::proxy_for;

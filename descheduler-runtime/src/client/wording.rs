@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::io;
 
-use kube::client::{AuthError, RustlsTlsError};
+use kube::client::RustlsTlsError;
 use kube::config::KubeconfigError;
 use rustls::{AlertDescription, CertificateError};
 
@@ -30,14 +30,7 @@ pub fn of_call(error: &kube::Error) -> String {
         return of_own_certificate(error).unwrap_or_else(|| error.to_string());
     }
     let of_server = causes().find_map(|cause| of_handshake(cause.downcast_ref()?));
-    let reason = of_server.unwrap_or(root);
-    if causes().any(|cause| matches!(cause.downcast_ref(), Some(AuthError::Oidc(_)))) {
-        return format!(
-            "the OIDC token cannot be used or refreshed ({reason}); run any kubectl command to refresh it, or log \
-             in again"
-        );
-    }
-    reason
+    of_server.unwrap_or(root)
 }
 
 /// An I/O error's `source` skips the error that it wraps.

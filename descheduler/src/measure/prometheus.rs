@@ -6,6 +6,7 @@ use descheduler_core::usage::Samples;
 use kube::Client;
 
 use super::reply::{self, Labels};
+use super::secrecy::Sent;
 use crate::api;
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -17,11 +18,12 @@ pub struct Prometheus {
     /// Ends each instant query.
     comment: String,
     client: Client,
+    sent: Sent,
 }
 
 impl Prometheus {
-    pub fn new(client: Client) -> Self {
-        Self { comment: String::new(), client }
+    pub(super) fn new(client: Client, sent: Sent) -> Self {
+        Self { comment: String::new(), client, sent }
     }
 
     /// Tells whoever reads Prometheus's query log what the instant queries are for.
@@ -78,7 +80,9 @@ impl Prometheus {
         let parameters = [parameters, &[("timeout", &timeout), ("partial_response", "false")]].concat();
         let path = api::with_query(&format!("/api/v1/{endpoint}"), &parameters);
         let answer = api::stream(&self.client, &path, reply::splitter(), MAX_REPLY_BYTES, on_object);
-        reply::check_envelope(&api::within(QUERY_TIMEOUT, answer).await?, result_type)
-            .map_err(api::Error::malformed)
+        let envelope = api::within(QUERY_TIMEOUT, answer).await;
+        envelope
+            .and_then(|envelope| reply::check_envelope(&envelope, result_type).map_err(api::Error::malformed))
+            .map_err(|error| self.sent.reword(error))
     }
 }

@@ -1,6 +1,7 @@
 //! How to reach a Prometheus: its address, whom to trust, what to log in with, and through which proxy.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
@@ -15,11 +16,27 @@ use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 
 use super::prometheus::Prometheus;
+use super::secrecy::{Login, Sent};
 use crate::api;
 
 const TOKEN_KEY: &str = "prometheusAuthToken";
 /// As in a Secret of the type `kubernetes.io/basic-auth`.
 const PASSWORD_KEY: &str = "password";
+/// The Services of OpenShift's monitoring that answer queries. Only the cluster signs for such names.
+const PLATFORM_SERVICES: [&str; 2] =
+    ["thanos-querier.openshift-monitoring.svc", "prometheus-k8s.openshift-monitoring.svc"];
+
+/// Who gets the token with which this process logs in to the cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OwnToken {
+    /// OpenShift's monitoring, or a Prometheus for which the policy asks. The policy's Secrets come first.
+    #[default]
+    AsThePolicySays,
+    /// Nobody, and no Secret is read. A policy has no say over a user's login.
+    Withheld,
+    /// The URL of this [`PrometheusAccess`].
+    Sent,
+}
 
 /// How to reach a policy's Prometheus, beyond what the policy says.
 #[derive(Clone, Debug, Default)]
@@ -35,8 +52,7 @@ pub struct PrometheusAccess {
     pub token_file: Option<PathBuf>,
     /// Wins over a Secret's password.
     pub password_file: Option<PathBuf>,
-    /// Sends nothing but what those two files hold: neither our own login nor a Secret's.
-    pub anonymous: bool,
+    pub own_token: OwnToken,
 }
 
 impl PrometheusAccess {
@@ -64,11 +80,18 @@ impl Source {
         config.proxy_url = self.proxy(&url)?;
         let uses_tls = config.proxy_url.iter().chain([&url]).any(is_https);
         config.root_cert = Some(if uses_tls { roots(&self.access, &self.cluster)? } else { Vec::new() });
-        config.auth_info = self.login().await?;
+        let (login, credentials) = self.login(&url).await?;
+        let stays_here = is_loopback(&url) && config.proxy_url.is_none();
+        ensure!(
+            login != Login::Own || is_https(&url) || stays_here,
+            "the login to the cluster is never sent in clear text; use an https URL"
+        );
+        config.auth_info = credentials;
         for (name, value) in &self.client.headers {
             config.headers.push(PrometheusClient::header(name, value).map_err(anyhow::Error::msg)?);
         }
-        Ok(Prometheus::new(descheduler_runtime::client::for_calls(&config).map_err(api::Error::from)?))
+        let client = descheduler_runtime::client::for_calls(&config).map_err(api::Error::from)?;
+        Ok(Prometheus::new(client, Sent::new(login, &self.client)))
     }
 
     fn proxy(&self, url: &Uri) -> anyhow::Result<Option<Uri>> {
@@ -80,31 +103,59 @@ impl Source {
         }
     }
 
-    async fn login(&self) -> anyhow::Result<AuthInfo> {
-        let Self { provider, client, access, cluster, api } = self;
-        let read = |file| std::fs::read(file).with_context(|| cannot_read(file));
-        if let Some(file) = &access.token_file {
-            return bearer(&read(file)?);
+    async fn login(&self, url: &Uri) -> anyhow::Result<(Login, AuthInfo)> {
+        if let Some(given) = self.login_from_files()? {
+            return Ok((Login::Given, given));
         }
-        if let Some(file) = &access.password_file {
-            let user =
-                client.basic_auth.as_ref().context("it has a password, but no user name to go with it")?;
-            return basic(&user.username, &read(file)?);
+        let own = (Login::Own, own_login(&self.cluster.auth_info));
+        match self.access.own_token {
+            OwnToken::Sent => return Ok(own),
+            OwnToken::Withheld => return Ok((Login::WithheldByCommand, AuthInfo::default())),
+            OwnToken::AsThePolicySays => {}
         }
-        match (&client.basic_auth, provider.as_ref().and_then(|provider| provider.auth_token.as_ref())) {
-            _ if access.anonymous => Ok(AuthInfo::default()),
-            // A Secret is for the policy's own URL.
-            _ if access.url.is_some() => Ok(own_login(&cluster.auth_info)),
-            (Some(user), _) => {
-                let secret = user.secret_reference.as_ref().context(
-                    "prometheusClient.basicAuth has no password; set its secretReference, or --prometheus-password-file",
-                )?;
-                basic(&user.username, &read_secret(api, secret, PASSWORD_KEY).await?)
-            }
-            (None, Some(token)) => bearer(&read_secret(api, &token.secret_reference, TOKEN_KEY).await?),
-            (None, None) => Ok(own_login(&cluster.auth_info)),
+        if let Some(given) = self.login_from_secrets().await? {
+            return Ok((Login::Given, given));
         }
+        if self.client.send_service_account_token || is_platform_service(url) {
+            return Ok(own);
+        }
+        Ok((Login::Withheld, AuthInfo::default()))
     }
+
+    fn login_from_files(&self) -> anyhow::Result<Option<AuthInfo>> {
+        let read = |file| std::fs::read(file).with_context(|| cannot_read(file));
+        if let Some(file) = &self.access.token_file {
+            return bearer(&read(file)?).map(Some);
+        }
+        let Some(file) = &self.access.password_file else { return Ok(None) };
+        let user =
+            self.client.basic_auth.as_ref().context("it has a password, but no user name to go with it")?;
+        basic(&user.username, &read(file)?).map(Some)
+    }
+
+    async fn login_from_secrets(&self) -> anyhow::Result<Option<AuthInfo>> {
+        if let Some(user) = &self.client.basic_auth {
+            let secret = user.secret_reference.as_ref().context(
+                "prometheusClient.basicAuth has no password; set its secretReference, or --prometheus-password-file",
+            )?;
+            return basic(&user.username, &read_secret(&self.api, secret, PASSWORD_KEY).await?).map(Some);
+        }
+        let Some(token) = self.provider.as_ref().and_then(|it| it.auth_token.as_ref()) else {
+            return Ok(None);
+        };
+        bearer(&read_secret(&self.api, &token.secret_reference, TOKEN_KEY).await?).map(Some)
+    }
+}
+
+/// Whether a URL leads to OpenShift's own monitoring from inside the cluster, with TLS to prove it.
+pub fn is_platform_service(url: &Uri) -> bool {
+    let host = url.host().unwrap_or_default().to_ascii_lowercase();
+    is_https(url) && PLATFORM_SERVICES.contains(&host.strip_suffix(".cluster.local").unwrap_or(&host))
+}
+
+fn is_loopback(url: &Uri) -> bool {
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 fn is_https(url: &Uri) -> bool {
@@ -194,6 +245,24 @@ mod tests {
             "http://p.example.com",
         ] {
             assert!(!is_outside(url), "{url}");
+        }
+    }
+
+    #[test]
+    fn only_openshifts_own_services_over_https_are_the_platform() {
+        let is_platform = |url: &str| is_platform_service(&url.parse().unwrap());
+        assert!(is_platform(descheduler_core::resource::PLATFORM_PROMETHEUS));
+        assert!(is_platform("https://Prometheus-K8s.openshift-monitoring.svc.cluster.local:9091/"));
+        for url in [
+            "http://thanos-querier.openshift-monitoring.svc:9091",
+            "https://thanos-querier.openshift-monitoring.svc.example.com",
+            "https://thanos-querier.openshift-monitoring.svc@example.com",
+            "https://example.com/thanos-querier.openshift-monitoring.svc",
+            "https://thanos-querier.openshift-monitoring-2.svc",
+            "https://my-thanos-querier.openshift-monitoring.svc",
+            "https://thanos-querier-openshift-monitoring.apps.example.com",
+        ] {
+            assert!(!is_platform(url), "{url}");
         }
     }
 

@@ -9,6 +9,8 @@ use descheduler_core::history::History;
 use descheduler_core::model::{Kind, Name};
 use descheduler_core::plan::{Class, HeldBy, Method, NodeReport, PauseReason, Plan, Workload};
 use descheduler_core::reason::Cause;
+use descheduler_runtime::scrapers::Scrapers;
+use descheduler_runtime::server::{Restricted, Series};
 use jiff::{SignedDuration, Timestamp};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -120,7 +122,21 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub fn registry(&self) -> Registry {
+    /// `api` checks the logins of scrapers.
+    pub fn series(&self, api: kube::Client) -> Series {
+        let restricted = Restricted { registry: self.naming_workloads(), scrapers: Scrapers::new(api) };
+        Series { open: self.registry(), restricted: Some(restricted) }
+    }
+
+    /// Anyone who can create a pod can reach our port, and must not learn what other tenants run.
+    fn naming_workloads(&self) -> Registry {
+        let mut registry = Registry::with_prefix("descheduler");
+        let help = "Moves of the most moved workloads in the last day";
+        registry.register("workload_recent_moves", help, self.gauges.recent_moves.clone());
+        registry
+    }
+
+    fn registry(&self) -> Registry {
         self.start_at_zero();
         let mut root = Registry::default();
         root.register_collector(Box::new(Arc::clone(&self.pods_evicted)));
@@ -162,7 +178,6 @@ impl Metrics {
             "imbalance_ratio": gauges.imbalance, "The highest node load less the mean";
             "failover_reserve_missing": gauges.reserve_missing, "Whether fewer hosts may fail than failoverHosts asks for";
             "node_spare": gauges.spare, "The hosts that the goal Packing has emptied, and that could be switched off";
-            "workload_recent_moves": gauges.recent_moves, "Moves of the most moved workloads in the last day";
         }
         registry.register("build", "The version of this binary", Info::new(build_labels()));
         root

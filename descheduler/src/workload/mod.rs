@@ -79,8 +79,8 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
     metrics.gauges.interval.set(flags.descheduling_interval.as_secs_f64());
     metrics.gauges.dry_run.set(flags.dry_run.into());
     if let Some(address) = flags.serving.address() {
-        let registry = (!flags.serving.disable_metrics).then(|| metrics.registry());
-        server::serve(address, &flags.serving.tls()?, health.clone(), registry).await?;
+        let series = (!flags.serving.disable_metrics).then(|| metrics.series(api.clone()));
+        server::serve(address, &flags.serving.tls()?, health.clone(), series).await?;
     }
     let traces = start_traces(&flags.traces)?;
     info!(v = 1, version = env!("CARGO_PKG_VERSION"), dryRun = flags.dry_run, "Starting the descheduler");

@@ -211,7 +211,7 @@ fn a_plugin_may_give_a_certificate() -> Result<()> {
 }
 
 #[test]
-fn an_expired_oidc_token_is_refreshed_once() -> Result<()> {
+fn an_oidc_refresh_token_is_spent_only_if_its_successor_is_stored() -> Result<()> {
     on_cluster(async |_, cluster| {
         let (listener, address) = listen(cluster).await?;
         let (issuer, token, refreshes) =
@@ -219,9 +219,13 @@ fn an_expired_oidc_token_is_refreshed_once() -> Result<()> {
         let discovery = Json(json!({"token_endpoint": format!("{issuer}/token")}));
         let counted = Arc::clone(&refreshes);
         // A service account's token is a JWT too, and one that the API server accepts.
-        let refresh = async move |Form(form): Form<HashMap<String, String>>| match &*form["refresh_token"] {
-            "good" => Ok(Json(json!({"id_token": token, "serial": counted.fetch_add(1, SeqCst)}))),
-            _ => Err(StatusCode::BAD_REQUEST),
+        let refresh = async move |Form(form): Form<HashMap<String, String>>| {
+            let serial = counted.load(SeqCst);
+            if form["refresh_token"] != format!("once-{serial}") || !form.contains_key("client_id") {
+                return Err(StatusCode::BAD_REQUEST);
+            }
+            counted.store(serial + 1, SeqCst);
+            Ok(Json(json!({"id_token": token, "refresh_token": format!("once-{}", serial + 1)})))
         };
         let router = Router::new()
             .route("/.well-known/openid-configuration", get(discovery))
@@ -229,21 +233,46 @@ fn an_expired_oidc_token_is_refreshed_once() -> Result<()> {
         let tls = cluster.authority().issue(&[&address.ip().to_string()])?.server_config()?;
         cluster.spawn(web::serve_tls(listener, tls.into(), router));
 
-        let run = |refresh_token: &str, id_token: &str| {
-            let config = json!({"idp-issuer-url": issuer, "client-id": "k", "id-token": id_token, "refresh-token": refresh_token});
-            write_kubeconfig(
-                cluster,
-                json!({}),
-                json!({"auth-provider": {"name": "oidc", "config": config}}),
-            )?;
-            let line = if refresh_token == "good" { ONE_CYCLE } else { PLAN };
-            anyhow::Ok(logged_in(cluster, line)?.with("SSL_CERT_FILE", &path(cluster, "ca.crt")))
+        let log_in = |refresh_token: &str, id_token: &str| {
+            let config = json!({
+                "idp-issuer-url": issuer, "idp-certificate-authority": path(cluster, "ca.crt"), "client-id": "k",
+                "id-token": id_token, "refresh-token": refresh_token,
+            });
+            write_kubeconfig(cluster, json!({}), json!({"auth-provider": {"name": "oidc", "config": config}}))
         };
-        let expired = "e30.eyJleHAiOjF9.c2ln";
-        run("good", expired)?.exits(0).await?;
+        let (expired, file) = ("e30.eyJleHAiOjF9.c2ln", path(cluster, "login.json"));
+        log_in("once-0", expired)?;
+        tokio::try_join!(logged_in(cluster, PLAN)?.exits(0), logged_in(cluster, ONE_CYCLE)?.exits(0))?;
         assert_eq!(refreshes.load(SeqCst), 1);
-        run("good", "")?.exits(0).await?;
-        let said = run("hunter2", expired)?.exits(1).await?.stderr;
+
+        // kubectl goes on with what was stored, once that has expired too.
+        let kubectl = async |arguments: &[&str]| {
+            let done = cluster
+                .command(&paths::tool("kubectl")?)
+                .args(arguments)
+                .env("KUBECONFIG", &file)
+                .output()
+                .await?;
+            ensure!(done.status.success(), "{done:?}");
+            Ok(())
+        };
+        kubectl(&["config", "set-credentials", "c", "--auth-provider-arg=id-token-"]).await?;
+        kubectl(&["get", "--raw", "/api"]).await?;
+        assert_eq!(refreshes.load(SeqCst), 2);
+
+        // A pipe cannot take new tokens.
+        log_in("once-2", "")?;
+        let text =
+            std::fs::read_to_string(&file)?.replace("\"ca.crt", &format!("\"{}", path(cluster, "ca.crt")));
+        let pipe = path(cluster, "login.pipe");
+        ensure!(std::process::Command::new("mkfifo").arg(&pipe).status()?.success());
+        let run = descheduler(cluster, PLAN)?.with("KUBECONFIG", &pipe);
+        std::thread::spawn(move || std::fs::write(pipe, text));
+        says(&run.exits(1).await?.stderr, "new tokens cannot be stored");
+        assert_eq!(refreshes.load(SeqCst), 2);
+
+        log_in("hunter2", expired)?;
+        let said = logged_in(cluster, PLAN)?.exits(1).await?.stderr;
         says(&said, "the OIDC token cannot be used or refreshed");
         assert!(!said.contains("hunter2"), "{said}");
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use axum::{Json, Router, http::HeaderMap, routing::get};
+use axum::{Json, Router, http::HeaderMap, response::Redirect, routing::get};
 use e2e::machine_config::open_definition;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
@@ -150,11 +150,30 @@ fn the_users_token_goes_to_openshifts_route_and_nowhere_else() -> Result<()> {
         let mut elsewhere = plain.clone();
         elsewhere["prometheus"] = json!({"url": format!("https://{}", other.address)});
         plan(&elsewhere, "").await?;
+        // That field is about the descheduler's token, and has no say over the user's.
+        elsewhere["prometheus"]["sendServiceAccountToken"] = json!(true);
+        plan(&elsewhere, "").await?;
         let flag = format!(" --prometheus-url https://{}", other.address);
         plan(&plain, &flag).await?;
         cluster.write_file("token", "its-own\n")?;
         plan(&plain, &format!("{flag} --prometheus-token-file token")).await?;
-        assert_eq!(other.take(), ["", "", "Bearer its-own"]);
+        plan(&plain, &format!("{flag} --prometheus-send-kubeconfig-token")).await?;
+        assert_eq!(other.take(), ["", "", "", "Bearer its-own", &format!("Bearer {}", account.token)]);
+
+        // The token follows no redirect, and crosses no proxy in clear text.
+        let onward = Redirect::temporary(&format!("https://{}/api/v1/query", other.address));
+        let redirecting = cluster.serve_tls(Router::new().fallback(async move || onward)).await?;
+        let (proxy, tunnels) = proxy_to(cluster, &other.address).await?;
+        for (way, refusal) in [
+            (format!("https://{redirecting}"), "redirects are not followed"),
+            (format!("http://{} --prometheus-proxy-url {proxy}", other.address), "never sent in clear text"),
+        ] {
+            let line = format!(
+                "snapshot --policy query.json --prometheus-send-kubeconfig-token --prometheus-url {way}"
+            );
+            says(&descheduler(cluster, &line)?.by(&account).exits(0).await?.stderr, refusal);
+        }
+        assert!(other.take().is_empty() && tunnels.lock().unwrap().is_empty());
         assert_eq!(platform.take(), [""; 0]);
 
         cluster.delete("customresourcedefinitions", "routes.route.openshift.io").await?;

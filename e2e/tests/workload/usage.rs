@@ -134,8 +134,10 @@ fn prometheus_is_reached_over_https_with_a_login_that_rotates_and_is_never_logge
         let last = Arc::new(Mutex::new(String::new()));
         let seen = Arc::clone(&last);
         let query = async move |headers: HeaderMap| {
-            *seen.lock().unwrap() = headers["authorization"].to_str().unwrap().to_owned();
-            StatusCode::UNAUTHORIZED
+            let login = headers.get("authorization").map_or("none", |login| login.to_str().unwrap());
+            *seen.lock().unwrap() = login.to_owned();
+            // As a careless gateway does.
+            (StatusCode::UNAUTHORIZED, format!("{headers:?}"))
         };
         let address = cluster.serve_tls(Router::new().route("/prefix/api/v1/query", get(query))).await?;
         let receives = async |start: &str| {
@@ -148,6 +150,11 @@ fn prometheus_is_reached_over_https_with_a_login_that_rotates_and_is_never_logge
 
         let url = format!("https://{address}/prefix/");
         let process = scene.start(&by_score(from_prometheus(json!({"url": url}))), &[EVERY_SECOND, "-v=9"])?;
+        process.health_says("sendServiceAccountToken").await?;
+        receives("none").await?;
+        let mut with_own_token = from_prometheus(json!({"url": url}));
+        with_own_token["prometheusClient"] = json!({"sendServiceAccountToken": true, "headers": {"X-Api-Key": "hush-key"}});
+        scene.write_policy(&by_score(with_own_token))?;
         // A service account's token is a JWT.
         receives("Bearer eyJ").await?;
         let secret = json!({"secretReference": {"namespace": "tokens", "name": "token"}});

@@ -66,7 +66,7 @@ fn service_monitor(facts: &Facts) -> Value {
             "serverName": format!("{}.{}.svc", catalog::SERVICE.name, facts.namespace),
         })
     } else {
-        // The certificate is self-signed, and the scrape carries no credentials.
+        // The certificate is self-signed.
         json!({"insecureSkipVerify": true})
     };
     json!({"spec": {
@@ -77,6 +77,8 @@ fn service_monitor(facts: &Facts) -> Value {
             "scheme": "https",
             "path": "/metrics",
             "interval": "30s",
+            // Series that name workloads take a login. A Secret would need a right that the operator lacks.
+            "bearerTokenFile": "/var/run/secrets/kubernetes.io/serviceaccount/token",
             "tlsConfig": tls,
             "metricRelabelings": [
                 {"action": "replace", "sourceLabels": ["exported_namespace"], "targetLabel": "pod_namespace"},

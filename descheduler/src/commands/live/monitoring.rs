@@ -1,7 +1,7 @@
 //! Chooses which Prometheus to ask, and with which credentials.
 //!
-//! The user's own login goes to one place only: the Route of OpenShift's monitoring, which only a
-//! cluster admin can write. A URL in a policy may come from anyone, so it gets no credentials.
+//! The user's own login goes to the Route of OpenShift's monitoring, which only a cluster admin can write,
+//! or where a flag sends it. A URL in a policy may come from anyone, so it gets no credentials.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -15,7 +15,7 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use super::Live;
 use crate::{
     commands::settings::PLATFORM_PROMETHEUS,
-    measure::{PrometheusAccess, Source, UsageCollector},
+    measure::{OwnToken, PrometheusAccess, Source, UsageCollector, is_platform_service},
 };
 
 const ROUTES: &str = "/apis/route.openshift.io/v1";
@@ -30,6 +30,10 @@ pub struct Monitoring {
     /// A bearer token for --prometheus-url
     #[arg(long, value_name = "FILE", requires = "prometheus_url")]
     prometheus_token_file: Option<PathBuf>,
+    /// Log in to --prometheus-url with the token of your kubeconfig
+    #[arg(long, requires = "prometheus_url")]
+    #[arg(conflicts_with_all = ["prometheus_token_file", "prometheus_password_file"])]
+    prometheus_send_kubeconfig_token: bool,
     /// A user of --prometheus-url, for basic authentication
     #[arg(long, value_name = "NAME", value_parser = user, requires = "prometheus_password_file")]
     prometheus_username: Option<BasicAuth>,
@@ -99,6 +103,17 @@ impl Live<'_> {
 }
 
 impl Platform {
+    /// Whether a policy names OpenShift's own monitoring, by one of its Services or Routes.
+    fn is_meant_by(&self, named: Option<&Prometheus>) -> bool {
+        let Some(named) = named.and_then(|named| web_url(&named.url)) else { return false };
+        if is_platform_service(&named) {
+            return true;
+        }
+        let Self::At { url, .. } = self else { return false };
+        let routes = [url.clone(), url.replacen("//thanos-querier-", "//prometheus-k8s-", 1)];
+        routes.iter().filter_map(|route| web_url(route)).any(|route| route.authority() == named.authority())
+    }
+
     async fn find(live: &Live<'_>) -> Self {
         if !live.is_openshift().await {
             return Self::Absent;
@@ -152,10 +167,16 @@ impl Reach<'_> {
             password_file: self.flags.prometheus_password_file.clone(),
             client: None,
             proxy: None,
-            anonymous: true,
+            own_token: if self.flags.prometheus_send_kubeconfig_token {
+                OwnToken::Sent
+            } else {
+                OwnToken::Withheld
+            },
         };
-        if let (Platform::At { url, authorities }, true) = (&self.platform, means_platform(named)) {
-            (access.url, access.anonymous) = (Some(url.clone()), false);
+        if let (Platform::At { url, authorities }, true) = (&self.platform, self.platform.is_meant_by(named))
+        {
+            access.url = Some(url.clone());
+            access.own_token = OwnToken::Sent;
             config.root_cert.get_or_insert_default().extend_from_slice(authorities);
             // Nothing from a policy may travel with the user's login, or steer it.
             client = PrometheusClient::default();
@@ -189,7 +210,7 @@ impl Reach<'_> {
     }
 
     fn advice(&self, named: Option<&Prometheus>) -> Option<&'static str> {
-        let means_platform = means_platform(named);
+        let means_platform = self.platform.is_meant_by(named);
         let advice = match self.platform {
             Platform::At { .. } if means_platform => {
                 "OpenShift's monitoring takes a login by token (oc login) with the role cluster-monitoring-view"
@@ -206,11 +227,19 @@ impl Reach<'_> {
     }
 }
 
-fn means_platform(named: Option<&Prometheus>) -> bool {
-    named.is_some_and(|named| is_platform(&named.url))
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Whether a URL stands for OpenShift's own monitoring, by its Service or by a Route.
-fn is_platform(url: &str) -> bool {
-    url.parse::<http::Uri>().is_ok_and(|url| url.host().is_some_and(|host| host.contains(PLATFORM_NAMESPACE)))
+    #[test]
+    fn a_name_that_only_looks_like_openshifts_monitoring_is_not_taken_for_it() {
+        let url = "https://thanos-querier-openshift-monitoring.apps.example.com".to_owned();
+        let platform = Platform::At { url, authorities: Vec::new() };
+        let is_meant =
+            |url: &str| platform.is_meant_by(Some(&Prometheus { url: url.into(), auth_token: None }));
+        assert!(is_meant(PLATFORM_PROMETHEUS));
+        assert!(is_meant("https://prometheus-k8s-openshift-monitoring.apps.example.com"));
+        assert!(!is_meant("https://thanos-querier-openshift-monitoring.apps.example.org"));
+        assert!(!is_meant("https://prometheus.not-openshift-monitoring.svc"));
+    }
 }
