@@ -1,6 +1,6 @@
 //! `descheduler replay`
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use descheduler_core::{
     Input,
     duration::GoDuration,
@@ -72,6 +72,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         return args.compare(registry, console).await;
     }
     let situation = args.sources.load(Need::Policy, registry, console).await?;
+    check_replayable(&situation.settings)?;
     let from = args.start(situation.usage.end.unwrap_or(situation.now))?;
     let interval = args.interval.map(|it| it.0).or(situation.settings.interval).unwrap_or(DEFAULT_INTERVAL);
     let replay = play(&situation.input(), from, interval, "Replaying", console)?;
@@ -92,6 +93,7 @@ impl Args {
         let live = Live::connect(connection, console).await?;
         let prometheus = monitoring.find(&live).await;
         let settings = settings(&live, given, prometheus.url(), registry, console).await?;
+        check_replayable(&settings)?;
         let named = (prometheus.choose(&settings.policy))
             .context("a replay reads the past from Prometheus, and none was found; pass --prometheus-url")?;
         let usual = settings.interval.map_or(DEFAULT_INTERVAL, |interval| interval.max(DEFAULT_INTERVAL));
@@ -154,6 +156,23 @@ impl Args {
     }
 }
 
+/// A replay knows each workload's use, but not what anything else would have answered after other moves.
+fn check_replayable(settings: &Settings) -> Result<()> {
+    let needs = settings.policy.needs();
+    let source = if !needs.queries.is_empty() {
+        "a Prometheus query"
+    } else if needs.metrics {
+        "metrics.k8s.io"
+    } else {
+        return Ok(());
+    };
+    bail!(
+        "{} cannot be replayed: it judges nodes by {source}, and what that would have answered after other \
+         moves is unknown. Replay one with spec.virtualMachines, or with the strategy {BALANCER}",
+        settings.origin
+    )
+}
+
 fn play(
     input: &Input<'_>,
     from: Timestamp,
@@ -179,10 +198,13 @@ async fn settings(
     let installed = live.installation_if_any().await.map(|it| it.settings(prometheus, registry, console));
     let (named, client) = match installed.transpose()? {
         Some(installed) if aggressiveness(installed.policy.document()).is_some() => return Ok(installed),
-        Some(Settings { origin, policy, .. }) => {
-            console.warn(format_args!(
-                "{origin} does not run {BALANCER}, so the recommended settings are replayed"
-            ));
+        Some(installed) => {
+            let why = match check_replayable(&installed) {
+                Ok(()) => format!("does not run {BALANCER}"),
+                Err(_) => "cannot be replayed, as it judges nodes by a query or by metrics.k8s.io".to_owned(),
+            };
+            let Settings { origin, policy, .. } = installed;
+            console.warn(format_args!("{origin} {why}, so the recommended settings are replayed"));
             (policy.prometheus().map(|named| named.url.clone()), policy.document().prometheus_client.clone())
         }
         None => Default::default(),

@@ -37,6 +37,8 @@ impl From<&Settings> for SavedPolicy {
         for prometheus in document.metrics_providers.iter_mut().filter_map(|it| it.prometheus.as_mut()) {
             prometheus.url = without_secrets(&prometheus.url);
         }
+        // Any of them may be an API key, and nothing is measured with a saved policy.
+        document.prometheus_client.headers.clear();
         let interval = settings.interval.map(GoDuration);
         Self { origin: settings.origin.clone(), installed: settings.installed, interval, document }
     }

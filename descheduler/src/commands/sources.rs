@@ -7,7 +7,7 @@ use descheduler_core::{
     policy::{API_VERSION, KIND, Policy, Prometheus},
     usage::Usage,
 };
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::{
@@ -17,6 +17,9 @@ use super::{
     settings::{PLATFORM_PROMETHEUS, Written},
 };
 use crate::report::{Settings, Situation};
+
+/// How far `--now` may be from the clock, and still mean the present.
+const PRESENT: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Debug, clap::Args)]
 pub struct Sources {
@@ -54,6 +57,7 @@ pub enum Need {
 
 impl Sources {
     pub async fn load(&self, need: Need, registry: &Registry, console: &Console) -> Result<Situation> {
+        self.check_time(console)?;
         // The small files come first, so that a slip in one costs no wait.
         let written = self.policy.as_ref().map(input::policy::read).transpose()?;
         let usage = self.usage.as_ref().map(Source::parse).transpose()?;
@@ -65,6 +69,24 @@ impl Sources {
         situation.history.observe(&situation.cluster, situation.now);
         console.working("Planning");
         Ok(situation)
+    }
+
+    /// A live cluster shows only the present, whatever `--now` says.
+    fn check_time(&self, console: &Console) -> Result<()> {
+        let Some(now) = self.now.filter(|_| self.cluster.is_none()) else { return Ok(()) };
+        let ahead = now.duration_since(Timestamp::now());
+        if ahead < -PRESENT && self.usage.is_none() {
+            bail!(
+                "--now {now} is in the past, and a live cluster shows only the present; pass a snapshot of \
+                 that time with --cluster, or see `descheduler history` or `descheduler replay`"
+            );
+        }
+        if ahead.abs() > PRESENT {
+            console.warn(format_args!(
+                "The cluster is read as it is at present; only the clock is set to {now}"
+            ));
+        }
+        Ok(())
     }
 
     async fn read_live(

@@ -95,6 +95,20 @@ fn what_cannot_be_replayed_is_refused_with_the_reason() {
     ] {
         says(&shell.refusal(&format!("replay {FILES} {flags}")), &[reason]);
     }
+    shell.write("policy.yaml", RESOURCE.replace("LoadAwareRebalance", "LowNodeUtilization"));
+    says(
+        &shell.refusal(&format!("replay {FILES} --since 1h")),
+        &["cannot be replayed", "a Prometheus query"],
+    );
     says(&shell.run(2, &format!("replay {FILES} --since 7")).1, &["such as 30m, 4h or 7d"]);
     says(&shell.run(2, &format!("replay {FILES}")).1, &["--since"]);
+}
+
+#[test]
+fn a_live_cluster_is_not_passed_off_as_the_past() {
+    let shell = Shell::new();
+    for command in ["explain node/n1", "plan", "capacity"] {
+        let said = shell.refusal(&format!("{command} --kubeconfig none --now 2020-01-01T00:00:00Z"));
+        says(&said, &["is in the past", "--cluster"]);
+    }
 }

@@ -67,7 +67,7 @@ fn a_password_a_tenant_and_a_proxy_come_from_the_resource_or_from_flags() -> Res
         let (proxy, tunnels) = proxy_to(cluster, &mimir.address).await?;
         let url = format!("https://{}", mimir.address);
         let spec = json!({"profiles": ["KubeVirtRelieveAndMigrate"], "prometheus": {
-            "url": url, "proxyUrl": proxy, "headers": {"X-Scope-OrgID": "vms"},
+            "url": url, "proxyUrl": proxy, "headers": {"X-Scope-OrgID": "vms", "X-Api-Key": "hush-key"},
             "basicAuth": {"username": "me", "passwordSecret": {"name": "mimir"}},
         }});
         cluster.write_file("mimir.json", resource(&spec).to_string())?;
@@ -108,6 +108,13 @@ fn a_password_a_tenant_and_a_proxy_come_from_the_resource_or_from_flags() -> Res
         })
         .await?;
         assert!(!tunnels.lock().unwrap().is_empty() && !cluster.workload().await?.logs().contains("hush"));
+        for line in ["snapshot", "plan -o json", "plan -o html"] {
+            let saved = descheduler(cluster, line)?.exits(0).await?;
+            assert!(
+                saved.stdout.contains("n1") && !(saved.stdout + &saved.stderr).contains("hush"),
+                "{line}"
+            );
+        }
         Ok(())
     })
 }

@@ -22,6 +22,14 @@ fn a_reader_sees_the_last_days_beside_what_each_aggressiveness_would_have_done()
 
         let account = reader(cluster, "historian", &["*"]).await?;
         let line = |flags| format!("replay {flags} --prometheus-url {}", cluster.prometheus().url());
+        cluster.write_file(
+            "query.json",
+            resource(&json!({"profiles": ["KubeVirtRelieveAndMigrate"]})).to_string(),
+        )?;
+        says(
+            &descheduler(cluster, &line("--since 3d --policy query.json"))?.exits(1).await?.stderr,
+            "cannot be replayed",
+        );
         let answer = descheduler(cluster, &line("--since 3d"))?.by(&account).json(0).await?;
         let (actual, number) = (&answer["actual"], |value: &Value| value.as_f64().unwrap());
         let [real] = actual["moves"].items() else { panic!("{:#}", actual["moves"]) };

@@ -53,6 +53,15 @@ async fn raised(cluster: &Cluster, expected: &[&str]) -> Result<Vec<Value>> {
     .await
 }
 
+async fn scrape(descheduler: &Process, token: Option<&str>) -> Result<String> {
+    let client = e2e::web::client(&format!("https://{}:{}", descheduler.address(), Process::SECURE_PORT))?;
+    let mut request = http::Request::get("/metrics");
+    if let Some(token) = token {
+        request = request.header("authorization", format!("Bearer {token}"));
+    }
+    Ok(e2e::web::send(&client, request.body(Vec::new())?).await?.1)
+}
+
 #[test]
 fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
     const NO_CYCLE: &str = "DeschedulerNoCycle";
@@ -84,9 +93,13 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
         let file = format!("--policy-config-file={}", cluster.write_file("policy.json", policy())?);
         let descheduler =
             cluster.start_as(&account, "descheduler", &[&file, "--descheduling-interval=1s"])?;
-        // A ServiceMonitor attaches the target's namespace like this.
-        let attach =
-            json!({"relabel_configs": [{"target_label": "namespace", "replacement": "kube-system"}]});
+        let scraping = json!([{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]);
+        let scraper = cluster.service_account("monitoring", "prometheus", scraping).await?;
+        // A ServiceMonitor logs in, and attaches the target's namespace, like this.
+        let attach = json!({
+            "bearer_token": scraper.token,
+            "relabel_configs": [{"target_label": "namespace", "replacement": "kube-system"}],
+        });
         prometheus
             .scrape_with("descheduler", (descheduler.address(), Process::SECURE_PORT).into(), attach)
             .await?;
@@ -111,6 +124,11 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
             labels["workload_namespace"] == "vms" && text(&labels["workload"]).contains("restless")
         };
         ensure!(labels.iter().any(names_it), "{labels:?}");
+        let tenant = cluster.service_account("vms", "tenant", json!([])).await?;
+        for token in [None, Some("made-up"), Some(&tenant.token)] {
+            let page = scrape(&descheduler, token).await?;
+            ensure!(page.contains("descheduler_moves_total") && !page.contains("restless"), "{page}");
+        }
 
         for query in queries(&grafana) {
             eventually(&format!("{query} has data"), async || {

@@ -96,6 +96,7 @@ fn an_api_that_arrives_later_gets_its_objects() -> Result<()> {
         let definition = cluster.create(monitoring_definition("ServiceMonitor")).await?;
         let monitor = exists(cluster, "servicemonitors", &own("kube-descheduler")).await?;
         assert_eq!(monitor["spec"]["endpoints"][0]["tlsConfig"], json!({"insecureSkipVerify": true}));
+        assert!(monitor["spec"]["endpoints"][0]["bearerTokenFile"].is_string());
         cluster.workload().await?.get(Process::SECURE_PORT, "/metrics").await?;
 
         cluster.delete("customresourcedefinitions", definition.name()).await?;

@@ -149,10 +149,11 @@ fn check_unchanged(
     registry: &Registry,
 ) -> Result<()> {
     let present = installation.settings(Some(PLATFORM_PROMETHEUS), registry, &Console::silent())?.policy;
-    // The Prometheus URL differs between a command and the descheduler, so it is not compared.
+    // The way to Prometheus differs between a command and the descheduler, and is not saved whole.
     let decisions = |policy: &Policy| {
         let mut document: Document = policy.document().clone();
         document.metrics_providers.clear();
+        document.prometheus_client = Default::default();
         document
     };
     ensure!(
