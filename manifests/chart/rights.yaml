@@ -124,6 +124,18 @@ cluster:
   verbs:
   - create
   - patch
+- apiGroups:
+  - authentication.k8s.io
+  resources:
+  - tokenreviews
+  verbs:
+  - create
+- apiGroups:
+  - authorization.k8s.io
+  resources:
+  - subjectaccessreviews
+  verbs:
+  - create
 lease:
 - apiGroups:
   - coordination.k8s.io

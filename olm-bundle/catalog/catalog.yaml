@@ -458,7 +458,7 @@ properties:
           - urn:alm:descriptor:com.tectonic.ui:text
         - description: >-
             A Secret in this namespace that holds a bearer token, by default under the key
-            token. Without it the descheduler presents its service account's token.
+            token.
           displayName: Bearer token
           path: prometheus.tokenSecret
         - description: The object's name.
@@ -471,6 +471,13 @@ properties:
           path: prometheus.tokenSecret.key
           x-descriptors:
           - urn:alm:descriptor:com.tectonic.ui:text
+        - description: >-
+            Logs in with the descheduler's own token, which can evict any pod. It needs an
+            https URL. Without this, only OpenShift's monitoring gets that token.
+          displayName: Send the service account's token
+          path: prometheus.sendServiceAccountToken
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:booleanSwitch
         - description: >-
             A ConfigMap in this namespace that holds the certificates to trust, by default
             under the key ca.crt.
@@ -510,8 +517,8 @@ properties:
           x-descriptors:
           - urn:alm:descriptor:com.tectonic.ui:text
         - description: >-
-            More HTTP headers to send, such as Mimir's X-Scope-OrgID. They are not kept
-            secret.
+            More HTTP headers to send, such as Mimir's X-Scope-OrgID. Whoever may read this
+            resource sees them.
           displayName: Headers
           path: prometheus.headers
           x-descriptors:

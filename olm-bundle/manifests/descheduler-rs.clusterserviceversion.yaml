@@ -430,7 +430,7 @@ spec:
         - urn:alm:descriptor:com.tectonic.ui:text
       - description: >-
           A Secret in this namespace that holds a bearer token, by default under the key
-          token. Without it the descheduler presents its service account's token.
+          token.
         displayName: Bearer token
         path: prometheus.tokenSecret
       - description: The object's name.
@@ -443,6 +443,13 @@ spec:
         path: prometheus.tokenSecret.key
         x-descriptors:
         - urn:alm:descriptor:com.tectonic.ui:text
+      - description: >-
+          Logs in with the descheduler's own token, which can evict any pod. It needs an
+          https URL. Without this, only OpenShift's monitoring gets that token.
+        displayName: Send the service account's token
+        path: prometheus.sendServiceAccountToken
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:booleanSwitch
       - description: >-
           A ConfigMap in this namespace that holds the certificates to trust, by default
           under the key ca.crt.
@@ -482,8 +489,8 @@ spec:
         x-descriptors:
         - urn:alm:descriptor:com.tectonic.ui:text
       - description: >-
-          More HTTP headers to send, such as Mimir's X-Scope-OrgID. They are not kept
-          secret.
+          More HTTP headers to send, such as Mimir's X-Scope-OrgID. Whoever may read this
+          resource sees them.
         displayName: Headers
         path: prometheus.headers
         x-descriptors:
@@ -923,6 +930,18 @@ spec:
           verbs:
           - create
           - patch
+        - apiGroups:
+          - authentication.k8s.io
+          resources:
+          - tokenreviews
+          verbs:
+          - create
+        - apiGroups:
+          - authorization.k8s.io
+          resources:
+          - subjectaccessreviews
+          verbs:
+          - create
         - apiGroups:
           - ""
           resources:

@@ -513,16 +513,21 @@ spec:
                     additionalProperties:
                       type: string
                     description: >-
-                      More HTTP headers to send, such as Mimir's X-Scope-OrgID. They are not kept
-                      secret.
+                      More HTTP headers to send, such as Mimir's X-Scope-OrgID. Whoever may read this
+                      resource sees them.
                     type: object
                   proxyUrl:
                     description: A proxy through which to reach it, such as http://proxy.example.com:3128.
                     type: string
+                  sendServiceAccountToken:
+                    description: >-
+                      Logs in with the descheduler's own token, which can evict any pod. It needs an
+                      https URL. Without this, only OpenShift's monitoring gets that token.
+                    type: boolean
                   tokenSecret:
                     description: >-
                       A Secret in this namespace that holds a bearer token, by default under the key
-                      token. Without it the descheduler presents its service account's token.
+                      token.
                     properties:
                       key:
                         description: The key in its data.
