@@ -225,7 +225,9 @@ fn an_oidc_refresh_token_is_spent_only_if_its_successor_is_stored() -> Result<()
                 return Err(StatusCode::BAD_REQUEST);
             }
             counted.store(serial + 1, SeqCst);
-            Ok(Json(json!({"id_token": token, "refresh_token": format!("once-{}", serial + 1)})))
+            Ok(Json(
+                json!({"access_token": "unused", "id_token": token, "refresh_token": format!("once-{}", serial + 1)}),
+            ))
         };
         let router = Router::new()
             .route("/.well-known/openid-configuration", get(discovery))
