@@ -26,6 +26,7 @@ deschedulerPolicy:
               matchExpressions:
                 - {key: kubevirt.io, operator: In, values: [virt-launcher]}
             evictLocalStoragePods: true
+            localStorageOnlyOfVirtualMachines: true
             ignorePvcPods: false
             nodeFit: true
         # From nodes with over 50% requested to nodes with at most 30%.

@@ -7,7 +7,7 @@ use std::{cell::OnceCell, fmt, sync::Arc};
 
 use crate::{
     layout::{Layout, NodeId, PodId},
-    model::{Key, Unsatisfiable},
+    model::{Key, Node, Unsatisfiable},
     placement::{Constraints, Skew, Tie, Ties},
 };
 
@@ -101,14 +101,31 @@ impl fmt::Display for Objection<'_> {
     }
 }
 
+/// The ties of one strength, by whether they may be the reason for a move.
+struct PodRules<'a> {
+    own: Ties<'a>,
+    foreign: Ties<'a>,
+}
+
+impl<'a> PodRules<'a> {
+    fn new(layout: &Layout<'a>, id: PodId, mut ties: Ties<'a>) -> Self {
+        Self { foreign: ties.split_off_foreign(layout, id), own: ties }
+    }
+
+    fn loss(&self, here: &Node, there: &Node) -> i64 {
+        let loss = |ties: &Ties<'_>| ties.weight_on(here) - ties.weight_on(there);
+        loss(&self.own) + loss(&self.foreign).max(0)
+    }
+}
+
 /// What moving one pod would do to each aim, ready to be asked about many nodes.
 pub(crate) struct Appraisal<'l, 'a> {
     layout: &'l Layout<'a>,
     id: PodId,
     home: NodeId,
     nodes: &'l [NodeId],
-    required: Ties<'a>,
-    preferred: Ties<'a>,
+    required: PodRules<'a>,
+    preferred: PodRules<'a>,
     skews: Vec<Skew<'a>>,
     upheld: &'l [Arc<dyn Upheld>],
     objections: OnceCell<Vec<Objections<'l>>>,
@@ -129,8 +146,8 @@ impl<'l, 'a> Appraisal<'l, 'a> {
             id,
             home: layout.home(id),
             nodes,
-            required: Ties::required(layout, id),
-            preferred: Ties::preferred(layout, id),
+            required: PodRules::new(layout, id, Ties::required(layout, id)),
+            preferred: PodRules::new(layout, id, Ties::preferred(layout, id)),
             skews: constraints.iter().filter(|it| it.selects(pod)).map(|it| it.skew(layout)).collect(),
             upheld,
             objections: OnceCell::new(),
@@ -158,7 +175,7 @@ impl<'l, 'a> Appraisal<'l, 'a> {
     /// How much worse the rules of an aim are met with the pod on this node. Negative if they are met better.
     pub fn loss(&self, aim: Aim, node: NodeId) -> i64 {
         let (here, there) = (self.layout.node(self.home), self.layout.node(node));
-        let ties = self.ties(aim).map_or(0, |ties| ties.weight_on(here) - ties.weight_on(there));
+        let ties = self.ties(aim).map_or(0, |ties| ties.loss(here, there));
         POINT * ties + self.other_losses(aim, node).map(|(loss, _)| loss).sum::<i64>()
     }
 
@@ -176,11 +193,11 @@ impl<'l, 'a> Appraisal<'l, 'a> {
 
     /// Whether a rule of an aim that involves other pods is not met where the pod is.
     pub fn is_at_odds(&self, aim: Aim) -> bool {
-        self.ties(aim).is_some_and(|ties| ties.pull_from(self.layout.node(self.home)))
+        self.ties(aim).is_some_and(|ties| ties.own.pull_from(self.layout.node(self.home)))
             || self.skews(aim).any(|skew| skew.is_crowded(self.home))
     }
 
-    fn ties(&self, aim: Aim) -> Option<&Ties<'a>> {
+    fn ties(&self, aim: Aim) -> Option<&PodRules<'a>> {
         match aim {
             Aim::Affinity => Some(&self.required),
             Aim::Preferences => Some(&self.preferred),
@@ -194,7 +211,8 @@ impl<'l, 'a> Appraisal<'l, 'a> {
 
     fn losses(&self, aim: Aim, node: NodeId) -> impl Iterator<Item = (i64, Rule<'a>)> {
         let (here, there) = (self.layout.node(self.home), self.layout.node(node));
-        let ties = self.ties(aim).into_iter().flat_map(Ties::iter).map(move |&tie| {
+        let ties = self.ties(aim).into_iter().flat_map(|ties| ties.own.iter().chain(ties.foreign.iter()));
+        let ties = ties.map(move |&tie| {
             let rule =
                 Rule::Tie { tie, peer: &self.layout.pod(tie.peer).key, is_required: aim == Aim::Affinity };
             (POINT * (tie.weight_on(here) - tie.weight_on(there)), rule)

@@ -246,7 +246,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
         if draft.is_rehearsal {
             return Err(Cause::TotalLimit.into());
         }
-        if draft.layout().has_moved(id) {
+        if draft.layout().has_moved(id) || draft.simulation.is_waiting(id) {
             return Err(Cause::Moving.into());
         }
         self.check(id, scope)?;

@@ -29,10 +29,11 @@ pub(crate) fn check(guardrails: &Guardrails, cluster: &Cluster, pod: &Pod) -> Re
 
 fn check_launcher(cluster: &Cluster, pod: &Pod) -> Result<(), Reason> {
     let vm = visible_vm(cluster, pod)?;
-    if vm.opted_out {
+    let of_machine = cluster.machine(pod).map(|machine| machine.opt_outs).unwrap_or_default();
+    if vm.opted_out || of_machine.refuses_eviction {
         return Err(Cause::OptedOut.into());
     }
-    if pod.marks.prefer_no_eviction || vm.prefer_no_eviction {
+    if pod.marks.prefer_no_eviction || vm.prefer_no_eviction || of_machine.prefers_no_eviction {
         return Err(Cause::PreferNoEviction.into());
     }
     check_vm(cluster, vm)

@@ -80,7 +80,17 @@ impl<'a> Permits<'a> {
     }
 
     pub fn level(&self, pod: &Pod) -> Level {
-        self.written_level(pod).unwrap_or(self.facts.guardrails.default_level)
+        match self.written_level(pod) {
+            Some(level) => level,
+            None if self.risks_post_copy(pod) => Level::Manual,
+            None => self.facts.guardrails.default_level,
+        }
+    }
+
+    /// A post-copy migration that fails stops its VM, so someone must have said that it may move.
+    fn risks_post_copy(&self, pod: &Pod) -> bool {
+        let cluster = self.facts.cluster;
+        pod.vm().and_then(|key| cluster.vm(&key)).is_some_and(|vm| cluster.allows_post_copy(vm))
     }
 
     /// Whether a workload's level lets it be recommended at all.
@@ -145,7 +155,12 @@ impl<'a> Permits<'a> {
 
     /// What holds a move that would otherwise be made.
     pub fn hold(&self, pod: &Pod, target: Option<&str>) -> Option<Hold> {
-        let unapproved = || Hold { held_by: HeldBy::Level, why: "it needs approval".to_owned(), until: None };
+        let why = if self.written_level(pod).is_none() && self.risks_post_copy(pod) {
+            "it needs approval, as post-copy is allowed and a failed migration would stop it"
+        } else {
+            "it needs approval"
+        };
+        let unapproved = || Hold { held_by: HeldBy::Level, why: why.to_owned(), until: None };
         self.time_hold(pod).or_else(|| self.lacks_approval(pod, target).then(unapproved))
     }
 
@@ -212,7 +227,7 @@ impl<'a> Permits<'a> {
             || self.facts.guardrails.default_level == Level::Manual
             || self.namespace_levels.values().any(|level| *level == Level::Manual)
             || cluster.machines.values().any(|machine| machine.level == manual)
-            || cluster.vms().any(|vm| vm.level == manual)
+            || cluster.vms().any(|vm| vm.level == manual || cluster.allows_post_copy(vm))
             || cluster.pods().any(|pod| pod.marks.level == manual)
     }
 }

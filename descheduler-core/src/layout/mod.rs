@@ -313,6 +313,11 @@ impl<'a> Layout<'a> {
         id != other && !peer.terminating && !is_same_vm
     }
 
+    /// A rule may start a move only in its own namespace, or any tenant could have the others' VMs migrated.
+    pub(crate) fn shares_namespace(&self, id: PodId, other: PodId) -> bool {
+        self.pod(id).key.namespace == self.pod(other).key.namespace
+    }
+
     pub(crate) fn topologies(&self) -> &Topologies {
         &self.topologies
     }

@@ -26,11 +26,26 @@ impl Level {
     }
 }
 
+/// Whether an annotation's value says no, in any of the ways that people and YAML do.
+pub(crate) fn is_no(value: &str) -> bool {
+    ["false", "no", "off", "0"].iter().any(|no| value.trim().eq_ignore_ascii_case(no))
+}
+
+/// The annotations by which a VM asks to stay.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct OptOuts {
+    /// `evict: "false"`.
+    pub refuses_eviction: bool,
+    pub prefers_no_eviction: bool,
+}
+
 /// A VirtualMachine. KubeVirt copies none of its own metadata to the running instance.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Machine {
     /// From its own metadata, or else its template's.
     pub level: Option<Level>,
+    /// From its own metadata and its template's.
+    pub opt_outs: OptOuts,
     pub labels: Labels,
     /// The kind and name of its controller, such as a VirtualMachinePool.
     pub controller: Option<(Name, Name)>,

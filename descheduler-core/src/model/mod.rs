@@ -10,6 +10,7 @@ mod many;
 mod migration_policy;
 mod namespace;
 pub(crate) mod node;
+mod order;
 mod placement;
 pub(crate) mod pod;
 mod resources;
@@ -22,7 +23,7 @@ mod vm;
 
 pub(crate) use budget::{Budget, Quota};
 pub use cluster::{Access, Cluster};
-pub(crate) use control::{AUTOMATION, Level, Machine, Switches};
+pub(crate) use control::{AUTOMATION, Level, Machine, OptOuts, Switches, is_no};
 pub use control::{Approval, Suspension};
 pub(crate) use key::read_name;
 pub use key::{Key, Name};
@@ -33,6 +34,7 @@ pub(crate) use migration_policy::{CopySettings, MigrationPolicy};
 pub(crate) use namespace::Namespace;
 pub(crate) use node::SoftTaint;
 pub use node::{Effect, Node, Taint};
+pub use order::{EVACUATE, Order};
 pub(crate) use placement::{NodePolicy, NodeTerms, Preference, Toleration, WeightedTerm};
 pub use placement::{NodeRules, PodTerm, Rules, Spread, Unsatisfiable};
 pub(crate) use pod::{

@@ -95,6 +95,15 @@ impl Pod {
         self.state.conditions.iter().enumerate().map(|(index, it)| (it, self.transitions.get(index)))
     }
 
+    /// The Unix second since which the scheduler has found it no node, if it still waits for one.
+    pub(crate) fn unschedulable_since(&self) -> Option<i64> {
+        if self.node.is_some() || self.state.nominated_to.is_some() || self.terminating {
+            return None;
+        }
+        let is_refusal = |it: &Condition| (&*it.kind, &*it.reason) == ("PodScheduled", "Unschedulable");
+        self.conditions().find(|(condition, _)| is_refusal(condition))?.1
+    }
+
     pub(crate) fn owned_by_any(&self, kinds: &[String]) -> bool {
         self.owners.iter().any(|owner| kinds.iter().any(|kind| **kind == *owner.kind))
     }
@@ -180,6 +189,8 @@ pub(crate) struct PodSpec {
     pub host_ports: Many<HostPort>,
     /// The name of an `emptyDir` or `hostPath` volume.
     pub local_volume: Option<Name>,
+    /// The name of an `emptyDir` volume, whose data ends with the pod.
+    pub empty_dir: Option<Name>,
     pub mounts: Many<Mount>,
     pub uses_device_claims: bool,
     pub device_claims: Many<Name>,
@@ -234,6 +245,8 @@ pub(crate) struct PodState {
     pub conditions: Many<Condition>,
     /// The node on which the scheduler holds room for it, until it is bound.
     pub nominated_to: Option<Name>,
+    /// Whether the scheduler, which found it no node, blames other pods. `None` if it has not said.
+    pub is_crowded_out: Option<bool>,
     /// Only containers that have restarted, are waiting or have ended.
     pub containers: Many<ContainerState>,
 }

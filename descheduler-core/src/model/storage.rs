@@ -54,6 +54,7 @@ pub(crate) struct CsiNode {
 /// A ResourceClaim.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct DeviceClaim {
+    pub is_allocated: bool,
     /// The nodes that reach its allocated devices; `None` if all do.
     pub reach: Option<NodeTerms>,
 }

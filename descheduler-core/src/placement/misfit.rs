@@ -33,6 +33,8 @@ pub(crate) enum Misfit<'a> {
     VolumeReach(&'a str),
     VolumeInUse(&'a str),
     ClaimDeleted(&'a str),
+    ClaimUnbound(&'a str),
+    DeviceUnallocated(&'a str),
     AttachLimit {
         driver: &'a str,
     },
@@ -77,6 +79,8 @@ impl fmt::Display for Misfit<'_> {
             Self::VolumeReach(volume) => write!(f, "cannot reach volume {volume}"),
             Self::VolumeInUse(volume) => write!(f, "volume {volume} is in exclusive use"),
             Self::ClaimDeleted(claim) => write!(f, "claim {claim} is being deleted"),
+            Self::ClaimUnbound(claim) => write!(f, "claim {claim} has no volume"),
+            Self::DeviceUnallocated(claim) => write!(f, "is not known to have the devices of claim {claim}"),
             Self::AttachLimit { driver } => write!(f, "cannot attach more volumes of {driver}"),
             Self::DeviceReach(claim) => write!(f, "cannot reach the devices of claim {claim}"),
             Self::UnknownHostCpu => {

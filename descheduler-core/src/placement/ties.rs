@@ -98,11 +98,27 @@ impl<'a> Ties<'a> {
         ties
     }
 
+    /// Takes out the terms that pods of other namespaces hold. Those may keep a pod, but never start its move.
+    pub fn split_off_foreign(&mut self, layout: &Layout<'a>, id: PodId) -> Self {
+        let is_foreign = |tie: &Tie<'_>| !tie.is_own && !layout.shares_namespace(id, tie.peer);
+        let mut foreign = Self::default();
+        if self.all.iter().any(is_foreign) {
+            for tie in std::mem::take(self).all {
+                if is_foreign(&tie) { foreign.push(tie) } else { self.push(tie) }
+            }
+        }
+        foreign
+    }
+
+    fn push(&mut self, tie: Tie<'a>) {
+        *self.weights.entry(tie.key).or_default().entry(tie.value).or_default() += tie.weight;
+        self.all.push(tie);
+    }
+
     fn add(&mut self, layout: &Layout<'a>, peer: PodId, term: &'a PodTerm, weight: i32, is_own: bool) {
         let key = &term.topology_key;
         if let Some(value) = layout.location(peer).and_then(|node| layout.node(node).labels.get(key)) {
-            *self.weights.entry(key).or_default().entry(value).or_default() += i64::from(weight);
-            self.all.push(Tie { peer, is_own, weight: weight.into(), key, value });
+            self.push(Tie { peer, is_own, weight: weight.into(), key, value });
         }
     }
 

@@ -39,6 +39,9 @@ impl<'a> Storage<'a> {
         let reach = |name| Some((name, cluster.device_claims.get(&pod.key.sibling(name))?.reach.as_ref()?));
         let mut storage =
             Self { devices: pod.spec.device_claims.iter().filter_map(reach).collect(), ..Self::default() };
+        if pod.node.is_none() {
+            storage.stranded = lack_of_pending(cluster, pod);
+        }
         let follows = |other: &&Pod| other.attaches_disks_to(pod);
         let neighbours = home.filter(|_| pod.runs_vm()).into_iter().flat_map(|home| layout.running_on(home));
         for user in neighbours.map(|other| layout.pod(other)).filter(follows).chain([pod]) {
@@ -142,6 +145,24 @@ impl<'a> Storage<'a> {
         }
         Ok(())
     }
+}
+
+/// What a pending pod waits for that no move would bring, or of which we cannot tell.
+fn lack_of_pending<'a>(cluster: &Cluster, pod: &'a Pod) -> Option<Misfit<'a>> {
+    let is_allocated =
+        |name| cluster.device_claims.get(&pod.key.sibling(name)).is_some_and(|it| it.is_allocated);
+    if let Some(claim) = pod.spec.device_claims.iter().find(|name| !is_allocated(name)) {
+        return Some(Misfit::DeviceUnallocated(claim));
+    }
+    // The scheduler looks at room only once each claim is bound, or can be bound on the node that it chooses.
+    if pod.state.is_crowded_out == Some(true) {
+        return None;
+    }
+    pod.spec.mounts.iter().find_map(|mount| {
+        let (Mount::Claim(name) | Mount::Ephemeral(name)) = mount else { return None };
+        let claim = cluster.claims.get(&pod.key.sibling(name))?;
+        claim.volume.is_none().then_some(Misfit::ClaimUnbound(name))
+    })
 }
 
 fn attachments<'a>(cluster: &'a Cluster, pod: &'a Pod) -> impl Iterator<Item = &'a (Name, Name)> {

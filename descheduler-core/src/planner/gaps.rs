@@ -4,6 +4,7 @@ use super::Input;
 use crate::{
     framework::some_of,
     model::{AUTOMATION, Cluster, Kind, Level, Pod},
+    simulation::Simulation,
 };
 
 /// One warning for each gap.
@@ -70,4 +71,19 @@ pub(super) fn disruptive_settings(cluster: &Cluster) -> impl Iterator<Item = Str
     let of_kubevirt =
         cluster.kubevirt().copy_settings.disruptive_setting().map(|setting| format!("KubeVirt's {setting}"));
     of_kubevirt.into_iter().chain(some_of(of_policies))
+}
+
+/// A warning of the migrations that hold slots of KubeVirt's and cannot use them.
+pub(super) fn stalled_migrations(simulation: &Simulation<'_>) -> Option<String> {
+    let layout = simulation.layout();
+    let vms = some_of(simulation.unschedulable().filter_map(|id| layout.pod(id).vm()))?;
+    let limit = layout.cluster().kubevirt().migrations_per_cluster;
+    let effect = if simulation.unschedulable().count() >= limit {
+        format!(
+            "They hold all {limit} slots of parallelMigrationsPerCluster, so ours wait until one times out"
+        )
+    } else {
+        "Each holds a slot of KubeVirt's until it times out".to_owned()
+    };
+    Some(format!("No node fits the target pod of {vms}, which someone else is migrating. {effect}"))
 }

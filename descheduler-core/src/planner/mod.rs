@@ -12,8 +12,9 @@ mod strays;
 
 use std::collections::BTreeMap;
 
+pub use crate::model::{EVACUATE, Order};
 pub use advice::approved_moves;
-pub use evacuation::{Agenda, EVACUATE, Foresight, Order, cordons_last, foresee, stays_for_good};
+pub use evacuation::{Agenda, Foresight, cordons_last, foresee, stays_for_good};
 use jiff::Timestamp;
 pub use mobility::{KubeVirtSettings, Mobility, Staying, mobility};
 pub(crate) use rearrangement::rearrange_within;
@@ -180,6 +181,9 @@ pub(crate) fn run_strategies(input: &Input<'_>, draft: &mut Draft<'_>) -> Option
         let message =
             format!("The cycle has {} ready node(s), so only finished pods can go", draft.nodes.len());
         draft.note(Severity::Info, None, message);
+    }
+    if let Some(message) = gaps::stalled_migrations(&draft.simulation) {
+        draft.note(Severity::Warning, None, message);
     }
     draft.failover = draft.failover();
     let paused = pause(input);

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{
-    Input, gaps,
+    Input, Refusals, gaps,
     mandate::{Balancer, Mandate, NO_PLUGINS},
     pause,
     size::Size,
 };
 use crate::{
     framework::{Cycle, Draft, NodeId, Permits, PodId, Request, some_of},
-    model::{Key, Kind, Name, Pod},
+    model::{Cluster, Key, Kind, Name, Pod},
     plan::{EMPTY, MAKE_ROOM, Note, PACK, Plan, Severity},
     rearrange::{Effort, Found, Freedom, Goal, Miss, name_of},
     reason::{Cause, Reason},
@@ -22,7 +22,7 @@ use crate::{
 pub enum Rearrangement {
     /// Leaves these nodes without workloads. With `leave_behind`, those that cannot leave are named in the
     /// plan's `kept`, and the rest move.
-    Empty { nodes: Vec<Name>, leave_behind: bool },
+    Empty { nodes: Vec<Name>, leave_behind: bool, delete_emptydir_data: bool },
     /// Makes room for a pending pod, such as a VM's launcher.
     Fit(Key),
     /// Makes room for a workload that does not exist yet.
@@ -66,6 +66,11 @@ pub fn rearrange(input: &Input<'_>, goal: &Rearrangement) -> Rearranged {
 
 pub(crate) fn rearrange_within(input: &Input<'_>, goal: &Rearrangement, effort: Effort) -> Rearranged {
     let imagined = if let Rearrangement::FitSize(size) = goal { size.imagine(input.cluster) } else { None };
+    let mut refusals = input.refused.clone();
+    if let Rearrangement::Empty { nodes, delete_emptydir_data: false, .. } = goal {
+        refusals.extend(nodes.iter().flat_map(|node| keeping_data(input.cluster, node)));
+    }
+    let input = &input.refusing(&refusals);
     let mut draft = input.draft(None);
     for gap in gaps::find(input) {
         draft.note(Severity::Warning, None, gap);
@@ -76,7 +81,7 @@ pub(crate) fn rearrange_within(input: &Input<'_>, goal: &Rearrangement, effort: 
         _ if let Some(paused) = &paused => {
             Err(Miss::proven(format_args!("all moves are paused ({})", paused.message)))
         }
-        Rearrangement::Empty { nodes, leave_behind } => planning.empty(nodes, *leave_behind),
+        Rearrangement::Empty { nodes, leave_behind, .. } => planning.empty(nodes, *leave_behind),
         Rearrangement::Fit(key) => match input.cluster.pod(key) {
             Some(pod) => planning.fit(pod),
             None => Err(Miss::proven(format_args!("there is no pod {key}"))),
@@ -95,6 +100,17 @@ pub(crate) fn rearrange_within(input: &Input<'_>, goal: &Rearrangement, effort: 
     let name = |node: NodeId| draft.layout().node(node).name.clone();
     let (emptied, place) = (found.emptied.into_iter().map(name).collect(), found.place.map(name));
     Rearranged { plan: draft.finish(paused, false).0, verdict, emptied, place }
+}
+
+/// The pods of a node that kubectl drains only with `--delete-emptydir-data`. A migration loses nothing.
+pub(super) fn keeping_data(cluster: &Cluster, node: &Name) -> Refusals {
+    let mut refusals = Refusals::new();
+    for pod in cluster.pods().filter(|pod| pod.node.as_ref() == Some(node) && !pod.runs_vm()) {
+        if let Some(volume) = &pod.spec.empty_dir {
+            refusals.insert(pod.uid.clone(), Cause::EmptyDir.with(format_args!("volume {volume}")));
+        }
+    }
+    refusals
 }
 
 struct Planning<'s, 'a> {

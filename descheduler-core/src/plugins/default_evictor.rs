@@ -24,6 +24,8 @@ pub(super) struct Args {
     node_fit: bool,
     node_selector: String,
     balance_one_shot_pods: Option<bool>,
+    /// Where the protection of local storage is off, keeps it on for every pod but a launcher.
+    local_storage_only_of_virtual_machines: bool,
 
     evict_local_storage_pods: bool,
     evict_daemon_set_pods: bool,
@@ -104,6 +106,7 @@ struct Protections {
     min_replicas: usize,
     min_age: Option<GoDuration>,
     honours_prefer_no_eviction: bool,
+    keeps_pods_local_data: bool,
 }
 
 struct NamespaceFilter(Selector);
@@ -158,6 +161,7 @@ pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
         min_replicas: args.min_replicas,
         min_age: args.min_pod_age,
         honours_prefer_no_eviction: args.no_eviction_policy == NoEvictionPolicy::Mandatory,
+        keeps_pods_local_data: args.local_storage_only_of_virtual_machines,
     };
     let roles = Roles { balances_one_shot_pods: args.balance_one_shot_pods, ..Roles::default() }
         .filter(protections)
@@ -217,8 +221,9 @@ impl Protections {
     }
 
     fn check_volumes(&self, pod: &Pod, cluster: &Cluster) -> Result<(), Reason> {
-        if let Some(volume) = pod.spec.local_volume.as_ref().filter(|_| self.has(Usual::PodsWithLocalStorage))
-        {
+        let keeps_data =
+            self.has(Usual::PodsWithLocalStorage) || (self.keeps_pods_local_data && !pod.runs_vm());
+        if let Some(volume) = pod.spec.local_volume.as_ref().filter(|_| keeps_data) {
             return Err(Cause::LocalStorage.with(format_args!("volume {volume}")));
         }
         let is_protected = |claim: &Name| {

@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 
+use foldhash::HashMap;
 use jiff::SignedDuration;
 use serde::Deserialize;
 
 use crate::{
     framework::{Cycle, Deschedule, Namespaces, Problem, Roles, Scope, Setup, Stop, View},
-    model::{Pod, Selector},
+    model::{Name, Pod, Selector},
     plan::Severity,
     rearrange::{Goal, name_of},
 };
@@ -15,8 +16,8 @@ use crate::{
 pub(super) const NAME: &str = "MakeRoomForVirtualMachines";
 /// The scheduler, its preemption and an autoscaler get this long first.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
-/// For how many pending VMs, the most important first, a cycle searches.
-const MOST_TRIED: usize = 3;
+/// For how many pending VMs a cycle searches. They share its effort.
+const MOST_TRIED: usize = 50;
 /// How long after our last move the scheduler may take to try a pending VM again.
 const RETRY: SignedDuration = SignedDuration::from_mins(10);
 
@@ -40,28 +41,38 @@ pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
 /// Whether this is the first launcher of a VM, for which the scheduler has long found no node.
 fn is_stuck(pod: &Pod, view: &View<'_>) -> bool {
     let is_starting = || pod.vm().and_then(|key| view.cluster.vm(&key)).is_some_and(|vm| vm.node.is_none());
-    pod.node.is_none()
-        && pod.state.nominated_to.is_none()
-        && !pod.terminating
+    pod.unschedulable_since().is_some_and(|since| view.now.as_second() - since >= PATIENCE.as_secs())
+        && pod.state.is_crowded_out != Some(false)
         && is_starting()
-        && pod.conditions().any(|(condition, since)| {
-            (&*condition.kind, &*condition.reason) == ("PodScheduled", "Unschedulable")
-                && since.is_some_and(|since| view.now.as_second() - since >= PATIENCE.as_secs())
-        })
+}
+
+/// The most important first. Namespaces take turns, so that none can keep the others waiting.
+fn in_turn(mut pending: Vec<&Pod>) -> Vec<&Pod> {
+    pending.sort_by_key(|pod| (Reverse(pod.priority()), pod.created));
+    let mut earlier = HashMap::<&Name, usize>::default();
+    let mut turns = Vec::new();
+    for pod in pending {
+        let count = earlier.entry(&pod.key.namespace).or_default();
+        turns.push((*count, pod));
+        *count += 1;
+    }
+    turns.sort_by_key(|(turn, _)| *turn);
+    turns.truncate(MOST_TRIED);
+    turns.sort_by_key(|(_, pod)| Reverse(pod.priority()));
+    turns.into_iter().map(|(_, pod)| pod).collect()
 }
 
 impl Deschedule for RoomMaker {
     /// Makes room for one VM at a time, a step in each cycle.
     fn deschedule(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
         let view = cycle.view();
-        let mut pending: Vec<&Pod> =
+        let pending: Vec<&Pod> =
             view.cluster.pods().filter(|pod| is_stuck(pod, view) && self.scope.contains(pod)).collect();
-        pending.sort_by_key(|pod| (Reverse(pod.priority()), pod.created));
         let mut records = view.history.records().iter();
         let has_made_room = records
             .any(|it| &*it.made.strategy == NAME && it.ended.is_none_or(|ended| view.age(ended) < RETRY));
 
-        for pod in pending.into_iter().take(MOST_TRIED) {
+        for pod in in_turn(pending) {
             let name = name_of(pod);
             let found = match cycle.search_among_vms(Goal::Fit(pod), &self.scope) {
                 Ok(found) => found,

@@ -126,9 +126,9 @@ fn breach(layout: &Layout<'_>, id: PodId) -> Option<String> {
         .iter()
         .flat_map(|term| layout.selected_by(term).into_iter().map(move |(peer, _)| (peer, term, "its")));
     // A launcher may still hold a term that its VM has dropped.
-    let current = layout
-        .repelling(layout.pod(id))
-        .filter(|(peer, _, term)| layout.rules(*peer).anti_affinity.contains(term));
+    let current = layout.repelling(layout.pod(id)).filter(|(peer, _, term)| {
+        layout.shares_namespace(id, *peer) && layout.rules(*peer).anti_affinity.contains(term)
+    });
     let (peer, term, whose) = own
         .chain(current.map(|(peer, _, term)| (peer, term, "that pod's")))
         .find(|(peer, term, _)| is_near(*peer, term))?;

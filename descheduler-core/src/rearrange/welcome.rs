@@ -108,8 +108,20 @@ impl<'l, 'a> Welcome<'l, 'a> {
                 Misfit::Spread { .. } => false,
                 _ => true,
             };
-            let is_barred = self.bans.contains(&(id, node)) || self.fit(guest).objections(node).any(stands);
+            let is_barred = self.bans.contains(&(id, node))
+                || self.fit(guest).objections(node).any(stands)
+                || (id.is_none() && self.has_foreign_rival(guest, host));
             if is_barred { None } else { self.loss_by_terms(guest, host) }
+        })
+    }
+
+    /// Whether a guest's rules would drive a pod of another namespace away if it took this host.
+    fn has_foreign_rival(&self, guest: usize, host: usize) -> bool {
+        self.rivals(guest).iter().any(|rival| {
+            let (id, pod) = self.guests[rival.guest];
+            let at = id.and_then(|id| self.layout.location(id));
+            pod.key.namespace != self.pod(guest).key.namespace
+                && at.is_some_and(|at| rival.divides(host, at.index()))
         })
     }
 

@@ -12,6 +12,7 @@ pub(super) enum Plugin<'a> {
     DefaultEvictor {
         ignore_pvc_pods: Option<bool>,
         evict_local_storage_pods: Option<bool>,
+        local_storage_only_of_virtual_machines: Option<bool>,
         no_eviction_policy: Option<&'a str>,
         priority_threshold: Option<Priority<'a>>,
         node_fit: bool,

@@ -173,6 +173,8 @@ impl Plugins<'_> {
         Plugin::DefaultEvictor {
             ignore_pvc_pods: (!kubevirt && !self.spec.has(EvictPodsWithPVC)).then_some(true),
             evict_local_storage_pods: (kubevirt || self.spec.has(EvictPodsWithLocalStorage)).then_some(true),
+            local_storage_only_of_virtual_machines: (kubevirt && !self.spec.has(EvictPodsWithLocalStorage))
+                .then_some(true),
             no_eviction_policy: kubevirt.then_some("Mandatory"),
             priority_threshold: custom.threshold_priority.map(Priority::Value).or(class.map(Priority::Name)),
             node_fit: custom.node_fit.unwrap_or(true),

@@ -6,14 +6,31 @@ use jiff::{SignedDuration, Timestamp};
 use crate::{
     history::History,
     layout::{Layout, PodId},
-    model::{Key, Migration, Name, Pod, Vm},
+    model::{Key, Migration, MigrationPhase, Name, Pod, Vm},
     plan::{Flight, Workload},
 };
 
 /// A launcher exits within seconds of its VM leaving. One that outlives this is stuck, and counts as any pod.
 const LAUNCHER_EXIT: SignedDuration = SignedDuration::from_mins(2);
 
+/// KubeVirt makes a target pod within seconds of a slot being free. A migration this old without one is stuck.
+const QUEUEING: SignedDuration = SignedDuration::from_mins(5);
+
+/// How far a move has come.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Progress {
+    /// We began it, or its target pod has a node.
+    Moving,
+    /// Its target pod is new, or is still to be made.
+    Queued,
+    /// Its target pod fits no node. It holds a slot of KubeVirt's until it times out.
+    Unschedulable,
+    /// Only an annotation or an old migration says that it moves, and anyone may have written those.
+    Claimed,
+}
+
 pub(super) struct Underway {
+    pub progress: Progress,
     pub flight: Flight,
     /// The pod that is leaving, if it is still there.
     pub source: Option<PodId>,
@@ -34,6 +51,11 @@ pub(super) fn find(layout: &Layout<'_>, history: &History, now: Timestamp) -> Ve
         !pod.terminating && (pod.marks.evicting_in_background || assumed.contains(&pod.uid))
     };
 
+    let ours: HashSet<&Workload> = pending().map(|record| &record.made.workload).collect();
+    let our_pods: HashSet<&Name> = pending().map(|record| &record.made.uid).collect();
+    let unschedulable: HashSet<Key> =
+        cluster.pods().filter(|pod| pod.unschedulable_since().is_some()).filter_map(Pod::vm).collect();
+
     let mut launchers = HashMap::<Key, Vec<PodId>>::default();
     let mut underway = Vec::new();
     for id in layout.running() {
@@ -47,7 +69,14 @@ pub(super) fn find(layout: &Layout<'_>, history: &History, now: Timestamp) -> Ve
                 node,
                 target: planned_target.get(&pod.uid).copied().cloned(),
             };
-            underway.push(Underway { flight, source: Some(id), arrival: None, is_vm: pod.runs_vm() });
+            let progress = if our_pods.contains(&pod.uid) { Progress::Moving } else { Progress::Claimed };
+            underway.push(Underway {
+                progress,
+                flight,
+                source: Some(id),
+                arrival: None,
+                is_vm: pod.runs_vm(),
+            });
         }
     }
 
@@ -83,7 +112,22 @@ pub(super) fn find(layout: &Layout<'_>, history: &History, now: Timestamp) -> Ve
             None => source.and_then(|source| planned_target.get(&layout.pod(source).uid)).copied().cloned(),
         };
         let workload = Workload::of_vm(&vm.key);
-        underway.push(Underway { flight: Flight { workload, node, target }, source, arrival, is_vm: true });
+        let is_copying = vm.is_copying() || unfinished.iter().any(|it| it.phase == MigrationPhase::Running);
+        let is_new =
+            |it: &&Migration| it.created.is_none_or(|created| now.duration_since(created) < QUEUEING);
+        let progress = if is_copying || arrival.is_some() || ours.contains(&workload) {
+            Progress::Moving
+        } else if unschedulable.contains(&vm.key) {
+            Progress::Unschedulable
+        } else if unfinished.iter().any(is_new)
+            || (unfinished.is_empty() && marked && vm.evacuating_from.is_some())
+        {
+            Progress::Queued
+        } else {
+            Progress::Claimed
+        };
+        let flight = Flight { workload, node, target };
+        underway.push(Underway { progress, flight, source, arrival, is_vm: true });
     }
     underway
 }

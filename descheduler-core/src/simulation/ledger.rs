@@ -31,6 +31,8 @@ pub(super) struct Charge<'a> {
     /// Whose replicas are one fewer meanwhile.
     pub owner: Option<Workload>,
     pub is_migration: bool,
+    /// Whether it counts against the caps that all namespaces share.
+    pub takes_slot: bool,
     /// The pods that their budgets must do without, although their status does not say so yet.
     pub disrupted: [Option<&'a Pod>; 2],
     /// A VM's target pod, if no quota has counted it yet.
@@ -41,7 +43,16 @@ impl Charge<'_> {
     /// A move that takes only its place under the caps.
     pub fn slot(namespace: &Name, node: &Name, is_migration: bool) -> Self {
         let (namespace, node) = (namespace.clone(), node.clone());
-        Self { pod: None, namespace, node, owner: None, is_migration, disrupted: [None; 2], target_pod: None }
+        Self {
+            pod: None,
+            namespace,
+            node,
+            owner: None,
+            is_migration,
+            takes_slot: true,
+            disrupted: [None; 2],
+            target_pod: None,
+        }
     }
 }
 
@@ -127,7 +138,9 @@ impl<'a> Ledger<'a> {
     }
 
     fn count(&mut self, charge: &Charge<'a>, change: isize) {
-        self.by_node.add(charge.node.clone(), change);
+        if charge.takes_slot {
+            self.by_node.add(charge.node.clone(), change);
+        }
         self.by_namespace.add(charge.namespace.clone(), change);
         charge.owner.iter().for_each(|owner| self.by_owner.add(owner.clone(), change));
         if charge.is_migration {

@@ -7,17 +7,23 @@ mod outage;
 mod reserve;
 mod scenario;
 
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 use jiff::Timestamp;
 pub(crate) use ledger::{Caps, Ledger};
 pub(crate) use load::Load;
 pub(crate) use reserve::Reserve;
 pub(crate) use scenario::Scenario;
 
-use self::{flights::Underway, ledger::Charge};
+use self::{
+    flights::{Progress, Underway},
+    ledger::Charge,
+};
 use crate::{
     history::History,
     layout::{Layout, NodeId, PodId, Position, Targets},
-    model::{Cluster, PodSpec},
+    model::{Cluster, Name, PodSpec},
     placement::Fit,
     plan::{Flight, Move},
     reason::Reason,
@@ -29,6 +35,8 @@ pub(crate) struct Simulation<'a> {
     ledger: Ledger<'a>,
     /// The moves that were under way in the real cluster, each with its leaving pod if that is still there.
     flights: Vec<(Option<PodId>, Flight)>,
+    /// The pods whose moves are getting nowhere, each with whether its target pod is unschedulable.
+    waiting: BTreeMap<PodId, bool>,
     /// Every move that has started and not finished.
     moving: Vec<Charge<'a>>,
     /// Every node, ranked when first needed.
@@ -55,14 +63,13 @@ impl<'a> Simulation<'a> {
             layout: Layout::new(cluster),
             ledger: Ledger::new(cluster),
             flights: Vec::new(),
+            waiting: BTreeMap::new(),
             moving: Vec::new(),
             anywhere: None,
             journal: Vec::new(),
         };
         let exiting = flights::exiting_launchers(&simulation.layout, now);
-        for underway in flights::find(&simulation.layout, history, now) {
-            simulation.book(underway);
-        }
+        simulation.book_all(flights::find(&simulation.layout, history, now));
         // These hold their room, but no cap.
         for launcher in exiting {
             if !simulation.layout.has_moved(launcher) {
@@ -72,7 +79,57 @@ impl<'a> Simulation<'a> {
         simulation
     }
 
-    fn book(&mut self, Underway { flight, source, arrival, is_vm }: Underway) {
+    /// Only a move that can make progress takes a slot, or one tenant could take them all for good.
+    fn book_all(&mut self, mut found: Vec<Underway>) {
+        let per_node = self.layout.cluster().kubevirt().migrations_per_node;
+        let mut slots = HashMap::<Name, usize>::default();
+        for underway in
+            found.iter().filter(|it| matches!(it.progress, Progress::Moving | Progress::Unschedulable))
+        {
+            *slots.entry(underway.flight.node.clone()).or_default() += usize::from(underway.is_vm);
+        }
+        found.sort_by_key(|underway| underway.progress);
+        for underway in found {
+            let taken = slots.entry(underway.flight.node.clone()).or_default();
+            let is_next = underway.progress == Progress::Queued
+                && *taken < per_node
+                && underway.source.is_none_or(|source| self.could_land(source));
+            *taken += usize::from(is_next);
+            if is_next || underway.progress == Progress::Moving {
+                self.book(underway);
+            } else if let Some(source) = underway.source {
+                self.wait(source, underway.progress == Progress::Unschedulable);
+            }
+        }
+    }
+
+    fn could_land(&mut self, id: PodId) -> bool {
+        self.ledger.check_quotas(self.layout.pod(id)).is_ok() && self.emptiest_fit(id).is_ok()
+    }
+
+    /// The pod stays where it is, and counts only against the limits of its own namespace.
+    fn wait(&mut self, id: PodId, is_unschedulable: bool) {
+        let pod = self.layout.pod(id);
+        self.charge(Charge {
+            takes_slot: false,
+            owner: Some(self.layout.cluster().owner_of(pod)),
+            disrupted: [Some(pod), None],
+            ..Charge::slot(&pod.key.namespace, &Name::default(), false)
+        });
+        self.waiting.insert(id, is_unschedulable);
+    }
+
+    /// Whether someone has asked for a pod to move, and nothing has come of it so far.
+    pub fn is_waiting(&self, id: PodId) -> bool {
+        self.waiting.contains_key(&id)
+    }
+
+    /// The VMs whose target pods fit no node.
+    pub fn unschedulable(&self) -> impl Iterator<Item = PodId> {
+        self.waiting.iter().filter_map(|(id, is_unschedulable)| is_unschedulable.then_some(*id))
+    }
+
+    fn book(&mut self, Underway { flight, source, arrival, is_vm, .. }: Underway) {
         let mut charge = Charge::slot(&flight.workload.namespace, &flight.node, is_vm);
         let owner = source.map(|source| self.layout.cluster().owner_of(self.layout.pod(source)));
         charge.owner = owner.or_else(|| Some(flight.workload.clone()));

@@ -7,7 +7,7 @@ use super::{
     pool::Pools,
     wire::{Annotations, Object, Wire, level, non_empty, stored_in},
 };
-use crate::model::{Approval, Key, Labels, Machine, Name, Suspension, Switches};
+use crate::model::{Approval, Key, Labels, Machine, Name, OptOuts, Suspension, Switches};
 
 /// How long an approval lasts that does not say.
 const APPROVAL_LIFETIME: SignedDuration = SignedDuration::from_hours(1);
@@ -37,10 +37,18 @@ impl Wire for WireMachine {
 
     fn reduce(self, pools: &mut Pools) -> Machine {
         let Self { metadata, spec, .. } = self;
-        let of_template = spec.template.metadata.and_then(|it| level(&it.labels, it.annotations.as_deref()));
+        let template = spec.template.metadata.as_ref();
+        let of_template = template.and_then(|it| level(&it.labels, it.annotations.as_deref()));
+        let mut opt_outs = OptOuts::default();
+        for annotations in metadata.annotations.iter().chain(template.and_then(|it| it.annotations.as_ref()))
+        {
+            opt_outs.refuses_eviction |= annotations.evict() == Some(false);
+            opt_outs.prefers_no_eviction |= annotations.prefer_no_eviction.is_some();
+        }
         let controller = metadata.owner_references.iter().find(|owner| owner.controller);
         Machine {
             level: metadata.level().or(of_template),
+            opt_outs,
             labels: pools.labels(&metadata.labels),
             controller: controller.map(|owner| (owner.kind.clone(), owner.name.clone())),
         }

@@ -7,15 +7,18 @@ use super::{
     placement::{Affinity, Constraint, Placement},
     pool::Pools,
     storage::PodVolume,
-    wire::{self, Annotations, Metadata, Object, Wire, non_empty, stored_in},
+    wire::{Annotations, Metadata, Object, Wire, non_empty, stored_in},
 };
 use crate::model::{
     Compute, Condition, ContainerClass, ContainerState, HostPort, Labels, Many, Marks, Name, Phase, Pod,
-    PodSpec, PodState, Qos, Resources, Role, Toleration, Transitions, VM_KIND,
+    PodSpec, PodState, Qos, Resources, Role, Toleration, Transitions, VM_KIND, read_name,
 };
 
 /// What the scheduler's scores take a container to use if it requests nothing: millicores, and bytes.
 const PRESUMED: [i64; 2] = [100, 200 << 20];
+/// The scheduler's words for the obstacles that moving other pods can remove.
+const CROWDING: [&str; 6] =
+    ["Insufficient ", "Too many pods", "anti-affinity", "free ports", "max volume count", "topology spread"];
 
 pub(super) type WirePod = Object<Spec, Status>;
 
@@ -77,11 +80,23 @@ pub(super) struct Status {
     qos_class: Option<Qos>,
     nominated_node_name: Option<Name>,
     start_time: Option<Timestamp>,
-    conditions: Many<wire::Condition>,
+    conditions: Many<PodCondition>,
     container_statuses: Many<ContainerStatus>,
     init_container_statuses: Many<ContainerStatus>,
     ephemeral_container_statuses: Many<ContainerStatus>,
     resource_claim_statuses: Many<DeviceClaimName>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct PodCondition {
+    #[serde(rename = "type", deserialize_with = "read_name")]
+    kind: Name,
+    #[serde(deserialize_with = "read_name")]
+    status: Name,
+    reason: Name,
+    message: Option<Box<str>>,
+    last_transition_time: Option<Timestamp>,
 }
 
 #[derive(Default, Deserialize)]
@@ -189,6 +204,11 @@ impl Spec {
                 .iter()
                 .find_map(PodVolume::local)
                 .map(|name| pools.names.share(name.clone())),
+            empty_dir: self
+                .volumes
+                .iter()
+                .find_map(PodVolume::empty_dir)
+                .map(|name| pools.names.share(name.clone())),
             mounts: self.volumes.iter().flat_map(|volume| volume.mounts(&metadata.name)).collect(),
             uses_device_claims: !self.resource_claims.is_empty(),
             device_claims: claims.filter_map(|claim| claim.resource_claim_name.clone()).collect(),
@@ -274,12 +294,12 @@ impl Status {
             .into_iter()
             .flat_map(|(class, statuses)| statuses.into_iter().map(move |status| status.reduce(class)))
             .filter(|state| state.restarts > 0 || state.reason.is_some() || state.exit_code.is_some());
-        let condition = |found: wire::Condition| Condition {
-            kind: found.kind,
-            status: found.status,
-            reason: found.reason,
-        };
+        let condition =
+            |found: PodCondition| Condition { kind: found.kind, status: found.status, reason: found.reason };
+        let refusal = self.conditions.iter().find(|it| &*it.reason == "Unschedulable");
+        let refusal = refusal.and_then(|it| it.message.as_deref()).filter(|message| !message.is_empty());
         PodState {
+            is_crowded_out: refusal.map(|message| CROWDING.iter().any(|words| message.contains(words))),
             phase: self.phase,
             reason: non_empty(self.reason),
             nominated_to: non_empty(self.nominated_node_name),

@@ -17,6 +17,16 @@ pub fn redact(kind: Kind, json: &str) -> Result<Value, serde_json::Error> {
         // Only measuring reads them, and a snapshot holds what was measured.
         skipped.push(["status", "addresses"].map(String::from).into());
     }
+    if kind == Kind::Pod {
+        // Only the scheduler's message is read, and the others may quote anything.
+        for (index, condition) in object["status"]["conditions"].as_array().into_iter().flatten().enumerate()
+        {
+            if condition["reason"] != "Unschedulable" {
+                skipped
+                    .push(["status", "conditions", &index.to_string(), "message"].map(String::from).into());
+            }
+        }
+    }
     for mut path in skipped {
         let Some(key) = path.pop() else { continue };
         let parent = path.iter().try_fold(&mut object, |value, step| match value {

@@ -46,6 +46,10 @@ impl PodVolume {
         (self.empty_dir.is_some() || self.host_path.is_some()).then_some(&self.name)
     }
 
+    pub fn empty_dir(&self) -> Option<&Name> {
+        self.empty_dir.as_ref().map(|_| &self.name)
+    }
+
     pub fn mounts(&self, pod: &str) -> Vec<Mount> {
         let disk = |id: String, read_only| Mount::Disk(Disk { id: id.into(), read_only });
         if let Some(source) = &self.persistent_volume_claim {
@@ -180,6 +184,9 @@ impl Wire for WireDeviceClaim {
     stored_in!(device_claims: DeviceClaim);
 
     fn reduce(self, _: &mut Pools) -> DeviceClaim {
-        DeviceClaim { reach: self.status.allocation.and_then(|allocation| allocation.node_selector) }
+        DeviceClaim {
+            is_allocated: self.status.allocation.is_some(),
+            reach: self.status.allocation.and_then(|allocation| allocation.node_selector),
+        }
     }
 }

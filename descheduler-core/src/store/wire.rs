@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::pool::Pools;
-use crate::model::{AUTOMATION, Cluster, Key, Labels, Level, Many, Name, Owner, Row, Rows, read_name};
+use crate::model::{AUTOMATION, Cluster, Key, Labels, Level, Many, Name, Owner, Row, Rows, is_no, read_name};
 
 /// An object as the API server sends it, and how it is reduced.
 pub(super) trait Wire: DeserializeOwned {
@@ -132,9 +132,9 @@ pub(super) struct Annotations {
 }
 
 impl Annotations {
-    /// Any value but `false` is a yes.
+    /// Any value that does not say no is a yes.
     pub fn evict(&self) -> Option<bool> {
-        self.evict.as_ref().map(|value| !value.trim().eq_ignore_ascii_case("false"))
+        self.evict.as_deref().map(|value| !is_no(value))
     }
 }
 
@@ -146,7 +146,6 @@ pub(super) struct Condition {
     #[serde(deserialize_with = "read_name")]
     pub status: Name,
     pub reason: Name,
-    pub last_transition_time: Option<Timestamp>,
 }
 
 impl Condition {

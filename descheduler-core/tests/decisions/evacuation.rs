@@ -222,7 +222,8 @@ fn an_opted_out_vm_leaves_through_a_changing_cluster_until_the_annotation_goes()
 #[test]
 fn nodes_named_on_the_command_line_are_the_whole_agenda_when_it_plans_again() {
     let (mut scene, policy) = (roomy(cordoned("n1")).and([pod("web-1", "n2")]), parse(&evict_all(json!({}))));
-    let orders = [Order { node: "n1".into(), is_partial: false, overrides: false }];
+    let orders =
+        [Order { node: "n1".into(), is_partial: false, overrides: false, delete_emptydir_data: false }];
     let plan = descheduler_core::plan(&scene.input(&policy).with_agenda(Agenda::Nodes(&orders)));
     assert_eq!(moves(&plan), ["a>n2"]);
     let mut executor = Executor::new(plan, scene.store.cluster());

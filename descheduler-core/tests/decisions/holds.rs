@@ -460,7 +460,7 @@ fn a_plan_for_a_goal_is_made_in_a_pause_but_not_carried_out() {
     let (scene, policy) = (one_vm().and([paused_until(9)]), parse(&idle()));
     let found = rearrange(
         &scene.input(&policy),
-        &Rearrangement::Empty { nodes: vec!["n1".into()], leave_behind: false },
+        &Rearrangement::Empty { nodes: vec!["n1".into()], leave_behind: false, delete_emptydir_data: false },
     );
     assert_eq!((found.verdict, moves(&found.plan).len()), (Verdict::Reached, 1));
     assert!(notes(&found.plan).contains("moves are paused, until"), "{}", notes(&found.plan));

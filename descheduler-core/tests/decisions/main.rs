@@ -28,4 +28,5 @@ mod store;
 mod strategies;
 mod strays;
 mod target_pod;
+mod tenants;
 mod vms;

@@ -43,7 +43,7 @@ fn stuck([launcher, vmi]: [Value; 2]) -> [Value; 2] {
 }
 
 fn emptying(node: &str) -> Rearrangement {
-    Rearrangement::Empty { nodes: vec![node.into()], leave_behind: false }
+    Rearrangement::Empty { nodes: vec![node.into()], leave_behind: false, delete_emptydir_data: false }
 }
 
 fn ask(scene: &Scene, goal: &Rearrangement) -> Rearranged {
@@ -159,7 +159,10 @@ fn what_cannot_leave_is_named_and_may_be_left_behind() {
         impossible(ask(&scene, &emptying("n1"))).starts_with("VM shop/disk cannot leave, as this VM cannot")
     );
 
-    let found = ask(&scene, &Rearrangement::Empty { nodes: vec!["n1".into()], leave_behind: true });
+    let found = ask(
+        &scene,
+        &Rearrangement::Empty { nodes: vec!["n1".into()], leave_behind: true, delete_emptydir_data: false },
+    );
     assert_eq!(steps(&found), ["1:small>n3", "2:big>n2"]);
     assert_eq!(
         ["disk", "tied"].map(|vm| kept(&found.plan, vm)),

@@ -2,6 +2,7 @@
 
 use descheduler_core::model::{Key, Kind};
 use descheduler_core::plan::{Method, Move};
+use descheduler_core::reason::for_tenant;
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
@@ -38,7 +39,8 @@ fn eviction(made: &Move, method: Method, grace_seconds: Option<u32>) -> Value {
 }
 
 fn annotations(made: &Move) -> Value {
-    let reason = format!("triggered by {}/{}: {}", made.profile, made.strategy, made.reason);
+    let reason = for_tenant(&made.reason, &made.pod.namespace);
+    let reason = format!("triggered by {}/{}: {reason}", made.profile, made.strategy);
     json!({"requested-by": REQUESTER, "reason": reason})
 }
 

@@ -115,7 +115,7 @@ impl Goal {
                 for node in &nodes {
                     ensure!(situation.cluster.node(node).is_some(), "there is no node {node}");
                 }
-                Rearrangement::Empty { nodes, leave_behind }
+                Rearrangement::Empty { nodes, leave_behind, delete_emptydir_data: false }
             }
         })
     }

@@ -21,7 +21,7 @@ use descheduler_core::plan::{
     Evacuation, EvacuationState, Hold, Kept, Method, Move, Note, Plan, Recommendation, Severity,
 };
 use descheduler_core::policy::Policy;
-use descheduler_core::reason::Cause;
+use descheduler_core::reason::{Cause, for_tenant};
 use tracing::{error, info, warn};
 
 pub use self::events::Events;
@@ -256,6 +256,10 @@ impl Reporter {
     fn publish_on(&mut self, subject: Subject, reason: Result<&str, &str>, note: String) {
         if let Some(events) = &mut self.events {
             let (is_warning, Ok(reason) | Err(reason)) = (reason.is_err(), reason);
+            let note = match &subject {
+                Subject::Pod { key, .. } | Subject::Vm { key, .. } => for_tenant(&note, &key.namespace),
+                Subject::Node(_) => note,
+            };
             events.publish(Event { subject, is_warning, reason: reason.into(), note });
         }
     }

@@ -22,6 +22,7 @@ profiles:
         args:
           labelSelector:
             matchLabels: {kubevirt.io: virt-launcher}
+          localStorageOnlyOfVirtualMachines: true
           podProtections:
             defaultDisabled: [PodsWithLocalStorage]
       - name: KubevirtMigrationAware

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use jiff::SignedDuration;
 use serde::Serialize;
 
-use super::Order;
 use crate::{
     framework::Permits,
     history::{Outcome, Record},
-    model::{Cluster, Name, Pod, Vm},
+    model::{Name, Order, Pod},
     plan::{MAKE_ROOM, Plan, Workload},
-    planner::{Input, Rearranged, Rearrangement, Refusals, Verdict, rearrange_within},
+    planner::{
+        Input, Rearranged, Rearrangement, Refusals, Verdict, rearrange_within, rearrangement::keeping_data,
+    },
     rearrange::Effort,
     reason::Cause,
 };
@@ -42,10 +43,12 @@ pub fn foresee(input: &Input<'_>, orders: &[Order]) -> Foresight {
     let nodes: Vec<Name> = orders.iter().map(|order| order.node.clone()).collect();
     let mut refusals = worn_out(input, &nodes);
     refusals.extend(input.refused.clone());
-    let cluster = without_stalled_migrations(input, &nodes);
-    let input = Input { cluster: &cluster, ..input.refusing(&refusals) };
+    for order in orders.iter().filter(|order| !order.delete_emptydir_data) {
+        refusals.extend(keeping_data(input.cluster, &order.node));
+    }
+    let input = input.refusing(&refusals);
     let input = if orders.iter().all(|order| order.overrides) { input.at_any_time() } else { input };
-    let goal = Rearrangement::Empty { nodes, leave_behind: true };
+    let goal = Rearrangement::Empty { nodes, leave_behind: true, delete_emptydir_data: true };
     let Rearranged { plan, verdict, .. } = rearrange_within(&input, &goal, Effort::FULL);
     let hold = (verdict != Verdict::Reached).then(|| hold_on_room(&input, &goal)).flatten();
     let obstacle = match verdict {
@@ -68,31 +71,6 @@ fn hold_on_room(input: &Input<'_>, goal: &Rearrangement) -> Option<String> {
         let hold = permits.time_hold(input.cluster.pod(&planned.pod)?)?;
         Some(format!("{} cannot move yet, as {hold}", planned.workload))
     })
-}
-
-/// A drain that hung leaves VMs that KubeVirt keeps trying to migrate, with nowhere to go. Taken for under way,
-/// they would get no room.
-fn without_stalled_migrations(input: &Input<'_>, nodes: &[Name]) -> Cluster {
-    let (real, mut cluster) = (input.cluster, input.cluster.clone());
-    for vm in real.vms().filter(|vm| vm.node.as_ref().is_some_and(|node| nodes.contains(node))) {
-        let unfinished = || real.migrations_of(&vm.key).filter(|migration| !migration.is_finished());
-        if vm.is_copying() || (vm.evacuating_from.is_none() && unfinished().next().is_none()) {
-            continue;
-        }
-        let mut pods = real.pods.within(&vm.key.namespace).filter(|pod| pod.vm().as_ref() == Some(&vm.key));
-        let has_target = pods.any(|pod| !pod.is_finished() && pod.node.is_some() && pod.node != vm.node);
-        let mut pending = input.history.records().iter().filter(|record| record.outcome.is_pending());
-        if has_target || pending.any(|record| record.made.vm().as_ref() == Some(&vm.key)) {
-            continue;
-        }
-        unfinished().for_each(|migration| cluster.migrations.remove(&migration.key));
-        cluster.vms.insert(vm.key.clone(), Vm { evacuating_from: None, ..vm.clone() });
-        if let Some(mut launcher) = real.launcher(vm).cloned() {
-            launcher.marks.evicting_in_background = false;
-            cluster.pods.insert(launcher.key.clone(), launcher);
-        }
-    }
-    cluster
 }
 
 /// No backoff or cooldown need hold these moves back, so this is what keeps them from going on for ever.

@@ -16,50 +16,14 @@ use super::{
 use crate::{
     framework::{Cycle, Draft, Stance, some_of},
     history::Record,
-    model::{Cluster, Fixture, Kind, Name, Node, Pod},
+    model::{Cluster, Fixture, Kind, Name, Order, Pod},
     plan::{EMPTY, Evacuation, EvacuationState as State, Kept, Move, Pause, Severity},
     rearrange::name_of,
     reason::Cause,
 };
 
-/// The annotation by which an admin asks for a node to be emptied.
-pub const EVACUATE: &str = "descheduler.openshift.io/evacuate";
-
 /// How long an evicted pod's replacement is waited for, as no room is booked for it until it has a node.
 const PLACING: SignedDuration = SignedDuration::from_mins(1);
-
-/// A node that is to be emptied.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Order {
-    pub node: Name,
-    /// Whether the rest moves even if something can never leave.
-    pub is_partial: bool,
-    /// Whether it goes ahead in a pause, and whatever the windows say.
-    pub overrides: bool,
-}
-
-impl Order {
-    /// What a node's annotation asks for.
-    pub fn of(node: &Node) -> Option<Self> {
-        let value = node.evacuate.as_ref()?;
-        let has = |word: &str| value.split(',').any(|it| it.trim().eq_ignore_ascii_case(word));
-        (!has("false")).then(|| Self {
-            node: node.name.clone(),
-            is_partial: has("partial"),
-            overrides: has("override"),
-        })
-    }
-
-    /// The value of the annotation that asks for this.
-    pub fn annotation(&self) -> &'static str {
-        match (self.is_partial, self.overrides) {
-            (false, false) => "true",
-            (true, false) => "partial",
-            (false, true) => "override",
-            (true, true) => "partial,override",
-        }
-    }
-}
 
 /// What a plan is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,7 +54,7 @@ pub fn stays_for_good(kept: &Kept) -> bool {
     use Cause::*;
     let cause = kept.reason.cause;
     matches!(cause, VmNotMigratable | VmEvictionStrategy | VmNameTooLong | NoOwner | NoFit)
-        || matches!(cause, MissingRight | SeveralBudgets)
+        || matches!(cause, MissingRight | SeveralBudgets | EmptyDir)
 }
 
 pub(super) fn orders(input: &Input<'_>) -> Vec<Order> {
@@ -108,6 +72,13 @@ pub(super) fn advance(input: &Input<'_>, draft: &mut Draft<'_>, paused: Option<&
     let mut round = Round { input, draft, open: Vec::new() };
     for order in orders(input) {
         round.admit(order, paused);
+    }
+    if !matches!(input.agenda, Agenda::Nodes(_)) {
+        for node in input.cluster.nodes() {
+            if let Err(why) = Order::read(node) {
+                round.report(&node.name, State::Blocked, why);
+            }
+        }
     }
     round.plan_urgent();
     round.plan();
@@ -200,7 +171,11 @@ impl Round<'_, '_, '_> {
             let stuck = kept.iter().filter(|kept| kept.node == order.node && stays_for_good(kept));
             match self.describe(stuck).filter(|_| !order.is_partial) {
                 Some(stuck) => {
-                    let why = format!("{stuck}; to move the rest, set the annotation to partial");
+                    let keeps_data =
+                        kept.iter().any(|it| it.node == order.node && it.reason.cause == Cause::EmptyDir);
+                    let or_delete =
+                        if keeps_data { "; to let that data go, add delete-emptydir-data" } else { "" };
+                    let why = format!("{stuck}; to move the rest, set the annotation to partial{or_delete}");
                     self.report(&order.node, State::Blocked, why);
                 }
                 None => self.open.push(order.clone()),
@@ -231,6 +206,10 @@ impl Round<'_, '_, '_> {
             let layout = self.draft.layout();
             let target = planned.target.as_deref().and_then(|name| layout.find_node(name));
             let Some(route) = layout.find_pod(&planned.pod).zip(target) else { continue };
+            // KubeVirt is trying to move it already, and only needed the room.
+            if self.draft.simulation.is_waiting(route.0) {
+                continue;
+            }
             let (has_to_leave, grounds) =
                 (&*planned.strategy == EMPTY, (&*planned.strategy, &*planned.reason));
             match mandate.start(self.draft, route, has_to_leave, grounds) {
@@ -240,7 +219,6 @@ impl Round<'_, '_, '_> {
                     .last_mut()
                     .into_iter()
                     .for_each(|made| made.reason.clone_from(&planned.reason)),
-                // KubeVirt is trying to move it already, and only needed the room.
                 Err(reason) if reason.cause == Cause::Moving => {}
                 Err(reason) => {
                     holdup = holdup.or(Some(format!("{} cannot move yet, as {reason}", planned.workload)))

@@ -79,6 +79,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         node: node.into(),
         is_partial: args.partial,
         overrides: args.overrides,
+        delete_emptydir_data: false,
     }));
     let live = Live::connect(&args.connection, console).await?;
     let (prometheus, installation) = (args.monitoring.find(&live).await, live.installation_if_any().await);

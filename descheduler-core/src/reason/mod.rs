@@ -1,8 +1,11 @@
 //! Why a pod stays where it is.
 
+mod tenant;
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+pub use tenant::for_tenant;
 
 use crate::{
     duration::GoDuration,
@@ -63,7 +66,7 @@ causes! {
     MinReplicas: "its owner has too few replicas", "Scale it up, or lower minReplicas.";
     MinPodAge: "it is too young", "Wait, or lower minPodAge.";
     PreferNoEviction: "it is annotated descheduler.alpha.kubernetes.io/prefer-no-eviction",
-        "Remove the annotation, whatever its value; on a VM it is under spec.template.metadata.";
+        "Remove the annotation, whatever its value; a VM may have it in its own metadata or its template's.";
     HotplugPod: "it attaches a hotplugged disk to a VM", "It follows its VM, and is never moved alone.";
     VmEvictionStrategy: "eviction would not live-migrate this VM",
         "Set the VM's evictionStrategy to LiveMigrate, and restart it.";
@@ -103,7 +106,7 @@ causes! {
     VmVolumeMigration: "its disks are moving to other volumes", "Wait for the volume migration to end, or cancel it.";
     VmRemoteMigration: "it is arriving from another cluster or namespace", "Wait for it to arrive.";
     OptedOut: "it is annotated descheduler.alpha.kubernetes.io/evict: \"false\"",
-        "Remove the annotation; on a VM it is under spec.template.metadata.";
+        "Remove the annotation; a VM may have it in its own metadata or its template's.";
     OneShot: "it runs to an end, and would lose its work",
         "Annotate it descheduler.alpha.kubernetes.io/evict, or set the evictor's balanceOneShotPods.";
     ComesBack: "the scheduler would put it back on the same node",
@@ -121,6 +124,8 @@ causes! {
     Window: "a window keeps it now", "Wait, or change the windows.";
     Paused: "an admin has paused all moves", "Wait, or run descheduler resume.";
     OwnerLimit: "the limit for its owner is reached", "Wait for the next cycle, or raise the limit per owner.";
+    EmptyDir: "it would lose the data in an emptyDir volume",
+        "Pass --delete-emptydir-data, or add delete-emptydir-data to the node's annotation.";
 }
 
 impl fmt::Display for Cause {
