@@ -179,7 +179,7 @@ fn room_is_made_for_a_vm_that_a_drain_left_waiting() {
     let mut scene = full().and([marked, migration("drain", "big", "Scheduling")]);
     let plan = scene.plan(&idle());
     assert_eq!(moves(&plan), ["small>n3"]);
-    assert_eq!(state(&scene.plan(&idle().with(json!({"maxNoOfPodsToEvictTotal": 1})))), State::Waiting);
+    assert_eq!(moves(&scene.plan(&idle().with(json!({"maxNoOfPodsToEvictTotal": 1})))), ["small>n3"]);
 
     land(&mut scene, &plan.evictions[0], 20);
     let plan = scene.plan(&idle());

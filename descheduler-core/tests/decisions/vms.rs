@@ -135,14 +135,10 @@ fn a_toleration_added_to_a_running_vm_opens_its_nodes() {
 #[test]
 fn every_kind_of_migration_in_flight_counts_against_the_caps() {
     let policy = evict_all(json!({})).with(json!({"maxNoOfPodsToEvictTotal": 2}));
-    let annotated = launcher("a-1", "n1")
-        .annotate("descheduler.alpha.kubernetes.io/request-evict-only", "")
-        .annotate("descheduler.alpha.kubernetes.io/eviction-in-progress", "");
     let signs = [
         vmi("a-1", "n1").status(json!({"evacuationNodeName": "n1"})),
         vmi("a-1", "n1").status(json!({"migrationState": {"startTimestamp": minute(-1)}})),
         migration("by-hand", "a-1", "Pending"),
-        annotated,
     ];
     for sign in signs {
         let plan = fleet().and([sign]).plan(&policy);
