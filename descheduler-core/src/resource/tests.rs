@@ -71,6 +71,7 @@ fn renders_what_red_hats_operator_was_recorded_to_render() {
             for plugin in profile["pluginConfig"].as_array_mut().unwrap() {
                 plugin["args"]["nodeFit"].take();
                 plugin["args"]["balanceOneShotPods"].take();
+                plugin["args"]["localStorageOnlyOfVirtualMachines"].take();
             }
         }
         assert_has(&recorded["policy"], &policy, &spec);
