@@ -41,7 +41,10 @@ const LAYERS: &[(&str, &[&str])] = &[
     ),
     (
         "descheduler",
-        &["commands", "workload", "act", "scribe", "measure", "watch", "tell", "api", "report", "flags"],
+        &[
+            "commands", "workload", "engine", "act", "recorder", "measure", "watch", "tell", "api", "report",
+            "flags",
+        ],
     ),
 ];
 

@@ -18,10 +18,11 @@
 mod act;
 mod api;
 mod commands;
+mod engine;
 mod flags;
 mod measure;
+mod recorder;
 mod report;
-mod scribe;
 mod tell;
 mod watch;
 mod workload;

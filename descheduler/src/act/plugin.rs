@@ -43,7 +43,7 @@ pub fn check_plugins(policy: &Policy) -> Result<(), Problem> {
 }
 
 /// [`Evict`] as a trait object.
-pub(super) trait DynEvict: Send + Sync {
+pub trait DynEvict: Send + Sync {
     fn evict<'a>(&'a self, planned: &'a Move, client: &'a Client) -> LocalBoxFuture<'a, Handling>;
 }
 

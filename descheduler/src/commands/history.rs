@@ -65,22 +65,22 @@ fn since(text: &str) -> Result<Since, &'static str> {
 }
 
 pub async fn run(args: Args, console: &Console) -> Result<Exit> {
-    let (origin, shelf, history, saved_at) = match &args.cluster {
+    let (origin, stored, history, saved_at) = match &args.cluster {
         Some(source) => {
-            let (shelf, snapshot) = input::shelf::read(source)?;
+            let (stored, snapshot) = input::logbook::read(source)?;
             let saved_at = snapshot.as_ref().map(|snapshot| snapshot.time);
-            let history = snapshot.map_or_else(|| shelf.history(), |snapshot| snapshot.history);
-            (source.to_string(), shelf, history, saved_at)
+            let history = snapshot.map_or_else(|| stored.history(), |snapshot| snapshot.history);
+            (source.to_string(), stored, history, saved_at)
         }
         None => {
             let live = Live::connect(&args.connection, console).await?;
-            let shelf = live.shelf().await?;
-            let history = shelf.history();
-            (live.address(), shelf, history, None)
+            let stored = live.stored_moves().await?;
+            let history = stored.history();
+            (live.address(), stored, history, None)
         }
     };
     let now = args.now.or(saved_at).unwrap_or_else(Timestamp::now);
-    let mut logbook = shelf.logbook().context(origin.clone())?.unwrap_or_else(|| Logbook::new(now));
+    let mut logbook = stored.logbook().context(origin.clone())?.unwrap_or_else(|| Logbook::new(now));
     logbook.adopt(&history);
 
     let since = args.since.map(|since| match since {

@@ -15,6 +15,7 @@ mod explain;
 mod history;
 mod input;
 mod live;
+mod moving;
 mod output;
 mod pause;
 mod plan;

@@ -19,8 +19,11 @@ use super::{
 };
 
 /// How far an evacuation has got.
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct Results {
+    /// Whether every node is empty.
+    #[serde(skip)]
+    pub is_done: bool,
     pub nodes: Vec<Evacuation>,
     pub moves: Vec<Entry>,
 }
@@ -63,12 +66,12 @@ pub fn evacuation_plan(address: &str, cluster: &Cluster, orders: &[Order], fores
     page
 }
 
-pub fn evacuation_results(address: &str, Results { nodes, moves }: &Results) -> Page {
+pub fn evacuation_results(address: &str, Results { is_done, nodes, moves }: &Results) -> Page {
     let unfinished = nodes.iter().filter(|node| node.state != State::Empty);
     let notices: Vec<Span> =
         unfinished.map(|it| Span::new(Tone::Bad, format_args!("{}: {}", it.node, it.message))).collect();
     let (names, made) = (listed(nodes.iter().map(|it| it.node.to_string())), count(moves.len(), "move"));
-    let verdict = match notices.is_empty() && !nodes.is_empty() {
+    let verdict = match is_done {
         true => Span::new(Tone::Good, format_args!("Empty and cordoned, after {made}: {names}.")),
         false => Span::new(Tone::Bad, format_args!("Not empty, after {made}.")),
     };

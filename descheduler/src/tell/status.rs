@@ -26,8 +26,8 @@ pub fn path(name: &Key) -> String {
 }
 
 pub struct StatusStore {
-    pub client: Client,
-    pub name: Key,
+    client: Client,
+    name: Key,
     /// What the ConfigMap held, and when.
     written: Option<(String, Instant)>,
     /// How long that is trusted: anyone may damage or delete the ConfigMap.

@@ -6,26 +6,31 @@ use std::time::Duration;
 use descheduler_core::model::{Cluster, Key, Kind, Name};
 use descheduler_core::plan::{Move, Pause, PauseReason};
 use descheduler_core::policy::Policy;
+use descheduler_core::usage::Usage;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use super::evacuation::orders;
 use super::policy_file::PolicyFile;
+use super::triggers::triggers;
+use crate::flags::Flags;
 use crate::measure::UsageCollector;
 use crate::watch::Cache;
 
 /// How long the watches may take to show our own evictions.
 const CATCH_UP: Duration = Duration::from_secs(5);
+/// A cycle that is taken up again measures afresh if its usage is older than this.
+const USAGE_LIFETIME: Duration = Duration::from_secs(120);
 
 pub struct Inputs {
     pub policy_file: PolicyFile,
-    pub cache: Cache,
     pub collector: UsageCollector,
     pub node_events: watch::Receiver<()>,
     /// Those of [`Kind::OWN`] that this process has a use for.
-    pub own_kinds: Vec<Kind>,
+    own_kinds: Vec<Kind>,
     /// The KubeDescheduler that must let us move things.
-    pub master: Option<Key>,
+    resource: Option<Key>,
+    /// When usage was last measured.
+    measured: Option<Instant>,
     expected: Expectations,
     /// Whether the cache has all that a check of fit reads, which not every policy asks for.
     reads_everything: bool,
@@ -47,58 +52,78 @@ impl Expectations {
 }
 
 impl Inputs {
-    pub fn new(policy_file: PolicyFile, cache: Cache, collector: UsageCollector) -> Self {
+    pub fn new(
+        policy_file: PolicyFile,
+        collector: UsageCollector,
+        node_events: watch::Receiver<()>,
+        flags: &Flags,
+    ) -> Self {
+        let own_kinds = match (&flags.resource, &flags.status_configmap) {
+            (Some(_), _) => vec![Kind::KubeDescheduler, Kind::MoveApproval],
+            (None, Some(_)) => vec![Kind::MoveApproval],
+            (None, None) => Vec::new(),
+        };
         Self {
             policy_file,
-            node_events: cache.node_events(),
-            cache,
             collector,
-            own_kinds: Vec::new(),
-            master: None,
+            node_events,
+            own_kinds,
+            resource: flags.resource.clone().filter(|_| !flags.dry_run),
+            measured: None,
             expected: Expectations::default(),
             reads_everything: false,
         }
     }
 
     /// Loads the policy and makes sure of the cache, for whose recovery it waits up to `patience`.
-    pub async fn sync(&mut self, patience: Duration) -> Result<Rc<Policy>, Pause> {
+    pub async fn sync(&mut self, cache: &mut Cache, patience: Duration) -> Result<Rc<Policy>, Pause> {
         let policy = self.policy_file.load()?;
-        self.cache.follow(policy.needs().kinds.iter().chain(&self.own_kinds).copied()).await;
-        let _ = timeout(patience, self.cache.recovered()).await;
-        self.check().map(|()| policy)
+        cache.follow(policy.needs().kinds.iter().chain(&self.own_kinds).copied()).await;
+        let _ = timeout(patience, cache.recovered()).await;
+        self.check(cache).map(|()| policy)
     }
 
     /// Whether the view is fresh, and the KubeDescheduler in it lets us act. The operator may be gone, so we
     /// cannot count on being stopped.
-    pub fn check(&self) -> Result<(), Pause> {
-        self.cache.check()?;
-        self.switched_off()
+    pub fn check(&self, cache: &Cache) -> Result<(), Pause> {
+        cache.check()?;
+        self.switched_off(cache)
             .map_or(Ok(()), |message| Err(Pause { reason: PauseReason::NotAutomatic, message }))
     }
 
-    fn switched_off(&self) -> Option<String> {
-        let name = self.master.as_ref()?;
-        Some(format!("the KubeDescheduler {name} {}", self.cache.last_seen().switched_off(name)?))
+    fn switched_off(&self, cache: &Cache) -> Option<String> {
+        let name = self.resource.as_ref()?;
+        Some(format!("the KubeDescheduler {name} {}", cache.last_seen().switched_off(name)?))
+    }
+
+    pub fn is_usage_old(&self) -> bool {
+        self.measured.is_none_or(|measured| measured.elapsed() > USAGE_LIFETIME)
+    }
+
+    pub async fn measure(&mut self, policy: &Policy, cluster: &Cluster) -> Usage {
+        let usage = self.collector.measure(policy, cluster).await.clone();
+        self.measured = Some(Instant::now());
+        usage
     }
 
     /// The cluster to plan on.
-    pub async fn snapshot(&mut self) -> Result<Cluster, Pause> {
-        let cluster = self.cache.snapshot()?;
+    pub async fn snapshot(&mut self, cache: &mut Cache) -> Result<Cluster, Pause> {
+        let cluster = cache.snapshot()?;
         if !self.is_too_narrow_for(&cluster) {
             return Ok(cluster);
         }
-        self.cache.follow(Kind::ALL.iter().copied()).await;
+        cache.follow(Kind::ALL.iter().copied()).await;
         self.reads_everything = true;
-        self.cache.snapshot()
+        cache.snapshot()
     }
 
     /// Why no more of a plan may be carried out, if that is so.
-    pub fn permit(&self) -> Result<(), String> {
+    pub fn permit(&self, cache: &Cache) -> Result<(), String> {
         if !self.policy_file.is_unchanged() {
             Err("the policy file has changed".to_owned())
-        } else if let Some(why) = self.switched_off() {
+        } else if let Some(why) = self.switched_off(cache) {
             Err(why)
-        } else if self.is_too_narrow_for(&self.cache.last_seen()) {
+        } else if self.is_too_narrow_for(&cache.last_seen()) {
             Err("a node is to be emptied first".to_owned())
         } else {
             Ok(())
@@ -106,7 +131,7 @@ impl Inputs {
     }
 
     fn is_too_narrow_for(&self, cluster: &Cluster) -> bool {
-        !self.reads_everything && !orders(cluster).is_empty()
+        !self.reads_everything && !triggers(cluster).is_empty()
     }
 
     pub fn expect_deletion(&mut self, made: &Move, now: Instant) {
@@ -115,10 +140,10 @@ impl Inputs {
     }
 
     /// A cache that lacks our last evictions would have us make as many again.
-    pub async fn see_deletions(&mut self, max_age: Duration) -> Result<(), Pause> {
+    pub async fn see_deletions(&mut self, cache: &Cache, max_age: Duration) -> Result<(), Pause> {
         let Some(written) = self.expected.last_written else { return Ok(()) };
         let limit = CATCH_UP.min(max_age / 3);
-        if !self.cache.caught_up(written, limit, |cluster| self.expected.are_met(cluster)).await {
+        if !cache.caught_up(written, limit, |cluster| self.expected.are_met(cluster)).await {
             let message = "the view of pods does not show our last evictions yet".to_owned();
             return Err(Pause { reason: PauseReason::StaleView, message });
         }
@@ -126,8 +151,8 @@ impl Inputs {
         Ok(())
     }
 
-    pub fn problem(&self) -> Option<String> {
-        (self.cache.check().err().map(|pause| pause.message))
+    pub fn problem(&self, cache: &Cache) -> Option<String> {
+        (cache.check().err().map(|pause| pause.message))
             .or_else(|| self.collector.failure().map(String::from))
     }
 }

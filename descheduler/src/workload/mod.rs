@@ -1,38 +1,39 @@
 //! The long-running process: start, lead, run cycles, stop.
 
-mod between;
-mod cycle;
+mod controller;
 mod evacuation;
 mod holds;
 mod inputs;
-mod logbook;
 mod orphan;
 mod policy_file;
 mod publisher;
 mod schedule;
+mod triggers;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use descheduler_core::framework::Registry;
-use descheduler_core::model::Kind;
 use descheduler_core::plan::{Pause, PauseReason};
-use descheduler_core::planner::{Agenda, Order};
 use descheduler_runtime::health::Health;
 use descheduler_runtime::lease::Election;
 use descheduler_runtime::{client, logging, server, shutdown};
 use tokio::time::{Instant, timeout};
 use tracing::{error, info, warn};
 
+use self::controller::Controller;
+use self::holds::SeenApprovals;
 use self::inputs::Inputs;
 use self::policy_file::PolicyFile;
 use self::publisher::Publisher;
 use self::schedule::Schedule;
-use crate::act::{Actuator, MoveTracker};
+use crate::act::Actuator;
 use crate::api::Throttle;
+use crate::engine::{Engine, Options, PolicySource};
 use crate::flags::{Flags, TraceFlags};
 use crate::measure::{PrometheusAccess, UsageCollector};
+use crate::recorder::Recorder;
 use crate::tell::status::StatusStore;
 use crate::tell::{Events, Metrics, Reporter, Traces};
 use crate::watch::Cache;
@@ -116,45 +117,49 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
         ..PrometheusAccess::default()
     };
     let collector = UsageCollector::new(api.clone(), config.clone(), access, flags.usage.usage_step);
+    let collector = collector.reporting_pressure(flags.status_configmap.is_some()).running_once(runs_once);
     let events = (!flags.dry_run).then(|| Events::start(api.clone(), throttle.clone()));
     let home = flags.resource.as_ref().or(flags.status_configmap.as_ref()).map(|name| name.namespace.clone());
     let cache = Cache::new(&config, flags.max_view_age, Arc::clone(&metrics))?;
-    let cache = cache.at_home(home.clone().unwrap_or_default());
+    let cache = cache.at_home(home.unwrap_or_default());
+
+    let inputs = Inputs::new(policy_file, collector, cache.node_events(), &flags);
     let store =
         flags.status_configmap.clone().map(|name| StatusStore::new(api.clone(), name, flags.max_view_age));
     let mut publisher = Publisher::new(store, health.clone(), Arc::clone(&metrics));
-    (publisher.status.policy_hash, publisher.status.dry_run) = (policy_file.hash(), flags.dry_run);
+    publisher.status.policy_hash = inputs.policy_file.hash();
+    publisher.status.dry_run = flags.dry_run;
+
+    let actuator = Actuator::new(api.clone(), throttle, stop, leader).reporting_to(health);
+    let options = Options {
+        is_dry_run: flags.dry_run,
+        retries_for_ever: !runs_once,
+        migration_timeout: flags.migration_timeout,
+    };
+    let mut engine = Engine::new(cache, actuator, Reporter::new(metrics, events), options);
+    engine.source = flags.resource.clone().map(PolicySource::Resource);
+    engine.recorder = flags.status_configmap.clone().map(|name| Recorder::new(api, name, None));
+
     let interval = if runs_once { LONGEST_SINGLE_CYCLE } else { flags.descheduling_interval };
+    let schedule =
+        Schedule::new(interval, flags.node_event_debounce, flags.node_event_min_gap, Instant::now());
     let mut controller = Controller {
-        inputs: Inputs::new(
-            policy_file,
-            cache,
-            collector.reporting_pressure(flags.status_configmap.is_some()).running_once(runs_once),
-        ),
-        schedule: Schedule::new(
-            interval,
-            flags.node_event_debounce,
-            flags.node_event_min_gap,
-            Instant::now(),
-        ),
-        actuator: Actuator::new(api, throttle, stop, leader).reporting_to(health),
-        tracker: MoveTracker::new(flags.migration_timeout),
-        reporter: Reporter::new(metrics, events),
+        flags,
+        inputs,
+        schedule,
         publisher,
         traces,
-        flags,
-        orders: Vec::new(),
-        planning_time: Duration::ZERO,
-        measured: None,
-        seen: holds::Seen::default(),
+        cycle: None,
+        triggers: Vec::new(),
+        approvals: SeenApprovals::default(),
     };
-    let resource = controller.flags.resource.clone();
-    let own_kinds = [resource.as_ref().map(|_| Kind::KubeDescheduler), home.map(|_| Kind::MoveApproval)];
-    controller.inputs.own_kinds = own_kinds.into_iter().flatten().collect();
-    controller.inputs.master = resource.filter(|_| !controller.flags.dry_run);
-    let outcome = controller.run().await;
-    controller.finish().await;
+    let outcome = engine.run(&mut controller).await;
+    let pause = controller.publisher.blocking_pause().cloned();
+    shut_down(engine, controller).await;
     outcome?;
+    if let Some(pause) = pause.filter(|_| runs_once) {
+        bail!(pause.message);
+    }
     ensure!(runs_once || signalled.is_cancelled(), "the Lease was lost");
     Ok(())
 }
@@ -172,82 +177,22 @@ fn start_traces(flags: &TraceFlags) -> anyhow::Result<Traces> {
     }
 }
 
-/// Joins the parts, each of which keeps its own state.
-struct Controller {
-    flags: Flags,
-    inputs: Inputs,
-    schedule: Schedule,
-    actuator: Actuator,
-    tracker: MoveTracker,
-    reporter: Reporter,
-    publisher: Publisher,
-    traces: Traces,
-    /// The annotated nodes as the last plan saw them, and whether each was cordoned.
-    orders: Vec<(Order, bool)>,
-    /// How long the last step of an evacuation took to plan.
-    planning_time: Duration,
-    /// When usage was last measured.
-    measured: Option<Instant>,
-    seen: holds::Seen,
-}
-
-impl Controller {
-    fn runs_once(&self) -> bool {
-        self.flags.descheduling_interval.is_zero()
-    }
-
-    async fn run(&mut self) -> anyhow::Result<()> {
-        while !self.actuator.stop().is_cancelled() {
-            self.schedule.cycle_started(Instant::now());
-            self.inputs.node_events.mark_unchanged();
-            self.cycle(Agenda::Cycle).await;
-            if self.runs_once() {
-                return self.publisher.blocking_pause().map_or(Ok(()), |pause| bail!("{}", pause.message));
-            }
-            self.rest(Schedule::next_work).await;
-            // A dry run takes no steps, so its next cycle shows what the annotation would bring.
-            while !self.flags.dry_run
-                && self.schedule.due() > Instant::now()
-                && !self.actuator.stop().is_cancelled()
-            {
-                if self.schedule.take_approved_moves() {
-                    self.cycle(Agenda::Approved).await;
-                } else {
-                    self.step().await;
-                }
-                self.rest(Schedule::next_work).await;
-            }
+async fn shut_down(mut engine: Engine, mut controller: Controller) {
+    let farewell = async {
+        controller.publish(&mut engine).await;
+        // A single cycle leaves its taints to steer the replacements. Any other cannot count on an
+        // operator to remove them, as that may have gone first.
+        if !controller.runs_once() {
+            engine.actuator.remove_taints(&engine.cache.last_seen()).await;
         }
-        Ok(())
-    }
-
-    async fn finish(mut self) {
-        let farewell = async {
-            self.publish().await;
-            // A single cycle leaves its taints to steer the replacements. Any other cannot count on an
-            // operator to remove them, as that may have gone first.
-            if !self.runs_once() {
-                self.actuator.remove_taints(&self.inputs.cache.last_seen()).await;
-            }
-        };
-        let _ = timeout(FAREWELL_TIMEOUT, farewell).await;
-        self.actuator.resign().await;
-        let logbook = timeout(FAREWELL_TIMEOUT, self.publisher.close_logbook());
-        let _ = tokio::join!(self.reporter.flush(), self.traces.flush(), logbook);
-    }
-
-    /// Brings health, gauges and the status ConfigMap up to date.
-    async fn publish(&mut self) {
-        self.show_health();
-        if self.actuator.leads() {
-            self.publisher.save().await;
-            self.tend_logbook().await;
-            self.show_health();
+    };
+    let _ = timeout(FAREWELL_TIMEOUT, farewell).await;
+    engine.actuator.resign().await;
+    let logbook = async {
+        if let Some(mut recorder) = engine.recorder.filter(|_| controller.publisher.is_stored()) {
+            // It logs any failure, and the next start takes the moves from the status.
+            let _ = timeout(FAREWELL_TIMEOUT, recorder.finish()).await;
         }
-    }
-
-    fn show_health(&self) {
-        self.reporter.metrics.gauges.view_age.set(self.inputs.cache.age().unwrap_or_default().as_secs_f64());
-        self.publisher.show_health(self.inputs.problem());
-    }
+    };
+    tokio::join!(engine.reporter.flush(), controller.traces.flush(), logbook);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use descheduler_core::model::Cluster;
+use descheduler_core::history::History;
 use descheduler_core::plan::{Pause, PauseReason, Recommendation};
 use descheduler_core::policy::Policy;
 use descheduler_core::status::{MAX_LISTED, Status};
@@ -13,17 +13,16 @@ use jiff::Timestamp;
 use tracing::{info, warn};
 
 use crate::act::STUCK_AFTER;
-use crate::scribe::Scribe;
+use crate::engine::Engine;
 use crate::tell::Metrics;
 use crate::tell::status::StatusStore;
 
 pub struct Publisher {
     pub status: Status,
-    pub store: Option<StatusStore>,
-    pub scribe: Option<Scribe>,
+    store: Option<StatusStore>,
     /// The recommendations of the process before this one.
-    pub inherited: Vec<Recommendation>,
-    /// Whether `status` holds the stored history. Until then nothing may be moved or stored.
+    inherited: Vec<Recommendation>,
+    /// Whether the stored history has been read. Until then nothing may be moved or stored.
     is_restored: bool,
     health: Health,
     metrics: Arc<Metrics>,
@@ -31,49 +30,37 @@ pub struct Publisher {
 
 impl Publisher {
     pub fn new(store: Option<StatusStore>, health: Health, metrics: Arc<Metrics>) -> Self {
-        let scribe = store.as_ref().map(|store| Scribe::new(store.client.clone(), store.name.clone(), None));
-        Self {
-            status: Status::default(),
-            store,
-            scribe,
-            inherited: Vec::new(),
-            is_restored: false,
-            health,
-            metrics,
-        }
+        Self { status: Status::default(), store, inherited: Vec::new(), is_restored: false, health, metrics }
     }
 
-    pub async fn restore(&mut self) -> Result<(), Pause> {
+    pub async fn restore(&mut self, history: &mut History) -> Result<(), Pause> {
         if let Some(store) = self.store.as_ref().filter(|_| !self.is_restored) {
             let stored = store.load().await.map_err(|err| Pause {
                 reason: PauseReason::StaleView,
                 message: format!("cannot read the status ConfigMap: {err}"),
             })?;
             let stored = stored.unwrap_or_default();
-            self.status.history = stored.history;
+            *history = stored.history;
             self.inherited = stored.last_cycle.map(|cycle| cycle.recommendations).unwrap_or_default();
         }
         self.is_restored = true;
         Ok(())
     }
 
-    pub async fn save(&mut self) {
+    pub async fn save(&mut self, history: History) {
+        self.status.history = history;
         if let Some(store) = self.store.as_mut().filter(|_| self.is_restored) {
             store.save(&self.status).await;
         }
     }
 
-    /// `None` while the status cannot be stored, as the logbook shares its ConfigMap.
-    pub fn working_scribe(&mut self) -> Option<&mut Scribe> {
-        let is_stored = self.is_restored && self.store.as_ref()?.problem().is_none();
-        self.scribe.as_mut().filter(|_| is_stored)
+    /// Whether the last save worked.
+    pub fn is_stored(&self) -> bool {
+        self.is_restored && self.store.as_ref().is_some_and(|store| store.problem().is_none())
     }
 
-    pub async fn close_logbook(&mut self) {
-        if let Some(scribe) = self.working_scribe() {
-            // It has logged any failure, and the next start takes the moves from the status.
-            let _ = scribe.finish().await;
-        }
+    pub fn recommendations(&self) -> &[Recommendation] {
+        self.status.last_cycle.as_ref().map_or(&self.inherited, |cycle| &cycle.recommendations)
     }
 
     pub fn set_paused(&mut self, pause: Option<Pause>) {
@@ -105,14 +92,19 @@ impl Publisher {
         self.status.paused.as_ref().filter(|pause| pause.reason != PauseReason::NodesUpdating)
     }
 
-    /// With a `cluster`, the moves in flight are found afresh.
-    pub fn show_moves(&mut self, cluster: Option<&Cluster>, now: Timestamp) {
-        let status = &mut self.status;
-        self.metrics.show_history(&status.history, now);
-        let Some(cycle) = &mut status.last_cycle else { return };
-        if let Some(cluster) = cluster {
-            let (policy, usage) = (Policy::default(), Usage::default());
-            cycle.in_flight = plan(&Input::new(&policy, cluster, &usage, &status.history, now)).in_flight;
+    /// `may_have_changed` asks for the moves in flight to be found afresh.
+    pub fn show_moves(&mut self, engine: &Engine, may_have_changed: bool) {
+        self.metrics.show_history(&engine.history, Timestamp::now());
+        let Some(cycle) = &mut self.status.last_cycle else { return };
+        if may_have_changed && let Ok(cluster) = engine.cache.snapshot() {
+            cycle.in_flight = plan(&Input::new(
+                &Policy::default(),
+                &cluster,
+                &Usage::default(),
+                &engine.history,
+                Timestamp::now(),
+            ))
+            .in_flight;
             cycle.in_flight_count = cycle.in_flight.len();
             cycle.in_flight.truncate(MAX_LISTED);
         }

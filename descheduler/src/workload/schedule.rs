@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use descheduler_core::planner::Agenda;
 use tokio::time::Instant;
 
-/// Between cycles, moves are followed and health is judged this often.
-pub const TICK: Duration = Duration::from_secs(5);
+use crate::engine::TICK;
+
+/// On a large cluster the rest between steps is this many times as long as planning one.
+const REST_FOR_PLANNING: u32 = 4;
 /// Nodes that never stop changing put an early cycle off by this many debounce periods at most.
 const MAX_DEBOUNCES: u32 = 6;
 
@@ -15,6 +18,11 @@ pub struct Schedule {
     debounce: Duration,
     min_gap: Duration,
     last_start: Instant,
+    has_begun: bool,
+    /// When the status is next brought up to date, and the cluster looked at for triggers.
+    upkeep: Instant,
+    /// How long the last step of an evacuation took to plan.
+    planning_time: Duration,
     /// The first and the last node event since then.
     events: Option<(Instant, Instant)>,
     /// When an early cycle is due, because the last could not start or a hold has ended.
@@ -32,16 +40,46 @@ impl Schedule {
             debounce: debounce.min(interval),
             min_gap,
             last_start: now,
+            has_begun: false,
+            upkeep: now + TICK,
+            planning_time: Duration::ZERO,
             events: None,
-            owed: None,
+            owed: Some(now),
             step: None,
             approved: None,
         }
     }
 
-    pub fn cycle_started(&mut self, now: Instant) {
+    /// What is due, which then counts as begun. Approved moves and steps do not put the next whole cycle off.
+    pub fn take_due(&mut self, now: Instant) -> Option<Agenda<'static>> {
+        if self.due() <= now {
+            self.cycle_started(now);
+            Some(Agenda::Cycle)
+        } else if self.approved.take().is_some() {
+            Some(Agenda::Approved)
+        } else {
+            self.step.take_if(|step| *step <= now).map(|_| Agenda::Annotated)
+        }
+    }
+
+    pub fn take_upkeep(&mut self, now: Instant) -> bool {
+        let is_due = self.upkeep <= now;
+        if is_due {
+            self.upkeep = now + TICK;
+        }
+        is_due
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has_begun
+    }
+
+    fn cycle_started(&mut self, now: Instant) {
         self.last_start = now;
-        (self.events, self.owed, self.approved) = (None, None, None);
+        self.has_begun = true;
+        self.events = None;
+        self.owed = None;
+        self.approved = None;
     }
 
     /// A pause has ended or a window has changed, and moves were waiting for that.
@@ -51,11 +89,6 @@ impl Schedule {
 
     pub fn owe_approved_moves(&mut self, now: Instant) {
         self.approved = Some(now);
-    }
-
-    /// Whether a cycle for approved moves is due. It does not put the next whole one off.
-    pub fn take_approved_moves(&mut self) -> bool {
-        self.approved.take().is_some()
     }
 
     /// A cycle that could not start is owed, however long the interval.
@@ -71,13 +104,18 @@ impl Schedule {
         self.step = Some(time);
     }
 
-    pub fn no_step(&mut self) {
-        self.step = None;
+    /// `None` if no further step is needed.
+    pub fn step_after(&mut self, rest: Option<Duration>, now: Instant) {
+        self.step = rest.map(|rest| now + rest.max(self.planning_time * REST_FOR_PLANNING));
     }
 
-    /// When a cycle or a step is due.
+    pub fn planned_step_in(&mut self, time: Duration) {
+        self.planning_time = time;
+    }
+
+    /// When a cycle, a step or the upkeep is due.
     pub fn next_work(&self) -> Instant {
-        self.step.into_iter().chain(self.approved).fold(self.due(), Instant::min)
+        self.step.into_iter().chain(self.approved).fold(self.due().min(self.upkeep), Instant::min)
     }
 
     pub fn due(&self) -> Instant {
@@ -96,6 +134,7 @@ mod tests {
     fn due_after(events: impl IntoIterator<Item = u64>) -> u64 {
         let (start, seconds) = (Instant::now(), Duration::from_secs);
         let mut schedule = Schedule::new(seconds(300), seconds(5), seconds(30), start);
+        schedule.cycle_started(start);
         events.into_iter().for_each(|at| schedule.node_changed(start + seconds(at)));
         (schedule.due() - start).as_secs()
     }
@@ -108,6 +147,18 @@ mod tests {
         assert_eq!(schedule.due(), start + TICK);
         schedule.cycle_started(start + TICK);
         assert_eq!(schedule.due(), start + TICK + hour);
+    }
+
+    #[test]
+    fn a_step_is_taken_when_it_is_due_and_does_not_put_the_cycle_off() {
+        let (start, hour) = (Instant::now(), Duration::from_secs(3600));
+        let mut schedule = Schedule::new(hour, TICK, TICK, start);
+        assert_eq!(schedule.take_due(start), Some(Agenda::Cycle));
+        schedule.step_after(Some(TICK), start);
+        assert_eq!(schedule.take_due(start), None);
+        assert_eq!(schedule.take_due(start + TICK), Some(Agenda::Annotated));
+        assert_eq!(schedule.take_due(start + TICK), None);
+        assert_eq!(schedule.take_due(start + hour), Some(Agenda::Cycle));
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod doctor;
 mod explain;
 mod fixture;
 mod history;
+mod holds;
 mod logins;
 mod plan;
 mod prometheus;

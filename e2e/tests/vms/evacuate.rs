@@ -187,6 +187,31 @@ fn beside_automatic_mode_the_command_leaves_the_moves_to_the_descheduler() -> Re
     })
 }
 
+#[test]
+fn a_run_ends_well_although_another_has_removed_the_annotation_first() -> Result<()> {
+    with_kubevirt(async |kubevirt, cluster| {
+        kubevirt.start([vm("db")]).await?;
+        kubevirt.set_fault("db", Some(Fault::NeverConverges));
+        install(cluster, "Automatic").await?;
+        let mut command = cluster.sandbox().command(e2e::paths::binary("descheduler")?);
+        command.args(["evacuate", "n1", "--yes"]).env("KUBECONFIG", cluster.kubeconfig());
+        let slower = cluster.sandbox().start("slower", &mut command, cluster.sandbox().next_address())?;
+        recorded(kubevirt, "the VM is leaving", |record| record.of("db").count() == 1).await?;
+        slower.signal(Signal::STOP)?;
+
+        kubevirt.set_fault("db", None);
+        cluster.descheduler(&["evacuate", "n1", "--yes"]).await?;
+        eventually("the descheduler no longer reports on the node", async || {
+            ensure!(cluster.workload_status().await?["evacuations"].items().is_empty());
+            Ok(())
+        })
+        .await?;
+        slower.signal(Signal::CONT)?;
+        ensure!(slower.exited().await?.success(), "{}", slower.logs());
+        Ok(())
+    })
+}
+
 /// Asks for a VM that fits nowhere, and waits until it runs once `make_room` has had its turn.
 async fn starts_after(kubevirt: &KubeVirt, make_room: impl Future<Output = Result<()>>) -> Result<()> {
     crowd(kubevirt, vm("huge").memory_gib(28)).await?;

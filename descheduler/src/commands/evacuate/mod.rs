@@ -1,31 +1,31 @@
 //! `descheduler evacuate`
 
-mod drive;
-mod follow;
+mod delegated;
+mod job;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use descheduler_core::{
     framework::Registry,
-    model::Name,
-    plan::{Evacuation, EvacuationState as State},
-    planner::{EVACUATE, Foresight, Order, cordons_last, foresee, stays_for_good},
+    planner::{EVACUATE, Foresight, Order, foresee, stays_for_good},
+    policy::Policy,
 };
 use descheduler_runtime::shutdown;
 use tokio::time::{Instant, sleep};
 
+use self::job::{Evacuator, PERIOD};
 use super::{
     Exit,
-    apply::{Session, check_alone},
     live::{Activity, Connection, Live, Monitoring},
+    moving::{check_alone, snapshot, start_engine, stop_engine},
     output::{Console, Presentation, even_unread},
     words::node_name,
 };
 use crate::{
-    act::nodes,
+    engine::Engine,
     flags::duration_from,
-    report::{self, Settings, evacuate::Results},
+    report::{self, Settings},
 };
 
 const EXAMPLES: &str = "\
@@ -36,8 +36,6 @@ Examples:
   descheduler evacuate worker-3 --override   Do not wait for a window, or for a pause to end
   descheduler evacuate worker-3 --yes && ssh worker-3 reboot";
 
-/// How often the cluster is looked at while moves are under way.
-const PERIOD: Duration = Duration::from_secs(1);
 /// How long the first plan waits for moves under way that may be all that is in its way.
 const SETTLING: Duration = Duration::from_secs(30);
 
@@ -82,24 +80,23 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         delete_emptydir_data: false,
     }));
     let live = Live::connect(&args.connection, console).await?;
-    let (prometheus, installation) = (args.monitoring.find(&live).await, live.installation_if_any().await);
+    let installation = live.installation_to_obey(args.dry_run).await?;
+    let prometheus = args.monitoring.find(&live).await;
     let settings = installation.as_ref().map(|found| found.settings(prometheus.url(), registry, console));
     let Settings { policy, .. } = settings.transpose()?.unwrap_or_default();
-    // Where a descheduler moves things by itself, it must be the one to own the caps and the cleared room.
     let automatic = installation.as_ref().filter(|found| found.activity == Activity::Evicting);
     let delegate = automatic.and_then(|found| found.status.as_ref());
     check_alone(installation.as_ref().filter(|_| delegate.is_none() && !args.dry_run), console)?;
 
-    let history = live.history(installation.as_ref()).await;
-    let mut session = Session::open(&live, &policy, history, console).await?;
-    session.scribe = live.scribe(installation.as_ref(), "evacuate");
-    let cluster = session.snapshot()?;
+    let mut engine =
+        start_engine(&live, installation.as_ref(), "evacuate", args.migration_timeout, console).await?;
+    let cluster = snapshot(&mut engine)?;
     for name in &names {
         ensure!(cluster.node(name).is_some(), "there is no node {name}");
     }
-    session.usage = prometheus.measure(&live, &policy, &cluster).await;
+    engine.set_usage(prometheus.measure(&live, &policy, &cluster).await);
 
-    let foresight = first_plan(&mut session, &orders, console).await?;
+    let foresight = first_plan(&mut engine, &policy, &orders, console).await?;
     let is_stuck = !args.partial && foresight.plan.kept.iter().any(stays_for_good);
     let is_possible = foresight.obstacle.is_none() && !is_stuck;
     let page = || report::evacuation_plan(&live.address(), &cluster, &orders, &foresight);
@@ -114,27 +111,14 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         return Ok(Exit::No);
     }
 
-    let stop = shutdown::on_signal()?;
-    let mut job = Job {
-        live: &live,
-        console,
-        orders: &orders,
-        deadline: Instant::now() + args.wait,
-        stop: stop.clone(),
-        cordoned: BTreeSet::new(),
-        results: Results::default(),
-    };
-    if !cordons_last(&cluster) {
-        for order in &orders {
-            job.cordon(&order.node).await?;
-        }
-    }
-    match delegate {
-        Some(status) => job.follow(&mut session, status).await?,
-        None => job.drive(&mut session, args.migration_timeout).await?,
-    }
+    engine.actuator.stop = shutdown::on_signal()?;
+    let evacuator = Evacuator { policy: Rc::new(policy), delegate, patience: args.wait, console };
+    let results = evacuator.evacuate(&mut engine, &orders).await;
+    let was_interrupted = engine.is_stopping();
+    stop_engine(engine, console).await;
+    let results = results?;
 
-    let exit = match (job.is_done(), stop.is_cancelled()) {
+    let exit = match (results.is_done, was_interrupted) {
         (true, _) => Exit::Done,
         (false, true) => Exit::Interrupted,
         (false, false) => Exit::No,
@@ -146,78 +130,24 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         let advice = format!("The descheduler keeps trying until you remove the annotation {EVACUATE}.");
         console.note(advice);
     }
-    let page = || report::evacuation_results(&live.address(), &job.results);
-    even_unread(console.present(&args.presentation, &job.results, page), exit)
+    let page = || report::evacuation_results(&live.address(), &results);
+    even_unread(console.present(&args.presentation, &results, page), exit)
 }
 
-async fn first_plan(session: &mut Session<'_>, orders: &[Order], console: &Console) -> Result<Foresight> {
+async fn first_plan(
+    engine: &mut Engine,
+    policy: &Policy,
+    orders: &[Order],
+    console: &Console,
+) -> Result<Foresight> {
     let patience = Instant::now() + SETTLING;
     loop {
         console.working("Planning");
-        let cluster = session.snapshot()?;
-        let foresight = foresee(&session.input(&cluster), orders);
+        let cluster = snapshot(engine)?;
+        let foresight = engine.ask(policy, &cluster, |input| foresee(&input, orders));
         if foresight.obstacle.is_none() || !foresight.is_settling || Instant::now() >= patience {
             return Ok(foresight);
         }
         sleep(PERIOD).await;
-    }
-}
-
-/// An evacuation that the admin has agreed to.
-struct Job<'a> {
-    live: &'a Live<'a>,
-    console: &'a Console,
-    orders: &'a [Order],
-    deadline: Instant,
-    stop: shutdown::CancellationToken,
-    /// Each node is cordoned once. Whoever uncordons it after that calls its evacuation off.
-    cordoned: BTreeSet<Name>,
-    results: Results,
-}
-
-impl Job<'_> {
-    async fn cordon(&mut self, node: &Name) -> Result<()> {
-        if self.cordoned.insert(node.clone()) {
-            nodes::cordon(&self.live.client, node).await.with_context(|| format!("cannot cordon {node}"))?;
-            self.console.note(format!("Cordoned {node}"));
-        }
-        Ok(())
-    }
-
-    /// Takes the nodes' latest states, and cordons those whose turn has come.
-    async fn update(&mut self, evacuations: Vec<Evacuation>) -> Result<()> {
-        for evacuation in &evacuations {
-            if evacuation.state == State::NotCordoned {
-                self.cordon(&evacuation.node).await?;
-            } else if !self.results.nodes.contains(evacuation) {
-                self.console.note(report::evacuation_progress(evacuation));
-            }
-        }
-        self.results.nodes = evacuations;
-        Ok(())
-    }
-
-    fn all_nodes(&self, holds: impl Fn(State) -> bool) -> bool {
-        let nodes = &self.results.nodes;
-        nodes.len() == self.orders.len() && nodes.iter().all(|node| holds(node.state))
-    }
-
-    fn is_done(&self) -> bool {
-        self.all_nodes(|state| state == State::Empty)
-    }
-
-    /// Whether waiting would change nothing.
-    fn has_ended(&self) -> bool {
-        self.all_nodes(|state| matches!(state, State::Empty | State::Blocked))
-    }
-
-    /// Waits, and returns whether to go on.
-    async fn pause(&self, time: Duration) -> bool {
-        self.stop.run_until_cancelled(sleep(time)).await;
-        let is_late = Instant::now() >= self.deadline;
-        if is_late {
-            self.console.warn("Giving up, as --wait has passed");
-        }
-        !is_late && !self.stop.is_cancelled()
     }
 }

@@ -1,10 +1,10 @@
 //! Files, as people save them.
 
 pub mod dump;
+pub mod logbook;
 mod objects;
 pub mod plan;
 pub mod policy;
-pub mod shelf;
 
 use std::{
     fmt,

@@ -21,11 +21,13 @@ use crate::{
         output::Console,
         settings::{Form, Written},
     },
+    engine::PolicySource,
     flags::{LEASE_NAME, LEASE_NAMESPACE},
     report::Settings,
 };
 
 const OPERATOR_API: &str = "/apis/operator.openshift.io/v1";
+const RESOURCES: &str = "kubedeschedulers";
 /// What may run a descheduler, and where each keeps its pod's spec.
 const RUNNERS: [(&str, &str, &str); 3] = [
     ("/apis/apps/v1", "deployments", "/spec/template/spec"),
@@ -35,6 +37,7 @@ const RUNNERS: [(&str, &str, &str); 3] = [
 
 pub struct Installation {
     written: Written,
+    pub source: PolicySource,
     /// Its status ConfigMap.
     pub status: Option<Key>,
     pub activity: Activity,
@@ -94,23 +97,55 @@ pub struct NotInstalled;
 
 impl Live<'_> {
     pub async fn installation(&self) -> Result<Installation> {
-        self.console.working("Looking for the descheduler");
         let mut denied = Vec::new();
-        let found = match self.resource(&mut denied).await? {
-            None => self.standalone(&mut denied).await?,
-            found => found,
-        };
-        match found {
-            Some(installation) => {
-                let resource = installation.resource_namespace().map(|_| Kind::KubeDescheduler);
-                let kinds = resource.into_iter().chain([Kind::MoveApproval]).collect();
-                if let Some(status) = &installation.status {
-                    self.home.get_or_init(|| (kinds, status.namespace.clone()));
-                }
-                Ok(installation)
-            }
+        match self.find(&mut denied).await? {
+            Some(installation) => Ok(installation),
             None if denied.is_empty() => Err(NotInstalled.into()),
             None => bail!("cannot look for the descheduler without the right to list {}", denied.join(", ")),
+        }
+    }
+
+    /// For a command that moves workloads, which must know of any pause or freeze. `None` means that no
+    /// descheduler is installed. A dry run makes do with what it can see.
+    pub async fn installation_to_obey(&self, is_dry_run: bool) -> Result<Option<Installation>> {
+        const UNSURE: &str = "cannot tell whether moves are paused or frozen";
+        if is_dry_run {
+            return Ok(self.installation_if_any().await);
+        }
+        let mut denied = Vec::new();
+        let found = self.find(&mut denied).await.context(UNSURE)?;
+        // The Deployment of an operator can be found, but its pause is in the resource alone.
+        if denied.contains(&RESOURCES) || (found.is_none() && !denied.is_empty()) {
+            bail!("{UNSURE} without the right to list {}", denied.join(", "));
+        }
+        if let (None, Some(namespace)) = (&found, self.descheduler_namespace) {
+            bail!("{UNSURE}, as there is no descheduler in the namespace {namespace}");
+        }
+        Ok(found)
+    }
+
+    /// Adds to `denied` each resource that may hold a descheduler and may not be listed.
+    async fn find(&self, denied: &mut Vec<&str>) -> Result<Option<Installation>> {
+        self.console.working("Looking for the descheduler");
+        let found = match self.resource(denied).await? {
+            None => self.standalone(denied).await?,
+            found => found,
+        };
+        if let Some(installation) = &found
+            && let Some(status) = &installation.status
+        {
+            let resource = installation.resource_namespace().map(|_| Kind::KubeDescheduler);
+            let kinds = resource.into_iter().chain([Kind::MoveApproval]).collect();
+            self.home.get_or_init(|| (kinds, status.namespace.clone()));
+        }
+        Ok(found)
+    }
+
+    /// Rights are checked first, so a 403 does not show that there is such a kind. Every user may ask this.
+    async fn may_have_resources(&self) -> bool {
+        match api::get::<Value>(&self.client, OPERATOR_API).await {
+            Ok(served) => items(&served["resources"]).any(|resource| resource["name"] == RESOURCES),
+            Err(error) => error.code() != Some(404),
         }
     }
 
@@ -164,14 +199,17 @@ impl Live<'_> {
                 found.insert(text(&resource["metadata"]["namespace"]).to_owned(), resource);
             }
         };
-        match self.get(OPERATOR_API, usual, "kubedeschedulers", NAME).await {
+        match self.get(OPERATOR_API, usual, RESOURCES, NAME).await {
             Ok(resource) => keep(resource),
-            Err(_) => self.each(OPERATOR_API, "kubedeschedulers", denied, keep).await?,
+            Err(_) if !self.may_have_resources().await => {}
+            Err(_) => self.each(OPERATOR_API, RESOURCES, denied, keep).await?,
         }
         let Some((namespace, resource)) = only(found)? else { return Ok(None) };
         let evicts = resource["spec"]["mode"] == "Automatic" || resource["status"]["mode"] == "Automatic";
         let evicts = evicts && resource["spec"]["managementState"] != "Removed";
+        let path = api::object_path(OPERATOR_API, &namespace, RESOURCES, NAME);
         Ok(Written::within(&resource).pop().map(|written| Installation {
+            source: PolicySource::found(&written.origin, path, &resource),
             written,
             status: Some(Key::new(namespace, status::CONFIG_MAP)),
             activity: if evicts { Activity::Evicting } else { Activity::Idle },
@@ -199,7 +237,9 @@ impl Live<'_> {
         let policy =
             object["data"][&key].as_str().with_context(|| format!("ConfigMap {name} has no key {key}"))?;
         let written = Written { origin: format!("ConfigMap {name}"), form: Form::Policy(policy.to_owned()) };
-        Ok(Some(Installation { written, status, activity, interval, pod: Some(pod) }))
+        let path = api::object_path("/api/v1", &config_map.namespace, "configmaps", &config_map.name);
+        let source = PolicySource::found(&written.origin, path, &object);
+        Ok(Some(Installation { written, source, status, activity, interval, pod: Some(pod) }))
     }
 
     async fn each<'r>(

@@ -1,8 +1,8 @@
 //! Connects to a live cluster and reads it. Reading takes no rights but `get` and `list`.
 
 mod installation;
+mod logbook;
 mod monitoring;
-mod shelf;
 
 use std::{cell::OnceCell, path::PathBuf};
 

@@ -18,13 +18,13 @@ use crate::tell::status::path;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Shelf {
+pub struct StoredMoves {
     metadata: ObjectMeta,
     data: Option<BTreeMap<String, String>>,
     binary_data: Option<BTreeMap<String, ByteString>>,
 }
 
-impl Shelf {
+impl StoredMoves {
     pub async fn read(client: &Client, name: &Key) -> Result<Self, api::Error> {
         api::get(client, &path(name)).await
     }

@@ -8,7 +8,7 @@ use kube::Client;
 use tokio::task::block_in_place;
 use tracing::{debug, warn};
 
-use super::Shelf;
+use super::StoredMoves;
 use crate::measure::{Gauge, Readings};
 
 /// Each loss of a race means that another writer has got through.
@@ -16,7 +16,7 @@ const ATTEMPTS: usize = 10;
 /// The rest waits for the next round.
 const MAX_READINGS: usize = 20;
 
-pub struct Round {
+pub struct Update {
     pub client: Client,
     pub config_map: Key,
     pub news: Vec<News>,
@@ -24,7 +24,7 @@ pub struct Round {
     pub gauge: Option<Gauge>,
 }
 
-impl Round {
+impl Update {
     pub async fn run(self) -> anyhow::Result<()> {
         let add_news = |logbook: &mut Logbook, history: &History| {
             self.news.iter().for_each(|news| logbook.add(news));
@@ -50,11 +50,11 @@ impl Round {
     async fn update(&self, edit: impl Fn(&mut Logbook, &History)) -> anyhow::Result<Logbook> {
         let mut attempt = 1;
         loop {
-            let shelf = Shelf::read(&self.client, &self.config_map).await?;
+            let stored = StoredMoves::read(&self.client, &self.config_map).await?;
             // The watches and the Lease share this thread.
-            let (logbook, packed) = block_in_place(|| revise(&shelf, &edit))?;
+            let (logbook, packed) = block_in_place(|| revise(&stored, &edit))?;
             let Some(packed) = packed else { return Ok(logbook) };
-            match shelf.replace_logbook(&self.client, &self.config_map, packed).await {
+            match stored.replace_logbook(&self.client, &self.config_map, packed).await {
                 Err(err) if err.code() == Some(409) && attempt < ATTEMPTS => attempt += 1,
                 written => return Ok(written.map(|()| logbook)?),
             }
@@ -64,19 +64,19 @@ impl Round {
 
 /// The edited logbook, and what to store if that is not what is stored.
 fn revise(
-    shelf: &Shelf,
+    stored: &StoredMoves,
     edit: impl Fn(&mut Logbook, &History),
 ) -> anyhow::Result<(Logbook, Option<Vec<u8>>)> {
-    let stored = match shelf.logbook() {
+    let before = match stored.logbook() {
         Err(err @ Unreadable::Damaged(_)) => {
             warn!(%err, "Starting the history of moves afresh");
             None
         }
         // A logbook that a later release wrote must not be overwritten.
-        stored => stored?,
+        unpacked => unpacked?,
     };
-    let mut logbook = stored.clone().unwrap_or_else(|| Logbook::new(Timestamp::now()));
-    edit(&mut logbook, &shelf.history());
-    let packed = (stored.as_ref() != Some(&logbook)).then(|| logbook.pack()).transpose()?;
+    let mut logbook = before.clone().unwrap_or_else(|| Logbook::new(Timestamp::now()));
+    edit(&mut logbook, &stored.history());
+    let packed = (before.as_ref() != Some(&logbook)).then(|| logbook.pack()).transpose()?;
     Ok((logbook, packed))
 }

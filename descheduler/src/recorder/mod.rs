@@ -1,7 +1,7 @@
 //! Keeps the logbook of moves in the status ConfigMap. It works in the background, so no move waits on it.
 
-mod round;
-mod shelf;
+mod stored;
+mod update;
 
 use std::time::Duration;
 
@@ -14,15 +14,15 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tracing::warn;
 
-use self::round::Round;
-pub use self::shelf::Shelf;
+pub use self::stored::StoredMoves;
+use self::update::Update;
 use crate::measure::Gauge;
 
 /// How often it looks for what a command has left unfinished, and for load that is due to be measured.
 const PERIOD: Duration = Duration::from_secs(60);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
-pub struct Scribe {
+pub struct Recorder {
     client: Client,
     config_map: Key,
     /// The command whose moves these are. `None` in the workload.
@@ -35,7 +35,7 @@ pub struct Scribe {
     failure: Option<String>,
 }
 
-impl Scribe {
+impl Recorder {
     pub fn new(client: Client, config_map: Key, command: Option<&'static str>) -> Self {
         Self { client, config_map, command, news: Vec::new(), round: None, last_round: None, failure: None }
     }
@@ -90,7 +90,7 @@ impl Scribe {
         // Each move brings two pieces of news, and the logbook has no room for more than these.
         self.news.drain(..self.news.len().saturating_sub(2 * MAX_ENTRIES));
         let (client, config_map) = (self.client.clone(), self.config_map.clone());
-        let round = Round { client, config_map, news: self.news.clone(), cluster, gauge };
+        let round = Update { client, config_map, news: self.news.clone(), cluster, gauge };
         self.round = Some((tokio::spawn(round.run()), self.news.len()));
         self.last_round = Some(Instant::now());
     }
