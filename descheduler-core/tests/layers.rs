@@ -48,6 +48,10 @@ const LAYERS: &[(&str, &[&str])] = &[
     ),
 ];
 
+/// The modules of the descheduler's `commands`, from the top down.
+const COMMANDS: &str = "apply approve capacity doctor evacuate history pause plan policy replay snapshot explain \
+                        moving supposition sources live input saved settings words output Exit";
+
 /// The Rust files of a module, less those that hold only tests.
 fn sources(module: &Path) -> Vec<PathBuf> {
     match fs::read_dir(module) {
@@ -59,14 +63,14 @@ fn sources(module: &Path) -> Vec<PathBuf> {
     }
 }
 
-/// The first segment of each path that starts with `crate::`, outside comments and tests.
-fn imports(source: &str) -> BTreeSet<String> {
+/// The first segment of each path that starts with `prefix`, outside comments and tests.
+fn imports(source: &str, prefix: &str) -> BTreeSet<String> {
     let lines = source.lines().take_while(|line| !line.starts_with("mod tests {"));
     let code = lines.filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join(" ");
     let word =
         |text: &str| text.trim_start().chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect();
     let mut found = BTreeSet::new();
-    for path in code.split("crate::").skip(1) {
+    for path in code.split(prefix).skip(1) {
         let mut depth = 0;
         found.insert(word(path));
         for (index, c) in path.char_indices() {
@@ -85,7 +89,7 @@ fn imports(source: &str) -> BTreeSet<String> {
 #[test]
 fn imports_are_found_in_groups_and_inline() {
     let source = "use crate::{a::{b, c}, d};\n// crate::e\nfn f() { crate::g::h(); }";
-    assert_eq!(Vec::from_iter(imports(source)), ["a", "d", "g"]);
+    assert_eq!(Vec::from_iter(imports(source, "crate::")), ["a", "d", "g"]);
 }
 
 #[test]
@@ -103,10 +107,32 @@ fn imports_go_one_way() {
                 &layers[level.unwrap_or_else(|| panic!("give {name}'s {module} a place in LAYERS"))..];
             for file in sources(&entry) {
                 // What the crate's root re-exports could come from any layer, so that is refused too.
-                let upward = imports(&fs::read_to_string(&file).unwrap()).into_iter();
+                let upward = imports(&fs::read_to_string(&file).unwrap(), "crate::").into_iter();
                 let upward = upward.filter(|import| !allowed.contains(&import.as_str()));
                 wrong.extend(upward.map(|import| format!("{} imports {import}", file.display())));
             }
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn imports_among_the_commands_go_one_way() {
+    let layers: Vec<&str> = COMMANDS.split_whitespace().collect();
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../descheduler/src/commands");
+    let mut wrong = Vec::new();
+    for file in sources(&root) {
+        let path = file.strip_prefix(&root).unwrap().with_extension("");
+        let parts: Vec<&str> =
+            path.iter().map(|part| part.to_str().unwrap()).filter(|part| *part != "mod").collect();
+        let Some(module) = parts.first() else { continue };
+        let level = layers.iter().position(|layer| layer == module);
+        let level = level.unwrap_or_else(|| panic!("give {module} a place in COMMANDS"));
+        let source = fs::read_to_string(&file).unwrap();
+        let mut found = imports(&source, "commands::");
+        found.extend(imports(&source, &"super::".repeat(parts.len())));
+        for import in found.iter().filter(|import| layers[..level].contains(&import.as_str())) {
+            wrong.push(format!("{} imports {import}", file.display()));
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
