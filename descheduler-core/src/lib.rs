@@ -12,6 +12,7 @@
 //! only proposes: each move passes the guards, filters, budgets, caps and fit check in one place,
 //! [`framework::Cycle::evict`]. What it refuses goes into the [`plan::Plan`] too, with a [`reason`].
 
+mod copy;
 pub mod duration;
 pub mod executor;
 mod forecast;

@@ -23,6 +23,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "simulation",
             "placement",
             "layout",
+            "copy",
             "forecast",
             "timetable",
             "status",

@@ -45,6 +45,7 @@ impl Cluster {
             namespaces,
             budgets,
             quotas,
+            cluster_quotas,
             vms,
             machines,
             migrations,
@@ -68,6 +69,7 @@ impl Cluster {
             && namespaces.is_same(&old.namespaces)
             && budgets.is_same(&old.budgets)
             && quotas.is_same(&old.quotas)
+            && cluster_quotas.is_same(&old.cluster_quotas)
             && vms.is_same(&old.vms)
             && machines.is_same(&old.machines)
             && migrations.is_same(&old.migrations)

@@ -81,8 +81,7 @@ impl Subject<'_> {
             || live.budgets_of(pod).any(|budget| budget.allowed == 0)
             || live.budgets_of(pod).count() != basis.budgets_of(pod).count()
             || live
-                .quotas
-                .within(namespace)
+                .quotas_of(namespace)
                 .any(|quota| quota.shortage(&pod.spec, Some(&pod.spec), &[]).is_some());
         if is_in_doubt { Drift::Fit } else { Drift::Harmless }
     }

@@ -269,6 +269,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
         if let Some(refusal) = draft.facts.refused.get(&pod.uid) {
             return Err(refusal.clone());
         }
+        draft.permits.check_copy(pod)?;
         draft.permits.check_holds(pod)?;
         let (ledger, caps) = (draft.simulation.ledger(), draft.facts.guardrails.caps);
         ledger.check_budgets(pod)?;
@@ -339,6 +340,10 @@ impl<'s, 'a> Cycle<'s, 'a> {
             reason,
             approval: approval.map(|it| it.key.name.to_string()),
         };
+        // Only a VM whose node is being emptied gets this far with such a copy.
+        if let Err(reason) = draft.permits.check_copy(pod) {
+            draft.note(Severity::Warning, None, format!("{} has to leave, but {reason}", planned.workload));
+        }
         draft.simulation.start(id, target);
         draft.kept.remove(id);
         draft.observe(Observation::Moved(&planned));

@@ -7,15 +7,12 @@ use jiff::SignedDuration;
 
 use super::{Cycle, Facts, NodeId, PodId};
 use crate::{
-    forecast::usable,
+    copy::Copies,
     model::{AUTOMATION, Approval, Key, Kind, Level, Name, Pod},
     plan::{HeldBy, Hold, Move},
     reason::{Cause, Reason},
     timetable::Moment,
 };
-
-/// Bytes a second that a migration is expected to copy where no bandwidth is configured: 1 Gbit/s.
-const USUAL_BANDWIDTH: f64 = 125e6;
 
 /// Which holds a plan heeds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -44,6 +41,7 @@ pub(crate) struct Permits<'a> {
     facts: Facts<'a>,
     pub stance: Stance<'a>,
     moment: Moment<'a>,
+    pub copies: Copies<'a>,
     /// Few namespaces have a level, so this spares each pod a search among all.
     namespace_levels: HashMap<&'a Name, Level>,
     /// By pod, those that have neither expired nor been used.
@@ -69,6 +67,7 @@ impl<'a> Permits<'a> {
             facts,
             stance: facts.stance,
             moment: guardrails.timetable.at(cluster, now),
+            copies: Copies::new(cluster, facts.usage, now),
             namespace_levels: levels.chain(unreadable).collect(),
             approvals,
             were_felt: Cell::new(false),
@@ -129,24 +128,12 @@ impl<'a> Permits<'a> {
         if self.moment.is_blank() {
             return None;
         }
-        let (cluster, bytes) = (self.facts.cluster, self.bytes_to_copy(pod).unwrap_or(0) as f64);
-        let vm = pod.vm().and_then(|key| cluster.vm(&key));
-        let bandwidth =
-            vm.and_then(|vm| cluster.copy_settings(vm).bandwidth()).map_or(USUAL_BANDWIDTH, |it| it as f64);
-        let lasts = SignedDuration::try_from_secs_f64(bytes / bandwidth).unwrap_or(SignedDuration::MAX);
-        self.moment.hold(cluster, pod, lasts)
+        let lasts = self.copies.estimate(pod).map_or(SignedDuration::ZERO, |copy| copy.lasts);
+        self.moment.hold(self.facts.cluster, pod, lasts)
     }
 
-    /// A VM's resident memory or, if that was not measured, all that it may use.
-    pub fn bytes_to_copy(&self, pod: &Pod) -> Option<u64> {
-        let Facts { cluster, usage, .. } = self.facts;
-        let vm = cluster.vm(&pod.vm().filter(|_| pod.runs_vm())?)?;
-        let sampled = usage.of_workload(pod).and_then(|it| it.memory.iter().rev().find_map(|it| usable(*it)));
-        let resident = sampled.or_else(|| Some(usage.pod_metrics.get(&pod.key)?.memory));
-        // Huge pages are all resident, and no metric of memory counts them.
-        let (requests, huge) = (pod.requests(), pod.requests().hugepages() as f64);
-        let most = (vm.size.guest_memory as f64).max(requests.memory as f64 + huge);
-        Some(resident.map_or(most, |bytes| bytes + huge) as u64)
+    pub fn check_copy(&self, pod: &Pod) -> Result<(), Reason> {
+        self.copies.estimate(pod).and_then(|copy| copy.failure).map_or(Ok(()), Err)
     }
 
     pub fn lacks_approval(&self, pod: &Pod, target: Option<&str>) -> bool {

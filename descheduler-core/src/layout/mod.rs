@@ -59,6 +59,7 @@ pub struct Layout<'a> {
     shifts: Vec<Shift>,
     /// Counts the changes of every sort.
     revision: usize,
+    admission_alters_pods: bool,
 }
 
 /// Where a pod is, and what room it takes.
@@ -134,6 +135,7 @@ impl<'a> Layout<'a> {
             derived: DerivedIndex::default(),
             shifts: Vec::new(),
             revision: 0,
+            admission_alters_pods: cluster.admission_alters_pods(),
         };
         for pod in cluster.pods() {
             if let Some(home) = pod.node.as_deref().and_then(|name| layout.find_node(name)) {
@@ -237,7 +239,11 @@ impl<'a> Layout<'a> {
 
     pub(crate) fn replacement(&self, pod: PodId) -> &'a PodSpec {
         let resident = &self.residents[pod.index()];
-        if resident.runs_vm { self.cluster.replacement(resident.pod) } else { resident.position.spec }
+        if resident.runs_vm || self.admission_alters_pods {
+            self.cluster.replacement(resident.pod)
+        } else {
+            resident.position.spec
+        }
     }
 
     pub fn find_pod(&self, key: &Key) -> Option<PodId> {

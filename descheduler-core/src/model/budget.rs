@@ -1,6 +1,8 @@
 //! What a namespace's owners allow: disruptions, and resources.
 
-use super::{Many, Name, Phase, Pod, PodSpec, Qos, Requirement, ResourceName, Resources, Selector};
+use super::{
+    Cluster, Kind, Many, Name, Phase, Pod, PodSpec, Qos, Requirement, ResourceName, Resources, Selector,
+};
 
 /// A PodDisruptionBudget.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,20 +29,22 @@ impl Budget {
     }
 }
 
-/// A ResourceQuota.
+/// A ResourceQuota, or the amounts of a ClusterResourceQuota.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Quota {
+    pub kind: Kind,
     pub name: Name,
     /// Keyed by the scope's name.
     pub scopes: Many<Requirement>,
     pub requests_left: Many<(ResourceName, i64)>,
     pub limits_left: Many<(ResourceName, i64)>,
-    /// Harvester enlarges it for as long as a migration runs.
+    /// Harvester raises its `limits.cpu` and `limits.memory` for as long as a migration runs.
     pub grows_for_migrations: bool,
 }
 
 impl Quota {
     /// A resource of which too little is left for `new`, once `old` has ended and each of `others` exists.
+    /// In a migration nothing ends first.
     pub fn shortage(
         &self,
         new: &PodSpec,
@@ -53,8 +57,14 @@ impl Quota {
             amount(new) > others.iter().map(|other| amount(other)).fold(left, i64::saturating_sub).max(0)
         };
         let requests = self.requests_left.iter().find(|left| short(left, |spec| &spec.requests));
+        let is_raised = |resource: &ResourceName| {
+            self.grows_for_migrations
+                && old.is_none()
+                && matches!(resource, ResourceName::Cpu | ResourceName::Memory)
+        };
+        let mut limits = self.limits_left.iter().filter(|(resource, _)| !is_raised(resource));
         requests
-            .or_else(|| self.limits_left.iter().find(|left| short(left, |spec| &spec.limits)))
+            .or_else(|| limits.find(|left| short(left, |spec| &spec.limits)))
             .map(|(resource, _)| resource)
     }
 
@@ -70,5 +80,31 @@ impl Quota {
             "PriorityClass" => scope.accepts(Some(&spec.priority_class).filter(|class| !class.is_empty())),
             _ => false,
         })
+    }
+}
+
+/// OpenShift's ClusterResourceQuota: one quota that several namespaces share.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ClusterQuota {
+    pub quota: Quota,
+    /// Those that its status lists, sorted.
+    pub namespaces: Vec<Name>,
+    /// For a namespace that is not listed yet. `None` unless it selects by labels alone.
+    pub selector: Option<Selector>,
+}
+
+impl ClusterQuota {
+    pub fn covers(&self, cluster: &Cluster, namespace: &Name) -> bool {
+        let selects =
+            |selector: &Selector| cluster.namespace_labels(namespace).is_some_and(|it| selector.matches(it));
+        self.namespaces.binary_search(namespace).is_ok() || self.selector.as_ref().is_some_and(selects)
+    }
+}
+
+impl Cluster {
+    /// Every quota that a new pod in this namespace must pass.
+    pub(crate) fn quotas_of<'c>(&'c self, namespace: &'c Name) -> impl Iterator<Item = &'c Quota> {
+        let shared = self.cluster_quotas.values().filter(move |it| it.covers(self, namespace));
+        self.quotas.within(namespace).chain(shared.map(|it| &it.quota))
     }
 }

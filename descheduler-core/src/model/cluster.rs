@@ -1,9 +1,9 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Approval, Budget, Claim, CsiNode, DeviceClaim, EvictionStrategy, Key, Kind, KubeVirt, Labels, Machine,
-    Migration, MigrationPolicy, Name, Namespace, Node, Pod, Quota, Rows, Selector, Switches, Table, Vm,
-    Volume, target_pod::TargetPods,
+    Approval, Budget, Claim, ClusterQuota, CsiNode, DeviceClaim, EvictionStrategy, Key, Kind, KubeVirt,
+    Labels, Machine, Migration, MigrationPolicy, Name, Namespace, Node, Pod, Quota, Rows, Selector, Switches,
+    Table, Vm, Volume, target_pod::TargetPods,
 };
 
 /// One moment of a cluster. Cloning it copies no object. A [`Store`](crate::Store) makes one.
@@ -19,6 +19,7 @@ pub struct Cluster {
     pub(crate) csi_nodes: Table<CsiNode>,
     pub(crate) device_claims: Table<DeviceClaim>,
     pub(crate) quotas: Table<Quota>,
+    pub(crate) cluster_quotas: Table<ClusterQuota>,
     pub(crate) vms: Table<Vm>,
     pub(crate) machines: Table<Machine>,
     pub(crate) migrations: Table<Migration>,

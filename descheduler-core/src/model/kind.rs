@@ -52,6 +52,7 @@ kinds! {
     Scheduler: "Scheduler", "config.openshift.io/v1", "schedulers";
     HarvesterUpgrade: "Upgrade", "harvesterhci.io/v1beta1", "upgrades";
     VirtualMachine: "VirtualMachine", "kubevirt.io/v1", "virtualmachines";
+    ClusterResourceQuota: "ClusterResourceQuota", "quota.openshift.io/v1", "clusterresourcequotas";
     @own
     KubeDescheduler: "KubeDescheduler", "operator.openshift.io/v1", "kubedeschedulers";
     MoveApproval: "MoveApproval", "descheduler.openshift.io/v1", "moveapprovals";

@@ -21,7 +21,7 @@ mod target_pod;
 mod transitions;
 mod vm;
 
-pub(crate) use budget::{Budget, Quota};
+pub(crate) use budget::{Budget, ClusterQuota, Quota};
 pub use cluster::{Access, Cluster};
 pub(crate) use control::{AUTOMATION, Level, Machine, OptOuts, Switches, is_no};
 pub use control::{Approval, Suspension};

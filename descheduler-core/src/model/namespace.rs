@@ -1,6 +1,6 @@
 //! Namespaces, and the ways in which policies name them.
 
-use super::{Labels, Level, Selector};
+use super::{Labels, Level, Many, Selector, Toleration};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Namespace {
@@ -8,6 +8,8 @@ pub(crate) struct Namespace {
     pub level: Option<Level>,
     /// What admission adds to the node selector of each new pod, in place of the cluster's default.
     pub node_selector: Option<Selector>,
+    /// What admission adds to the tolerations of each new pod.
+    pub tolerations: Many<Toleration>,
 }
 
 impl Namespace {

@@ -16,6 +16,8 @@ pub struct Node {
     pub ready: bool,
     pub allocatable: Resources,
     pub capacity: Resources,
+    /// The 36 of its kubelet's v1.36.1, or zero if that is not known.
+    pub(crate) minor_version: u32,
     /// By which a monitoring stack may know it. No decision reads them.
     pub addresses: Many<Name>,
     /// The machine config operator has a new configuration for it.

@@ -8,8 +8,8 @@ use std::sync::{Arc, OnceLock};
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    Cluster, CpuModel, KUBEVIRT_NODE_LABEL, Key, KubeVirt, Name, Node, NodeRules, Pod, PodSpec, Requirement,
-    ResourceName, Role, Rules, Selector, Vm,
+    Cluster, Compute, CpuModel, KUBEVIRT_NODE_LABEL, Key, KubeVirt, Name, Node, NodeRules, Pod, PodSpec,
+    Requirement, ResourceName, Role, Rules, Selector, Toleration, Vm,
 };
 
 const VENDOR: &str = "cpu-vendor.node.kubevirt.io/";
@@ -44,15 +44,24 @@ const DERIVED_LABELS: [&str; 7] = [
 const LIMIT_RATIO_LABEL: &str = "alpha.kubevirt.io/auto-memory-limits-ratio";
 const DEFAULT_LIMIT_RATIO: f64 = 2.0;
 
-/// The spec of each running VM's target pod, by its launcher.
+/// What KubeVirt 1.9 adds for its own processes and an I/O thread, for each vCPU, and for dedicated CPUs.
+const FIXED_OVERHEAD_MIB: i64 = 228;
+const VCPU_OVERHEAD_MIB: i64 = 8;
+const DEDICATED_OVERHEAD_MIB: i64 = 100;
+
+/// By the pod that it would replace, the spec of each VM's target pod and of any other that would differ.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TargetPods(Arc<OnceLock<HashMap<Key, Arc<PodSpec>>>>);
 
 impl Cluster {
-    /// The spec of what takes a pod's place when it moves: its own, unless it runs a VM.
+    /// The spec of what takes a pod's place when it moves.
     pub(crate) fn replacement<'c>(&'c self, pod: &'c Pod) -> &'c PodSpec {
-        let target = || self.target_pods.0.get_or_init(|| render_all(self)).get(&pod.key);
-        pod.runs_vm().then(target).flatten().unwrap_or(&pod.spec)
+        self.target_pods.0.get_or_init(|| render_all(self)).get(&pod.key).unwrap_or(&pod.spec)
+    }
+
+    /// Whether some pod that runs no VM would be replaced by one that is unlike it.
+    pub(crate) fn admission_alters_pods(&self) -> bool {
+        self.namespaces.values().any(|namespace| !namespace.tolerations.is_empty())
     }
 
     /// Whether a VM's target pod has this requirement only because of the CPU that the VM is running on.
@@ -103,7 +112,27 @@ fn render_all(cluster: &Cluster) -> HashMap<Key, Arc<PodSpec>> {
         }
         Some((launcher.key.clone(), shared(&mut specs, spec)))
     };
-    cluster.pods().filter(|pod| pod.runs_vm()).filter_map(render).collect()
+    let mut rendered: HashMap<_, _> = cluster.pods().filter(|pod| pod.runs_vm()).filter_map(render).collect();
+    // A pod that is older than its namespace's default tolerations lacks them, and its replacement will not.
+    for (key, namespace) in cluster.namespaces.entries().filter(|(_, it)| !it.tolerations.is_empty()) {
+        for pod in cluster.pods.within(&key.name).filter(|pod| !pod.runs_vm()) {
+            let mut node = NodeRules::clone(&pod.spec.rules.node);
+            if tolerate(&mut node, &namespace.tolerations) {
+                let mut spec = PodSpec::clone(&pod.spec);
+                spec.rules.node = shared(&mut rules, node);
+                rendered.insert(pod.key.clone(), shared(&mut specs, spec));
+            }
+        }
+    }
+    rendered
+}
+
+/// Returns whether any of them was new.
+fn tolerate(rules: &mut NodeRules, tolerations: &[Toleration]) -> bool {
+    let known = rules.tolerations.len();
+    let new = tolerations.iter().filter(|it| !rules.tolerations.contains(it));
+    rules.tolerations = rules.tolerations.iter().chain(new).cloned().collect();
+    rules.tolerations.len() > known
 }
 
 fn shared<T: Eq + std::hash::Hash>(known: &mut HashSet<Arc<T>>, value: T) -> Arc<T> {
@@ -129,18 +158,20 @@ fn resize(spec: &mut PodSpec, cluster: &Cluster, kubevirt: &KubeVirt, vm: &Vm) {
     let overcommitted =
         kubevirt.memory_overcommit.map_or(0, |percent| share(size.guest_memory, 100, percent));
     let memory = first_named(&[size.requests.memory, size.limits.memory, overcommitted]);
+    let overhead = overhead(&compute, kubevirt, vm);
     if requests.hugepages() > 0 {
+        requests.memory = requests.memory.max(if size.overcommits_overhead { 0 } else { overhead });
         requests.raise_hugepages(first_named(&[size.guest_memory.min(memory), memory, size.guest_memory]));
     } else {
-        let overhead = if size.overcommits_overhead { 0 } else { compute.overhead };
+        let requested_overhead = if size.overcommits_overhead { 0 } else { overhead };
         let plugged =
             share(size.unplugged_memory, first_named(&[memory, size.guest_memory]), size.guest_memory);
         // Where KubeVirt does not tell its overhead, the launcher's request holds it, and grows by what was plugged.
         let grown =
             requests.memory.saturating_add(if requests.memory < memory || memory == 0 { plugged } else { 0 });
-        requests.memory = grown.max(memory.saturating_add(overhead));
+        requests.memory = grown.max(memory.saturating_add(requested_overhead));
         if size.limits.memory > 0 {
-            limits.memory = limits.memory.max(size.limits.memory.saturating_add(compute.overhead));
+            limits.memory = limits.memory.max(size.limits.memory.saturating_add(overhead));
         }
     }
 
@@ -165,6 +196,22 @@ fn resize(spec: &mut PodSpec, cluster: &Cluster, kubevirt: &KubeVirt, vm: &Vm) {
     }
 }
 
+/// The bytes that the target pod needs beside the guest's. They grow with the VM and with KubeVirt's ratio.
+fn overhead(launcher: &Compute, kubevirt: &KubeVirt, vm: &Vm) -> i64 {
+    // A KubeVirt that does not tell its overhead is older than these figures, which then serve only for a ratio.
+    if launcher.overhead == 0 && kubevirt.overhead_ratio.is_none() {
+        return 0;
+    }
+    let dedicated = if vm.dedicated_cpus { DEDICATED_OVERHEAD_MIB } else { 0 };
+    let mebibytes = FIXED_OVERHEAD_MIB
+        + VCPU_OVERHEAD_MIB * i64::from(vm.vcpus)
+        + dedicated
+        + vm.size.device_overhead_mib;
+    let page_tables = vm.size.requests.memory / 512;
+    let computed = ((mebibytes << 20) + page_tables) as f64 * kubevirt.overhead_ratio.unwrap_or(1.0);
+    launcher.overhead.max(computed as i64)
+}
+
 fn node_rules(cluster: &Cluster, kubevirt: &KubeVirt, vm: &Vm, launcher: &Pod, source: &Node) -> NodeRules {
     let present = &launcher.spec.rules.node;
     let mut rules = NodeRules::clone(&vm.rules.node);
@@ -177,6 +224,9 @@ fn node_rules(cluster: &Cluster, kubevirt: &KubeVirt, vm: &Vm, launcher: &Pod, s
     rules.selector.0.extend(admitted.into_iter().flat_map(|selector| selector.0.clone()));
     let admitted = present.tolerations.iter().filter(|found| found.key.starts_with("node.kubernetes.io/"));
     rules.tolerations = rules.tolerations.iter().chain(admitted).cloned().collect();
+    if let Some(namespace) = cluster.namespaces.named(&vm.key.namespace) {
+        tolerate(&mut rules, &namespace.tolerations);
+    }
 
     let from_source = |prefix: &'static str, renamed: &'static str| {
         let labels = source.labels.with_prefix(prefix);

@@ -46,6 +46,8 @@ pub(crate) struct VmSize {
     pub unplugged_memory: i64,
     /// Its launcher requests no memory for KubeVirt's own processes.
     pub overcommits_overhead: bool,
+    /// What its devices add to that overhead.
+    pub device_overhead_mib: i64,
 }
 
 /// Work on a VM that a migration would break, prolong or have to wait for.
@@ -154,6 +156,8 @@ pub(crate) struct KubeVirt {
     pub cpu_allocation_ratio: Option<i64>,
     /// Guest memory in percent of requested memory; `None` while the resource cannot be read.
     pub memory_overcommit: Option<i64>,
+    /// Its `additionalGuestMemoryOverheadRatio`.
+    pub overhead_ratio: Option<f64>,
 }
 
 /// KubeVirt's own defaults, which also serve while its resource cannot be read.
@@ -175,6 +179,7 @@ impl Default for KubeVirt {
             drains_on_cordon: false,
             cpu_allocation_ratio: None,
             memory_overcommit: None,
+            overhead_ratio: None,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The scheduler's scores for how full a node would be: NodeResourcesFit and BalancedAllocation.
 
+use std::cell::OnceCell;
+
 use foldhash::HashMap;
 
 use crate::{
@@ -11,6 +13,8 @@ use crate::{
 const MOST_SIZES: usize = 256;
 /// The weight of `MostAllocated` in OpenShift's `HighNodeUtilization` scheduler profile.
 const PACKING_WEIGHT: i64 = 5;
+/// From this minor version of Kubernetes, BalancedAllocation scores what the pod changes.
+const SCORES_CHANGE_SINCE: u32 = 36;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Scoring {
@@ -38,6 +42,7 @@ impl Size {
 /// Each node's score for each size of pod. A move changes two nodes, and only those are scored again.
 pub(super) struct Allocation {
     scoring: Scoring,
+    formula: OnceCell<Formula>,
     by_size: HashMap<Size, Scores>,
 }
 
@@ -49,7 +54,15 @@ struct Scores {
 
 impl Allocation {
     pub fn new(scoring: Scoring) -> Self {
-        Self { scoring, by_size: HashMap::default() }
+        Self { scoring, formula: OnceCell::new(), by_size: HashMap::default() }
+    }
+
+    /// No kubelet may be newer than the control plane, so the newest tells the least version of the scheduler.
+    fn formula(&self, layout: &Layout<'_>) -> Formula {
+        *self.formula.get_or_init(|| Formula {
+            scoring: self.scoring,
+            scores_change: layout.cluster().nodes().any(|node| node.minor_version >= SCORES_CHANGE_SINCE),
+        })
     }
 
     /// By node, its score with the pod added, or `None` if it has no room for it.
@@ -57,8 +70,8 @@ impl Allocation {
         if self.by_size.len() >= MOST_SIZES && !self.by_size.contains_key(&size) {
             self.by_size.clear();
         }
-        let (scoring, shifts) = (self.scoring, layout.shifts());
-        let score = |node| has_room(layout, node, size).then(|| scoring.score(layout, node, size, size));
+        let (formula, shifts) = (self.formula(layout), layout.shifts());
+        let score = |node| has_room(layout, node, size).then(|| formula.score(layout, node, size, size));
         let afresh = || Scores { by_node: layout.nodes().map(score).collect(), shifts_seen: shifts.len() };
         let scores = self.by_size.entry(size).or_insert_with(afresh);
         let unseen = &shifts[scores.shifts_seen..];
@@ -75,7 +88,7 @@ impl Allocation {
 
     /// The score of the node whose figures include the pod already.
     pub fn score_at_home(&self, layout: &Layout<'_>, home: NodeId, size: Size) -> u16 {
-        self.scoring.score(layout, home, size, Size::default())
+        self.formula(layout).score(layout, home, size, Size::default())
     }
 }
 
@@ -90,7 +103,14 @@ fn has_room(layout: &Layout<'_>, node: NodeId, size: Size) -> bool {
     .all(|(wanted, all, taken)| wanted == 0 || wanted <= all.saturating_sub(taken))
 }
 
-impl Scoring {
+#[derive(Clone, Copy)]
+struct Formula {
+    scoring: Scoring,
+    /// BalancedAllocation compares a node's balance with and without the pod.
+    scores_change: bool,
+}
+
+impl Formula {
     fn score(self, layout: &Layout<'_>, node: NodeId, pod: Size, added: Size) -> u16 {
         let (all, taken) = (&layout.node(node).allocatable, layout.reserved(node));
         let (all, taken, presumed) =
@@ -100,23 +120,34 @@ impl Scoring {
         let points = |index: usize| {
             let used =
                 requested(index).saturating_add(presumed[index] + added.presumed[index]).min(all[index]);
-            let counted = if self == Self::MostAllocated { used } else { all[index] - used };
+            let counted = if self.scoring == Scoring::MostAllocated { used } else { all[index] - used };
             counted.saturating_mul(100) / all[index]
         };
-        let (allocated, imbalance) = match all.map(|amount| amount > 0) {
-            [true, true] => {
-                let share = |index: usize| requested(index) as f64 / all[index] as f64;
-                ((points(0) + points(1)) / 2, ((share(0) - share(1)) / 2.0).abs())
-            }
-            [true, false] => (points(0), 0.0),
-            [false, true] => (points(1), 0.0),
-            [false, false] => (0, 0.0),
+        let allocated = match all.map(|amount| amount > 0) {
+            [true, true] => (points(0) + points(1)) / 2,
+            [true, false] => points(0),
+            [false, true] => points(1),
+            [false, false] => 0,
         };
-        let score = match self {
-            Self::MostAllocated => PACKING_WEIGHT * allocated,
-            Self::LeastAllocated if pod.requested == [0, 0] => allocated,
-            Self::LeastAllocated => allocated + ((1.0 - imbalance) * 100.0) as i64,
+        let with_pod = [0, 1].map(|index| taken[index].saturating_add(added.requested[index]));
+        let score = match self.scoring {
+            Scoring::MostAllocated => PACKING_WEIGHT * allocated,
+            Scoring::LeastAllocated if pod.requested == [0, 0] => allocated,
+            Scoring::LeastAllocated if self.scores_change => {
+                let without_pod = [0, 1].map(|index| with_pod[index].saturating_sub(pod.requested[index]));
+                allocated + 50 + (50 + balance(with_pod, all) - balance(without_pod, all)) / 2
+            }
+            Scoring::LeastAllocated => allocated + balance(with_pod, all),
         };
         score as u16
     }
+}
+
+/// From 50 to 100, which a node gets whose CPU and memory are taken in equal shares.
+fn balance(requested: [i64; 2], all: [i64; 2]) -> i64 {
+    if all.iter().any(|amount| *amount <= 0) {
+        return 100;
+    }
+    let share = |index: usize| requested[index].clamp(0, all[index]) as f64 / all[index] as f64;
+    ((1.0 - ((share(0) - share(1)) / 2.0).abs()) * 100.0) as i64
 }

@@ -51,7 +51,7 @@ pub(super) fn recommend(input: &Input<'_>, plan: &mut Plan, were_holds_felt: boo
         Some(Recommendation {
             hold: permits.hold(pod, target)?,
             needs_approval: permits.lacks_approval(pod, target),
-            memory_bytes: permits.bytes_to_copy(pod),
+            memory_bytes: permits.copies.estimate(pod).map(|copy| copy.bytes),
             planned,
         })
     };

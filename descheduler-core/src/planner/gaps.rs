@@ -26,6 +26,9 @@ pub(crate) fn find(input: &Input<'_>) -> Vec<String> {
             Kind::Scheduler => {
                 (*has_vms && has_namespace("openshift"), "the default node selector is not seen")
             }
+            Kind::ClusterResourceQuota => {
+                (*has_vms && has_namespace("openshift"), "quotas that span namespaces are not seen")
+            }
             Kind::HarvesterUpgrade => {
                 (has_namespace("harvester-system"), "moves go on while Harvester is upgraded")
             }

@@ -174,7 +174,7 @@ fn pause(input: &Input<'_>) -> Option<Pause> {
 
 /// Runs every strategy, unless the cycle must pause or a node is being emptied.
 pub(crate) fn run_strategies(input: &Input<'_>, draft: &mut Draft<'_>) -> Option<Pause> {
-    for gap in gaps::find(input).into_iter().chain(strays::find(input.policy, input.cluster)) {
+    for gap in gaps::find(input).into_iter().chain(strays::find(input.policy, input.cluster, input.now)) {
         draft.note(Severity::Warning, None, gap);
     }
     if draft.nodes.len() < 2 {

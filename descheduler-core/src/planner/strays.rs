@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// One warning for each, however many plugins repeat it.
-pub(super) fn find(policy: &Policy, cluster: &Cluster) -> BTreeSet<String> {
+pub(super) fn find(policy: &Policy, cluster: &Cluster, now: jiff::Timestamp) -> BTreeSet<String> {
     let document = policy.document();
     let mut strays = Strays {
         cluster,
@@ -43,8 +43,7 @@ pub(super) fn find(policy: &Policy, cluster: &Cluster) -> BTreeSet<String> {
     strays
         .in_windows
         .extend(document.windows.iter().flat_map(|window| &window.namespaces).map(String::as_str));
-    let idle = policy.guardrails.timetable.idle_windows(cluster);
-    strays.warnings.extend(idle.map(|name| format!("The window {name:?} selects no workload")));
+    strays.warnings.extend(policy.guardrails.timetable.warnings(cluster, now));
     strays.finish()
 }
 

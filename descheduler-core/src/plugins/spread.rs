@@ -65,9 +65,9 @@ struct Solver<'s, 'a> {
     plugin: &'s TopologySpread,
     targets: &'s mut Targets,
     skews: Vec<Skew<'a>>,
-    /// The pods that left with no target, each with the topology key and value that the scheduler is trusted
-    /// to give it.
-    assumed: Vec<(PodId, &'a Name, Name)>,
+    /// The pods that left with no target, each with a node that would suit every constraint. The scheduler
+    /// is trusted to find one like it.
+    assumed: Vec<(PodId, NodeId)>,
 }
 
 impl<'a> Solver<'_, 'a> {
@@ -143,13 +143,28 @@ impl<'a> Solver<'_, 'a> {
                 spread.max_skew
             );
             // Without this, two constraints could undo each other's moves for ever.
-            let suits =
-                |other: &&Skew, node| other.domain_of(node).is_none() || other.change(home, Some(node)) <= 0;
+            let suits = |other: &&Skew, node| {
+                let yields = spread.when == Unsatisfiable::DoNotSchedule
+                    && other.constraint.spread.when != spread.when;
+                yields || other.domain_of(node).is_none() || other.change(home, Some(node)) <= 0
+            };
             let helps = |_: &Layout, node: NodeId| match skew.domain_of(node) {
                 Some(_) if is_predicted => skew.change(home, Some(node)) < 0,
                 Some(domain) => skew.count(domain) == level && others.iter().all(|other| suits(other, node)),
                 None => false,
             };
+            let is_blind = !is_predicted && !self.plugin.checks_fit;
+            let mut landing = None;
+            if is_blind {
+                let nodes = cycle.nodes();
+                let helpful = nodes.iter().copied().filter(|node| helps(cycle.layout(), *node));
+                let harm =
+                    |node: &NodeId| -> i64 { others.iter().map(|it| it.change(home, Some(*node))).sum() };
+                landing = helpful.min_by_key(harm);
+                if landing.is_none() {
+                    continue;
+                }
+            }
             let eviction = Eviction::new(&self.plugin.scope, &reason)
                 .aiming_at(spread.when.into())
                 .among(self.targets)
@@ -157,9 +172,8 @@ impl<'a> Solver<'_, 'a> {
             match cycle.evict(id, if self.plugin.checks_fit { eviction.checking_fit() } else { eviction })? {
                 Verdict::Kept(Cause::NoFit) => {}
                 Verdict::Kept(_) => break,
-                Verdict::Moved { target } => {
-                    let domain = skew.domains_with(level).next().filter(|_| target.is_none());
-                    self.assumed.extend(domain.map(|(domain, _)| (id, key, topology.name(domain).clone())));
+                Verdict::Moved { .. } => {
+                    self.assumed.extend(landing.map(|node| (id, node)));
                     return Ok(true);
                 }
             }
@@ -171,10 +185,9 @@ impl<'a> Solver<'_, 'a> {
     fn recount(&mut self, layout: &Layout<'a>, moved: PodId) {
         for skew in self.skews.iter_mut().filter(|skew| skew.constraint.selects(layout.pod(moved))) {
             let constraint = &skew.constraint;
-            let arrivals = self.assumed.iter().filter_map(|(id, key, value)| {
-                let counts = **key == constraint.spread.topology_key && constraint.selects(layout.pod(*id));
-                Some((*id, constraint.topology.domain_named(value).filter(|_| counts)?))
-            });
+            let counted = self.assumed.iter().filter(|(id, _)| constraint.selects(layout.pod(*id)));
+            let arrivals =
+                counted.filter_map(|(id, node)| Some((*id, constraint.topology.domain_of(*node)?)));
             *skew = constraint.skew(layout).assuming(arrivals);
         }
     }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// What every policy reads, if only to know what it must not touch.
-const ALWAYS_READ: [Kind; 12] = [
+const ALWAYS_READ: [Kind; 13] = [
     Kind::Node,
     Kind::Pod,
     Kind::Namespace,
@@ -27,6 +27,7 @@ const ALWAYS_READ: [Kind; 12] = [
     Kind::KubeVirt,
     Kind::MigrationPolicy,
     Kind::ResourceQuota,
+    Kind::ClusterResourceQuota,
     Kind::Scheduler,
     Kind::HarvesterUpgrade,
 ];

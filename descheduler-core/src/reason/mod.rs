@@ -100,6 +100,8 @@ causes! {
     Unreadable: "it cannot be read", "See the log for what in it could not be decoded.";
     VmNameTooLong: "KubeVirt cannot migrate a VM whose name has over 63 characters",
         "Create the VM again under a shorter name.";
+    CannotFinish: "its migration could not finish",
+        "Raise bandwidthPerMigration or completionTimeoutPerGiB, or set allowAutoConverge, in a MigrationPolicy.";
     VmFrozen: "its file systems are frozen", "Wait for the snapshot or backup to thaw them.";
     VmBackup: "it is being backed up", "Wait for the backup to end.";
     VmUtilityVolume: "a volume is attached to it for a backup or a memory dump", "Wait for that volume to be detached.";

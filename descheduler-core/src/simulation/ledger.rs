@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use crate::{
     layout::{Budgets, PodId},
-    model::{Budget, Cluster, Kind, KubeVirt, Name, Pod, PodSpec},
+    model::{Budget, Cluster, Kind, KubeVirt, Name, Pod, PodSpec, Quota},
     plan::Workload,
     reason::{Cause, Reason},
 };
@@ -237,19 +237,37 @@ impl<'a> Ledger<'a> {
 
     /// Whether the namespace's quotas have room for a replacement, or for the second pod of a migration.
     pub fn check_quotas(&self, pod: &Pod) -> Result<(), Reason> {
-        let quotas = self.cluster.quotas.within(&pod.key.namespace);
-        let mut quotas =
-            quotas.filter(|quota| !(pod.is_finished() || pod.runs_vm() && quota.grows_for_migrations));
+        if pod.is_finished() {
+            return Ok(());
+        }
+        let namespace = &pod.key.namespace;
+        for quota in self.cluster.quotas.within(namespace) {
+            self.check_quota(quota, pod, self.target_pods.get(namespace).into_iter().flatten())?;
+        }
+        for shared in self.cluster.cluster_quotas.values().filter(|it| it.covers(self.cluster, namespace)) {
+            let members = self.target_pods.iter().filter(|(other, _)| shared.covers(self.cluster, other));
+            self.check_quota(&shared.quota, pod, members.flat_map(|(_, specs)| specs))?;
+        }
+        Ok(())
+    }
+
+    /// `target_pods` are those that the quota will count, and does not yet.
+    fn check_quota<'s>(
+        &'s self,
+        quota: &Quota,
+        pod: &Pod,
+        target_pods: impl Iterator<Item = &'s &'a PodSpec>,
+    ) -> Result<(), Reason> {
+        let new = self.cluster.replacement(pod);
         // A VM's launcher stays until it has landed, but any other pod first gives back what it has.
-        let (old, others) = match self.target_pods.get(&pod.key.namespace) {
-            _ if !pod.runs_vm() => (Some(&*pod.spec), &[][..]),
-            others => (None, others.map(Vec::as_slice).unwrap_or_default()),
+        let shortage = if pod.runs_vm() {
+            quota.shortage(new, None, &Vec::from_iter(target_pods.copied()))
+        } else {
+            quota.shortage(new, Some(&pod.spec), &[])
         };
-        match quotas
-            .find_map(|quota| Some((quota, quota.shortage(self.cluster.replacement(pod), old, others)?)))
-        {
-            Some((quota, resource)) => {
-                Err(Cause::Quota.with(format_args!("{resource} in ResourceQuota {}", quota.name)))
+        match shortage {
+            Some(resource) => {
+                Err(Cause::Quota.with(format_args!("{resource} in {} {}", quota.kind, quota.name)))
             }
             None => Ok(()),
         }

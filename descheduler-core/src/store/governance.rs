@@ -1,14 +1,12 @@
-//! Namespaces, their default node selector, upgrades, priority classes, budgets and quotas on the wire.
+//! Namespaces, their default node selector, upgrades, priority classes and budgets on the wire.
 
 use serde::Deserialize;
 
 use super::{
     pool::Pools,
-    wire::{Metadata, Object, Quantities, Unread, Wire, stored_in},
+    wire::{Metadata, Object, Unread, Wire, stored_in},
 };
-use crate::model::{
-    Budget, Many, Name, Namespace, Operator, Quota, Requirement, ResourceName, Selector, VM_KIND,
-};
+use crate::model::{Budget, Name, Namespace, Selector, VM_KIND};
 
 pub(super) type WireNamespace = Object<Unread>;
 
@@ -20,7 +18,9 @@ impl Wire for WireNamespace {
         let selectors = [annotations.project_node_selector, annotations.namespace_node_selector];
         let selectors =
             selectors.into_iter().flatten().map(|text| text.parse::<Selector>().unwrap_or_default());
+        let tolerations = annotations.default_tolerations.and_then(|text| serde_json::from_str(&text).ok());
         Namespace {
+            tolerations: tolerations.unwrap_or_default(),
             level,
             labels: pools.labels(&self.metadata.labels),
             node_selector: selectors.reduce(|one, other| Selector([one.0, other.0].concat())),
@@ -105,79 +105,6 @@ impl Wire for WireBudget {
             spares_unready: healthy || spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow"),
             owned_by_vm: metadata.owner_references.iter().any(|owner| &*owner.kind == VM_KIND),
             name: metadata.name,
-        }
-    }
-}
-
-const RANCHER_QUOTA_LABEL: &str = "resourcequota.management.cattle.io/default-resource-quota";
-
-pub(super) type WireQuota = Object<QuotaSpec, QuotaStatus>;
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub(super) struct QuotaSpec {
-    scopes: Many<Name>,
-    scope_selector: ScopeSelector,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct ScopeSelector {
-    match_expressions: Many<Scope>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Scope {
-    scope_name: Name,
-    operator: Operator,
-    #[serde(default)]
-    values: Many<Name>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct QuotaStatus {
-    hard: Quantities,
-    used: Quantities,
-}
-
-impl Wire for WireQuota {
-    stored_in!(quotas: Quota);
-
-    fn reduce(self, _: &mut Pools) -> Quota {
-        let Self { mut metadata, spec, status } = self;
-        let skip = metadata.take_annotations().skip_quota_scaling;
-        let left = |resource_in: fn(&str) -> Option<&str>| {
-            let left_of = |(key, hard): (&Name, &_)| {
-                let resource = ResourceName::from(Name::from(resource_in(key)?));
-                let used = status.used.get(key).map_or(0, |used| resource.amount(*used));
-                let left = resource.amount(*hard) - used;
-                Some((resource, left))
-            };
-            status.hard.iter().filter_map(left_of).collect()
-        };
-        let plain = spec.scopes.into_iter().map(|key| Requirement {
-            key,
-            operator: Operator::Exists,
-            values: Many::default(),
-        });
-        let selected = spec.scope_selector.match_expressions.into_iter();
-        let selected = selected.map(|scope| Requirement {
-            key: scope.scope_name,
-            operator: scope.operator,
-            values: scope.values,
-        });
-        Quota {
-            grows_for_migrations: metadata.labels.has(RANCHER_QUOTA_LABEL, "true")
-                && skip.is_none_or(|value| value.eq_ignore_ascii_case("false")),
-            name: metadata.name,
-            scopes: plain.chain(selected).collect(),
-            // A key that names no resource of a pod is asked for by none, and so never binds.
-            requests_left: left(|key| {
-                key.strip_prefix("requests.").or(key.strip_prefix("count/")).or(Some(key))
-            }),
-            limits_left: left(|key| key.strip_prefix("limits.")),
         }
     }
 }

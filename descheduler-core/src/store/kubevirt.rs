@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::{
     placement::{Affinity, Constraint, Placement},
     pool::Pools,
-    wire::{Condition, Object, Wire, non_empty, stored_in},
+    wire::{Condition, Object, Unread, Wire, non_empty, stored_in},
 };
 use crate::{
     model::{
@@ -36,6 +36,33 @@ struct Domain {
     cpu: Cpu,
     memory: Memory,
     resources: Requirements,
+    devices: Devices,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Devices {
+    autoattach_graphics_device: Option<bool>,
+    tpm: Option<Tpm>,
+    gpus: Many<Unread>,
+    host_devices: Many<Unread>,
+}
+
+#[derive(Deserialize)]
+struct Tpm {
+    enabled: Option<bool>,
+}
+
+impl Devices {
+    /// By the figures of KubeVirt 1.9.
+    fn overhead_mib(&self) -> i64 {
+        let parts = [
+            (self.autoattach_graphics_device != Some(false), 32),
+            (self.tpm.as_ref().is_some_and(|tpm| tpm.enabled != Some(false)), 53),
+            (!self.gpus.is_empty() || !self.host_devices.is_empty(), 1024),
+        ];
+        parts.into_iter().filter_map(|(is_present, mebibytes)| is_present.then_some(mebibytes)).sum()
+    }
 }
 
 /// Under `spec.domain`, or under `status`.
@@ -156,7 +183,8 @@ impl Wire for WireVm {
     fn reduce(self, pools: &mut Pools) -> Vm {
         let Self { mut metadata, spec, status } = self;
         let level = metadata.level();
-        let (Domain { cpu, memory, resources }, annotations) = (spec.domain, metadata.take_annotations());
+        let (Domain { cpu, memory, resources, devices }, annotations) =
+            (spec.domain, metadata.take_annotations());
         let bytes = |amount: Option<Quantity>| amount.map(|amount| amount.units().max(0));
         let guest_memory = bytes(memory.guest).unwrap_or(0);
         let is_remote_target = annotations.remote_migration_target.as_deref() == Some("true");
@@ -179,6 +207,7 @@ impl Wire for WireVm {
                 unplugged_memory: bytes(status.memory.guest_current)
                     .map_or(0, |has| (guest_memory - has).max(0)),
                 overcommits_overhead: resources.overcommit_guest_overhead,
+                device_overhead_mib: devices.overhead_mib(),
             },
             node: non_empty(status.node_name).map(|name| pools.names.share(name)),
             evacuating_from: non_empty(status.evacuation_node_name),
@@ -265,6 +294,8 @@ struct Configuration {
     eviction_strategy: Option<EvictionStrategy>,
     migrations: MigrationSettings,
     developer_configuration: DeveloperConfiguration,
+    #[serde(rename = "additionalGuestMemoryOverheadRatio")]
+    overhead_ratio: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -298,7 +329,7 @@ impl Wire for WireKubeVirt {
     stored_in!(kubevirts: KubeVirt);
 
     fn reduce(self, _: &mut Pools) -> KubeVirt {
-        let Configuration { eviction_strategy, migrations, developer_configuration } =
+        let Configuration { eviction_strategy, migrations, developer_configuration, overhead_ratio } =
             self.spec.configuration;
         let defaults = KubeVirt::default();
         let set_or = |set: i64, default| Some(if set > 0 { set } else { default });
@@ -310,6 +341,7 @@ impl Wire for WireKubeVirt {
             migrations_per_node: migrations
                 .parallel_outbound_migrations_per_node
                 .unwrap_or(defaults.migrations_per_node),
+            overhead_ratio: overhead_ratio.and_then(|text| text.parse().ok()).filter(|ratio| *ratio >= 1.0),
             copy_settings: migrations.copy,
             node_selector: developer_configuration.node_selectors,
             drains_on_cordon: migrations.node_drain_taint_key.as_deref()

@@ -7,6 +7,7 @@ mod node;
 mod placement;
 mod pod;
 mod pool;
+mod quota;
 mod redact;
 mod storage;
 mod wire;
@@ -30,7 +31,8 @@ macro_rules! with_wire_type {
             Namespace: governance::WireNamespace,
             PriorityClass: governance::WirePriorityClass,
             PodDisruptionBudget: governance::WireBudget,
-            ResourceQuota: governance::WireQuota,
+            ResourceQuota: quota::WireQuota,
+            ClusterResourceQuota: quota::WireClusterQuota,
             PersistentVolumeClaim: storage::WireClaim,
             PersistentVolume: storage::WireVolume,
             CsiNode: storage::WireCsiNode,

@@ -24,6 +24,14 @@ pub(super) struct Status {
     capacity: Option<Resources>,
     conditions: Many<Condition>,
     addresses: Many<Address>,
+    #[serde(rename = "nodeInfo")]
+    info: Info,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Info {
+    kubelet_version: Name,
 }
 
 #[derive(Default, Deserialize)]
@@ -50,6 +58,13 @@ impl Wire for WireNode {
             ready: Condition::find(&status.conditions, "Ready").is_none_or(Condition::holds),
             capacity: status.capacity.unwrap_or_else(|| allocatable.clone()),
             allocatable,
+            minor_version: status
+                .info
+                .kubelet_version
+                .split('.')
+                .nth(1)
+                .and_then(|it| it.parse().ok())
+                .unwrap_or(0),
             addresses: status.addresses.into_iter().map(|it| it.address).collect(),
             evacuate: annotations.evacuate,
             updating: non_empty(annotations.desired_config)

@@ -53,6 +53,8 @@ enum RestartPolicy {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct Container {
+    #[serde(deserialize_with = "read_name")]
+    name: Name,
     image: Name,
     resources: Requirements,
     ports: Many<HostPort>,
@@ -102,6 +104,10 @@ struct PodCondition {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct ContainerStatus {
+    #[serde(deserialize_with = "read_name")]
+    name: Name,
+    resources: Option<Requirements>,
+    allocated_resources: Resources,
     restart_count: u32,
     state: States,
 }
@@ -126,6 +132,7 @@ impl Wire for WirePod {
         let Self { mut metadata, mut spec, status } = self;
         let (level, annotations) = (metadata.level(), metadata.take_annotations());
         let node = non_empty(spec.node_name.take()).map(|name| pools.names.share(name));
+        spec.hold_resized(&status);
         let role = role(&metadata, &annotations);
         let compute = matches!(role, Role::Launcher { .. }).then(|| spec.compute(&annotations)).flatten();
         let spec = PodSpec { compute, ..spec.reduce(&metadata, &status, pools) };
@@ -181,6 +188,32 @@ impl Container {
 }
 
 impl Spec {
+    /// While a container is resized in place, the scheduler counts the most of what it asks for, was granted
+    /// and has. What the kubelet refused for good does not count.
+    fn hold_resized(&mut self, status: &Status) {
+        let pending = wire::Condition::find(&status.conditions, "PodResizePending");
+        let is_refused = pending.is_some_and(|condition| &*condition.reason == "Infeasible");
+        let groups = [
+            (&mut self.containers, &status.container_statuses),
+            (&mut self.init_containers, &status.init_container_statuses),
+        ];
+        for (containers, statuses) in groups {
+            for found in statuses.iter() {
+                let Some(actual) = &found.resources else { continue };
+                let Some(container) = containers.iter_mut().find(|it| it.name == found.name) else {
+                    continue;
+                };
+                let held = &mut container.resources;
+                if is_refused {
+                    *held = Requirements::default();
+                }
+                held.requests.combine(&actual.requests, i64::max);
+                held.requests.combine(&found.allocated_resources, i64::max);
+                held.limits.combine(&actual.limits, i64::max);
+            }
+        }
+    }
+
     fn reduce(self, metadata: &Metadata, status: &Status, pools: &mut Pools) -> PodSpec {
         let mut images: Vec<_> = self.containers.iter().map(|container| container.image.clone()).collect();
         images.sort();

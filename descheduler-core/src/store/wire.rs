@@ -129,6 +129,8 @@ pub(super) struct Annotations {
     pub project_node_selector: Option<Name>,
     #[serde(rename = "scheduler.alpha.kubernetes.io/node-selector")]
     pub namespace_node_selector: Option<Name>,
+    #[serde(rename = "scheduler.alpha.kubernetes.io/defaultTolerations")]
+    pub default_tolerations: Option<Name>,
 }
 
 impl Annotations {

@@ -1,12 +1,19 @@
 //! When workloads may move: an admin's windows, and a pause.
 
 mod hours;
+mod search;
 mod window;
+
+use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 pub use window::{Window, WindowEffect};
 
-use self::{hours::State, window::Rule};
+use self::{
+    hours::State,
+    search::{Opening, Search, Selection},
+    window::Rule,
+};
 use crate::{
     model::{Cluster, Pod, Suspension},
     plan::{HeldBy, Hold},
@@ -14,6 +21,7 @@ use crate::{
 };
 
 const MAX_WINDOWS: usize = 100;
+const _: () = assert!(MAX_WINDOWS <= Selection::BITS as usize);
 
 #[derive(Clone, Default)]
 pub(crate) struct Timetable {
@@ -27,7 +35,7 @@ pub(crate) struct Timetable {
 pub(crate) struct Moment<'t> {
     now: Timestamp,
     pause: Option<&'t Suspension>,
-    windows: Vec<(&'t Rule, State)>,
+    windows: Search<'t>,
 }
 
 impl Timetable {
@@ -51,26 +59,55 @@ impl Timetable {
         let other =
             if cluster.switches.len() > 0 { cluster.suspension() } else { self.copied_pause.as_ref() };
         let pause = self.pause.iter().chain(other).filter(|it| now < it.until).max_by_key(|it| it.until);
-        Moment { now, pause, windows: self.rules.iter().map(|rule| (rule, rule.hours.at(now))).collect() }
+        Moment { now, pause, windows: Search::new(&self.rules) }
     }
 
-    /// The names of the windows that select none of the cluster's pods and VMs.
-    pub fn idle_windows<'t>(&'t self, cluster: &'t Cluster) -> impl Iterator<Item = &'t str> {
-        let is_idle =
-            |rule: &&Rule| !rule.selects_all() && !cluster.pods().any(|pod| rule.selects(cluster, pod));
-        self.rules.iter().filter(is_idle).map(|rule| &*rule.name)
+    /// For each window that selects no workload, and each set of windows that never lets its workloads move.
+    pub fn warnings(&self, cluster: &Cluster, now: Timestamp) -> Vec<String> {
+        let search = Search::new(&self.rules);
+        let for_all = search.select(Rule::selects_all);
+        let selections: BTreeSet<Selection> = if self.rules.iter().all(Rule::selects_all) {
+            [for_all].into()
+        } else {
+            cluster.pods().map(|pod| search.select(|rule| rule.selects(cluster, pod))).collect()
+        };
+        let idle = !selections.iter().fold(for_all, |used, selection| used | selection);
+        let idle = search.states(idle, now).map(|(rule, _)| &rule.name);
+        let mut warnings: Vec<_> =
+            idle.map(|name| format!("The window {name:?} selects no workload")).collect();
+        for selection in selections {
+            let outlook = match search.opening(selection, now, SignedDuration::ZERO) {
+                Opening::At(_) => continue,
+                Opening::Never => "will never be allowed".to_owned(),
+                Opening::NotBefore(time) => {
+                    format!("is allowed at no time up to {time:.0}, and perhaps never")
+                }
+            };
+            let names: Vec<_> =
+                search.states(selection, now).map(|(rule, _)| format!("{:?}", rule.name)).collect();
+            let windows = if names.len() == 1 { "window" } else { "windows" };
+            warnings.push(format!("Under the {windows} {}, a move {outlook}", names.join(", ")));
+        }
+        warnings
     }
 }
 
 impl Moment<'_> {
     /// Whether it could hold no workload at all.
     pub fn is_blank(&self) -> bool {
-        self.pause.is_none() && self.windows.is_empty()
+        self.pause.is_none() && self.windows.rules().is_empty()
     }
 
     /// What keeps a pod from beginning a move that lasts this long.
     pub fn hold(&self, cluster: &Cluster, pod: &Pod, lasts: SignedDuration) -> Option<Hold> {
-        self.paused().or_else(|| self.shut(|rule| rule.selects(cluster, pod), lasts))
+        let selection = self.windows.select(|rule| rule.selects(cluster, pod));
+        let Some(mut pause) = self.paused() else { return self.shut(selection, lasts) };
+        let end = pause.until.unwrap_or(self.now);
+        if let Some(next) = self.windows.obstacle(selection, end, lasts) {
+            pause.why += &format!(", and then {}", next.why);
+            pause.until = self.resumption(selection, next.until, lasts);
+        }
+        Some(pause)
     }
 
     /// What holds every move. `total` is the cap for a cycle.
@@ -81,23 +118,22 @@ impl Moment<'_> {
         };
         // An Allow window for some lets those move, but it cannot hold the others.
         let has_hours =
-            self.windows.iter().any(|(it, _)| it.effect == WindowEffect::Allow && it.selects_all());
+            self.windows.rules().iter().any(|it| it.effect == WindowEffect::Allow && it.selects_all());
         let counts = |rule: &Rule| rule.selects_all() || (has_hours && rule.effect == WindowEffect::Allow);
-        self.paused().or_else(capped).or_else(|| self.shut(counts, SignedDuration::ZERO))
+        self.paused().or_else(capped).or_else(|| self.shut(self.windows.select(counts), SignedDuration::ZERO))
     }
 
     /// What holds some workloads, for want of anything that holds all.
     pub fn partial_standstill(&self) -> Option<Hold> {
-        let mut windows = self.windows.iter();
-        windows.find_map(|(one, _)| self.shut(|rule| std::ptr::eq(rule, *one), SignedDuration::ZERO))
+        (0..self.windows.rules().len()).find_map(|index| self.shut(1 << index, SignedDuration::ZERO))
     }
 
     /// When the pause next ends, or a window opens or closes.
     pub fn next_change(&self) -> Option<Timestamp> {
-        let change = |(_, state): &(_, State)| match *state {
+        let change = |(_, state)| match state {
             State::Open { until: time } | State::Shut { opens: time, .. } => time,
         };
-        self.windows.iter().map(change).chain(self.pause.map(|it| it.until)).min()
+        self.windows.states(Selection::MAX, self.now).map(change).chain(self.pause.map(|it| it.until)).min()
     }
 
     fn paused(&self) -> Option<Hold> {
@@ -107,31 +143,19 @@ impl Moment<'_> {
         Some(Hold { held_by: HeldBy::Pause, why, until: Some(*until) })
     }
 
-    /// Of the windows that are in the way, the one that is so the longest.
-    fn shut(&self, counts: impl Fn(&Rule) -> bool, lasts: SignedDuration) -> Option<Hold> {
-        let (mut holds, mut allowed) = (Vec::new(), None::<(Timestamp, &Rule)>);
-        for &(rule, state) in self.windows.iter().filter(|(rule, _)| counts(rule)) {
-            let name = &rule.name;
-            match (rule.effect, state) {
-                (WindowEffect::Deny, State::Open { until }) => {
-                    holds.push((until, format!("the window {name} denies moves")));
-                }
-                (WindowEffect::Deny, State::Shut { opens, closes })
-                    if opens.duration_since(self.now) < lasts =>
-                {
-                    holds.push((closes, format!("its migration would run into the window {name}")));
-                }
-                (WindowEffect::Deny, State::Shut { .. }) => {}
-                (WindowEffect::Allow, _) => {
-                    let opens = if let State::Shut { opens, .. } = state { opens } else { self.now };
-                    allowed = allowed.filter(|(sooner, _)| *sooner <= opens).or(Some((opens, rule)));
-                }
-            }
+    fn shut(&self, selection: Selection, lasts: SignedDuration) -> Option<Hold> {
+        let obstacle = self.windows.obstacle(selection, self.now, lasts)?;
+        let until = self.resumption(selection, obstacle.until, lasts);
+        Some(Hold { held_by: HeldBy::Window, why: obstacle.why, until })
+    }
+
+    /// When a move may begin, from `start` on, however many windows follow one another.
+    fn resumption(&self, selection: Selection, start: Timestamp, lasts: SignedDuration) -> Option<Timestamp> {
+        // In whole minutes, so that VMs of about one size share a search.
+        let minutes = lasts.as_secs().saturating_add(59) / 60;
+        match self.windows.opening(selection, start, SignedDuration::from_secs(minutes * 60)) {
+            Opening::At(time) if time < Timestamp::MAX => Some(time),
+            _ => None,
         }
-        if let Some((opens, rule)) = allowed.filter(|(opens, _)| self.now < *opens) {
-            holds.push((opens, format!("moves wait for the window {}", rule.name)));
-        }
-        let (until, why) = holds.into_iter().max_by_key(|(until, _)| *until)?;
-        Some(Hold { held_by: HeldBy::Window, why, until: Some(until).filter(|it| *it < Timestamp::MAX) })
     }
 }

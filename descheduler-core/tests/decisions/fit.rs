@@ -221,3 +221,23 @@ fn a_pod_fits_where_its_like_did_not_once_another_has_left() {
     assert_eq!(moves(&plan), ["c>n3", "d>n2"]);
     assert_eq!((plan.kept.len(), &plan.kept[0].reason), (2, &plan.kept[1].reason));
 }
+
+#[test]
+fn from_1_36_the_scheduler_scores_the_change_in_balance() {
+    let landing = |version: &str| {
+        let nodes =
+            nodes(3).into_iter().map(|it| it.status(json!({"nodeInfo": {"kubeletVersion": version}})));
+        let fixed = |name, node, cpu: &str, memory: &str| {
+            pod(name, node).requests(json!({"cpu": cpu, "memory": memory})).annotate(EVICT, "false")
+        };
+        let scene = Scene::of(nodes).and([
+            pod("web", "n1").requests(json!({"cpu": "1", "memory": "10Gi"})),
+            fixed("full", "n1", "8", "80Gi"),
+            fixed("lopsided", "n2", "4", "1Gi"),
+            fixed("even", "n3", "3", "30Gi"),
+        ]);
+        let args = json!({"thresholds": {"cpu": 45}, "targetThresholds": {"cpu": 70}});
+        moves(&scene.plan(&policy("LowNodeUtilization", args, json!({"nodeFit": true}))))
+    };
+    assert_eq!(["v1.35.2", "v1.36.0+k3s1"].map(landing), [["web>n3"], ["web>n2"]]);
+}

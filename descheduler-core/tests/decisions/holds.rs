@@ -308,8 +308,8 @@ fn no_migration_begins_that_would_run_into_a_deny_window() {
     let slow = |tier| {
         let selectors = json!({"selectors": {"virtualMachineInstanceSelector": {"tier": tier}}});
         let objects =
-            [global(Kind::MigrationPolicy, "slow").spec(limit("1Mi").with(selectors)), kubevirt("1Gi")];
-        fate(&using(2.0).and(objects).and([vmi("db", "n1").label("tier", "db")]).plan(&policy))
+            [global(Kind::MigrationPolicy, "slow").spec(limit("10Mi").with(selectors)), kubevirt("1Gi")];
+        fate(&using(8.0).and(objects).and([vmi("db", "n1").label("tier", "db")]).plan(&policy))
     };
     assert_eq!(["db", "web"].map(slow), ["Window", "moves"]);
 }

@@ -4,6 +4,7 @@ mod aims;
 mod build;
 mod capacity;
 mod contention;
+mod copy;
 mod evacuation;
 mod evictor;
 mod executor;

@@ -149,3 +149,19 @@ fn a_condition_matches_with_its_status_unquoted() {
         json!({"conditions": [{"type": "Ready", "status": false, "minTimeSinceLastTransitionSeconds": 300}]});
     assert_eq!(moves(&scene.plan(&policy("PodLifeTime", args, json!({})))), ["long"]);
 }
+
+#[test]
+fn without_a_fit_check_two_spread_rules_are_still_solved_together() {
+    let rules =
+        ["DoNotSchedule"; 2].into_iter().zip([ZONE, HOST]).map(|(when, key)| spread("web", key, when));
+    let rules = json!({"topologySpreadConstraints": Vec::from_iter(rules)});
+    let zoned =
+        [("n1", "a"), ("n2", "a"), ("n3", "b"), ("n4", "b")].map(|(name, zone)| node(name).label(ZONE, zone));
+    let args = json!({"topologyBalanceNodeFit": false});
+    let policy = policy("RemovePodsViolatingTopologySpreadConstraint", args, json!({}));
+    // The fewest moves that leave one pod on each node.
+    for (homes, fewest) in [(["n1", "n1", "n2", "n2"], 2), (["n1", "n1", "n2", "n3"], 1), (["n1"; 4], 3)] {
+        let pods = homes.iter().zip(1..).map(|(home, n)| pod(&format!("web-{n}"), home).spec(rules.clone()));
+        assert_eq!(Scene::of(zoned.clone()).and(pods).plan(&policy).evictions.len(), fewest, "{homes:?}");
+    }
+}

@@ -76,14 +76,19 @@ fn a_hotplug_attachment_pod_needs_quota_too() {
 }
 
 #[test]
-fn a_quota_binds_without_fit_and_in_an_explanation_unless_harvester_enlarges_it() {
+fn a_quota_binds_without_fit_and_in_an_explanation_but_for_the_limits_that_harvester_raises() {
     let (full, policy) = (quota(json!({"pods": 0})), evict_all(json!({})));
-    let bound = scene([full.clone()]);
+    let bound = scene([full]);
     assert_eq!(kept(&bound.plan(&policy), "db"), Some(Cause::Quota));
     let explanation = explain(&bound.input(&parse(&policy)), &"shop/db".into()).unwrap();
     assert_eq!(explanation.candidacy[0].obstacle.as_ref().unwrap().cause, Cause::Quota);
 
-    let managed = full.label("resourcequota.management.cattle.io/default-resource-quota", "true");
+    let rancher =
+        |quota: Value| quota.label("resourcequota.management.cattle.io/default-resource-quota", "true");
+    for hard in [json!({"pods": 0}), json!({"requests.memory": "1Gi"}), json!({"cpu": "100m"})] {
+        assert_eq!(obstacle(&scene([rancher(quota(hard))])), Some(Cause::Quota));
+    }
+    let managed = rancher(quota(json!({"limits.memory": 0, "limits.cpu": 0})));
     assert_eq!(obstacle(&scene([managed.clone()])), None);
     let fixed = managed.annotate("harvesterhci.io/skipResourceQuotaAutoScaling", "true");
     assert_eq!(obstacle(&scene([fixed])), Some(Cause::Quota));
@@ -173,4 +178,63 @@ fn only_the_most_specific_migration_policy_applies() {
     let kubevirt = object(Kind::KubeVirt, "kubevirt").spec(settings);
     assert!(allows(&[&kubevirt, &policy("b", None, any(), db())]));
     assert!(!allows(&[&kubevirt, &policy("b", Some(false), any(), db())]));
+}
+
+#[test]
+fn a_cluster_resource_quota_is_shared_by_its_namespaces() {
+    let shared = |pods: u32, members: Value| {
+        global(Kind::ClusterResourceQuota, "tenant")
+            .status(json!({"total": {"hard": {"pods": pods}}, "namespaces": members}))
+    };
+    let both = || json!([{"namespace": "shop"}, {"namespace": "lab"}]);
+    assert_eq!(obstacle(&scene([shared(0, both())])), Some(Cause::Quota));
+    assert_eq!(obstacle(&scene([shared(0, json!([{"namespace": "lab"}]))])), None);
+    let unlisted = shared(0, Value::Null).spec(json!({"selector": {"labels": app_selector("a")}}));
+    let labelled = global(Kind::Namespace, "shop").label("app", "a");
+    assert_eq!(obstacle(&scene([unlisted, labelled])), Some(Cause::Quota));
+
+    let other = vm("web", "n1").map(|object| object.meta(json!({"namespace": "lab"})));
+    let moved =
+        |pods| scene([shared(pods, both())]).and(other.clone()).plan(&evict_all(json!({}))).evictions.len();
+    assert_eq!([moved(1), moved(2)], [1, 2]);
+}
+
+#[test]
+fn a_grown_overhead_needs_room() {
+    let ratio = json!({"configuration": {"additionalGuestMemoryOverheadRatio": "2.0"}});
+    let raised = object(Kind::KubeVirt, "kubevirt").spec(ratio);
+    let more_vcpus = instance().spec(json!({"domain": {"cpu": {"sockets": 2}}}));
+    for (change, needed) in [(raised, 1024 + 2 * 292), (more_vcpus, 1316 + 4 * 8)] {
+        let with =
+            |mib: u32| obstacle(&scene([change.clone(), target(json!({"memory": format!("{mib}Mi")}))]));
+        assert_eq!([with(needed - 1), with(needed)], [Some(Cause::NoFit), None]);
+    }
+}
+
+#[test]
+fn a_namespaces_default_tolerations_go_to_target_pods_and_replacements() {
+    let taints = policy("RemovePodsViolatingNodeTaints", json!({}), json!({}));
+    let with = |tolerations: &str| {
+        let namespace = global(Kind::Namespace, "shop")
+            .annotate("scheduler.alpha.kubernetes.io/defaultTolerations", tolerations);
+        moves(&scene([node("n1").tainted("db", "NoSchedule"), pod("web", "n1"), namespace]).plan(&taints))
+            .len()
+    };
+    let tolerant = r#"[{"key": "db", "operator": "Exists"}]"#;
+    assert_eq!([tolerant, r#"[{"key": "other"}]"#, "", "not JSON"].map(with), [0, 2, 2, 2]);
+}
+
+#[test]
+fn a_pod_that_is_being_resized_holds_the_most_that_it_asks_for_or_has() {
+    let with = |asked: &str, has: &str, pending: &str| {
+        let status = json!({
+            "containerStatuses": [{"name": "main", "resources": {"requests": {"memory": has}}}],
+            "conditions": [{"type": "PodResizePending", "status": "True", "reason": pending}],
+        });
+        let containers = json!([{"name": "main", "resources": {"requests": {"memory": asked}}}]);
+        let resized = pod("big", "n2").spec(json!({"containers": containers})).status(status);
+        obstacle(&scene([resized.annotate(EVICT, "false")]))
+    };
+    assert_eq!([with("1Gi", "99Gi", ""), with("99Gi", "1Gi", "Deferred")], [Some(Cause::NoFit); 2]);
+    assert_eq!([with("1Gi", "1Gi", ""), with("99Gi", "1Gi", "Infeasible")], [None; 2]);
 }

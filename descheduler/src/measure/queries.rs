@@ -77,8 +77,9 @@ pub fn vcpu_wait(span: i64) -> String {
     format!("sum by ({VM}) ({delay})")
 }
 
+/// Each sample covers one second, and a copy must outrun the busy ones.
 pub fn dirty_rate(span: i64) -> String {
-    format!("max by ({VM}) (avg_over_time(kubevirt_vmi_dirty_rate_bytes_per_second[{span}s]))")
+    format!("max by ({VM}) (quantile_over_time(0.9, kubevirt_vmi_dirty_rate_bytes_per_second[{span}s]))")
 }
 
 /// The rate of a counter whose other labels may change while it counts on. KubeVirt copies each label of a
