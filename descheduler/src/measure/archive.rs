@@ -1,19 +1,24 @@
 //! Long stretches of the past, from Prometheus, as five-minute means.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use descheduler_core::model::{Cluster, Key, Name};
 use descheduler_core::usage::{Peaks, Samples};
 
+use super::attribution::{Attribution, Purpose, merge};
 use super::nodes::NodeNames;
+use super::owners::Owners;
 use super::prometheus::Prometheus;
-use super::queries::{self, LAUNCHER_PREFIX, Pods};
+use super::queries::{self, Pods};
 use super::reply::Labels;
 use super::samples::key;
-use super::window::Resource;
+use super::window::{Resource, Subject};
 use crate::api;
 
+/// An ordinary pod has a week of its own only where it uses more cores than this. Most never do, and their
+/// use stays in their node's rest.
+pub const BUSY_CORES: f32 = 0.25;
 pub const STEP_SECONDS: i64 = 300;
 pub const STEPS_A_SLOT: i64 = Peaks::STEP_SECONDS / STEP_SECONDS;
 /// One query covers a half hour of this many pods and cores, or more time of fewer. Prometheus then holds
@@ -33,72 +38,113 @@ pub fn slots_a_piece(cluster: &Cluster) -> usize {
 pub struct Archive {
     prometheus: Prometheus,
     nodes: NodeNames,
+    owners: Owners,
+    /// The most steps to ask for at once. It is halved each time that a query may have been too large.
+    most_steps: i64,
+}
+
+/// What Prometheus has of one resource over some steps.
+pub struct Piece {
+    totals: HashMap<Name, Samples>,
+    /// From KubeVirt or, if that has no series, from the launchers.
+    pub vms: Vec<Series>,
+    pods: Vec<Series>,
+}
+
+/// What one workload used on one node.
+pub struct Series {
+    pub key: Key,
+    pub node: Name,
+    pub used: Samples,
 }
 
 impl Archive {
-    pub async fn open(prometheus: Prometheus, nodes: NodeNames) -> Result<Self, api::Error> {
-        Ok(Self { nodes: nodes.with_instances(&prometheus).await?, prometheus })
+    pub async fn open(prometheus: Prometheus, cluster: &Cluster) -> Result<Self, api::Error> {
+        let nodes = NodeNames::of(cluster).with_instances(&prometheus).await?;
+        Ok(Self { prometheus, nodes, owners: Owners::of(cluster), most_steps: i64::MAX })
     }
 
-    /// All that each node used.
-    pub async fn nodes(
-        &self,
+    pub async fn read(
+        &mut self,
         resource: Resource,
+        purpose: Purpose,
         steps: &Steps,
-    ) -> Result<HashMap<Name, Samples>, api::Error> {
-        self.by_node(&queries::nodes(resource, STEP_SECONDS), steps).await
-    }
-
-    /// The cores that ordinary pods used on each node.
-    pub async fn pods(&self, steps: &Steps) -> Result<HashMap<Name, Samples>, api::Error> {
-        self.by_node(&queries::pods_by_node(STEP_SECONDS), steps).await
-    }
-
-    /// Hands over what each VM used on each node that it ran on. The node is `None` if it is gone.
-    pub async fn vms(
-        &self,
-        resource: Resource,
-        steps: &Steps,
-        mut on_series: impl FnMut(Key, Option<Name>, Samples),
-    ) -> Result<(), api::Error> {
-        let mut has_kubevirt_series = false;
-        let on_vm = |labels: Labels<'_>, samples| {
-            has_kubevirt_series = true;
-            on_series(key(&labels, &labels.name), self.nodes.find(&labels), samples);
-        };
-        self.query(&queries::vms(resource, STEP_SECONDS), steps, on_vm).await?;
-        if has_kubevirt_series {
-            return Ok(());
+    ) -> Result<Piece, api::Error> {
+        let mut totals = HashMap::<Name, Samples>::new();
+        for Series { node, used, .. } in self.query(&queries::nodes(resource, STEP_SECONDS), steps).await? {
+            if self.owners.cluster.node(&node).is_some() {
+                merge(totals.entry(node).or_insert_with(|| gaps(steps)), &used, f32::max);
+            }
         }
-        let on_launcher = |labels: Labels<'_>, samples| {
-            if let Some(vm) = vm_of_launcher(&labels.pod) {
-                on_series(Key::new(&*labels.namespace, vm), self.nodes.find(&labels), samples);
+        let mut vms = self.query(&queries::vms(resource, STEP_SECONDS), steps).await?;
+        let mut pods = Vec::new();
+        if vms.is_empty() {
+            for launcher in self.query(&queries::pods(Pods::Launchers, resource, STEP_SECONDS), steps).await?
+            {
+                match self.owners.vm_of(&launcher.key, &launcher.node) {
+                    Some(key) => vms.push(Series { key, ..launcher }),
+                    None => pods.push(launcher),
+                }
             }
-        };
-        self.query(&queries::pods(Pods::Launchers, resource, STEP_SECONDS), steps, on_launcher).await
+        }
+        // A replay leaves every ordinary pod's load on its node, so it need not ask.
+        if purpose != Purpose::Replay {
+            let busy = format!("{} > {BUSY_CORES}", queries::pods(Pods::Ordinary, resource, STEP_SECONDS));
+            pods.extend(self.query(&busy, steps).await?);
+        }
+        Ok(Piece { totals, vms, pods })
     }
 
-    async fn by_node(&self, query: &str, steps: &Steps) -> Result<HashMap<Name, Samples>, api::Error> {
-        let mut nodes = HashMap::<Name, Samples>::new();
-        let on_series = |labels: Labels<'_>, samples: Samples| {
-            if let Some(node) = self.nodes.find(&labels) {
-                merge(nodes.entry(node).or_insert_with(|| gaps(steps)), &samples, f32::max);
-            }
-        };
-        self.query(query, steps, on_series).await?;
-        Ok(nodes)
+    pub fn attribute(&self, resource: Resource, purpose: Purpose, piece: Piece) -> HashMap<Subject, Samples> {
+        let mut attribution = Attribution::new(&self.owners, resource, purpose, piece.totals);
+        // The launchers that name no VM come before the VMs, which would otherwise be taken to include them.
+        for Series { key, node, used } in &piece.pods {
+            attribution.add_pod(key, node, used);
+        }
+        for Series { key, node, used } in &piece.vms {
+            attribution.add_vm(key, node, used);
+        }
+        attribution.finish()
     }
 
-    async fn query(
-        &self,
-        query: &str,
-        steps: &Steps,
-        on_series: impl FnMut(Labels<'_>, Samples),
-    ) -> Result<(), api::Error> {
+    /// Asks in as many parts as it must.
+    async fn query(&mut self, query: &str, steps: &Steps) -> Result<Vec<Series>, api::Error> {
+        let mut joined = BTreeMap::<(Key, Name), Samples>::new();
+        let mut start = steps.start;
+        while start < steps.end {
+            let count = self.most_steps.min(steps.end - start);
+            match self.query_part(query, start..start + count).await {
+                Ok(part) => {
+                    for Series { key, node, used } in part {
+                        let all = joined.entry((key, node)).or_insert_with(|| gaps(steps));
+                        merge(&mut all[length(&(steps.start..start))..], &used, f32::max);
+                    }
+                    start += count;
+                }
+                Err(err) if count > STEPS_A_SLOT && may_be_too_large(&err) => self.most_steps = count / 2,
+                Err(err) => return Err(err),
+            }
+        }
+        Ok(joined.into_iter().map(|((key, node), used)| Series { key, node, used }).collect())
+    }
+
+    async fn query_part(&self, query: &str, steps: Steps) -> Result<Vec<Series>, api::Error> {
+        let mut series = Vec::new();
+        let on_series = |labels: Labels<'_>, used| {
+            let name = if labels.pod.is_empty() { &labels.name } else { &labels.pod };
+            let node = self.nodes.find(&labels).unwrap_or_else(|| (*labels.node).into());
+            series.push(Series { key: key(&labels, name), node, used });
+        };
         // A period's mean stands at its end.
         let first = (steps.start + 1) * STEP_SECONDS;
-        self.prometheus.query_range(query, first, STEP_SECONDS, length(steps), on_series).await
+        self.prometheus.query_range(query, first, STEP_SECONDS, length(&steps), on_series).await?;
+        Ok(series)
     }
+}
+
+/// Each server has its own words for that, and a query that takes too long gets none.
+fn may_be_too_large(err: &api::Error) -> bool {
+    !matches!(err, api::Error::Unreachable(_)) && !matches!(err.code(), Some(401 | 403 | 404))
 }
 
 pub fn length(steps: &Steps) -> usize {
@@ -107,23 +153,4 @@ pub fn length(steps: &Steps) -> usize {
 
 pub fn gaps(steps: &Steps) -> Samples {
     vec![None; length(steps)]
-}
-
-/// Fills the gaps of `samples` from `more`, and combines the two where both are known.
-pub fn merge(samples: &mut [Option<f32>], more: &[Option<f32>], combine: impl Fn(f32, f32) -> f32) {
-    for (sample, more) in samples.iter_mut().zip(more) {
-        *sample = sample.zip(*more).map(|(one, other)| combine(one, other)).or(*sample).or(*more);
-    }
-}
-
-/// Takes a workload's use off its node's. A gap in the node's stays one.
-pub fn explain(rest: &mut [Option<f32>], used: &[Option<f32>]) {
-    for (rest, used) in rest.iter_mut().zip(used) {
-        *rest = rest.map(|rest| rest - used.unwrap_or(0.0));
-    }
-}
-
-/// Earlier launchers are gone, so only the name can tell.
-fn vm_of_launcher(pod: &str) -> Option<&str> {
-    Some(pod.strip_prefix(LAUNCHER_PREFIX)?.rsplit_once('-')?.0)
 }

@@ -6,6 +6,7 @@ mod diagnosis;
 mod gauge;
 mod metrics_api;
 mod nodes;
+mod owners;
 mod prometheus;
 mod queries;
 mod recording;
@@ -32,10 +33,11 @@ use kube::{Client, Config};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::debug;
 
-use self::attribution::Attribution;
+use self::attribution::{Attribution, moment};
 use self::diagnosis::{Depth, Examination};
 pub use self::diagnosis::{Gap, SeriesCheck, diagnose};
 pub use self::gauge::{Gauge, Readings};
+use self::owners::Owners;
 pub use self::recording::{Recording, record};
 use self::samples::Sampler;
 pub use self::source::{OwnToken, PrometheusAccess, Source, is_platform_service};
@@ -170,7 +172,7 @@ impl UsageCollector {
         }
         // The hour is enough to plan with, so a week that is not whole is no failure.
         if let Some(week) = &self.week {
-            week.copy_into(&mut self.usage);
+            week.copy_into(&mut self.usage, cluster);
             self.usage.problems.extend(week.problem().filter(|_| self.failure.is_none()));
         }
         let lacks_present = policy.needs().history && !window::has_present(&self.usage);
@@ -183,8 +185,9 @@ impl UsageCollector {
         self.keep_week(policy, &cluster);
         let result = if self.gathers_samples(policy) && self.window.is_due(Timestamp::now()) {
             self.window.advance(&mut self.usage, Timestamp::now());
-            let result = self.ask_metrics_api(policy, &cluster()).await;
-            self.week.iter().for_each(|week| week.copy_into(&mut self.usage));
+            let cluster = cluster();
+            let result = self.ask_metrics_api(policy, &cluster).await;
+            self.week.iter().for_each(|week| week.copy_into(&mut self.usage, &cluster));
             result
         } else if policy.needs().metrics {
             self.read_nodes().await.map(drop)
@@ -320,12 +323,13 @@ impl UsageCollector {
         nodes: &BTreeMap<Name, Reading>,
         pods: &BTreeMap<Key, Reading>,
     ) {
+        let owners = Owners::of(cluster);
         for resource in [Resource::Cpu, Resource::Memory] {
             let amount =
                 |reading: &Reading| if resource == Resource::Cpu { reading.cpu } else { reading.memory };
-            let totals = nodes.iter().map(|(node, reading)| (node.clone(), amount(reading))).collect();
-            let mut attribution = Attribution::new(cluster, resource, totals);
-            pods.iter().for_each(|(pod, reading)| attribution.add_pod(pod, "", amount(reading)));
+            let totals = nodes.iter().map(|(node, reading)| (node.clone(), amount(reading)));
+            let mut attribution = Attribution::of_a_moment(&owners, resource, totals);
+            pods.iter().for_each(|(pod, reading)| attribution.add_pod(pod, "", &moment(amount(reading))));
             attribution.record(&mut self.usage, PRESENT);
         }
     }

@@ -48,16 +48,11 @@ pub fn vms(resource: Resource, span: i64) -> String {
 }
 
 pub fn pods(pods: Pods, resource: Resource, span: i64) -> String {
-    format!("sum by (namespace, pod, node) ({})", containers(pods, resource, "node", span))
+    format!("sum by (namespace, pod, node) ({})", containers(pods, resource, span))
 }
 
-/// The CPU of ordinary pods, summed for each kubelet.
-pub fn pods_by_node(span: i64) -> String {
-    format!("sum by (instance, node) ({})", containers(Pods::Ordinary, Resource::Cpu, "instance, node", span))
-}
-
-fn containers(pods: Pods, resource: Resource, place: &str, span: i64) -> String {
-    let (selector, labels) = (pods.containers(), format!("namespace, pod, container, {place}"));
+fn containers(pods: Pods, resource: Resource, span: i64) -> String {
+    let (selector, labels) = (pods.containers(), "namespace, pod, container, node");
     match resource {
         // A container that restarts counts afresh under a new `id`.
         Resource::Cpu => {

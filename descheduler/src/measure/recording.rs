@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use descheduler_core::model::{Cluster, Key, Name};
 use descheduler_core::replay::Arrival;
-use descheduler_core::usage::{Peaks, Samples, Usage};
+use descheduler_core::usage::{Peaks, Usage};
 use jiff::Timestamp;
 
-use super::archive::{self, Archive, STEP_SECONDS, STEPS_A_SLOT, Steps};
-use super::nodes::NodeNames;
-use super::skew;
+use super::archive::{self, Archive, STEP_SECONDS, STEPS_A_SLOT, Series, Steps};
+use super::attribution::{Purpose, merge};
 use super::source::Source;
-use super::window::Resource;
+use super::window::{self, Resource};
 use crate::api;
 
 /// For the replayed time, and again for the history before it. That is a week of 5,000 VMs and nodes.
@@ -52,8 +51,8 @@ pub async fn record(
     let mut reel =
         Reel::new(cluster, with_history(most.clamp(HOUR, WEEK)), with_history(HOUR), replayed.start);
 
-    let archive = async { anyhow::Ok(Archive::open(source.connect().await?, NodeNames::of(cluster)).await?) };
-    let archive = archive.await.context("cannot use Prometheus")?;
+    let archive = async { anyhow::Ok(Archive::open(source.connect().await?, cluster).await?) };
+    let mut archive = archive.await.context("cannot use Prometheus")?;
     let size = archive::slots_a_piece(cluster) * STEPS_A_SLOT as usize;
     let pieces = |resource, all: Steps| {
         all.clone().step_by(size).map(move |start| (resource, start..all.end.min(start + size as i64)))
@@ -63,7 +62,7 @@ pub async fn record(
         .collect();
     for (done, (resource, steps)) in pieces.iter().enumerate() {
         on_progress(done as f64 / pieces.len() as f64);
-        reel.read(&archive, *resource, steps).await.context("cannot use Prometheus")?;
+        reel.read(&mut archive, cluster, *resource, steps).await.context("cannot use Prometheus")?;
     }
     reel.finish()
 }
@@ -92,46 +91,45 @@ impl Reel {
     }
 
     /// Pieces of CPU must come oldest first.
-    async fn read(&mut self, archive: &Archive, resource: Resource, steps: &Steps) -> Result<(), api::Error> {
-        let is_cpu = resource == Resource::Cpu;
-        let all = if is_cpu { &self.cpu } else { &self.memory };
-        let (offset, history) =
-            ((steps.start - all.start) as usize, archive::length(&(steps.start..self.start)));
-        let totals = archive.nodes(resource, steps).await?;
-        let mut rests = totals.clone();
-        // At each step, the node on which a VM used the most CPU.
+    async fn read(
+        &mut self,
+        archive: &mut Archive,
+        cluster: &Cluster,
+        resource: Resource,
+        steps: &Steps,
+    ) -> Result<(), api::Error> {
+        let mut piece = archive.read(resource, Purpose::Replay, steps).await?;
+        // What ran on a node that is gone can be history, but has no place in the replay.
+        for series in piece.vms.iter_mut().filter(|series| cluster.node(&series.node).is_none()) {
+            series
+                .used
+                .iter_mut()
+                .skip(archive::length(&(steps.start..self.start)))
+                .for_each(|it| *it = None);
+        }
+        if resource == Resource::Cpu {
+            self.follow(piece.vms.iter().filter(|series| cluster.node(&series.node).is_some()), steps);
+        }
+        let all = if resource == Resource::Cpu { &self.cpu } else { &self.memory };
+        for (subject, used) in archive.attribute(resource, Purpose::Replay, piece) {
+            let samples = window::samples_of(&mut self.usage, subject, resource);
+            samples.resize(archive::length(all), None);
+            merge(&mut samples[archive::length(&(all.start..steps.start))..], &used, f32::max);
+        }
+        Ok(())
+    }
+
+    /// At each step, a VM is on the node where it used the most CPU.
+    fn follow<'s>(&mut self, vms: impl Iterator<Item = &'s Series>, steps: &Steps) {
         let mut homes = BTreeMap::<Key, Vec<Option<(f32, Name)>>>::new();
-        let on_series = |vm: Key, node: Option<Name>, used: Samples| {
-            let Some(recorded) = self.usage.vms.get_mut(&vm) else { return };
-            let (samples, combine): (_, fn(f32, f32) -> f32) = match resource {
-                Resource::Cpu => (&mut recorded.cpu, |one, other| one + other),
-                Resource::Memory => (&mut recorded.memory, f32::max),
-            };
-            // What ran on a node that is gone can be history, but has no place in the replay.
-            let counted = if node.is_some() { used.len() } else { history.min(used.len()) };
-            archive::merge(&mut samples[offset..], &used[..counted], combine);
-            let Some(node) = node else { return };
-            rests.get_mut(&node).into_iter().for_each(|rest| archive::explain(rest, &used));
-            if is_cpu {
-                let homes = homes.entry(vm).or_insert_with(|| vec![None; used.len()]);
-                for (home, cores) in homes.iter_mut().zip(used) {
-                    let here = cores.map(|cores| (cores, node.clone()));
-                    if here > *home {
-                        *home = here;
-                    }
+        for Series { key, node, used } in vms.filter(|series| self.usage.vms.contains_key(&series.key)) {
+            let homes = homes.entry(key.clone()).or_insert_with(|| vec![None; used.len()]);
+            for (home, cores) in homes.iter_mut().zip(used) {
+                let here = cores.map(|cores| (cores, node.clone()));
+                if here > *home {
+                    *home = here;
                 }
             }
-        };
-        archive.vms(resource, steps, on_series).await?;
-
-        for (node, mut rest) in rests {
-            if is_cpu {
-                skew::settle(&mut rest, &totals[&node]);
-            }
-            let history = self.usage.nodes.entry(node).or_default();
-            let samples = if is_cpu { &mut history.unexplained_cpu } else { &mut history.unexplained_memory };
-            samples.resize(archive::length(all), None);
-            archive::merge(&mut samples[offset..], &rest, f32::max);
         }
         for (vm, homes) in homes {
             let stays = self.stays.entry(vm).or_default();
@@ -144,7 +142,6 @@ impl Reel {
                 }
             }
         }
-        Ok(())
     }
 
     fn finish(self) -> Result<Recording> {

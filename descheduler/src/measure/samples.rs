@@ -9,8 +9,9 @@ use descheduler_core::model::{Cluster, Key, Name};
 use descheduler_core::status::{MAX_LISTED, PressureCoverage};
 use descheduler_core::usage::Usage;
 
-use super::attribution::Attribution;
+use super::attribution::{Attribution, moment};
 use super::nodes::NodeNames;
+use super::owners::Owners;
 use super::prometheus::Prometheus;
 use super::queries::{self, Pods};
 use super::reply::Labels;
@@ -20,13 +21,17 @@ use crate::api;
 /// The queries of one cycle.
 pub struct Sampler<'a> {
     prometheus: &'a Prometheus,
-    cluster: &'a Cluster,
+    owners: Owners,
     nodes: NodeNames,
 }
 
 impl<'a> Sampler<'a> {
-    pub async fn new(prometheus: &'a Prometheus, cluster: &'a Cluster) -> Result<Self, api::Error> {
-        Ok(Self { prometheus, cluster, nodes: NodeNames::of(cluster).with_instances(prometheus).await? })
+    pub async fn new(prometheus: &'a Prometheus, cluster: &Cluster) -> Result<Self, api::Error> {
+        Ok(Self {
+            prometheus,
+            owners: Owners::of(cluster),
+            nodes: NodeNames::of(cluster).with_instances(prometheus).await?,
+        })
     }
 
     /// Fetches the present, then whatever of the past is missing.
@@ -67,15 +72,16 @@ impl<'a> Sampler<'a> {
         for resource in [Resource::Cpu, Resource::Memory] {
             let (nodes, vms) = (queries::nodes(resource, span), queries::vms(resource, span));
             let pods = queries::pods(Pods::All, resource, span);
-            let mut attribution = Attribution::new(self.cluster, resource, self.by_node(&nodes, time).await?);
-            if self.cluster.vms().next().is_some() {
+            let mut attribution =
+                Attribution::of_a_moment(&self.owners, resource, self.by_node(&nodes, time).await?);
+            if self.owners.cluster.vms().next().is_some() {
                 let on_vm = |labels: Labels<'_>, value| {
-                    attribution.add_vm(&key(&labels, &labels.name), &labels.node, value)
+                    attribution.add_vm(&key(&labels, &labels.name), &labels.node, &moment(value))
                 };
                 self.prometheus.query(&vms, time, on_vm).await?;
             }
             let on_pod = |labels: Labels<'_>, value| {
-                attribution.add_pod(&key(&labels, &labels.pod), &labels.node, value)
+                attribution.add_pod(&key(&labels, &labels.pod), &labels.node, &moment(value))
             };
             self.prometheus.query(&pods, time, on_pod).await?;
             attribution.record(usage, slot);

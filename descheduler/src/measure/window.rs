@@ -152,6 +152,13 @@ pub fn clear_pressure(usage: &mut Usage) {
 
 pub fn record(usage: &mut Usage, subject: Subject, resource: Resource, slot: usize, value: f64) {
     let may_be_negative = matches!(subject, Subject::Rest(_));
+    let samples = samples_of(usage, subject, resource);
+    samples.resize(SLOTS, None);
+    samples[slot] =
+        Some(value as f32).filter(|value| value.is_finite() && (may_be_negative || *value >= 0.0));
+}
+
+pub fn samples_of(usage: &mut Usage, subject: Subject, resource: Resource) -> &mut Samples {
     let (cpu, memory) = match subject {
         Subject::Pod(key) => {
             let pod = usage.pods.entry(key).or_default();
@@ -166,10 +173,7 @@ pub fn record(usage: &mut Usage, subject: Subject, resource: Resource, slot: usi
             (&mut node.unexplained_cpu, &mut node.unexplained_memory)
         }
     };
-    let samples = if resource == Resource::Cpu { cpu } else { memory };
-    samples.resize(SLOTS, None);
-    samples[slot] =
-        Some(value as f32).filter(|value| value.is_finite() && (may_be_negative || *value >= 0.0));
+    if resource == Resource::Cpu { cpu } else { memory }
 }
 
 #[cfg(test)]

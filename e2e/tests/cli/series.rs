@@ -1,6 +1,10 @@
 //! How a real Prometheus's series are read, as a snapshot shows it.
 
+use std::collections::HashMap;
+
+use axum::Router;
 use e2e::prometheus::Batch;
+use http::{StatusCode, Uri};
 use jiff::Timestamp;
 
 use crate::fixture::*;
@@ -65,5 +69,52 @@ fn a_vms_series_count_once_and_whole_across_labels_nodes_and_jobs() -> Result<()
         assert!(!usage["nodes"]["n2"]["unexplainedCpuPeaks"].items().is_empty(), "{usage:#}");
         cluster.write_file("snapshot.json", saved)?;
         descheduler(cluster, "plan --cluster snapshot.json")?.exits(0).await.map(drop)
+    })
+}
+
+#[test]
+fn a_command_gets_an_ordinary_pods_peak_from_a_prometheus_that_refuses_long_ranges() -> Result<()> {
+    const HOUR: u64 = 3600;
+    on_cluster(async |kubevirt, cluster| {
+        kubevirt.start([Vm::new("vms", "db").on("n1").vcpus(2)]).await?;
+        cluster.deploy_on(&["n1"], deployment("storage", "osd").replicas(1)).await?;
+        let past = cluster.prometheus().backfill(Duration::from_secs(8 * HOUR), |ago, load| {
+            let is_night = (4 * HOUR..6 * HOUR).contains(&ago.as_secs());
+            load.set("storage/osd", Usage::new(if is_night { 6.0 } else { 0.1 }, 1.0));
+            load.set("vms/db", Usage::new(1.0, 1.0));
+        });
+        past.await?;
+
+        let prometheus = e2e::web::client(cluster.prometheus().url())?;
+        let relay = async move |uri: Uri| {
+            let pairs = uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+            let numbers: HashMap<_, u64> =
+                pairs.filter_map(|(key, it)| Some((key, it.parse().ok()?))).collect();
+            if numbers.get("start").zip(numbers.get("end")).is_some_and(|(start, end)| end - start > 7 * HOUR)
+            {
+                return Err(StatusCode::UNPROCESSABLE_ENTITY);
+            }
+            e2e::web::get(&prometheus, &uri.to_string()).await.map_err(|_| StatusCode::BAD_GATEWAY)
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let url = format!("http://{}", listener.local_addr()?);
+        let server = tokio::spawn(axum::serve(listener, Router::new().fallback(relay)).into_future());
+        let spec = json!({
+            "profiles": ["KubeVirtRelieveAndMigrate"], "virtualMachines": {"goal": "Contention"},
+            "prometheus": {"url": url},
+        });
+        cluster.write_file("contention.json", resource(&spec).to_string())?;
+        let saved = descheduler(cluster, "snapshot --policy contention.json")?.exits(0).await?.stdout;
+        server.abort();
+
+        let usage = &saved.parse::<Value>()?["snapshot"]["usage"];
+        let highest = |peaks: &Value| peaks.items().iter().filter_map(Value::as_f64).fold(0.0, f64::max);
+        let mut pods = usage["pods"].as_object().into_iter().flatten();
+        let osd =
+            pods.find(|(key, _)| key.starts_with("storage/osd")).map(|(_, it)| highest(&it["cpuPeaks"]));
+        assert!(osd.is_some_and(|cores| (cores - 6.0).abs() < 0.1), "{usage}");
+        assert!(highest(&usage["nodes"]["n1"]["unexplainedCpuPeaks"]) < 0.3, "{usage}");
+        assert!(usage["problems"].is_null(), "{}", usage["problems"]);
+        Ok(())
     })
 }

@@ -1,25 +1,20 @@
-//! A week of CPU peaks for each VM and node, on half hours counted from the epoch.
+//! A week of CPU peaks for each VM, busy pod and node, on half hours counted from the epoch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use descheduler_core::model::{Key, Name};
+use descheduler_core::model::{Cluster, Key, Name};
 use descheduler_core::usage::{Peaks, Samples, Usage};
 use jiff::Timestamp;
 
-use crate::measure::archive::{STEP_SECONDS, STEPS_A_SLOT};
+use crate::measure::archive::{BUSY_CORES, STEP_SECONDS, STEPS_A_SLOT};
+use crate::measure::owners::{Heir, Owners};
+use crate::measure::window::Subject;
 
 /// Beside a quarter as many as are running, the peaks of this many stopped VMs are kept.
 const SPARE_VMS: usize = 1000;
 
 pub type Slots = Range<i64>;
-
-/// The five-minute means of some half hours.
-pub struct Piece {
-    pub slots: Slots,
-    pub vms: BTreeMap<Key, Samples>,
-    pub rests: BTreeMap<Name, Samples>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
@@ -35,6 +30,8 @@ pub struct Ledger {
     /// Of those before it, newest first.
     states: [State; Peaks::MOST],
     vms: BTreeMap<Key, Entry>,
+    /// Only the times at which each used more than [`BUSY_CORES`]. The others are part of its node's rest.
+    pods: BTreeMap<Key, Entry>,
     rests: BTreeMap<Name, Entry>,
     /// How many VMs it may hold, so that a churn of short-lived ones cannot fill our memory.
     room: usize,
@@ -43,6 +40,8 @@ pub struct Ledger {
 #[derive(Default)]
 struct Entry {
     peaks: Peaks,
+    /// Where a pod is, for when it has gone.
+    node: Name,
     /// Our own readings in the current half hour: their sum and count for each five minutes.
     readings: Option<Box<[(f32, f32); STEPS_A_SLOT as usize]>>,
 }
@@ -60,6 +59,13 @@ impl Entry {
         }
     }
 
+    fn absorb(&mut self, other: &Self) {
+        let ours: Samples = self.peaks.iter().rev().collect();
+        for (age, cores) in other.peaks.iter().rev().enumerate().filter_map(|(age, it)| Some((age, it?))) {
+            self.peaks.set(age, Some(cores + ours.get(age).copied().flatten().unwrap_or(0.0)));
+        }
+    }
+
     /// How many half hours ago it was last seen.
     fn age(&self) -> Option<usize> {
         self.readings.as_ref().map(|_| 0).or_else(|| self.peaks.iter().rev().position(|peak| peak.is_some()))
@@ -68,8 +74,15 @@ impl Entry {
 
 impl Ledger {
     pub fn new(now: Timestamp) -> Self {
-        let (vms, rests) = Default::default();
-        Self { current: slot_at(now), states: [State::Missing; Peaks::MOST], vms, rests, room: SPARE_VMS }
+        let (vms, pods, rests) = Default::default();
+        Self {
+            current: slot_at(now),
+            states: [State::Missing; Peaks::MOST],
+            vms,
+            pods,
+            rests,
+            room: SPARE_VMS,
+        }
     }
 
     /// Slides the peaks to `now`, either way.
@@ -83,7 +96,12 @@ impl Ledger {
         let new = usize::try_from(slots).map_or(Peaks::MOST, |slots| slots.min(Peaks::MOST));
         self.states.rotate_right(new);
         self.states[..new].fill(State::Missing);
-        self.vms.values_mut().chain(self.rests.values_mut()).for_each(|entry| entry.slide(slots));
+        self.vms
+            .values_mut()
+            .chain(self.pods.values_mut())
+            .chain(self.rests.values_mut())
+            .for_each(|entry| entry.slide(slots));
+        self.pods.retain(|_, entry| entry.age().is_some());
         self.rests.retain(|_, entry| entry.age().is_some());
     }
 
@@ -101,6 +119,19 @@ impl Ledger {
         for (place, (age, vm)) in stopped.into_iter().enumerate() {
             if age.is_none() || count + place >= self.room {
                 self.vms.remove(&vm);
+            }
+        }
+    }
+
+    /// Hands the peaks of each pod that has ended to its heir.
+    pub fn bequeath(&mut self, owners: &Owners) {
+        let is_live = |key: &Key| owners.cluster.pod(key).is_some_and(|pod| !pod.is_finished());
+        let ended: Vec<_> = self.pods.extract_if(.., |key, _| !is_live(key)).collect();
+        for (key, entry) in ended {
+            match owners.heir(&key, &entry.node) {
+                Heir::Pod(heir) => self.pod_entry(heir, &owners.cluster).absorb(&entry),
+                Heir::Node => self.rests.entry(entry.node.clone()).or_default().absorb(&entry),
+                Heir::Nobody => {}
             }
         }
     }
@@ -129,7 +160,8 @@ impl Ledger {
         self.mark(slots, State::Failed);
     }
 
-    pub fn fill(&mut self, Piece { slots, vms, rests }: Piece) {
+    /// `means` are the five-minute means of those half hours.
+    pub fn fill(&mut self, slots: Slots, means: HashMap<Subject, Samples>, cluster: &Cluster) {
         let current = self.current;
         let enter = |entry: &mut Entry, means: Samples| {
             for (slot, means) in slots.clone().zip(means.chunks(STEPS_A_SLOT as usize)) {
@@ -139,51 +171,85 @@ impl Ledger {
                 }
             }
         };
-        for (vm, means) in vms {
-            if self.vms.len() < self.room || self.vms.contains_key(&vm) {
-                enter(self.vms.entry(vm).or_default(), means);
+        for (subject, means) in means {
+            match subject {
+                Subject::Vm(vm) if self.vms.len() >= self.room && !self.vms.contains_key(&vm) => {}
+                Subject::Vm(vm) => enter(self.vms.entry(vm).or_default(), means),
+                Subject::Pod(pod) => enter(self.pod_entry(pod, cluster), means),
+                Subject::Rest(node) => enter(self.rests.entry(node).or_default(), means),
             }
-        }
-        for (node, means) in rests {
-            enter(self.rests.entry(node).or_default(), means);
         }
         self.mark(slots, State::Filled);
     }
 
     /// Takes in the latest sample of each history, which was read at `now`.
-    pub fn observe(&mut self, usage: &Usage, now: Timestamp) {
+    pub fn observe(&mut self, usage: &Usage, cluster: &Cluster, now: Timestamp) {
         self.advance(now);
         let period = (now.as_second().rem_euclid(Peaks::STEP_SECONDS) / STEP_SECONDS) as usize;
-        let add = |entry: &mut Entry, samples: &Samples| {
-            if let Some(Some(cores)) = samples.last() {
+        let add = |entry: &mut Entry, cores: Option<f32>| {
+            if let Some(cores) = cores {
                 let (sum, count) = &mut entry.readings.get_or_insert_default()[period];
                 (*sum, *count) = (*sum + cores, *count + 1.0);
             }
         };
+        let latest = |samples: &Samples| samples.last().copied().flatten();
         for (vm, history) in &usage.vms {
-            add(self.vms.entry(vm.clone()).or_default(), &history.cpu);
+            add(self.vms.entry(vm.clone()).or_default(), latest(&history.cpu));
+        }
+        let mut quiet = HashMap::<&Name, f32>::new();
+        for (pod, history) in &usage.pods {
+            let cores = latest(&history.cpu).unwrap_or(0.0);
+            if cores > BUSY_CORES {
+                add(self.pod_entry(pod.clone(), cluster), Some(cores));
+            } else if let Some(node) = node_of(pod, cluster) {
+                *quiet.entry(node).or_default() += cores;
+            }
         }
         for (node, history) in &usage.nodes {
-            add(self.rests.entry(node.clone()).or_default(), &history.unexplained_cpu);
+            let rest = latest(&history.unexplained_cpu).map(|rest| rest + quiet.get(node).unwrap_or(&0.0));
+            add(self.rests.entry(node.clone()).or_default(), rest);
         }
     }
 
     /// Gives each history its peaks, as of the time at which the usage ends.
-    pub fn copy_into(&mut self, usage: &mut Usage) {
+    pub fn copy_into(&mut self, usage: &mut Usage, cluster: &Cluster) {
         usage.end.into_iter().for_each(|end| self.advance(end));
         let peaks = |entry: Option<&Entry>| entry.map(|entry| entry.peaks.clone()).unwrap_or_default();
         for (vm, history) in &mut usage.vms {
             history.cpu_peaks = peaks(self.vms.get(vm));
         }
-        for (node, history) in &mut usage.nodes {
-            history.unexplained_cpu_peaks = peaks(self.rests.get(node));
+        // A pod without peaks counts with its present use all week, so that must come off its node's rest.
+        let mut counted_twice = HashMap::<&Name, f32>::new();
+        for (pod, history) in &mut usage.pods {
+            history.cpu_peaks = peaks(self.pods.get(pod));
+            let samples = || history.cpu.iter().flatten();
+            if let Some(node) = node_of(pod, cluster).filter(|_| history.cpu_peaks.is_empty()) {
+                let mean = samples().sum::<f32>() / samples().count().max(1) as f32;
+                *counted_twice.entry(node).or_default() += mean.min(BUSY_CORES);
+            }
         }
+        for (node, history) in &mut usage.nodes {
+            let excess = counted_twice.get(node).copied().unwrap_or(0.0);
+            let rest = self.rests.get(node).into_iter().flat_map(|entry| entry.peaks.iter());
+            history.unexplained_cpu_peaks = rest.map(|peak| Some((peak? - excess).max(0.0))).collect();
+        }
+    }
+
+    fn pod_entry(&mut self, pod: Key, cluster: &Cluster) -> &mut Entry {
+        let node = node_of(&pod, cluster).cloned().unwrap_or_default();
+        let entry = self.pods.entry(pod).or_default();
+        entry.node = node;
+        entry
     }
 
     fn mark(&mut self, slots: Slots, state: State) {
         let current = self.current;
         slots.filter_map(|slot| age_of(slot, current)).for_each(|age| self.states[age] = state);
     }
+}
+
+fn node_of<'c>(pod: &Key, cluster: &'c Cluster) -> Option<&'c Name> {
+    cluster.pod(pod)?.node.as_ref()
 }
 
 fn slot_at(time: Timestamp) -> i64 {
@@ -204,10 +270,10 @@ mod tests {
     }
 
     /// In each half hour, `vm` peaks at a hundredth of that half hour's number.
-    fn piece(vm: &str, slots: Slots) -> Piece {
+    fn fill(ledger: &mut Ledger, vm: &str, slots: Slots) {
         let means =
             slots.clone().flat_map(|slot| [None, Some(slot as f32 / 100.0), Some(0.0), None, None, None]);
-        Piece { vms: [(vm.into(), means.collect())].into(), rests: BTreeMap::new(), slots }
+        ledger.fill(slots.clone(), [(Subject::Vm(vm.into()), means.collect())].into(), &Cluster::default());
     }
 
     fn usage(vm: &str, cores: f32) -> Usage {
@@ -219,7 +285,7 @@ mod tests {
     fn peaks(ledger: &mut Ledger, vm: &str, now: Timestamp) -> Vec<Option<f32>> {
         let mut usage = usage(vm, 0.0);
         usage.end = Some(now);
-        ledger.copy_into(&mut usage);
+        ledger.copy_into(&mut usage, &Cluster::default());
         usage.vms[&vm.into()].cpu_peaks.iter().collect()
     }
 
@@ -228,7 +294,7 @@ mod tests {
         let (mut ledger, mut asked) = (Ledger::new(at(1000, 5)), Vec::new());
         while let Some(slots) = ledger.next_piece(150) {
             asked.push(slots.clone());
-            ledger.fill(piece("a/vm", slots));
+            fill(&mut ledger, "a/vm", slots);
         }
         assert_eq!(asked, [850..1000, 700..850, 664..700]);
         let week = peaks(&mut ledger, "a/vm", at(1002, 0));
@@ -241,7 +307,7 @@ mod tests {
         let mut ledger = Ledger::new(at(1000, 0));
         ledger.fail(990..1000);
         assert_eq!(ledger.next_piece(400), Some(664..990));
-        ledger.fill(piece("a/vm", 664..990));
+        fill(&mut ledger, "a/vm", 664..990);
         assert_eq!(ledger.next_piece(400), Some(990..1000));
     }
 
@@ -249,11 +315,11 @@ mod tests {
     fn a_piece_keeps_its_time_across_pauses_and_a_clock_set_back() {
         let mut ledger = Ledger::new(at(1000, 0));
         ledger.advance(at(1001, 0));
-        ledger.fill(piece("a/vm", 997..1000));
+        fill(&mut ledger, "a/vm", 997..1000);
         assert_eq!(peaks(&mut ledger, "a/vm", at(1001, 0)), [Some(9.97), Some(9.98), Some(9.99), None]);
         assert_eq!(peaks(&mut ledger, "a/vm", at(999, 0)), [Some(9.97), Some(9.98)]);
         assert_eq!(ledger.next_piece(400), Some(663..999));
-        ledger.fill(piece("a/vm", 998..1001));
+        fill(&mut ledger, "a/vm", 998..1001);
         assert_eq!(peaks(&mut ledger, "a/vm", at(999, 0)), [Some(9.97), Some(9.98)]);
         assert!(peaks(&mut ledger, "a/vm", at(9000, 0)).iter().all(Option::is_none));
     }
@@ -262,7 +328,7 @@ mod tests {
     fn our_own_readings_peak_at_their_highest_five_minute_mean() {
         let mut ledger = Ledger::new(at(1000, 0));
         for (second, cores) in [(0, 8.0), (100, 0.0), (300, 3.0)] {
-            ledger.observe(&usage("a/vm", cores), at(1000, second));
+            ledger.observe(&usage("a/vm", cores), &Cluster::default(), at(1000, second));
         }
         assert_eq!(peaks(&mut ledger, "a/vm", at(1000, 400)), []);
         assert_eq!(peaks(&mut ledger, "a/vm", at(1003, 0)), [Some(4.0), None, None]);
@@ -271,12 +337,41 @@ mod tests {
     #[test]
     fn a_stopped_vm_keeps_its_peaks_until_those_that_stopped_later_need_the_room() {
         let mut ledger = Ledger::new(at(1000, 0));
-        ledger.fill(piece("a/stopped", 998..999));
+        fill(&mut ledger, "a/stopped", 998..999);
         ledger.admit([].iter(), |_| false);
         assert_eq!(peaks(&mut ledger, "a/stopped", at(1000, 0)), [Some(9.98), None]);
 
-        (0..SPARE_VMS).for_each(|number| ledger.observe(&usage(&format!("ci/{number}"), 1.0), at(1000, 0)));
+        (0..SPARE_VMS).for_each(|number| {
+            ledger.observe(&usage(&format!("ci/{number}"), 1.0), &Cluster::default(), at(1000, 0))
+        });
         ledger.admit([].iter(), |_| false);
         assert_eq!((peaks(&mut ledger, "a/stopped", at(1000, 0)), ledger.vms.len()), (vec![], SPARE_VMS));
+    }
+
+    #[test]
+    fn a_busy_pods_peaks_stay_on_its_node_when_it_ends_and_a_quiet_one_counts_once() {
+        let mut store = descheduler_core::Store::default();
+        let pod = |name| {
+            serde_json::json!({"metadata": {"namespace": "a", "name": name}, "spec": {"nodeName": "n1"}})
+                .to_string()
+        };
+        let kind = descheduler_core::model::Kind::Pod;
+        let (mut ledger, mut usage) = (Ledger::new(at(1000, 0)), Usage::default());
+        for (name, cores) in [("busy", 6.0), ("quiet", 0.2)] {
+            store.apply(kind, &pod(name)).unwrap();
+            usage.pods.entry(Key::new("a", name)).or_default().cpu = vec![Some(cores)];
+        }
+        usage.nodes.entry("n1".into()).or_default().unexplained_cpu = vec![Some(1.0)];
+        ledger.observe(&usage, store.cluster(), at(1000, 0));
+        usage.end = Some(at(1001, 0));
+        ledger.copy_into(&mut usage, store.cluster());
+        let rest = |usage: &Usage| Vec::from_iter(usage.nodes["n1"].unexplained_cpu_peaks.iter());
+        assert_eq!(Vec::from_iter(usage.pods[&"a/busy".into()].cpu_peaks.iter()), [Some(6.0)]);
+        assert_eq!(rest(&usage), [Some(1.0)]);
+
+        store.remove(kind, &pod("busy")).unwrap();
+        ledger.bequeath(&Owners::of(store.cluster()));
+        ledger.copy_into(&mut usage, store.cluster());
+        assert_eq!(rest(&usage), [Some(7.0)]);
     }
 }

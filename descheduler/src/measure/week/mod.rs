@@ -6,20 +6,19 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use descheduler_core::model::{Cluster, Key, Name};
-use descheduler_core::usage::{Samples, Usage};
+use descheduler_core::model::Cluster;
+use descheduler_core::usage::Usage;
 use jiff::Timestamp;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
-use self::ledger::{Ledger, Piece, Slots};
+use self::ledger::Ledger;
 use super::archive::{self, Archive, STEPS_A_SLOT};
-use super::nodes::NodeNames;
-use super::skew;
+use super::attribution::Purpose;
+use super::owners::Owners;
 use super::source::Source;
 use super::window::Resource;
-use crate::api;
 
 const RETRY_AFTER: Duration = Duration::from_secs(15);
 const PROGRESS_PERIOD: Duration = Duration::from_millis(50);
@@ -40,8 +39,6 @@ struct Progress {
     ledger: Ledger,
     /// When the last fetch failed, and why.
     failure: Option<(Instant, String)>,
-    /// How often pieces have been halved, in case it was their size that failed them.
-    halvings: u32,
 }
 
 impl Shared {
@@ -52,7 +49,7 @@ impl Shared {
 
 impl Week {
     pub fn new(origin: Origin) -> Self {
-        let progress = Progress { ledger: Ledger::new(Timestamp::now()), failure: None, halvings: 0 };
+        let progress = Progress { ledger: Ledger::new(Timestamp::now()), failure: None };
         Self { origin, shared: Shared(Arc::new(Mutex::new(progress))), fetching: None }
     }
 
@@ -66,10 +63,9 @@ impl Week {
 
     pub fn start_fetching(&mut self, source: Source, cluster: &Cluster) {
         self.admit(cluster);
-        let (shared, nodes, size) =
-            (self.shared.clone(), NodeNames::of(cluster), archive::slots_a_piece(cluster));
+        let (shared, cluster) = (self.shared.clone(), cluster.clone());
         self.fetching = Some(tokio::spawn(async move {
-            let fetched = fetch(&source, nodes, size, &shared).await;
+            let fetched = fetch(&source, &cluster, &shared).await;
             shared.lock().failure = fetched.err().map(|err| (Instant::now(), format!("{err:#}")));
         }));
     }
@@ -84,12 +80,14 @@ impl Week {
 
     /// Without Prometheus, the week is made of the samples that were just read.
     pub fn observe(&self, usage: &Usage, cluster: &Cluster) {
-        self.shared.lock().ledger.observe(usage, usage.end.unwrap_or_else(Timestamp::now));
+        self.shared.lock().ledger.observe(usage, cluster, usage.end.unwrap_or_else(Timestamp::now));
         self.admit(cluster);
     }
 
-    pub fn copy_into(&self, usage: &mut Usage) {
-        self.shared.lock().ledger.copy_into(usage);
+    pub fn copy_into(&self, usage: &mut Usage, cluster: &Cluster) {
+        let ledger = &mut self.shared.lock().ledger;
+        ledger.bequeath(&Owners::of(cluster));
+        ledger.copy_into(usage, cluster);
     }
 
     pub fn problem(&self) -> Option<String> {
@@ -114,48 +112,20 @@ impl Drop for Week {
     }
 }
 
-/// Goes on until the week is whole or a piece fails. `size` is the most half hours in a piece.
-async fn fetch(source: &Source, nodes: NodeNames, size: usize, shared: &Shared) -> anyhow::Result<()> {
-    let archive = Archive::open(source.connect().await?, nodes).await?;
-    let size = (size >> shared.lock().halvings).max(1);
+/// Goes on until the week is whole or a piece fails.
+async fn fetch(source: &Source, cluster: &Cluster, shared: &Shared) -> anyhow::Result<()> {
+    let mut archive = Archive::open(source.connect().await?, cluster).await?;
+    let size = archive::slots_a_piece(cluster);
     let next = || shared.lock().ledger.next_piece(size);
     let mut pieces = 0;
     while let Some(slots) = next() {
-        let piece = fetch_piece(&archive, slots.clone()).await;
-        let mut progress = shared.lock();
-        match piece {
-            Ok(piece) => progress.ledger.fill(piece),
-            Err(err) => {
-                progress.ledger.fail(slots);
-                progress.halvings += u32::from(size > 1);
-                return Err(err.into());
-            }
-        }
+        let steps = slots.start * STEPS_A_SLOT..slots.end * STEPS_A_SLOT;
+        let piece = archive.read(Resource::Cpu, Purpose::Week, &steps).await;
+        let piece = piece.inspect_err(|_| shared.lock().ledger.fail(slots.clone()))?;
+        let means = archive.attribute(Resource::Cpu, Purpose::Week, piece);
+        shared.lock().ledger.fill(slots, means, cluster);
         pieces += 1;
     }
     info!(v = 1, pieces, "Fetched the week's peaks");
     Ok(())
-}
-
-async fn fetch_piece(archive: &Archive, slots: Slots) -> Result<Piece, api::Error> {
-    let steps = slots.start * STEPS_A_SLOT..slots.end * STEPS_A_SLOT;
-    let totals = archive.nodes(Resource::Cpu, &steps).await?;
-    let mut rests: BTreeMap<Name, Samples> = totals.clone().into_iter().collect();
-    let mut explain = |node: Option<Name>, used: &Samples| {
-        if let Some(rest) = node.and_then(|node| rests.get_mut(&node)) {
-            archive::explain(rest, used);
-        }
-    };
-    archive.pods(&steps).await?.into_iter().for_each(|(node, used)| explain(Some(node), &used));
-    let mut vms = BTreeMap::<Key, Samples>::new();
-    let on_series = |vm, node, used: Samples| {
-        explain(node, &used);
-        // Around a migration, two nodes split the VM's CPU time.
-        archive::merge(vms.entry(vm).or_insert_with(|| archive::gaps(&steps)), &used, |one, other| {
-            one + other
-        });
-    };
-    archive.vms(Resource::Cpu, &steps, on_series).await?;
-    rests.iter_mut().for_each(|(node, rests)| skew::settle(rests, &totals[node]));
-    Ok(Piece { slots, vms, rests })
 }
