@@ -74,7 +74,7 @@ fn emptying_a_host_names_such_a_vm_and_still_moves_it() {
     let policy = parse(&evict_all(json!({})));
     let plan = rearrange(
         &scene.input(&policy),
-        &Rearrangement::Empty { nodes: vec!["n1".into()], leave_behind: false },
+        &Rearrangement::Empty { nodes: vec!["n1".into()], leave_behind: false, delete_emptydir_data: false },
     )
     .plan;
     assert_eq!(moves(&plan), ["db>n2"]);
