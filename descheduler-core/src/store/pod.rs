@@ -191,8 +191,8 @@ impl Spec {
     /// While a container is resized in place, the scheduler counts the most of what it asks for, was granted
     /// and has. What the kubelet refused for good does not count.
     fn hold_resized(&mut self, status: &Status) {
-        let pending = wire::Condition::find(&status.conditions, "PodResizePending");
-        let is_refused = pending.is_some_and(|condition| &*condition.reason == "Infeasible");
+        let is_refused =
+            status.conditions.iter().any(|it| (&*it.kind, &*it.reason) == ("PodResizePending", "Infeasible"));
         let groups = [
             (&mut self.containers, &status.container_statuses),
             (&mut self.init_containers, &status.init_container_statuses),
