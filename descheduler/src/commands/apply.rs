@@ -32,7 +32,6 @@ use crate::{
     flags::duration_from,
     report::{
         self,
-        misplaced::PREFER_NO_EVICTION,
         moves::{Entry, State},
         text::count,
     },
@@ -111,12 +110,6 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         last_sent: Instant::now(),
     };
     task.check(&mut engine)?;
-    let misplaced = live.misplaced(&engine.cache.last_seen()).await;
-    for vm in task.holding().filter_map(|entry| entry.planned.vm()) {
-        if misplaced.of(&vm).is_some_and(|it| it.annotations.contains(&PREFER_NO_EVICTION)) {
-            console.warn(report::unprotected(&vm));
-        }
-    }
 
     let report = |entries: &[Entry]| report::entries(&live.address(), plan.time, entries);
     let holding = task.holding().count();

@@ -13,10 +13,7 @@ use super::{
     sources::{Need, Sources},
     supposition::Supposition,
 };
-use crate::report::{
-    self, Situation,
-    explain::{NodeAnswer, WorkloadAnswer},
-};
+use crate::report::{self, Situation, explain::NodeAnswer};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -65,9 +62,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     };
     let explanation = preview::explain(&situation.input(), &pod)
         .with_context(|| format!("pod {pod} is on no node, so there is nothing to move"))?;
-    let vm = cluster.pod(&pod).and_then(|pod| pod.vm());
-    let answer = WorkloadAnswer { explanation, misplaced: vm.and_then(|vm| situation.misplaced.of(&vm)) };
-    console.present(&args.presentation, &answer, || report::workload(&situation, &answer))?;
+    console.present(&args.presentation, &explanation, || report::workload(&situation, &explanation))?;
     Ok(Exit::Done)
 }
 

@@ -52,6 +52,9 @@ pub struct Args {
     /// With --empty, leave the workloads that cannot move, and move the rest
     #[arg(long, requires = "empty")]
     leave_behind: bool,
+    /// With --empty, also evict pods that would lose the data in an emptyDir volume
+    #[arg(long, requires = "empty")]
+    delete_emptydir_data: bool,
     /// List only this namespace's workloads; the whole cluster is still planned
     #[arg(short, long)]
     namespace: Option<String>,
@@ -100,6 +103,7 @@ impl Goal {
         self,
         situation: &Situation,
         leave_behind: bool,
+        delete_emptydir_data: bool,
         namespace: Option<&str>,
     ) -> Result<Rearrangement> {
         Ok(match self {
@@ -115,14 +119,24 @@ impl Goal {
                 for node in &nodes {
                     ensure!(situation.cluster.node(node).is_some(), "there is no node {node}");
                 }
-                Rearrangement::Empty { nodes, leave_behind, delete_emptydir_data: false }
+                Rearrangement::Empty { nodes, leave_behind, delete_emptydir_data }
             }
         })
     }
 }
 
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
-    let Args { cycles, drain, goal, leave_behind, namespace, presentation, sources, supposition } = args;
+    let Args {
+        cycles,
+        drain,
+        goal,
+        leave_behind,
+        delete_emptydir_data,
+        namespace,
+        presentation,
+        sources,
+        supposition,
+    } = args;
     let need = match drain[..] {
         [] if goal.is_given() => Need::Load,
         [] => Need::Policy,
@@ -132,7 +146,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     let supposed = supposition.impose(&mut situation, console)?;
 
     if goal.is_given() {
-        let goal = goal.resolve(&situation, leave_behind, namespace.as_deref())?;
+        let goal = goal.resolve(&situation, leave_behind, delete_emptydir_data, namespace.as_deref())?;
         let found = rearrange(&situation.input(), &goal);
         let saved = SavedPlan { supposed, ..SavedPlan::new(found.plan.clone(), &situation) };
         let answer =

@@ -98,7 +98,7 @@ impl Args {
             .context("a replay reads the past from Prometheus, and none was found; pass --prometheus-url")?;
         let usual = settings.interval.map_or(DEFAULT_INTERVAL, |interval| interval.max(DEFAULT_INTERVAL));
         let interval = self.interval.map_or(usual, |it| it.0);
-        let (cluster, misplaced) = live.read(|_, _| {}).await?;
+        let cluster = live.read(|_, _| {}).await?;
         check_replay_size(&cluster, now.duration_since(asked), interval)?;
 
         let (source, progress) = (
@@ -120,7 +120,6 @@ impl Args {
             cluster: rewind(&cluster, &arrivals, from),
             usage,
             history: History::default(),
-            misplaced,
             now,
         };
 

@@ -54,7 +54,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     let mut list = List::open(console);
     let on_object =
         |kind, json: &str| list.push(&redact(kind, json).unwrap_or_else(|_| unreadable(kind, json)));
-    let (cluster, _) = live.read(on_object).await?;
+    let cluster = live.read(on_object).await?;
     // That there is none has been said already, or is no fault.
     live.packed_logbook().await.iter().for_each(|config_map| list.push(config_map));
 

@@ -49,6 +49,11 @@ pub fn evacuation_plan(address: &str, cluster: &Cluster, orders: &[Order], fores
         ),
     };
     let mut notices = notices(plan.paused.as_ref(), &plan.notes);
+    if plan.kept.iter().any(|kept| kept.reason.cause == Cause::EmptyDir) {
+        let advice =
+            "Pass --delete-emptydir-data to evict the pods that would lose data in an emptyDir volume";
+        notices.push(Span::new(Tone::Warn, advice));
+    }
     let held = plan.kept.iter().find(|kept| matches!(kept.reason.cause, Cause::Window | Cause::Paused));
     let hold = hold.as_deref().or_else(|| held?.reason.detail.as_deref());
     notices.extend(

@@ -12,21 +12,12 @@ use descheduler_core::{
 use serde::Serialize;
 
 use super::{
-    Situation, held, listed,
-    misplaced::Mistake,
-    new_page, nodes, notices,
+    Situation, held, listed, new_page, nodes, notices,
     page::{Block, Page, Span, Table, Tone},
     plain,
     text::count,
     time, toned, workloads,
 };
-
-#[derive(Serialize)]
-pub struct WorkloadAnswer<'a> {
-    #[serde(flatten)]
-    pub explanation: Explanation,
-    pub misplaced: Option<&'a Mistake>,
-}
 
 /// One node's share of a plan.
 #[derive(Serialize)]
@@ -45,13 +36,11 @@ pub struct NodeAnswer {
     pub history: Vec<Record>,
 }
 
-pub fn workload(situation: &Situation, answer: &WorkloadAnswer<'_>) -> Page {
-    let it = &answer.explanation;
+pub fn workload(situation: &Situation, it: &Explanation) -> Page {
     let name = workloads::name(&situation.cluster, &it.pod);
     let mut page =
         new_page(format_args!("Why {name} moves or stays"), verdict(situation, &name, it), situation);
     page.notices = notices(it.paused.as_ref(), &it.notes);
-    page.section("An annotation is in the wrong place", answer.misplaced.into_iter().flat_map(mistake));
     page.section(
         "Its move",
         workloads::moves(&situation.cluster, "#", it.planned.iter().map(|made| (None, made))),
@@ -169,18 +158,6 @@ fn obstacles(it: &Explanation) -> Vec<Block> {
         ),
     };
     say(format!("No guard, filter or budget keeps it. {why}"), &advice).into()
-}
-
-fn mistake(mistake: &Mistake) -> [Block; 3] {
-    let annotations = listed(mistake.annotations.iter().map(|it| it.to_string()));
-    [
-        Block::Text(Span::new(
-            Tone::Warn,
-            format_args!("The VM has {annotations} on its own metadata, where it has no effect."),
-        )),
-        Block::Text("KubeVirt passes on only what is under spec.template.metadata. To move it there:".into()),
-        Block::Command(mistake.fix.as_str().into()),
-    ]
 }
 
 /// A row for each reason, the nodes that fit first.

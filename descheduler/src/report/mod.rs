@@ -10,7 +10,6 @@ pub mod explain;
 pub mod finding;
 pub mod held;
 pub mod history;
-pub mod misplaced;
 pub mod moves;
 mod nodes;
 mod outlook;
@@ -26,12 +25,10 @@ mod workloads;
 
 use std::fmt::Display;
 
-use descheduler_core::{
-    model::Key,
-    plan::{Note, Pause, Severity},
-};
+use descheduler_core::plan::{Note, Pause, Severity};
 use jiff::Timestamp;
 
+use self::page::{Cell, Figure, Page, Span, Tone};
 pub use self::{
     capacity::capacity,
     doctor::doctor,
@@ -48,10 +45,6 @@ pub use self::{
     replay::{Comparison, assumed_of_files, assumed_of_prometheus, replay},
     situation::{Settings, Situation},
     workloads::{name, sentence},
-};
-use self::{
-    page::{Cell, Figure, Page, Span, Tone},
-    text::shell_word,
 };
 
 /// A page that opens with what it rests on.
@@ -81,15 +74,6 @@ fn notices(paused: Option<&Pause>, notes: &[Note]) -> Vec<Span> {
     };
     let pause = paused.map(|pause| Span::new(Tone::Bad, format_args!("Paused: {}", pause.message)));
     pause.into_iter().chain(notes.into_iter().map(notice)).collect()
-}
-
-/// For a VM that is to move although its owner tried to keep it.
-pub fn unprotected(vm: &Key) -> String {
-    format!(
-        "VM {vm} has prefer-no-eviction on its own metadata, where it has no effect; \
-         `descheduler explain {}` prints the fix",
-        shell_word(&format!("vm/{vm}"))
-    )
 }
 
 fn figure(label: &str, value: impl Into<Span>, detail: impl Into<Span>) -> Figure {

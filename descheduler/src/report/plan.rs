@@ -3,13 +3,11 @@
 use descheduler_core::plan::{Move, NodeReport, Plan, Severity};
 
 use super::{
-    Situation, figure, held,
-    misplaced::PREFER_NO_EVICTION,
-    new_page, nodes, notices, number,
+    Situation, figure, held, new_page, nodes, notices, number,
     page::{Block, Page, Span, Table, Tone},
     plain,
     text::count,
-    unprotected, workloads,
+    workloads,
 };
 
 pub fn plan(situation: &Situation, plan: &Plan) -> Page {
@@ -70,10 +68,6 @@ pub(super) fn describe(
     last: &Plan,
 ) {
     let moves = || numbered.iter().map(|(_, made)| *made);
-    let is_unprotected =
-        |vm: &_| situation.misplaced.of(vm).is_some_and(|it| it.annotations.contains(&PREFER_NO_EVICTION));
-    let unprotected = moves().filter_map(Move::vm).filter(is_unprotected).map(|vm| unprotected(&vm));
-    page.notices.splice(0..0, unprotected.map(|warning| Span::new(Tone::Warn, warning)));
 
     let restarts = moves().filter(|made| !made.method.migrates() && !made.finished).count();
     let disruption =

@@ -3,8 +3,6 @@
 use descheduler_core::{Input, history::History, model::Cluster, policy::Policy, usage::Usage};
 use jiff::{SignedDuration, Timestamp};
 
-use super::misplaced::Misplaced;
-
 /// Everything that the planner reads, and where it came from.
 pub struct Situation {
     /// The API server's address, or the file's name.
@@ -15,7 +13,6 @@ pub struct Situation {
     pub cluster: Cluster,
     pub usage: Usage,
     pub history: History,
-    pub misplaced: Misplaced,
     pub now: Timestamp,
 }
 

@@ -220,23 +220,10 @@ fn explain_of_a_node_shows_its_share_of_the_plan() {
 }
 
 #[test]
-fn an_annotation_on_a_vms_own_metadata_is_pointed_out() {
+fn an_opt_out_on_a_vms_own_metadata_keeps_it() {
     let vm = first_to_move(&Estate::of(4).saved().json(&format!("plan {FILES}")));
-    let annotation = json!({PREFER_NO_EVICTION: "$(anything)"});
-    let shell = Estate::of(4)
-        .with(virtual_machine(&vm, annotation.clone(), json!({})))
-        .with(virtual_machine("prod/erp-1", annotation.clone(), annotation))
-        .saved();
-    let answer = shell.text(&format!("explain {vm} {FILES}"));
-    says(
-        &answer,
-        &["where it has no effect", "kubectl patch vm ", &format!(r#"{{"{PREFER_NO_EVICTION}":"true"}}"#)],
-    );
-    says(
-        &shell.run(0, &format!("plan {FILES} -o json")).1,
-        &[&format!("warning: VM {vm} has prefer-no-eviction")],
-    );
-    assert_eq!(shell.json(&format!("explain erp-1 {FILES}"))["misplaced"], Value::Null);
+    let shell = Estate::of(4).with(virtual_machine(&vm, json!({PREFER_NO_EVICTION: ""}), json!({}))).saved();
+    assert_eq!(shell.json(&format!("explain {vm} {FILES}"))["planned"], Value::Null);
 }
 
 #[test]

@@ -54,7 +54,9 @@ fn a_step_that_loses_local_data_says_so() {
     nodes.push(pod);
     let shell = Shell::new();
     shell.write("cluster.json", list(&nodes).to_string());
-    says(&shell.text(&format!("plan --empty n1 {FILE}")), &["restart without its local data"]);
+    says(&shell.run(3, &format!("plan --empty n1 {FILE}")).0, &["emptyDir"]);
+    let plan = shell.text(&format!("plan --empty n1 --delete-emptydir-data {FILE}"));
+    says(&plan, &["restart without its local data"]);
 }
 
 #[test]

@@ -120,6 +120,35 @@ fn the_command_names_a_vm_that_cannot_migrate_and_moves_the_rest_only_if_told_to
 }
 
 #[test]
+fn the_command_deletes_emptydir_data_only_with_the_flag_or_a_yes_at_a_terminal() -> Result<()> {
+    with_kubevirt(async |_, cluster| {
+        let scratch = json!({"volumes": [{"name": "scratch", "emptyDir": {}}]});
+        cluster.deploy_on(&["n1"], deployment(NAMESPACE, "cache").replicas(1).pod_spec(scratch)).await?;
+        let said = refusal(cluster, &["evacuate", "n1", "--yes"]).await?;
+        ensure!(said.contains("vms/cache-") && said.contains("--delete-emptydir-data"), "{said}");
+        refusal(cluster, &["plan", "--empty", "n1"]).await?;
+        cluster.descheduler(&["plan", "--empty", "n1", "--delete-emptydir-data"]).await?;
+        cluster.descheduler(&["evacuate", "n1", "--dry-run", "--delete-emptydir-data"]).await?;
+
+        let evacuate = format!("{} evacuate n1", e2e::paths::binary("descheduler")?.display());
+        let run = async |line: String| {
+            let mut shell = cluster.command("/bin/sh".as_ref());
+            let output = shell.env("PATH", "/usr/bin:/bin").args(["-c", &line]).output().await?;
+            anyhow::Ok((output.status.code(), String::from_utf8([output.stdout, output.stderr].concat())?))
+        };
+        let (status, said) = run(format!("yes | {evacuate}")).await?;
+        ensure!(status == Some(3) && !is_cordoned(cluster).await?, "{said}");
+        let at_terminal = |answers| format!("printf '{answers}' | script -qec '{evacuate}' /dev/null");
+        let (status, said) = run(at_terminal(r"n\n")).await?;
+        ensure!(status == Some(3) && said.contains("Delete the emptyDir data of 1 pod?"), "{said}");
+        ensure!(cluster.evictions()?.is_empty());
+        let (status, said) = run(at_terminal(r"y\ny\n")).await?;
+        ensure!(status == Some(0) && cluster.evictions()?.len() == 1, "{said}");
+        Ok(())
+    })
+}
+
+#[test]
 fn the_command_cordons_last_where_a_cordon_starts_kubevirts_own_drain() -> Result<()> {
     with_kubevirt(async |kubevirt, cluster| {
         let migrations = json!({"nodeDrainTaintKey": "node.kubernetes.io/unschedulable"});

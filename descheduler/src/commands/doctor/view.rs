@@ -23,7 +23,7 @@ impl View {
                 kubevirt = json.parse().ok();
             }
         };
-        let (cluster, _) = live.read(on_object).await?;
+        let cluster = live.read(on_object).await?;
         let mut unserved = Vec::new();
         for &kind in
             Kind::ALL.iter().chain(Kind::OWN).filter(|kind| cluster.access(**kind) == Access::Forbidden)

@@ -3,13 +3,19 @@
 mod delegated;
 mod job;
 
-use std::{collections::BTreeSet, rc::Rc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    io::{self, IsTerminal},
+    rc::Rc,
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use descheduler_core::{
     framework::Registry,
     planner::{EVACUATE, Foresight, Order, foresee, stays_for_good},
     policy::Policy,
+    reason::Cause,
 };
 use descheduler_runtime::shutdown;
 use tokio::time::{Instant, sleep};
@@ -25,7 +31,7 @@ use super::{
 use crate::{
     engine::Engine,
     flags::duration_from,
-    report::{self, Settings},
+    report::{self, Settings, text::count},
 };
 
 const EXAMPLES: &str = "\
@@ -48,6 +54,9 @@ pub struct Args {
     /// Move the rest even if a workload can never leave, such as a VM that cannot migrate
     #[arg(long)]
     partial: bool,
+    /// Also evict pods that would lose the data in an emptyDir volume
+    #[arg(long)]
+    delete_emptydir_data: bool,
     /// Go ahead in a pause, and whatever the windows say
     #[arg(long = "override")]
     overrides: bool,
@@ -73,11 +82,11 @@ pub struct Args {
 
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
     let names: BTreeSet<&str> = args.nodes.iter().map(|node| node_name(node)).collect();
-    let orders = Vec::from_iter(names.iter().map(|&node| Order {
+    let mut orders = Vec::from_iter(names.iter().map(|&node| Order {
         node: node.into(),
         is_partial: args.partial,
         overrides: args.overrides,
-        delete_emptydir_data: false,
+        delete_emptydir_data: args.delete_emptydir_data,
     }));
     let live = Live::connect(&args.connection, console).await?;
     let installation = live.installation_to_obey(args.dry_run).await?;
@@ -96,7 +105,15 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     }
     engine.set_usage(prometheus.measure(&live, &policy, &cluster).await);
 
-    let foresight = first_plan(&mut engine, &policy, &orders, console).await?;
+    let mut foresight = first_plan(&mut engine, &policy, &orders, console).await?;
+    // Neither --yes nor a script's piped answer gives data up.
+    let may_ask = !args.yes && !args.dry_run && io::stdin().is_terminal();
+    if may_ask && may_delete_data(&foresight, console)? {
+        for order in &mut orders {
+            order.delete_emptydir_data = true;
+        }
+        foresight = first_plan(&mut engine, &policy, &orders, console).await?;
+    }
     let is_stuck = !args.partial && foresight.plan.kept.iter().any(stays_for_good);
     let is_possible = foresight.obstacle.is_none() && !is_stuck;
     let page = || report::evacuation_plan(&live.address(), &cluster, &orders, &foresight);
@@ -132,6 +149,19 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     }
     let page = || report::evacuation_results(&live.address(), &results);
     even_unread(console.present(&args.presentation, &results, page), exit)
+}
+
+/// Lists the pods that would lose data, and asks. It is false if there is none.
+fn may_delete_data(foresight: &Foresight, console: &Console) -> Result<bool> {
+    let pods: Vec<_> =
+        foresight.plan.kept.iter().filter(|kept| kept.reason.cause == Cause::EmptyDir).collect();
+    if pods.is_empty() {
+        return Ok(false);
+    }
+    for kept in &pods {
+        console.note(format!("pod/{} on {}: {}", kept.pod, kept.node, kept.reason));
+    }
+    console.confirm(format_args!("Delete the emptyDir data of {}?", count(pods.len(), "pod")))
 }
 
 async fn first_plan(

@@ -12,16 +12,12 @@ use super::{
     MAX_DUMP_BYTES, Source,
     objects::{self, Object},
 };
-use crate::{
-    commands::{output::Console, saved::Snapshot, settings::Written},
-    report::misplaced::Misplaced,
-};
+use crate::commands::{output::Console, saved::Snapshot, settings::Written};
 
 #[derive(Default)]
 pub struct Dump {
     pub cluster: Cluster,
     pub snapshot: Option<Snapshot>,
-    pub misplaced: Misplaced,
     /// The KubeDeschedulers and policy ConfigMaps that were saved with it.
     pub policies: Vec<Written>,
     pub status: Option<Status>,
@@ -37,7 +33,7 @@ pub fn read(source: &Source, console: &Console) -> Result<Dump> {
                 return dump.take(object, console);
             };
             let json = object.json;
-            if matches!(kind, Kind::VirtualMachine | Kind::KubeDescheduler) {
+            if kind == Kind::KubeDescheduler {
                 dump.take(object, console)?;
             }
             match store.apply(kind, json) {
@@ -74,7 +70,6 @@ impl Dump {
     fn take(&mut self, object: Object<'_>, console: &Console) -> Result<()> {
         match object.kind {
             "List" => self.snapshot = Snapshot::of_list(object.json)?.or(self.snapshot.take()),
-            "VirtualMachine" => self.misplaced.inspect(object.json.as_bytes()),
             "KubeDescheduler" | "DeschedulerPolicy" | "ConfigMap" => {
                 let object: Value = serde_json::from_str(object.json)?;
                 match object["data"][DATA_KEY].as_str().map(Status::from_json) {

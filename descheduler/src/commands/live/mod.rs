@@ -20,7 +20,7 @@ pub use self::{
     monitoring::{Monitoring, Reach},
 };
 use super::{output::Console, saved::without_secrets};
-use crate::{api, report::misplaced::Misplaced, tell, watch};
+use crate::{api, tell, watch};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -78,35 +78,14 @@ impl<'a> Live<'a> {
     }
 
     /// The callback sees each object's JSON.
-    pub async fn read(&self, mut on_object: impl FnMut(Kind, &str)) -> Result<(Cluster, Misplaced)> {
-        let (mut progress, mut misplaced) =
-            (self.console.counting("Reading the cluster"), Misplaced::default());
+    pub async fn read(&self, mut on_object: impl FnMut(Kind, &str)) -> Result<Cluster> {
+        let mut progress = self.console.counting("Reading the cluster");
         let on_object = |kind, json: &str| {
             progress();
-            if kind == Kind::VirtualMachine {
-                misplaced.inspect(json.as_bytes());
-            }
             on_object(kind, json);
         };
         let (kinds, home) = self.kinds();
-        let cluster = watch::read_once(&self.client, kinds, &home, on_object).await?;
-        Ok((cluster, misplaced))
-    }
-
-    /// For a cluster that was not [`Self::read`]. Its plans say so if VirtualMachines are hidden.
-    pub async fn misplaced(&self, cluster: &Cluster) -> Misplaced {
-        let mut misplaced = Misplaced::default();
-        if cluster.vms().next().is_some() {
-            let path = Kind::VirtualMachine.path();
-            match api::list(&self.client, &path, |json| misplaced.inspect(json)).await {
-                Err(error) if error.code() != Some(404) => {
-                    self.console
-                        .warn(format_args!("Misplaced annotations on VMs are not looked for: {error}"));
-                }
-                _ => {}
-            }
-        }
-        misplaced
+        watch::read_once(&self.client, kinds, &home, on_object).await
     }
 
     /// The moves that the installed descheduler remembers.
