@@ -6,6 +6,7 @@ Applying that file blindly goes wrong in ways that OLM reports late or never, so
 """
 
 import json
+import re
 import subprocess
 import sys
 from typing import Any
@@ -15,6 +16,7 @@ Object = dict[str, Any]
 DEFINITION = "kubedeschedulers.operator.openshift.io"
 OFFERED_VERSION = "descheduler.openshift.io/csv"
 OFFERED_IMAGE = "descheduler.openshift.io/image"
+TIMEOUT = "--timeout=5m"
 
 
 class RefusedError(Exception):
@@ -42,9 +44,24 @@ class Cluster:
         listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
         print(self.run("apply", "-f", "-", stdin=listed), end="")
 
+    def serve_afresh(self, source: Object) -> None:
+        """OLM answers from what it remembers of a catalog's name until the new catalog is ready."""
+        metadata = source["metadata"]
+        it = [f"catalogsources.operators.coreos.com/{metadata['name']}", "--namespace", metadata["namespace"]]
+        # One that was left behind would go on saying READY, and its pod would go on answering.
+        self.run("delete", *it, "--ignore-not-found", "--cascade=foreground", TIMEOUT)
+        self.apply([source])
+        print("Waiting until the catalog is ready", flush=True)
+        self.run("wait", *it, "--for=jsonpath={.status.connectionState.lastObservedState}=READY", TIMEOUT)
+
 
 def key(found: Object) -> str:
     return f"{found['metadata']['namespace']}/{found['metadata']['name']}"
+
+
+def release(name: str) -> list[int]:
+    """The three numbers in a name such as descheduler-rs.v0.2.0."""
+    return [int(number) for number in re.findall(r"\d+", name)[:3]]
 
 
 def check_installed(versions: list[Object], package: str, offer: dict[str, str]) -> None:
@@ -57,6 +74,10 @@ def check_installed(versions: list[Object], package: str, offer: dict[str, str])
         if not name.startswith(f"{package}.v"):
             # OLM would replace its definition first, and refuse our operator only afterwards.
             raise RefusedError(f"{key(version)} serves KubeDescheduler already; follow docs/takeover.md")
+        if release(name) > release(offer[OFFERED_VERSION]):
+            raise RefusedError(
+                f"{key(version)} is later, and OLM never goes back; reinstall as docs/install.md says"
+            )
         if name == offer[OFFERED_VERSION] and image != offer[OFFERED_IMAGE]:
             raise RefusedError(
                 f"{key(version)} is another build of this version, so OLM would ignore the new one; "
@@ -75,7 +96,7 @@ def needs_group(groups: list[Object], namespace: str) -> bool:
     return not here
 
 
-def changes(cluster: Cluster, wanted: dict[str, Object]) -> list[Object]:
+def subscribe(cluster: Cluster, wanted: dict[str, Object]) -> None:
     source, subscription = wanted["CatalogSource"], wanted["Subscription"]
     package, namespace = subscription["spec"]["name"], subscription["metadata"]["namespace"]
     versions = cluster.everywhere("clusterserviceversions", "--selector=!olm.copiedFrom")
@@ -91,9 +112,12 @@ def changes(cluster: Cluster, wanted: dict[str, Object]) -> list[Object]:
                     f"{key(existing)} uses the catalog {existing['spec']['source']}; update that"
                 )
             source["metadata"]["namespace"] = existing["spec"]["sourceNamespace"]
-            return [source]
+            cluster.apply([source])
+            return
     group = [wanted["OperatorGroup"]] if needs_group(groups, namespace) else []
-    return [wanted["Namespace"], source, *group, subscription]
+    cluster.apply([wanted["Namespace"]])
+    cluster.serve_afresh(source)
+    cluster.apply([*group, subscription])
 
 
 def main() -> None:
@@ -101,7 +125,7 @@ def main() -> None:
         sys.exit(__doc__)
     cluster = Cluster(sys.argv[2:])
     try:
-        cluster.apply(changes(cluster, cluster.read(sys.argv[1])))
+        subscribe(cluster, cluster.read(sys.argv[1]))
     except RefusedError as why:
         sys.exit(f"Nothing was changed: {why}")
     except subprocess.CalledProcessError as failed:

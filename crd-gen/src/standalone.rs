@@ -73,7 +73,8 @@ fn chart_rights() -> Value {
         rules
     };
     json!({
-        "cluster": rights::workload_cluster_rules(),
+        "observe": rights::observe_rules(),
+        "move": rights::move_rules(),
         "lease": on("leases"),
         "status": on("configmaps"),
         "approvals": on("moveapprovals"),

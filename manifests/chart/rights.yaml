@@ -7,25 +7,59 @@ approvals:
   verbs:
   - list
   - watch
+- apiGroups:
+  - descheduler.openshift.io
+  resources:
+  - moveapprovals
+  verbs:
   - delete
-cluster:
+lease:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - descheduler
+  resources:
+  - leases
+  verbs:
+  - get
+  - patch
+move:
 - apiGroups:
   - ""
   resources:
-  - namespaces
+  - pods/eviction
+  verbs:
+  - create
+- apiGroups:
+  - kubevirt.io
+  resources:
+  - virtualmachineinstancemigrations
+  verbs:
+  - create
+  - delete
+- apiGroups:
+  - subresources.kubevirt.io
+  resources:
+  - virtualmachineinstances/evacuate
+  - virtualmachineinstances/evacuate/cancel
+  verbs:
+  - update
+observe:
+- apiGroups:
+  - ""
+  resources:
   - nodes
+  - pods
+  - namespaces
   - persistentvolumeclaims
   - persistentvolumes
-  - pods
   - resourcequotas
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - policy
-  resources:
-  - poddisruptionbudgets
   verbs:
   - get
   - list
@@ -34,6 +68,14 @@ cluster:
   - scheduling.k8s.io
   resources:
   - priorityclasses
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
   verbs:
   - get
   - list
@@ -55,6 +97,25 @@ cluster:
   - list
   - watch
 - apiGroups:
+  - kubevirt.io
+  resources:
+  - virtualmachineinstances
+  - virtualmachineinstancemigrations
+  - kubevirts
+  - virtualmachines
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - migrations.kubevirt.io
+  resources:
+  - migrationpolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - config.openshift.io
   resources:
   - schedulers
@@ -71,52 +132,12 @@ cluster:
   - list
   - watch
 - apiGroups:
-  - migrations.kubevirt.io
-  resources:
-  - migrationpolicies
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
   - metrics.k8s.io
   resources:
   - nodes
   - pods
   verbs:
-  - get
   - list
-- apiGroups:
-  - kubevirt.io
-  resources:
-  - kubevirts
-  - virtualmachineinstancemigrations
-  - virtualmachineinstances
-  - virtualmachines
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - ""
-  resources:
-  - pods/eviction
-  verbs:
-  - create
-- apiGroups:
-  - kubevirt.io
-  resources:
-  - virtualmachineinstancemigrations
-  verbs:
-  - create
-  - delete
-- apiGroups:
-  - subresources.kubevirt.io
-  resources:
-  - virtualmachineinstances/evacuate
-  - virtualmachineinstances/evacuate/cancel
-  verbs:
-  - update
 - apiGroups:
   - events.k8s.io
   resources:
@@ -136,22 +157,6 @@ cluster:
   - subjectaccessreviews
   verbs:
   - create
-lease:
-- apiGroups:
-  - coordination.k8s.io
-  resources:
-  - leases
-  verbs:
-  - create
-- apiGroups:
-  - coordination.k8s.io
-  resourceNames:
-  - descheduler
-  resources:
-  - leases
-  verbs:
-  - get
-  - patch
 status:
 - apiGroups:
   - ""
@@ -177,36 +182,39 @@ taintGuard:
       apiVersions:
       - v1
       operations:
+      - CREATE
       - UPDATE
       resources:
       - nodes
   validations:
   - expression: >-
-      dyn(object.metadata).all(key, key in
-      ["generation","managedFields","resourceVersion"] || key in dyn(oldObject.metadata) && dyn(object.metadata)[key] ==
-      dyn(oldObject.metadata)[key]) && dyn(oldObject.metadata).all(key, key in
-      ["generation","managedFields","resourceVersion"] || key in dyn(object.metadata))
+      request.resource.resource != 'nodes' || (dyn(object).metadata.all(key, key in
+      ["generation","managedFields","resourceVersion"] || key in dyn(oldObject).metadata
+      && dyn(object).metadata[key] == dyn(oldObject).metadata[key]) &&
+      dyn(oldObject).metadata.all(key, key in ["generation","managedFields","resourceVersion"] || key
+      in dyn(object).metadata))
     message: >-
       the descheduler may change only its own soft taints, and nothing else in a
       node's metadata
   - expression: >-
-      dyn(object.spec).all(key, key in ["taints"] || key in dyn(oldObject.spec) &&
-      dyn(object.spec)[key] == dyn(oldObject.spec)[key]) && dyn(oldObject.spec).all(key,
-      key in ["taints"] || key in dyn(object.spec))
+      request.resource.resource != 'nodes' || (dyn(object).spec.all(key, key in
+      ["taints"] || key in dyn(oldObject).spec && dyn(object).spec[key] ==
+      dyn(oldObject).spec[key]) && dyn(oldObject).spec.all(key, key in ["taints"] || key in
+      dyn(object).spec))
     message: >-
       the descheduler may change only its own soft taints, and nothing else in a
       node's spec
   - expression: >-
-      variables.before.all(taint, taint in variables.after) &&
-      variables.after.all(taint, taint in variables.before)
+      request.resource.resource != 'nodes' || (variables.before.all(taint, taint in
+      variables.after) && variables.after.all(taint, taint in variables.before))
     message: the descheduler may change only its own soft taints, and no other taint
   variables:
   - expression: >-
-      oldObject.spec.?taints.orValue([]).filter(taint, !(taint.key in
+      dyn(oldObject).spec.?taints.orValue([]).filter(taint, !(taint.key in
       ["nodeutilization.descheduler.openshift.io/appropriate","nodeutilization.descheduler.openshift.io/overutilized"] && taint.effect == 'PreferNoSchedule'))
     name: before
   - expression: >-
-      object.spec.?taints.orValue([]).filter(taint, !(taint.key in
+      dyn(object).spec.?taints.orValue([]).filter(taint, !(taint.key in
       ["nodeutilization.descheduler.openshift.io/appropriate","nodeutilization.descheduler.openshift.io/overutilized"] && taint.effect == 'PreferNoSchedule'))
     name: after
 taints:

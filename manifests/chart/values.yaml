@@ -40,10 +40,12 @@ deschedulerPolicy:
             - RemovePodsViolatingTopologySpreadConstraint
             - LowNodeUtilization
       pluginConfig:
+        # A pod stays if it has nowhere to go or has data, and no Job is restarted for balance.
         - name: DefaultEvictor
           args:
+            nodeFit: true
+            balanceOneShotPods: false
             podProtections:
-              defaultDisabled: [PodsWithLocalStorage]
               extraEnabled: [PodsWithPVC]
         - name: RemovePodsHavingTooManyRestarts
           args: {podRestartThreshold: 100, includingInitContainers: true}

@@ -7,20 +7,12 @@ rules:
 - apiGroups:
   - ""
   resources:
-  - namespaces
   - nodes
+  - pods
+  - namespaces
   - persistentvolumeclaims
   - persistentvolumes
-  - pods
   - resourcequotas
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - policy
-  resources:
-  - poddisruptionbudgets
   verbs:
   - get
   - list
@@ -29,6 +21,14 @@ rules:
   - scheduling.k8s.io
   resources:
   - priorityclasses
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
   verbs:
   - get
   - list
@@ -50,6 +50,25 @@ rules:
   - list
   - watch
 - apiGroups:
+  - kubevirt.io
+  resources:
+  - virtualmachineinstances
+  - virtualmachineinstancemigrations
+  - kubevirts
+  - virtualmachines
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - migrations.kubevirt.io
+  resources:
+  - migrationpolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - config.openshift.io
   resources:
   - schedulers
@@ -66,32 +85,31 @@ rules:
   - list
   - watch
 - apiGroups:
-  - migrations.kubevirt.io
-  resources:
-  - migrationpolicies
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
   - metrics.k8s.io
   resources:
   - nodes
   - pods
   verbs:
-  - get
   - list
 - apiGroups:
-  - kubevirt.io
+  - events.k8s.io
   resources:
-  - kubevirts
-  - virtualmachineinstancemigrations
-  - virtualmachineinstances
-  - virtualmachines
+  - events
   verbs:
-  - get
-  - list
-  - watch
+  - create
+  - patch
+- apiGroups:
+  - authentication.k8s.io
+  resources:
+  - tokenreviews
+  verbs:
+  - create
+- apiGroups:
+  - authorization.k8s.io
+  resources:
+  - subjectaccessreviews
+  verbs:
+  - create
 - apiGroups:
   - ""
   resources:
@@ -112,25 +130,6 @@ rules:
   - virtualmachineinstances/evacuate/cancel
   verbs:
   - update
-- apiGroups:
-  - events.k8s.io
-  resources:
-  - events
-  verbs:
-  - create
-  - patch
-- apiGroups:
-  - authentication.k8s.io
-  resources:
-  - tokenreviews
-  verbs:
-  - create
-- apiGroups:
-  - authorization.k8s.io
-  resources:
-  - subjectaccessreviews
-  verbs:
-  - create
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -54,6 +54,18 @@ rules:
   verbs:
   - bind
 - apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - validatingadmissionpolicies
+  verbs:
+  - create
+- apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - validatingadmissionpolicybindings
+  verbs:
+  - create
+- apiGroups:
   - config.openshift.io
   resourceNames:
   - cluster
@@ -83,32 +95,25 @@ rules:
 - apiGroups:
   - admissionregistration.k8s.io
   resourceNames:
-  - openshift-descheduler-softtainter-vap
+  - openshift-descheduler-guard
   resources:
   - validatingadmissionpolicies
   verbs:
-  - get
   - list
   - watch
-  - create
-  - patch
-  - delete
 - apiGroups:
   - admissionregistration.k8s.io
   resourceNames:
-  - openshift-descheduler-softtainter-vap-binding
+  - openshift-descheduler-guard
   resources:
   - validatingadmissionpolicybindings
   verbs:
-  - get
   - list
   - watch
-  - create
-  - patch
-  - delete
 - apiGroups:
   - rbac.authorization.k8s.io
   resourceNames:
+  - openshift-descheduler-operand-moves
   - openshift-descheduler-operand-taints
   - openshift-descheduler-operand
   resources:
@@ -123,6 +128,7 @@ rules:
 - apiGroups:
   - rbac.authorization.k8s.io
   resourceNames:
+  - openshift-descheduler-operand-moves
   - openshift-descheduler-operand-taints
   - cluster-monitoring-view-cr
   - openshift-descheduler-operand
@@ -134,6 +140,26 @@ rules:
   - watch
   - create
   - patch
+  - delete
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - openshift-descheduler-softtainter-vap
+  resources:
+  - validatingadmissionpolicies
+  verbs:
+  - list
+  - watch
+  - delete
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - openshift-descheduler-softtainter-vap-binding
+  resources:
+  - validatingadmissionpolicybindings
+  verbs:
+  - list
+  - watch
   - delete
 - apiGroups:
   - rbac.authorization.k8s.io
@@ -159,20 +185,12 @@ rules:
 - apiGroups:
   - ""
   resources:
-  - namespaces
   - nodes
+  - pods
+  - namespaces
   - persistentvolumeclaims
   - persistentvolumes
-  - pods
   - resourcequotas
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - policy
-  resources:
-  - poddisruptionbudgets
   verbs:
   - get
   - list
@@ -181,6 +199,14 @@ rules:
   - scheduling.k8s.io
   resources:
   - priorityclasses
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
   verbs:
   - get
   - list
@@ -202,6 +228,25 @@ rules:
   - list
   - watch
 - apiGroups:
+  - kubevirt.io
+  resources:
+  - virtualmachineinstances
+  - virtualmachineinstancemigrations
+  - kubevirts
+  - virtualmachines
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - migrations.kubevirt.io
+  resources:
+  - migrationpolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - config.openshift.io
   resources:
   - schedulers
@@ -218,32 +263,31 @@ rules:
   - list
   - watch
 - apiGroups:
-  - migrations.kubevirt.io
-  resources:
-  - migrationpolicies
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
   - metrics.k8s.io
   resources:
   - nodes
   - pods
   verbs:
-  - get
   - list
 - apiGroups:
-  - kubevirt.io
+  - events.k8s.io
   resources:
-  - kubevirts
-  - virtualmachineinstancemigrations
-  - virtualmachineinstances
-  - virtualmachines
+  - events
   verbs:
-  - get
-  - list
-  - watch
+  - create
+  - patch
+- apiGroups:
+  - authentication.k8s.io
+  resources:
+  - tokenreviews
+  verbs:
+  - create
+- apiGroups:
+  - authorization.k8s.io
+  resources:
+  - subjectaccessreviews
+  verbs:
+  - create
 - apiGroups:
   - ""
   resources:
@@ -264,25 +308,6 @@ rules:
   - virtualmachineinstances/evacuate/cancel
   verbs:
   - update
-- apiGroups:
-  - events.k8s.io
-  resources:
-  - events
-  verbs:
-  - create
-  - patch
-- apiGroups:
-  - authentication.k8s.io
-  resources:
-  - tokenreviews
-  verbs:
-  - create
-- apiGroups:
-  - authorization.k8s.io
-  resources:
-  - subjectaccessreviews
-  verbs:
-  - create
 - apiGroups:
   - ""
   resources:
@@ -498,6 +523,11 @@ rules:
   verbs:
   - list
   - watch
+- apiGroups:
+  - descheduler.openshift.io
+  resources:
+  - moveapprovals
+  verbs:
   - delete
 - apiGroups:
   - coordination.k8s.io
@@ -520,6 +550,7 @@ rules:
   resources:
   - kubedeschedulers
   verbs:
+  - get
   - list
   - watch
 - apiGroups:

@@ -713,6 +713,18 @@ spec:
           verbs:
           - bind
         - apiGroups:
+          - admissionregistration.k8s.io
+          resources:
+          - validatingadmissionpolicies
+          verbs:
+          - create
+        - apiGroups:
+          - admissionregistration.k8s.io
+          resources:
+          - validatingadmissionpolicybindings
+          verbs:
+          - create
+        - apiGroups:
           - config.openshift.io
           resourceNames:
           - cluster
@@ -742,32 +754,25 @@ spec:
         - apiGroups:
           - admissionregistration.k8s.io
           resourceNames:
-          - openshift-descheduler-softtainter-vap
+          - openshift-descheduler-guard
           resources:
           - validatingadmissionpolicies
           verbs:
-          - get
           - list
           - watch
-          - create
-          - patch
-          - delete
         - apiGroups:
           - admissionregistration.k8s.io
           resourceNames:
-          - openshift-descheduler-softtainter-vap-binding
+          - openshift-descheduler-guard
           resources:
           - validatingadmissionpolicybindings
           verbs:
-          - get
           - list
           - watch
-          - create
-          - patch
-          - delete
         - apiGroups:
           - rbac.authorization.k8s.io
           resourceNames:
+          - openshift-descheduler-operand-moves
           - openshift-descheduler-operand-taints
           - openshift-descheduler-operand
           resources:
@@ -782,6 +787,7 @@ spec:
         - apiGroups:
           - rbac.authorization.k8s.io
           resourceNames:
+          - openshift-descheduler-operand-moves
           - openshift-descheduler-operand-taints
           - cluster-monitoring-view-cr
           - openshift-descheduler-operand
@@ -793,6 +799,26 @@ spec:
           - watch
           - create
           - patch
+          - delete
+        - apiGroups:
+          - admissionregistration.k8s.io
+          resourceNames:
+          - openshift-descheduler-softtainter-vap
+          resources:
+          - validatingadmissionpolicies
+          verbs:
+          - list
+          - watch
+          - delete
+        - apiGroups:
+          - admissionregistration.k8s.io
+          resourceNames:
+          - openshift-descheduler-softtainter-vap-binding
+          resources:
+          - validatingadmissionpolicybindings
+          verbs:
+          - list
+          - watch
           - delete
         - apiGroups:
           - rbac.authorization.k8s.io
@@ -818,20 +844,12 @@ spec:
         - apiGroups:
           - ""
           resources:
-          - namespaces
           - nodes
+          - pods
+          - namespaces
           - persistentvolumeclaims
           - persistentvolumes
-          - pods
           - resourcequotas
-          verbs:
-          - get
-          - list
-          - watch
-        - apiGroups:
-          - policy
-          resources:
-          - poddisruptionbudgets
           verbs:
           - get
           - list
@@ -840,6 +858,14 @@ spec:
           - scheduling.k8s.io
           resources:
           - priorityclasses
+          verbs:
+          - get
+          - list
+          - watch
+        - apiGroups:
+          - policy
+          resources:
+          - poddisruptionbudgets
           verbs:
           - get
           - list
@@ -861,6 +887,25 @@ spec:
           - list
           - watch
         - apiGroups:
+          - kubevirt.io
+          resources:
+          - virtualmachineinstances
+          - virtualmachineinstancemigrations
+          - kubevirts
+          - virtualmachines
+          verbs:
+          - get
+          - list
+          - watch
+        - apiGroups:
+          - migrations.kubevirt.io
+          resources:
+          - migrationpolicies
+          verbs:
+          - get
+          - list
+          - watch
+        - apiGroups:
           - config.openshift.io
           resources:
           - schedulers
@@ -877,32 +922,31 @@ spec:
           - list
           - watch
         - apiGroups:
-          - migrations.kubevirt.io
-          resources:
-          - migrationpolicies
-          verbs:
-          - get
-          - list
-          - watch
-        - apiGroups:
           - metrics.k8s.io
           resources:
           - nodes
           - pods
           verbs:
-          - get
           - list
         - apiGroups:
-          - kubevirt.io
+          - events.k8s.io
           resources:
-          - kubevirts
-          - virtualmachineinstancemigrations
-          - virtualmachineinstances
-          - virtualmachines
+          - events
           verbs:
-          - get
-          - list
-          - watch
+          - create
+          - patch
+        - apiGroups:
+          - authentication.k8s.io
+          resources:
+          - tokenreviews
+          verbs:
+          - create
+        - apiGroups:
+          - authorization.k8s.io
+          resources:
+          - subjectaccessreviews
+          verbs:
+          - create
         - apiGroups:
           - ""
           resources:
@@ -923,25 +967,6 @@ spec:
           - virtualmachineinstances/evacuate/cancel
           verbs:
           - update
-        - apiGroups:
-          - events.k8s.io
-          resources:
-          - events
-          verbs:
-          - create
-          - patch
-        - apiGroups:
-          - authentication.k8s.io
-          resources:
-          - tokenreviews
-          verbs:
-          - create
-        - apiGroups:
-          - authorization.k8s.io
-          resources:
-          - subjectaccessreviews
-          verbs:
-          - create
         - apiGroups:
           - ""
           resources:
@@ -1203,6 +1228,11 @@ spec:
           verbs:
           - list
           - watch
+        - apiGroups:
+          - descheduler.openshift.io
+          resources:
+          - moveapprovals
+          verbs:
           - delete
         - apiGroups:
           - coordination.k8s.io
@@ -1225,6 +1255,7 @@ spec:
           resources:
           - kubedeschedulers
           verbs:
+          - get
           - list
           - watch
         - apiGroups:

@@ -62,7 +62,6 @@ pub mod kinds {
     pub const CLUSTER_ROLE_BINDING: Kind = Kind::global(RBAC, "ClusterRoleBinding", "clusterrolebindings");
     pub const CONFIG_MAP: Kind = Kind::namespaced("", "ConfigMap", "configmaps");
     pub const DEPLOYMENT: Kind = Kind::namespaced("apps", "Deployment", "deployments");
-    pub const EVENT: Kind = Kind::namespaced("events.k8s.io", "Event", "events");
     pub const INFRASTRUCTURE: Kind = Kind::global(CONFIG, "Infrastructure", "infrastructures");
     pub const KUBE_DESCHEDULER: Kind =
         Kind::namespaced("operator.openshift.io", "KubeDescheduler", "kubedeschedulers");
@@ -93,11 +92,13 @@ impl fmt::Display for Id {
 }
 
 const OPERAND: &str = "openshift-descheduler-operand";
+const MOVES: &str = "openshift-descheduler-operand-moves";
 const TAINTS: &str = "openshift-descheduler-operand-taints";
 const SOFT_TAINTER: &str = "openshift-descheduler-softtainter";
 
 pub const DEPLOYMENT: Id = kinds::DEPLOYMENT.named("descheduler");
 pub const POLICY: Id = kinds::CONFIG_MAP.named("cluster");
+/// Outlives the resource, as it holds the history of moves.
 pub const REPORT: Id = kinds::CONFIG_MAP.named(descheduler_core::status::CONFIG_MAP);
 pub const SERVICE_CA: Id = kinds::CONFIG_MAP.named("descheduler-service-ca");
 pub const PSI_MANIFEST: Id = kinds::CONFIG_MAP.named("descheduler-psi");
@@ -109,10 +110,12 @@ pub const CLUSTER_ROLE_BINDING: Id = kinds::CLUSTER_ROLE_BINDING.named(OPERAND);
 pub const ROLE: Id = kinds::ROLE.named(OPERAND);
 pub const ROLE_BINDING: Id = kinds::ROLE_BINDING.named(OPERAND);
 pub const MONITORING_VIEW_BINDING: Id = kinds::CLUSTER_ROLE_BINDING.named("cluster-monitoring-view-cr");
+pub const MOVE_ROLE: Id = kinds::CLUSTER_ROLE.named(MOVES);
+pub const MOVE_BINDING: Id = kinds::CLUSTER_ROLE_BINDING.named(MOVES);
 pub const TAINT_ROLE: Id = kinds::CLUSTER_ROLE.named(TAINTS);
 pub const TAINT_BINDING: Id = kinds::CLUSTER_ROLE_BINDING.named(TAINTS);
-pub const GUARD: Id = kinds::ADMISSION_POLICY.named("openshift-descheduler-softtainter-vap");
-pub const GUARD_BINDING: Id = kinds::ADMISSION_BINDING.named("openshift-descheduler-softtainter-vap-binding");
+pub const GUARD: Id = kinds::ADMISSION_POLICY.named("openshift-descheduler-guard");
+pub const GUARD_BINDING: Id = kinds::ADMISSION_BINDING.named(GUARD.name);
 pub const SERVICE: Id = kinds::SERVICE.named("metrics");
 pub const SERVICE_MONITOR: Id = kinds::SERVICE_MONITOR.named("kube-descheduler");
 pub const RULES: Id = kinds::PROMETHEUS_RULE.named("descheduler-rules");
@@ -120,9 +123,11 @@ pub const PSI_ALERT: Id = kinds::PROMETHEUS_RULE.named("descheduler-psi-alert");
 pub const SCRAPE_ROLE: Id = kinds::ROLE.named("prometheus-k8s");
 pub const SCRAPE_BINDING: Id = kinds::ROLE_BINDING.named("prometheus-k8s");
 
-/// In the order in which to delete them: what acts goes before what permits or restrains it.
+/// In the order in which to delete them: what acts goes before what permits it.
 pub const MANAGED: [Id; 22] = [
     DEPLOYMENT,
+    MOVE_BINDING,
+    MOVE_ROLE,
     TAINT_BINDING,
     TAINT_ROLE,
     POLICY,
@@ -142,18 +147,24 @@ pub const MANAGED: [Id; 22] = [
     PSI_ALERT,
     SCRAPE_BINDING,
     SCRAPE_ROLE,
-    GUARD_BINDING,
-    GUARD,
 ];
+
+/// Only ever created. A release that changes them must give them a new name, and retire this one.
+pub const GUARDS: [Id; 2] = [GUARD, GUARD_BINDING];
+
+/// Whether it is kept until the namespace goes.
+pub fn is_record(id: Id) -> bool {
+    [REPORT, PSI_RECORD].contains(&id)
+}
 
 /// Whether the resource owns it. Cluster-scoped objects can only go with the namespace, and the descheduler
 /// must keep its account and rights until it has removed its taints.
 pub fn goes_with_the_resource(id: Id) -> bool {
-    id.kind.namespaced && ![PSI_RECORD, ACCOUNT, ROLE, ROLE_BINDING].contains(&id)
+    id.kind.namespaced && !is_record(id) && ![ACCOUNT, ROLE, ROLE_BINDING].contains(&id)
 }
 
-/// The separate soft tainter of Red Hat's operator, which is only ever deleted.
-pub const RETIRED: [Id; 7] = [
+/// The separate soft tainter of Red Hat's operator, and its guard. These are only ever deleted.
+pub const RETIRED: [Id; 9] = [
     kinds::DEPLOYMENT.named("softtainter"),
     kinds::CLUSTER_ROLE_BINDING.named(SOFT_TAINTER),
     kinds::CLUSTER_ROLE_BINDING.named("openshift-descheduler-softtainter-monitoring"),
@@ -161,6 +172,8 @@ pub const RETIRED: [Id; 7] = [
     kinds::ROLE_BINDING.named(SOFT_TAINTER),
     kinds::ROLE.named(SOFT_TAINTER),
     kinds::ACCOUNT.named(SOFT_TAINTER),
+    kinds::ADMISSION_BINDING.named("openshift-descheduler-softtainter-vap-binding"),
+    kinds::ADMISSION_POLICY.named("openshift-descheduler-softtainter-vap"),
 ];
 
 pub const SCHEDULER: Id = kinds::SCHEDULER.named("cluster");

@@ -1,11 +1,14 @@
 //! Who may do what.
 //!
 //! The operator holds each right that it hands on, so it needs neither `escalate` nor a general `bind`.
-//! It has no right on Secrets. Server-side apply names what it creates, so even `create` is by name.
+//! It has no right on Secrets. Server-side apply names what it creates, so most of `create` is by name.
 
 use std::collections::BTreeMap;
 
-use descheduler_core::resource;
+use descheduler_core::resource::{
+    self,
+    rights::{self, Purpose, Right},
+};
 use descheduler_runtime::lease::OPERATOR_LEASE;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
@@ -14,7 +17,6 @@ use crate::catalog::{self, Id, Kind, kinds};
 pub(crate) const MONITORING_VIEW: &str = "cluster-monitoring-view";
 pub(crate) const WORKLOAD_LEASE: &str = "descheduler";
 
-const APPROVAL: descheduler_core::model::Kind = descheduler_core::model::Kind::MoveApproval;
 const READ: &[&str] = &["get", "list", "watch"];
 
 /// The operator's rights in the whole cluster.
@@ -28,6 +30,10 @@ pub fn operator_cluster_rules() -> Vec<PolicyRule> {
         // Changing or deleting one reboots a pool, so the operator cannot.
         on(kinds::MACHINE_CONFIG, &["list", "watch", "create"]),
         named(&[MONITORING_VIEW], on(kinds::CLUSTER_ROLE, &["bind"])),
+        // No admission policy can protect another, so the operator has no right to change or delete its
+        // guard. Only `patch` could create it by name.
+        on(kinds::ADMISSION_POLICY, &["create"]),
+        on(kinds::ADMISSION_BINDING, &["create"]),
     ];
     [own, on_catalog(false), workload_cluster_rules(), taint_rules()].concat()
 }
@@ -40,58 +46,61 @@ pub fn operator_namespace_rules() -> Vec<PolicyRule> {
 
 /// The descheduler's rights in the whole cluster, with every feature but soft taints.
 pub fn workload_cluster_rules() -> Vec<PolicyRule> {
-    let core =
-        ["namespaces", "nodes", "persistentvolumeclaims", "persistentvolumes", "pods", "resourcequotas"];
-    // kube-apiserver authorizes the first segment of a subresource, and KubeVirt the whole of it.
-    let cancel = ["virtualmachineinstances/evacuate", "virtualmachineinstances/evacuate/cancel"];
-    vec![
-        rule("", &core, READ),
-        rule("policy", &["poddisruptionbudgets"], READ),
-        rule("scheduling.k8s.io", &["priorityclasses"], READ),
-        rule("storage.k8s.io", &["csinodes"], READ),
-        rule("resource.k8s.io", &["resourceclaims"], READ),
-        rule("config.openshift.io", &["schedulers"], READ),
-        rule("harvesterhci.io", &["upgrades"], READ),
-        rule("migrations.kubevirt.io", &["migrationpolicies"], READ),
-        rule("metrics.k8s.io", &["nodes", "pods"], &["get", "list"]),
-        rule(
-            "kubevirt.io",
-            &["kubevirts", "virtualmachineinstancemigrations", "virtualmachineinstances", "virtualmachines"],
-            READ,
-        ),
-        rule("", &["pods/eviction"], &["create"]),
-        rule("kubevirt.io", &["virtualmachineinstancemigrations"], &["create", "delete"]),
-        rule("subresources.kubevirt.io", &cancel, &["update"]),
-        on(kinds::EVENT, &["create", "patch"]),
-        // With these it checks who scrapes its metrics.
-        rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
-        rule("authorization.k8s.io", &["subjectaccessreviews"], &["create"]),
-    ]
+    [observe_rules(), move_rules()].concat()
 }
 
-/// The descheduler's rights on its Lease, its status ConfigMap and approvals, which it cannot give itself.
-pub fn workload_namespace_rules() -> Vec<PolicyRule> {
-    vec![
-        leases(&["create"]),
-        named(&[WORKLOAD_LEASE], leases(&["get", "patch"])),
-        named(&[catalog::REPORT.name], on(kinds::CONFIG_MAP, &["get", "patch"])),
-        rule(APPROVAL.group(), &[APPROVAL.plural()], &["list", "watch", "delete"]),
-    ]
+/// What the descheduler needs to preview.
+pub fn observe_rules() -> Vec<PolicyRule> {
+    granting(rights::to_observe())
 }
 
-/// With these the operator's descheduler follows the resource, notices that the operator has gone, and says so in the status.
-pub(crate) fn operand_rules() -> Vec<PolicyRule> {
-    let status = rule(kinds::KUBE_DESCHEDULER.group, &["kubedeschedulers/status"], &["patch"]);
-    vec![
-        named(&[OPERATOR_LEASE], leases(&["get"])),
-        named(&[resource::NAME], status),
-        on(kinds::KUBE_DESCHEDULER, &["list", "watch"]),
-    ]
+/// What it also needs to move anything.
+pub fn move_rules() -> Vec<PolicyRule> {
+    granting(rights::to_move())
 }
 
 /// What soft taints need. Grant it only behind [`crate::taint_guard`].
 pub fn taint_rules() -> Vec<PolicyRule> {
-    vec![on(kinds::NODE, &["patch"])]
+    granting(rights::to_taint())
+}
+
+/// The descheduler's rights on its Lease, its status ConfigMap and approvals.
+pub fn workload_namespace_rules() -> Vec<PolicyRule> {
+    granting(rights::at_home())
+}
+
+/// With these the operator's descheduler follows the resource, and notices that the operator has gone.
+pub(crate) fn operand_rules() -> Vec<PolicyRule> {
+    granting(rights::under_operator())
+}
+
+/// Rights that differ only in their resource share a rule.
+fn granting(rights: Vec<Right>) -> Vec<PolicyRule> {
+    let mut rules: Vec<PolicyRule> = Vec::new();
+    for right in rights {
+        let mut new = rule(right.group, &[right.resource], right.verbs);
+        new.resource_names = only_object(right.purpose).map(|name| owned(&[name]));
+        let is_alike = |old: &&mut PolicyRule| {
+            old.api_groups == new.api_groups
+                && old.verbs == new.verbs
+                && old.resource_names == new.resource_names
+        };
+        match rules.iter_mut().find(is_alike) {
+            Some(old) => old.resources.get_or_insert_default().push(right.resource.into()),
+            None => rules.push(new),
+        }
+    }
+    rules
+}
+
+fn only_object(purpose: Purpose) -> Option<&'static str> {
+    match purpose {
+        Purpose::HoldLease => Some(WORKLOAD_LEASE),
+        Purpose::KeepStatus => Some(catalog::REPORT.name),
+        Purpose::WatchOverOperator => Some(OPERATOR_LEASE),
+        Purpose::ReportNoOperator => Some(resource::NAME),
+        _ => None,
+    }
 }
 
 /// What OpenShift's Prometheus needs to find the descheduler.
@@ -109,6 +118,7 @@ fn on_catalog(namespaced: bool) -> Vec<PolicyRule> {
     };
     [
         by_name(&catalog::OBSERVED, &["list", "watch"]),
+        by_name(&catalog::GUARDS, &["list", "watch"]),
         by_name(&catalog::MANAGED, &["get", "list", "watch", "create", "patch", "delete"]),
         by_name(&catalog::RETIRED, &["list", "watch", "delete"]),
     ]
@@ -144,18 +154,6 @@ fn owned(words: &[&str]) -> Vec<String> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn the_workload_may_watch_every_kind_that_the_planner_reads() {
-        let rules = workload_cluster_rules();
-        for kind in descheduler_core::model::Kind::ALL {
-            let mut watching = rules.iter().filter(|rule| rule.verbs == READ);
-            assert!(
-                watching.any(|rule| rule.resources.iter().flatten().any(|it| it == kind.plural())),
-                "{kind:?}"
-            );
-        }
-    }
-
     /// OLM's AllNamespaces mode turns the namespaced rules into cluster-wide ones.
     #[test]
     fn even_lifted_to_the_cluster_few_writes_are_not_by_name() {
@@ -172,12 +170,14 @@ mod tests {
         let expected = [
             "update kubedeschedulers/status",
             "create machineconfigs",
-            "create pods/eviction",
-            "create,delete virtualmachineinstancemigrations",
-            "update virtualmachineinstances/evacuate",
+            "create validatingadmissionpolicies",
+            "create validatingadmissionpolicybindings",
             "create,patch events",
             "create tokenreviews",
             "create subjectaccessreviews",
+            "create pods/eviction",
+            "create,delete virtualmachineinstancemigrations",
+            "update virtualmachineinstances/evacuate",
             "patch nodes",
             "create leases",
             "delete moveapprovals",

@@ -29,6 +29,11 @@ pub(crate) fn check(guardrails: &Guardrails, cluster: &Cluster, pod: &Pod) -> Re
 
 fn check_launcher(cluster: &Cluster, pod: &Pod) -> Result<(), Reason> {
     let vm = visible_vm(cluster, pod)?;
+    check_opt_outs(cluster, pod, vm)?;
+    check_vm(cluster, vm)
+}
+
+pub(crate) fn check_opt_outs(cluster: &Cluster, pod: &Pod, vm: &Vm) -> Result<(), Reason> {
     let of_machine = cluster.machine(pod).map(|machine| machine.opt_outs).unwrap_or_default();
     if vm.opted_out || of_machine.refuses_eviction {
         return Err(Cause::OptedOut.into());
@@ -36,7 +41,7 @@ fn check_launcher(cluster: &Cluster, pod: &Pod) -> Result<(), Reason> {
     if pod.marks.prefer_no_eviction || vm.prefer_no_eviction || of_machine.prefers_no_eviction {
         return Err(Cause::PreferNoEviction.into());
     }
-    check_vm(cluster, vm)
+    Ok(())
 }
 
 /// What keeps a launcher's VM even on a node that is being emptied.

@@ -10,7 +10,7 @@ use crate::{
     framework::guards,
     history::History,
     layout::{NodeId, PodId},
-    model::{Cluster, EvictionStrategy, Key, Kind, Name},
+    model::{Cluster, EvictionStrategy, Key, Kind, Level, Name, Pod},
     placement::Fit,
     plan::Workload,
     reason::{Cause, Reason},
@@ -126,10 +126,11 @@ pub fn drain_together<'n>(cluster: &Cluster, names: &[&'n str]) -> Result<Drain,
     Ok(Drain { node: nodes.first().cloned().unwrap_or_default(), nodes, pods, must_go_first })
 }
 
-/// For each node that has one, a VM that a drain of that node alone would stop or wait on.
-/// `None` if VMs cannot be read.
+/// For each node that has one, a VM that a drain of that node alone would stop or wait on, or else
+/// a workload that it would move against its owner's word. `None` if VMs or levels cannot be read.
 pub fn drain_blockers(cluster: &Cluster) -> Option<Vec<DrainBlocker>> {
-    if cluster.hides(Kind::VirtualMachineInstance) {
+    let needed = [Kind::VirtualMachineInstance, Kind::VirtualMachine, Kind::Namespace];
+    if needed.into_iter().any(|kind| cluster.hides(kind)) {
         return None;
     }
     let mut simulation = simulate(cluster);
@@ -137,16 +138,34 @@ pub fn drain_blockers(cluster: &Cluster) -> Option<Vec<DrainBlocker>> {
     let nodes = simulation.layout().nodes();
     let blocker = |node| {
         let mut launchers = largest_first(&simulation, [node]);
+        let held =
+            launchers.iter().find_map(|id| Some((*id, hold_on(cluster, simulation.layout().pod(*id))?)));
         launchers.retain(|id| simulation.layout().pod(*id).runs_vm());
         let (fates, layout) = (rehearse(&mut simulation, &launchers), simulation.layout());
-        let (id, reason) = fates.iter().find_map(|(id, fate)| Some((*id, fate.trouble()?)))?;
+        let (id, why) =
+            fates.iter().find_map(|(id, fate)| Some((*id, fate.trouble()?.to_string()))).or(held)?;
+        let pod = layout.pod(id);
         Some(DrainBlocker {
             node: layout.node(node).name.clone(),
-            vm: layout.pod(id).vm()?,
-            why: reason.to_string(),
+            vm: pod.vm().unwrap_or_else(|| pod.key.clone()),
+            why,
         })
     };
     Some(nodes.filter_map(blocker).collect())
+}
+
+fn hold_on(cluster: &Cluster, pod: &Pod) -> Option<String> {
+    let level = cluster.own_level(pod).or_else(|| cluster.namespaces.named(&pod.key.namespace)?.level);
+    if let Some(level) = level.filter(|level| *level != Level::Automatic) {
+        return Some(format!("its level is {level:?}"));
+    }
+    // Ordinary pods, the descheduler's own among them, opt out of balancing and still expect drains.
+    let vm = cluster.vm(&pod.vm()?)?;
+    if level.is_none() && cluster.allows_post_copy(vm) {
+        return Some("it counts as Manual, as post-copy is allowed".to_owned());
+    }
+    let opt_out = guards::check_opt_outs(cluster, pod, vm);
+    (pod.marks.opted_out || opt_out.is_err()).then(|| "it has opted out of moves".to_owned())
 }
 
 /// A drain comes after whatever is under way, and owes nothing to our own past.

@@ -13,6 +13,7 @@ mod pod;
 mod profile;
 mod query;
 mod read;
+pub mod rights;
 pub(crate) mod schema;
 mod spec;
 mod status;

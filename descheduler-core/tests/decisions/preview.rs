@@ -94,6 +94,30 @@ fn each_node_is_drained_alone_and_its_vms_share_the_room() {
 }
 
 #[test]
+fn a_level_or_an_opt_out_blocks_a_drain_that_nobody_asked_for() {
+    let level = "descheduler.openshift.io/automation";
+    let why = |objects: Vec<Value>| {
+        let scene = Scene::of(nodes(2)).and(vm("db", "n1")).and(objects);
+        drain_blockers(scene.store.cluster()).unwrap().pop().map(|it| format!("{}: {}", it.vm, it.why))
+    };
+    let shop = || global(Kind::Namespace, "shop").label(level, "Manual");
+    let opted_out = launcher("db", "n1").annotate("descheduler.alpha.kubernetes.io/evict", "false");
+    assert_eq!(why(vec![]), None);
+    assert_eq!(why(vec![shop()]).unwrap(), "shop/db: its level is Manual");
+    assert_eq!(why(vec![shop(), vmi("db", "n1").label(level, "Automatic")]), None);
+    assert_eq!(
+        why(vec![pod("web", "n2").label(level, "Disabled")]).unwrap(),
+        "shop/web: its level is Disabled"
+    );
+    assert_eq!(why(vec![opted_out]).unwrap(), "shop/db: it has opted out of moves");
+    let machine =
+        object(Kind::VirtualMachine, "db").annotate("descheduler.alpha.kubernetes.io/evict", "false");
+    assert_eq!(why(vec![machine]).unwrap(), "shop/db: it has opted out of moves");
+    let post_copy = json!({"configuration": {"migrations": {"allowPostCopy": true}}});
+    assert!(why(vec![object(Kind::KubeVirt, "kubevirt").spec(post_copy)]).unwrap().contains("post-copy"));
+}
+
+#[test]
 fn looking_ahead_ends_at_rest() {
     let scene = Scene::of(nodes(4))
         .and((0..8).map(|index| pod(&format!("web-{index}"), "n1")))

@@ -131,7 +131,7 @@ impl Cluster {
     }
 
     /// Makes the cluster fit for the next test. It ends what [`Self::start_as`] started, deletes every
-    /// KubeDescheduler and every workload but the operator, restores the first nodes, clears the load
+    /// KubeDescheduler, its history and every workload but the operator, restores the first nodes, clears the load
     /// and forgets the audit log. Namespaces, RBAC and other objects stay.
     pub async fn reset(&self) -> Result<()> {
         self.end_programs().await?;
@@ -148,6 +148,9 @@ impl Cluster {
             outcome
         })
         .await?;
+        if custom.is_some() {
+            self.delete("configmaps", &format!("{OPERATOR_NAMESPACE}/descheduler-status")).await?;
+        }
         eventually("no node is left", async || self.delete_all("nodes").await).await?;
         self.add_nodes(self.0.first_nodes.clone()).await?;
         self.load().clear();
@@ -159,8 +162,8 @@ impl Cluster {
     async fn swept(&self) -> Result<()> {
         eventually("the operator has swept up", async || {
             let operator = self.find("deployments", &format!("{OPERATOR_NAMESPACE}/{OPERATOR}")).await?;
-            let last =
-                self.find("validatingadmissionpolicies", "openshift-descheduler-softtainter-vap").await?;
+            let account = format!("{OPERATOR_NAMESPACE}/openshift-descheduler-operand");
+            let last = self.find("serviceaccounts", &account).await?;
             ensure!(last.is_none() || operator.is_none_or(|it| it["spec"]["replicas"] == 0));
             Ok(())
         })

@@ -98,6 +98,7 @@ fn a_right_that_the_descheduler_lacks_is_named() -> Result<()> {
             "tools/short may not watch nodes",
             "create pods/eviction",
             "may not patch leases named descheduler",
+            "may not create leases",
         ] {
             says(&problems, part);
         }

@@ -139,6 +139,50 @@ fn the_policy_is_templated_rolls_the_pods_and_may_be_left_to_the_user() -> Resul
     Ok(())
 }
 
+/// The pods that a policy evicts from a full node beside an empty one.
+fn evicted_by(policy: &str) -> Result<Vec<String>> {
+    let mut objects = Vec::new();
+    for name in ["n1", "n2"] {
+        let mut host = json!(node(name).size("4", "16Gi").label("host", name));
+        host["status"]["conditions"] = json!([{"type": "Ready", "status": "True"}]);
+        objects.push(host);
+    }
+    for (name, mut spec) in [
+        ("job", json!({"restartPolicy": "Never"})),
+        ("pinned", json!({"nodeSelector": {"host": "n1"}})),
+        ("scratch", json!({"volumes": [{"name": "data", "emptyDir": {}}]})),
+        ("web", json!({})),
+    ] {
+        spec["nodeName"] = json!("n1");
+        spec["containers"] = json!([{"name": "app", "resources": {"requests": {"cpu": "1"}}}]);
+        let owner = json!({"kind": "ReplicaSet", "name": name, "uid": name, "controller": true});
+        let metadata = json!({"namespace": "shop", "name": name, "uid": name, "ownerReferences": [owner]});
+        let status = json!({"phase": "Running"});
+        objects.push(
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": status}),
+        );
+    }
+    let folder = tempfile::tempdir()?;
+    std::fs::write(folder.path().join("policy.yaml"), policy)?;
+    std::fs::write(
+        folder.path().join("cluster.json"),
+        json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string(),
+    )?;
+    let mut command = Command::new(paths::binary("descheduler")?);
+    command.env_clear().current_dir(folder.path());
+    command.args(["plan", "--cluster=cluster.json", "--policy=policy.yaml", "-o=json"]);
+    let plan: Value = serde_json::from_str(&stdout(command.output()?)?)?;
+    Ok(plan["evictions"].items().iter().map(|it| text(&it["workload"]["name"]).to_owned()).collect())
+}
+
+#[test]
+fn no_default_policy_restarts_a_job_or_a_pinned_pod_or_loses_data() -> Result<()> {
+    assert_eq!(evicted_by(render("")?.policy().context("no policy")?)?, ["web"]);
+    let base = &documents("manifests/descheduler/base/policy.yaml")?[0];
+    assert_eq!(evicted_by(text(&base["data"]["policy.yaml"]))?, ["web"]);
+    Ok(())
+}
+
 #[test]
 fn values_that_cannot_be_meant_are_refused_by_name() {
     let refusal =

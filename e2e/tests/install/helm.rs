@@ -29,6 +29,10 @@ fn a_deployment_previews_and_then_evicts() -> Result<()> {
         cluster.process_of("kube-system/descheduler").await?.logged("Evicted pod in dry run mode").await?;
         finishes_a_cycle(cluster, STATUS).await?;
         assert!(cluster.evictions()?.is_empty());
+        let user = format!("--as=system:serviceaccount:{ACCOUNT}");
+        let answer =
+            cluster.kubectl(&["auth", "can-i", "create", "pods", "--subresource=eviction", &user]).await;
+        assert!(answer.is_err(), "a preview may evict");
 
         let notes = helm_install(cluster, "kube-system", &["--set=kind=Deployment"]).await?;
         assert!(notes.contains("It evicts pods"), "{notes}");

@@ -33,6 +33,26 @@ async fn subscribe(cluster: &Cluster) -> Result<String> {
     make(cluster, &["subscribe", "SUBSCRIPTION=olm-bundle/subscribe.yaml"]).await
 }
 
+/// Subscribes, and plays OLM's part: a new catalog takes a while to become ready.
+async fn install(cluster: &Cluster) -> Result<()> {
+    let key = format!("{OPERATOR_NAMESPACE}/descheduler-rs");
+    let serve = async {
+        eventually("there is a new catalog", async || {
+            ensure!(cluster.get("catalogsources", &key).await?["status"].is_null());
+            Ok(())
+        })
+        .await?;
+        consistently("nothing subscribes to it yet", Duration::from_secs(1), async || {
+            ensure!(keys(cluster, "Subscription").await?.is_empty());
+            Ok(())
+        })
+        .await?;
+        let ready = json!({"status": {"connectionState": {"lastObservedState": "READY"}}});
+        cluster.patch("catalogsources", &key, ready).await
+    };
+    tokio::try_join!(subscribe(cluster), serve).map(drop)
+}
+
 async fn keys(cluster: &Cluster, kind: &str) -> Result<Vec<String>> {
     Ok(cluster.list(&plural(kind), "").await?.iter().map(Value::key).collect())
 }
@@ -52,6 +72,7 @@ fn it_refuses_what_olm_would_botch_and_makes_no_second_group() -> Result<()> {
         for (obstacle, expected) in [
             (installed("clusterkubedescheduleroperator.v5.1.0", "theirs"), "docs/takeover.md"),
             (installed(&this_version, "an-earlier-build"), "another build of this version"),
+            (installed("descheduler-rs.v10.0.0", "a-later-build"), "never goes back"),
             (
                 object("OperatorGroup", home, "single", json!({"targetNamespaces": ["shop"]})),
                 "other namespaces",
@@ -64,9 +85,12 @@ fn it_refuses_what_olm_would_botch_and_makes_no_second_group() -> Result<()> {
             cluster.delete(&plural(text(&obstacle["kind"])), &obstacle.key()).await?;
         }
 
-        subscribe(cluster).await?;
+        install(cluster).await?;
         for kind in ["CatalogSource", "OperatorGroup", "Subscription"] {
             assert_eq!(keys(cluster, kind).await?, [own("descheduler-rs")]);
+        }
+        // This removal leaves the catalog of the last build, which says that it is ready.
+        for kind in ["OperatorGroup", "Subscription"] {
             cluster.delete(&plural(kind), &own("descheduler-rs")).await?;
         }
 
@@ -74,7 +98,7 @@ fn it_refuses_what_olm_would_botch_and_makes_no_second_group() -> Result<()> {
         cluster
             .create(object("OperatorGroup", home, "left-x7k2p", json!({"targetNamespaces": [home]})))
             .await?;
-        subscribe(cluster).await?;
+        install(cluster).await?;
         assert_eq!(keys(cluster, "OperatorGroup").await?, [own("left-x7k2p")]);
 
         // A console install takes its catalog from another namespace.
@@ -82,7 +106,7 @@ fn it_refuses_what_olm_would_botch_and_makes_no_second_group() -> Result<()> {
             .patch("subscriptions", &own("descheduler-rs"), json!({"spec": {"sourceNamespace": "default"}}))
             .await?;
         cluster.delete("catalogsources", &own("descheduler-rs")).await?;
-        cluster.create(installed("descheduler-rs.v0.0.1", "old")).await?;
+        cluster.create(installed("descheduler-rs.v0.1.0", "old")).await?;
         subscribe(cluster).await?;
         assert_eq!(keys(cluster, "CatalogSource").await?, ["default/descheduler-rs"]);
         assert_eq!(keys(cluster, "OperatorGroup").await?, [own("left-x7k2p")]);

@@ -4,12 +4,13 @@ use e2e::prelude::*;
 
 use crate::support::*;
 
-/// The names of all that carries the operator's label.
+/// The names of all that carries the operator's label, but for what stays until the namespace goes.
 async fn managed(cluster: &Cluster) -> Result<String> {
-    let kinds = "deployments,configmaps,services,serviceaccounts,roles,rolebindings,clusterroles,\
-                 clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings";
+    let kinds =
+        "deployments,configmaps,services,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings";
     let label = "app.kubernetes.io/managed-by=descheduler-operator";
-    cluster.kubectl(&["get", kinds, "-A", "-l", label, "-o", "name"]).await
+    let not_history = "--field-selector=metadata.name!=descheduler-status";
+    cluster.kubectl(&["get", kinds, "-A", "-l", label, not_history, "-o", "name"]).await
 }
 
 pub async fn nothing_is_left(cluster: &Cluster) -> Result<()> {
@@ -37,6 +38,44 @@ fn unmanaged_is_hands_off_and_removed_takes_everything_away() -> Result<()> {
         assert_eq!(resource.condition("Available")["reason"], "Removed");
         assert_eq!(managed(cluster).await?, "");
         has_taints(cluster, "n1", &[]).await
+    })
+}
+
+#[test]
+fn the_history_outlives_a_removal_and_the_resource_but_the_last_cycle_does_not() -> Result<()> {
+    on_plain(async |cluster| {
+        let remembers = async || {
+            let history: Value = serde_json::from_str(&cluster.descheduler(&["history", "-o=json"]).await?)?;
+            ensure!(history["moves"][0]["workload"]["namespace"] == "shop", "{history}");
+            Ok(())
+        };
+        misplace_a_pod(cluster).await?;
+        cluster.configure(simple("Automatic")).await?;
+        eventually("the move is in the history", remembers).await?;
+        edit(cluster, json!({"managementState": "Removed"})).await?;
+        remembers().await?;
+
+        // Earlier releases made the resource its owner.
+        let uid = cluster.kube_descheduler().await?.uid().to_owned();
+        let owner = json!({"apiVersion": "operator.openshift.io/v1", "kind": "KubeDescheduler", "name": "cluster", "uid": uid});
+        let status = own("descheduler-status");
+        cluster.patch("configmaps", &status, json!({"metadata": {"ownerReferences": [owner]}})).await?;
+        eventually("it has no owner", async || {
+            ensure!(cluster.get("configmaps", &status).await?["metadata"]["ownerReferences"].is_null());
+            Ok(())
+        })
+        .await?;
+        cluster.delete("kubedeschedulers", &own("cluster")).await?;
+        nothing_is_left(cluster).await?;
+        remembers().await?;
+
+        // This descheduler never starts, so nothing but the old report could speak for it.
+        let mut spec = simple("Automatic");
+        spec["pod"] = json!({"nodeSelector": {"no": "such-node"}});
+        let resource = cluster.configure(spec).await?;
+        assert_eq!(resource["status"]["history"][0]["node"], "n1");
+        assert_eq!(resource["status"]["lastCycle"], Value::Null);
+        Ok(())
     })
 }
 

@@ -8,6 +8,7 @@ mod process;
 mod psi;
 mod real_schemas;
 mod removal;
+mod rights;
 mod rollout;
 mod support;
 mod taints;

@@ -160,7 +160,7 @@ fn automatic_holds_back_while_a_reboot_is_unsafe() -> Result<()> {
 }
 
 #[test]
-fn a_takeover_reboots_nothing_until_the_spec_is_edited() -> Result<()> {
+fn a_takeover_reboots_nothing_until_the_spec_is_edited_and_no_pause_holds() -> Result<()> {
     on_openshift(async |cluster, _| {
         // The operator's own write of the TLS profile is no edit.
         cluster.apply(setting("APIServer", json!({}))).await?;
@@ -169,7 +169,20 @@ fn a_takeover_reboots_nothing_until_the_spec_is_edited() -> Result<()> {
         scale_operator(cluster, 1).await.and(inherited)?;
         assert!(running(cluster).await?["spec"]["observedConfig"].is_object());
         holds(cluster, "TakenOver").await?;
-        edit(cluster, json!({"logLevel": "Debug"})).await?;
+        cluster.descheduler(&["pause", "--for=1h"]).await?;
+        cluster.observed().await?;
+        cluster.descheduler(&["resume"]).await?;
+        cluster.observed().await?;
+        holds(cluster, "TakenOver").await?;
+        for mode in ["Predictive", "Automatic"] {
+            edit(cluster, json!({"mode": mode})).await?;
+        }
+        holds(cluster, "TakenOver").await?;
+
+        edit(cluster, json!({"logLevel": "Debug", "pausedUntil": "2999-01-01T00:00:00Z"})).await?;
+        running(cluster).await?;
+        assert!(holds(cluster, "MovesHeld").await?.contains("moves are paused"));
+        cluster.descheduler(&["resume"]).await?;
         exists(cluster, CONFIGS, OURS).await.map(drop)
     })
 }

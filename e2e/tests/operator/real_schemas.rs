@@ -94,3 +94,60 @@ fn real_schemas_accept_every_object_and_red_hats_resource_carries_over() -> Resu
         Ok(())
     })
 }
+
+/// A value that has every field of a schema.
+fn filled(schema: &Value) -> Value {
+    if let Some(fields) = schema["properties"].as_object() {
+        return fields.iter().map(|(name, field)| (name, filled(field))).collect();
+    }
+    if let Some(choice) = schema["enum"].items().iter().find(|choice| *choice != "") {
+        return choice.clone();
+    }
+    match (text(&schema["type"]), text(&schema["format"])) {
+        ("object", _) => json!({"any": {"depth": [1]}}),
+        ("array", _) => json!([filled(&schema["items"])]),
+        ("integer", _) => json!(7),
+        ("boolean", _) => json!(true),
+        (_, "duration") => json!("90m"),
+        (_, "date-time") => json!("2026-01-01T00:00:00Z"),
+        // Every pattern of theirs admits this.
+        _ => json!("Managed"),
+    }
+}
+
+/// OLM replaces their definition before it finds that it must refuse our operator, and theirs runs on.
+#[tokio::test]
+#[ignore = "needs REAL_SCHEMAS"]
+async fn real_schemas_lose_nothing_of_red_hats_resource_when_ours_replaces_theirs() -> Result<()> {
+    let cluster = &Cluster::bare().start().await?;
+    cluster.install_real_schemas("red-hat-operator").await?;
+    cluster.namespace(OPERATOR_NAMESPACE).await?;
+    let theirs = cluster.get("customresourcedefinitions", DEFINITION).await?;
+    let full = filled(&theirs["spec"]["versions"][0]["schema"]["openAPIV3Schema"]);
+    let write = async || {
+        cluster.create(resource(full["spec"].clone())).await?;
+        cluster.patch_status("kubedeschedulers", &own("cluster"), full["status"].clone()).await
+    };
+    let is_whole = async || {
+        let stored = cluster.kube_descheduler().await?;
+        assert_eq!((&stored["spec"], &stored["status"]), (&full["spec"], &full["status"]));
+        anyhow::Ok(())
+    };
+    write().await?;
+
+    let ours = descheduler_core::resource::definition();
+    cluster.patch("customresourcedefinitions", DEFINITION, json!({"spec": ours["spec"]})).await?;
+    eventually("our schema is served", async || {
+        let patch = r#"-p={"spec":{"pauseReason":"ours"}}"#;
+        let args = ["patch", "kubedescheduler/cluster", "--type=merge", patch, "--dry-run=server", "-o=json"];
+        let answer = cluster.kubectl(&[&args[..], &["-n", OPERATOR_NAMESPACE]].concat()).await?;
+        ensure!(serde_json::from_str::<Value>(&answer)?["spec"]["pauseReason"] == "ours");
+        Ok(())
+    })
+    .await?;
+    is_whole().await?;
+
+    cluster.delete("kubedeschedulers", &own("cluster")).await?;
+    write().await?;
+    is_whole().await
+}

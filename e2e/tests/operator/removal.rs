@@ -70,6 +70,8 @@ fn deleting_the_namespace_leaves_nothing() -> Result<()> {
             cluster.delete("namespaces", OPERATOR_NAMESPACE).await?;
             gone(cluster, "namespaces", OPERATOR_NAMESPACE).await?;
             nothing_is_left(cluster).await?;
+            gone(cluster, "validatingadmissionpolicies", GUARD).await?;
+            gone(cluster, "validatingadmissionpolicybindings", GUARD).await?;
             has_taints(cluster, "n2", &[]).await
         };
         removed.await.and(cluster.install_operator().await.map(drop))

@@ -4,6 +4,7 @@ use e2e::prelude::*;
 
 pub const OPERATOR_ACCOUNT: &str = "openshift-descheduler";
 pub const WORKLOAD_ACCOUNT: &str = "openshift-descheduler-operand";
+pub const GUARD: &str = "openshift-descheduler-guard";
 pub const OPERATOR_PORT: u16 = 8443;
 pub const SOFT_TAINT: &str = "nodeutilization.descheduler.openshift.io/appropriate";
 

@@ -79,9 +79,16 @@ fn objects_are_adopted_in_place_once_the_go_descheduler_has_gone() -> Result<()>
             ),
             ("deployments", go_deployment("descheduler", "descheduler", "openshift-descheduler")),
             ("serviceaccounts", own_object("v1", "ServiceAccount", WORKLOAD_ACCOUNT)),
-            ("validatingadmissionpolicies", guard),
+            (
+                "clusterroles",
+                with(
+                    cluster_scoped(own_object(RBAC, "ClusterRole", WORKLOAD_ACCOUNT)),
+                    json!({"metadata": {"ownerReferences": [owner]}}),
+                ),
+            ),
         ];
         let retired = [
+            ("validatingadmissionpolicies", guard),
             ("deployments", go_deployment("softtainter", "softtainer", "openshift-softtainer")),
             ("serviceaccounts", own_object("v1", "ServiceAccount", TAINTER)),
             ("roles", own_object(RBAC, "Role", TAINTER)),
@@ -118,16 +125,12 @@ fn objects_are_adopted_in_place_once_the_go_descheduler_has_gone() -> Result<()>
             let object = cluster.get(kind, &object.key()).await?;
             assert_eq!(object.uid(), uid);
             let spec = object["spec"].to_string();
-            assert!(
-                !["policy-volume", "configmaps/cluster", "theirs"].iter().any(|it| spec.contains(it)),
-                "{spec}"
-            );
+            assert!(!["policy-volume", "configmaps/cluster"].iter().any(|it| spec.contains(it)), "{spec}");
         }
         // With their owner beside ours, the garbage collector would never take it.
-        let guard =
-            cluster.get("validatingadmissionpolicies", "openshift-descheduler-softtainter-vap").await?;
+        let role = cluster.get("clusterroles", WORKLOAD_ACCOUNT).await?;
         let owners: Vec<_> =
-            guard["metadata"]["ownerReferences"].items().iter().map(|it| &it["kind"]).collect();
+            role["metadata"]["ownerReferences"].items().iter().map(|it| &it["kind"]).collect();
         assert_eq!(owners, ["Namespace"]);
         for (kind, object) in &retired {
             gone(cluster, kind, &object.key()).await?;

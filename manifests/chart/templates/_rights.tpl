@@ -23,3 +23,8 @@ subjects:
     namespace: {{ include "descheduler.namespace" .root | quote }}
     name: {{ include "descheduler.account" .root | quote }}
 {{- end }}
+
+{{- /* Not empty for a dry run, which needs no right to move anything. */ -}}
+{{- define "descheduler.previews" }}
+{{- if regexMatch `(?i)"--dry-run(=(true|t|1))?"` (include "descheduler.args" .) }}true{{ end }}
+{{- end }}

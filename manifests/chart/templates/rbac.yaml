@@ -5,7 +5,11 @@
 {{- $rights := .Files.Get "rights.yaml" | replace "SERVICE_ACCOUNT" $user | fromYaml }}
 {{- $policy := include "descheduler.policy" . | fromYaml }}
 
-{{- include "descheduler.grant" (dict "root" . "name" $name "rules" $rights.cluster) }}
+{{- $rules := $rights.observe }}
+{{- if not (include "descheduler.previews" .) }}
+{{- $rules = concat $rules $rights.move }}
+{{- end }}
+{{- include "descheduler.grant" (dict "root" . "name" $name "rules" $rules) }}
 
 {{- if include "descheduler.elects" . }}
 {{- $lease := dict "namespace" (include "descheduler.leaseNamespace" .) "object" (include "descheduler.leaseName" .) }}

@@ -16,7 +16,7 @@ data:
             enabled: [LowNodeUtilization, RemoveDuplicates]
         pluginConfig:
           - name: DefaultEvictor
-            args: {nodeFit: true}
+            args: {nodeFit: true, balanceOneShotPods: false}
           - name: RemovePodsViolatingInterPodAntiAffinity
           - name: LowNodeUtilization
             args:

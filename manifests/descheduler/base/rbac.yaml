@@ -13,20 +13,12 @@ rules:
 - apiGroups:
   - ""
   resources:
-  - namespaces
   - nodes
+  - pods
+  - namespaces
   - persistentvolumeclaims
   - persistentvolumes
-  - pods
   - resourcequotas
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - policy
-  resources:
-  - poddisruptionbudgets
   verbs:
   - get
   - list
@@ -35,6 +27,14 @@ rules:
   - scheduling.k8s.io
   resources:
   - priorityclasses
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
   verbs:
   - get
   - list
@@ -56,6 +56,25 @@ rules:
   - list
   - watch
 - apiGroups:
+  - kubevirt.io
+  resources:
+  - virtualmachineinstances
+  - virtualmachineinstancemigrations
+  - kubevirts
+  - virtualmachines
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - migrations.kubevirt.io
+  resources:
+  - migrationpolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - config.openshift.io
   resources:
   - schedulers
@@ -72,32 +91,31 @@ rules:
   - list
   - watch
 - apiGroups:
-  - migrations.kubevirt.io
-  resources:
-  - migrationpolicies
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
   - metrics.k8s.io
   resources:
   - nodes
   - pods
   verbs:
-  - get
   - list
 - apiGroups:
-  - kubevirt.io
+  - events.k8s.io
   resources:
-  - kubevirts
-  - virtualmachineinstancemigrations
-  - virtualmachineinstances
-  - virtualmachines
+  - events
   verbs:
-  - get
-  - list
-  - watch
+  - create
+  - patch
+- apiGroups:
+  - authentication.k8s.io
+  resources:
+  - tokenreviews
+  verbs:
+  - create
+- apiGroups:
+  - authorization.k8s.io
+  resources:
+  - subjectaccessreviews
+  verbs:
+  - create
 - apiGroups:
   - ""
   resources:
@@ -118,25 +136,6 @@ rules:
   - virtualmachineinstances/evacuate/cancel
   verbs:
   - update
-- apiGroups:
-  - events.k8s.io
-  resources:
-  - events
-  verbs:
-  - create
-  - patch
-- apiGroups:
-  - authentication.k8s.io
-  resources:
-  - tokenreviews
-  verbs:
-  - create
-- apiGroups:
-  - authorization.k8s.io
-  resources:
-  - subjectaccessreviews
-  verbs:
-  - create
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -188,6 +187,11 @@ rules:
   verbs:
   - list
   - watch
+- apiGroups:
+  - descheduler.openshift.io
+  resources:
+  - moveapprovals
+  verbs:
   - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1

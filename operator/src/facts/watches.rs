@@ -74,7 +74,7 @@ impl Watches {
 
         // One watch for each name lets RBAC grant nothing but those names.
         let named = |name: &str| watch_config().fields(&format!("metadata.name={name}"));
-        for id in catalog::MANAGED.into_iter().chain(catalog::RETIRED).chain(catalog::OBSERVED) {
+        for id in [&catalog::MANAGED[..], &catalog::GUARDS, &catalog::RETIRED, &catalog::OBSERVED].concat() {
             watches.follow(id.kind, named(id.name), manifest, move |it| it.objects.entry(id).or_default());
         }
         watches.follow(kinds::NAMESPACE, named(namespace), <Home as From<Slim>>::from, |it| &mut it.homes);

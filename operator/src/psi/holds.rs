@@ -4,7 +4,7 @@ use descheduler_core::resource::PsiMachineConfig;
 use jiff::SignedDuration;
 
 use super::{
-    Inputs, config_name, is_own, own_config, own_configs,
+    Inputs, config_name, is_own, moves, own_config, own_configs,
     pools::{Pool, State},
 };
 use crate::{
@@ -14,6 +14,7 @@ use crate::{
 
 /// An older list of the VMs that would block a drain is too old to reboot on.
 const FRESH: SignedDuration = SignedDuration::from_mins(5);
+const MOVES_HELD: &str = "MovesHeld";
 
 /// `busy` says that another role's MachineConfig is on its way.
 pub fn check(inputs: &Inputs, pools: &[Pool], role: &str, busy: bool) -> Result<(), Finding> {
@@ -24,7 +25,10 @@ pub fn check(inputs: &Inputs, pools: &[Pool], role: &str, busy: bool) -> Result<
     let (name, published) = (config_name(role), PSI_MANIFEST.name);
     let rebooted = listed(affected.iter().map(|pool| format!("{} ({} nodes)", pool.name, pool.nodes.len())));
     match inputs.setting() {
-        PsiMachineConfig::Always => has_seen_prometheus(inputs, &name),
+        PsiMachineConfig::Always => match moves::passing_hold(&inputs.setup.spec, inputs.now) {
+            Some(why) => Err(Finding::new(MOVES_HELD, format!("PSI is off, and {name} is held back: {why}"))),
+            None => has_seen_prometheus(inputs, &name),
+        },
         PsiMachineConfig::Never => Err(Finding::new(
             "Published",
             format!(
@@ -40,8 +44,12 @@ pub fn check(inputs: &Inputs, pools: &[Pool], role: &str, busy: bool) -> Result<
         )),
         PsiMachineConfig::Auto => {
             is_safe(inputs, &affected, &name, busy).map_err(|Finding { reason, message }| {
-                let way_on =
-                    format!("To reboot the pools {rebooted} regardless, set spec.psiMachineConfig to Always");
+                let way_on = match moves::passing_hold(&inputs.setup.spec, inputs.now) {
+                    Some(_) => format!("It would reboot the pools {rebooted}"),
+                    None => format!(
+                        "To reboot the pools {rebooted} regardless, set spec.psiMachineConfig to Always"
+                    ),
+                };
                 Finding::new(reason, format!("PSI is off, and {name} is held back: {message}. {way_on}"))
             })?;
             has_seen_prometheus(inputs, &name)
@@ -105,10 +113,13 @@ fn is_safe(inputs: &Inputs, affected: &[&Pool], name: &str, busy: bool) -> Resul
         return hold("DeletedBefore", "it was created once, and someone deleted it");
     }
     if inputs.inherited {
-        return hold(
-            "TakenOver",
-            "the spec has not been edited since it was taken over from another operator",
-        );
+        return hold("TakenOver", "the spec is as it was when it was taken over from another operator");
+    }
+    let (spec, now) = (&inputs.setup.spec, inputs.now);
+    let nodes = affected.iter().map(|pool| pool.nodes.len()).sum();
+    let held = moves::passing_hold(spec, now).or_else(|| moves::standing_hold(spec));
+    if let Some(why) = held.or_else(|| moves::coming_hold(spec, now, nodes)) {
+        return hold(MOVES_HELD, &format!("a reboot moves every VM, and {why}"));
     }
     if inputs.facts.nodes.len() == 1 {
         return hold("SingleNode", "the cluster's only node would reboot, with all that runs on it");
@@ -140,7 +151,7 @@ fn is_safe(inputs: &Inputs, affected: &[&Pool], name: &str, busy: bool) -> Resul
     };
     let drained = |node: &str| affected.iter().any(|pool| pool.nodes.contains_key(node));
     match blockers.iter().find(|blocker| drained(&blocker.node)) {
-        Some(it) => hold("DrainBlocked", &format!("the VM {} cannot leave {}: {}", it.vm, it.node, it.why)),
+        Some(it) => hold("DrainBlocked", &format!("{} cannot leave {}: {}", it.vm, it.node, it.why)),
         None => Ok(()),
     }
 }

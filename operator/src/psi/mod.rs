@@ -4,6 +4,7 @@
 //! doubt ends in a decision that creates nothing and says why.
 
 mod holds;
+mod moves;
 mod pools;
 #[cfg(test)]
 mod tests;
@@ -24,7 +25,7 @@ use crate::{
     intent::Setup,
 };
 
-const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";
+pub const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";
 /// How long after a reboot a node's series may take to reach a query.
 const SCRAPE_DELAY: SignedDuration = SignedDuration::from_mins(2);
 
@@ -176,8 +177,12 @@ pub fn manifest(role: &str, labels: &Labels) -> Value {
         "apiVersion": kinds::MACHINE_CONFIG.resource().api_version,
         "kind": kinds::MACHINE_CONFIG.name,
         "metadata": {"name": config_name(role), "labels": labels},
-        "spec": {"kernelArguments": ["psi=1"]},
+        "spec": spec(),
     })
+}
+
+pub fn spec() -> Value {
+    json!({"kernelArguments": ["psi=1"]})
 }
 
 /// For an admin to apply, after which it is the admin's own.

@@ -16,7 +16,8 @@ struct Scene {
     pools: Vec<(&'static str, facts::Pool)>,
     configs: Vec<(&'static str, MachineConfig)>,
     setting: &'static str,
-    goal: Option<&'static str>,
+    /// More fields of the spec.
+    spec: Value,
     report: Report,
     now: Timestamp,
     nodes_load: Load,
@@ -59,7 +60,7 @@ impl Scene {
                 ("bare", MachineConfig::default()),
             ],
             setting: "Auto",
-            goal: None,
+            spec: json!({}),
             report,
             now: Timestamp::UNIX_EPOCH,
             nodes_load: Load::Done,
@@ -76,10 +77,10 @@ impl Scene {
             machine_configs: Mirror::of(self.configs.clone()),
             ..openshift()
         };
-        let mut spec = json!({"profiles": ["KubeVirtRelieveAndMigrate"], "mode": "Automatic", "psiMachineConfig": self.setting});
-        if let Some(goal) = self.goal {
-            spec["virtualMachines"] = json!({"goal": goal});
-        }
+        let mut spec = self.spec.clone();
+        spec["profiles"] = json!(["KubeVirtRelieveAndMigrate"]);
+        spec["mode"] = json!("Automatic");
+        spec["psiMachineConfig"] = json!(self.setting);
         let setup = &Setup::new(&spec, facts).unwrap();
         let decision =
             decide(&Inputs { setup, facts, report: Some(&self.report), inherited: false, now: self.now });
@@ -100,7 +101,45 @@ impl Scene {
 #[test]
 fn the_section_for_vms_needs_no_machine_config() {
     Scene::new().creates("worker");
-    Scene { goal: Some("Contention"), ..Scene::new() }.holds("NotNeeded");
+    Scene { spec: json!({"virtualMachines": {"goal": "Contention"}}), ..Scene::new() }.holds("NotNeeded");
+}
+
+/// It lasts an hour. A scene's time is midnight.
+fn window(effect: &str, schedule: &str) -> Value {
+    json!({"windows": [{"name": "w", "effect": effect, "schedule": schedule, "duration": "1h"}]})
+}
+
+#[test]
+fn a_pause_or_a_window_holds_the_reboot_whatever_the_setting() {
+    let mut for_some = window("Deny", "0 0 * * *");
+    for_some["windows"][0]["namespaces"] = json!(["prod"]);
+    let pause = json!({"pausedUntil": "1970-01-01T00:30:00Z"});
+    for spec in [pause, window("Deny", "0 0 * * *"), window("Allow", "0 2 * * *"), for_some] {
+        for setting in ["Auto", "Always"] {
+            let mut scene = Scene { setting, spec: spec.clone(), ..Scene::new() };
+            scene.holds("MovesHeld");
+            scene.now += SignedDuration::from_hours(2);
+            scene.report.last_cycle = Some(CycleSummary { time: scene.now, ..CycleSummary::default() });
+            scene.creates("worker");
+        }
+    }
+}
+
+#[test]
+fn a_level_a_limit_of_0_or_a_window_that_is_near_holds_the_reboot_unless_it_is_asked_for() {
+    for spec in [
+        json!({"defaultAutomation": "Manual"}),
+        json!({"evictionLimits": {"total": 0}}),
+        json!({"evictionLimits": {"node": 0}}),
+        json!({"evictionLimits": {"owner": 0}}),
+        window("Deny", "5 0 * * *"),
+        window("Allow", "5 23 * * *"),
+    ] {
+        Scene { spec: spec.clone(), ..Scene::new() }.holds("MovesHeld");
+        Scene { spec, setting: "Always", ..Scene::new() }.creates("worker");
+    }
+    Scene { spec: window("Deny", "30 0 * * *"), ..Scene::new() }.creates("worker");
+    Scene { spec: json!({"evictionLimits": {"total": 1}}), ..Scene::new() }.creates("worker");
 }
 
 #[test]

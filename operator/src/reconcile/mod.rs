@@ -1,8 +1,10 @@
 //! The controller: one pass over the resource whenever it or the facts change, and a sweep once it has gone.
 
+mod guard;
 mod objects;
 mod pass;
 mod removal;
+mod report;
 mod resource;
 mod taints;
 
@@ -106,7 +108,7 @@ async fn keep_sweeping(context: Arc<Context>, changed: Arc<Notify>) {
                 changed.notified().await;
             }
             Err(error) => {
-                warn!(err = %error, "Cannot remove what the deleted resource left");
+                warn!(err = %error, "A sweep failed");
                 tokio::time::sleep(retry_after(failures)).await;
                 failures = failures.saturating_add(1);
             }

@@ -48,15 +48,30 @@ impl<'a> Objects<'a> {
             Some(live) if self.needs_adopting(id, live) => self.adopt(id).await?,
             _ => {}
         }
-        if !catalog::goes_with_the_resource(id) && self.facts.metadata(id).is_some_and(|it| is_owned(&it)) {
-            // Red Hat's operator names that owner even on cluster-scoped objects, which are then never collected.
-            self.merge(id, "disown", json!({"metadata": {"ownerReferences": null}})).await?;
-        }
-        let mut manifest = object.manifest.clone();
-        manifest["apiVersion"] = id.kind.resource().api_version.into();
-        manifest["kind"] = id.kind.name.into();
+        self.disown(id).await?;
         let params = PatchParams::apply(crate::NAME).force().validation(ValidationDirective::Strict);
-        self.patch(id, "apply", &params, Patch::Apply(manifest)).await
+        self.patch(id, "apply", &params, Patch::Apply(object.typed())).await
+    }
+
+    pub async fn create(&mut self, object: &Object) -> Result<(), Error> {
+        let (id, api) = (object.id, self.api(object.id));
+        let body = serde_json::from_value(object.typed()).map_err(kube::Error::SerdeError);
+        match async { api.create(&PostParams::default(), &body?).await }.await {
+            Ok(written) => self.remember(id, "create", written),
+            // The watch is about to show it.
+            Err(error) if client::status_code(&error) == Some(409) => {}
+            Err(error) => return Err(failed_to(format!("create {id}"))(error)),
+        }
+        Ok(())
+    }
+
+    /// Takes the resource off the owners of an object that is to outlive it. Red Hat's operator names that
+    /// owner even on cluster-scoped objects, which are then never collected.
+    pub async fn disown(&mut self, id: Id) -> Result<(), Error> {
+        if catalog::goes_with_the_resource(id) || !self.facts.metadata(id).is_some_and(|it| is_owned(&it)) {
+            return Ok(());
+        }
+        self.merge(id, "disown", json!({"metadata": {"ownerReferences": null}})).await
     }
 
     pub async fn scale_to_zero(&mut self) -> Result<(), Error> {
@@ -122,7 +137,7 @@ impl<'a> Objects<'a> {
         self.merge(id, "adopt", json!({"metadata": {"managedFields": [ours]}})).await
     }
 
-    async fn merge(&mut self, id: Id, verb: &str, patch: Value) -> Result<(), Error> {
+    pub async fn merge(&mut self, id: Id, verb: &str, patch: Value) -> Result<(), Error> {
         let params = PatchParams { field_manager: Some(crate::NAME.to_owned()), ..PatchParams::default() };
         self.patch(id, verb, &params, Patch::Merge(patch)).await
     }
@@ -135,15 +150,19 @@ impl<'a> Objects<'a> {
         patch: Patch<Value>,
     ) -> Result<(), Error> {
         let written = self.api(id).patch(id.name, params, &patch).await;
-        let written = facts::manifest(written.map_err(failed_to(format!("{verb} {id}")))?);
+        self.remember(id, verb, written.map_err(failed_to(format!("{verb} {id}")))?);
+        Ok(())
+    }
+
+    fn remember(&mut self, id: Id, verb: &str, written: DynamicObject) {
         info!(v = 2, object = %id, action = verb, "Wrote");
+        let written = facts::manifest(written);
         self.context.watches.remember(
             &mut self.facts,
             |it| it.objects.entry(id).or_default(),
             id.name,
             written,
         );
-        Ok(())
     }
 
     fn api(&self, id: Id) -> Api<DynamicObject> {

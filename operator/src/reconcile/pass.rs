@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use kube::api::DynamicObject;
 use serde::Deserialize;
 
-use super::{Context, Error, objects::Objects, resource::Resource, taints};
+use super::{Context, Error, objects::Objects, resource::Resource};
 use crate::{
     catalog,
     facts::Facts,
@@ -65,6 +65,12 @@ impl Pass<'_> {
         let is_going = self.resource.meta().deletion_timestamp.is_some()
             || self.objects.facts.home().is_some_and(|home| home.terminating);
         let intent = if is_going { Intent::Remove } else { self.prepare().await? };
+        self.objects.install_guard().await;
+        if !matches!(intent, Intent::LeaveAlone) {
+            // Whatever becomes of this spec, a deletion must not take the history along.
+            let disowned = self.objects.disown(catalog::REPORT).await;
+            self.objects.note(disowned);
+        }
         match &intent {
             Intent::Run(setup) => self.deploy(setup).await?,
             Intent::Stop(_) => self.objects.stop().await,
@@ -113,6 +119,8 @@ impl Pass<'_> {
             self.resource.set_status(status).await?;
         }
 
+        let forgotten = self.objects.forget_old_report().await;
+        self.objects.note(forgotten);
         self.report = self.objects.facts.report().filter(|report| setup.revision.wrote(report));
         let psi_roles = self.turn_on_psi(setup).await;
         let wanted = render::objects(&render::Inputs {
@@ -140,10 +148,8 @@ impl Pass<'_> {
     }
 
     async fn apply(&mut self, object: &render::Object) -> Result<(), Error> {
-        let facts = &self.objects.facts;
-        if object.id == catalog::TAINT_BINDING && facts.object(object.id).is_none() {
-            let node = facts.nodes.keys().next().map_or("", String::as_str);
-            taints::await_guard(&self.objects.context.client, node).await?;
+        if object.id == catalog::TAINT_BINDING && self.objects.facts.object(object.id).is_none() {
+            self.objects.await_guard().await?;
         }
         self.objects.apply(object).await
     }

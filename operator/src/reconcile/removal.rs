@@ -15,41 +15,45 @@ use crate::{
     catalog::{self, Id, kinds},
     facts::{Facts, Node},
     finding::{Finding, listed},
-    render::guard,
 };
 
-/// Removes what a deleted resource has left, however long ago that was.
+/// Does what needs no resource: installs the guard, and removes what a deleted resource has left, however
+/// long ago that was.
 pub async fn sweep(context: &Context) -> Result<(), Error> {
     let facts = context.watches.snapshot();
-    if !facts.is_complete() || !facts.resources.is_empty() || !has_leftovers(&facts) {
+    if !facts.is_complete() || !facts.resources.is_empty() {
         return Ok(());
     }
-    // The watch may not have shown a new resource yet.
-    let named = ListParams::default().fields(&format!("metadata.name={}", resource::NAME));
-    match kinds::KUBE_DESCHEDULER.api(&context.client, &facts.namespace).list(&named).await {
-        Ok(found) if !found.items.is_empty() => return Ok(()),
-        Err(error) if descheduler_runtime::client::status_code(&error) != Some(404) => {
-            return Err(failed_to("look for the KubeDescheduler")(error));
-        }
-        _ => {}
-    }
     let mut objects = Objects::new(context, facts);
-    objects.remove().await;
+    objects.install_guard().await;
+    if has_leftovers(&objects.facts) && !has_resource(context, &objects.facts.namespace).await? {
+        objects.remove().await;
+    }
     objects.failure().map_or(Ok(()), |failure| Err(Error::Failed(failure.message)))
 }
 
-/// The guard is made before any taint or right, and removed after them. Without one for this namespace,
-/// those are someone else's, such as a Helm release's.
+/// Asks the API server, as the watch may not have shown a new resource yet.
+async fn has_resource(context: &Context, namespace: &str) -> Result<bool, Error> {
+    let named = ListParams::default().fields(&format!("metadata.name={}", resource::NAME));
+    match kinds::KUBE_DESCHEDULER.api(&context.client, namespace).list(&named).await {
+        Ok(found) => Ok(!found.items.is_empty()),
+        Err(error) if descheduler_runtime::client::status_code(&error) == Some(404) => Ok(false),
+        Err(error) => Err(failed_to("look for the KubeDescheduler")(error)),
+    }
+}
+
+/// The descheduler's account is made before any taint or right, and removed after them. Without it, those
+/// are someone else's, such as a Helm release's.
 fn has_leftovers(facts: &Facts) -> bool {
-    facts.metadata(catalog::GUARD).is_some_and(|it| is_labelled(&it))
-        && facts.object(catalog::GUARD).is_some_and(|live| guard::is_for(live, &facts.namespace))
+    facts.metadata(catalog::ACCOUNT).is_some_and(|it| is_labelled(&it))
 }
 
 impl Objects<'_> {
     pub async fn stop(&mut self) {
         let stopped = self.scale_to_zero().await;
         self.note(stopped);
-        self.prune(|id| id == catalog::TAINT_BINDING || catalog::RETIRED.contains(&id)).await;
+        let grants = [catalog::MOVE_BINDING, catalog::TAINT_BINDING];
+        self.prune(|id| grants.contains(&id) || catalog::RETIRED.contains(&id)).await;
         self.untaint(|_| false).await;
     }
 
@@ -66,16 +70,20 @@ impl Objects<'_> {
                 format!("waiting for the descheduler's pods to end: {pods}"),
             ));
         }
-        self.prune(|id| !acts(id) && id != catalog::GUARD).await;
+        self.prune(|id| !acts(id) && id != catalog::ACCOUNT).await;
         if self.failure().is_none() {
-            self.prune(|id| id == catalog::GUARD).await;
+            self.prune(|id| id == catalog::ACCOUNT).await;
         }
         None
     }
 
     pub async fn prune(&mut self, unwanted: impl Fn(Id) -> bool) {
         let ids = catalog::RETIRED.into_iter().chain(catalog::MANAGED);
-        for id in ids.filter(|&id| id != catalog::PSI_RECORD && unwanted(id)) {
+        for id in ids.filter(|&id| !catalog::is_record(id) && unwanted(id)) {
+            let is_retired_guard = [kinds::ADMISSION_POLICY, kinds::ADMISSION_BINDING].contains(&id.kind);
+            if is_retired_guard && !self.is_guarded() {
+                continue;
+            }
             let deleted = self.delete(id).await;
             self.note(deleted);
         }
@@ -98,15 +106,13 @@ mod tests {
     use crate::intent::tests::plain;
 
     #[test]
-    fn only_our_own_guard_for_this_namespace_shows_leftovers() {
-        let guarded = |namespace, manager| {
-            let [(id, mut guard), _] = guard::parts(namespace);
-            guard["metadata"] = json!({"labels": {catalog::MANAGED_BY: manager}});
-            has_leftovers(&plain().with(id, guard))
+    fn only_our_own_account_shows_leftovers() {
+        let has_account_of = |manager| {
+            let account = json!({"metadata": {"labels": {catalog::MANAGED_BY: manager}}});
+            has_leftovers(&plain().with(catalog::ACCOUNT, account))
         };
-        assert!(guarded("ns", crate::NAME));
-        assert!(!guarded("ns-2", crate::NAME));
-        assert!(!guarded("ns", "Helm"));
+        assert!(has_account_of(crate::NAME));
+        assert!(!has_account_of("Helm"));
         assert!(!has_leftovers(&plain()));
     }
 }

@@ -22,8 +22,11 @@ use crate::{
 
 /// Earlier releases set this one.
 const FINALIZER: &str = "descheduler.openshift.io/cleanup";
-/// Holds the hash of the spec as it was when we took the resource over, until that is edited.
+/// Holds the hash of the spec as it was when we took the resource over. It stays, so that an edit which is
+/// undone, such as an emergency stop, adopts nothing.
 const INHERITED_SPEC: &str = "descheduler.openshift.io/inherited-spec";
+/// Our own write is no edit, and neither is a pause or a freeze, whose end would otherwise bring a reboot.
+const NO_EDITS: [&str; 4] = ["observedConfig", "pausedUntil", "pauseReason", "windows"];
 
 /// Held untyped, so that a stored resource which breaks the schema can still be told so.
 pub struct Resource {
@@ -56,11 +59,10 @@ impl Resource {
     pub async fn note_takeover(&mut self, foreign_deployment: bool) -> Result<(), Error> {
         let status = Option::<Status>::deserialize(&self.object.data["status"]);
         let found = foreign_deployment || !status.is_ok_and(|it| it.as_ref().is_none_or(status::is_ours));
-        let wanted = (found || self.is_inherited()).then(|| self.spec_hash());
-        if wanted.as_ref() == self.object.annotations().get(INHERITED_SPEC) {
+        if !found || self.is_inherited() {
             return Ok(());
         }
-        self.patch(json!({"metadata": {"annotations": {INHERITED_SPEC: wanted}}})).await
+        self.patch(json!({"metadata": {"annotations": {INHERITED_SPEC: self.spec_hash()}}})).await
     }
 
     pub async fn drop_finalizer(&mut self) -> Result<(), Error> {
@@ -115,11 +117,10 @@ impl Resource {
         }
     }
 
-    /// Our own `observedConfig` is no edit.
     fn spec_hash(&self) -> String {
-        let fields =
-            self.spec().as_object().into_iter().flatten().filter(|(key, _)| *key != "observedConfig");
-        content_hash(&fields.map(|(key, value)| (key, value.clone())).collect::<Value>().to_string())
+        let mut fields = self.spec().as_object().cloned().unwrap_or_default();
+        fields.retain(|key, _| !NO_EDITS.contains(&key.as_str()));
+        content_hash(&Value::Object(fields).to_string())
     }
 
     async fn patch(&mut self, mut patch: Value) -> Result<(), Error> {

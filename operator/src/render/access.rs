@@ -1,5 +1,6 @@
-//! The workload's account and rights.
+//! The descheduler's account and rights.
 
+use descheduler_core::resource::Mode;
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role};
 use serde_json::{Value, json};
 
@@ -15,7 +16,7 @@ pub fn parts(setup: &Setup, facts: &Facts) -> Vec<(Id, Value)> {
     let bind = |role| binding(role, &facts.namespace, catalog::ACCOUNT.name);
     let mut parts = vec![
         (catalog::ACCOUNT, json!({})),
-        (catalog::CLUSTER_ROLE, role(rights::workload_cluster_rules())),
+        (catalog::CLUSTER_ROLE, role(rights::observe_rules())),
         (catalog::CLUSTER_ROLE_BINDING, bind(catalog::CLUSTER_ROLE)),
         (catalog::ROLE, role([rights::workload_namespace_rules(), rights::operand_rules()].concat())),
         (catalog::ROLE_BINDING, bind(catalog::ROLE)),
@@ -25,6 +26,10 @@ pub fn parts(setup: &Setup, facts: &Facts) -> Vec<(Id, Value)> {
             catalog::MONITORING_VIEW_BINDING,
             bind(kinds::CLUSTER_ROLE.named(rights::MONITORING_VIEW)),
         ));
+    }
+    if setup.spec.mode == Mode::Automatic {
+        parts.push((catalog::MOVE_ROLE, role(rights::move_rules())));
+        parts.push((catalog::MOVE_BINDING, bind(catalog::MOVE_ROLE)));
     }
     if setup.writes_taints() {
         parts.push((catalog::TAINT_ROLE, role(rights::taint_rules())));

@@ -1,5 +1,5 @@
-//! The admission policy that lets our accounts change nothing on a node but our soft taints.
-//! RBAC can only grant `patch` on the whole node.
+//! The admission policy that narrows what RBAC can only grant whole: a patch of a node, the creation of a
+//! MachineConfig, and the ways of passing a right on to an account that the policy does not bind.
 
 use descheduler_core::plan::SoftTaint;
 use k8s_openapi::api::admissionregistration::v1::{
@@ -8,86 +8,170 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use serde_json::{Value, json};
 
-use crate::catalog::{self, Id};
+use super::monitoring::{SCRAPER, SCRAPER_NAMESPACE};
+use crate::{
+    catalog::{self, Id, Kind, kinds},
+    psi,
+};
 
 /// The policy also judges anyone's dry run that sets this annotation, which shows whether it is in force.
 pub const PROBE: &str = "descheduler.openshift.io/admission-probe";
-/// How each of its refusals begins.
+/// How each refusal of a change to a node begins.
 pub const REFUSAL: &str = "the descheduler may change only its own soft taints";
 
+/// What must hold for a write to an object of one kind.
+struct Check {
+    kind: Kind,
+    expression: String,
+    refusal: String,
+}
+
 pub fn parts(namespace: &str) -> [(Id, Value); 2] {
-    let accounts = [crate::ACCOUNT, catalog::ACCOUNT.name];
-    let users = accounts.map(|account| user(namespace, account));
+    let users = [crate::ACCOUNT, catalog::ACCOUNT.name].map(|account| user(namespace, account));
+    let mut checks = only_soft_taints();
+    checks.push(only_psi());
+    checks.extend(no_other_account(namespace));
+    let mut policy = policy(&users, checks);
+
+    // Red Hat's operator has an account of the same name, and must work again after a way back.
+    let mut theirs = Vec::new();
+    for id in catalog::RETIRED {
+        theirs.push(NamedRuleWithOperations {
+            resource_names: Some(vec![id.name.into()]),
+            ..writes_to(id.kind)
+        });
+    }
+    policy.match_constraints.get_or_insert_default().exclude_resource_rules = Some(theirs);
+
     let binding = ValidatingAdmissionPolicyBindingSpec {
         policy_name: catalog::GUARD.name.into(),
         validation_actions: vec!["Deny".into()],
         ..Default::default()
     };
-    [
-        (catalog::GUARD, json!({"spec": taint_guard(&users)})),
-        (catalog::GUARD_BINDING, json!({"spec": binding})),
-    ]
+    [(catalog::GUARD, json!({"spec": policy})), (catalog::GUARD_BINDING, json!({"spec": binding}))]
 }
 
-/// Whether a policy that [`parts`] made is that of the operator in `namespace`.
-pub fn is_for(policy: &Value, namespace: &str) -> bool {
-    let applies = policy["spec"]["matchConditions"][0]["expression"].as_str();
-    applies.is_some_and(|applies| applies.contains(&user(namespace, crate::ACCOUNT)))
+/// The `spec` of a ValidatingAdmissionPolicy that lets `users` change only the soft taints of a node.
+pub fn taint_guard(users: &[String]) -> Value {
+    json!(policy(users, only_soft_taints()))
 }
 
 fn user(namespace: &str, account: &str) -> String {
     format!("system:serviceaccount:{namespace}:{account}")
 }
 
-/// The `spec` of a ValidatingAdmissionPolicy that lets `users` change only the soft taints of a node.
-pub fn taint_guard(users: &[String]) -> Value {
+fn policy(users: &[String], checks: Vec<Check>) -> ValidatingAdmissionPolicySpec {
     let users = json!(users);
     let applies = format!(
         "request.userInfo.username in {users} || \
          request.dryRun && has(object.metadata.annotations) && '{PROBE}' in object.metadata.annotations"
     );
-    let one = |word: &str| Some(vec![word.to_owned()]);
-    let nodes = NamedRuleWithOperations {
-        api_groups: one(""),
-        api_versions: one("v1"),
-        operations: one("UPDATE"),
-        resources: one("nodes"),
-        ..Default::default()
-    };
-    let same_taints = "variables.before.all(taint, taint in variables.after) && \
-                       variables.after.all(taint, taint in variables.before)";
-    json!(ValidatingAdmissionPolicySpec {
+    let mut rules = Vec::new();
+    let mut validations = Vec::new();
+    for Check { kind, expression, refusal } in checks {
+        rules.push(writes_to(kind));
+        validations.push(Validation {
+            expression: format!("request.resource.resource != '{}' || ({expression})", kind.plural),
+            message: Some(refusal),
+            ..Default::default()
+        });
+    }
+    rules.dedup();
+    ValidatingAdmissionPolicySpec {
         failure_policy: Some("Fail".into()),
-        match_constraints: Some(MatchResources { resource_rules: Some(vec![nodes]), ..Default::default() }),
+        match_constraints: Some(MatchResources { resource_rules: Some(rules), ..Default::default() }),
         match_conditions: Some(vec![MatchCondition { name: "descheduler".into(), expression: applies }]),
         variables: Some(vec![foreign_taints("before", "oldObject"), foreign_taints("after", "object")]),
-        validations: Some(vec![
-            unchanged("metadata", &["generation", "managedFields", "resourceVersion"]),
-            unchanged("spec", &["taints"]),
-            require(same_taints.into(), "no other taint"),
-        ]),
+        validations: Some(validations),
         ..Default::default()
-    })
+    }
+}
+
+fn writes_to(kind: Kind) -> NamedRuleWithOperations {
+    NamedRuleWithOperations {
+        api_groups: Some(vec![kind.group.into()]),
+        api_versions: Some(vec!["v1".into()]),
+        operations: Some(vec!["CREATE".into(), "UPDATE".into()]),
+        resources: Some(vec![kind.plural.into()]),
+        ..Default::default()
+    }
+}
+
+/// Any other MachineConfig is root on every node. An owner would have the garbage collector delete this
+/// one, and a free choice of name would allow one reboot after another.
+fn only_psi() -> Check {
+    let role = format!("object.metadata.labels['{}']", psi::ROLE_LABEL);
+    let name = psi::config_name(&format!("' + {role} + '"));
+    let expression = format!(
+        "dyn(object).spec == {} && size(object.metadata.labels) == {} && object.metadata.name == '{name}' && \
+         !has(object.metadata.ownerReferences)",
+        psi::spec(),
+        psi::own_config("").labels.len(),
+    );
+    let refusal = "the operator may create only the MachineConfig that adds psi=1".into();
+    Check { kind: kinds::MACHINE_CONFIG, expression, refusal }
+}
+
+/// What a write leaves as it was is not judged, so that Red Hat's objects can be stopped and adopted.
+fn no_other_account(namespace: &str) -> [Check; 3] {
+    let own = catalog::ACCOUNT.name;
+    let kept = |field: &str| format!("oldObject != null && dyn(object).{field} == dyn(oldObject).{field}");
+    let at_home = |expression: String| format!("request.namespace == '{namespace}' && ({expression})");
+    let binds_only = |users: &[String]| {
+        let (subjects, users) = ("?subjects.orValue([])", json!(users));
+        format!(
+            "{} || dyn(object).{subjects}.all(it, it.kind == 'ServiceAccount' && \
+             'system:serviceaccount:' + it.?namespace.orValue('') + ':' + it.name in {users})",
+            kept(subjects)
+        )
+    };
+    let runs_as_own = format!(
+        "{} || dyn(object).spec.template.spec.?serviceAccountName.orValue('') == '{own}'",
+        kept("spec.template")
+    );
+    let check = |kind, expression| Check {
+        kind,
+        expression,
+        refusal: format!("the operator may give rights and pods only to {namespace}/{own}"),
+    };
+    [
+        check(kinds::CLUSTER_ROLE_BINDING, binds_only(&[user(namespace, own)])),
+        check(
+            kinds::ROLE_BINDING,
+            at_home(binds_only(&[user(namespace, own), user(SCRAPER_NAMESPACE, SCRAPER)])),
+        ),
+        check(kinds::DEPLOYMENT, at_home(runs_as_own)),
+    ]
+}
+
+fn only_soft_taints() -> Vec<Check> {
+    let same_taints = "variables.before.all(taint, taint in variables.after) && \
+                       variables.after.all(taint, taint in variables.before)";
+    vec![
+        unchanged("metadata", &["generation", "managedFields", "resourceVersion"]),
+        unchanged("spec", &["taints"]),
+        of_node(same_taints.into(), "no other taint"),
+    ]
 }
 
 fn foreign_taints(name: &str, node: &str) -> Variable {
     let (keys, effect) = (json!(SoftTaint::ALL.map(SoftTaint::key)), SoftTaint::EFFECT);
     let expression = format!(
-        "{node}.spec.?taints.orValue([]).filter(taint, !(taint.key in {keys} && taint.effect == '{effect}'))"
+        "dyn({node}).spec.?taints.orValue([]).filter(taint, !(taint.key in {keys} && taint.effect == '{effect}'))"
     );
     Variable { name: name.into(), expression }
 }
 
 /// Compares field by field, so that it covers the fields of later Kubernetes versions too.
-fn unchanged(part: &str, except: &[&str]) -> Validation {
-    let (new, old, except) = (format!("dyn(object.{part})"), format!("dyn(oldObject.{part})"), json!(except));
+fn unchanged(part: &str, except: &[&str]) -> Check {
+    let (new, old, except) = (format!("dyn(object).{part}"), format!("dyn(oldObject).{part}"), json!(except));
     let expression = format!(
         "{new}.all(key, key in {except} || key in {old} && {new}[key] == {old}[key]) && \
          {old}.all(key, key in {except} || key in {new})"
     );
-    require(expression, &format!("nothing else in a node's {part}"))
+    of_node(expression, &format!("nothing else in a node's {part}"))
 }
 
-fn require(expression: String, forbidden: &str) -> Validation {
-    Validation { expression, message: Some(format!("{REFUSAL}, and {forbidden}")), ..Default::default() }
+fn of_node(expression: String, forbidden: &str) -> Check {
+    Check { kind: kinds::NODE, expression, refusal: format!("{REFUSAL}, and {forbidden}") }
 }

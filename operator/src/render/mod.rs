@@ -50,7 +50,6 @@ pub fn objects(inputs: &Inputs) -> Vec<Object> {
         bundle.metadata.annotations = map([("service.beta.openshift.io/inject-cabundle", "true")]);
         parts.push((catalog::SERVICE_CA, json!(bundle)));
     }
-    parts.extend(guard::parts(&facts.namespace));
     parts.extend(access::parts(setup, facts));
     parts.push((catalog::DEPLOYMENT, json!(deployment::body(inputs))));
     parts.extend(monitoring::parts(setup, facts));
@@ -59,7 +58,12 @@ pub fn objects(inputs: &Inputs) -> Vec<Object> {
         parts.push((catalog::PSI_MANIFEST, data(files)));
     }
     parts.retain(|&(id, _)| facts.serves(id));
-    parts.into_iter().map(|(id, body)| complete(id, body, inputs)).collect()
+    parts.into_iter().map(|(id, body)| complete(id, body, facts, Some(inputs.owner))).collect()
+}
+
+/// The admission policy and its binding, which are needed with or without a resource.
+pub fn guards(facts: &Facts) -> [Object; 2] {
+    guard::parts(&facts.namespace).map(|(id, body)| complete(id, body, facts, None))
 }
 
 fn data(entries: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> Value {
@@ -74,10 +78,10 @@ fn uses_service_ca(setup: &Setup, facts: &Facts) -> bool {
 }
 
 /// What the garbage collector deletes the object with, should no operator be there to do it.
-fn owner(id: Id, Inputs { facts, owner, .. }: &Inputs) -> Option<OwnerReference> {
+fn owner(id: Id, facts: &Facts, resource_uid: Option<&str>) -> Option<OwnerReference> {
     let (kind, name, uid) = match id.kind.namespaced {
         true if catalog::goes_with_the_resource(id) => {
-            (kinds::KUBE_DESCHEDULER, descheduler_core::resource::NAME, *owner)
+            (kinds::KUBE_DESCHEDULER, descheduler_core::resource::NAME, resource_uid?)
         }
         true => return None,
         false => (kinds::NAMESPACE, &*facts.namespace, &*facts.home()?.uid),
@@ -92,11 +96,11 @@ fn owner(id: Id, Inputs { facts, owner, .. }: &Inputs) -> Option<OwnerReference>
     })
 }
 
-fn complete(id: Id, mut manifest: Value, inputs: &Inputs) -> Object {
+fn complete(id: Id, mut manifest: Value, facts: &Facts, resource_uid: Option<&str>) -> Object {
     let mut metadata = ObjectMeta::deserialize(&manifest["metadata"]).unwrap_or_default();
     metadata.name = Some(id.name.into());
-    metadata.namespace = id.kind.namespaced.then(|| inputs.facts.namespace.clone());
-    metadata.owner_references = owner(id, inputs).map(|owner| vec![owner]);
+    metadata.namespace = id.kind.namespaced.then(|| facts.namespace.clone());
+    metadata.owner_references = owner(id, facts, resource_uid).map(|owner| vec![owner]);
     metadata.labels.get_or_insert_default().insert(MANAGED_BY.into(), crate::NAME.into());
     manifest["metadata"] = json!(metadata);
     if let Some(fields) = manifest.as_object_mut() {
@@ -112,6 +116,18 @@ impl Object {
     /// Whether `live` has every field as rendered. Defaults and others' fields do not count.
     pub fn matches(&self, live: &Value) -> bool {
         is_within(&self.manifest, live)
+    }
+
+    pub fn has_spec_of(&self, live: &Value) -> bool {
+        is_within(&self.manifest["spec"], &live["spec"])
+    }
+
+    /// As it is sent.
+    pub fn typed(&self) -> Value {
+        let mut manifest = self.manifest.clone();
+        manifest["apiVersion"] = self.id.kind.resource().api_version.into();
+        manifest["kind"] = self.id.kind.name.into();
+        manifest
     }
 }
 
@@ -151,12 +167,12 @@ mod tests {
     }
 
     #[test]
-    fn only_an_automatic_soft_tainter_may_patch_nodes_and_only_after_its_guard() {
+    fn only_an_automatic_soft_tainter_may_patch_nodes() {
         let may_patch = |spec| find(&rendered(spec, openshift()), catalog::TAINT_BINDING).is_some();
         assert!(!may_patch(kubevirt("Predictive", json!({}))));
         assert!(!may_patch(kubevirt("Automatic", json!({"softTainter": false}))));
         let objects = rendered(kubevirt("Automatic", json!({})), openshift());
-        let order = [catalog::GUARD, catalog::GUARD_BINDING, catalog::TAINT_BINDING, catalog::DEPLOYMENT];
+        let order = [catalog::MOVE_BINDING, catalog::TAINT_BINDING, catalog::DEPLOYMENT];
         assert!(order.map(|id| objects.iter().position(|object| object.id == id).unwrap()).is_sorted());
     }
 

@@ -17,6 +17,10 @@ use crate::{
     rights, rules,
 };
 
+/// The account of OpenShift's Prometheus.
+pub const SCRAPER: &str = "prometheus-k8s";
+pub const SCRAPER_NAMESPACE: &str = "openshift-monitoring";
+
 pub fn parts(setup: &Setup, facts: &Facts) -> Vec<(Id, Value)> {
     let groups = |groups: &[Value]| json!({"spec": {"groups": groups}});
     // Balancing by each VM's load reads the exporters' own series.
@@ -31,7 +35,7 @@ pub fn parts(setup: &Setup, facts: &Facts) -> Vec<(Id, Value)> {
         parts.push((catalog::PSI_ALERT, groups(&[rules::psi_alert()])));
     }
     if facts.is_openshift() {
-        let binding = access::binding(catalog::SCRAPE_ROLE, "openshift-monitoring", "prometheus-k8s");
+        let binding = access::binding(catalog::SCRAPE_ROLE, SCRAPER_NAMESPACE, SCRAPER);
         parts.push((catalog::SCRAPE_ROLE, access::role(rights::scrape_rules())));
         parts.push((catalog::SCRAPE_BINDING, binding));
     }

@@ -7,8 +7,12 @@ use std::fmt::{self, Display};
 use descheduler_core::{
     model::{Access, Key, Kind},
     policy::Policy,
-    resource::PLATFORM_PROMETHEUS,
+    resource::{
+        NAME, PLATFORM_PROMETHEUS,
+        rights::{self as shipped, Purpose},
+    },
 };
+use descheduler_runtime::lease::OPERATOR_LEASE;
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::Client;
 use serde_json::{Value, json};
@@ -23,6 +27,7 @@ use crate::{
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1";
 const REVIEWS_AT_ONCE: usize = 8;
 const READ: &[&str] = &["list", "watch"];
+const BLIND: &str = "it cannot measure load";
 
 /// Some verbs on one resource, and what is lost without them.
 #[derive(Clone, Debug)]
@@ -65,6 +70,12 @@ impl Right {
     }
 }
 
+impl From<shipped::Right> for Right {
+    fn from(right: shipped::Right) -> Self {
+        Self::new(right.verbs, right.group, right.resource)
+    }
+}
+
 impl Display for Right {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { verbs, group, resource, object, .. } = self;
@@ -96,7 +107,12 @@ async fn of_caller(client: &Client, view: &View) -> Vec<Finding> {
     if findings.is_empty() {
         findings.push(Finding::ok("You may read all that a plan needs"));
     }
-    let mut to_act = to_move(view);
+    let mut to_act = Vec::new();
+    for right in [shipped::to_move(), shipped::to_observe()].concat() {
+        if is_for_a_move(right.purpose, view) {
+            to_act.push(Right::from(right));
+        }
+    }
     to_act.extend([Right::new(&["watch"], "", "pods"), Right::new(&["watch", "patch"], "", "nodes")]);
     findings.push(match lacking(client, None, to_act).await {
         Ok(lacking) if lacking.is_empty() => {
@@ -136,7 +152,7 @@ async fn of_workload(
         Err(error) => return unknown(&error, "Run this as someone who may get its Deployment."),
     };
     let account = &pod.account;
-    let needed = of_policy(policy, installation, &pod, view);
+    let needed = Needs { policy, installation, pod: &pod, view }.rights();
     match lacking(&live.client, Some(account), needed).await {
         Err(error) => unknown(&error, "Run this as someone who may create subjectaccessreviews."),
         Ok(lacking) if lacking.is_empty() => {
@@ -159,67 +175,112 @@ async fn of_workload(
     }
 }
 
-fn to_move(view: &View) -> Vec<Right> {
-    let mut rights = vec![
-        Right::new(&["create"], "", "pods/eviction").or_else(Level::Problem, "it cannot evict"),
-        Right::new(&["create", "patch"], "events.k8s.io", "events")
-            .or_else(Level::Warning, "its moves leave no events"),
-    ];
-    if view.has_kubevirt() {
-        rights.extend([
-            Right::new(&["create", "delete"], "kubevirt.io", Kind::VirtualMachineInstanceMigration.plural())
-                .or_else(Level::Warning, "it cannot aim a migration at a host, or cancel one"),
-            Right::new(&["update"], "subresources.kubevirt.io", "virtualmachineinstances/evacuate")
-                .or_else(Level::Warning, "it cannot cancel an evacuation that keeps failing"),
-        ]);
+fn is_for_a_move(purpose: Purpose, view: &View) -> bool {
+    match purpose {
+        Purpose::Evict | Purpose::WriteEvents => true,
+        Purpose::Migrate | Purpose::CancelEvacuation => view.has_kubevirt(),
+        _ => false,
     }
-    rights
 }
 
-fn of_policy(policy: &Policy, installation: &Installation, pod: &Pod, view: &View) -> Vec<Right> {
-    let needs = policy.needs();
-    let read = Kind::ALL.iter().filter(|kind| kind.is_essential() || needs.kinds.contains(kind));
-    let served = read.filter(|kind| view.access(**kind) != Access::Absent);
-    let mut rights: Vec<Right> = served.map(|kind| Right::to_read(*kind, READ, view)).collect();
-    let is_idle = installation.activity == Activity::Idle;
-    // One that only reports does not miss them yet.
-    let cap = if is_idle { Level::Warning } else { Level::Problem };
-    rights.extend(to_move(view).into_iter().map(|right| Right { level: right.level.min(cap), ..right }));
-    if policy.document().soft_tainter && !is_idle {
-        rights.push(Right::new(&["patch"], "", "nodes").or_else(Level::Warning, "it sets no soft taints"));
+/// What decides which rights a descheduler needs.
+struct Needs<'a> {
+    policy: &'a Policy,
+    installation: &'a Installation,
+    pod: &'a Pod,
+    view: &'a View,
+}
+
+impl Needs<'_> {
+    fn rights(&self) -> Vec<Right> {
+        let mut offered = [shipped::to_observe(), shipped::at_home()].concat();
+        if self.is_meant_to_move() {
+            offered.extend(shipped::to_move());
+            offered.extend(shipped::to_taint());
+        }
+        if self.installation.resource().is_some() {
+            offered.extend(shipped::under_operator());
+        }
+        let mut rights: Vec<Right> = offered.into_iter().filter_map(|right| self.weigh(right)).collect();
+        rights.extend(to_query(self.policy));
+        rights
     }
-    let blind = |right: Right| right.or_else(Level::Problem, "it cannot measure load");
-    if reads_metrics_api(policy) {
-        rights.extend(["nodes", "pods"].map(|it| blind(Right::new(&["list"], "metrics.k8s.io", it))));
+
+    /// One that only previews is given no right to move, from the moment that its resource says so.
+    fn is_meant_to_move(&self) -> bool {
+        let resource = self.installation.resource();
+        self.installation.activity != Activity::Idle
+            && resource.is_none_or(|resource| resource["spec"]["mode"] == "Automatic")
     }
+
+    /// The right with its object and what is lost without it, or `None` if it would not be used.
+    fn weigh(&self, shipped: shipped::Right) -> Option<Right> {
+        use Level::{Note, Problem, Warning};
+
+        let (right, purpose) = (Right::from(shipped), shipped.purpose);
+        let (status, lease) = (self.installation.status.as_ref(), self.pod.lease.as_ref());
+        let at_home = |name: &str| Some(Key::new(&*status?.namespace, name));
+        match purpose {
+            Purpose::Watch(Kind::KubeDescheduler) => {
+                let level = if self.is_meant_to_move() { Problem } else { Warning };
+                Some(right.on(&at_home("")?).or_else(level, "it cannot tell that it may move things"))
+            }
+            Purpose::Watch(kind) if self.view.access(kind) == Access::Absent => None,
+            Purpose::Watch(Kind::MoveApproval) => {
+                Some(right.on(&at_home("")?).or_else(Warning, "it sees no approval"))
+            }
+            Purpose::Watch(kind) => (kind.is_essential() || self.policy.needs().kinds.contains(&kind))
+                .then(|| Right::to_read(kind, READ, self.view)),
+            Purpose::Measure => reads_metrics_api(self.policy).then(|| right.or_else(Problem, BLIND)),
+            Purpose::WriteEvents => {
+                self.is_meant_to_move().then(|| right.or_else(Warning, "its moves leave no events"))
+            }
+            Purpose::CheckScrapers => Some(right.or_else(Note, "its metrics name no workload")),
+            Purpose::Evict => Some(right.or_else(Problem, "it cannot evict")),
+            Purpose::Migrate | Purpose::CancelEvacuation if !self.view.has_kubevirt() => None,
+            Purpose::Migrate => {
+                Some(right.or_else(Warning, "it cannot aim a migration at a host, or cancel one"))
+            }
+            Purpose::CancelEvacuation => {
+                Some(right.or_else(Warning, "it cannot cancel an evacuation that keeps failing"))
+            }
+            Purpose::Taint => {
+                self.policy.document().soft_tainter.then(|| right.or_else(Warning, "it sets no soft taints"))
+            }
+            Purpose::CreateLease => {
+                let namespace = Key::new(&*lease?.namespace, "");
+                Some(right.on(&namespace).or_else(Problem, "it cannot lead unless its Lease exists"))
+            }
+            Purpose::HoldLease => Some(right.on(lease?).or_else(Problem, "it never becomes the leader")),
+            Purpose::KeepStatus => {
+                Some(right.on(status?).or_else(Problem, "it cannot keep its status and history"))
+            }
+            Purpose::DeleteApprovals if self.view.access(Kind::MoveApproval) == Access::Absent => None,
+            Purpose::DeleteApprovals => Some(right.on(&at_home("")?).or_else(Note, "expired approvals stay")),
+            Purpose::WatchOverOperator => {
+                Some(right.on(&at_home(OPERATOR_LEASE)?).or_else(Warning, "it cannot see the operator stop"))
+            }
+            Purpose::ReportNoOperator => {
+                Some(right.on(&at_home(NAME)?).or_else(Warning, "it cannot say that no operator runs"))
+            }
+        }
+    }
+}
+
+/// The rights that a policy's own Prometheus calls for.
+fn to_query(policy: &Policy) -> Vec<Right> {
+    let mut rights = Vec::new();
     let token = policy.prometheus().and_then(|it| Some(&it.auth_token.as_ref()?.secret_reference));
     let login = policy.prometheus().and(policy.document().prometheus_client.basic_auth.as_ref());
     for secret in token.into_iter().chain(login.and_then(|it| it.secret_reference.as_ref())) {
         let secret = Key::new(&*secret.namespace, &*secret.name);
-        rights.push(blind(Right::new(&["get"], "", "secrets").on(&secret)));
+        rights.push(Right::new(&["get"], "", "secrets").on(&secret));
     }
     if policy.prometheus().is_some_and(|it| it.url == PLATFORM_PROMETHEUS) {
         let api = Key::new("openshift-monitoring", "k8s");
-        rights.push(blind(Right::new(&["get"], "monitoring.coreos.com", "prometheuses/api").on(&api)));
+        rights.push(Right::new(&["get"], "monitoring.coreos.com", "prometheuses/api").on(&api));
     }
-    if let Some(status) = &installation.status {
-        let right = Right::new(&["get", "patch"], "", "configmaps").on(status);
-        rights.push(right.or_else(Level::Problem, "it cannot keep its status and history"));
-    }
-    if let Some(home) = installation.status.as_ref().map(|status| Key::new(status.namespace.clone(), "")) {
-        let own = |kind: Kind| Right::new(READ, kind.group(), kind.plural()).on(&home);
-        if installation.resource().is_some() {
-            rights.push(own(Kind::KubeDescheduler).or_else(cap, "it cannot tell that it may move things"));
-        }
-        if view.access(Kind::MoveApproval) != Access::Absent {
-            rights.push(own(Kind::MoveApproval).or_else(Level::Warning, "it sees no approval"));
-        }
-    }
-    if let Some(lease) = &pod.lease {
-        let right = Right::new(&["get", "patch"], "coordination.k8s.io", "leases").on(lease);
-        rights.push(right.or_else(Level::Problem, "it never becomes the leader"));
-    }
-    rights
+    rights.into_iter().map(|right| right.or_else(Level::Problem, BLIND)).collect()
 }
 
 /// Those of the rights that a service account or else the caller lacks, each with only the verbs that it lacks.

@@ -1,7 +1,7 @@
 //! Where a live cluster keeps its history of moves.
 
 use anyhow::{Context, Result};
-use descheduler_core::logbook;
+use descheduler_core::{logbook, model::Key, resource::DEFAULT_NAMESPACE, status};
 use serde_json::{Value, json};
 
 use super::Live;
@@ -9,8 +9,12 @@ use crate::recorder::StoredMoves;
 
 impl Live<'_> {
     pub async fn stored_moves(&self) -> Result<StoredMoves> {
-        let installation = self.installation_if_any().await;
-        let installation = installation.context("found no descheduler, so there is no history of moves")?;
+        let Some(installation) = self.installation_if_any().await else {
+            // The history outlives the resource.
+            let name = Key::new(self.descheduler_namespace.unwrap_or(DEFAULT_NAMESPACE), status::CONFIG_MAP);
+            let left = StoredMoves::read(&self.client, &name).await;
+            return left.with_context(|| format!("found no descheduler, and no history of moves in {name}"));
+        };
         let name = installation.status.as_ref().with_context(|| {
             let origin = installation.origin();
             format!("the descheduler of {origin} keeps no history; run it with --status-configmap")
