@@ -922,6 +922,14 @@ spec:
           - list
           - watch
         - apiGroups:
+          - quota.openshift.io
+          resources:
+          - clusterresourcequotas
+          verbs:
+          - get
+          - list
+          - watch
+        - apiGroups:
           - metrics.k8s.io
           resources:
           - nodes
