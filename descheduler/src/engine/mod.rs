@@ -59,6 +59,12 @@ pub struct State {
     pub plan: Option<Arc<Plan>>,
 }
 
+// Servers read it on other threads.
+const _: () = {
+    const fn is_shareable<T: Send + Sync>() {}
+    is_shareable::<State>();
+};
+
 pub struct Engine {
     pub cache: Cache,
     pub actuator: Actuator,

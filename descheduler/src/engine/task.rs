@@ -18,6 +18,7 @@ use crate::api;
 use crate::tell::Reporter;
 use crate::watch::Cache;
 
+#[expect(clippy::large_enum_variant, reason = "each is used at once, and none is stored")]
 pub enum Work<'a> {
     /// Make a plan, and carry it out.
     Plan {
