@@ -19,6 +19,7 @@ mod forecast;
 pub mod framework;
 pub mod history;
 mod layout;
+mod load;
 pub mod logbook;
 pub mod model;
 mod placement;

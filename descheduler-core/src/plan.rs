@@ -1,14 +1,14 @@
 //! What one cycle decided. A [`Plan`] is a value: it can be shown, saved and carried out later.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, ops::Deref};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-pub use crate::model::{node::SoftTaint, pod::Workload};
+pub use crate::model::{Ground, node::SoftTaint, pod::Workload};
 use crate::{
-    model::{Key, Name, Pod},
+    model::{Drainer, HostState, Key, Name, Pod},
     reason::{Cause, Reason},
 };
 
@@ -43,6 +43,12 @@ pub struct Plan {
     /// The nodes that an admin has asked to be emptied, by name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evacuations: Vec<Evacuation>,
+    /// The nodes that someone else is draining, and that still have VMs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drains: Vec<NodeDrain>,
+    /// The update for which optional moves wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub update: Option<String>,
     /// Under the goal `Packing`, the hosts without VMs that could all be switched off.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub spare_nodes: Vec<Name>,
@@ -98,7 +104,10 @@ pub struct Move {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub loses_local_data: bool,
     pub profile: Name,
-    pub strategy: Name,
+    pub strategy: Strategy,
+    /// `None` in an older plan; see [`Move::ground`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ground: Option<Ground>,
     /// Why it moves, in an admin's words.
     pub reason: String,
     /// The name of the MoveApproval that lets it be made, if it needs one.
@@ -162,10 +171,53 @@ fn is_zero(step: &u32) -> bool {
     *step == 0
 }
 
-// What a rearrangement's moves have as their strategy. They have no profile.
-pub(crate) const EMPTY: &str = "Empty";
-pub(crate) const MAKE_ROOM: &str = "MakeRoom";
-pub(crate) const PACK: &str = "Pack";
+/// What chose a move. It reads as its name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Name", into = "Name")]
+pub enum Strategy {
+    /// Emptying its node. Like the next two it belongs to a rearrangement, and has no profile.
+    Empty,
+    MakeRoom,
+    Pack,
+    Plugin(Name),
+}
+
+impl Deref for Strategy {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        match self {
+            Self::Empty => "Empty",
+            Self::MakeRoom => "MakeRoom",
+            Self::Pack => "Pack",
+            Self::Plugin(name) => name,
+        }
+    }
+}
+
+impl From<Name> for Strategy {
+    fn from(name: Name) -> Self {
+        [Self::Empty, Self::MakeRoom, Self::Pack]
+            .into_iter()
+            .find(|it| **it == *name)
+            .unwrap_or(Self::Plugin(name))
+    }
+}
+
+impl From<Strategy> for Name {
+    fn from(strategy: Strategy) -> Self {
+        match strategy {
+            Strategy::Plugin(name) => name,
+            other => Name::from(&*other),
+        }
+    }
+}
+
+impl fmt::Display for Strategy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self)
+    }
+}
 
 impl Move {
     pub(crate) fn id_of(pod: &Pod, node: &str, target: Option<&str>) -> Name {
@@ -175,7 +227,23 @@ impl Move {
 
     /// Whether it belongs to a rearrangement, and not to a policy's cycle.
     pub fn is_rearranging(&self) -> bool {
-        self.profile.is_empty() && [EMPTY, MAKE_ROOM, PACK].contains(&&*self.strategy)
+        self.profile.is_empty() && !matches!(self.strategy, Strategy::Plugin(_))
+    }
+
+    /// As it was stored or, for a move of an older release, as its strategy tells.
+    pub fn ground(&self) -> Ground {
+        self.ground.unwrap_or(match self.strategy {
+            Strategy::Empty => Ground::Leaving,
+            Strategy::MakeRoom => Ground::MakingRoom,
+            _ => Ground::Optional,
+        })
+    }
+
+    /// Whether another pod takes the place of this one. A host pod comes back only when its node does.
+    pub fn is_replaced(&self) -> bool {
+        let is_host_pod =
+            self.strategy == Strategy::Empty && self.target.is_none() && !self.method.migrates();
+        !self.finished && &*self.workload.kind != "Pod" && !is_host_pod
     }
 
     /// The VirtualMachineInstance that this move migrates.
@@ -220,6 +288,9 @@ pub struct Flight {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeReport {
     pub name: Name,
+    /// `None` in an older plan.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<HostState>,
     /// `None` where no strategy classes nodes, or this one had no sample.
     pub class: Option<Class>,
     pub basis: Basis,
@@ -315,6 +386,39 @@ impl fmt::Display for EvacuationState {
     }
 }
 
+/// How someone else's drain of a node is getting on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeDrain {
+    pub node: Name,
+    pub by: Drainer,
+    pub state: DrainState,
+    /// The VMs that have yet to leave.
+    pub left: usize,
+    /// Those that it will wait on until somebody steps in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stuck: Vec<StuckVm>,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DrainState {
+    /// Its VMs have room, or will once the moves under way have landed.
+    Draining,
+    /// Other VMs have to migrate first, which we see to.
+    MakingRoom,
+    #[serde(other)]
+    Stuck,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StuckVm {
+    pub vm: Key,
+    pub cause: Cause,
+    pub why: String,
+    /// What would help.
+    pub remedy: String,
+}
+
 /// Why nothing is being done, with a message that says what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pause {
@@ -327,7 +431,7 @@ pub enum PauseReason {
     InvalidPolicy,
     /// The policy file is not the one that the operator named by its hash.
     PolicyMismatch,
-    /// The machine config operator is updating nodes, or Harvester is being upgraded.
+    /// Written by an earlier release, in which an update paused every move.
     NodesUpdating,
     /// The view of the cluster is incomplete or too old.
     StaleView,

@@ -20,6 +20,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "plugins",
             "framework",
             "rearrange",
+            "load",
             "simulation",
             "placement",
             "layout",

@@ -50,6 +50,7 @@ const SPEC: &[(&str, &str, Show)] = &[
     ("virtualMachines.cpuLimit", "CPU limit, in percent of a host", Plainly),
     ("virtualMachines.memoryLimit", "Memory limit, in percent of a host", Plainly),
     ("virtualMachines.failoverHosts", "Hosts that may fail", Plainly),
+    ("virtualMachines.helpDrains", "Make room for drains", Plainly),
     ("virtualMachines.makeRoom", "Make room for pending virtual machines", Plainly),
     ("virtualMachines.mendRules", "Repair broken rules", Plainly),
     ("profileCustomizations", "Profile customizations", Plainly),

@@ -98,6 +98,16 @@ impl From<GoDuration> for String {
     }
 }
 
+/// An age as an admin would say it, such as `3d` or `5h`.
+pub(crate) fn roughly(age: SignedDuration) -> String {
+    let seconds = age.as_secs();
+    let (unit, length) = [("d", 86_400), ("h", 3600), ("m", 60)]
+        .into_iter()
+        .find(|(_, length)| seconds >= 2 * length)
+        .unwrap_or(("s", 1));
+    format!("{}{unit}", seconds / length)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -39,7 +39,7 @@ impl Journal {
     }
 
     pub fn push(&mut self, made: Move, planned_on: &Cluster) {
-        let pod = planned_on.pod(&made.pod).filter(|_| is_replaced(&made)).cloned();
+        let pod = planned_on.pod(&made.pod).filter(|_| made.is_replaced()).cloned();
         self.by_workload.entry(made.workload.clone()).or_default().push(self.entries.len());
         self.leaving.insert(made.uid.clone());
         self.entries.push(Entry { made, pod, replacement: None });
@@ -176,9 +176,4 @@ fn schedule<'p>(cluster: &mut Cluster, pods: impl Iterator<Item = &'p Pod>, now:
 /// Why a pod stays that a cycle would otherwise chase, and so need never end.
 pub(super) fn too_new() -> Reason {
     Cause::Stale.with("it was created during this cycle")
-}
-
-/// Whether another pod takes the place of this move's.
-pub fn is_replaced(made: &Move) -> bool {
-    !made.finished && &*made.workload.kind != "Pod"
 }

@@ -13,7 +13,6 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 pub use answer::{Answer, Attempt, Fault};
 use jiff::Timestamp;
-pub use journal::is_replaced;
 
 use self::{drift::Drift, journal::Journal, retry::Retry};
 use crate::{
@@ -356,7 +355,7 @@ impl Executor {
             }
             // Its room is free only when its pod has ended.
             live.cluster.pod(&made.pod).is_some_and(|pod| pod.uid == made.uid && !pod.is_finished())
-                || (is_replaced(made) && outcome.is_some_and(|outcome| outcome.is_pending()))
+                || (made.is_replaced() && outcome.is_some_and(|outcome| outcome.is_pending()))
         });
         if let Some(reason) = &self.broken {
             self.news.extend(self.queue.drain(..).map(|planned| Next::Skip(planned, reason.clone())));
@@ -410,6 +409,7 @@ impl Executor {
             fresh.notes.retain(|note| note.severity > Severity::Info && !plan.notes.contains(note));
             plan.notes.append(&mut fresh.notes);
             (plan.kept, plan.paused, plan.evacuations) = (fresh.kept, fresh.paused, fresh.evacuations);
+            plan.drains = fresh.drains;
         }
     }
 

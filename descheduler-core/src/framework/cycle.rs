@@ -1,27 +1,28 @@
 //! A strategy's handle on the cycle.
 
-use std::{cell::RefCell, cmp::Ordering, fmt::Display, rc::Rc};
+use std::{cmp::Ordering, fmt::Display, rc::Rc};
 
 use foldhash::HashSet;
 
 use super::{
-    Aim, Appraisal, Draft, Eviction, Finding, Observation, Pipeline, Point, Scope, Stop, Verdict, View,
-    guards,
+    Aim, Draft, Eviction, Finding, Focus, Gate, Observation, Pipeline, Point, Purpose, Scope, Stop, Verdict,
+    View, draft::Choice,
 };
 use crate::{
     layout::{Layout, NodeId, PodId},
-    model::{Level, Name, Node, Pod, Rules},
+    load::Load,
+    model::{Ground, Name, Node, Pod, Rules},
     placement::Constraint,
-    plan::{Kept, Method, Move, Severity},
+    plan::{Severity, Strategy},
     reason::{Cause, Reason},
     usage::Usage,
 };
 
 /// What one strategy sees of the cycle, and its only way to move a pod.
 pub struct Cycle<'s, 'a> {
-    pub(super) draft: &'s mut Draft<'a>,
+    pub(crate) draft: &'s mut Draft<'a>,
     pub(super) pipeline: &'s Pipeline,
-    strategy: Name,
+    pub(super) strategy: Strategy,
     balances: bool,
     keeps_one_shot_pods: bool,
     /// Nodes that were found at their cap, which is reported once for each.
@@ -33,7 +34,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
         Self {
             draft,
             pipeline,
-            strategy,
+            strategy: Strategy::Plugin(strategy),
             balances: false,
             keeps_one_shot_pods: false,
             capped: HashSet::default(),
@@ -43,9 +44,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
     /// For a strategy's turn at this point. Without it, moves are only checked, and not weighed.
     pub(crate) fn at(self, point: Point) -> Self {
         let balances = point == Point::Balance;
-        let judges_load =
-            balances && self.pipeline.judge_of_load().is_some_and(|(name, _)| *name == self.strategy);
-        self.draft.limits.were_asked_for |= judges_load;
+        let judges_load = balances && self.pipeline.judge_of_load.as_deref() == Some(&*self.strategy);
         let keeps_one_shot_pods = balances && !self.pipeline.balances_one_shot_pods.unwrap_or(!judges_load);
         Self { balances, keeps_one_shot_pods, ..self }
     }
@@ -72,19 +71,27 @@ impl<'s, 'a> Cycle<'s, 'a> {
         self.pipeline.node_fit.is_some()
     }
 
-    pub(super) fn default_aim(&self) -> Option<Aim> {
+    pub(crate) fn gate(&self) -> Gate<'_, 'a> {
+        Gate { draft: self.draft, pipeline: self.pipeline, keeps_one_shot_pods: self.keeps_one_shot_pods }
+    }
+
+    fn default_aim(&self) -> Option<Aim> {
         self.balances.then_some(Aim::Load)
     }
 
-    /// `None` if the move is not weighed. A profile without `nodeFit` makes the Go descheduler's choices.
-    pub(super) fn aim_of(&self, eviction: &Eviction<'_>) -> Option<Aim> {
-        eviction.aim.or(self.default_aim()).filter(|_| self.checks_fit() || eviction.aimed)
+    fn purpose_of(&self, eviction: &Eviction<'_>) -> Purpose {
+        let aim = eviction.aim.or(self.default_aim());
+        Purpose {
+            ground: eviction.ground.or(aim.map(Aim::ground)).unwrap_or(Ground::Optional),
+            // A profile without `nodeFit` makes the Go descheduler's choices.
+            aim: aim.filter(|_| self.checks_fit() || eviction.aimed),
+            is_aimed: eviction.aimed,
+        }
     }
 
-    /// What moving a pod would do to each aim.
-    pub(crate) fn appraise(&self, id: PodId) -> Appraisal<'_, 'a> {
-        let draft = &*self.draft;
-        Appraisal::new(draft.layout(), &draft.nodes, &draft.constraints, &draft.facts.guardrails.upheld, id)
+    /// The load, with the moves so far already made.
+    pub(crate) fn load(&self) -> Rc<Load<'a>> {
+        self.draft.load()
     }
 
     /// A namespace's spread constraints, over the cycle's nodes.
@@ -92,27 +99,18 @@ impl<'s, 'a> Cycle<'s, 'a> {
         self.draft.constraints.within(self.layout(), namespace)
     }
 
-    /// For the balancer: leaves its judgement of whether a node stays within its limits if a pod joins it. No
-    /// move that mends a preferred rule may then go beyond them. Other moves are made between the calls, so
-    /// `within` must follow the layout's shifts.
-    pub(crate) fn leave_limits(&mut self, within: impl FnMut(&Layout<'a>, PodId, NodeId) -> bool + 'a) {
-        self.draft.limits.judgement = Some(RefCell::new(Box::new(within)));
+    /// Whether the policy has a balancer, and the nodes' load is not known.
+    pub(crate) fn lacks_limits(&self) -> bool {
+        self.draft.facts.guardrails.balancer.is_some() && !self.load().is_known()
     }
 
-    /// Asks the policy's balancer to record its load limits, unless it has already run.
-    pub(crate) fn consult_balancer(&mut self) {
-        self.draft.consult_balancer();
+    /// Whether a level, a window or a pause keeps a pod, which nothing may then count on leaving.
+    pub(crate) fn is_held(&self, id: PodId) -> bool {
+        self.draft.permits.check_holds(self.layout().pod(id)).is_err()
     }
 
-    /// Whether the policy has a balancer that could not judge the nodes' load.
-    pub(crate) fn lacks_limits(&mut self) -> bool {
-        self.consult_balancer();
-        self.draft.limits.were_asked_for && self.draft.limits.judgement.is_none()
-    }
-
-    /// `None` if no balancer has left limits.
-    pub(crate) fn is_within_limits(&self, id: PodId, node: NodeId) -> Option<bool> {
-        self.draft.limits.allow(self.layout(), id, node)
+    pub(crate) fn is_approved(&self, id: PodId) -> bool {
+        self.draft.permits.approval(self.layout().pod(id)).is_some()
     }
 
     /// How many moves away from a node were under way before this cycle.
@@ -193,17 +191,20 @@ impl<'s, 'a> Cycle<'s, 'a> {
 
     /// Whether a pod is a candidate: in scope, and kept by no guard or filter.
     pub fn check(&self, id: PodId, scope: &Scope) -> Result<(), Reason> {
-        let pod = self.layout().pod(id);
-        guards::check(self.draft.facts.guardrails, self.view().cluster, pod)?;
-        scope.check(pod)?;
-        self.draft.permits.check_level(pod)?;
-        self.pipeline.filter.iter().try_for_each(|plugin| plugin.filter(pod, self.view()))?;
-        let would_lose_work = pod.spec.one_shot && !pod.runs_vm() && !pod.is_finished();
-        if self.keeps_one_shot_pods && would_lose_work && !pod.marks.evict {
-            Err(Cause::OneShot.into())
-        } else {
-            Ok(())
-        }
+        self.gate().check_candidate(id, scope)
+    }
+
+    /// Of `nodes`, in their order, the first to which the gate would let the pod move.
+    ///
+    /// For a balancing strategy that means more than fit: the move must break no preferred rule, and harm no
+    /// higher aim of the policy. The scheduler places a pod that is not a VM, so `nodes` should be all those
+    /// that would help, and the answer is the one that it would choose.
+    pub fn first_fit(&self, id: PodId, nodes: impl IntoIterator<Item = NodeId>) -> Result<NodeId, Reason> {
+        self.gate().first_fit(
+            id,
+            nodes,
+            Purpose { ground: Ground::Optional, aim: self.default_aim(), is_aimed: false },
+        )
     }
 
     /// Node by node and in victim order, evicts each pod for which `fault` gives a reason.
@@ -219,16 +220,13 @@ impl<'s, 'a> Cycle<'s, 'a> {
     }
 
     /// Moves a pod unless a protection, budget, cap or lack of room keeps it, which the plan then says.
-    pub fn evict(&mut self, id: PodId, mut eviction: Eviction<'_>) -> Result<Verdict, Stop> {
+    pub fn evict(&mut self, id: PodId, eviction: Eviction<'_>) -> Result<Verdict, Stop> {
         let home = self.layout().home(id);
         if self.capped.contains(&home) && !self.is_explaining(id) {
             return Ok(Verdict::Kept(Cause::NodeLimit));
         }
-        match self.decide(id, &mut eviction) {
-            Ok(target) => {
-                self.commit(id, target, &eviction);
-                Ok(Verdict::Moved { target })
-            }
+        match self.make(id, eviction) {
+            Ok(target) => Ok(Verdict::Moved { target }),
             Err(reason) => {
                 let cause = reason.cause;
                 self.keep(id, reason);
@@ -242,144 +240,62 @@ impl<'s, 'a> Cycle<'s, 'a> {
 
     /// Everything that [`Self::evict`] checks, short of finding a target.
     pub fn check_move(&self, id: PodId, scope: &Scope) -> Result<(), Reason> {
-        let (draft, pod) = (&*self.draft, self.layout().pod(id));
-        if draft.is_rehearsal {
-            return Err(Cause::TotalLimit.into());
-        }
-        if draft.layout().has_moved(id) || draft.simulation.is_waiting(id) {
-            return Err(Cause::Moving.into());
-        }
-        self.check(id, scope)?;
-        if draft.nodes.len() < 2 && !pod.is_finished() {
-            return Err(Cause::SingleNode.into());
-        }
-        let mut filters = self.pipeline.pre_eviction_filter.iter().chain(&draft.facts.guardrails.rests);
-        filters.try_for_each(|plugin| plugin.pre_eviction_filter(pod, self.view()))?;
-        let node = &draft.layout().node(draft.layout().home(id)).name;
-        let backoffs = draft.backoffs.get(&(&pod.key.namespace, node)).into_iter().flatten();
-        if let Some(backoff) =
-            backoffs.filter(|_| !pod.is_finished()).find(|backoff| backoff.workload == pod.workload())
-        {
-            return Err(Cause::BackedOff.with(format_args!("{}; until {:.0}", backoff.why, backoff.until)));
-        }
-        if let Some(until) = draft.facts.history.full_until(draft.facts.now).filter(|_| !pod.is_finished()) {
-            let why = "too many moves did not work to remember each";
-            return Err(Cause::BackedOff.with(format_args!("{why}; until {until:.0}")));
-        }
-        if let Some(refusal) = draft.facts.refused.get(&pod.uid) {
-            return Err(refusal.clone());
-        }
-        draft.permits.check_copy(pod)?;
-        draft.permits.check_holds(pod)?;
-        let (ledger, caps) = (draft.simulation.ledger(), draft.facts.guardrails.caps);
-        ledger.check_budgets(pod)?;
-        match draft.permits.stance.is_hypothetical() {
-            true => ledger.check_uncapped(caps, draft.moves.len())?,
-            false => ledger.check_caps(caps, pod, node)?,
-        }
-        ledger.check_quotas(pod)
+        self.gate().check_departure(id, scope, Ground::Optional)
     }
 
-    pub(crate) fn decide(
+    /// As [`Self::evict`], but a refusal is only returned, and stays out of the plan.
+    pub(crate) fn make(&mut self, id: PodId, mut eviction: Eviction<'_>) -> Result<Option<NodeId>, Reason> {
+        let purpose = self.purpose_of(&eviction);
+        let target = self.decide(id, &mut eviction, purpose)?;
+        let (profile, strategy, reason) = (&self.pipeline.name, &self.strategy, eviction.reason);
+        self.draft.commit(id, target, Choice { profile, strategy, purpose, reason });
+        Ok(target)
+    }
+
+    fn decide(
         &mut self,
         id: PodId,
         eviction: &mut Eviction<'_>,
+        purpose: Purpose,
     ) -> Result<Option<NodeId>, Reason> {
-        self.check_move(id, eviction.scope)?;
+        self.gate().check_departure(id, eviction.scope, purpose.ground)?;
         let pod = self.layout().pod(id);
         if pod.is_finished() || !(eviction.checks_fit || self.checks_fit()) {
-            return self.check_target(id, None).map(|()| None);
+            return self.draft.permits.check_target(pod, None).map(|()| None);
         }
-        let target = self.find_target(id, eviction)?;
-        self.check_target(id, Some(target))?;
-        self.check_reserve(id, target).map(|()| Some(target))
-    }
-
-    /// The strategy's reason, and the preferred rule that a higher aim makes the move break.
-    fn reason_for(&self, id: PodId, target: Option<NodeId>, eviction: &Eviction<'_>) -> String {
-        let outranks = self.aim_of(eviction).is_some_and(|aim| aim < Aim::Preferences);
-        let broken = target.filter(|_| outranks).and_then(|target| {
-            let appraisal = self.appraise(id);
-            appraisal
-                .most_harmed(Aim::Preferences, target)
-                .filter(|_| appraisal.loss(Aim::Preferences, target) > 0)
-        });
-        match broken {
-            Some(rule) => format!("{}; the move breaks {rule}", eviction.reason),
-            None => eviction.reason.to_string(),
+        if self.is_explaining(id) {
+            self.draft.focus =
+                Some(Focus { pod: id, ruled_out: self.gate().objections(id, eviction, purpose) });
         }
-    }
-
-    pub(crate) fn commit(&mut self, id: PodId, target: Option<NodeId>, eviction: &Eviction<'_>) {
-        let reason = self.reason_for(id, target, eviction);
-        let draft = &mut *self.draft;
-        let (pod, node) = (draft.layout().pod(id), draft.layout().node(draft.layout().home(id)));
-        let target_node = target.map(|target| draft.layout().node(target));
-        let approval =
-            draft.permits.approval(pod).filter(|it| it.target.as_ref() == target_node.map(|to| &to.name));
-        // Left to the scheduler, an approved VM could land anywhere.
-        let is_aimed = eviction.aimed || draft.permits.level(pod) == Level::Manual;
-        let can_aim = is_aimed && target_node.is_some_and(|target| target.hostname().is_some());
-        let planned = Move {
-            id: Move::id_of(pod, &node.name, target_node.map(|target| &*target.name)),
-            step: 1,
-            pod: pod.key.clone(),
-            uid: pod.uid.clone(),
-            workload: pod.workload(),
-            node: node.name.clone(),
-            target: target_node.map(|target| target.name.clone()),
-            method: match (pod.runs_vm(), can_aim) {
-                (false, _) => Method::Evict,
-                (true, false) => Method::Evacuate,
-                (true, true) => Method::Migrate,
-            },
-            finished: pod.is_finished(),
-            loses_local_data: pod.spec.local_volume.is_some() && !pod.runs_vm() && !pod.is_finished(),
-            profile: self.pipeline.name.clone(),
-            strategy: self.strategy.clone(),
-            reason,
-            approval: approval.map(|it| it.key.name.to_string()),
-        };
-        // Only a VM whose node is being emptied gets this far with such a copy.
-        if let Err(reason) = draft.permits.check_copy(pod) {
-            draft.note(Severity::Warning, None, format!("{} has to leave, but {reason}", planned.workload));
+        let target = self.gate().find_target(id, eviction, purpose)?;
+        self.draft.permits.check_target(pod, Some(&self.layout().node(target).name))?;
+        if purpose.ground > Ground::MakingRoom {
+            self.draft.check_reserve(id, target)?;
         }
-        draft.simulation.start(id, target);
-        draft.kept.remove(id);
-        draft.observe(Observation::Moved(&planned));
-        draft.moves.push(planned);
+        Ok(Some(target))
     }
 
     /// Records why a pod that the strategy would have moved stays. The first reason given stands.
     pub fn keep(&mut self, id: PodId, reason: Reason) {
-        let layout = self.layout();
-        if layout.has_moved(id) || self.draft.is_rehearsal {
-            return;
-        }
-        let kept = Kept {
-            pod: layout.pod(id).key.clone(),
-            node: layout.node(layout.home(id)).name.clone(),
-            profile: self.pipeline.name.clone(),
-            strategy: self.strategy.clone(),
-            reason,
-        };
-        self.observe(Observation::Kept(&kept));
-        self.draft.kept.add(id, kept);
+        self.draft.keep(id, &self.pipeline.name, &self.strategy, reason);
     }
 
     /// Tells the admin something about the run as a whole, such as why there was nothing to do.
     pub fn note(&mut self, severity: Severity, message: impl Into<String>) {
-        self.draft.note(severity, Some(self.strategy.clone()), message.into());
+        self.draft.note(severity, Some(self.strategy.clone().into()), message.into());
     }
 
     /// Reports how the strategy judged the nodes. The first report of a cycle goes into the plan.
-    pub fn report(&mut self, findings: impl IntoIterator<Item = (NodeId, Finding)>) {
-        if !self.draft.is_rehearsal {
-            self.draft.findings.get_or_insert_with(|| findings.into_iter().collect());
-        }
+    pub(crate) fn report(&mut self, findings: impl IntoIterator<Item = (NodeId, Finding)>) {
+        self.draft.findings.get_or_insert_with(|| findings.into_iter().collect());
     }
 
-    pub fn observe(&mut self, observation: Observation<'_>) {
+    /// Reports the hosts that could be switched off.
+    pub(crate) fn report_spare(&mut self, hosts: Vec<NodeId>) {
+        self.draft.spare = hosts;
+    }
+
+    pub(crate) fn observe(&mut self, observation: Observation<'_>) {
         self.draft.observe(observation);
     }
 }

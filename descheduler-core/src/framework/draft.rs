@@ -1,17 +1,27 @@
 //! A plan in the making: the simulation, and all that the strategies have decided on it so far.
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::BTreeMap,
+    rc::Rc,
+};
 
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::{Cycle, Finding, Guardrails, Observation, Permits, Point, Stance, View, kept::KeptPods};
+use super::{
+    Aim, Appraisal, Finding, Guardrails, Mover, Observation, Permits, Purpose, Stance, View,
+    gate::{Predictor, Promise},
+    kept::KeptPods,
+    reserve::ReserveCheck,
+};
 use crate::{
     history::{Backoff, History},
     layout::{Layout, NodeId, PodId},
-    model::{Cluster, Name, Resources},
-    placement::{Constraints, Fit, Hopeless, Scheduler},
-    plan::{Evacuation, Failover, Move, Note, Pause, Plan, Severity},
+    load::Load,
+    model::{Cluster, Level, Name, Pod, PodSpec, Resources, Updates},
+    placement::{Constraints, Fit},
+    plan::{Evacuation, Failover, Kept, Method, Move, NodeDrain, Note, Pause, Plan, Severity, Strategy},
     reason::Reason,
     simulation::Simulation,
     usage::Usage,
@@ -47,39 +57,35 @@ pub(crate) struct Draft<'a> {
     pub(super) kept: KeptPods,
     notes: Vec<Note>,
     pub evacuations: Vec<Evacuation>,
+    pub drains: Vec<NodeDrain>,
     /// No strategy has judged the nodes, which is no reason to take their taints away.
     pub keeps_taints: bool,
     /// From the first strategy that classes nodes.
     pub(super) findings: Option<BTreeMap<NodeId, Finding>>,
     pub focus: Option<Focus>,
-    /// The nodes whose room is kept for a pending VM.
-    pub(super) kept_clear: Vec<NodeId>,
+    pub(super) promises: HashMap<NodeId, Vec<Promise<'a>>>,
+    pub updates: Updates<'a>,
+    pub(super) reserve: ReserveCheck,
     pub(super) spare: Vec<NodeId>,
     /// As it was before this cycle's moves.
     pub failover: Option<Failover>,
     pub(super) constraints: Constraints<'a>,
-    pub(super) scheduler: Scheduler,
-    pub(super) hopeless: Hopeless<'a>,
-    pub(super) limits: Limits<'a>,
-    /// The balancer is running only to leave its limits, so nothing that it does counts.
-    pub(super) is_rehearsal: bool,
+    pub(super) predictor: RefCell<Predictor<'a>>,
+    /// How many shifts the layout had before this cycle's own.
+    first_shift: usize,
+    /// Surveyed when first needed.
+    load_before: OnceCell<Rc<Load<'a>>>,
+    /// The load as it was last asked for, and how many shifts it has followed.
+    load: RefCell<Option<(Rc<Load<'a>>, usize)>>,
     observer: Option<&'a mut dyn FnMut(Observation<'_>)>,
 }
 
-type WithinLimits<'a> = dyn FnMut(&Layout<'a>, PodId, NodeId) -> bool + 'a;
-
-/// The balancer's judgement of which nodes can take a pod.
-#[derive(Default)]
-pub(super) struct Limits<'a> {
-    pub were_asked_for: bool,
-    pub judgement: Option<RefCell<Box<WithinLimits<'a>>>>,
-}
-
-impl<'a> Limits<'a> {
-    /// `None` if the balancer has left none.
-    pub fn allow(&self, layout: &Layout<'a>, pod: PodId, node: NodeId) -> Option<bool> {
-        self.judgement.as_ref().map(|within| within.borrow_mut()(layout, pod, node))
-    }
+/// Who chose a move, and why.
+pub(crate) struct Choice<'c> {
+    pub profile: &'c Name,
+    pub strategy: &'c Strategy,
+    pub purpose: Purpose,
+    pub reason: &'c dyn std::fmt::Display,
 }
 
 /// A pod being explained, and what ruled each node out when a strategy last sought a place for it.
@@ -105,10 +111,10 @@ impl<'a> Draft<'a> {
             facts,
             permits: Permits::new(facts),
             constraints: Constraints::over(nodes.iter().copied()),
-            scheduler: Scheduler::new(facts.guardrails.scoring),
-            hopeless: Hopeless::default(),
-            limits: Limits::default(),
-            is_rehearsal: false,
+            predictor: RefCell::new(Predictor::new(facts.guardrails.scoring)),
+            first_shift: layout.shifts().len(),
+            load_before: OnceCell::new(),
+            load: RefCell::new(None),
             view: View::new(facts.cluster, facts.history, facts.now),
             nodes,
             before: layout.nodes().map(before).collect(),
@@ -121,7 +127,10 @@ impl<'a> Draft<'a> {
             keeps_taints: false,
             findings: None,
             focus: None,
-            kept_clear: Vec::new(),
+            drains: Vec::new(),
+            promises: HashMap::default(),
+            updates: facts.cluster.updates(facts.now),
+            reserve: ReserveCheck::default(),
             spare: Vec::new(),
             failover: None,
             observer,
@@ -132,27 +141,132 @@ impl<'a> Draft<'a> {
         self.simulation.layout()
     }
 
-    /// The nodes that the scheduler would score highest for a pod's replacement.
-    pub fn favourites(&mut self, pod: PodId) -> Vec<NodeId> {
-        self.scheduler.favourites(&Fit::new(self.simulation.layout(), pod), None)
+    /// Whether a node takes part in the cycle.
+    pub fn covers(&self, node: NodeId) -> bool {
+        self.nodes.binary_search(&node).is_ok()
     }
 
-    /// Gets the balancer's limits for a strategy that runs before it.
-    pub(super) fn consult_balancer(&mut self) {
-        if let Some(pipeline) =
-            self.facts.guardrails.balancer.as_ref().filter(|_| !self.limits.were_asked_for)
-            && let Some((name, balancer)) = pipeline.judge_of_load()
-        {
-            let focus = self.focus.take();
-            self.is_rehearsal = true;
-            // An error is ignored here, as the balancer reports it when it runs as a strategy.
-            balancer.balance(&mut Cycle::new(self, pipeline, name.clone()).at(Point::Balance)).ok();
-            (self.is_rehearsal, self.focus) = (false, focus);
+    /// The load before this cycle's moves.
+    pub fn load_before(&self) -> &Rc<Load<'a>> {
+        self.load_before.get_or_init(|| {
+            let Facts { guardrails, usage, now, .. } = self.facts;
+            let is_movable = |id| {
+                guardrails.balancer.as_ref().is_some_and(|balancer| {
+                    let mover = Mover { pipeline: &balancer.pipeline, scope: &balancer.scope };
+                    self.gate(Some(mover)).check_candidate(id, mover.scope).is_ok()
+                })
+            };
+            Rc::new(Load::survey(
+                self.layout(),
+                self.first_shift,
+                &self.nodes,
+                usage,
+                now,
+                guardrails.limits,
+                is_movable,
+            ))
+        })
+    }
+
+    /// The load with every workload where the simulation has it now.
+    pub fn load(&self) -> Rc<Load<'a>> {
+        let (mut load, seen) =
+            self.load.take().unwrap_or_else(|| (self.load_before().clone(), self.first_shift));
+        let shifts = self.layout().shifts();
+        load.follow(self.layout(), shifts.iter().skip(seen).map(|shift| shift.pod));
+        self.load.replace(Some((load.clone(), shifts.len())));
+        load
+    }
+
+    /// What moving a pod would do to each aim.
+    pub fn appraise(&self, id: PodId) -> Appraisal<'_, 'a> {
+        Appraisal::new(self.layout(), &self.nodes, &self.constraints, &self.facts.guardrails.upheld, id)
+    }
+
+    /// The nodes that the scheduler would score highest for a pod's replacement.
+    pub fn favourites(&self, pod: PodId) -> Vec<NodeId> {
+        self.predictor.borrow_mut().scheduler.favourites(&Fit::new(self.layout(), pod), None)
+    }
+
+    /// Keeps room on a node, from the moves of lower grounds, for a pod that is still to come.
+    pub fn promise(&mut self, node: NodeId, pod: &'a Pod, spec: &'a PodSpec) {
+        self.promises.entry(node).or_default().push(Promise { pod, spec });
+    }
+
+    /// Starts a move that the gate has admitted.
+    pub(super) fn commit(&mut self, id: PodId, target: Option<NodeId>, choice: Choice<'_>) {
+        let layout = self.layout();
+        let (pod, node) = (layout.pod(id), layout.node(layout.home(id)));
+        let target_node = target.map(|target| layout.node(target));
+        let approval =
+            self.permits.approval(pod).filter(|it| it.target.as_ref() == target_node.map(|to| &to.name));
+        // Left to the scheduler, an approved VM could land anywhere.
+        let is_aimed = choice.purpose.is_aimed || self.permits.level(pod) == Level::Manual;
+        let can_aim = is_aimed && target_node.is_some_and(|target| target.hostname().is_some());
+        let planned = Move {
+            id: Move::id_of(pod, &node.name, target_node.map(|target| &*target.name)),
+            step: 1,
+            pod: pod.key.clone(),
+            uid: pod.uid.clone(),
+            workload: pod.workload(),
+            node: node.name.clone(),
+            target: target_node.map(|target| target.name.clone()),
+            method: match (pod.runs_vm(), can_aim) {
+                (false, _) => Method::Evict,
+                (true, false) => Method::Evacuate,
+                (true, true) => Method::Migrate,
+            },
+            finished: pod.is_finished(),
+            loses_local_data: pod.spec.local_volume.is_some() && !pod.runs_vm() && !pod.is_finished(),
+            profile: choice.profile.clone(),
+            strategy: choice.strategy.clone(),
+            ground: Some(choice.purpose.ground),
+            reason: self.reason_for(id, target, &choice),
+            approval: approval.map(|it| it.key.name.to_string()),
+        };
+        // Only a VM whose node is being emptied gets this far with such a copy.
+        if let Err(reason) = self.permits.check_copy(pod) {
+            self.note(Severity::Warning, None, format!("{} has to leave, but {reason}", planned.workload));
         }
+        self.simulation.start(id, target);
+        self.kept.remove(id);
+        self.observe(Observation::Moved(&planned));
+        self.moves.push(planned);
+    }
+
+    /// The strategy's reason, and the preferred rule that a higher aim makes the move break.
+    fn reason_for(&self, id: PodId, target: Option<NodeId>, choice: &Choice<'_>) -> String {
+        if let Some(target) = target.filter(|_| choice.purpose.aim.is_some_and(|aim| aim < Aim::Preferences))
+        {
+            let appraisal = self.appraise(id);
+            if appraisal.loss(Aim::Preferences, target) > 0
+                && let Some(rule) = appraisal.most_harmed(Aim::Preferences, target)
+            {
+                return format!("{}; the move breaks {rule}", choice.reason);
+            }
+        }
+        choice.reason.to_string()
+    }
+
+    /// Records why a pod stays. The first reason given stands.
+    pub fn keep(&mut self, id: PodId, profile: &Name, strategy: &Strategy, reason: Reason) {
+        let layout = self.layout();
+        if layout.has_moved(id) {
+            return;
+        }
+        let kept = Kept {
+            pod: layout.pod(id).key.clone(),
+            node: layout.node(layout.home(id)).name.clone(),
+            profile: profile.clone(),
+            strategy: strategy.clone().into(),
+            reason,
+        };
+        self.observe(Observation::Kept(&kept));
+        self.kept.add(id, kept);
     }
 
     pub fn observe(&mut self, observation: Observation<'_>) {
-        if let Some(observer) = self.observer.as_mut().filter(|_| !self.is_rehearsal) {
+        if let Some(observer) = &mut self.observer {
             observer(observation);
         }
     }
@@ -160,7 +274,7 @@ impl<'a> Draft<'a> {
     pub fn note(&mut self, severity: Severity, strategy: Option<Name>, message: String) {
         let note = Note { severity, strategy, message };
         self.observe(Observation::Noted(&note));
-        self.notes.extend((!self.is_rehearsal).then_some(note));
+        self.notes.push(note);
     }
 
     /// The plan, and the simulation in which its moves have started.
@@ -179,6 +293,8 @@ impl<'a> Draft<'a> {
             in_flight: self.simulation.flights().iter().map(|(_, flight)| flight.clone()).collect(),
             notes: self.notes,
             evacuations: self.evacuations,
+            drains: self.drains,
+            update: self.updates.describe(),
         };
         (plan, self.simulation)
     }

@@ -2,24 +2,29 @@
 
 use std::fmt::Display;
 
-use super::{Aim, Scope};
+use super::{Aim, Purpose, Scope};
 use crate::{
     layout::{Layout, NodeId, Targets},
+    model::Ground,
     reason::Cause,
 };
 
 type Suits<'e> = &'e dyn Fn(&Layout<'_>, NodeId) -> bool;
+/// Which nodes suit, and what is wrong with the others.
+pub(super) type Condition<'e> = (Suits<'e>, &'static str);
 
 /// A request to move one pod. What it says about targets applies only where fit is checked.
 pub struct Eviction<'e> {
     pub(super) scope: &'e Scope,
     pub(super) reason: &'e dyn Display,
     pub(super) among: Among<'e>,
-    pub(super) condition: Option<(Suits<'e>, &'static str)>,
+    pub(super) condition: Option<Condition<'e>>,
     pub(super) checks_fit: bool,
     pub(super) aimed: bool,
     /// `None` leaves it to the kind of strategy.
     pub(super) aim: Option<Aim>,
+    /// `None` leaves it to the aim.
+    pub(super) ground: Option<Ground>,
     pub(super) may_stray: bool,
 }
 
@@ -27,6 +32,16 @@ pub(super) enum Among<'e> {
     AllNodes,
     Ranked(&'e mut Targets),
     Only(NodeId),
+}
+
+impl Among<'_> {
+    pub fn offers(&self, node: NodeId) -> bool {
+        match self {
+            Self::AllNodes => true,
+            Self::Ranked(targets) => targets.contains(node),
+            Self::Only(only) => node == *only,
+        }
+    }
 }
 
 impl<'e> Eviction<'e> {
@@ -40,6 +55,7 @@ impl<'e> Eviction<'e> {
             checks_fit: false,
             aimed: false,
             aim: None,
+            ground: None,
             may_stray: false,
         }
     }
@@ -65,10 +81,8 @@ impl<'e> Eviction<'e> {
         Self { among: Among::Only(node), checks_fit: true, aimed: true, ..self }
     }
 
-    /// For ending real overload when no other move will do. The move may break preferred rules, and its reason
-    /// then says which.
-    pub(crate) fn urgent(self) -> Self {
-        self.aiming_at(Aim::Overload)
+    pub(crate) fn with(self, purpose: Purpose) -> Self {
+        Self { aim: purpose.aim, ground: Some(purpose.ground), aimed: purpose.is_aimed, ..self }
     }
 
     pub(crate) fn aiming_at(self, aim: Aim) -> Self {

@@ -3,40 +3,34 @@
 //! Plugins decide and never act. They must give the same answer for the same input, because a cycle
 //! is planned again after each refusal.
 
-mod aims;
 mod cycle;
 mod draft;
 mod eviction;
-pub(crate) mod guards;
+mod gate;
 mod kept;
 pub(crate) mod observation;
-mod permits;
 mod pipeline;
 mod rearranging;
 pub(crate) mod registry;
 mod report;
-mod room;
+mod reserve;
 mod scope;
-mod target;
-#[cfg(test)]
-mod tests;
 mod view;
 mod what_if;
 
 use std::cmp::Ordering;
 
-pub(crate) use aims::{Aim, Appraisal, Objections, Upheld};
+pub(crate) use crate::load::{percent, rounded};
 pub use cycle::Cycle;
 pub use draft::some_of;
 pub(crate) use draft::{Draft, Facts, Focus};
 pub use eviction::{Eviction, Stop, Verdict};
+pub(crate) use gate::{Aim, Appraisal, Gate, Mover, Objections, Permits, Purpose, Stance, Upheld, guards};
 pub(crate) use observation::{Measure, Observation};
-pub(crate) use permits::{Permits, Stance};
-pub(crate) use pipeline::{Guardrails, Pipeline};
-pub(crate) use rearranging::Request;
+pub(crate) use pipeline::{Balancer, Guardrails, NO_PLUGINS, Pipeline};
+pub(crate) use rearranging::{Found, Leavers, Request};
 pub use registry::{Needs, Point, Registry, Roles, Setup};
 pub use report::Finding;
-pub(crate) use report::{percent, rounded};
 pub use scope::{Namespaces, Scope};
 pub use view::View;
 

@@ -1,9 +1,13 @@
 //! What a policy comes to, once its plugins are built.
 
-use std::{any::Any, sync::Arc};
+use std::{
+    any::Any,
+    sync::{Arc, LazyLock},
+};
 
-use super::{Balance, Deschedule, Filter, PreEvictionFilter, PreSort, Sort, Upheld};
+use super::{Balance, Deschedule, Filter, Point, PreEvictionFilter, PreSort, Scope, Sort, Upheld};
 use crate::{
+    load::Limits,
     model::{Level, Name, Namespace, Node, Selector},
     placement::Scoring,
     simulation::Caps,
@@ -19,22 +23,30 @@ pub(crate) struct Guardrails {
     pub protected_namespaces: Vec<String>,
     pub caps: Caps,
     pub default_level: Level,
-    /// Whether a workload stays if RBAC hides its level. A policy from before levels goes on without.
-    pub must_see_levels: bool,
     pub timetable: Timetable,
     /// How many hosts may fail.
     pub failover_hosts: u32,
-    /// The percentage of its cores above which a node is overloaded.
-    pub cpu_limit: f64,
+    /// Whether room is made for other people's drains.
+    pub helps_drains: bool,
+    /// Those of the balancer, or else the usual ones.
+    pub limits: Limits,
     /// How long a VM rests after a migration, by every profile that says so.
     pub rests: Vec<Arc<dyn PreEvictionFilter>>,
     pub upheld: Vec<Arc<dyn Upheld>>,
     /// How the policy presumes that the scheduler is set up.
     pub scoring: Scoring,
     pub soft_taints: bool,
-    /// The first profile with a strategy that judges measured load.
-    pub balancer: Option<Pipeline>,
+    /// The first strategy that judges measured load.
+    pub balancer: Option<Balancer>,
 }
+
+#[derive(Clone)]
+pub(crate) struct Balancer {
+    pub pipeline: Pipeline,
+    pub scope: Scope,
+}
+
+pub(crate) static NO_PLUGINS: LazyLock<Pipeline> = LazyLock::new(Pipeline::default);
 
 impl Guardrails {
     pub fn covers(&self, node: &Node) -> bool {
@@ -59,14 +71,10 @@ pub(crate) struct Pipeline {
     pub evict: Vec<Arc<dyn Any + Send + Sync>>,
     /// Where replacements may go, if every move must have a node that fits.
     pub node_fit: Option<Selector>,
-    /// The place in `balance` of the strategy that judges measured load.
-    pub judge_of_load: Option<usize>,
+    /// The strategy that judges measured load.
+    pub judge_of_load: Option<Name>,
+    /// Whom its strategies say that they may move.
+    pub scopes: Vec<(Point, Scope)>,
     /// Whether balancing may evict pods that would lose their work. `None` leaves that to the strategy.
     pub balances_one_shot_pods: Option<bool>,
-}
-
-impl Pipeline {
-    pub fn judge_of_load(&self) -> Option<&(Name, Arc<dyn Balance>)> {
-        self.balance.get(self.judge_of_load?)
-    }
 }

@@ -10,8 +10,9 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Balance, Deschedule, Filter, PreEvictionFilter, PreSort, Problem, Sort, Upheld};
+use super::{Balance, Deschedule, Filter, PreEvictionFilter, PreSort, Problem, Scope, Sort, Upheld};
 use crate::{
+    load::Limits,
     model::{Kind, Selector},
     strict,
 };
@@ -126,8 +127,11 @@ pub struct Roles {
     pub(crate) upheld: Option<Arc<dyn Upheld>>,
     /// It presumes a scheduler that fills the fullest node first.
     pub(crate) packs: bool,
-    /// It leaves limits of load for other strategies to keep to.
-    pub(crate) judges_load: bool,
+    /// It judges measured load by these limits, which other strategies then keep to.
+    pub(crate) limits: Option<Limits>,
+    pub(crate) scope: Option<Scope>,
+    /// The part of a balancing strategy that runs before every other does.
+    pub(crate) before_balancing: Option<Arc<dyn Deschedule>>,
     /// As a pre-eviction filter, it is a rest that binds every profile.
     pub(crate) is_rest: bool,
     pub(crate) balances_one_shot_pods: Option<bool>,
@@ -167,6 +171,11 @@ impl Roles {
     /// As a pre-eviction filter, demands of every move in its profile a node among these that fits.
     pub fn node_fit(self, destinations: Selector) -> Self {
         Self { node_fit: Some(destinations), ..self }.checks_fit()
+    }
+
+    /// Says whom a balancing strategy may move. Those may then also be moved to make room for others.
+    pub fn moving(self, scope: &Scope) -> Self {
+        Self { scope: Some(scope.clone()), ..self }
     }
 
     /// Says that the plugin checks fit by itself, and so needs volumes and claims watched.

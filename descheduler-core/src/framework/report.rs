@@ -5,6 +5,7 @@ use foldhash::HashSet;
 use super::Draft;
 use crate::{
     layout::NodeId,
+    load::{percent, rounded},
     model::{Node, Resources},
     plan::{Basis, Class, Load, NodeReport, SoftTaint, TaintChange},
 };
@@ -19,6 +20,8 @@ pub enum Finding {
         before: [f64; 2],
         after: [f64; 2],
     },
+    /// By the cycle's [`Load`](crate::load::Load), which gives the figures.
+    Load(Class),
     /// A query's answer, in percent.
     Score {
         class: Class,
@@ -29,14 +32,22 @@ pub enum Finding {
 impl Finding {
     fn class(self) -> Class {
         match self {
-            Self::Requests(class) | Self::Usage { class, .. } | Self::Score { class, .. } => class,
+            Self::Requests(class)
+            | Self::Load(class)
+            | Self::Usage { class, .. }
+            | Self::Score { class, .. } => class,
         }
     }
 }
 
 impl Draft<'_> {
     fn finding(&self, node: NodeId) -> Option<Finding> {
-        self.findings.as_ref()?.get(&node).copied()
+        let finding = self.findings.as_ref()?.get(&node).copied()?;
+        let Finding::Load(class) = finding else { return Some(finding) };
+        let shares = |load: &crate::load::Load<'_>| {
+            load.host(node).map(|host| [load.objective().cpu_share(host), host.memory_share(&host.load)])
+        };
+        Some(Finding::Usage { class, before: shares(self.load_before())?, after: shares(&self.load())? })
     }
 
     pub(super) fn node_reports(&self) -> Vec<NodeReport> {
@@ -47,7 +58,7 @@ impl Draft<'_> {
             let mut before = load(&self.before[id.index()].0, node);
             let mut after = load(self.layout().requested(id), node);
             let basis = match self.finding(id) {
-                None | Some(Finding::Requests(_)) => Basis::Requests,
+                None | Some(Finding::Requests(_) | Finding::Load(_)) => Basis::Requests,
                 Some(Finding::Usage { before: was, after: will_be, .. }) => {
                     (before.requested_memory, after.requested_memory) =
                         (Some(before.memory), Some(after.memory));
@@ -63,6 +74,7 @@ impl Draft<'_> {
             };
             NodeReport {
                 name: node.name.clone(),
+                state: Some(self.layout().state(id)),
                 class: self.finding(id).map(Finding::class),
                 basis,
                 before,
@@ -108,14 +120,4 @@ fn load(requested: &Resources, node: &Node) -> Load {
         pods: share(|of| of.pods),
         ..Load::default()
     }
-}
-
-/// Gives 0% when the whole is zero.
-pub(crate) fn percent(part: f64, whole: f64) -> f64 {
-    if whole > 0.0 { 100.0 * part / whole } else { 0.0 }
-}
-
-/// To hundredths.
-pub(crate) fn rounded(percent: f64) -> f64 {
-    (percent * 100.0).round() / 100.0
 }

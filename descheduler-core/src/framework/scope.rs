@@ -1,5 +1,7 @@
 //! The part of the cluster that a strategy may evict from.
 
+use std::sync::LazyLock;
+
 use serde::Deserialize;
 
 use super::Problem;
@@ -50,12 +52,27 @@ impl Namespaces {
 pub struct Scope {
     namespaces: Namespaces,
     selector: Selector,
+    only_vms: bool,
 }
 
 impl Scope {
     pub fn new(namespaces: Namespaces, label_selector: Selector) -> Result<Self, Problem> {
         label_selector.validate().map_err(|error| Problem::new("labelSelector", error.to_string()))?;
-        Ok(Self { namespaces, selector: label_selector })
+        Ok(Self { namespaces, selector: label_selector, only_vms: false })
+    }
+
+    pub(crate) fn everything() -> &'static Self {
+        static EVERYTHING: LazyLock<Scope> = LazyLock::new(Scope::default);
+        &EVERYTHING
+    }
+
+    /// Leaves out every ordinary pod.
+    pub(crate) fn of_vms(self) -> Self {
+        Self { only_vms: true, ..self }
+    }
+
+    pub(crate) fn check_kind(&self, pod: &Pod) -> Result<(), Reason> {
+        if self.only_vms && !pod.runs_vm() { Err(Cause::NotVm.into()) } else { Ok(()) }
     }
 
     pub fn contains(&self, pod: &Pod) -> bool {
@@ -79,6 +96,6 @@ impl Scope {
 
 impl From<Namespaces> for Scope {
     fn from(namespaces: Namespaces) -> Self {
-        Self { namespaces, selector: Selector::default() }
+        Self { namespaces, ..Self::default() }
     }
 }

@@ -4,11 +4,14 @@ use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    history::{History, Outcome},
+    history::{History, Outcome, Record},
     layout::Budgets,
-    model::{Cluster, Migration, MigrationPhase, Name, Vm},
-    plan::Workload,
+    model::{Cluster, Ground, Migration, MigrationPhase, Name, Vm},
+    plan::{Strategy, Workload},
 };
+
+/// KubeVirt's clock is not ours.
+const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(5);
 
 /// The cluster as it was when the cycle began.
 pub struct View<'a> {
@@ -18,7 +21,7 @@ pub struct View<'a> {
     pub(crate) budgets: Budgets<'a>,
     replicas: OnceCell<HashMap<&'a Name, usize>>,
     migrations: OnceCell<HashMap<(&'a str, &'a str), Vec<&'a Migration>>>,
-    landings: OnceCell<HashMap<&'a Workload, Vec<Timestamp>>>,
+    landings: OnceCell<HashMap<&'a Workload, Vec<&'a Record>>>,
 }
 
 impl<'a> View<'a> {
@@ -63,30 +66,68 @@ impl<'a> View<'a> {
         by_vm.get(&(&*vm.key.namespace, &*vm.key.name)).cloned().unwrap_or_default()
     }
 
-    /// How often a VM has migrated within `window`, whoever moved it.
+    /// Whether a strategy's last move is so recent that the scheduler may not have tried its pod again.
+    pub(crate) fn has_lately_made_room(&self, strategy: &Strategy) -> bool {
+        const RETRY: SignedDuration = SignedDuration::from_mins(10);
+        let mut records = self.history.records().iter();
+        records
+            .any(|it| it.made.strategy == *strategy && it.ended.is_none_or(|ended| self.age(ended) < RETRY))
+    }
+
+    /// The ground of a VM's last migration, as far as we know it.
+    pub(crate) fn last_ground(&self, vm: &Vm) -> Option<Ground> {
+        let last = vm.last_migration.as_ref()?;
+        if let Some(record) = self.record_of(vm, last.ended?) {
+            return Some(record.made.ground());
+        }
+        let is_last = |found: &&Migration| last.migration_uid.as_ref() == Some(&found.uid);
+        self.migrations_of(vm).into_iter().find(is_last)?.ground
+    }
+
+    /// Our record of the migration that ended at this time.
+    fn record_of(&self, vm: &Vm, ended: Timestamp) -> Option<&'a Record> {
+        let spans = |record: &&Record| {
+            let seen = record.ended.is_some_and(|seen| ended.duration_since(seen) <= CLOCK_SLACK);
+            seen && record.started.duration_since(ended) <= CLOCK_SLACK
+        };
+        self.landings_of(&Workload::of_vm(&vm.key)).iter().copied().rfind(spans)
+    }
+
+    /// How often a VM has migrated within `window` and since it started, whoever moved it. Maintenance does not count.
     pub(crate) fn recent_migrations(&self, vm: &Vm, window: SignedDuration) -> usize {
-        let recent = |ended: &Timestamp| self.age(*ended) <= window;
+        let lifetime = vm.created.map(|created| self.age(created)).filter(|age| !age.is_negative());
+        let window = lifetime.map_or(window, |lifetime| lifetime.min(window));
+        let counts = |ended: Option<Timestamp>, ground: Option<Ground>| {
+            ended.filter(|ended| self.age(*ended) <= window).is_some_and(|ended| {
+                let ground = self.record_of(vm, ended).map(|record| record.made.ground()).or(ground);
+                !ground.is_some_and(Ground::is_maintenance)
+            })
+        };
         // KubeVirt keeps five finished migrations and we know only our own, so each is a lower bound.
         let succeeded =
             self.migrations_of(vm).into_iter().filter(|found| found.phase == MigrationPhase::Succeeded);
-        let listed = succeeded.filter_map(|found| found.ended.or(found.created)).filter(recent).count();
-        let last = vm.last_migration.iter().filter_map(|last| last.ended).filter(recent).count();
+        let listed = succeeded.filter(|found| counts(found.ended.or(found.created), found.ground)).count();
+        let last = vm.last_migration.iter().filter(|last| counts(last.ended, self.last_ground(vm))).count();
         listed.max(last).max(self.recent_landings(&Workload::of_vm(&vm.key), window))
     }
 
-    /// How often we have moved a workload within `window`.
+    /// How often we have moved a workload within `window`, other than for maintenance.
     pub(crate) fn recent_landings(&self, workload: &Workload, window: SignedDuration) -> usize {
+        let is_recent = |record: &&&Record| record.ended.is_some_and(|ended| self.age(ended) <= window);
+        let recent = self.landings_of(workload).iter().filter(is_recent);
+        recent.filter(|record| !record.made.ground().is_maintenance()).count()
+    }
+
+    fn landings_of(&self, workload: &Workload) -> &[&'a Record] {
         let landings = self.landings.get_or_init(|| {
             let mut landings = HashMap::<_, Vec<_>>::default();
             for record in self.history.records() {
                 if matches!(record.outcome, Outcome::Landed { .. }) {
-                    landings.entry(&record.made.workload).or_default().extend(record.ended);
+                    landings.entry(&record.made.workload).or_default().push(record);
                 }
             }
             landings
         });
-        landings
-            .get(workload)
-            .map_or(0, |times| times.iter().filter(|ended| self.age(**ended) <= window).count())
+        landings.get(workload).map_or(&[], Vec::as_slice)
     }
 }

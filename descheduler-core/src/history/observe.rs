@@ -108,6 +108,7 @@ impl Record {
             Some(pod) if pod.terminating || pod.marks.evicting_in_background => Outcome::Moving,
             Some(_) if self.is_assumed(now) => Outcome::Requested,
             Some(_) => failed("the pod was not evicted"),
+            None if !self.made.is_replaced() => Outcome::Gone,
             None if now < after(self.started, REPLACEMENT_PATIENCE) => Outcome::Moving,
             None if unplaced => failed("its replacement found no node"),
             None => Outcome::Gone,

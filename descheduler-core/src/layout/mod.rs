@@ -19,7 +19,7 @@ use self::{
     derived::DerivedIndex,
     index::{ClaimIndex, LabelIndex, OwnerIndex, TermIndex},
 };
-use crate::model::{Cluster, Key, Name, Node, Pod, PodSpec, Qos, Resources, Rules};
+use crate::model::{Cluster, Drainer, HostState, Key, Name, Node, Pod, PodSpec, Qos, Resources, Rules};
 
 /// A node in a [`Layout`]. Ids sort as names do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -91,7 +91,8 @@ struct Host<'a> {
     presumed: [i64; 2],
     /// It runs a pod that could not be read, so its room is unknown.
     opaque: bool,
-    cordoned: bool,
+    state: HostState,
+    drainer: Option<Drainer>,
 }
 
 struct Resident<'a> {
@@ -119,7 +120,8 @@ impl<'a> Layout<'a> {
             reserved: Resources::default(),
             presumed: [0; 2],
             opaque: false,
-            cordoned: node.cordoned,
+            state: cluster.host_state(node),
+            drainer: cluster.drainer(node),
         };
         let hosts: Vec<Host> = cluster.nodes().map(empty).collect();
         let mut layout = Self {
@@ -205,10 +207,18 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// Cordons a node, or opens it again. Only the simulation calls it.
-    pub(crate) fn set_cordoned(&mut self, node: NodeId, cordoned: bool) {
+    /// Only the simulation calls it.
+    pub(crate) fn set_state(&mut self, node: NodeId, state: HostState) {
         self.revision += 1;
-        self.hosts[node.index()].cordoned = cordoned;
+        self.hosts[node.index()].state = state;
+    }
+
+    /// Notes that someone is evicting a node's VMs, which on a cordoned node is a drain.
+    pub(crate) fn note_eviction(&mut self, node: NodeId) {
+        let host = &mut self.hosts[node.index()];
+        if host.state == HostState::Closed {
+            (host.state, host.drainer) = (HostState::Leaving, Some(Drainer::Eviction));
+        }
     }
 
     pub fn cluster(&self) -> &'a Cluster {
@@ -286,6 +296,16 @@ impl<'a> Layout<'a> {
         &self.hosts[node.index()].reserved
     }
 
+    /// Whether a node has this much free.
+    pub(crate) fn has_room(&self, node: NodeId, wanted: &Resources) -> bool {
+        let (all, taken) = (&self.node(node).allocatable, self.reserved(node));
+        let fits = |wanted: i64, all: i64, taken: i64| wanted <= 0 || wanted <= all.saturating_sub(taken);
+        fits(wanted.memory, all.memory, taken.memory)
+            && fits(wanted.cpu, all.cpu, taken.cpu)
+            && fits(wanted.pods, all.pods, taken.pods)
+            && wanted.others().all(|(name, amount)| fits(amount, all.other(name), taken.other(name)))
+    }
+
     pub(crate) fn presumed(&self, node: NodeId) -> [i64; 2] {
         self.hosts[node.index()].presumed
     }
@@ -294,8 +314,18 @@ impl<'a> Layout<'a> {
         self.hosts[node.index()].opaque
     }
 
-    pub(crate) fn is_cordoned(&self, node: NodeId) -> bool {
-        self.hosts[node.index()].cordoned
+    pub fn state(&self, node: NodeId) -> HostState {
+        self.hosts[node.index()].state
+    }
+
+    /// Who else is draining a node.
+    pub(crate) fn drainer(&self, node: NodeId) -> Option<Drainer> {
+        self.hosts[node.index()].drainer
+    }
+
+    /// Whether it takes no new pods.
+    pub(crate) fn is_closed(&self, node: NodeId) -> bool {
+        !self.state(node).is_open()
     }
 
     pub(crate) fn revision(&self) -> usize {
@@ -304,6 +334,15 @@ impl<'a> Layout<'a> {
 
     pub(crate) fn shifts(&self) -> &[Shift] {
         &self.shifts
+    }
+
+    /// By pod, where it was after the first `shifts`.
+    pub(crate) fn locations_after(&self, shifts: usize) -> Vec<Option<NodeId>> {
+        let mut locations: Vec<_> = self.residents.iter().map(|resident| resident.position.at).collect();
+        for shift in self.shifts.iter().skip(shifts).rev() {
+            locations[shift.pod.index()] = shift.from;
+        }
+        locations
     }
 
     /// The nodes on which the scheduler sees a pod: a migrating VM is on two.

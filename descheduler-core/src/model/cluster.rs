@@ -83,6 +83,13 @@ impl Cluster {
             .find(|pod| pod.runs_vm() && pod.node == vm.node && pod.vm().as_ref() == Some(&vm.key))
     }
 
+    /// Whether this is the first launcher of a VM, for which the scheduler finds no room.
+    pub fn waits_to_start(&self, pod: &Pod) -> bool {
+        pod.unschedulable_since().is_some()
+            && pod.state.is_crowded_out != Some(false)
+            && pod.vm().and_then(|key| self.vm(&key)).is_some_and(|vm| vm.node.is_none())
+    }
+
     pub fn migrations_of(&self, vm: &Key) -> impl Iterator<Item = &Migration> {
         self.migrations.within(&vm.namespace).filter(|migration| migration.vm == vm.name)
     }

@@ -1,8 +1,9 @@
 use std::fmt;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{HOSTNAME_LABEL, Labels, Many, Name, Resources};
+use super::{HOSTNAME_LABEL, Labels, Maintenance, Many, Name, Resources};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -20,8 +21,9 @@ pub struct Node {
     pub(crate) minor_version: u32,
     /// By which a monitoring stack may know it. No decision reads them.
     pub addresses: Many<Name>,
-    /// The machine config operator has a new configuration for it.
-    pub(crate) updating: bool,
+    /// Since when it has not been ready, if it is not and says so.
+    pub down_since: Option<Timestamp>,
+    pub(crate) maintenance: Maintenance,
     /// The value of the annotation that asks for it to be emptied.
     pub(crate) evacuate: Option<Name>,
 }

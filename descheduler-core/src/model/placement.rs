@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Cluster, Effect, Labels, Many, Name, Node, Pod, Requirement, Selector, Taint, read_name};
+use super::{
+    Cluster, Effect, Labels, Many, Name, Node, Operator, Pod, Requirement, Selector, Taint, read_name,
+};
 
 /// Where a pod may run. Its lists read as slices.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -41,6 +43,12 @@ impl NodeRules {
     pub fn are_broken_on(&self, node: &Node) -> bool {
         !self.selector.matches(&node.labels)
             || self.required.as_ref().is_some_and(|terms| !terms.matches(node))
+    }
+
+    /// Whether its selector or its required affinity names a single node.
+    pub(crate) fn name_one_node(&self) -> bool {
+        self.selector.0.iter().any(names_one_node)
+            || self.required.as_ref().is_some_and(NodeTerms::name_one_node)
     }
 
     /// Whether it has a required node affinity.
@@ -87,6 +95,20 @@ impl NodeTerms {
     pub fn matches(&self, node: &Node) -> bool {
         self.node_selector_terms.iter().any(|term| term.matches(node))
     }
+
+    pub fn name_one_node(&self) -> bool {
+        let [term] = &*self.node_selector_terms else { return false };
+        term.match_expressions.iter().chain(term.match_fields.iter()).any(names_one_node)
+    }
+}
+
+/// Drivers of local volumes label nodes with a key of their own, such as `topology.topolvm.io/node`.
+fn names_one_node(requirement: &Requirement) -> bool {
+    let is_name = matches!(
+        requirement.key.rsplit('/').next(),
+        Some("hostname" | "node" | "nodename" | "metadata.name")
+    );
+    is_name && requirement.operator == Operator::In && requirement.values.len() == 1
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]

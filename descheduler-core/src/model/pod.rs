@@ -158,6 +158,8 @@ pub(crate) enum Fixture {
     Static,
     Hotplug,
     Daemon,
+    /// It is pinned to its node and tolerates a cordon, so it would come straight back.
+    Returning,
 }
 
 /// The descheduler's annotations.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{CopySettings, Key, Labels, Level, Many, Name, Requirement, Resources, Rules};
+use super::{CopySettings, Ground, Key, Labels, Level, Many, Name, Requirement, Resources, Rules};
 
 pub(crate) const VM_KIND: &str = "VirtualMachineInstance";
 
@@ -17,6 +17,8 @@ pub struct Vm {
     pub node: Option<Name>,
     /// The node that KubeVirt was told to move it off.
     pub evacuating_from: Option<Name>,
+    /// When it was last started.
+    pub(crate) created: Option<Timestamp>,
     pub(crate) running: bool,
     pub(crate) eviction_strategy: Option<EvictionStrategy>,
     /// `Err` holds the reason that its `LiveMigratable` condition gives.
@@ -121,6 +123,8 @@ pub struct Migration {
     pub phase: MigrationPhase,
     /// KubeVirt made it in answer to an eviction.
     pub evacuation: bool,
+    /// As we wrote it, or `Leaving` for an eviction or an update of KubeVirt.
+    pub(crate) ground: Option<Ground>,
     pub(crate) created: Option<Timestamp>,
     pub(crate) ended: Option<Timestamp>,
 }
@@ -150,8 +154,8 @@ pub(crate) struct KubeVirt {
     pub migrations_per_node: usize,
     pub copy_settings: CopySettings,
     pub node_selector: Labels,
-    /// Its `nodeDrainTaintKey` is the taint that a cordon brings.
-    pub drains_on_cordon: bool,
+    /// Its `nodeDrainTaintKey`, if that is set.
+    pub drain_taint_key: Option<Name>,
     /// vCPUs for each requested core; `None` while the resource cannot be read.
     pub cpu_allocation_ratio: Option<i64>,
     /// Guest memory in percent of requested memory; `None` while the resource cannot be read.
@@ -176,7 +180,7 @@ impl Default for KubeVirt {
             migrations_per_node: 2,
             copy_settings: CopySettings::default(),
             node_selector: Labels::default(),
-            drains_on_cordon: false,
+            drain_taint_key: None,
             cpu_allocation_ratio: None,
             memory_overcommit: None,
             overhead_ratio: None,

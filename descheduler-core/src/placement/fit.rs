@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     layout::{Derived, Layout, NodeId, PodId, Targets},
-    model::{Node, Pod},
+    model::{HostState, Node, Pod},
     reason::{Cause, Reason},
 };
 
@@ -162,8 +162,12 @@ impl<'l, 'a> Fit<'l, 'a> {
     fn check_state(&self, id: NodeId, node: &Node) -> Result<(), Misfit<'static>> {
         let misfit = if !node.ready {
             Misfit::NotReady
-        } else if self.layout.is_cordoned(id) {
-            Misfit::Cordoned
+        } else if self.layout.is_closed(id) {
+            if self.layout.state(id) == HostState::Leaving && !node.cordoned {
+                Misfit::Leaving
+            } else {
+                Misfit::Cordoned
+            }
         } else if self.layout.is_opaque(id) {
             Misfit::UnreadablePod
         } else if self.newcomer.spec.rules.node.unknown_host_cpu && !self.restarts() {

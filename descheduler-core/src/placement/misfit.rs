@@ -10,6 +10,7 @@ pub(crate) enum Misfit<'a> {
     SameNode,
     NotReady,
     Cordoned,
+    Leaving,
     UnreadablePod,
     /// The strategy has its own reason to avoid the node.
     Unsuitable(&'static str),
@@ -65,6 +66,7 @@ impl fmt::Display for Misfit<'_> {
             Self::SameNode => f.write_str("the pod is on it now"),
             Self::NotReady => f.write_str("not ready"),
             Self::Cordoned => f.write_str("cordoned"),
+            Self::Leaving => f.write_str("is about to be drained"),
             Self::UnreadablePod => f.write_str("runs a pod that cannot be read"),
             Self::Unsuitable(why) => f.write_str(why),
             Self::Label(key) => write!(f, "fails the node selector on label {key}"),

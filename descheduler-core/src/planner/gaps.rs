@@ -16,13 +16,13 @@ pub(crate) fn find(input: &Input<'_>) -> Vec<String> {
     let mut gaps = usage.problems.clone();
     for &kind in kinds.iter().filter(|kind| cluster.hides(**kind) && !kind.is_essential()) {
         let (matters, effect) = match kind {
-            Kind::VirtualMachineInstance => (*has_vms, "no VM is moved"),
+            Kind::VirtualMachineInstance | Kind::VirtualMachine | Kind::MigrationPolicy => {
+                (*has_vms, "no VM is moved")
+            }
             Kind::PodDisruptionBudget if *has_vms => (true, "no VM is moved"),
-            Kind::VirtualMachine if policy.guardrails.must_see_levels => (*has_vms, "no VM is moved"),
-            Kind::VirtualMachine => (*has_vms, "a level on a VirtualMachine's own metadata is not seen"),
+            Kind::Namespace => (true, "only workloads with a level of their own are moved"),
             Kind::KubeVirt => (*has_vms, "KubeVirt's default migration limits are assumed"),
             Kind::VirtualMachineInstanceMigration => (*has_vms, "migrations are seen only once they copy"),
-            Kind::MigrationPolicy => (*has_vms, "a policy that allows post-copy is not seen"),
             Kind::Scheduler => {
                 (*has_vms && has_namespace("openshift"), "the default node selector is not seen")
             }

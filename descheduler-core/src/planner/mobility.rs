@@ -2,11 +2,10 @@
 
 use serde::Serialize;
 
-use super::{Input, gaps, mandate::Mandate};
+use super::{Input, gaps};
 use crate::{
-    framework::{Draft, PodId},
+    framework::{Aim, Draft, Mover, PodId, Purpose},
     model::{Cluster, Key, Name},
-    placement::{Fit, Misfits},
     reason::{Cause, Reason},
 };
 
@@ -26,8 +25,7 @@ pub struct Staying {
 
 /// Judges each running VM as if it were the only one to move.
 pub fn mobility(input: &Input<'_>) -> Mobility {
-    let mut draft = input.draft(None);
-    let mandate = Mandate::new(input, &draft);
+    let (draft, movers) = (input.draft(None), input.policy.movers());
     let mut answer = Mobility::default();
     for id in draft.layout().pods() {
         let pod = draft.layout().pod(id);
@@ -37,7 +35,7 @@ pub fn mobility(input: &Input<'_>) -> Mobility {
             continue;
         }
         answer.running += 1;
-        match check(&mandate, &mut draft, id) {
+        match check(&draft, &movers, id) {
             Ok(()) => answer.movable += 1,
             Err(reason) => {
                 let node = draft.layout().node(draft.layout().home(id)).name.clone();
@@ -48,19 +46,15 @@ pub fn mobility(input: &Input<'_>) -> Mobility {
     answer
 }
 
-fn check(mandate: &Mandate<'_>, draft: &mut Draft<'_>, id: PodId) -> Result<(), Reason> {
-    let balancer = match mandate.balancer_of(draft, id) {
-        Ok(balancer) => Some(balancer),
+fn check(draft: &Draft<'_>, movers: &[Mover<'_>], id: PodId) -> Result<(), Reason> {
+    let purpose = Purpose::of(Aim::Required);
+    let mover = match draft.mover_of(id, movers, purpose.ground) {
+        Ok(mover) => Some(mover),
         Err(reason) if reason.cause == Cause::Moving => return Ok(()),
         Err(reason) if reason.cause.is_cap() => None,
         Err(reason) => return Err(reason),
     };
-    let layout = draft.layout();
-    let (fit, mut misfits) = (Fit::new(layout, id), Misfits::default());
-    let mut allowed =
-        layout.nodes().filter(|node| mandate.allows(layout.pod(id), balancer, (*node, layout.node(*node))));
-    let fits = allowed.any(|node| fit.check(node).map_err(|misfit| misfits.count(misfit)).is_ok());
-    if fits { Ok(()) } else { Err(Cause::NoFit.with(misfits)) }
+    draft.gate(mover).hosts_for(id, purpose).choose(draft.layout().nodes()).map(drop)
 }
 
 /// KubeVirt's settings that bear on every VM.

@@ -1,9 +1,9 @@
 //! The one planner. It is deterministic, and takes the time as an argument.
 
 mod advice;
+mod drains;
 mod evacuation;
 pub(crate) mod gaps;
-mod mandate;
 mod mobility;
 mod rearrangement;
 mod recheck;
@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 pub use crate::model::{EVACUATE, Order};
 pub use advice::approved_moves;
-pub use evacuation::{Agenda, Foresight, cordons_last, foresee, stays_for_good};
+pub use evacuation::{Agenda, Foresight, foresee};
 use jiff::Timestamp;
 pub use mobility::{KubeVirtSettings, Mobility, Staying, mobility};
 pub(crate) use rearrangement::rearrange_within;
@@ -24,7 +24,7 @@ pub use recheck::{recheck, verify};
 pub use size::Size;
 
 use crate::{
-    framework::{Cycle, Draft, Facts, Observation, Pipeline, Point, Stance, Stop, some_of},
+    framework::{Cycle, Draft, Facts, Observation, Pipeline, Point, Stance, Stop},
     history::History,
     model::{Cluster, Kind, Name},
     plan::{Move, Pause, PauseReason, Plan, Recommendation, Severity},
@@ -155,21 +155,12 @@ pub(crate) fn run<'a>(input: &Input<'_>, mut draft: Draft<'a>) -> (Plan, Simulat
 
 fn pause(input: &Input<'_>) -> Option<Pause> {
     let cluster = input.cluster;
-    let (reason, message) =
-        if let Some(kind) = Kind::ALL.iter().find(|kind| kind.is_essential() && cluster.hides(**kind)) {
-            (PauseReason::MissingRights, format!("grant list and watch on {}", kind.resource()))
-        } else if let Err(problem) = input.policy.check(cluster) {
-            (PauseReason::InvalidPolicy, problem)
-        } else if let Some((upgrade, _)) = cluster.upgrades.entries().find(|(_, under_way)| **under_way) {
-            (PauseReason::NodesUpdating, format!("waiting for Harvester's upgrade {upgrade} to end"))
-        } else {
-            let updating = cluster.nodes().filter(|node| node.updating).map(|node| &*node.name);
-            (
-                PauseReason::NodesUpdating,
-                format!("waiting for the machine config update of {}", some_of(updating)?),
-            )
-        };
-    Some(Pause { reason, message })
+    if let Some(kind) = Kind::ALL.iter().find(|kind| kind.is_essential() && cluster.hides(**kind)) {
+        let message = format!("grant list and watch on {}", kind.resource());
+        return Some(Pause { reason: PauseReason::MissingRights, message });
+    }
+    let message = input.policy.check(cluster).err()?;
+    Some(Pause { reason: PauseReason::InvalidPolicy, message })
 }
 
 /// Runs every strategy, unless the cycle must pause or a node is being emptied.
@@ -185,10 +176,15 @@ pub(crate) fn run_strategies(input: &Input<'_>, draft: &mut Draft<'_>) -> Option
     if let Some(message) = gaps::stalled_migrations(&draft.simulation) {
         draft.note(Severity::Warning, None, message);
     }
+    if let Some(update) = draft.updates.describe() {
+        draft.note(Severity::Info, None, format!("Moves that can wait do so on the hosts of {update}"));
+    }
     draft.failover = draft.failover();
     let paused = pause(input);
     let is_evacuating = !input.stance.is_hypothetical() && evacuation::advance(input, draft, paused.as_ref());
-    if is_evacuating || !input.agenda.runs_strategies() {
+    let runs_strategies = !is_evacuating && input.agenda.runs_strategies();
+    drains::advance(input, draft, runs_strategies && paused.is_none());
+    if !runs_strategies {
         draft.keeps_taints = true;
         return paused;
     }

@@ -1,20 +1,15 @@
 //! Plans that reach a goal which an admin names, in place of a policy's cycle.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{
-    Input, Refusals, gaps,
-    mandate::{Balancer, Mandate, NO_PLUGINS},
-    pause,
-    size::Size,
-};
+use super::{Input, Refusals, gaps, pause, size::Size};
 use crate::{
-    framework::{Cycle, Draft, NodeId, Permits, PodId, Request, some_of},
-    model::{Cluster, Key, Kind, Name, Pod},
-    plan::{EMPTY, MAKE_ROOM, Note, PACK, Plan, Severity},
-    rearrange::{Effort, Found, Freedom, Goal, Miss, name_of},
+    framework::{Draft, Found, Leavers, Mover, NodeId, Permits, PodId, Request, some_of},
+    model::{Cluster, Drained, Ground, Key, Kind, Name, Pod},
+    plan::{Note, Plan, Severity, Strategy},
+    rearrange::{Effort, Goal, Miss, name_of},
     reason::{Cause, Reason},
 };
 
@@ -75,8 +70,8 @@ pub(crate) fn rearrange_within(input: &Input<'_>, goal: &Rearrangement, effort: 
     for gap in gaps::find(input) {
         draft.note(Severity::Warning, None, gap);
     }
-    let (paused, mandate) = (pause(input), Mandate::new(input, &draft));
-    let mut planning = Planning { mandate: &mandate, draft: &mut draft, effort };
+    let paused = pause(input);
+    let mut planning = Planning { movers: &input.policy.movers(), draft: &mut draft, effort };
     let found = match goal {
         _ if let Some(paused) = &paused => {
             Err(Miss::proven(format_args!("all moves are paused ({})", paused.message)))
@@ -94,7 +89,7 @@ pub(crate) fn rearrange_within(input: &Input<'_>, goal: &Rearrangement, effort: 
     };
     let (verdict, found) = match found {
         Ok(found) => (Verdict::Reached, found),
-        Err(Miss { is_proven: true, why }) => (Verdict::Impossible(why), Found::default()),
+        Err(Miss { is_proven: true, why, .. }) => (Verdict::Impossible(why), Found::default()),
         Err(Miss { why, .. }) => (Verdict::NoneFound(why), Found::default()),
     };
     let name = |node: NodeId| draft.layout().node(node).name.clone();
@@ -114,17 +109,9 @@ pub(super) fn keeping_data(cluster: &Cluster, node: &Name) -> Refusals {
 }
 
 struct Planning<'s, 'a> {
-    mandate: &'s Mandate<'s>,
+    movers: &'s [Mover<'s>],
     draft: &'s mut Draft<'a>,
     effort: Effort,
-}
-
-/// What the mandate says of every pod.
-struct Survey<'s> {
-    freedom: Vec<Freedom>,
-    balancers: Vec<Option<&'s Balancer<'s>>>,
-    /// Why workloads cannot leave the nodes that are to be emptied.
-    pinned: BTreeMap<PodId, Reason>,
 }
 
 impl<'s, 'a> Planning<'s, 'a> {
@@ -136,6 +123,11 @@ impl<'s, 'a> Planning<'s, 'a> {
         let mut nodes = names.iter().map(find).collect::<Result<Vec<NodeId>, _>>()?;
         nodes.sort_unstable();
         nodes.dedup();
+        if let Some(down) =
+            some_of(nodes.iter().map(|node| layout.node(*node)).filter(|it| !it.ready).map(|it| &it.name))
+        {
+            return Err(Miss::proven(format_args!("{down} is down, and nothing can be moved off it")));
+        }
         let is_here = |node: &Option<Name>| node.as_ref().is_some_and(|node| names.contains(node));
         let unreadable = layout
             .cluster()
@@ -146,19 +138,21 @@ impl<'s, 'a> Planning<'s, 'a> {
             return Err(Miss::proven(format_args!("the pod {pods} cannot be read")));
         }
 
+        // A host pod may serve any workload of its node, so it goes only after all of them.
+        let has_departures = layout.pods().any(|id| layout.has_moved(id) && nodes.contains(&layout.home(id)));
         let goal = Goal::Empty(&nodes);
-        let survey = self.survey(goal);
-        survey.pinned.iter().for_each(|(id, reason)| self.keep(*id, EMPTY, reason));
-        if let Some((id, reason)) = survey.pinned.first_key_value().filter(|_| !leave_behind) {
-            let others = match survey.pinned.len() - 1 {
-                0 => String::new(),
-                more => format!(", and {more} more cannot either"),
-            };
-            let name = name_of(self.draft.layout().pod(*id));
-            return Err(Miss::proven(format_args!("{name} cannot leave, as {reason}{others}")));
+        let answer =
+            self.draft.rearrange(&Request { leave_behind, ..self.request(goal, Ground::MakingRoom) });
+        let mut occupied = BTreeSet::new();
+        for (id, reason) in answer.staying {
+            occupied.insert(self.draft.layout().home(id));
+            self.keep(id, &Strategy::Empty, reason);
         }
-        let purpose = format!("empty {}", some_of(names).unwrap_or_default());
-        self.reach(goal, &survey, &purpose)
+        let found = answer.found?;
+        self.start_steps(goal, &found, &format!("empty {}", some_of(names).unwrap_or_default()))?;
+        nodes.retain(|node| !occupied.contains(node));
+        self.evict_host_pods(&nodes, (found.steps.len() as u32).max(has_departures.into()));
+        Ok(found)
     }
 
     fn fit(&mut self, pod: &'a Pod) -> Result<Found, Miss> {
@@ -166,106 +160,101 @@ impl<'s, 'a> Planning<'s, 'a> {
         if let Some(place) = place.and_then(|name| self.draft.layout().find_node(name)) {
             return Ok(Found { place: Some(place), ..Found::default() });
         }
-        let survey = self.survey(Goal::Fit(pod));
-        self.reach(Goal::Fit(pod), &survey, &format!("fit {}", name_of(pod)))
+        let found = self.draft.rearrange(&self.request(Goal::Fit(pod), Ground::MakingRoom)).found?;
+        self.start_steps(Goal::Fit(pod), &found, &format!("fit {}", name_of(pod)))?;
+        Ok(found)
     }
 
     fn pack(&mut self) -> Result<Found, Miss> {
         let layout = self.draft.layout();
         let nodes: Vec<NodeId> =
             self.draft.nodes.iter().copied().filter(|node| !layout.is_opaque(*node)).collect();
-        let survey = self.survey(Goal::Pack(&nodes));
-        let mut firsts = BTreeMap::new();
-        for (id, reason) in &survey.pinned {
-            firsts.entry(self.draft.layout().home(*id)).or_insert((*id, reason));
+        let answer = self.draft.rearrange(&self.request(Goal::Pack(&nodes), Ground::Optional));
+        let mut told = BTreeSet::new();
+        for (id, reason) in answer.staying {
+            if told.insert(self.draft.layout().home(id)) {
+                self.keep(id, &Strategy::Pack, reason);
+            }
         }
-        firsts.into_values().for_each(|(id, reason)| self.keep(id, PACK, reason));
-        self.reach(Goal::Pack(&nodes), &survey, "pack the cluster")
+        let found = answer.found?;
+        self.start_steps(Goal::Pack(&nodes), &found, "pack the cluster")?;
+        Ok(found)
     }
 
-    fn keep(&mut self, id: PodId, strategy: &str, reason: &Reason) {
-        Cycle::new(self.draft, &NO_PLUGINS, strategy.into()).keep(id, reason.clone());
+    fn keep(&mut self, id: PodId, strategy: &Strategy, reason: Reason) {
+        self.draft.keep(id, &Name::default(), strategy, reason);
     }
 
-    /// Asks once the moves under way have landed, as each step waits for room under the caps.
-    fn survey(&mut self, goal: Goal<'_, '_>) -> Survey<'s> {
-        let (mandate, draft) = (self.mandate, &mut *self.draft);
-        let is_moving: Vec<bool> = draft.layout().pods().map(|id| draft.layout().has_moved(id)).collect();
-        let (start, mut is_leaving) =
-            (draft.simulation.checkpoint(), vec![false; draft.layout().nodes().count()]);
-        if let Goal::Empty(nodes) | Goal::Pack(nodes) = goal {
-            nodes.iter().for_each(|node| is_leaving[node.index()] = true);
-        }
-        if let Goal::Empty(nodes) = goal {
-            nodes.iter().for_each(|node| draft.simulation.cordon(*node));
-        }
-        draft.simulation.finish_all();
-
-        let mut survey = Survey { freedom: Vec::new(), balancers: Vec::new(), pinned: BTreeMap::new() };
-        for id in draft.layout().pods() {
-            let (pod, node) = (draft.layout().pod(id), draft.layout().location(id));
-            let is_leaving = node.is_some_and(|node| is_leaving[node.index()]);
-            let balanced = |freedom| move |balancer| (freedom, Some(balancer));
-            let answer = match goal {
-                _ if node.is_none() || pod.fixture().is_some() => Ok((Freedom::Fixture, None)),
-                _ if is_moving[id.index()] => Err(Cause::Moving.into()),
-                Goal::Empty(_) if is_leaving => (mandate.check_leaving(draft, id))
-                    .and_then(|()| mandate.check_somewhere(draft.layout(), id))
-                    .map(|()| (Freedom::WithNode, None)),
-                _ if pod.runs_vm() => mandate.balancer_of(draft, id).map(balanced(Freedom::Free)),
-                _ if is_leaving => mandate.balancer_of(draft, id).map(balanced(Freedom::WithNode)),
-                _ => Ok((Freedom::Pinned, None)),
-            };
-            let (freedom, balancer) = answer.unwrap_or_else(|reason| {
-                survey.pinned.extend(is_leaving.then_some((id, reason)));
-                (Freedom::Pinned, None)
-            });
-            survey.freedom.push(freedom);
-            survey.balancers.push(balancer);
-        }
-        draft.simulation.rollback(start);
-        survey
-    }
-
-    /// Searches, and puts the steps into the draft. `purpose` follows "to".
-    fn reach(&mut self, goal: Goal<'_, 'a>, survey: &Survey<'_>, purpose: &str) -> Result<Found, Miss> {
-        let (mandate, draft) = (self.mandate, &mut *self.draft);
-        let (pods, nodes): (Vec<&Pod>, Vec<_>) = {
-            let layout = draft.layout();
-            (
-                layout.pods().map(|id| layout.pod(id)).collect(),
-                layout.nodes().map(|id| layout.node(id)).collect(),
-            )
-        };
-        let allows = |id: PodId, node: NodeId| {
-            mandate.allows(pods[id.index()], survey.balancers[id.index()], (node, nodes[node.index()]))
-        };
-        let request = Request { goal, freedom: &survey.freedom, allows: &allows, effort: self.effort };
-        let found = Cycle::new(draft, &NO_PLUGINS, Name::default()).search(&request)?;
-
+    /// Puts the steps into the draft. `purpose` follows "to".
+    fn start_steps(&mut self, goal: Goal<'_, 'a>, found: &Found, purpose: &str) -> Result<(), Miss> {
+        let draft = &mut *self.draft;
         let start = draft.simulation.checkpoint();
         found.emptied.iter().for_each(|node| draft.simulation.cordon(*node));
         for (step, moves) in (1..).zip(&found.steps) {
             draft.simulation.finish_all();
             for &(id, target) in moves {
                 let home = draft.layout().home(id);
-                let (node, is_emptied) = (&nodes[home.index()].name, found.emptied.contains(&home));
+                let (node, is_emptied) = (&draft.layout().node(home).name, found.emptied.contains(&home));
                 let (strategy, reason) = match goal {
-                    _ if !is_emptied => (MAKE_ROOM, format!("makes room on {node}, to {purpose}")),
-                    Goal::Pack(_) => (PACK, format!("empties {node}, to {purpose}")),
-                    _ => (EMPTY, format!("{node} is to be emptied")),
+                    _ if !is_emptied => (Strategy::MakeRoom, format!("makes room on {node}, to {purpose}")),
+                    Goal::Pack(_) => (Strategy::Pack, format!("empties {node}, to {purpose}")),
+                    _ => (Strategy::Empty, format!("{node} is to be emptied")),
                 };
-                if let Err(reason) =
-                    mandate.start(draft, (id, target), strategy == EMPTY, (strategy, &reason))
-                {
+                let ground = match goal {
+                    Goal::Pack(_) => Ground::Optional,
+                    _ if is_emptied => Ground::Leaving,
+                    _ => Ground::MakingRoom,
+                };
+                if let Err(reason) = draft.start(id, Some(target), self.movers, ground, &strategy, &reason) {
                     draft.simulation.rollback(start);
                     draft.moves.clear();
-                    let name = name_of(pods[id.index()]);
+                    let name = name_of(draft.layout().pod(id));
                     return Err(Miss::unproven(format_args!("{name} could not move in its turn: {reason}")));
                 }
                 draft.moves.last_mut().into_iter().for_each(|made| made.step = step);
             }
         }
-        Ok(found)
+        Ok(())
+    }
+
+    /// Evicts the pods that need no room elsewhere, in the steps after `last_step`.
+    fn evict_host_pods(&mut self, nodes: &[NodeId], last_step: u32) {
+        let layout = self.draft.layout();
+        let mut left: Vec<PodId> = nodes.iter().flat_map(|node| layout.running_on(*node)).collect();
+        left.retain(|id| layout.cluster().drained(layout.pod(*id)) == Drained::Ends);
+        let mut step = last_step;
+        while !left.is_empty() {
+            self.draft.simulation.finish_all();
+            step += 1;
+            let (made_before, mut refused) = (self.draft.moves.len(), Vec::new());
+            for id in left {
+                let node = &self.draft.layout().node(self.draft.layout().home(id)).name;
+                let reason = format!("{node} is to be emptied, and it starts on no other node");
+                if let Err(reason) =
+                    self.draft.start(id, None, &[], Ground::Leaving, &Strategy::Empty, &reason)
+                {
+                    refused.push((id, reason));
+                }
+            }
+            self.draft.moves[made_before..].iter_mut().for_each(|made| made.step = step);
+            if self.draft.moves.len() == made_before {
+                return refused.into_iter().for_each(|(id, reason)| self.keep(id, &Strategy::Empty, reason));
+            }
+            left = refused.into_iter().map(|(id, _)| id).collect();
+        }
+    }
+
+    fn request<'r>(&self, goal: Goal<'r, 'a>, ground: Ground) -> Request<'r, 'a>
+    where
+        's: 'r,
+    {
+        Request {
+            goal,
+            leavers: Leavers::Ours,
+            leave_behind: false,
+            movers: self.movers,
+            ground,
+            effort: self.effort,
+        }
     }
 }

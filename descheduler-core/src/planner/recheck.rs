@@ -2,15 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    Input, evacuation,
-    mandate::{Mandate, NO_PLUGINS},
-    pause,
-};
+use super::{Input, evacuation, pause};
 use crate::{
-    framework::{Cycle, Draft, Eviction, Permits, PodId, Scope, Stance, guards},
-    model::{Cluster, Name, Pod},
-    plan::{EMPTY, Method, Move},
+    framework::{Cycle, Draft, Eviction, NO_PLUGINS, Permits, PodId, Purpose, Scope, Stance, guards},
+    model::{Cluster, Drained, Ground, Name, Pod},
+    plan::{Method, Move, Strategy},
     reason::{Cause, Reason},
 };
 
@@ -31,7 +27,9 @@ pub fn recheck(input: &Input<'_>, planned_on: &Cluster, planned: &Move) -> Resul
     guards::check(&input.policy.guardrails, input.cluster, pod)?;
     check_permits(input, planned)?;
     match planned.target.as_deref() {
-        Some(target) if !input.cluster.node(target).is_some_and(|node| node.ready && !node.cordoned) => {
+        Some(target)
+            if !input.cluster.node(target).is_some_and(|node| input.cluster.host_state(node).is_open()) =>
+        {
             Err(Cause::Stale.with(format_args!("{target} no longer takes pods")))
         }
         _ => Ok(()),
@@ -45,7 +43,7 @@ pub(crate) fn check_permits(input: &Input<'_>, planned: &Move) -> Result<(), Rea
     };
     let (mut permits, emptied) = (Permits::new(input.facts()), input.emptied.unwrap_or_default());
     permits.stance = stance_on(input, planned, emptied, permits.stance);
-    if &*planned.strategy == EMPTY && planned.is_rearranging() && emptied.contains(&planned.node) {
+    if planned.strategy == Strategy::Empty && planned.is_rearranging() && emptied.contains(&planned.node) {
         return permits.check_time(pod);
     }
     permits.check_level(pod)?;
@@ -74,23 +72,26 @@ pub(crate) fn emptied_by(input: &Input<'_>, moves: &[Move]) -> Vec<Name> {
     // A window only puts a move off.
     let input = &input.at_any_time();
     let moves: Vec<Move> = moves.iter().filter(|planned| planned.is_rearranging()).cloned().collect();
-    let claims = moves.iter().filter(|planned| &*planned.strategy == EMPTY);
+    let claims = moves.iter().filter(|planned| planned.strategy == Strategy::Empty);
     let mut claimed = Vec::from_iter(claims.map(|planned| planned.node.clone()).collect::<BTreeSet<_>>());
     while !claimed.is_empty() {
         let mut draft = input.draft(None);
-        let (mandate, layout) = (Mandate::new(input, &draft), draft.layout());
-        let moving: BTreeSet<PodId> = layout.pods().filter(|id| layout.has_moved(*id)).collect();
+        let layout = draft.layout();
+        let moving: BTreeSet<PodId> =
+            layout.pods().filter(|id| layout.has_moved(*id) || draft.simulation.is_waiting(*id)).collect();
         cordon(&mut draft, &claimed);
         draft.simulation.finish_all();
         rehearse(input, &mut draft, &moves, &claimed);
         draft.simulation.finish_all();
         let layout = draft.layout();
         let could_go = |id: PodId| {
+            let (pod, purpose) = (layout.pod(id), Purpose::needed(Ground::Leaving, layout.pod(id)));
+            // A plan keeps an `emptyDir` unless it was told otherwise, and a host pod while anything else stays.
             !moving.contains(&id)
-                && mandate
-                    .check_leaving(&draft, id)
-                    .and_then(|()| mandate.check_somewhere(layout, id))
-                    .is_ok()
+                && (pod.runs_vm() || pod.spec.empty_dir.is_none())
+                && input.cluster.drained(pod) == Drained::Moves
+                && draft.check_leaving(id).is_ok()
+                && draft.gate(None).hosts_for(id, purpose).choose(layout.nodes()).is_ok()
         };
         let count = claimed.len();
         claimed
@@ -116,8 +117,7 @@ fn rehearse(
     emptied: &[Name],
 ) -> Vec<Result<(), Reason>> {
     cordon(draft, emptied);
-    let mandate = moves.iter().any(Move::is_rearranging).then(|| Mandate::new(input, draft));
-    let (everything, mut step, mut moved) = (Scope::default(), None, BTreeSet::new());
+    let (movers, mut step, mut moved) = (input.policy.movers(), None, BTreeSet::new());
     let usual = draft.permits.stance;
     let check = |planned: &Move| {
         same_pod(input, planned)?;
@@ -128,25 +128,30 @@ fn rehearse(
         let pod =
             draft.layout().find_pod(&planned.pod).ok_or_else(|| Cause::Stale.with("its node is gone"))?;
         let target = planned.target.as_ref().map(find).transpose()?;
-        if let Some(mandate) = mandate.as_ref().filter(|_| planned.is_rearranging()) {
+        // A saved plan can be edited, so only the goal says that a workload has to leave.
+        let claimed = planned.ground().max(Ground::MakingRoom);
+        if planned.is_rearranging() {
             // The caps hold for each step of a rearrangement, and for the whole of a cycle.
             if step.replace(planned.step).is_some_and(|earlier| earlier < planned.step) {
                 draft.simulation.finish_all();
             }
-            let target = target.ok_or_else(|| Cause::Stale.with("it has no target"))?;
-            if moved.contains(&pod) || draft.layout().node(draft.layout().home(pod)).name != planned.node {
+            if moved.contains(&pod)
+                || draft.simulation.is_waiting(pod)
+                || draft.layout().node(draft.layout().home(pod)).name != planned.node
+            {
                 return Err(Cause::Moving.into());
             }
-            let has_to_leave = &*planned.strategy == EMPTY && emptied.contains(&planned.node);
-            mandate.start(draft, (pod, target), has_to_leave, (&planned.strategy, &planned.reason))?;
+            let has_to_leave = planned.strategy == Strategy::Empty && emptied.contains(&planned.node);
+            let ground = if has_to_leave { Ground::Leaving } else { claimed };
+            draft.start(pod, target, &movers, ground, &planned.strategy, &planned.reason)?;
             moved.insert(pod);
             return Ok(());
         }
-        let eviction = Eviction::new(&everything, &planned.reason);
-        let mut eviction = target.into_iter().fold(eviction, Eviction::to);
+        let purpose = Purpose { ground: claimed, aim: None, is_aimed: planned.method == Method::Migrate };
+        let eviction = Eviction::new(Scope::everything(), &planned.reason);
+        let eviction = target.into_iter().fold(eviction, Eviction::to).with(purpose);
         let pipeline = input.policy.pipeline_of(planned).unwrap_or(&NO_PLUGINS);
-        let mut cycle = Cycle::new(draft, pipeline, planned.strategy.clone());
-        cycle.decide(pod, &mut eviction).map(|target| cycle.commit(pod, target, &eviction))
+        Cycle::new(draft, pipeline, planned.strategy.clone().into()).make(pod, eviction).map(drop)
     };
     moves.iter().map(check).collect()
 }

@@ -1,12 +1,12 @@
 //! `DefaultEvictor`: the protections that a policy can turn on and off.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::Deserialize;
 
 use crate::{
     duration::GoDuration,
-    framework::{Filter, PreEvictionFilter, Problem, Roles, Setup, View},
+    framework::{Filter, Pipeline, PreEvictionFilter, Problem, Roles, Setup, View},
     model::{Cluster, Kind, Mount, Name, Phase, Pod, SYSTEM_CRITICAL, Selector},
     reason::{Cause, Reason},
 };
@@ -97,6 +97,7 @@ enum NoEvictionPolicy {
     Mandatory,
 }
 
+#[derive(Default)]
 struct Protections {
     disabled: BTreeSet<Usual>,
     extra: BTreeSet<Extra>,
@@ -168,6 +169,15 @@ pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
         .pre_eviction_filter(NamespaceFilter(args.namespace_label_selector))
         .reads(reads);
     Ok(if args.node_fit { roles.node_fit(destinations) } else { roles })
+}
+
+pub(super) fn usual() -> Pipeline {
+    let protections = Protections {
+        disabled: [Usual::PodsWithLocalStorage].into(),
+        keeps_pods_local_data: true,
+        ..Protections::default()
+    };
+    Pipeline { filter: vec![Arc::new(protections)], ..Pipeline::default() }
 }
 
 fn switched_on<T>(switches: impl IntoIterator<Item = (bool, T)>) -> Vec<T> {

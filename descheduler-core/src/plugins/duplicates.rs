@@ -33,7 +33,7 @@ type Group<'a> = (&'a Name, &'a Name, &'a Name, &'a [Name]);
 
 pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
     let plugin = Duplicates { scope: args.namespaces.into(), excluded_kinds: args.exclude_owner_kinds };
-    Ok(Roles::default().balance(plugin.clone()).upholds(plugin))
+    Ok(Roles::default().moving(&plugin.scope).balance(plugin.clone()).upholds(plugin))
 }
 
 impl Duplicates {

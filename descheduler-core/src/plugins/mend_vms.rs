@@ -1,11 +1,14 @@
 //! `MendVirtualMachineRules`: migrates VMs to where their required rules are met, and then their preferred ones.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use serde::Deserialize;
 
 use crate::{
     framework::{
-        Aim, Balance, Cycle, Eviction, Layout, Namespaces, NodeId, PodId, Problem, Roles, Scope, Setup, Stop,
+        Aim, Balance, Cycle, Deschedule, Eviction, Layout, Namespaces, NodeId, PodId, Problem, Purpose,
+        Roles, Scope, Setup, Stop, Verdict,
     },
     model::{Effect, NodeRules, PodTerm, Selector, Taint},
     plan::Severity,
@@ -13,8 +16,6 @@ use crate::{
 };
 
 pub(super) const NAME: &str = "MendVirtualMachineRules";
-/// A cordon keeps new pods away, and asks nothing of those that are there.
-const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -23,59 +24,93 @@ pub(super) struct Args {
     label_selector: Selector,
 }
 
+#[derive(Clone)]
 struct Mender {
     scope: Scope,
 }
 
 pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
-    Ok(Roles::default()
-        .balance(Mender { scope: Scope::new(args.namespaces, args.label_selector)? })
-        .checks_fit())
+    let mender = Mender { scope: Scope::new(args.namespaces, args.label_selector)?.of_vms() };
+    let roles = Roles { before_balancing: Some(Arc::new(mender.clone())), ..Roles::default() };
+    Ok(roles.moving(&mender.scope).balance(mender).checks_fit())
+}
+
+/// Required rules come before any move for load.
+impl Deschedule for Mender {
+    fn deschedule(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
+        [Aim::Required, Aim::Affinity, Aim::HardSpread]
+            .into_iter()
+            .try_for_each(|aim| self.mend_all(cycle, aim))
+    }
 }
 
 impl Balance for Mender {
     fn balance(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
-        let vms = cycle.victims(|pod, _| pod.runs_vm() && self.scope.contains(pod), |_| ());
-        let mut best_weights = HashMap::default();
-        for aim in [Aim::Required, Aim::Affinity, Aim::HardSpread, Aim::Preferences] {
-            for &id in &vms {
-                // Each move changes the layout, so the other VM of a pair is found to be in order.
-                if cycle.layout().has_moved(id) || !needs_mending(cycle, id, aim, &mut best_weights) {
-                    continue;
-                }
-                if aim == Aim::Preferences && cycle.lacks_limits() {
-                    cycle.note(
-                        Severity::Info,
-                        "No preferred rule is mended while the nodes' load is not known",
-                    );
-                    return Ok(());
-                }
-                self.mend(cycle, id, aim)?;
-            }
-        }
-        Ok(())
+        self.mend_all(cycle, Aim::Preferences)
     }
 }
 
 impl Mender {
-    fn mend(&self, cycle: &mut Cycle<'_, '_>, id: PodId, aim: Aim) -> Result<(), Stop> {
-        let target = match cycle.check_move(id, &self.scope).and_then(|()| find_target(cycle, id, aim)) {
-            Ok(target) => target,
-            Err(reason) => {
-                let is_full = reason.cause == Cause::TotalLimit;
-                cycle.keep(id, reason);
-                return if is_full { Err(Stop::Full) } else { Ok(()) };
+    fn mend_all(&self, cycle: &mut Cycle<'_, '_>, aim: Aim) -> Result<(), Stop> {
+        let mut best_weights = HashMap::default();
+        for id in cycle.victims(|pod, _| pod.runs_vm() && self.scope.contains(pod), |_| ()) {
+            // Each move changes the layout, so the other VM of a pair is found to be in order.
+            if cycle.layout().has_moved(id) || !needs_mending(cycle, id, aim, &mut best_weights) {
+                continue;
             }
-        };
-        let name = |node| &cycle.layout().node(node).name;
-        let reason = match cycle.appraise(id).most_mended(aim, target) {
-            Some(rule) => {
-                format!("{rule} is met better on {} than on {}", name(target), name(cycle.layout().home(id)))
+            if aim == Aim::Preferences && cycle.lacks_limits() {
+                cycle.note(Severity::Info, "No preferred rule is mended while the nodes' load is not known");
+                break;
             }
-            None => breach(cycle.layout(), id).unwrap_or_default(),
-        };
-        cycle.evict(id, Eviction::new(&self.scope, &reason).to(target).aiming_at(aim)).map(drop)
+            match cycle.gate().check_departure(id, &self.scope, aim.ground()) {
+                Ok(()) => self.mend(cycle, id, aim)?,
+                Err(reason) => put_off(cycle, id, aim, reason)?,
+            }
+        }
+        Ok(())
     }
+
+    fn mend(&self, cycle: &mut Cycle<'_, '_>, id: PodId, aim: Aim) -> Result<(), Stop> {
+        // The gate offers no host again that the reserve has refused.
+        loop {
+            let target = match find_target(cycle, id, aim) {
+                Ok(target) => target,
+                Err(reason) => {
+                    cycle.keep(id, reason);
+                    return Ok(());
+                }
+            };
+            let name = |node| &cycle.layout().node(node).name;
+            let reason = match cycle.draft.appraise(id).most_mended(aim, target) {
+                Some(rule) => {
+                    format!(
+                        "{rule} is met better on {} than on {}",
+                        name(target),
+                        name(cycle.layout().home(id))
+                    )
+                }
+                None => breach(cycle.layout(), id).unwrap_or_default(),
+            };
+            let eviction = Eviction::new(&self.scope, &reason).to(target).aiming_at(aim);
+            if cycle.evict(id, eviction)? != Verdict::Kept(Cause::FailoverReserve) {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// If a required rule only has to wait, its host is not filled meanwhile.
+fn put_off(cycle: &mut Cycle<'_, '_>, id: PodId, aim: Aim, reason: Reason) -> Result<(), Stop> {
+    let cause = reason.cause;
+    cycle.keep(id, reason);
+    let passes = cause.is_cap() || matches!(cause, Cause::Cooldown | Cause::Window);
+    if passes
+        && aim < Aim::Overload
+        && let Ok(target) = find_target(cycle, id, aim)
+    {
+        cycle.draft.promise(target, cycle.layout().pod(id), cycle.layout().replacement(id));
+    }
+    if cause == Cause::TotalLimit { Err(Stop::Full) } else { Ok(()) }
 }
 
 /// `best_weights` remembers, for a set of node rules, the most that any node meets of its preferences.
@@ -96,7 +131,7 @@ fn needs_mending<'a>(
     match aim {
         Aim::Required => breach(layout, id).is_some(),
         Aim::Preferences if prefers_another_node() => true,
-        _ => cycle.appraise(id).is_at_odds(aim),
+        _ => cycle.draft.appraise(id).is_at_odds(aim),
     }
 }
 
@@ -111,8 +146,9 @@ fn breach(layout: &Layout<'_>, id: PodId) -> Option<String> {
         };
         return Some(format!("{} does not meet its {rule}", node.name));
     }
+    // A cordon keeps new pods away, and asks nothing of those that are there.
     let bars = |taint: &&Taint| {
-        taint.effect == Effect::NoSchedule && &*taint.key != CORDON_TAINT && !rules.node.tolerates(taint)
+        taint.effect == Effect::NoSchedule && !taint.is_cordon() && !rules.node.tolerates(taint)
     };
     if let Some(taint) = node.taints.iter().find(bars) {
         return Some(format!("it does not tolerate the taint {taint} of {}", node.name));
@@ -139,22 +175,14 @@ fn breach(layout: &Layout<'_>, id: PodId) -> Option<String> {
     ))
 }
 
-/// The node that mends most. Among equals it is one within the balancer's limits, then the one that meets
-/// preferred rules best, and then the emptiest.
-fn find_target(cycle: &mut Cycle<'_, '_>, id: PodId, aim: Aim) -> Result<NodeId, Reason> {
-    cycle.consult_balancer();
+/// The node that mends most and, among equals, ranks best.
+fn find_target(cycle: &Cycle<'_, '_>, id: PodId, aim: Aim) -> Result<NodeId, Reason> {
+    let hosts = cycle.gate().hosts_for(id, Purpose::of(aim));
     let mut nodes = cycle.nodes().to_vec();
-    {
-        let (layout, appraisal) = (cycle.layout(), cycle.appraise(id));
-        nodes.retain(|node| aim == Aim::Required || appraisal.loss(aim, *node) < 0);
-        if nodes.is_empty() {
-            return Err(Cause::NoFit.with("no other node meets its rules better"));
-        }
-        nodes.sort_by_cached_key(|&node| {
-            let is_overloaded = cycle.is_within_limits(id, node) == Some(false);
-            let fullness = layout.share_with(node, &layout.replacement(id).requests);
-            (appraisal.loss(aim, node), is_overloaded, appraisal.loss(Aim::Preferences, node), fullness)
-        });
+    nodes.retain(|node| aim == Aim::Required || hosts.appraisal().loss(aim, *node) < 0);
+    if nodes.is_empty() {
+        return Err(Cause::NoFit.with("no other node meets its rules better"));
     }
-    cycle.first_fit_for(Some(aim), id, nodes)
+    nodes.sort_by_cached_key(|&node| (hosts.appraisal().loss(aim, node), hosts.rank(node)));
+    hosts.choose(nodes)
 }

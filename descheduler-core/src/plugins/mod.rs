@@ -4,7 +4,7 @@ mod anti_affinity;
 mod default_evictor;
 mod duplicates;
 mod failed_pods;
-pub(crate) mod load_aware;
+mod load_aware;
 mod make_room;
 mod mend_vms;
 mod migration_aware;
@@ -16,21 +16,15 @@ mod restore_reserve;
 mod spread;
 mod utilization;
 
+use std::sync::LazyLock;
+
 pub(crate) use self::migration_aware::{DEFAULT_COOLDOWN, DEFAULT_MAX_COOLDOWN};
-use crate::framework::Registry;
+use crate::framework::{Pipeline, Registry};
 
 pub(crate) const DEFAULT_EVICTOR: &str = "DefaultEvictor";
 
-/// Whether a plugin is configured as only a policy that knows of automation levels could have it.
-pub(crate) fn presumes_levels(name: &str, args: &serde_json::Value) -> bool {
-    let has_goal = ["goal", "virtualMachinesOnly"].iter().any(|key| !args[key].is_null());
-    [make_room::NAME, mend_vms::NAME].contains(&name) || (name == load_aware::NAME && has_goal)
-}
-
-/// Whether a balancing strategy leaves every ordinary pod alone.
-pub(crate) fn moves_only_vms(name: &str, args: &serde_json::Value) -> bool {
-    [mend_vms::NAME, restore_reserve::NAME].contains(&name) || args["virtualMachinesOnly"] == true
-}
+/// What keeps a pod where there is no policy: the evictor's usual protections, which let a VM migrate.
+pub(crate) static USUAL_PROTECTIONS: LazyLock<Pipeline> = LazyLock::new(default_evictor::usual);
 
 impl Default for Registry {
     fn default() -> Self {
@@ -54,16 +48,6 @@ impl Default for Registry {
             .register(restore_reserve::NAME, restore_reserve::build);
         registry
     }
-}
-
-/// An age as an admin would say it, such as `3d` or `5h`.
-fn roughly(age: jiff::SignedDuration) -> String {
-    let seconds = age.as_secs();
-    let (unit, length) = [("d", 86_400), ("h", 3600), ("m", 60)]
-        .into_iter()
-        .find(|(_, length)| seconds >= 2 * length)
-        .unwrap_or(("s", 1));
-    format!("{}{unit}", seconds / length)
 }
 
 /// The `evictionLimits` argument of a balancer.

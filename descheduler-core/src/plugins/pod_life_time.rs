@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use super::roughly;
 use crate::{
+    duration::roughly,
     framework::{Cycle, Deschedule, Eviction, Namespaces, Problem, Roles, Scope, Setup, Stop, View},
     model::{Pod, Selector},
     strict,

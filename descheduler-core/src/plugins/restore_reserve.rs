@@ -3,9 +3,12 @@
 use serde::Deserialize;
 
 use crate::{
-    framework::{Balance, Cycle, Namespaces, Problem, Roles, Scope, Setup, Stop, some_of},
-    model::Selector,
-    rearrange::Goal,
+    framework::{
+        Aim, Balance, Cycle, Eviction, Leavers, Namespaces, Problem, Request, Roles, Scope, Setup, Stop,
+        some_of,
+    },
+    model::{Ground, Selector},
+    rearrange::{Effort, Goal},
 };
 
 pub(super) const NAME: &str = "RestoreFailoverReserve";
@@ -22,16 +25,23 @@ struct Restorer {
 }
 
 pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
-    Ok(Roles::default()
-        .balance(Restorer { scope: Scope::new(args.namespaces, args.label_selector)? })
-        .checks_fit())
+    let scope = Scope::new(args.namespaces, args.label_selector)?.of_vms();
+    Ok(Roles::default().moving(&scope).balance(Restorer { scope }).checks_fit())
 }
 
 impl Balance for Restorer {
     fn balance(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
-        let Some(lost) = cycle.fatal_loss() else { return Ok(()) };
+        let Some(lost) = cycle.draft.fatal_loss(&[]) else { return Ok(()) };
         // A plan to empty those hosts first gathers the room that their VMs would need.
-        let Ok(found) = cycle.search_among_vms(Goal::Empty(&lost), &self.scope) else { return Ok(()) };
+        let request = Request {
+            goal: Goal::Empty(&lost),
+            leavers: Leavers::Restarted,
+            leave_behind: true,
+            movers: &cycle.mover(&self.scope),
+            ground: Ground::Optional,
+            effort: Effort::CYCLE,
+        };
+        let Ok(found) = cycle.draft.rearrange(&request).found else { return Ok(()) };
         let mut gathering = Vec::new();
         for step in found.steps {
             let others: Vec<_> =
@@ -41,12 +51,15 @@ impl Balance for Restorer {
         // Moves that only pass the danger on to another host would never end.
         let restores = cycle.once_landed(|cycle| {
             gathering.iter().flatten().for_each(|(pod, target)| cycle.pretend(*pod, *target));
-            cycle.fatal_loss().is_none()
+            cycle.draft.fatal_loss(&[]).is_none()
         });
         let names = some_of(lost.iter().map(|node| &cycle.layout().node(*node).name)).unwrap_or_default();
         let reason =
             format!("it restores the failover reserve, by making room for the VMs of {names} to restart in");
         let first = gathering.into_iter().next().filter(|_| restores).unwrap_or_default();
-        cycle.make_way(first, &self.scope, &reason)
+        for (pod, target) in first {
+            cycle.evict(pod, Eviction::new(&self.scope, &reason).to(target).aiming_at(Aim::Reserve))?;
+        }
+        Ok(())
     }
 }

@@ -30,8 +30,9 @@ struct TopologySpread {
 
 pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
     let checks_fit = args.topology_balance_node_fit.unwrap_or(true);
-    let roles = Roles::default().balance(TopologySpread {
-        scope: Scope::new(args.namespaces, args.label_selector)?,
+    let scope = Scope::new(args.namespaces, args.label_selector)?;
+    let roles = Roles::default().moving(&scope).balance(TopologySpread {
+        scope,
         enforced: if args.constraints.is_empty() {
             vec![Unsatisfiable::DoNotSchedule]
         } else {

@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use super::{API_VERSION, Automation, Document, KIND, MetricsSource, Policy, Profile};
 use crate::{
-    framework::{Guardrails, Needs, Pipeline, Point, Registry, Roles, Setup},
+    framework::{Balancer, Guardrails, Needs, Pipeline, Point, Registry, Roles, Setup},
     model::{Kind, Level, Namespace, Selector, Suspension},
     placement::Scoring,
-    plugins::{DEFAULT_EVICTOR, load_aware, presumes_levels},
+    plugins::DEFAULT_EVICTOR,
     simulation::Caps,
     strict::{Path, Problem},
     timetable::Timetable,
@@ -53,7 +53,7 @@ pub(super) fn compile(
     let mut guardrails = Guardrails {
         node_selector,
         failover_hosts: document.failover_hosts,
-        cpu_limit: cpu_limit(&document),
+        helps_drains: document.help_drains,
         protected_namespaces: document.protected_namespaces.clone(),
         caps: Caps {
             total: document.max_no_of_pods_to_evict_total,
@@ -65,7 +65,6 @@ pub(super) fn compile(
             Some(Automation::Manual) => Level::Manual,
             Some(Automation::Automatic) | None => Level::Automatic,
         },
-        must_see_levels: knows_of_levels(&document),
         timetable: Timetable::new(
             &document.windows,
             Suspension::new(document.paused_until, &document.pause_reason),
@@ -73,7 +72,7 @@ pub(super) fn compile(
         soft_taints: document.soft_tainter,
         ..Guardrails::default()
     };
-    if document.failover_hosts > 0 {
+    if document.failover_hosts > 0 || document.help_drains {
         needs.kinds.extend(Needs::FIT);
     }
     let mut pipelines = Vec::new();
@@ -91,30 +90,7 @@ pub(super) fn compile(
     if pipelines.iter().all(|pipeline| pipeline.deschedule.is_empty() && pipeline.balance.is_empty()) {
         warnings.push(Problem::new("profiles", "no strategy is enabled, so nothing will be evicted"));
     }
-    guardrails.balancer = pipelines.iter().find(|pipeline| pipeline.judge_of_load.is_some()).cloned();
     Ok(Policy { document, warnings: Vec::new(), needs, guardrails, pipelines })
-}
-
-/// Whether the policy has a setting that came with automation levels, or after them.
-fn knows_of_levels(document: &Document) -> bool {
-    let mut plugins = document.profiles.iter().flat_map(|profile| &profile.plugin_config);
-    document.default_automation.is_some()
-        || document.max_no_of_pods_to_evict_per_owner.is_some()
-        || document.paused_until.is_some()
-        || document.failover_hosts > 0
-        || !document.windows.is_empty()
-        || plugins.any(|plugin| presumes_levels(&plugin.name, &plugin.args))
-}
-
-/// The share of a host, in percent, above which the policy takes it to be overloaded.
-fn cpu_limit(document: &Document) -> f64 {
-    let balances =
-        |profile: &&Profile| profile.plugins.balance.enabled.iter().any(|it| it == load_aware::NAME);
-    let plugins = document.profiles.iter().filter(balances).flat_map(|profile| &profile.plugin_config);
-    let mut limits = plugins
-        .filter(|plugin| plugin.name == load_aware::NAME)
-        .map(|plugin| plugin.args["cpuLimit"].as_f64());
-    limits.next().flatten().unwrap_or(load_aware::DEFAULT_CPU_LIMIT)
 }
 
 fn check_protected_namespaces(patterns: &[String]) -> Result<(), Problem> {
@@ -204,6 +180,7 @@ fn assemble(
         (Point::Evict, &plugins.evict),
     ];
     let mut pipeline = Pipeline { name: profile.name.as_str().into(), ..Pipeline::default() };
+    let mut judges_load = None;
     for (point, set) in points {
         let path = Path::default().key("plugins").key(&point.to_string());
         if !set.disabled.is_empty() {
@@ -237,7 +214,12 @@ fn assemble(
             })?;
             needs.merge(&roles.needs);
             guardrails.adopt(roles, point);
+            judges_load = judges_load.or(roles.limits.zip(roles.scope.clone()));
         }
+    }
+    if let Some((limits, scope)) = judges_load.filter(|_| guardrails.balancer.is_none()) {
+        guardrails.limits = limits;
+        guardrails.balancer = Some(Balancer { pipeline: pipeline.clone(), scope });
     }
     let is_enabled =
         |name: &String| name == DEFAULT_EVICTOR || points.iter().any(|(_, set)| set.enabled.contains(name));
@@ -267,12 +249,14 @@ impl Pipeline {
     /// `None` if the plugin has no role at this point.
     fn enable(&mut self, name: &str, roles: &Roles, point: Point) -> Option<()> {
         let roles = roles.clone();
+        self.scopes.extend(roles.scope.map(|scope| (point, scope)));
         match point {
             Point::PreSort => self.pre_sort.push(roles.pre_sort?),
             Point::Sort => self.sort.push(roles.sort?),
             Point::Deschedule => self.deschedule.push((name.into(), roles.deschedule?)),
             Point::Balance => {
-                self.judge_of_load = self.judge_of_load.or(roles.judges_load.then_some(self.balance.len()));
+                self.judge_of_load = self.judge_of_load.take().or(roles.limits.map(|_| name.into()));
+                self.deschedule.extend(roles.before_balancing.map(|plugin| (name.into(), plugin)));
                 self.balance.push((name.into(), roles.balance?));
             }
             Point::Filter => {

@@ -48,6 +48,9 @@ pub struct Document {
     /// How many hosts may fail. No move whose fit is checked takes that reserve away.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failover_hosts: u32,
+    /// Whether VMs are migrated to make room for a drain that someone else began.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub help_drains: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub metrics_providers: Vec<MetricsProvider>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -77,6 +80,7 @@ impl Default for Document {
             protected_namespaces: Vec::new(),
             soft_tainter: false,
             failover_hosts: 0,
+            help_drains: false,
             metrics_providers: Vec::new(),
             prometheus_client: PrometheusClient::default(),
             metrics_collector: MetricsCollector::default(),

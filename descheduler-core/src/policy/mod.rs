@@ -15,9 +15,10 @@ pub use source::{MAX_POLICY_BYTES, PolicyError, line_of};
 
 pub use crate::framework::registry::MetricsSource;
 use crate::{
-    framework::{Guardrails, Needs, Pipeline, Registry},
+    framework::{Guardrails, Mover, Needs, Pipeline, Point, Registry, Scope},
     model::{Cluster, Suspension},
     plan::{Hold, Move},
+    plugins::USUAL_PROTECTIONS,
     strict::Problem,
 };
 
@@ -64,7 +65,6 @@ impl Policy {
     /// Takes the pause of the KubeDescheduler that this came from, which its document leaves out. It counts
     /// in a cluster that does not show the resource itself.
     pub fn pausing(mut self, pause: Option<Suspension>) -> Self {
-        self.guardrails.must_see_levels |= pause.is_some();
         self.guardrails.timetable.copied_pause = pause;
         self
     }
@@ -117,6 +117,23 @@ impl Policy {
         Ok(())
     }
 
+    /// The strategies whose workloads may be moved to make room, or be packed.
+    pub(crate) fn movers(&self) -> Vec<Mover<'_>> {
+        let balances = self.pipelines.iter().any(|pipeline| !pipeline.balance.is_empty());
+        let mut movers = Vec::new();
+        for pipeline in &self.pipelines {
+            let scopes = pipeline.scopes.iter().filter(|(point, _)| *point == Point::Balance || !balances);
+            movers.extend(scopes.map(|(_, scope)| Mover { pipeline, scope }));
+        }
+        if movers.is_empty() && !balances {
+            // Nothing balances, but what the policy protects stays protected.
+            let pipelines =
+                self.pipelines.iter().chain(self.pipelines.is_empty().then(|| &*USUAL_PROTECTIONS));
+            movers.extend(pipelines.map(|pipeline| Mover { pipeline, scope: Scope::everything() }));
+        }
+        movers
+    }
+
     fn pipeline(&self, profile: &str) -> Option<&Pipeline> {
         self.pipelines.iter().find(|pipeline| *pipeline.name == *profile)
     }
@@ -129,7 +146,7 @@ impl Policy {
                 .iter()
                 .map(|(name, _)| name)
                 .chain(pipeline.balance.iter().map(|(name, _)| name));
-            pipeline.name == made.profile && strategies.any(|name| *name == made.strategy)
+            pipeline.name == made.profile && strategies.any(|name| **name == *made.strategy)
         };
         self.pipelines.iter().find(runs_it).or_else(|| self.pipeline(&made.profile))
     }

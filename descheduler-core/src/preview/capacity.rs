@@ -125,7 +125,7 @@ fn failure(
     let start = simulation.checkpoint();
     let outage = simulation.lose(lost, true);
     let layout = simulation.layout();
-    let rest: Vec<NodeId> = hosts.iter().copied().filter(|host| !layout.is_cordoned(*host)).collect();
+    let rest: Vec<NodeId> = hosts.iter().copied().filter(|host| !layout.is_closed(*host)).collect();
     let memory = |of: &dyn Fn(NodeId) -> i64| rest.iter().map(|host| of(*host) as f64).sum();
     let stranded = |pods: &[(PodId, Reason)]| {
         pods.iter()

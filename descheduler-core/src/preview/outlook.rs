@@ -79,6 +79,7 @@ pub fn look_ahead_each<E>(
         simulation.finish_all();
         let node_metrics = simulation.node_metrics(&usage);
         scenario = simulation.into_scenario(history, &plan.evictions, now);
+        scenario.start_pending(now);
         on_plan(plan)?;
         now = after(now, interval);
         usage.end = usage.end.map(|end| after(end, interval));

@@ -35,7 +35,7 @@ pub fn add_node(cluster: &mut Cluster, like: &str) -> Option<Name> {
     if let Some(limits) = cluster.csi_nodes.named(&model.name).cloned() {
         cluster.csi_nodes.insert(Key::global(name.clone()), limits);
     }
-    let (soft_taints, cordoned, ready, updating) = (Vec::new(), false, true, false);
+    let (soft_taints, cordoned, ready) = (Vec::new(), false, true);
     let node = Node {
         name: name.clone(),
         labels,
@@ -43,7 +43,8 @@ pub fn add_node(cluster: &mut Cluster, like: &str) -> Option<Name> {
         soft_taints,
         cordoned,
         ready,
-        updating,
+        down_since: None,
+        maintenance: Default::default(),
         evacuate: None,
         ..model
     };

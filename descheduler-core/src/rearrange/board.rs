@@ -11,7 +11,11 @@ use crate::{
     model::{Pod, ResourceName, Resources},
 };
 
-/// Memory, CPU, pods, and the scarcest of the rest. The simulation checks any others.
+/// The name of the room that a host has for memory in use, as opposed to requests.
+pub(super) const UNUSED_MEMORY: &str = "unused memory";
+/// Its place among the resources, if it counts.
+const UNUSED_MEMORY_PLACE: usize = 3;
+/// Memory, CPU, pods, and the scarcest of the rest. The gate checks any others.
 pub(super) const RESOURCES: usize = 6;
 pub(super) type Size = [i64; RESOURCES];
 
@@ -39,7 +43,6 @@ pub(super) struct Guest {
     pub bulk: f64,
     /// The bytes that its migration copies.
     copied: i64,
-    pub cpu: i64,
 }
 
 impl Guest {
@@ -63,15 +66,6 @@ pub(super) struct Host {
     /// Those that can move, and have it as their home.
     pub natives: Vec<usize>,
     pub is_open: bool,
-    /// In thousandths of a core.
-    pub cpu: i64,
-    pub cpu_limit: i64,
-}
-
-impl Host {
-    pub fn overload(&self, more: i64) -> i64 {
-        (self.cpu + more - self.cpu_limit).max(0)
-    }
 }
 
 /// Less is better, and each field outranks those after it.
@@ -80,7 +74,6 @@ pub(super) struct Score {
     pub moves: usize,
     copied: i64,
     preferences: i64,
-    overload: i64,
 }
 
 enum Undo {
@@ -97,7 +90,6 @@ pub(super) struct Board<'l, 'a> {
     /// The guests that are not at home, lifted ones too, and each one's place in that list.
     moved: Vec<usize>,
     slots: Vec<usize>,
-    overload: i64,
     journal: Vec<Undo>,
     work: Cell<u64>,
 }
@@ -105,19 +97,35 @@ pub(super) struct Board<'l, 'a> {
 impl<'l, 'a> Board<'l, 'a> {
     pub fn new(
         layout: &'l Layout<'a>,
-        terms: &'l dyn Terms<'a>,
+        terms: &'l Terms<'l>,
         newcomer: Option<&'a Pod>,
         bans: &'l Bans,
     ) -> Self {
-        let resources = scarcest(layout, newcomer);
+        let mut resources = scarcest(layout, newcomer);
+        if terms.used_memory.is_some() {
+            resources.insert(UNUSED_MEMORY_PLACE, ResourceName::Other(UNUSED_MEMORY.into()));
+            resources.truncate(RESOURCES);
+        }
         // No real amount comes near the bound, which keeps every sum far from overflow.
         let size = |of: &Resources| -> Size {
             from_fn(|index| resources.get(index).map_or(0, |name| of.get(name).clamp(0, 1 << 50)))
         };
-        let host = |node| {
-            let capacity = size(&layout.node(node).allocatable);
+        let size_of = |id: PodId, requests: &Resources| {
+            let mut size = size(requests);
+            if let Some(used) = &terms.used_memory {
+                size[UNUSED_MEMORY_PLACE] = used.by_pod[id.index()];
+            }
+            size
+        };
+        let host = |node: NodeId| {
+            let mut capacity = size(&layout.node(node).allocatable);
             let mut free = capacity;
             shift(&mut free, &size(layout.reserved(node)), -1);
+            if let Some(used) = &terms.used_memory {
+                free[UNUSED_MEMORY_PLACE] = used.free[node.index()];
+                capacity[UNUSED_MEMORY_PLACE] =
+                    layout.node(node).capacity.memory.max(used.free[node.index()]);
+            }
             Host {
                 node,
                 capacity,
@@ -125,9 +133,7 @@ impl<'l, 'a> Board<'l, 'a> {
                 first_free: free,
                 guests: Vec::new(),
                 natives: Vec::new(),
-                is_open: layout.node(node).ready && !layout.is_cordoned(node),
-                cpu: 0,
-                cpu_limit: terms.cpu_limit(node),
+                is_open: !layout.is_closed(node),
             }
         };
         let mut hosts: Vec<Host> = layout.nodes().map(host).collect();
@@ -136,12 +142,11 @@ impl<'l, 'a> Board<'l, 'a> {
             hosts.iter().filter(|host| host.is_open).map(of).sum::<f64>().max(1.0)
         };
         let spare: [f64; RESOURCES] = from_fn(spare);
-        let guest = |wanted: &Resources| {
-            let size = size(wanted);
+        let guest = |size: Size| {
             let shares = (0..RESOURCES).rev().map(|index| (index, size[index] as f64 / spare[index]));
             let (key, bulk) = shares.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
             let (pod, home, at, freedom) = (None, None, None, Freedom::WithNode);
-            Guest { pod, home, at, freedom, size, held: size, key, bulk, copied: 0, cpu: 0 }
+            Guest { pod, home, at, freedom, size, held: size, key, bulk, copied: 0 }
         };
         let resident = |id: PodId| {
             let (pod, wanted) = (layout.pod(id), &layout.replacement(id).requests);
@@ -150,18 +155,16 @@ impl<'l, 'a> Board<'l, 'a> {
                 pod: Some(id),
                 home,
                 at: home,
-                freedom: home.map_or(Freedom::Fixture, |_| terms.freedom(id)),
-                held: size(&layout.position(id).spec.requests),
+                freedom: home.map_or(Freedom::Fixture, |_| terms.freedom[id.index()]),
+                held: size_of(id, &layout.position(id).spec.requests),
                 copied: if pod.runs_vm() { wanted.memory.saturating_add(wanted.hugepages()) } else { 0 },
-                cpu: terms.expected_cpu(id),
-                ..guest(wanted)
+                ..guest(size_of(id, wanted))
             }
         };
         let guests: Vec<Guest> =
-            layout.pods().map(resident).chain(newcomer.map(|pod| guest(pod.requests()))).collect();
+            layout.pods().map(resident).chain(newcomer.map(|pod| guest(size(pod.requests())))).collect();
         for (index, guest) in guests.iter().enumerate() {
             let Some(host) = guest.home.map(|home| &mut hosts[home]) else { continue };
-            host.cpu += guest.cpu;
             if matches!(guest.freedom, Freedom::WithNode | Freedom::Free) {
                 host.guests.push(index);
                 host.natives.push(index);
@@ -174,7 +177,6 @@ impl<'l, 'a> Board<'l, 'a> {
             hosts,
             resources,
             moved: Vec::new(),
-            overload: 0,
             journal: Vec::new(),
             work: Cell::new(0),
         }
@@ -242,7 +244,6 @@ impl<'l, 'a> Board<'l, 'a> {
             moves: self.moved.len(),
             copied: self.moved.iter().map(|guest| self.guests[*guest].copied).fold(0, i64::saturating_add),
             preferences: self.moved.iter().filter_map(loss).sum(),
-            overload: self.overload,
         }
     }
 
@@ -308,8 +309,6 @@ impl<'l, 'a> Board<'l, 'a> {
             let Some(place) = place else { continue };
             let host = &mut self.hosts[place];
             shift(&mut host.free, guest.size_on(place), -sign);
-            self.overload += host.overload(sign * guest.cpu) - host.overload(0);
-            host.cpu += sign * guest.cpu;
             if sign > 0 { host.guests.push(index) } else { host.guests.retain(|other| *other != index) }
         }
         guest.at = to;

@@ -64,6 +64,7 @@ impl<'l, 'a> Search<'l, 'a> {
                     "no room could be made for {name} ({})",
                     proof::misfits(&self.board, guest)
                 ))
+                .blaming(self.board.guests[guest].pod)
             }
             None => Miss::unproven("there is too little free room to make the moves one after another"),
         })?;
@@ -89,12 +90,14 @@ impl<'l, 'a> Search<'l, 'a> {
                 break;
             }
         }
-        // Report a guest that needed a host, not one that was only displaced to make room.
-        let largest = homeless
-            .iter()
-            .copied()
-            .max_by(|a, b| self.board.guests[*a].bulk.total_cmp(&self.board.guests[*b].bulk));
-        Err(stuck.and_then(|stuck| homeless.contains(&stuck).then_some(stuck).or(largest)))
+        // One that has a place to go to at once is not what stands in the way.
+        let board = &self.board;
+        let has_gap = |guest| {
+            (0..board.hosts.len()).any(|host| board.has_room(guest, host) && board.admits(guest, host))
+        };
+        let without_gap = homeless.iter().copied().filter(|guest| !has_gap(*guest));
+        let largest = without_gap.max_by(|a, b| board.guests[*a].bulk.total_cmp(&board.guests[*b].bulk));
+        Err(stuck.map(|stuck| largest.unwrap_or(stuck)))
     }
 
     /// The board must hold an answer, and ends with the best that was seen.
@@ -168,57 +171,6 @@ impl<'l, 'a> Search<'l, 'a> {
         while let Some(&guest) = self.board.moved().iter().find(|guest| can_go_home(&self.board, **guest)) {
             self.board.place(guest, self.board.guests[guest].home);
         }
-    }
-
-    /// Gives each guest the most comfortable host that keeps the answer whole, and returns the order of the moves.
-    /// Until now the tightest gap was best, as it leaves most for the others.
-    pub fn finish(&mut self) -> Vec<usize> {
-        let deadline = self.board.work() + Effort::FULL.0 / 2;
-        let mut guests = self.board.moved().to_vec();
-        guests.retain(|guest| self.board.guests[*guest].pod.is_some());
-        guests.sort_by_key(|&index| {
-            let guest = &self.board.guests[index];
-            (std::cmp::Reverse((guest.cpu, guest.size)), index)
-        });
-        // The second pass uses the room that the first has left.
-        for &guest in guests.iter().chain(&guests) {
-            if self.board.work() < deadline && self.board.guests[guest].has_moved() {
-                self.make_comfortable(guest);
-            }
-        }
-        self.orderer.order(&self.board).unwrap_or_default()
-    }
-
-    fn make_comfortable(&mut self, index: usize) {
-        let (before, present) = (self.board.checkpoint(), self.board.guests[index].at);
-        self.board.place(index, None);
-        let (board, guest) = (&self.board, &self.board.guests[index]);
-        board.spend(board.hosts.len());
-        let discomfort = |place: usize| {
-            let host = &board.hosts[place];
-            let is_possible = board.has_room(index, place) && board.admits(index, place);
-            let in_use = 1000 * (host.cpu + guest.cpu) / host.cpu_limit.max(1);
-            let left = host.free[guest.key].saturating_sub(guest.size[guest.key]) as f64;
-            let taken = -(1000.0 * left / host.capacity[guest.key].max(1) as f64) as i64;
-            let loss = is_possible.then(|| board.loss(index, place))??;
-            Some((
-                Some(place) != guest.home,
-                loss,
-                host.overload(guest.cpu) - host.overload(0),
-                in_use,
-                taken,
-                place,
-            ))
-        };
-        let mut choices: Vec<_> = (0..board.hosts.len()).filter_map(discomfort).collect();
-        choices.sort_unstable();
-        for (.., host) in choices.into_iter().take_while(|(.., host)| Some(*host) != present).take(4) {
-            self.board.place(index, Some(host));
-            if self.orderer.order(&self.board).is_some() {
-                return;
-            }
-        }
-        self.board.rollback(before);
     }
 }
 

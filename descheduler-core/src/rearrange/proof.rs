@@ -2,7 +2,7 @@
 
 use super::{
     Freedom, Miss,
-    board::{Board, Size, shift},
+    board::{Board, Size, UNUSED_MEMORY, shift},
     name_of,
 };
 use crate::{
@@ -23,7 +23,8 @@ pub(super) fn check(board: &Board<'_, '_>, homeless: &[usize]) -> Result<(), Mis
             let name = name_of(board.welcome.pod(guest));
             return Err(Miss::proven(format_args!(
                 "no node can take {name}, whatever else moves ({misfits})"
-            )));
+            ))
+            .blaming(board.guests[guest].pod));
         }
     }
     for (index, resource) in board.resources.iter().enumerate() {
@@ -33,10 +34,13 @@ pub(super) fn check(board: &Board<'_, '_>, homeless: &[usize]) -> Result<(), Mis
         let open = board.hosts.iter().filter(|host| host.is_open);
         let free = open.map(|host| host.free[index].max(0)).fold(0, i64::saturating_add);
         if needed > free {
+            let largest =
+                homeless.iter().map(|guest| &board.guests[*guest]).max_by_key(|guest| guest.size[index]);
             let (needed, free) = (amount(resource, needed), amount(resource, free));
             return Err(Miss::proven(format_args!(
                 "it takes {needed}, and the nodes that can take pods have {free} free in all"
-            )));
+            ))
+            .blaming(largest.and_then(|guest| guest.pod)));
         }
     }
     Ok(())
@@ -93,7 +97,10 @@ fn amount(resource: &ResourceName, amount: i64) -> String {
     match resource {
         ResourceName::Cpu => format!("{} cores", rounded(1000.0)),
         ResourceName::Pods => format!("{amount} pod slots"),
-        ResourceName::Other(name) if !name.starts_with("hugepages-") && &**name != "ephemeral-storage" => {
+        ResourceName::Other(name)
+            if !name.starts_with("hugepages-")
+                && !["ephemeral-storage", UNUSED_MEMORY].contains(&&**name) =>
+        {
             format!("{amount} of {name}")
         }
         _ => format!("{} GiB of {resource}", rounded(f64::from(1 << 30))),

@@ -46,7 +46,7 @@ impl Style {
 }
 
 pub(super) enum Setback {
-    /// No place was found for this guest.
+    /// No place was found for this guest, or for one that it displaced.
     Stuck(usize),
     TooManyMoves,
 }
@@ -54,6 +54,8 @@ pub(super) enum Setback {
 /// A lifted guest.
 struct Seeker {
     guest: usize,
+    /// The guest for whose sake it was lifted, at the head of the chain.
+    cause: usize,
     /// The homes of those that wait for it to make room. It cannot count on the room that they give back.
     waiting: Vec<usize>,
 }
@@ -81,7 +83,7 @@ pub(super) fn settle(
     most_moves: usize,
 ) -> Result<(), Setback> {
     let mut queue: Vec<Seeker> =
-        homeless.iter().map(|&guest| Seeker { guest, waiting: Vec::new() }).collect();
+        homeless.iter().map(|&guest| Seeker { guest, cause: guest, waiting: Vec::new() }).collect();
     queue.sort_by(|a, b| board.guests[a.guest].bulk.total_cmp(&board.guests[b.guest].bulk));
     let (mut anchored, mut patience) = (Vec::new(), DISPLACEMENTS.0 * homeless.len() + DISPLACEMENTS.1);
     while let Some(seeker) = queue.pop() {
@@ -92,8 +94,8 @@ pub(super) fn settle(
         let Clearing { host, leavers, .. } = clearing
             .or(gap.map(|host| Clearing { price: 0.0, host, leavers: Vec::new() }))
             .or_else(|| attempt.clearing(&seeker, true))
-            .ok_or(Setback::Stuck(guest))?;
-        patience = patience.checked_sub(leavers.len()).ok_or(Setback::Stuck(guest))?;
+            .ok_or(Setback::Stuck(seeker.cause))?;
+        patience = patience.checked_sub(leavers.len()).ok_or(Setback::Stuck(seeker.cause))?;
         anchored.extend((!leavers.is_empty()).then_some(guest));
         for leaver in leavers {
             let waiting = match board.guests[leaver].has_moved() {
@@ -102,7 +104,7 @@ pub(super) fn settle(
             };
             board.place(leaver, None);
             let place = queue.partition_point(|it| board.guests[it.guest].bulk <= board.guests[leaver].bulk);
-            queue.insert(place, Seeker { guest: leaver, waiting });
+            queue.insert(place, Seeker { guest: leaver, cause: seeker.cause, waiting });
         }
         board.place(guest, Some(host));
         if board.moved().len() > most_moves {

@@ -18,8 +18,8 @@ use crate::{
 /// What asking the filters costs, in looks.
 const FILTER_WORK: u64 = 20;
 
-/// The targets that the simulation has refused. `None` stands for the newcomer.
-pub(super) type Bans = HashSet<(Option<PodId>, NodeId)>;
+/// The targets that the gate has refused. `None` stands for the newcomer.
+pub(crate) type Bans = HashSet<(Option<PodId>, NodeId)>;
 
 /// By host, its domain under one topology key.
 type Domains = Rc<[Option<usize>]>;
@@ -44,7 +44,7 @@ struct Filters<'l, 'a> {
 
 pub(super) struct Welcome<'l, 'a> {
     pub layout: &'l Layout<'a>,
-    terms: &'l dyn Terms<'a>,
+    terms: &'l Terms<'l>,
     bans: &'l Bans,
     /// By guest and by host.
     guests: Vec<(Option<PodId>, &'a Pod)>,
@@ -59,7 +59,7 @@ pub(super) struct Welcome<'l, 'a> {
 impl<'l, 'a> Welcome<'l, 'a> {
     pub fn new(
         layout: &'l Layout<'a>,
-        terms: &'l dyn Terms<'a>,
+        terms: &'l Terms<'l>,
         newcomer: Option<&'a Pod>,
         bans: &'l Bans,
     ) -> Self {
@@ -164,10 +164,9 @@ impl<'l, 'a> Welcome<'l, 'a> {
         self.filters[guest].get_or_init(|| {
             self.work.set(self.work.get() + 10 * FILTER_WORK);
             Box::new(match self.guests[guest] {
-                (Some(id), _) => Filters {
-                    fit: Fit::new(self.layout, id),
-                    losses: Some(self.terms.losses(self.layout, id)),
-                },
+                (Some(id), _) => {
+                    Filters { fit: Fit::new(self.layout, id), losses: Some((self.terms.losses)(id)) }
+                }
                 (None, pod) => Filters { fit: Fit::pending(self.layout, pod), losses: None },
             })
         })

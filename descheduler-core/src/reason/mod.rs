@@ -126,6 +126,12 @@ causes! {
     Window: "a window keeps it now", "Wait, or change the windows.";
     Paused: "an admin has paused all moves", "Wait, or run descheduler resume.";
     OwnerLimit: "the limit for its owner is reached", "Wait for the next cycle, or raise the limit per owner.";
+    NoRoom: "no room can be made for it",
+        "Add a host or shut VMs down, or let more VMs make room: none does that is opted out, Manual or held by a window.";
+    HostDown: "its node is down, and nothing can be moved off it",
+        "Bring the node back, or have it fenced so that its workloads restart elsewhere.";
+    Draining: "someone else is draining its node", "Wait for that drain, or uncordon the node.";
+    Updating: "its move can wait, and the hosts of its pool are being updated", "Wait for the update to end.";
     EmptyDir: "it would lose the data in an emptyDir volume",
         "Pass --delete-emptydir-data, or add delete-emptydir-data to the node's annotation.";
 }
@@ -142,6 +148,13 @@ impl Cause {
         Reason { detail: Some(detail.to_string().into()), ..self.into() }
     }
 
+    /// Whether it would keep a workload on a node that is being emptied however long we waited.
+    pub fn lasts(self) -> bool {
+        use Cause::*;
+        matches!(self, VmNotMigratable | VmEvictionStrategy | VmNameTooLong | NoOwner | NoFit | NoRoom)
+            || matches!(self, MissingRight | SeveralBudgets | EmptyDir | HostDown)
+    }
+
     /// Whether it passes as soon as the moves under way have landed.
     pub(crate) fn is_cap(self) -> bool {
         use Cause::*;
@@ -156,6 +169,7 @@ impl From<Fixture> for Cause {
             Fixture::Static => Self::StaticPod,
             Fixture::Hotplug => Self::HotplugPod,
             Fixture::Daemon => Self::DaemonSet,
+            Fixture::Returning => Self::ComesBack,
         }
     }
 }

@@ -50,7 +50,7 @@ pub fn rewind(cluster: &Cluster, arrivals: &[Arrival], from: Timestamp) -> Clust
 pub fn recount(input: &Input<'_>, from: Timestamp, arrivals: &[Arrival]) -> Result<Replay, ReplayError> {
     let playback = Playback::new(input.usage, input.now, from)?;
     let (mut cluster, launchers) = (input.cluster.clone(), launchers(input.cluster));
-    let mut scorer = Scorer::new(&cluster, input.policy.guardrails.cpu_limit);
+    let mut scorer = Scorer::new(&cluster, input.policy.guardrails.limits.cpu);
     let (to, mut now, mut moves, mut arrivals) =
         (playback.end(), from, Vec::new(), arrivals.iter().peekable());
     while now < to {

@@ -96,7 +96,7 @@ pub fn replay(
     let mut playback = Playback::new(input.usage, input.now, from)?;
     let to = playback.end();
     let cycles = check_replay_size(input.cluster, to.duration_since(from), interval)?;
-    let mut scorer = Scorer::new(input.cluster, input.policy.guardrails.cpu_limit);
+    let mut scorer = Scorer::new(input.cluster, input.policy.guardrails.limits.cpu);
     let mut scenario = Scenario { cluster: as_at(input.cluster, from), history: History::default() };
     // Today's pause and approvals say nothing about last week.
     let mut policy = input.policy.clone();
@@ -130,6 +130,7 @@ pub fn replay(
             }));
             scenario = landed;
         }
+        scenario.start_pending(now);
         let next = after(now, SignedDuration::from_secs(interval.as_secs()));
         scorer.add(&scenario.cluster, &playback, now, next);
         now = next;

@@ -83,6 +83,7 @@ impl Spec {
             default_automation: self.default_automation,
             windows: self.windows.clone(),
             failover_hosts: self.failover_hosts()?,
+            help_drains: self.virtual_machines.as_ref().is_some_and(|vms| vms.help_drains.unwrap_or(true)),
             ..Document::default()
         };
         policy.profiles =

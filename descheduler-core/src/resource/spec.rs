@@ -111,6 +111,8 @@ pub struct VirtualMachines {
     pub failover_hosts: Option<i32>,
     /// Migrate virtual machines so that one that is pending for want of room can start. The default is true.
     pub make_room: Option<bool>,
+    /// Migrate virtual machines to make the room that a drain by someone else lacks. The default is true.
+    pub help_drains: Option<bool>,
     /// Migrate virtual machines to repair broken required and preferred rules. The default is true.
     pub mend_rules: Option<bool>,
 }

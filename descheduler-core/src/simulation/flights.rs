@@ -37,6 +37,8 @@ pub(super) struct Underway {
     /// The pod that a VM is moving into, once that has a node.
     pub arrival: Option<PodId>,
     pub is_vm: bool,
+    /// Whether someone else has evicted the VM.
+    pub is_eviction: bool,
 }
 
 pub(super) fn find(layout: &Layout<'_>, history: &History, now: Timestamp) -> Vec<Underway> {
@@ -76,6 +78,7 @@ pub(super) fn find(layout: &Layout<'_>, history: &History, now: Timestamp) -> Ve
                 source: Some(id),
                 arrival: None,
                 is_vm: pod.runs_vm(),
+                is_eviction: false,
             });
         }
     }
@@ -126,8 +129,10 @@ pub(super) fn find(layout: &Layout<'_>, history: &History, now: Timestamp) -> Ve
         } else {
             Progress::Claimed
         };
+        let is_evicted = vm.evacuating_from.is_some() || unfinished.iter().any(|it| it.evacuation);
+        let is_eviction = is_evicted && !ours.contains(&workload);
         let flight = Flight { workload, node, target };
-        underway.push(Underway { progress, flight, source, arrival, is_vm: true });
+        underway.push(Underway { progress, flight, source, arrival, is_vm: true, is_eviction });
     }
     underway
 }

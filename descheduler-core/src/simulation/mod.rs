@@ -2,19 +2,19 @@
 
 mod flights;
 mod ledger;
-mod load;
 mod outage;
 mod reserve;
 mod scenario;
+mod totals;
 
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
 pub(crate) use ledger::{Caps, Ledger};
-pub(crate) use load::Load;
 pub(crate) use reserve::Reserve;
 pub(crate) use scenario::Scenario;
+pub(crate) use totals::Totals;
 
 use self::{
     flights::{Progress, Underway},
@@ -23,7 +23,7 @@ use self::{
 use crate::{
     history::History,
     layout::{Layout, NodeId, PodId, Position, Targets},
-    model::{Cluster, Name, PodSpec},
+    model::{Cluster, Drained, HostState, Name, PodSpec},
     placement::Fit,
     plan::{Flight, Move},
     reason::Reason,
@@ -49,7 +49,7 @@ enum Undo<'a> {
     Reposition(PodId, Position<'a>),
     Start,
     Finish(usize, Box<Charge<'a>>),
-    Cordon(NodeId, bool),
+    State(NodeId, HostState),
 }
 
 /// A state to roll back to.
@@ -90,6 +90,10 @@ impl<'a> Simulation<'a> {
         }
         found.sort_by_key(|underway| underway.progress);
         for underway in found {
+            if let Some(node) = self.layout.find_node(&underway.flight.node).filter(|_| underway.is_eviction)
+            {
+                self.layout.note_eviction(node);
+            }
             let taken = slots.entry(underway.flight.node.clone()).or_default();
             let is_next = underway.progress == Progress::Queued
                 && *taken < per_node
@@ -218,8 +222,12 @@ impl<'a> Simulation<'a> {
         let aimless: Vec<PodId> = self.moving.iter().filter_map(|charge| charge.pod).collect();
         for id in aimless {
             let (pod, position) = (self.layout.pod(id), self.layout.position(id));
-            let is_replaced = pod.runs_vm() || !(pod.is_finished() || pod.owners.is_empty());
-            if position.at.is_none() && is_replaced {
+            if position.at.is_some() {
+                continue;
+            }
+            let ends =
+                self.layout.is_closed(position.home) && self.layout.cluster().drained(pod) == Drained::Ends;
+            if pod.runs_vm() || !(pod.is_finished() || pod.owners.is_empty() || ends) {
                 let at = Some(self.emptiest_fit(id).unwrap_or(position.home));
                 self.reposition(id, Position { at, ..position });
             }
@@ -237,8 +245,10 @@ impl<'a> Simulation<'a> {
 
     /// Keeps new pods off a node.
     pub fn cordon(&mut self, node: NodeId) {
-        self.journal.push(Undo::Cordon(node, self.layout.is_cordoned(node)));
-        self.layout.set_cordoned(node, true);
+        if !self.layout.is_closed(node) {
+            self.journal.push(Undo::State(node, self.layout.state(node)));
+            self.layout.set_state(node, HostState::Closed);
+        }
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
@@ -251,7 +261,7 @@ impl<'a> Simulation<'a> {
         {
             match undo {
                 Undo::Reposition(pod, position) => self.layout.reposition(pod, position),
-                Undo::Cordon(node, cordoned) => self.layout.set_cordoned(node, cordoned),
+                Undo::State(node, state) => self.layout.set_state(node, state),
                 Undo::Start => self.moving.pop().iter().for_each(|charge| self.ledger.release(charge)),
                 Undo::Finish(index, charge) => {
                     self.ledger.take(&charge);

@@ -64,7 +64,7 @@ impl Simulation<'_> {
     fn restart(&mut self, pods: &[PodId], choice: Choice, is_thorough: bool) -> Outage {
         let layout = &self.layout;
         let open: Vec<NodeId> =
-            layout.nodes().filter(|node| layout.node(*node).ready && !layout.is_cordoned(*node)).collect();
+            layout.nodes().filter(|node| layout.node(*node).ready && !layout.is_closed(*node)).collect();
         let (mut outage, mut targets) = (Outage::default(), None);
         for &id in pods {
             let (layout, spec) = (&self.layout, self.layout.replacement(id));

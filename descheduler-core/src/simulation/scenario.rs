@@ -1,17 +1,19 @@
 //! Turns the end of one simulation into the start of the next.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use jiff::Timestamp;
 
-use super::{Load, Simulation};
+use super::{Simulation, Totals, Undo};
 use crate::{
     history::History,
     layout::{Layout, PodId},
-    model::{Cluster, Key, LastMigration, Many, Marks, Name, Owner, Pod, PodState, Vm},
+    model::{Cluster, Key, LastMigration, Many, Marks, Name, Owner, Phase, Pod, PodState, Vm},
+    placement::Fit,
     plan::Move,
     usage::{Reading, Usage},
 };
@@ -23,11 +25,49 @@ pub(crate) struct Scenario {
     pub history: History,
 }
 
+impl Scenario {
+    /// Starts each pending VM that fits a node, the most important first, as the scheduler would.
+    pub fn start_pending(&mut self, now: Timestamp) {
+        while let Some((pod, node)) = self.next_start(now) {
+            if let Some(vm) = pod.vm().and_then(|key| self.cluster.vm(&key)).cloned() {
+                let started = Vm { node: Some(node.clone()), running: true, migratable: Ok(()), ..vm };
+                self.cluster.vms.insert(started.key.clone(), started);
+            }
+            let state = Arc::new(PodState { phase: Phase::Running, ..PodState::default() });
+            let pod =
+                Pod { node: Some(node), started: Some(now), state, transitions: Default::default(), ..pod };
+            self.cluster.pods.insert(pod.key.clone(), pod);
+            self.cluster.target_pods = Default::default();
+        }
+    }
+
+    fn next_start(&self, now: Timestamp) -> Option<(Pod, Name)> {
+        let mut pending: Vec<&Pod> =
+            self.cluster.pods().filter(|pod| self.cluster.waits_to_start(pod)).collect();
+        if pending.is_empty() {
+            return None;
+        }
+        pending.sort_by_key(|pod| (Reverse(pod.priority()), pod.created));
+        let mut simulation = Simulation::new(&self.cluster, &self.history, now);
+        let (layout, anywhere) = simulation.ranked();
+        pending.into_iter().find_map(|pod| {
+            let fit = Fit::pending(layout, pod);
+            let node = fit.emptiest(anywhere, |node| fit.check(node)).ok()?;
+            Some((pod.clone(), layout.node(node).name.clone()))
+        })
+    }
+}
+
 impl Simulation<'_> {
     /// Lands every move at `now`. `planned` are those to remember as ours. A replacement keeps the name of
     /// the pod that it replaces.
     pub fn into_scenario(mut self, history: &History, planned: &[Move], now: Timestamp) -> Scenario {
-        let moved: BTreeSet<PodId> = self.layout.shifts().iter().map(|shift| shift.pod).collect();
+        // The journal has forgotten what was only rehearsed.
+        let moved = self
+            .journal
+            .iter()
+            .filter_map(|undo| if let Undo::Reposition(pod, _) = undo { Some(*pod) } else { None });
+        let moved: BTreeSet<PodId> = moved.collect();
         self.finish_all();
         let (mut cluster, mut history) = (self.layout.cluster().clone(), history.clone());
         if moved.is_empty() && self.flights.is_empty() {
@@ -57,7 +97,7 @@ impl Simulation<'_> {
     pub fn node_metrics(&self, usage: &Usage) -> BTreeMap<Name, Reading> {
         let layout = &self.layout;
         let mut load =
-            Load::measured(layout, |node| usage.node_metrics.get(&layout.node(node).name).copied());
+            Totals::measured(layout, |node| usage.node_metrics.get(&layout.node(node).name).copied());
         load.follow(layout, |total: &mut Reading, pod, sign| {
             let weight = usage.pod_metrics.get(&layout.pod(pod).key).copied().unwrap_or_default();
             total.cpu = (total.cpu + sign * weight.cpu).max(0.0);

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     model::{
-        CopySettings, CpuModel, EvictionStrategy, KubeVirt, Labels, LastMigration, Many, Migration,
+        CopySettings, CpuModel, EvictionStrategy, Ground, KubeVirt, Labels, LastMigration, Many, Migration,
         MigrationPhase, MigrationPolicy, Name, Operation, Requirement, Resources, Toleration, Vm, VmSize,
     },
     quantity::Quantity,
@@ -211,6 +211,7 @@ impl Wire for WireVm {
             },
             node: non_empty(status.node_name).map(|name| pools.names.share(name)),
             evacuating_from: non_empty(status.evacuation_node_name),
+            created: metadata.creation_timestamp,
             running: &*status.phase == "Running" && metadata.deletion_timestamp.is_none(),
             eviction_strategy: spec.eviction_strategy,
             migratable: match Condition::find(&status.conditions, "LiveMigratable") {
@@ -268,11 +269,14 @@ impl Wire for WireMigration {
             .iter()
             .filter_map(|step| step.phase_transition_timestamp)
             .max();
+        let annotations = metadata.take_annotations();
+        let is_forced = annotations.evacuation.is_some() || annotations.workload_update.is_some();
         Migration {
+            ground: annotations.ground.or(is_forced.then_some(Ground::Leaving)),
             key: metadata.key(),
             vm: spec.vmi_name,
             phase: status.phase,
-            evacuation: metadata.take_annotations().evacuation.is_some(),
+            evacuation: annotations.evacuation.is_some(),
             created: metadata.creation_timestamp,
             ended: status.migration_state.and_then(|state| state.ended).or(last_change),
             uid: metadata.uid,
@@ -344,8 +348,7 @@ impl Wire for WireKubeVirt {
             overhead_ratio: overhead_ratio.and_then(|text| text.parse().ok()).filter(|ratio| *ratio >= 1.0),
             copy_settings: migrations.copy,
             node_selector: developer_configuration.node_selectors,
-            drains_on_cordon: migrations.node_drain_taint_key.as_deref()
-                == Some("node.kubernetes.io/unschedulable"),
+            drain_taint_key: migrations.node_drain_taint_key.clone(),
             cpu_allocation_ratio: set_or(
                 developer_configuration.cpu_allocation_ratio,
                 KubeVirt::CPU_ALLOCATION_RATIO,

@@ -4,9 +4,9 @@ use serde::Deserialize;
 
 use super::{
     pool::Pools,
-    wire::{Condition, Object, Wire, non_empty, stored_in},
+    wire::{Annotations, Condition, Object, Wire, non_empty, stored_in},
 };
-use crate::model::{Many, Name, Node, Resources, SoftTaint, Taint};
+use crate::model::{Drainer, Maintenance, Many, Name, Node, Resources, SoftTaint, Taint, Update};
 
 pub(super) type WireNode = Object<Spec, Status>;
 
@@ -49,13 +49,14 @@ impl Wire for WireNode {
         let soft = |taint: &Taint| SoftTaint::of(&taint.key, taint.effect.as_str());
         let has = |wanted: &SoftTaint| spec.taints.iter().any(|taint| soft(taint) == Some(*wanted));
         let allocatable = status.allocatable.or_else(|| status.capacity.clone()).unwrap_or_default();
+        let readiness = Condition::find(&status.conditions, "Ready");
         Node {
             name: pools.names.share(metadata.name),
             labels: pools.labels(&metadata.labels),
             soft_taints: SoftTaint::ALL.into_iter().filter(has).collect(),
             taints: spec.taints.into_iter().filter(|taint| soft(taint).is_none()).collect(),
             cordoned: spec.unschedulable,
-            ready: Condition::find(&status.conditions, "Ready").is_none_or(Condition::holds),
+            ready: readiness.is_none_or(Condition::holds),
             capacity: status.capacity.unwrap_or_else(|| allocatable.clone()),
             allocatable,
             minor_version: status
@@ -66,10 +67,38 @@ impl Wire for WireNode {
                 .and_then(|it| it.parse().ok())
                 .unwrap_or(0),
             addresses: status.addresses.into_iter().map(|it| it.address).collect(),
+            down_since: readiness.filter(|it| !it.holds()).and_then(|it| it.last_transition_time),
+            maintenance: Maintenance {
+                is_removed: metadata.deletion_timestamp.is_some(),
+                ..maintenance(&annotations)
+            },
             evacuate: annotations.evacuate,
-            updating: non_empty(annotations.desired_config)
-                .is_some_and(|desired| Some(desired) != annotations.current_config),
         }
+    }
+}
+
+fn maintenance(marks: &Annotations) -> Maintenance {
+    let differs =
+        |desired: &Option<Name>, current| non_empty(desired.clone()).is_some() && desired != current;
+    let is_behind = differs(&marks.desired_config, &marks.current_config)
+        || differs(&marks.desired_image, &marks.current_image);
+    let is_degraded = matches!(marks.config_state.as_deref(), Some("Degraded" | "Unreconcilable"));
+    let wants_drain = marks.desired_drain.as_ref().is_some_and(|it| it.starts_with("drain-"));
+    let drainer = if wants_drain && marks.desired_drain != marks.applied_drain {
+        Some(Drainer::MachineConfig)
+    } else if marks.harvester_drain.is_some() || non_empty(marks.harvester_maintenance.clone()).is_some() {
+        Some(Drainer::Harvester)
+    } else {
+        marks.kured_reboot.as_ref().map(|_| Drainer::Kured)
+    };
+    // A pool's configurations are named `rendered-<pool>-<hash>`.
+    let rendered = marks.desired_config.as_deref().or(marks.current_config.as_deref());
+    let pool = rendered.map(|name| name.rsplit_once('-').map_or("", |(pool, _)| pool));
+    Maintenance {
+        drainer,
+        pool: pool.map(|pool| pool.trim_start_matches("rendered-").into()),
+        update: is_behind.then_some(if is_degraded { Update::Degraded } else { Update::Working }),
+        is_removed: false,
     }
 }
 

@@ -8,7 +8,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::pool::Pools;
-use crate::model::{AUTOMATION, Cluster, Key, Labels, Level, Many, Name, Owner, Row, Rows, is_no, read_name};
+use crate::model::{
+    AUTOMATION, Cluster, Ground, Key, Labels, Level, Many, Name, Owner, Row, Rows, is_no, read_name,
+};
 
 /// An object as the API server sends it, and how it is reduced.
 pub(super) trait Wire: DeserializeOwned {
@@ -123,6 +125,26 @@ pub(super) struct Annotations {
     pub current_config: Option<Name>,
     #[serde(rename = "machineconfiguration.openshift.io/desiredConfig")]
     pub desired_config: Option<Name>,
+    #[serde(rename = "machineconfiguration.openshift.io/currentImage")]
+    pub current_image: Option<Name>,
+    #[serde(rename = "machineconfiguration.openshift.io/desiredImage")]
+    pub desired_image: Option<Name>,
+    #[serde(rename = "machineconfiguration.openshift.io/state")]
+    pub config_state: Option<Name>,
+    #[serde(rename = "machineconfiguration.openshift.io/desiredDrain")]
+    pub desired_drain: Option<Name>,
+    #[serde(rename = "machineconfiguration.openshift.io/lastAppliedDrain")]
+    pub applied_drain: Option<Name>,
+    #[serde(rename = "harvesterhci.io/drain-requested")]
+    pub harvester_drain: Option<Name>,
+    #[serde(rename = "harvesterhci.io/maintain-status")]
+    pub harvester_maintenance: Option<Name>,
+    #[serde(rename = "weave.works/kured-reboot-in-progress")]
+    pub kured_reboot: Option<Name>,
+    #[serde(rename = "kubevirt.io/workloadUpdateMigration")]
+    pub workload_update: Option<Name>,
+    #[serde(rename = "descheduler.openshift.io/ground")]
+    pub ground: Option<Ground>,
     #[serde(rename = "descheduler.openshift.io/evacuate")]
     pub evacuate: Option<Name>,
     #[serde(rename = "openshift.io/node-selector")]
@@ -148,6 +170,7 @@ pub(super) struct Condition {
     #[serde(deserialize_with = "read_name")]
     pub status: Name,
     pub reason: Name,
+    pub last_transition_time: Option<Timestamp>,
 }
 
 impl Condition {

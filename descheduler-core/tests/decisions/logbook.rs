@@ -80,9 +80,9 @@ fn the_workloads_own_move_tells_who_decided_on_it() {
     let origin = |record: &Record| Entry::begun(record, scene.store.cluster(), &[]).origin.to_string();
     let (mut approved, mut ordered) = (entry.record.clone(), entry.record);
     approved.made.approval = Some("db-ok".into());
-    (ordered.made.profile, ordered.made.strategy) = ("".into(), "Empty".into());
+    (ordered.made.profile, ordered.made.strategy) = ("".into(), descheduler_core::plan::Strategy::Empty);
     assert_eq!([origin(&approved), origin(&ordered)], ["approved: db-ok", "command: evacuate"]);
-    ordered.made.strategy = "PodLifeTime".into();
+    ordered.made.strategy = descheduler_core::plan::Strategy::Plugin("PodLifeTime".into());
     assert_eq!(origin(&ordered), "automatic", "a profile need have no name");
 }
 

@@ -1,6 +1,6 @@
 //! The requests that move a workload or call a move off. Each is sent once.
 
-use descheduler_core::model::{Key, Kind};
+use descheduler_core::model::{GROUND, Key, Kind};
 use descheduler_core::plan::{Method, Move};
 use descheduler_core::reason::for_tenant;
 use jiff::Timestamp;
@@ -41,7 +41,7 @@ fn eviction(made: &Move, method: Method, grace_seconds: Option<u32>) -> Value {
 fn annotations(made: &Move) -> Value {
     let reason = for_tenant(&made.reason, &made.pod.namespace);
     let reason = format!("triggered by {}/{}: {reason}", made.profile, made.strategy);
-    json!({"requested-by": REQUESTER, "reason": reason})
+    json!({"requested-by": REQUESTER, "reason": reason, GROUND: made.ground()})
 }
 
 /// We name a migration ourselves, so that it can be followed even if the reply is lost.

@@ -3,7 +3,7 @@
 use descheduler_core::{
     model::Cluster,
     plan::{Evacuation, EvacuationState as State},
-    planner::{Foresight, Order, stays_for_good},
+    planner::{Foresight, Order},
     reason::Cause,
 };
 use serde::Serialize;
@@ -31,7 +31,7 @@ pub struct Results {
 pub fn evacuation_plan(address: &str, cluster: &Cluster, orders: &[Order], foresight: &Foresight) -> Page {
     let Foresight { plan, obstacle, hold, .. } = foresight;
     let names = listed(orders.iter().map(|order| order.node.to_string()));
-    let stuck = plan.kept.iter().filter(|kept| stays_for_good(kept));
+    let stuck = plan.kept.iter().filter(|kept| kept.reason.cause.lasts());
     let stuck = listed(stuck.map(|kept| workloads::name(cluster, &kept.pod)));
     let summary = Some(workloads::summary(plan.evictions.iter())).filter(|summary| !summary.is_empty());
     let summary = summary.as_deref().unwrap_or("no move for now");

@@ -1,10 +1,6 @@
 //! A command's moves, before and after they are made.
 
-use descheduler_core::{
-    executor::{Answer, is_replaced},
-    history::Outcome,
-    plan::Move,
-};
+use descheduler_core::{executor::Answer, history::Outcome, plan::Move};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -49,7 +45,7 @@ impl State {
         match answer {
             Answer::Refused(why) => Self::Refused(why.clone()),
             Answer::AlreadyMoving => Self::Skipped("it is already moving".to_owned()),
-            Answer::Evicted if !is_replaced(planned) => Self::Removed,
+            Answer::Evicted if !planned.is_replaced() => Self::Removed,
             Answer::Evicted | Answer::Migrating | Answer::Unknown(_) => Self::Begun,
         }
     }

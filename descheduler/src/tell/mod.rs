@@ -219,7 +219,8 @@ impl Reporter {
     }
 
     fn count(&self, made: &Move, result: &str) {
-        let labels = [&made.pod.namespace, &made.node, &made.profile, &result.into(), &made.strategy];
+        let labels =
+            [&made.pod.namespace, &made.node, &made.profile, &result.into(), &made.strategy.clone().into()];
         self.metrics.pods_evicted.inc(labels.map(Name::clone));
     }
 

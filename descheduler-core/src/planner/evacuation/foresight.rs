@@ -9,7 +9,7 @@ use crate::{
     framework::Permits,
     history::{Outcome, Record},
     model::{Name, Order, Pod},
-    plan::{MAKE_ROOM, Plan, Workload},
+    plan::{EvacuationState, Plan, Strategy, Workload},
     planner::{
         Input, Rearranged, Rearrangement, Refusals, Verdict, rearrange_within, rearrangement::keeping_data,
     },
@@ -50,23 +50,49 @@ pub fn foresee(input: &Input<'_>, orders: &[Order]) -> Foresight {
     let input = if orders.iter().all(|order| order.overrides) { input.at_any_time() } else { input };
     let goal = Rearrangement::Empty { nodes, leave_behind: true, delete_emptydir_data: true };
     let Rearranged { plan, verdict, .. } = rearrange_within(&input, &goal, Effort::FULL);
-    let hold = (verdict != Verdict::Reached).then(|| hold_on_room(&input, &goal)).flatten();
+    let lacks_room = verdict != Verdict::Reached || without_room(&plan) > 0;
+    let hold = lacks_room.then(|| hold_on_room(&input, &goal, &plan)).flatten();
     let obstacle = match verdict {
         _ if hold.is_some() => None,
-        Verdict::Reached => None,
+        Verdict::Reached => {
+            let is_needed = |node: &Name| orders.iter().any(|order| order.node == *node && !order.is_partial);
+            let stuck =
+                plan.kept.iter().find(|kept| kept.reason.cause == Cause::NoRoom && is_needed(&kept.node));
+            let why = stuck.and_then(|kept| kept.reason.detail.as_ref());
+            why.map(|why| format!("no order of the moves that are allowed will do, because {why}"))
+        }
         Verdict::Impossible(why) => {
             Some(format!("no order of the moves that are allowed will do, because {why}"))
         }
         Verdict::NoneFound(why) => Some(format!("no order of moves was found: {why}")),
     };
-    Foresight { plan, is_settling: obstacle.is_some() && is_settling(&input), obstacle, hold }
+    Foresight { plan, is_settling: lacks_room && is_settling(&input), obstacle, hold }
+}
+
+impl Foresight {
+    /// What a node that lacks room is to say, if time alone may bring that room.
+    pub(super) fn delay(&self) -> Option<(EvacuationState, String)> {
+        match &self.hold {
+            Some(hold) => Some((EvacuationState::Waiting, hold.clone())),
+            None => self
+                .is_settling
+                .then(|| (EvacuationState::Emptying, "waiting for the moves under way".to_owned())),
+        }
+    }
+}
+
+fn without_room(plan: &Plan) -> usize {
+    plan.kept.iter().filter(|kept| kept.reason.cause == Cause::NoRoom).count()
 }
 
 /// The window that keeps a VM from making room, if the goal could be reached without it.
-fn hold_on_room(input: &Input<'_>, goal: &Rearrangement) -> Option<String> {
+fn hold_on_room(input: &Input<'_>, goal: &Rearrangement, now: &Plan) -> Option<String> {
     let permits = Permits::new(input.facts());
     let later =
         permits.heeds_any_time().then(|| rearrange_within(&input.at_any_time(), goal, Effort::FULL))?;
+    if without_room(&later.plan) >= without_room(now) {
+        return None;
+    }
     later.plan.evictions.iter().find_map(|planned| {
         let hold = permits.time_hold(input.cluster.pod(&planned.pod)?)?;
         Some(format!("{} cannot move yet, as {hold}", planned.workload))
@@ -80,7 +106,7 @@ fn worn_out(input: &Input<'_>, nodes: &[Name]) -> Refusals {
     for Record { made, outcome, .. } in ours(input).filter(|it| has_ended_within(input, it, MEMORY)) {
         if let Some(why) = outcome.failure() {
             failures.entry((&made.workload, &made.node)).or_default().push(why);
-        } else if &*made.strategy == MAKE_ROOM && matches!(outcome, Outcome::Landed { .. }) {
+        } else if made.strategy == Strategy::MakeRoom && matches!(outcome, Outcome::Landed { .. }) {
             *favours.entry(&made.workload).or_default() += 1;
         }
     }

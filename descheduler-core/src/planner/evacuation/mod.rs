@@ -9,15 +9,12 @@ use jiff::SignedDuration;
 
 use self::foresight::ours;
 pub use self::foresight::{Foresight, foresee};
-use super::{
-    Input,
-    mandate::{Mandate, NO_PLUGINS},
-};
+use super::Input;
 use crate::{
-    framework::{Cycle, Draft, Stance, some_of},
+    framework::{Draft, Stance, some_of},
     history::Record,
-    model::{Cluster, Fixture, Kind, Name, Order, Pod},
-    plan::{EMPTY, Evacuation, EvacuationState as State, Kept, Move, Pause, Severity},
+    model::{Drained, Fixture, Kind, Name, Order, Pod},
+    plan::{Evacuation, EvacuationState as State, Kept, Move, Pause, Severity, Strategy},
     rearrange::name_of,
     reason::Cause,
 };
@@ -42,19 +39,6 @@ impl Agenda<'_> {
     pub fn runs_strategies(self) -> bool {
         matches!(self, Self::Cycle | Self::Approved)
     }
-}
-
-/// Whether KubeVirt would answer a cordon by migrating every VM at once, wherever it fits first.
-pub fn cordons_last(cluster: &Cluster) -> bool {
-    cluster.kubevirt().drains_on_cordon
-}
-
-/// Whether a workload would still be unable to leave however long we waited.
-pub fn stays_for_good(kept: &Kept) -> bool {
-    use Cause::*;
-    let cause = kept.reason.cause;
-    matches!(cause, VmNotMigratable | VmEvictionStrategy | VmNameTooLong | NoOwner | NoFit)
-        || matches!(cause, MissingRight | SeveralBudgets | EmptyDir)
 }
 
 pub(super) fn orders(input: &Input<'_>) -> Vec<Order> {
@@ -110,8 +94,11 @@ impl Round<'_, '_, '_> {
         let Some(id) = self.draft.layout().find_node(name) else {
             return self.report(name, State::Blocked, "there is no such node");
         };
+        if !self.draft.layout().node(id).ready {
+            return self.report(name, State::Blocked, "it is down, and nothing can be moved off it");
+        }
         let is_cordoned = self.is_cordoned(name);
-        if !is_cordoned && !cordons_last(cluster) {
+        if !is_cordoned && !cluster.drains_on_cordon() {
             let why = "it is not cordoned, so it would only fill again; cordon it, or remove the annotation";
             return self.report(name, State::NotCordoned, why);
         }
@@ -150,10 +137,10 @@ impl Round<'_, '_, '_> {
             let plan = &foresight.plan;
             for kept in &plan.kept {
                 if let Some(id) = self.draft.layout().find_pod(&kept.pod) {
-                    Cycle::new(self.draft, &NO_PLUGINS, EMPTY.into()).keep(id, kept.reason.clone());
+                    self.draft.keep(id, &Name::default(), &Strategy::Empty, kept.reason.clone());
                 }
             }
-            if self.give_up_on_hopeless(&plan.kept) {
+            if self.give_up_on_hopeless(&foresight) {
                 continue;
             }
             let holdup = self.start_step(&plan.evictions);
@@ -165,11 +152,15 @@ impl Round<'_, '_, '_> {
     }
 
     /// A host that cannot be emptied is not worth its migrations, unless the admin says so.
-    fn give_up_on_hopeless(&mut self, kept: &[Kept]) -> bool {
-        let orders = std::mem::take(&mut self.open);
+    fn give_up_on_hopeless(&mut self, foresight: &Foresight) -> bool {
+        let (orders, kept) = (std::mem::take(&mut self.open), &foresight.plan.kept);
         for order in &orders {
-            let stuck = kept.iter().filter(|kept| kept.node == order.node && stays_for_good(kept));
-            match self.describe(stuck).filter(|_| !order.is_partial) {
+            let stuck = || kept.iter().filter(|kept| kept.node == order.node && kept.reason.cause.lasts());
+            let lacks_only_room = stuck().all(|kept| kept.reason.cause == Cause::NoRoom);
+            match self.describe(stuck()).filter(|_| !order.is_partial) {
+                Some(_) if lacks_only_room && let Some((state, why)) = foresight.delay() => {
+                    self.report(&order.node, state, why);
+                }
                 Some(stuck) => {
                     let keeps_data =
                         kept.iter().any(|it| it.node == order.node && it.reason.cause == Cause::EmptyDir);
@@ -191,13 +182,14 @@ impl Round<'_, '_, '_> {
         let is_unplaced = |record: &Record| {
             record.outcome.is_pending()
                 && !record.made.method.migrates()
+                && record.made.is_replaced()
                 && input.now.duration_since(record.started) < PLACING
                 && !input.sent.iter().any(|sent| sent.uid == record.made.uid)
         };
         if ours(input).any(is_unplaced) {
             return None;
         }
-        let (mandate, mut holdup) = (Mandate::new(input, self.draft), None);
+        let (movers, mut holdup) = (input.policy.movers(), None);
         for planned in moves.iter().filter(|planned| planned.step == 1) {
             // An ordinary pod could come straight back.
             if !planned.method.migrates() && !self.is_cordoned(&planned.node) {
@@ -205,14 +197,13 @@ impl Round<'_, '_, '_> {
             }
             let layout = self.draft.layout();
             let target = planned.target.as_deref().and_then(|name| layout.find_node(name));
-            let Some(route) = layout.find_pod(&planned.pod).zip(target) else { continue };
+            let Some(id) = layout.find_pod(&planned.pod) else { continue };
             // KubeVirt is trying to move it already, and only needed the room.
-            if self.draft.simulation.is_waiting(route.0) {
+            if self.draft.simulation.is_waiting(id) {
                 continue;
             }
-            let (has_to_leave, grounds) =
-                (&*planned.strategy == EMPTY, (&*planned.strategy, &*planned.reason));
-            match mandate.start(self.draft, route, has_to_leave, grounds) {
+            match self.draft.start(id, target, &movers, planned.ground(), &planned.strategy, &planned.reason)
+            {
                 Ok(()) => self
                     .draft
                     .moves
@@ -233,29 +224,31 @@ impl Round<'_, '_, '_> {
     }
 
     fn judge(&self, node: &Name, foresight: &Foresight, holdup: Option<&str>) -> (State, String) {
-        let Foresight { plan, obstacle, hold, is_settling } = foresight;
+        let Foresight { plan, obstacle, .. } = foresight;
         let kept = || plan.kept.iter().filter(|kept| kept.node == *node);
-        let is_stuck = |pod: &Pod| kept().any(|kept| kept.pod == pod.key && stays_for_good(kept));
+        let is_stuck = |pod: &Pod| kept().any(|kept| kept.pod == pod.key && kept.reason.cause.lasts());
         let has_vms_to_move = self.occupants(node).any(|pod| pod.runs_vm() && !is_stuck(pod));
         if !self.is_cordoned(node) && !has_vms_to_move {
             return (State::NotCordoned, "no VM that can leave is left, so cordon it now".to_owned());
         }
         if let Some(obstacle) = obstacle {
-            return match is_settling {
-                true => (State::Emptying, "waiting for the moves under way".to_owned()),
-                false => (State::Blocked, obstacle.clone()),
-            };
+            return foresight.delay().unwrap_or_else(|| (State::Blocked, obstacle.clone()));
         }
-        if let Some(holdup) = holdup.or(hold.as_deref()) {
+        if let Some(holdup) = holdup {
             return (State::Waiting, holdup.to_owned());
+        }
+        if let Some(delay) = foresight.delay().filter(|_| plan.evictions.is_empty()) {
+            return delay;
         }
         let is_cordoned = self.is_cordoned(node);
         let is_held = |pod: &Pod| {
+            let goes_last = || self.input.cluster.drained(pod) == Drained::Ends && !pod.terminating;
             (!is_cordoned && !pod.runs_vm())
+                || (kept().next().is_some() && goes_last())
                 || kept().any(|kept| kept.pod == pod.key && kept.reason.cause != Cause::Moving)
         };
         let is_going = self.arrivals(node) > 0 || !self.occupants(node).all(is_held);
-        let is_given_up = |kept: &&Kept| stays_for_good(kept) || kept.reason.cause == Cause::BackedOff;
+        let is_given_up = |kept: &&Kept| kept.reason.cause.lasts() || kept.reason.cause == Cause::BackedOff;
         match (self.describe(kept().filter(|kept| !is_given_up(kept))), self.describe(kept())) {
             (Some(why), _) if !is_going => (State::Waiting, why),
             (_, Some(why)) if !is_going => (State::Blocked, why),
@@ -287,7 +280,8 @@ impl Round<'_, '_, '_> {
     /// As for a drain, a pod has left only when it has ended.
     fn occupants(&self, node: &Name) -> impl Iterator<Item = &Pod> {
         let here = self.input.cluster.pods().filter(move |pod| pod.node.as_ref() == Some(node));
-        here.filter(|pod| !pod.is_finished() && pod.fixture().is_none_or(|it| it == Fixture::Ending))
+        let stays = |pod: &Pod| matches!(self.input.cluster.drained(pod), Drained::Stays(it) if it != Fixture::Ending);
+        here.filter(move |pod| !pod.is_finished() && !stays(pod))
     }
 
     /// The VMs that are on their way to a node, and have no pod there yet.

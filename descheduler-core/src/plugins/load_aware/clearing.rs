@@ -3,12 +3,10 @@
 //! Only that first move is planned. Once it has landed the workload fits, and the next cycle moves it if that
 //! still pays.
 
-use super::{
-    host::{Guest, Host, Weight},
-    search::Search,
-};
+use super::search::Search;
 use crate::{
     framework::{Cycle, NodeId, PodId},
+    load::{Guest, Host, Weight},
     model::Resources,
 };
 
@@ -46,7 +44,7 @@ impl Clearing {
         let full = targets.iter().filter(|(gain, node)| {
             *gain > to_beat
                 && lacks(*node, layout.reserved(*node)).iter().any(|lack| *lack > 0)
-                && !layout.is_cordoned(*node)
+                && !layout.is_closed(*node)
                 && layout.rules(guest.id).node.allows(layout.node(*node))
         });
         let full: Vec<_> = full
@@ -57,10 +55,11 @@ impl Clearing {
         let mut best = None;
         for (gain, host, lacks) in full {
             let found = if lacks.iter().all(|lack| *lack <= 0) {
-                let fits = cycle.once_landed(|cycle| cycle.first_fit(guest.id, [host]).is_ok());
+                let fits =
+                    cycle.once_landed(|cycle| search.first_fitting(cycle, guest.id, &[(gain, host)]).is_ok());
                 (fits && gain > to_beat).then_some((gain, None))
             } else {
-                let filled = search.fleet.host(host)?.shifted(weight, 1.0);
+                let filled = search.load.host(host)?.shifted(weight, 1.0);
                 displace(search, cycle, guest, &filled, lacks, gain, to_beat)
                     .map(|(gain, first)| (gain, Some(first)))
             };
@@ -74,8 +73,8 @@ impl Clearing {
 
 /// The best guest to move off a host, `filled` as if `newcomer` were on it, to end what it `lacks` of CPU,
 /// memory and pods. `gain` is that of the newcomer's move alone.
-fn displace<'a>(
-    search: &Search<'_, 'a>,
+fn displace<'s, 'a>(
+    search: &'s Search<'_, 'a>,
     cycle: &mut Cycle<'_, 'a>,
     newcomer: &Guest<'_>,
     filled: &Host,
@@ -83,33 +82,36 @@ fn displace<'a>(
     gain: f64,
     mut to_beat: f64,
 ) -> Option<(f64, (PodId, NodeId))> {
-    let (layout, cost) = (cycle.layout(), search.judge.cost(filled, None));
+    let (layout, cost) = (cycle.layout(), search.objective.cost(filled, None));
     let makes_room = |pod: &PodId| {
         let frees = layout.pod(*pod).requests();
         [frees.cpu, frees.memory, frees.pods].iter().zip(lacks).all(|(frees, lacks)| *frees >= lacks)
     };
-    let weigh = |guest: &Guest<'_>| {
-        let weight = search.fleet.weight(guest);
-        let relief = cost - search.judge.cost(filled, Some((&weight, -1.0)));
+    let weigh = |guest: &'s Guest<'a>| {
+        let weight = guest.weight();
+        let relief = cost - search.objective.cost(filled, Some((&weight, -1.0)));
         let gain = gain + relief - search.price(cycle, filled, guest);
         let may_go = || {
             search.is_candidate(cycle, guest).and_then(|()| search.may_leave(cycle, filled, guest)).is_ok()
         };
-        (gain > to_beat && may_go()).then_some((gain, guest.id, weight))
+        (gain > to_beat && may_go()).then_some((gain, guest, weight))
     };
-    let guests = layout.running_on(filled.id).filter(makes_room).filter_map(|pod| search.fleet.guest(pod));
+    let guests = layout.running_on(filled.id).filter(makes_room).filter_map(|pod| search.load.guest(pod));
     let mut guests: Vec<_> = guests.filter_map(weigh).collect();
     guests.sort_by(|a, b| b.0.total_cmp(&a.0));
 
     let (mut best, source) = (None, layout.home(newcomer.id));
-    for (gain, pod, weight) in guests.into_iter().take(GUESTS_TRIED) {
+    for (gain, guest, weight) in guests.into_iter().take(GUESTS_TRIED) {
+        let pod = guest.id;
         if gain <= to_beat {
             break;
         }
-        let mut targets = search.rank_targets(&weight, gain, &[filled.id, source]);
+        let mut targets = search.rank_targets(cycle, guest, &weight, gain, &[filled.id, source]);
         targets.retain(|(gain, _)| *gain > to_beat);
         if let Ok((gain, target)) = search.first_fitting(cycle, pod, &targets)
-            && cycle.supposing(pod, target, |cycle| cycle.first_fit(newcomer.id, [filled.id]).is_ok())
+            && cycle.supposing(pod, target, |cycle| {
+                search.first_fitting(cycle, newcomer.id, &[(gain, filled.id)]).is_ok()
+            })
         {
             (to_beat, best) = (gain, Some((gain, (pod, target))));
         }

@@ -5,16 +5,10 @@
 
 use jiff::SignedDuration;
 
-use super::{
-    LoadAware,
-    contention::{Contention, SLOTS_A_DAY},
-    fleet::Fleet,
-    goal::{Judge, Overload},
-    host::Host,
-};
+use super::LoadAware;
 use crate::{
-    forecast::Evidence,
     framework::{Cycle, Eviction, NodeId, PodId, Stop, Verdict},
+    load::{Guest, Host, Objective, Overload, SLOTS_A_DAY},
     plan::Severity,
 };
 
@@ -28,29 +22,27 @@ const SETTLING: SignedDuration = SignedDuration::from_hours(24);
 /// How many hosts, those with the fewest VMs first, a cycle tries to empty.
 const HOSTS_TRIED: usize = 8;
 
-pub(super) struct Packing<'p, 'a> {
+pub(super) struct Packing<'p> {
     pub plugin: &'p LoadAware,
-    pub judge: &'p Contention,
-    pub fleet: &'p mut Fleet<'a>,
 }
 
-impl<'a> Packing<'_, 'a> {
+impl<'a> Packing<'_> {
     /// Empties one host at a time, as far as the caps allow. Returns whether it moved any VM.
-    pub fn run(&mut self, cycle: &mut Cycle<'_, 'a>) -> Result<bool, Stop> {
-        if self.judge.length < SLOTS_A_DAY {
+    pub fn run(&self, cycle: &mut Cycle<'_, 'a>) -> Result<bool, Stop> {
+        let load = cycle.load();
+        if load.contention().length < SLOTS_A_DAY {
             cycle.note(Severity::Info, "No host is emptied until there is a day of usage history");
             return Ok(false);
         }
-        if self.fleet.hosts().any(|host| self.judge.overload(host) == Overload::Real) {
+        if load.hosts().any(|host| load.contention().overload(host) == Overload::Real) {
             return Ok(false);
         }
         let mut hosts: Vec<(usize, NodeId)> =
-            self.fleet.hosts().filter(|host| host.vms > 0).map(|host| (host.vms, host.id)).collect();
+            load.hosts().filter(|host| host.vms > 0).map(|host| (host.vms, host.id)).collect();
         hosts.sort_unstable();
         let settled = hosts.into_iter().filter_map(|(_, host)| Some((host, self.vms_to_move(cycle, host)?)));
         for (host, vms) in settled.take(HOSTS_TRIED).collect::<Vec<_>>() {
             let moves = cycle.rehearse(|cycle| self.place(cycle, host, &vms));
-            self.fleet.follow(cycle.layout());
             if let Some(moves) = moves {
                 return self.make(cycle, host, moves);
             }
@@ -60,15 +52,15 @@ impl<'a> Packing<'_, 'a> {
 
     /// A host's VMs, the largest first. `None` if one of them may not move, or came lately.
     fn vms_to_move(&self, cycle: &Cycle<'_, 'a>, host: NodeId) -> Option<Vec<PodId>> {
-        let (layout, view) = (cycle.layout(), cycle.view());
+        let (layout, view, load) = (cycle.layout(), cycle.view(), cycle.load());
         let mut vms: Vec<PodId> =
-            layout.running_on(host).filter(|pod| self.fleet.guest(*pod).is_some_and(|it| it.is_vm)).collect();
+            layout.running_on(host).filter(|pod| load.guest(*pod).is_some_and(|it| it.is_vm)).collect();
         let is_free = |id: &PodId| {
             let vm = layout.pod(*id).vm().and_then(|key| view.cluster.vm(&key));
             !layout.has_moved(*id)
                 && vm.is_some_and(|vm| view.recent_migrations(vm, SETTLING) == 0)
-                && self.fleet.guest(*id).is_some_and(|guest| matches!(guest.evidence, Evidence::Enough(_)))
-                && self.plugin.check(cycle, *id).is_ok()
+                && load.guest(*id).is_some_and(Guest::is_known)
+                && cycle.check(*id, &self.plugin.scope).is_ok()
         };
         vms.sort_by_key(|id| (std::cmp::Reverse(layout.replacement(*id).requests.memory), *id));
         let is_wanted =
@@ -77,36 +69,35 @@ impl<'a> Packing<'_, 'a> {
     }
 
     /// A place for each VM on the fullest host that keeps its margin. It changes the simulation.
-    fn place(
-        &mut self,
-        cycle: &mut Cycle<'_, 'a>,
-        host: NodeId,
-        vms: &[PodId],
-    ) -> Option<Vec<(PodId, NodeId)>> {
+    fn place(&self, cycle: &mut Cycle<'_, 'a>, host: NodeId, vms: &[PodId]) -> Option<Vec<(PodId, NodeId)>> {
         let (name, view) = (&cycle.layout().node(host).name, cycle.view());
         let mut records =
             view.history.records().iter().rev().take_while(|it| view.age(it.started) < BEGUN_WITHIN);
         let margin = if records.any(|record| record.made.node == *name) { MARGIN_ONCE_BEGUN } else { MARGIN };
         let mut moves = Vec::new();
         for &vm in vms {
-            let weight = self.fleet.weight(self.fleet.guest(vm)?);
-            let is_open =
-                |other: &&Host| other.id != host && other.vms > 0 && self.judge.bar(other, &weight).is_none();
-            let filled = self.fleet.hosts().filter(is_open).map(|other| other.shifted(&weight, 1.0));
-            let filled = filled.filter(|other| self.judge.has_margin(other, margin));
+            let load = cycle.load();
+            let weight = load.guest(vm)?.weight();
+            let is_open = |other: &&Host| {
+                other.id != host && other.vms > 0 && load.contention().bar(other, &weight).is_none()
+            };
+            let filled = load.hosts().filter(is_open).map(|other| other.shifted(&weight, 1.0));
+            let filled = filled.filter(|other| load.contention().has_margin(other, margin));
             // The host with the most VMs is the last that will be emptied.
+            let is_outdated =
+                |node| cycle.layout().node(node).is_outdated_for(&cycle.layout().rules(vm).node);
+            let filled = filled.filter(|other| !is_outdated(other.id));
             let mut targets: Vec<_> = filled.map(|other| (std::cmp::Reverse(other.vms), other.id)).collect();
             targets.sort_unstable();
             let target = cycle.first_fit(vm, targets.into_iter().map(|(_, node)| node)).ok()?;
             cycle.pretend(vm, target);
-            self.fleet.follow(cycle.layout());
             moves.push((vm, target));
         }
-        cycle.can_do_without(&[host]).then_some(moves)
+        cycle.draft.fatal_loss(&[host]).is_none().then_some(moves)
     }
 
     fn make(
-        &mut self,
+        &self,
         cycle: &mut Cycle<'_, 'a>,
         host: NodeId,
         mut moves: Vec<(PodId, NodeId)>,
@@ -125,28 +116,27 @@ impl<'a> Packing<'_, 'a> {
                 break;
             }
             let verdict = cycle.evict(vm, Eviction::new(&self.plugin.scope, &reason).to(target));
-            self.fleet.follow(cycle.layout());
             if matches!(verdict?, Verdict::Moved { .. }) {
                 (leaving, has_moved) = (leaving + 1, true);
             }
         }
         Ok(has_moved)
     }
+}
 
-    /// The hosts without VMs that could all be switched off, with the failover reserve still there.
-    pub fn spare_hosts(&self, cycle: &mut Cycle<'_, 'a>) -> Vec<NodeId> {
-        let mut spare = Vec::new();
-        if self.fleet.hosts().all(|host| self.judge.overload(host) < Overload::Real) {
-            for host in self.fleet.hosts().filter(|host| host.vms == 0) {
-                // A VM that is on its way out still needs its host.
-                let layout = cycle.layout();
-                let is_vacant = layout.reserved(host.id) == layout.requested(host.id);
-                spare.push(host.id);
-                if !is_vacant || !cycle.can_do_without(&spare) {
-                    spare.pop();
-                }
+/// The hosts without VMs that could all be switched off, with the failover reserve still there.
+pub(super) fn spare_hosts(cycle: &mut Cycle<'_, '_>) -> Vec<NodeId> {
+    let (load, mut spare) = (cycle.load(), Vec::new());
+    if load.hosts().all(|host| load.contention().overload(host) < Overload::Real) {
+        for host in load.hosts().filter(|host| host.vms == 0) {
+            // A VM that is on its way out still needs its host.
+            let layout = cycle.layout();
+            let is_vacant = layout.reserved(host.id) == layout.requested(host.id);
+            spare.push(host.id);
+            if !is_vacant || cycle.draft.fatal_loss(&spare).is_some() {
+                spare.pop();
             }
         }
-        spare
     }
+    spare
 }

@@ -1,21 +1,16 @@
 //! Takes the most worthwhile move, again and again, until none is left.
 
-use std::{cell::Cell, cmp::Reverse, collections::BinaryHeap};
+use std::{cell::Cell, cmp::Reverse, collections::BinaryHeap, rc::Rc};
 
 use foldhash::{HashMap, HashSet};
 use jiff::SignedDuration;
 
-use super::{
-    LoadAware,
-    clearing::Clearing,
-    fleet::Fleet,
-    goal::{Judge, Overload},
-    host::{Guest, Host, Weight},
-    price::Effort,
-};
+use super::{LoadAware, clearing::Clearing};
 use crate::{
-    forecast::{Evidence, usable},
-    framework::{Cycle, Eviction, NodeId, PodId, Stop},
+    forecast::usable,
+    framework::{Aim, Cycle, Eviction, NodeId, PodId, Purpose, Stop, Verdict},
+    load::{Effort, Goal, Guest, Host, Load, Objective, Overload, Weight, millionths},
+    model::Ground,
     plan::Severity,
     reason::{Cause, Reason},
 };
@@ -31,6 +26,8 @@ const MOST_WEEKS_WEIGHED: usize = 1_000_000;
 /// after being worked out afresh is the best of all, and the others need not be looked at.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Offer {
+    /// Overload that exists now is served first.
+    is_real: bool,
     /// In millionths.
     gain: i64,
     /// Its place in its node's victim order, which settles ties.
@@ -46,8 +43,9 @@ enum Choice {
 
 pub(super) struct Search<'s, 'a> {
     pub plugin: &'s LoadAware,
-    pub judge: &'s dyn Judge,
-    pub fleet: &'s mut Fleet<'a>,
+    pub objective: Rc<dyn Objective>,
+    /// With the moves so far.
+    pub load: Rc<Load<'a>>,
     /// Each host's cost as it stands.
     costs: HashMap<NodeId, f64>,
     /// The moves that it has made, by their source.
@@ -60,12 +58,13 @@ pub(super) struct Search<'s, 'a> {
 }
 
 impl<'s, 'a> Search<'s, 'a> {
-    pub fn new(plugin: &'s LoadAware, judge: &'s dyn Judge, fleet: &'s mut Fleet<'a>) -> Self {
-        let costs = fleet.hosts().map(|host| (host.id, judge.cost(host, None))).collect();
+    pub fn new(plugin: &'s LoadAware, load: Rc<Load<'a>>) -> Self {
+        let objective = load.objective();
+        let costs = load.hosts().map(|host| (host.id, objective.cost(host, None))).collect();
         Self {
             plugin,
-            judge,
-            fleet,
+            objective,
+            load,
             costs,
             made: HashMap::default(),
             promised: HashSet::default(),
@@ -94,14 +93,14 @@ impl<'s, 'a> Search<'s, 'a> {
         let mut outranked = BinaryHeap::new();
         let least = if self.is_urgent { Overload::Real } else { Overload::Expected };
         while let Some(mut offer) = offers.pop() {
-            let Some((source, guest)) = self.fleet.host(offer.source).zip(self.fleet.guest(offer.pod)) else {
+            let Some((source, guest)) = self.load.host(offer.source).zip(self.load.guest(offer.pod)) else {
                 continue;
             };
-            let overload = self.judge.overload(source);
+            let overload = self.objective.overload(source);
             if overload < least || self.promised.contains(&offer.source) {
                 continue;
             }
-            if self.plugin.reads_week() && self.weighed.get() > MOST_WEEKS_WEIGHED {
+            if self.plugin.limits.goal != Goal::Evenness && self.weighed.get() > MOST_WEEKS_WEIGHED {
                 cycle.note(
                     Severity::Info,
                     "Only the most promising moves were weighed, as so many nodes are overloaded",
@@ -110,11 +109,12 @@ impl<'s, 'a> Search<'s, 'a> {
             }
             match self.choose(cycle, source, guest) {
                 Ok((gain, choice)) => {
-                    offer.gain = millionths(gain);
-                    if offers.peek().is_some_and(|next| *next > offer) {
+                    (offer.is_real, offer.gain) = (overload == Overload::Real, millionths(gain));
+                    let is_best = offers.peek().is_none_or(|next| *next <= offer);
+                    // The gate offers no host again that the reserve has refused, so the next best gets its turn.
+                    if !is_best || self.take(cycle, &offer, choice)? == Verdict::Kept(Cause::FailoverReserve)
+                    {
                         offers.push(offer);
-                    } else {
-                        self.take(cycle, &offer, choice)?;
                     }
                 }
                 // A host that is fine now has most of its guests in this state, which is no news.
@@ -135,17 +135,18 @@ impl<'s, 'a> Search<'s, 'a> {
 
     fn first_offers(&self, cycle: &Cycle<'_, 'a>) -> BinaryHeap<Offer> {
         let mut offers = BinaryHeap::new();
-        for host in self.fleet.hosts() {
-            let overload = self.judge.overload(host);
+        for host in self.load.hosts() {
+            let overload = self.objective.overload(host);
             if overload == Overload::None {
                 continue;
             }
             let mut pods: Vec<PodId> = cycle.layout().running_on(host.id).collect();
             cycle.order(&mut pods);
-            for (rank, guest) in pods.into_iter().filter_map(|pod| self.fleet.guest(pod)).enumerate() {
-                let gain = self.most_gain(cycle, host, guest, &self.fleet.weight(guest));
+            for (rank, guest) in pods.into_iter().filter_map(|pod| self.load.guest(pod)).enumerate() {
+                let gain = self.most_gain(cycle, host, guest, &guest.weight());
                 if gain > 0.0 || overload > Overload::Expected || cycle.is_explaining(guest.id) {
                     offers.push(Offer {
+                        is_real: overload == Overload::Real,
                         gain: millionths(gain),
                         rank: Reverse(rank),
                         source: host.id,
@@ -160,7 +161,7 @@ impl<'s, 'a> Search<'s, 'a> {
     /// By how much a host's cost changes with a weight added, times a `sign` of 1 or -1.
     pub fn change(&self, host: &Host, weight: &Weight, sign: f64) -> f64 {
         self.weighed.set(self.weighed.get() + 1);
-        self.judge.cost(host, Some((weight, sign))) - self.costs.get(&host.id).copied().unwrap_or(0.0)
+        self.objective.cost(host, Some((weight, sign))) - self.costs.get(&host.id).copied().unwrap_or(0.0)
     }
 
     /// The gain if the target took the guest at no cost.
@@ -184,12 +185,20 @@ impl<'s, 'a> Search<'s, 'a> {
                 None => view.recent_landings(&pod.workload(), RECENT).min(1),
             },
         };
-        self.judge.price(self.plugin.aggressiveness, source, guest) * effort.factor()
+        self.objective.price(self.plugin.aggressiveness, source, guest.evidence) * effort.factor()
+    }
+
+    /// That of a move off this host.
+    pub fn purpose(&self, source: NodeId) -> Purpose {
+        let is_real =
+            self.load.host(source).is_some_and(|host| self.objective.overload(host) == Overload::Real);
+        let ground = if is_real { Ground::Overload } else { Ground::Optional };
+        Purpose { ground, ..Purpose::of(if self.is_urgent { Aim::Overload } else { Aim::Load }) }
     }
 
     /// Whether a guest could leave its host now, if that paid.
     pub fn may_leave(&self, cycle: &Cycle<'_, '_>, source: &Host, guest: &Guest<'_>) -> Result<(), Reason> {
-        cycle.check_move(guest.id, &self.plugin.scope)?;
+        cycle.gate().check_departure(guest.id, &self.plugin.scope, self.purpose(source.id).ground)?;
         let leaving = cycle.in_flight_from(source.id) + self.made.get(&source.id).unwrap_or(&0);
         self.plugin
             .per_node
@@ -199,24 +208,36 @@ impl<'s, 'a> Search<'s, 'a> {
 
     /// Whether a guest is of a kind that the balancer moves, and is known well enough.
     pub fn is_candidate(&self, cycle: &Cycle<'_, '_>, guest: &Guest<'_>) -> Result<(), Reason> {
-        self.plugin.check(cycle, guest.id)?;
-        if matches!(guest.evidence, Evidence::Enough(_)) { Ok(()) } else { Err(Cause::NoUsage.into()) }
+        cycle.check(guest.id, &self.plugin.scope)?;
+        if guest.is_known() { Ok(()) } else { Err(Cause::NoUsage.into()) }
     }
 
     /// The hosts that may take a weight, each with what is left of `gain` after its burden, the best first.
-    pub fn rank_targets(&self, weight: &Weight, gain: f64, except: &[NodeId]) -> Vec<(f64, NodeId)> {
+    pub fn rank_targets(
+        &self,
+        cycle: &Cycle<'_, '_>,
+        guest: &Guest<'_>,
+        weight: &Weight,
+        gain: f64,
+        except: &[NodeId],
+    ) -> Vec<(f64, NodeId)> {
+        let (layout, rules) = (cycle.layout(), &cycle.layout().rules(guest.id).node);
         let is_open = |host: &&Host| {
             !except.contains(&host.id)
                 && !self.promised.contains(&host.id)
-                && self.judge.bar(host, weight).is_none()
+                && self.objective.bar(host, weight).is_none()
         };
         let rank = |host: &Host| {
-            let (gain, load) = (gain - self.change(host, weight, 1.0), host.load_with(weight, 1.0));
+            let (mut gain, load) = (gain - self.change(host, weight, 1.0), host.load_with(weight, 1.0));
+            // From there it would have to migrate once more.
+            if layout.node(host.id).is_outdated_for(rules) {
+                gain -= self.objective.price(self.plugin.aggressiveness, host, guest.evidence);
+            }
             // Among equal gains, the emptier host leaves more room for the next move.
             let fullness = 100.0 * load.cpu.level / host.cores + host.memory_share(&load);
             (Reverse(millionths(gain)), millionths(fullness), host.id)
         };
-        let mut targets: Vec<_> = self.fleet.hosts().filter(is_open).map(rank).collect();
+        let mut targets: Vec<_> = self.load.hosts().filter(is_open).map(rank).collect();
         targets.sort_unstable();
         targets.into_iter().map(|(Reverse(gain), _, node)| (gain as f64 / 1e6, node)).collect()
     }
@@ -224,13 +245,12 @@ impl<'s, 'a> Search<'s, 'a> {
     /// The first of some ranked targets that the gate would let a pod onto, with its gain.
     pub fn first_fitting(
         &self,
-        cycle: &mut Cycle<'_, '_>,
+        cycle: &Cycle<'_, '_>,
         pod: PodId,
         targets: &[(f64, NodeId)],
     ) -> Result<(f64, NodeId), Reason> {
         let nodes = targets.iter().map(|(_, node)| *node);
-        let fitting =
-            if self.is_urgent { cycle.first_fit_urgent(pod, nodes) } else { cycle.first_fit(pod, nodes) }?;
+        let fitting = cycle.gate().first_fit(pod, nodes, self.purpose(cycle.layout().home(pod)))?;
         targets.iter().copied().find(|(_, node)| *node == fitting).ok_or_else(|| Cause::NoFit.into())
     }
 
@@ -242,7 +262,7 @@ impl<'s, 'a> Search<'s, 'a> {
         guest: &Guest<'_>,
     ) -> Result<(f64, Choice), Reason> {
         self.is_candidate(cycle, guest)?;
-        let weight = self.fleet.weight(guest);
+        let weight = guest.weight();
         let most_gain = self.most_gain(cycle, source, guest, &weight);
         if most_gain <= 0.0 {
             return Err(Cause::NotWorthMoving.into());
@@ -250,14 +270,14 @@ impl<'s, 'a> Search<'s, 'a> {
         self.may_leave(cycle, source, guest)?;
 
         cycle.rule_out(guest.id, |node| {
-            let Some(host) = self.fleet.host(node) else { return Some("its load is not known".to_owned()) };
+            let Some(host) = self.load.host(node) else { return Some("its load is not known".to_owned()) };
             let costs_more = || {
                 (self.change(host, &weight, 1.0) >= most_gain)
                     .then_some("would gain as much overload as the move ends")
             };
-            self.judge.bar(host, &weight).or_else(costs_more).map(str::to_owned)
+            self.objective.bar(host, &weight).or_else(costs_more).map(str::to_owned)
         });
-        let mut targets = self.rank_targets(&weight, most_gain, &[source.id]);
+        let mut targets = self.rank_targets(cycle, guest, &weight, most_gain, &[source.id]);
         if targets.is_empty() {
             return Err(Cause::NoFit.with("every other node would be overloaded by it"));
         }
@@ -267,7 +287,8 @@ impl<'s, 'a> Search<'s, 'a> {
         }
         let direct = self.first_fitting(cycle, guest.id, &targets);
         let to_beat = direct.as_ref().map_or(0.0, |(gain, _)| *gain);
-        match (self.plugin.clears_room() && !self.is_urgent)
+        // Evenness is not worth two moves for one.
+        match (self.plugin.limits.goal != Goal::Evenness && !self.is_urgent)
             .then(|| Clearing::best(self, cycle, guest, &weight, &targets, to_beat))
             .flatten()
         {
@@ -276,28 +297,29 @@ impl<'s, 'a> Search<'s, 'a> {
         }
     }
 
-    fn take(&mut self, cycle: &mut Cycle<'_, 'a>, offer: &Offer, choice: Choice) -> Result<(), Stop> {
+    fn take(&mut self, cycle: &mut Cycle<'_, 'a>, offer: &Offer, choice: Choice) -> Result<Verdict, Stop> {
         let (Choice::Move(target) | Choice::Clear(Clearing { host: target, .. })) = choice;
         let [from, to] = [offer.source, target].map(|node| &*cycle.layout().node(node).name);
-        let hosts = self.fleet.host(offer.source).zip(self.fleet.host(target));
-        let Some(((source, host), guest)) = hosts.zip(self.fleet.guest(offer.pod)) else { return Ok(()) };
+        let hosts = self.load.host(offer.source).zip(self.load.host(target));
+        let Some(((source, host), guest)) = hosts.zip(self.load.guest(offer.pod)) else {
+            return Ok(Verdict::Kept(Cause::NoUsage));
+        };
         let Choice::Clear(Clearing { first, .. }) = choice else {
-            let reason = self.judge.describe(source, host, &self.fleet.weight(guest), [from, to]);
+            let reason = self.objective.describe(source, host, &guest.weight(), [from, to]);
             return self.make(cycle, offer.pod, target, &reason);
         };
         if let Some((pod, elsewhere)) = first {
             let waiting = cycle.layout().pod(offer.pod);
             let waiting = waiting.vm().unwrap_or_else(|| waiting.key.clone());
-            self.make(
-                cycle,
-                pod,
-                elsewhere,
-                &format!("it makes room on {to} for {waiting}, which is to relieve {from}"),
-            )?;
+            let reason = format!("it makes room on {to} for {waiting}, which is to relieve {from}");
+            let verdict = self.make(cycle, pod, elsewhere, &reason)?;
+            if verdict == Verdict::Kept(Cause::FailoverReserve) {
+                return Ok(verdict);
+            }
         }
         cycle.keep(offer.pod, Cause::AwaitingRoom.with(format_args!("on {to}")));
         self.promised.extend([offer.source, target]);
-        Ok(())
+        Ok(Verdict::Kept(Cause::AwaitingRoom))
     }
 
     fn make(
@@ -306,19 +328,16 @@ impl<'s, 'a> Search<'s, 'a> {
         pod: PodId,
         target: NodeId,
         reason: &str,
-    ) -> Result<(), Stop> {
+    ) -> Result<Verdict, Stop> {
         let source = cycle.layout().home(pod);
-        let eviction = Eviction::new(&self.plugin.scope, &reason).to(target);
-        if cycle.evict(pod, if self.is_urgent { eviction.urgent() } else { eviction })?.moved() {
+        let eviction = Eviction::new(&self.plugin.scope, &reason).to(target).with(self.purpose(source));
+        let verdict = cycle.evict(pod, eviction)?;
+        if verdict.moved() {
             *self.made.entry(source).or_default() += 1;
-            self.fleet.follow(cycle.layout());
-            let changed = [source, target].into_iter().filter_map(|node| self.fleet.host(node));
-            self.costs.extend(changed.map(|host| (host.id, self.judge.cost(host, None))));
+            self.load = cycle.load();
+            let changed = [source, target].into_iter().filter_map(|node| self.load.host(node));
+            self.costs.extend(changed.map(|host| (host.id, self.objective.cost(host, None))));
         }
-        Ok(())
+        Ok(verdict)
     }
-}
-
-fn millionths(amount: f64) -> i64 {
-    (amount * 1e6).round() as i64
 }

@@ -79,9 +79,10 @@ pub(in crate::plugins) fn build_low(args: LowArgs, setup: &Setup) -> Result<Role
     };
     // A query says nothing of what a pod weighs, so a node sheds one and is then measured again.
     let per_node = args.eviction_limits.node.or(matches!(source, Source::Query(_)).then_some(1));
-    Ok(roles.balance(Utilization {
+    let scope = args.evictable_namespaces.into();
+    Ok(roles.moving(&scope).balance(Utilization {
         direction: Direction::Relieve,
-        scope: args.evictable_namespaces.into(),
+        scope,
         low: args.thresholds,
         high: args.target_thresholds,
         around_mean: args.use_deviation_thresholds,
@@ -94,9 +95,10 @@ pub(in crate::plugins) fn build_low(args: LowArgs, setup: &Setup) -> Result<Role
 
 pub(in crate::plugins) fn build_high(args: HighArgs, _: &Setup) -> Result<Roles, Problem> {
     check("thresholds", &args.thresholds, &Source::Requests)?;
-    Ok(Roles { packs: true, ..Roles::default() }.balance(Utilization {
+    let scope = args.evictable_namespaces.into();
+    Ok(Roles { packs: true, ..Roles::default() }.moving(&scope).balance(Utilization {
         direction: Direction::Compact,
-        scope: args.evictable_namespaces.into(),
+        scope,
         low: args.thresholds,
         high: Thresholds::new(),
         around_mean: false,

@@ -8,7 +8,7 @@ use crate::{
     framework::{Cycle, Finding, Measure, NodeId, Observation, Stop, percent, some_of},
     model::ResourceName,
     plan::{Class, Severity},
-    simulation::Load,
+    simulation::Totals,
 };
 
 /// In points: far below any real difference, and far above the rounding of a mean.
@@ -18,7 +18,7 @@ pub(super) struct Survey<'p> {
     pub scale: Scale<'p>,
     /// The nodes that have a sample, by name.
     pub classes: Vec<(NodeId, Class)>,
-    gauges: Load<Gauge>,
+    gauges: Totals<Gauge>,
     /// The positions in `scale.tracked` of the listed resources.
     listed: Vec<usize>,
     /// In percent, for each tracked resource.
@@ -33,7 +33,7 @@ impl<'p> Survey<'p> {
         let nodes = cycle.nodes();
         let layout = cycle.layout();
         let read = |id| nodes.binary_search(&id).ok().and_then(|_| scale.read(cycle, id));
-        let mut gauges = Load::measured(layout, read);
+        let mut gauges = Totals::measured(layout, read);
         let before =
             layout.nodes().map(|id| gauges.get(id).map(cpu_and_memory).unwrap_or_default()).collect();
         // Requests were read with the earlier moves made, but CPU and memory were measured before them.

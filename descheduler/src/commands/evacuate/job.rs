@@ -7,7 +7,7 @@ use descheduler_core::{
     history::Record,
     model::{Cluster, Key, Name},
     plan::{Evacuation, EvacuationState as State},
-    planner::{Agenda, Order, cordons_last},
+    planner::{Agenda, Order},
     policy::Policy,
 };
 use tokio::time::Instant;
@@ -51,7 +51,7 @@ impl Evacuator<'_> {
             cordoned: BTreeSet::new(),
             uncordoned_since: None,
         };
-        if !cordons_last(&engine.cache.last_seen()) {
+        if !engine.cache.last_seen().drains_on_cordon() {
             for order in orders {
                 job.cordon(engine, &order.node).await?;
             }

@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Result, ensure};
 use descheduler_core::{
     framework::Registry,
-    planner::{EVACUATE, Foresight, Order, foresee, stays_for_good},
+    planner::{EVACUATE, Foresight, Order, foresee},
     policy::Policy,
     reason::Cause,
 };
@@ -114,7 +114,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         }
         foresight = first_plan(&mut engine, &policy, &orders, console).await?;
     }
-    let is_stuck = !args.partial && foresight.plan.kept.iter().any(stays_for_good);
+    let is_stuck = !args.partial && foresight.plan.kept.iter().any(|kept| kept.reason.cause.lasts());
     let is_possible = foresight.obstacle.is_none() && !is_stuck;
     let page = || report::evacuation_plan(&live.address(), &cluster, &orders, &foresight);
     if args.dry_run || !is_possible {

@@ -1,15 +1,13 @@
 //! The goal `Contention`: no VM waits for CPU, now or at times like those of the past week. Its unit is a core.
 
 use super::{
-    fleet::Fleet,
-    goal::{Judge, Overload},
-    host::{Guest, Host, Weight, change},
-    price::Aggressiveness,
+    Aggressiveness, Goal, Limits, Objective, Overload,
+    host::{Host, Weight, change},
+    percent,
 };
 use crate::{
-    forecast::{Demand, Week},
-    framework::percent,
-    plugins::roughly,
+    duration::roughly,
+    forecast::{Demand, Evidence, Week},
     usage::Peaks,
 };
 
@@ -21,7 +19,7 @@ const WEEK_MARGIN: f32 = 0.04;
 const WEEK_BLUR: f32 = 0.1;
 /// What an overload that lasts all week weighs, against the same overload now.
 const WEEK_WEIGHT: f32 = 4.0;
-pub(super) const SLOTS_A_DAY: usize = 48;
+pub(crate) const SLOTS_A_DAY: usize = 48;
 /// The coming two hours, as they were on earlier days, weigh this many times as much as other hours.
 const COMING_SLOTS: usize = 4;
 const COMING_WEIGHT: f32 = 3.0;
@@ -33,7 +31,7 @@ const OCCUPIED_COST: f64 = 1.5;
 /// A host is idle if it is this share of itself below the limit.
 const IDLE_MARGIN: f64 = 0.2;
 
-pub(super) struct Contention {
+pub(crate) struct Contention {
     /// A share of a host, from 0 to 1.
     limit: f64,
     /// How many half hours the longest history has.
@@ -44,14 +42,18 @@ pub(super) struct Contention {
 }
 
 impl Contention {
-    pub fn new(cpu_limit: f64, fleet: &Fleet<'_>, packs: bool) -> Self {
-        let length = fleet.guests().map(|guest| guest.pattern.length()).max().unwrap_or(0);
+    pub fn new(limits: Limits, length: usize) -> Self {
         let weight = |slot: usize| if slot % SLOTS_A_DAY < COMING_SLOTS { COMING_WEIGHT } else { 1.0 };
         // A few hours cannot stand for a week, so they weigh only as their share of a day.
         let total: f32 = (Peaks::MOST - length.max(SLOTS_A_DAY)..Peaks::MOST).map(weight).sum();
         let share =
             |slot| if slot + length >= Peaks::MOST { WEEK_WEIGHT * weight(slot) / total } else { 0.0 };
-        Self { limit: cpu_limit / 100.0, length, weights: Week(std::array::from_fn(share)), packs }
+        Self {
+            limit: limits.cpu / 100.0,
+            length,
+            weights: Week(std::array::from_fn(share)),
+            packs: limits.goal == Goal::Packing,
+        }
     }
 
     fn present_cost(&self, host: &Host, load: &Demand) -> f64 {
@@ -60,12 +62,11 @@ impl Contention {
 
     fn week_cost(&self, host: &Host, weight: Option<(&Weight, f64)>) -> f64 {
         const LANES: usize = 8;
-        let Some(week) = &host.week else { return 0.0 };
-        let (more, sign) = weight.map_or((None, 0.0), |(weight, sign)| (weight.week.as_ref(), sign as f32));
+        let (more, sign) = weight.map_or((&Week::IDLE, 0.0), |(weight, sign)| (&weight.week, sign as f32));
         let blur = WEEK_BLUR * host.cores as f32;
         let start = (self.limit as f32 - WEEK_MARGIN) * host.cores as f32 - blur;
         let [week, more, weights] =
-            [&**week, more.unwrap_or(&Week::IDLE), &self.weights].map(|week| week.0.as_chunks::<LANES>().0);
+            [&host.week, more, &self.weights].map(|week| week.0.as_chunks::<LANES>().0);
         // Separate sums, so that the compiler may add several slots at once.
         let mut sums = [0.0; LANES];
         for ((week, more), weights) in week.iter().zip(more).zip(weights) {
@@ -84,9 +85,14 @@ impl Contention {
         if host.is_overcommitted(load) { host.memory_cost(load) * host.cores / 100.0 } else { 0.0 }
     }
 
+    /// What a workload adds to a host's cost.
+    pub fn burden(&self, host: &Host, weight: &Weight) -> f64 {
+        self.cost(host, Some((weight, 1.0))) - self.cost(host, None)
+    }
+
     /// Its highest share of the week, in percent, and how many half hours ago that was.
     pub fn peak(&self, host: &Host) -> (f64, usize) {
-        let (cores, age) = host.week.as_ref().and_then(|week| week.peak(self.length)).unwrap_or_default();
+        let (cores, age) = host.week.peak(self.length).unwrap_or_default();
         (percent(cores.into(), host.cores), age)
     }
 
@@ -97,7 +103,7 @@ impl Contention {
     }
 }
 
-impl Judge for Contention {
+impl Objective for Contention {
     fn cost(&self, host: &Host, weight: Option<(&Weight, f64)>) -> f64 {
         let load = weight.map_or(host.load, |(weight, sign)| host.load_with(weight, sign));
         let vms = weight.map_or(host.vms, |(weight, sign)| host.vms_with(weight, sign));
@@ -109,7 +115,7 @@ impl Judge for Contention {
             + occupied
     }
 
-    fn price(&self, aggressiveness: Aggressiveness, source: &Host, _: &Guest<'_>) -> f64 {
+    fn price(&self, aggressiveness: Aggressiveness, source: &Host, _: Evidence) -> f64 {
         let factor = match aggressiveness {
             Aggressiveness::Conservative => 2.0,
             Aggressiveness::Moderate => 1.0,

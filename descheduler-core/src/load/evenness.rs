@@ -5,22 +5,20 @@ use std::{collections::BTreeSet, sync::Arc};
 use foldhash::HashMap;
 
 use super::{
-    LoadAware,
-    fleet::Fleet,
-    goal::{Judge, Overload},
-    host::{Guest, Host, Weight, change},
-    price::Aggressiveness,
+    Aggressiveness, Limits, Load, Objective, Overload,
+    host::{Host, Weight, change},
+    percent,
 };
 use crate::{
-    forecast::{Demand, Evidence, PERIODS},
-    framework::{Cycle, NodeId, percent},
+    forecast::{Demand, Evidence, PERIODS, Week},
+    layout::{Layout, NodeId, PodId},
     model::NodeRules,
 };
 
 /// What is left of the price when the host has been hot for the whole hour.
 const LASTING_DISCOUNT: f64 = 0.3;
 
-pub(super) struct Evenness {
+pub(crate) struct Evenness {
     band: f64,
     cpu_limit: f64,
     /// For each host, the mean CPU use of those that it is compared with, in percent.
@@ -36,20 +34,26 @@ struct Mean {
 impl Evenness {
     /// A host is compared with those that some movable workload of its could use, so that an idle pool
     /// which is closed to them makes nobody look hot.
-    pub fn new(plugin: &LoadAware, fleet: &Fleet<'_>, cycle: &Cycle<'_, '_>) -> Self {
-        let (layout, hosts) = (cycle.layout(), Vec::from_iter(fleet.hosts()));
+    pub fn new(
+        limits: Limits,
+        load: &Load<'_>,
+        layout: &Layout<'_>,
+        is_movable: impl Fn(PodId) -> bool,
+    ) -> Self {
+        let hosts = Vec::from_iter(load.hosts());
+        let mut movable = HashMap::<NodeId, Vec<PodId>>::default();
+        for guest in load.guests().filter(|guest| is_movable(guest.id)) {
+            movable.entry(guest.host).or_default().push(guest.id);
+        }
         let mut rule_ids = HashMap::<&Arc<NodeRules>, usize>::default();
         let mut reach: Vec<Vec<bool>> = Vec::new();
         let mut pools = HashMap::<BTreeSet<usize>, (Vec<bool>, Demand, f64)>::default();
         let mut means = HashMap::default();
         for (index, host) in hosts.iter().enumerate() {
-            let movable = layout
-                .running_on(host.id)
-                .filter(|id| fleet.guest(*id).is_some() && plugin.check(cycle, *id).is_ok());
-            let rules = movable.map(|id| {
+            let rules = movable.remove(&host.id).unwrap_or_default().into_iter().map(|id| {
                 *rule_ids.entry(&layout.rules(id).node).or_insert_with_key(|rules| {
                     let is_open =
-                        |host: &&Host| !layout.node(host.id).cordoned && rules.allows(layout.node(host.id));
+                        |host: &&Host| !layout.is_closed(host.id) && rules.allows(layout.node(host.id));
                     reach.push(hosts.iter().map(is_open).collect());
                     reach.len() - 1
                 })
@@ -69,7 +73,7 @@ impl Evenness {
             let past = load.past_cpu.map(|used| percent(used, cores));
             means.insert(host.id, Mean { level: percent(load.cpu.level, cores), past });
         }
-        Self { band: plugin.band, cpu_limit: plugin.cpu_limit, means }
+        Self { band: limits.band, cpu_limit: limits.cpu, means }
     }
 
     fn mean(&self, host: NodeId) -> &Mean {
@@ -87,7 +91,7 @@ impl Evenness {
     }
 }
 
-impl Judge for Evenness {
+impl Objective for Evenness {
     fn cost(&self, host: &Host, weight: Option<(&Weight, f64)>) -> f64 {
         let load = weight.map_or(host.load, |(weight, sign)| host.load_with(weight, sign));
         let cpu = load.cpu.scaled(100.0 / host.cores);
@@ -96,14 +100,14 @@ impl Judge for Evenness {
             + host.memory_cost(&load)
     }
 
-    fn price(&self, aggressiveness: Aggressiveness, source: &Host, guest: &Guest<'_>) -> f64 {
+    fn price(&self, aggressiveness: Aggressiveness, source: &Host, evidence: Evidence) -> f64 {
         let base = match aggressiveness {
             Aggressiveness::Conservative => 1.2,
             Aggressiveness::Moderate => 0.45,
             Aggressiveness::Aggressive => 0.2,
         };
         // A few minutes of history cannot show that an overload lasts.
-        let lasts = matches!(guest.evidence, Evidence::Enough(periods) if 2 * periods >= PERIODS)
+        let lasts = matches!(evidence, Evidence::Enough(periods) if 2 * periods >= PERIODS)
             && (0..PERIODS).all(|period| self.excess(source, period) > 0.0);
         base * if lasts { LASTING_DISCOUNT } else { 1.0 }
     }
@@ -142,7 +146,13 @@ impl Judge for Evenness {
     }
 
     fn is_idle(&self, host: &Host) -> bool {
-        let nothing = Weight { demand: Demand::default(), week: None, is_vm: false, source: host.id };
+        let nothing = Weight {
+            demand: Demand::default(),
+            week: Week::IDLE,
+            is_vm: false,
+            is_in_source_figure: false,
+            source: host.id,
+        };
         self.has_headroom(host, &nothing) && self.cpu_share(host) <= self.mean(host.id).level
     }
 

@@ -1,7 +1,7 @@
 //! The protections that no policy, plugin or annotation lifts.
 
-use super::Guardrails;
 use crate::{
+    framework::Guardrails,
     model::{Cluster, EvictionStrategy, Kind, Operation, Pod, Role, VM_KIND, Vm},
     reason::{Cause, Reason},
 };

@@ -5,9 +5,9 @@ use std::{cell::Cell, collections::BTreeMap};
 use foldhash::HashMap;
 use jiff::SignedDuration;
 
-use super::{Cycle, Facts, NodeId, PodId};
 use crate::{
     copy::Copies,
+    framework::Facts,
     model::{AUTOMATION, Approval, Key, Kind, Level, Name, Pod},
     plan::{HeldBy, Hold, Move},
     reason::{Cause, Reason},
@@ -94,15 +94,14 @@ impl<'a> Permits<'a> {
 
     /// Whether a workload's level lets it be recommended at all.
     pub fn check_level(&self, pod: &Pod) -> Result<(), Reason> {
-        let Facts { guardrails, cluster, .. } = self.facts;
-        let is_hidden = |kind| guardrails.must_see_levels && cluster.hides(kind);
-        let missing =
-            |kind: Kind| Cause::MissingRight.with(format_args!("list and watch on {}", kind.resource()));
+        // Each of these kinds may hold what keeps it, so it stays while one is hidden.
+        let cluster = self.facts.cluster;
+        let of_vm = [Kind::VirtualMachine, Kind::MigrationPolicy].into_iter().filter(|_| pod.runs_vm());
+        let of_namespace = [Kind::Namespace].into_iter().filter(|_| cluster.own_level(pod).is_none());
+        if let Some(kind) = of_vm.chain(of_namespace).find(|kind| cluster.hides(*kind)) {
+            return Err(Cause::MissingRight.with(format_args!("list and watch on {}", kind.resource())));
+        }
         match self.level(pod) {
-            _ if is_hidden(Kind::VirtualMachine) && pod.runs_vm() => Err(missing(Kind::VirtualMachine)),
-            _ if is_hidden(Kind::Namespace) && cluster.own_level(pod).is_none() => {
-                Err(missing(Kind::Namespace))
-            }
             Level::Automatic | Level::Manual => Ok(()),
             Level::Disabled => Err(Cause::Disabled.into()),
             Level::Unreadable => Err(Cause::Disabled.with(format_args!("its {AUTOMATION} cannot be read"))),
@@ -216,21 +215,5 @@ impl<'a> Permits<'a> {
             || cluster.machines.values().any(|machine| machine.level == manual)
             || cluster.vms().any(|vm| vm.level == manual || cluster.allows_post_copy(vm))
             || cluster.pods().any(|pod| pod.marks.level == manual)
-    }
-}
-
-impl Cycle<'_, '_> {
-    /// Whether a level, a window or a pause keeps a pod, which nothing may then count on leaving.
-    pub(crate) fn is_held(&self, id: PodId) -> bool {
-        self.draft.permits.check_holds(self.layout().pod(id)).is_err()
-    }
-
-    pub(crate) fn is_approved(&self, id: PodId) -> bool {
-        self.draft.permits.approval(self.layout().pod(id)).is_some()
-    }
-
-    pub(super) fn check_target(&self, id: PodId, target: Option<NodeId>) -> Result<(), Reason> {
-        let layout = self.layout();
-        self.draft.permits.check_target(layout.pod(id), target.map(|node| &*layout.node(node).name))
     }
 }

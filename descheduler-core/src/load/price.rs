@@ -10,7 +10,7 @@ const COSTLY_DIRTY_RATE: f64 = 200.0 * 1024.0 * 1024.0;
 const RESTART: f64 = 2.0;
 
 /// What makes one move dearer than another.
-pub(super) struct Effort {
+pub(crate) struct Effort {
     pub restarts: bool,
     pub bytes: f64,
     pub dirty_rate: f64,

@@ -4,10 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    host::{Guest, Host, Weight},
+    host::{Host, Weight},
     price::Aggressiveness,
 };
-use crate::plan::Class;
+use crate::{forecast::Evidence, plan::Class};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Goal {
@@ -19,7 +19,7 @@ pub enum Goal {
 
 /// Whether a host should shed load.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub(super) enum Overload {
+pub(crate) enum Overload {
     None,
     /// Not now, but at times like those of the past week.
     Expected,
@@ -30,12 +30,12 @@ pub(super) enum Overload {
 }
 
 /// How a goal judges hosts and moves. Costs and prices are in a unit of its own.
-pub(super) trait Judge {
+pub(crate) trait Objective {
     /// The host's cost with `weight` added, times a `sign` of 1 or -1.
     fn cost(&self, host: &Host, weight: Option<(&Weight, f64)>) -> f64;
 
     /// What the cheapest kind of move off this host must gain.
-    fn price(&self, aggressiveness: Aggressiveness, source: &Host, guest: &Guest<'_>) -> f64;
+    fn price(&self, aggressiveness: Aggressiveness, source: &Host, evidence: Evidence) -> f64;
 
     fn overload(&self, host: &Host) -> Overload;
 
@@ -53,10 +53,10 @@ pub(super) trait Judge {
     /// Why a guest moves between the hosts of these names.
     fn describe(&self, source: &Host, target: &Host, weight: &Weight, names: [&str; 2]) -> String;
 
-    fn class(&self, host: &Host, cordoned: bool) -> Class {
+    fn class(&self, host: &Host, is_closed: bool) -> Class {
         if self.overload(host) >= Overload::Present {
             Class::Overutilized
-        } else if !cordoned && self.is_idle(host) {
+        } else if !is_closed && self.is_idle(host) {
             Class::Underutilized
         } else {
             Class::Appropriate

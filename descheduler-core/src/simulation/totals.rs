@@ -1,22 +1,17 @@
-//! Measured load, which follows the pods as the simulation moves them.
+//! An amount for each node, which follows the pods as the simulation moves them.
 
 use crate::layout::{Layout, NodeId, PodId};
 
 /// An amount for each node whose load is known.
-pub(crate) struct Load<T> {
+pub(crate) struct Totals<T> {
     totals: Vec<Option<T>>,
     shifts_seen: usize,
 }
 
-impl<T> Load<T> {
-    /// `total` gives a node's load with the pods where the layout has them now.
-    pub fn new(layout: &Layout<'_>, total: impl FnMut(NodeId) -> Option<T>) -> Self {
-        Self { totals: layout.nodes().map(total).collect(), shifts_seen: layout.shifts().len() }
-    }
-
+impl<T> Totals<T> {
     /// `total` gives a node's load as it was measured, before any move.
     pub fn measured(layout: &Layout<'_>, total: impl FnMut(NodeId) -> Option<T>) -> Self {
-        Self { shifts_seen: 0, ..Self::new(layout, total) }
+        Self { totals: layout.nodes().map(total).collect(), shifts_seen: 0 }
     }
 
     pub fn get(&self, node: NodeId) -> Option<&T> {

@@ -7,7 +7,7 @@ use std::{cell::OnceCell, fmt, sync::Arc};
 
 use crate::{
     layout::{Layout, NodeId, PodId},
-    model::{Key, Node, Unsatisfiable},
+    model::{Ground, Key, Node, Unsatisfiable},
     placement::{Constraints, Skew, Tie, Ties},
 };
 
@@ -34,11 +34,21 @@ pub(crate) enum Aim {
     Preferences,
     /// Keeping replicas apart, if a strategy evicts for that.
     Replicas,
+    /// Restoring the failover reserve.
+    Reserve,
     /// Evening out load, or packing it.
     Load,
 }
 
 impl Aim {
+    pub fn ground(self) -> Ground {
+        match self {
+            Self::Required | Self::Affinity | Self::HardSpread => Ground::RequiredRule,
+            Self::Overload => Ground::Overload,
+            _ => Ground::Optional,
+        }
+    }
+
     /// Whether its moves could undo those that ended an overload, and so must keep to the balancer's limits.
     pub fn heeds_limits(self) -> bool {
         Self::Overload < self && self < Self::Load
@@ -132,7 +142,7 @@ pub(crate) struct Appraisal<'l, 'a> {
 }
 
 impl<'l, 'a> Appraisal<'l, 'a> {
-    pub(super) fn new(
+    pub(in crate::framework) fn new(
         layout: &'l Layout<'a>,
         nodes: &'l [NodeId],
         constraints: &Constraints<'a>,
@@ -189,6 +199,11 @@ impl<'l, 'a> Appraisal<'l, 'a> {
     pub fn most_mended(&self, aim: Aim, node: NodeId) -> Option<Rule<'a>> {
         let mended = self.losses(aim, node).filter(|(loss, _)| *loss < 0);
         mended.min_by_key(|(loss, _)| *loss).map(|(_, rule)| rule)
+    }
+
+    /// The pods that a preferred rule draws it to.
+    pub fn friends(&self) -> impl Iterator<Item = PodId> {
+        self.preferred.own.iter().filter(|tie| tie.weight > 0).map(|tie| tie.peer)
     }
 
     /// Whether a rule of an aim that involves other pods is not met where the pod is.

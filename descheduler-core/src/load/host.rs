@@ -1,8 +1,9 @@
-//! One node as the balancer sees it, and one workload on it.
+//! The load of one node, and of one workload on it.
 
+use super::percent;
 use crate::{
     forecast::{Demand, Evidence, Pattern, Week},
-    framework::{NodeId, PodId, percent},
+    layout::{NodeId, PodId},
 };
 
 /// No move takes overcommitted memory past this share of a node.
@@ -13,14 +14,13 @@ const NEGLIGIBLE_OVERCOMMIT: f64 = 1.0;
 const MEMORY_SCALE: f64 = 20.0;
 
 #[derive(Clone)]
-pub(super) struct Host {
+pub(crate) struct Host {
     pub id: NodeId,
     pub cores: f64,
     pub bytes: f64,
     pub load: Demand,
     pub vms: usize,
-    /// Only under a goal that reads it.
-    pub week: Option<Box<Week>>,
+    pub week: Week,
     /// Workloads wait for its CPU, so it is using less than is asked of it.
     pub saturated: bool,
     pub memory_pressed: bool,
@@ -28,31 +28,35 @@ pub(super) struct Host {
     pub memory_line: f64,
 }
 
-pub(super) struct Guest<'a> {
+pub(crate) struct Guest<'a> {
     pub id: PodId,
     pub host: NodeId,
     pub demand: Demand,
     pub evidence: Evidence,
     pub is_vm: bool,
+    /// It was not measured, but its host was. So its guessed demand counts only on other hosts.
+    pub is_in_hosts_figure: bool,
     pub pattern: Pattern<'a>,
     /// What it holds, huge pages and pages that it shares with others included.
     pub bytes: f64,
 }
 
 /// A guest's load, ready to be tried on many hosts.
-pub(super) struct Weight {
+pub(crate) struct Weight {
     pub demand: Demand,
-    pub week: Option<Week>,
+    pub week: Week,
     pub is_vm: bool,
+    pub is_in_source_figure: bool,
     /// The host that it was measured on.
     pub source: NodeId,
 }
 
 impl Guest<'_> {
-    pub fn weight(&self, with_week: bool) -> Weight {
+    pub fn weight(&self) -> Weight {
         Weight {
             demand: self.demand,
-            week: with_week.then(|| self.pattern.week()),
+            week: self.pattern.week(),
+            is_in_source_figure: self.is_in_hosts_figure,
             is_vm: self.is_vm,
             source: self.host,
         }
@@ -60,11 +64,14 @@ impl Guest<'_> {
 }
 
 impl Host {
+    pub const RUNS_OUT: &str = "would have its overcommitted memory over 95%";
+
     /// Adds a guest's load, or with a `sign` of -1 takes it off.
     pub fn shift(&mut self, weight: &Weight, sign: f64) {
-        (self.load, self.vms) = (self.load_with(weight, sign), self.vms_with(weight, sign));
-        if let Some((week, more)) = self.week.as_mut().zip(weight.week.as_ref()) {
-            week.shift(more, sign as f32);
+        self.vms = self.vms_with(weight, sign);
+        if !(weight.is_in_source_figure && weight.source == self.id) {
+            self.load = self.load_with(weight, sign);
+            self.week.shift(&weight.week, sign as f32);
         }
     }
 
@@ -105,14 +112,23 @@ impl Host {
         load.memory.scaled(100.0 / self.bytes).excess(self.memory_line).powi(2) / MEMORY_SCALE
     }
 
-    /// Why it must not take this much more memory, under any goal.
-    pub fn memory_bar(&self, more: &Demand) -> Option<&'static str> {
+    /// Whether this much more would take its memory past the ceiling, which no move of ours may do.
+    pub fn would_run_out(&self, more: &Demand) -> bool {
         let load = self.load + *more;
+        self.is_overcommitted(&load) && self.memory_share(&load) > MEMORY_CEILING
+    }
+
+    /// The bytes between its memory in use and the ceiling.
+    pub fn memory_to_ceiling(&self) -> f64 {
+        self.bytes * MEMORY_CEILING / 100.0 - self.load.memory.level
+    }
+
+    /// Why a balancer must not give it this much more memory, under any goal.
+    pub fn memory_bar(&self, more: &Demand) -> Option<&'static str> {
         if self.memory_pressed {
             Some("is under memory pressure")
         } else {
-            let runs_out = self.is_overcommitted(&load) && self.memory_share(&load) > MEMORY_CEILING;
-            runs_out.then_some("would have its overcommitted memory over 95%")
+            self.would_run_out(more).then_some(Self::RUNS_OUT)
         }
     }
 
@@ -127,7 +143,7 @@ impl Host {
 }
 
 /// Two percentages, with a decimal if they would look the same without.
-pub(super) fn change(before: f64, after: f64) -> String {
+pub(crate) fn change(before: f64, after: f64) -> String {
     let decimals = usize::from(before.round() == after.round());
     format!("from {before:.decimals$}% to {after:.decimals$}%")
 }
