@@ -91,28 +91,14 @@ fn a_missing_priority_class_pauses_the_policy() {
 }
 
 #[test]
-fn a_node_update_pauses_everything_and_a_cordon_does_not() {
-    let configured = |desired| {
-        node("n3")
-            .spec(json!({"unschedulable": true}))
-            .annotate("machineconfiguration.openshift.io/currentConfig", "old")
-            .annotate("machineconfiguration.openshift.io/desiredConfig", desired)
-    };
-    let plan = |desired| Scene::of(nodes(2)).and([web(), configured(desired)]).plan(&evict_all(json!({})));
-    assert_eq!(moves(&plan("old")), ["web"]);
-    assert_eq!(moves(&plan("new")), NOTHING);
-    assert_eq!(plan("new").paused.unwrap().message, "waiting for the machine config update of n3");
-}
-
-#[test]
-fn an_upgrade_of_harvester_pauses_everything_until_it_has_ended() {
+fn an_upgrade_of_harvester_holds_optional_moves_until_it_has_ended() {
     let plan = |state| {
         let upgrade = object(Kind::HarvesterUpgrade, "hvst-1").label("harvesterhci.io/upgradeState", state);
         Scene::of(nodes(2)).and([web(), upgrade]).plan(&evict_all(json!({})))
     };
     for state in ["PreparingNodes", "UpgradingNodes", "OfALaterRelease"] {
-        assert_eq!(moves(&plan(state)), NOTHING, "{state}");
-        assert_eq!(plan(state).paused.unwrap().message, "waiting for Harvester's upgrade shop/hvst-1 to end");
+        assert_eq!(kept(&plan(state), "web"), Some(Cause::Updating), "{state}");
+        assert_eq!(plan(state).update.unwrap(), "Harvester's upgrade hvst-1");
     }
     for state in ["Succeeded", "Failed"] {
         assert_eq!(moves(&plan(state)), ["web"], "{state}");

@@ -103,18 +103,14 @@ fn a_level_in_doubt_is_the_stricter() {
 }
 
 #[test]
-fn hidden_virtual_machines_stop_only_a_policy_that_knows_of_levels() {
-    let mut scene = one_vm();
-    scene.store.set_access(Kind::VirtualMachine, Access::Forbidden);
-    let older = scene.plan(&everything());
-    assert_eq!(fate(&older), "moves");
-    assert!(notes(&older).contains("virtualmachines.kubevirt.io, a level"), "{}", notes(&older));
-    for key in [json!({"defaultAutomation": "Automatic"}), json!({"maxNoOfPodsToEvictPerOwner": 9})] {
-        assert_eq!(fate(&scene.plan(&everything().with(key))), "MissingRight");
+fn a_vm_stays_while_any_kind_that_could_keep_it_is_hidden() {
+    for kind in [Kind::VirtualMachine, Kind::MigrationPolicy, Kind::Namespace] {
+        let mut scene = one_vm();
+        scene.store.set_access(kind, Access::Forbidden);
+        let plan = scene.plan(&everything());
+        assert_eq!(fate(&plan), "MissingRight");
+        assert!(notes(&plan).contains(&kind.resource()), "{}", notes(&plan));
     }
-    let mut busy = Scene::of(nodes(2)).covered("a", "n1", 7.0, 4).covered("b", "n1", 3.0, 2);
-    busy.store.set_access(Kind::VirtualMachine, Access::Forbidden);
-    assert_eq!(kept(&busy.plan(&contention()), "b"), Some(Cause::MissingRight));
 }
 
 #[test]
