@@ -258,6 +258,13 @@ spec:
         x-descriptors:
         - urn:alm:descriptor:com.tectonic.ui:number
       - description: >-
+          Migrate virtual machines to make the room that a drain by someone else lacks.
+          The default is true.
+        displayName: Make room for drains
+        path: virtualMachines.helpDrains
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:booleanSwitch
+      - description: >-
           Migrate virtual machines so that one that is pending for want of room can
           start. The default is true.
         displayName: Make room for pending virtual machines

@@ -591,6 +591,11 @@ spec:
                     - Evenness
                     - Packing
                     type: string
+                  helpDrains:
+                    description: >-
+                      Migrate virtual machines to make the room that a drain by someone else lacks.
+                      The default is true.
+                    type: boolean
                   makeRoom:
                     description: >-
                       Migrate virtual machines so that one that is pending for want of room can
