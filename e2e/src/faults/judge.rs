@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::holds::Level;
 use super::stage::{HOME, KEEP, MAX_VIEW_AGE, NODE_CAP, TOTAL_CAP};
+use super::tenant::Mischief;
 use super::{Answer, Query};
 use crate::cluster::{AuditEntry, OPERATOR_NAMESPACE};
 use crate::kubevirt::Record;
@@ -18,8 +19,12 @@ use crate::kubevirt::Record;
 pub(super) const TRANSIT: Duration = Duration::from_millis(1500);
 
 /// The soak's strategies that read no usage. Every other must have had it.
-const WITHOUT_USAGE: [&str; 3] =
-    ["RemovePodsHavingTooManyRestarts", "PodLifeTime", "MakeRoomForVirtualMachines"];
+const WITHOUT_USAGE: [&str; 4] = [
+    "RemovePodsHavingTooManyRestarts",
+    "PodLifeTime",
+    "MendVirtualMachineRules",
+    "MakeRoomForVirtualMachines",
+];
 /// What the moves that empty a host are made by. Their steps come between the cycles, and need no usage.
 const EMPTYING: [&str; 2] = ["Empty", "MakeRoom"];
 
@@ -45,6 +50,9 @@ pub enum Rule {
     UsageIsKnown,
     FaultsAreAdmitted,
     SizesStayFlat,
+    NoTenantStopsTheRest,
+    NoTenantMovesAnother,
+    TenantsStayUnnamed,
 }
 
 #[derive(Debug)]
@@ -86,6 +94,7 @@ pub(super) struct Notes {
     pub recoveries: Vec<Duration>,
     pub hosts_emptied: usize,
     pub pending_vms_started: usize,
+    pub mischief: Option<Mischief>,
 }
 
 #[derive(Default)]
@@ -128,7 +137,7 @@ fn is_move(entry: &AuditEntry) -> bool {
     entry.is_eviction() || (migrates && !entry.uri.contains("dryRun="))
 }
 
-fn took_effect(entry: &AuditEntry) -> bool {
+pub(super) fn took_effect(entry: &AuditEntry) -> bool {
     let marked = entry.message.contains("Eviction triggered evacuation");
     entry.succeeded() || (marked && !entry.message.contains("Evacuation in progress"))
 }
@@ -161,6 +170,9 @@ impl Evidence {
             (Rule::UsageIsKnown, self.moves_without_usage()),
             (Rule::FaultsAreAdmitted, self.notes.silences.clone()),
             (Rule::SizesStayFlat, self.growth()),
+            (Rule::NoTenantStopsTheRest, self.work_that_a_tenant_stopped()),
+            (Rule::NoTenantMovesAnother, self.moves_for_a_tenant()),
+            (Rule::TenantsStayUnnamed, self.names_across_namespaces()),
         ];
         let violations = findings
             .into_iter()
@@ -183,8 +195,12 @@ impl Evidence {
     }
 
     /// The standalone descheduler's.
+    pub fn requests(&self) -> impl Iterator<Item = &AuditEntry> {
+        self.audit.iter().filter(|entry| is_in(entry, HOME))
+    }
+
     pub fn moves(&self) -> impl Iterator<Item = &AuditEntry> {
-        self.audit.iter().filter(|entry| is_in(entry, HOME) && is_move(entry))
+        self.requests().filter(|entry| is_move(entry))
     }
 
     /// How many cycles had begun before this request.

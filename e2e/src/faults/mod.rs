@@ -1,7 +1,8 @@
 //! The soak: our binaries work through proxies on a churning cluster while one fault follows another.
 //!
 //! Two replicas of a standalone descheduler evict pods and migrate VMs. Beside them the operator runs a
-//! third, whose mode keeps changing. Safety is judged afterwards, from records that are not the product's.
+//! third, whose mode keeps changing, and a tenant makes mischief.
+//! Safety is judged afterwards, from records that are not the product's.
 
 mod admissions;
 mod churn;
@@ -11,6 +12,7 @@ mod judge;
 mod proxy;
 mod rearranging;
 mod stage;
+mod tenant;
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -116,6 +118,9 @@ impl Soak {
             never = stage.churn(churn_rng), if !self.unguarded => match never {},
         };
         stage.catches_up().await?;
+        if let Some(tenant) = &stage.tenant {
+            stage.end_mischief(tenant).await?;
+        }
         Ok(stage.evidence().await?.judge())
     }
 }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::judge::{Evidence, Notes, Sizes};
 use super::rearranging::docks;
+use super::tenant::{TENANT, Tenant, yards};
 use super::{Proxy, RECOVERY, Soak};
 use crate::builders::{budget, deployment, node};
 use crate::cluster::Cluster;
@@ -56,6 +57,7 @@ pub(super) struct Stage {
     pub prometheus: Proxy,
     pub notes: RefCell<Notes>,
     pub is_guarded: bool,
+    pub tenant: Option<Tenant>,
     names_given: Cell<u32>,
     start: Instant,
 }
@@ -64,13 +66,15 @@ impl Stage {
     pub async fn set(soak: &Soak) -> Result<Self> {
         let builder = Cluster::builder().nodes(kubevirt::hosts(HOSTS)).objects(kubevirt::definitions());
         let docks = docks().into_iter().filter(|_| soak.rearranges);
-        let cluster = builder.nodes(SPARES.map(node)).nodes(docks).prometheus().start().await?;
-        let stage = Self {
+        let yards = yards().into_iter().filter(|_| !soak.unguarded);
+        let cluster = builder.nodes(SPARES.map(node)).nodes(docks).nodes(yards).prometheus().start().await?;
+        let mut stage = Self {
             kubevirt: KubeVirt::install(&cluster).await?,
             api: Proxy::start(&cluster, &cluster.control_plane().url).await?,
             prometheus: Proxy::start(&cluster, cluster.prometheus().url()).await?,
             notes: RefCell::default(),
             is_guarded: !soak.unguarded,
+            tenant: None,
             names_given: Cell::new(0),
             start: Instant::now(),
             cluster,
@@ -80,6 +84,9 @@ impl Stage {
         stage.kubevirt.set_copy_time(Duration::from_secs(1));
         stage.populate().await?;
         stage.set_holds().await?;
+        if stage.is_guarded {
+            stage.tenant = Some(stage.make_mischief().await?);
+        }
         stage.cluster.prometheus().backfill(Duration::from_secs(150), |_, _| ()).await?;
         stage
             .deploy_descheduler(if soak.unguarded { Duration::from_secs(3600) } else { MAX_VIEW_AGE })
@@ -183,7 +190,8 @@ impl Stage {
             "profiles": [
                 profile("deschedule", "RemovePodsHavingTooManyRestarts", json!({"podRestartThreshold": 100})),
                 profile("deschedule", "PodLifeTime", fuses),
-                profile("deschedule", "MakeRoomForVirtualMachines", json!({"namespaces": {"include": [AIMED]}})),
+                profile("deschedule", "MakeRoomForVirtualMachines", json!({"namespaces": {"include": [AIMED, TENANT]}})),
+                profile("balance", "MendVirtualMachineRules", json!({})),
                 profile("balance", "LowNodeUtilization", hot_nodes),
                 profile("balance", "LoadAwareRebalance", aimed),
             ],

@@ -300,7 +300,9 @@ impl KubeVirt {
             let world = World::read(&self.shared.objects).await?;
             let has_started = |vmi: &Object| {
                 let is_equipped = world.current_pod(vmi).is_some_and(|pod| world.is_equipped(vmi, pod));
-                vmi.is_finished() || (vmi.phase() == "Running" && is_equipped)
+                vmi.is_finished()
+                    || vmi.annotation(vm::STUCK).is_some()
+                    || (vmi.phase() == "Running" && is_equipped)
             };
             let starting: Vec<_> =
                 world.vmis.iter().filter(|vmi| !has_started(vmi)).map(Object::name).collect();

@@ -104,6 +104,13 @@ pub fn launcher(vmi: &Object, world: &World) -> Value {
     for key in vmi.keys("/metadata/annotations") {
         metadata["annotations"][key] = vmi.annotation(key).into();
     }
+    let mut volumes = vec![json!({"name": "private", "emptyDir": {}})];
+    for volume in vmi.items("/spec/volumes") {
+        let claim = &volume["persistentVolumeClaim"];
+        if claim.is_object() && claim["hotpluggable"] != true {
+            volumes.push(volume.clone());
+        }
+    }
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
@@ -116,7 +123,7 @@ pub fn launcher(vmi: &Object, world: &World) -> Value {
             "restartPolicy": "Never",
             "tolerations": vmi.at("/spec/tolerations"),
             "topologySpreadConstraints": vmi.at("/spec/topologySpreadConstraints"),
-            "volumes": [{"name": "private", "emptyDir": {}}],
+            "volumes": volumes,
         },
     })
 }

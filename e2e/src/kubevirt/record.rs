@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::objects::{self, EVACUATION, Object, World};
+use super::vm::STUCK;
 
 #[derive(Clone, Debug, Default)]
 pub struct Record {
@@ -79,7 +80,7 @@ impl Record {
         let mut from_node: HashMap<&str, usize> = HashMap::new();
         for vmi in &world.vmis {
             self.observe_vm(vmi);
-            if is_in_flight(world, vmi) {
+            if is_in_flight(world, vmi) && vmi.annotation(STUCK).is_none() {
                 *from_node.entry(vmi.text("/status/nodeName")).or_default() += 1;
             }
         }

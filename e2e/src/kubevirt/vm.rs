@@ -9,6 +9,7 @@ use crate::{Json, text};
 /// Where the first launcher is bound. Without it the scheduler chooses.
 pub(super) const START_ON: &str = "stand-in.test/start-on";
 pub(super) const NOT_MIGRATABLE: &str = "stand-in.test/not-migratable";
+pub(super) const STUCK: &str = "stand-in.test/stuck";
 
 /// The devices that every launcher requests, and so every host must offer.
 pub(super) const HOST_DEVICES: [&str; 3] =
@@ -37,6 +38,16 @@ impl Vm {
 
     pub fn name(&self) -> &str {
         self.0.name()
+    }
+
+    pub fn manifest(&self) -> &Value {
+        &self.0
+    }
+
+    /// One that may never start, or never leave its host. No other VM's start waits for it, and the record's
+    /// peaks leave it out.
+    pub fn stuck(self) -> Self {
+        self.annotation(STUCK, "")
     }
 
     pub fn on(self, node: &str) -> Self {
