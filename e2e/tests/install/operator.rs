@@ -15,6 +15,8 @@ fn make_deploy_installs_the_named_image_and_undeploy_leaves_nothing() -> Result<
         is_restricted(cluster, OPERATOR_NAMESPACE).await?;
         cluster.configure(json!({"mode": "Automatic", "profiles": ["TopologyAndDuplicates"]})).await?;
         evicts(cluster, &format!("{OPERATOR_NAMESPACE}:openshift-descheduler-operand")).await?;
+        // Another test may have left the guard of an operator in another namespace.
+        cluster.reports("Degraded", "False").await?;
         let pods = cluster.running_pods(OPERATOR_NAMESPACE).await?;
         let images: Vec<_> = pods.iter().map(|pod| &pod["spec"]["containers"][0]["image"]).collect();
         assert_eq!(images, [IMAGE, IMAGE]);

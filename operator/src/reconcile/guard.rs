@@ -26,7 +26,7 @@ impl Objects<'_> {
                 None => self.create(&object).await,
                 Some(live) if object.has_spec_of(live) => Ok(()),
                 Some(_) => Err(Error::Failed(format!(
-                    "{} was edited, or is for another namespace, and the operator may not change it; \
+                    "{} was edited, and the operator may not change it; \
                      delete it, and it is created anew",
                     object.id
                 ))),

@@ -36,6 +36,10 @@ impl<'a> Objects<'a> {
         self.failures.extend(result.err().map(|error| error.to_string()));
     }
 
+    pub fn failure_count(&self) -> usize {
+        self.failures.len()
+    }
+
     /// All that was noted.
     pub fn failure(&self) -> Option<Finding> {
         (!self.failures.is_empty()).then(|| Finding::new("RequestFailed", self.failures.join("; ")))

@@ -59,6 +59,7 @@ impl Objects<'_> {
 
     /// Returns what it has yet to wait for.
     pub async fn remove(&mut self) -> Option<Finding> {
+        let earlier_failures = self.failure_count();
         let acts = |id| id == catalog::DEPLOYMENT || catalog::RETIRED.contains(&id);
         self.prune(acts).await;
         self.untaint(|_| false).await;
@@ -71,7 +72,7 @@ impl Objects<'_> {
             ));
         }
         self.prune(|id| !acts(id) && id != catalog::ACCOUNT).await;
-        if self.failure().is_none() {
+        if self.failure_count() == earlier_failures {
             self.prune(|id| id == catalog::ACCOUNT).await;
         }
         None

@@ -26,12 +26,17 @@ struct Check {
     refusal: String,
 }
 
-pub fn parts(namespace: &str) -> [(Id, Value); 2] {
-    let users = [crate::ACCOUNT, catalog::ACCOUNT.name].map(|account| user(namespace, account));
+/// The namespace of the account that sends a request.
+const HOME: &str = "request.userInfo.username.split(':')[2]";
+
+/// They name no namespace, so those that an earlier install left elsewhere bind this one too.
+pub fn parts() -> [(Id, Value); 2] {
+    let accounts = format!("{}|{}", crate::ACCOUNT, catalog::ACCOUNT.name);
+    let is_ours = format!("request.userInfo.username.matches('^system:serviceaccount:[^:]+:({accounts})$')");
     let mut checks = only_soft_taints();
     checks.push(only_psi());
-    checks.extend(no_other_account(namespace));
-    let mut policy = policy(&users, checks);
+    checks.extend(no_other_account());
+    let mut policy = policy(&is_ours, checks);
 
     // Red Hat's operator has an account of the same name, and must work again after a way back.
     let mut theirs = Vec::new();
@@ -53,17 +58,13 @@ pub fn parts(namespace: &str) -> [(Id, Value); 2] {
 
 /// The `spec` of a ValidatingAdmissionPolicy that lets `users` change only the soft taints of a node.
 pub fn taint_guard(users: &[String]) -> Value {
-    json!(policy(users, only_soft_taints()))
+    let is_ours = format!("request.userInfo.username in {}", json!(users));
+    json!(policy(&is_ours, only_soft_taints()))
 }
 
-fn user(namespace: &str, account: &str) -> String {
-    format!("system:serviceaccount:{namespace}:{account}")
-}
-
-fn policy(users: &[String], checks: Vec<Check>) -> ValidatingAdmissionPolicySpec {
-    let users = json!(users);
+fn policy(is_ours: &str, checks: Vec<Check>) -> ValidatingAdmissionPolicySpec {
     let applies = format!(
-        "request.userInfo.username in {users} || \
+        "{is_ours} || \
          request.dryRun && has(object.metadata.annotations) && '{PROBE}' in object.metadata.annotations"
     );
     let mut rules = Vec::new();
@@ -113,33 +114,29 @@ fn only_psi() -> Check {
 }
 
 /// What a write leaves as it was is not judged, so that Red Hat's objects can be stopped and adopted.
-fn no_other_account(namespace: &str) -> [Check; 3] {
+fn no_other_account() -> [Check; 3] {
     let own = catalog::ACCOUNT.name;
     let kept = |field: &str| format!("oldObject != null && dyn(object).{field} == dyn(oldObject).{field}");
-    let at_home = |expression: String| format!("request.namespace == '{namespace}' && ({expression})");
-    let binds_only = |users: &[String]| {
-        let (subjects, users) = ("?subjects.orValue([])", json!(users));
+    let at_home = |expression: String| format!("request.namespace == {HOME} && ({expression})");
+    let binds_only = |accounts: &str| {
+        let subjects = "?subjects.orValue([])";
         format!(
             "{} || dyn(object).{subjects}.all(it, it.kind == 'ServiceAccount' && \
-             'system:serviceaccount:' + it.?namespace.orValue('') + ':' + it.name in {users})",
+             it.?namespace.orValue('') + '/' + it.name in [{accounts}])",
             kept(subjects)
         )
     };
+    let descheduler = format!("{HOME} + '/{own}'");
+    let with_scraper = format!("{descheduler}, '{SCRAPER_NAMESPACE}/{SCRAPER}'");
     let runs_as_own = format!(
         "{} || dyn(object).spec.template.spec.?serviceAccountName.orValue('') == '{own}'",
         kept("spec.template")
     );
-    let check = |kind, expression| Check {
-        kind,
-        expression,
-        refusal: format!("the operator may give rights and pods only to {namespace}/{own}"),
-    };
+    let refusal = format!("the operator may give rights and pods only to {own} in its own namespace");
+    let check = |kind, expression| Check { kind, expression, refusal: refusal.clone() };
     [
-        check(kinds::CLUSTER_ROLE_BINDING, binds_only(&[user(namespace, own)])),
-        check(
-            kinds::ROLE_BINDING,
-            at_home(binds_only(&[user(namespace, own), user(SCRAPER_NAMESPACE, SCRAPER)])),
-        ),
+        check(kinds::CLUSTER_ROLE_BINDING, binds_only(&descheduler)),
+        check(kinds::ROLE_BINDING, at_home(binds_only(&with_scraper))),
         check(kinds::DEPLOYMENT, at_home(runs_as_own)),
     ]
 }

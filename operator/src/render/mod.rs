@@ -63,7 +63,7 @@ pub fn objects(inputs: &Inputs) -> Vec<Object> {
 
 /// The admission policy and its binding, which are needed with or without a resource.
 pub fn guards(facts: &Facts) -> [Object; 2] {
-    guard::parts(&facts.namespace).map(|(id, body)| complete(id, body, facts, None))
+    guard::parts().map(|(id, body)| complete(id, body, facts, None))
 }
 
 fn data(entries: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> Value {
