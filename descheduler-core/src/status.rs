@@ -6,10 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    history::History,
-    logbook,
     model::{Key, Name},
     plan::{Class, Evacuation, Failover, Flight, Move, Note, Pause, Plan, Recommendation, Severity},
+    record::{self, History},
 };
 
 /// The ConfigMap's name under the operator.
@@ -28,7 +27,7 @@ const MAX_EVACUATIONS: usize = 200;
 const MAX_RECOMMENDATIONS: usize = 100;
 const VERSION: u32 = 1;
 /// A ConfigMap holds 1 MiB, and the logbook has its share of that.
-const MAX_BYTES: usize = 1020 * 1024 - logbook::MAX_BYTES;
+const MAX_BYTES: usize = 1020 * 1024 - record::MAX_BYTES;
 
 /// Start from [`Status::default`] and set what you know.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 
 use descheduler_core::duration::GoDuration;
 use descheduler_core::framework::Registry;
-use descheduler_core::history::History;
 use descheduler_core::model::{Cluster, Kind, Selector};
 use descheduler_core::policy::Policy;
 use descheduler_core::quantity::Quantity;
+use descheduler_core::record::History;
 use descheduler_core::resource::KubeDescheduler;
 use descheduler_core::status::Status;
 use descheduler_core::usage::Usage;

@@ -6,11 +6,11 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use crate::{
-    history::History,
     model::{Cluster, Key, Name, Pod},
     plan::{Move, Workload},
     planner::{Input, Refusals},
     reason::{Cause, Reason},
+    record::History,
     simulation::Simulation,
     usage::Usage,
 };

@@ -16,11 +16,11 @@ use jiff::Timestamp;
 
 use self::{drift::Drift, journal::Journal, retry::Retry};
 use crate::{
-    history::History,
     model::{Cluster, Name},
     plan::{EvacuationState, Move, NodeReport, Plan, Severity, SoftTaint, TaintChange},
     planner::{Input, Refusals, check_permits, emptied_by, plan_moves, recheck, verify, verify_approved},
     reason::{Cause, Reason},
+    record::History,
 };
 
 /// Each refusal costs a plan. Past this many, the cluster is telling us something.

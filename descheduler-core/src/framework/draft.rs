@@ -16,13 +16,13 @@ use super::{
     reserve::ReserveCheck,
 };
 use crate::{
-    history::{Backoff, History},
     layout::{Layout, NodeId, PodId},
     load::Load,
     model::{Cluster, Level, Name, Pod, PodSpec, Resources, Updates},
     placement::{Constraints, Fit},
     plan::{Evacuation, Failover, Kept, Method, Move, NodeDrain, Note, Pause, Plan, Severity, Strategy},
     reason::Reason,
+    record::{Backoff, History},
     simulation::Simulation,
     usage::Usage,
 };

@@ -4,10 +4,10 @@ use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    history::{History, Outcome, Record},
     layout::Budgets,
     model::{Cluster, Ground, Migration, MigrationPhase, Name, Vm},
     plan::{Strategy, Workload},
+    record::{History, Outcome, Record},
 };
 
 /// KubeVirt's clock is not ours.

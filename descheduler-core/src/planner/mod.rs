@@ -25,11 +25,11 @@ pub use size::Size;
 
 use crate::{
     framework::{Cycle, Draft, Facts, Observation, Pipeline, Point, Stance, Stop},
-    history::History,
     model::{Cluster, Kind, Name},
     plan::{Move, Pause, PauseReason, Plan, Recommendation, Severity},
     policy::Policy,
     reason::Reason,
+    record::History,
     simulation::Simulation,
     usage::Usage,
 };

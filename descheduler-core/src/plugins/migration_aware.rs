@@ -6,9 +6,9 @@ use serde::Deserialize;
 use crate::{
     duration::GoDuration,
     framework::{Filter, PreEvictionFilter, Problem, Roles, Setup, View},
-    history::after,
     model::{Pod, Vm},
     reason::{Cause, Reason},
+    record::after,
 };
 
 pub(crate) const DEFAULT_COOLDOWN: SignedDuration = SignedDuration::from_mins(15);

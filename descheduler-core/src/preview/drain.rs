@@ -8,12 +8,12 @@ use serde::Serialize;
 
 use crate::{
     framework::guards,
-    history::History,
     layout::{NodeId, PodId},
     model::{Cluster, EvictionStrategy, Key, Kind, Level, Name, Pod},
     placement::Fit,
     plan::Workload,
     reason::{Cause, Reason},
+    record::History,
     simulation::Simulation,
     status::DrainBlocker,
 };

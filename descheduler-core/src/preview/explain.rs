@@ -6,12 +6,12 @@ use super::load::{self, LoadReport};
 use crate::{
     forecast::Forecaster,
     framework::{Cycle, Focus, Observation, Scope},
-    history::{Backoff, Record},
     model::{Key, Name},
     placement::Fit,
     plan::{Flight, Kept, Move, NodeReport, Note, Pause, Recommendation, Workload},
     planner::{Input, finish_advised, run_strategies},
     reason::Reason,
+    record::{Backoff, Record},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::{
-    history::History,
     layout::NodeId,
     model::{Cluster, Fixture, HOSTNAME_LABEL, Key, Labels, Name, Node, Phase, Pod, PodState, Role, Vm},
+    record::History,
     simulation::Simulation,
 };
 

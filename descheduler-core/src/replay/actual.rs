@@ -5,9 +5,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{GIB, Replay, ReplayError, ReplayedMove, playback::Playback, score::Scorer};
 use crate::{
-    history::after,
     model::{Cluster, Key, Name, Pod, Vm},
     planner::Input,
+    record::after,
 };
 
 /// From `time` on, a VM ran on `node`.

@@ -14,10 +14,10 @@ use serde::Serialize;
 use self::{playback::Playback, score::Scorer};
 use crate::{
     executor::{Answer, Attempt, Executor, Next},
-    history::{History, after},
     model::{Cluster, Key, Name, Node, Vm},
     plan::{Move, Plan, Severity},
     planner::{Input, plan_moves},
+    record::{History, after},
     simulation::{Scenario, Simulation},
 };
 

@@ -4,10 +4,10 @@ use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    history::History,
     layout::{Layout, PodId},
     model::{Key, Migration, MigrationPhase, Name, Pod, Vm},
     plan::{Flight, Workload},
+    record::History,
 };
 
 /// A launcher exits within seconds of its VM leaving. One that outlives this is stuck, and counts as any pod.

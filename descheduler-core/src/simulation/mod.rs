@@ -21,12 +21,12 @@ use self::{
     ledger::Charge,
 };
 use crate::{
-    history::History,
     layout::{Layout, NodeId, PodId, Position, Targets},
     model::{Cluster, Drained, HostState, Name, PodSpec},
     placement::Fit,
     plan::{Flight, Move},
     reason::Reason,
+    record::History,
 };
 
 /// Where pods are, which moves are under way, and what those take of room, budgets, quotas and caps.

@@ -10,11 +10,11 @@ use jiff::Timestamp;
 
 use super::{Simulation, Totals, Undo};
 use crate::{
-    history::History,
     layout::{Layout, PodId},
     model::{Cluster, Key, LastMigration, Many, Marks, Name, Owner, Phase, Pod, PodState, Vm},
     placement::Fit,
     plan::Move,
+    record::History,
     usage::{Reading, Usage},
 };
 

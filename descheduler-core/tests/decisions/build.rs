@@ -1,8 +1,8 @@
 //! Small builders for objects, policies and whole scenes.
 
 use descheduler_core::{
-    Input, Store, framework::Registry, history::History, model::Kind, plan::Plan, policy::Policy,
-    reason::Cause, usage::Usage,
+    Input, Store, framework::Registry, model::Kind, plan::Plan, policy::Policy, reason::Cause,
+    record::History, usage::Usage,
 };
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};

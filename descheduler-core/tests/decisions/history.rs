@@ -1,9 +1,9 @@
 //! Outcomes, backoff, and what survives a restart.
 
 use descheduler_core::{
-    history::{History, Outcome},
     plan::{Method, Move},
     reason::Cause,
+    record::{History, Outcome},
     status::{CycleSummary, Status},
 };
 use jiff::SignedDuration;
@@ -37,7 +37,7 @@ impl Scene {
     }
 
     fn stuck(&self) -> Vec<String> {
-        let describe = |stuck: descheduler_core::history::Stuck| {
+        let describe = |stuck: descheduler_core::record::Stuck| {
             let names: Vec<_> = stuck.migrations.iter().map(|(key, _)| &*key.name).collect();
             format!("{names:?} {}", stuck.why)
         };

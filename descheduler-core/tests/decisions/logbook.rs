@@ -3,9 +3,8 @@
 use std::{collections::BTreeMap, io::Write};
 
 use descheduler_core::{
-    history::{History, Outcome, Record},
-    logbook::*,
     plan::{Basis, Method},
+    record::{History, Outcome, Record, *},
     status::Status,
     usage::Reading,
 };

@@ -10,7 +10,7 @@ use std::{
 };
 
 use descheduler_core::{
-    Input, Store, framework::Registry, history::History, model::Kind, plan::Plan, policy::Policy, redact,
+    Input, Store, framework::Registry, model::Kind, plan::Plan, policy::Policy, record::History, redact,
     usage::Usage,
 };
 use flate2::read::GzDecoder;

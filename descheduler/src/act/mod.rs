@@ -8,9 +8,9 @@ mod taints;
 
 use std::time::Duration;
 
-use descheduler_core::history::Stuck;
 use descheduler_core::model::{Cluster, Key, Name};
 use descheduler_core::plan::SoftTaint;
+use descheduler_core::record::Stuck;
 use descheduler_runtime::health::Health;
 use descheduler_runtime::lease::Leader;
 use descheduler_runtime::shutdown::CancellationToken;

@@ -7,10 +7,10 @@ use clap::ValueHint::FilePath;
 use descheduler_core::{
     executor::{Executor, Next},
     framework::Registry,
-    history::Record,
     model::Cluster,
     plan::{Move, NodeReport},
     policy::{Document, Policy, WindowEffect},
+    record::Record,
     resource::Spec,
 };
 use descheduler_runtime::shutdown;

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use clap::ValueHint::FilePath;
 use descheduler_core::{
-    logbook::{Entry, Logbook},
     model::Key,
+    record::{Entry, Logbook},
 };
 use jiff::{SignedDuration, Timestamp};
 

@@ -4,10 +4,10 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow, bail};
 use descheduler_core::{
-    history::Record,
     model::{Cluster, Kind},
     plan::Move,
     policy::Policy,
+    record::Record,
 };
 use descheduler_runtime::shutdown::CancellationToken;
 use jiff::Timestamp;

@@ -5,8 +5,8 @@ use descheduler_core::{
     Input,
     duration::GoDuration,
     framework::Registry,
-    history::History,
     policy::{Document, Policy},
+    record::History,
     replay::{Replay, check_replay_size, recount, replay, rewind},
     resource::Aggressiveness,
 };

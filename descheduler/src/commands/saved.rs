@@ -4,10 +4,10 @@ use anyhow::{Context, Result, ensure};
 use descheduler_core::{
     duration::GoDuration,
     framework::Registry,
-    history::History,
     model::Kind,
     plan::Plan,
     policy::{Document, Policy},
+    record::History,
     usage::Usage,
 };
 use jiff::Timestamp;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use descheduler_core::history::{Record, Stuck};
 use descheduler_core::model::Cluster;
+use descheduler_core::record::{Record, Stuck};
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 

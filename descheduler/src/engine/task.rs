@@ -5,12 +5,12 @@ use std::rc::Rc;
 use anyhow::Result;
 use descheduler_core::Input;
 use descheduler_core::executor::{Attempt, Executor};
-use descheduler_core::history::{History, Record, Stuck};
 use descheduler_core::model::Cluster;
 use descheduler_core::plan::{Move, Plan};
 use descheduler_core::planner::Agenda;
 use descheduler_core::policy::Policy;
 use descheduler_core::reason::Reason;
+use descheduler_core::record::{History, Record, Stuck};
 use tokio::time::Instant;
 
 use super::{Engine, Round};

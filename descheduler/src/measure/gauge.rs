@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use descheduler_core::logbook::Instrument;
 use descheduler_core::model::{Cluster, Name};
 use descheduler_core::policy::Policy;
+use descheduler_core::record::Instrument;
 use descheduler_core::usage::Reading;
 use jiff::{SignedDuration, Timestamp};
 use kube::Client;

@@ -6,9 +6,8 @@ mod update;
 use std::time::Duration;
 
 use descheduler_core::executor::{Attempt, Executor};
-use descheduler_core::history::{History, Record};
-use descheduler_core::logbook::{Entry, MAX_ENTRIES, News, Origin};
 use descheduler_core::model::{Cluster, Key};
+use descheduler_core::record::{Entry, History, MAX_ENTRIES, News, Origin, Record};
 use kube::Client;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use descheduler_core::history::History;
-use descheduler_core::logbook::{KEY, Logbook, Unreadable};
 use descheduler_core::model::Key;
+use descheduler_core::record::{History, KEY, Logbook, Unreadable};
 use descheduler_core::status::{DATA_KEY, Status};
 use http::Method;
 use k8s_openapi::ByteString;

@@ -1,8 +1,7 @@
 //! One round of work on the logbook: add the news, then the load that is due.
 
-use descheduler_core::history::History;
-use descheduler_core::logbook::{Logbook, News, Unreadable};
 use descheduler_core::model::{Cluster, Key};
+use descheduler_core::record::{History, Logbook, News, Unreadable};
 use jiff::Timestamp;
 use kube::Client;
 use tokio::task::block_in_place;

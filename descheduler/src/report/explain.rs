@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, slice};
 
 use descheduler_core::{
-    history::Record,
     model::{Name, Node},
     plan::{Class, Flight, Kept, Move, NodeReport, Note, Pause, Recommendation},
     preview::{Explanation, LoadReport, NodeVerdict},
     reason::Reason,
+    record::Record,
 };
 use serde::Serialize;
 

@@ -2,9 +2,9 @@
 
 use descheduler_core::{
     duration::GoDuration,
-    logbook::{Dimensions, Entry, FOLLOWED_FOR, Prediction, Share},
     model::{Key, Name},
     plan::{Basis, Move},
+    record::{Dimensions, Entry, FOLLOWED_FOR, Prediction, Share},
 };
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;

@@ -1,6 +1,6 @@
 //! A command's moves, before and after they are made.
 
-use descheduler_core::{executor::Answer, history::Outcome, plan::Move};
+use descheduler_core::{executor::Answer, plan::Move, record::Outcome};
 use jiff::Timestamp;
 use serde::Serialize;
 

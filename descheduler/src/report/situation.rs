@@ -1,6 +1,6 @@
 //! What an answer rests on.
 
-use descheduler_core::{Input, history::History, model::Cluster, policy::Policy, usage::Usage};
+use descheduler_core::{Input, model::Cluster, policy::Policy, record::History, usage::Usage};
 use jiff::{SignedDuration, Timestamp};
 
 /// Everything that the planner reads, and where it came from.

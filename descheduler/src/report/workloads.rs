@@ -3,11 +3,10 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use descheduler_core::{
-    history::{Outcome, Record},
-    logbook::Dimensions,
     model::{Cluster, Key},
     plan::{Flight, Kept, Method, Move},
     reason::{Cause, Reason},
+    record::{Dimensions, Outcome, Record},
 };
 
 use super::{

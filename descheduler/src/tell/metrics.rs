@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use descheduler_core::history::History;
 use descheduler_core::model::{Kind, Name};
 use descheduler_core::plan::{Class, HeldBy, Method, NodeReport, PauseReason, Plan, Workload};
 use descheduler_core::reason::Cause;
+use descheduler_core::record::History;
 use descheduler_runtime::scrapers::Scrapers;
 use descheduler_runtime::server::{Restricted, Series};
 use jiff::{SignedDuration, Timestamp};

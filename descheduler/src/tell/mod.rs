@@ -15,13 +15,13 @@ use std::sync::Arc;
 
 use descheduler_core::executor::{Answer, Attempt};
 use descheduler_core::framework::Point;
-use descheduler_core::history::{Outcome, Record, Stuck};
 use descheduler_core::model::{Cluster, Key, Kind, Name};
 use descheduler_core::plan::{
     Evacuation, EvacuationState, Hold, Kept, Method, Move, Note, Plan, Recommendation, Severity,
 };
 use descheduler_core::policy::Policy;
 use descheduler_core::reason::{Cause, for_tenant};
+use descheduler_core::record::{Outcome, Record, Stuck};
 use tracing::{error, info, warn};
 
 pub use self::events::Events;

@@ -2,9 +2,9 @@
 //! the Go descheduler's event, is gone soon after.
 
 use descheduler_core::executor::{Answer, Attempt};
-use descheduler_core::history::{Outcome, Record};
 use descheduler_core::model::Cluster;
 use descheduler_core::plan::{Method, Move};
+use descheduler_core::record::{Outcome, Record};
 
 use super::Reporter;
 use super::events::Subject;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use descheduler_core::history::History;
 use descheduler_core::plan::{Pause, PauseReason, Recommendation};
 use descheduler_core::policy::Policy;
+use descheduler_core::record::History;
 use descheduler_core::status::{MAX_LISTED, Status};
 use descheduler_core::usage::Usage;
 use descheduler_core::{Input, plan};

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use descheduler_core::{Input, Store, framework::Registry, history::History, model::Kind, policy::Policy};
+use descheduler_core::{Input, Store, framework::Registry, model::Kind, policy::Policy, record::History};
 use e2e::prelude::*;
 use futures::future::try_join_all;
 

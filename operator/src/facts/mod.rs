@@ -13,7 +13,7 @@ mod watches;
 use std::collections::BTreeMap;
 
 use descheduler_core::{
-    logbook::{self, Logbook},
+    record::{self, Logbook},
     status::{self, Status as Report},
 };
 pub use home::Home;
@@ -91,7 +91,7 @@ impl Facts {
     /// The newest `count` moves of the workload and of commands, if they can be read.
     pub fn logbook(&self, count: usize) -> Option<Logbook> {
         let packed =
-            ByteString::deserialize(&self.object(catalog::REPORT)?["binaryData"][logbook::KEY]).ok()?;
+            ByteString::deserialize(&self.object(catalog::REPORT)?["binaryData"][record::KEY]).ok()?;
         Logbook::unpack_latest(&packed.0, count).ok()
     }
 

@@ -1,9 +1,8 @@
 //! The summary of the workload's report.
 
 use descheduler_core::{
-    history::{Outcome, Record},
-    logbook::Entry,
     plan::{self, Flight},
+    record::{Entry, Outcome, Record},
     resource::{Evacuation, HeldMove, LastCycle, Move, PastMove, Status},
     status::Status as Report,
 };

@@ -7,7 +7,6 @@ use serde::Serialize;
 
 use crate::{
     framework::Permits,
-    history::{Outcome, Record},
     model::{Name, Order, Pod},
     plan::{EvacuationState, Plan, Strategy, Workload},
     planner::{
@@ -15,6 +14,7 @@ use crate::{
     },
     rearrange::Effort,
     reason::Cause,
+    record::{Outcome, Record},
 };
 
 /// A workload rests once it has failed to leave, or has made room, this often within [`MEMORY`].

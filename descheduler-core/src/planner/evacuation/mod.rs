@@ -12,11 +12,11 @@ pub use self::foresight::{Foresight, foresee};
 use super::Input;
 use crate::{
     framework::{Draft, Stance, some_of},
-    history::Record,
     model::{Drained, Fixture, Kind, Name, Order, Pod},
     plan::{Evacuation, EvacuationState as State, Kept, Move, Pause, Severity, Strategy},
     rearrange::name_of,
     reason::Cause,
+    record::Record,
 };
 
 /// How long an evicted pod's replacement is waited for, as no room is booked for it until it has a node.

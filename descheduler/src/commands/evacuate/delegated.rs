@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use descheduler_core::{
-    history::History,
     model::Key,
     plan,
     plan::{Evacuation, EvacuationState as State},
     planner::{Agenda, Order},
+    record::History,
     status::Status,
 };
 use tokio::time::Instant;

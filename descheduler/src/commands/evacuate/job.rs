@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use anyhow::{Context, Result};
 use descheduler_core::{
-    history::Record,
     model::{Cluster, Key, Name},
     plan::{Evacuation, EvacuationState as State},
     planner::{Agenda, Order},
     policy::Policy,
+    record::Record,
 };
 use tokio::time::Instant;
 

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail};
 use descheduler_core::{
     duration::GoDuration,
     framework::Registry,
-    history::History,
     model::{Key, Kind},
+    record::History,
     resource::{DEFAULT_NAMESPACE, NAME},
     status,
 };

@@ -1,7 +1,7 @@
 //! Where a live cluster keeps its history of moves.
 
 use anyhow::{Context, Result};
-use descheduler_core::{logbook, model::Key, resource::DEFAULT_NAMESPACE, status};
+use descheduler_core::{model::Key, record, resource::DEFAULT_NAMESPACE, status};
 use serde_json::{Value, json};
 
 use super::Live;
@@ -30,7 +30,7 @@ impl Live<'_> {
             "apiVersion": "v1",
             "kind": "ConfigMap",
             "metadata": {"namespace": name.namespace, "name": name.name},
-            "binaryData": {logbook::KEY: stored.packed()?},
+            "binaryData": {record::KEY: stored.packed()?},
         }))
     }
 }

@@ -8,8 +8,8 @@ use std::{cell::OnceCell, path::PathBuf};
 
 use anyhow::{Context, Result};
 use descheduler_core::{
-    history::History,
     model::{Cluster, Kind, Name},
+    record::History,
 };
 use descheduler_runtime::client;
 use kube::{Client, Config};

@@ -13,8 +13,8 @@ pub use measuring::Instrument;
 pub use stored::{KEY, MAX_BYTES, MAX_ENTRIES, Unreadable};
 
 use crate::{
-    history::{History, Outcome, Record},
     model::Cluster,
+    record::{History, Outcome, Record},
 };
 
 /// After this long, nothing more is found out about a move.

@@ -6,9 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    history::Record,
     model::{Cluster, Key, Name},
     plan::{Basis, Move, NodeReport},
+    record::Record,
 };
 
 const MAX_REASON_BYTES: usize = 500;
