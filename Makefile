@@ -52,7 +52,7 @@ test-kubevirt: build tools ## Run the VM tests on KubeVirt's own programs, from 
 		| sed -n 's/\(.*\): test$$/test \1 ... skipped, needs the stand-in/p'
 	$(CARGO) test --workspace --test vms -- --skip $(STAND_IN_ONLY)
 
-demo: build tools ## Watch virtual machines being balanced on the local cluster
+demo: build tools ## Watch virtual machines being balanced, and then a drain, a failure and an update
 	@$(CARGO) run --quiet --bin e2e -- demo
 
 demo-pods: build tools ## Watch ordinary pods being balanced on the local cluster
@@ -64,7 +64,7 @@ cluster: build tools ## Start the local cluster and leave it up until Ctrl-C
 soak: build tools ## Inject faults for SOAK_SECONDS, from SOAK_SEED
 	@$(CARGO) run --quiet --bin e2e -- soak --seconds $(SOAK_SECONDS) --seed $(SOAK_SEED)
 
-soak-rearranging: build tools ## The same, while hosts are emptied and pending VMs are given room
+soak-rearranging: build tools ## The same, while hosts are emptied, drained and lost, and pending VMs are given room
 	@$(CARGO) run --quiet --bin e2e -- soak --seconds $(SOAK_SECONDS) --seed $(SOAK_SEED) --rearranging
 
 generate: ## Rewrite the generated manifests from the Rust definitions

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Parser;
 use e2e::cluster::OPERATOR_NAMESPACE;
-use e2e::demo::{Narrator, pods};
+use e2e::demo::{Narrator, bad_day, pods};
 use e2e::faults::Soak;
 use e2e::kubevirt::{KubeVirt, story};
 use e2e::{paths, playground};
@@ -15,7 +15,7 @@ use e2e::{paths, playground};
 #[derive(Parser)]
 #[command(about = "Runs the descheduler on a local cluster")]
 enum Command {
-    /// Balances virtual machines, and narrates it
+    /// Balances virtual machines, sees them through a drain, a failure and an update, and narrates it
     Demo,
     /// Balances ordinary pods, and narrates it
     DemoPods,
@@ -27,7 +27,7 @@ enum Command {
         seconds: u64,
         #[arg(long)]
         seed: u64,
-        /// Empty hosts and start pending VMs meanwhile
+        /// Empty, drain and lose hosts, and start pending VMs, meanwhile
         #[arg(long)]
         rearranging: bool,
     },
@@ -37,7 +37,10 @@ enum Command {
 async fn main() -> Result<()> {
     let narrator = Narrator::default();
     match Command::parse() {
-        Command::Demo => story::story(&narrator).await,
+        Command::Demo => {
+            story::story(&narrator).await?;
+            bad_day::story(&narrator).await
+        }
         Command::DemoPods => pods::story(&narrator).await,
         Command::Cluster => stay_up(&narrator, &story::busy_cluster(&narrator).await?).await,
         Command::Soak { seconds, seed, rearranging } => {

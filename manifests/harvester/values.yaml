@@ -13,6 +13,8 @@ cmdOptions:
 
 deschedulerPolicy:
   maxNoOfPodsToEvictPerNode: 5
+  # The add-on lacks this: VMs are migrated to make room for maintenance mode and upgrades.
+  helpDrains: true
   profiles:
     - name: default
       plugins:

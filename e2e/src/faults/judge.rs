@@ -19,14 +19,9 @@ use crate::kubevirt::Record;
 pub(super) const TRANSIT: Duration = Duration::from_millis(1500);
 
 /// The soak's strategies that read no usage. Every other must have had it.
-const WITHOUT_USAGE: [&str; 4] = [
-    "RemovePodsHavingTooManyRestarts",
-    "PodLifeTime",
-    "MendVirtualMachineRules",
-    "MakeRoomForVirtualMachines",
-];
-/// What the moves that empty a host are made by. Their steps come between the cycles, and need no usage.
-const EMPTYING: [&str; 2] = ["Empty", "MakeRoom"];
+const WITHOUT_USAGE: [&str; 3] = ["RemovePodsHavingTooManyRestarts", "PodLifeTime", "MendVirtualMachineRules"];
+/// What empties a host or makes room. Its steps come between the cycles, and need no usage.
+const IN_STEPS: [&str; 4] = ["Empty", "MakeRoom", "HelpDrains", "MakeRoomForVirtualMachines"];
 
 // How far the second half's peak may exceed the first half's, beyond a quarter.
 const MORE_MEMORY: u64 = 4 << 20;
@@ -93,6 +88,8 @@ pub(super) struct Notes {
     pub sizes: Vec<Sizes>,
     pub recoveries: Vec<Duration>,
     pub hosts_emptied: usize,
+    pub hosts_drained: usize,
+    pub hosts_lost: usize,
     pub pending_vms_started: usize,
     pub mischief: Option<Mischief>,
 }
@@ -120,6 +117,8 @@ pub struct Report {
     pub approved_moves: usize,
     pub leader_changes: usize,
     pub hosts_emptied: usize,
+    pub hosts_drained: usize,
+    pub hosts_lost: usize,
     pub pending_vms_started: usize,
     /// How long it took to act again and be well after each fault, shortest first.
     pub recoveries: Vec<Duration>,
@@ -189,6 +188,8 @@ impl Evidence {
             approved_moves: self.approved_moves(),
             leader_changes: self.reigns().len().saturating_sub(1),
             hosts_emptied: self.notes.hosts_emptied,
+            hosts_drained: self.notes.hosts_drained,
+            hosts_lost: self.notes.hosts_lost,
             pending_vms_started: self.notes.pending_vms_started,
             sizes: self.peaks(),
         }
@@ -220,7 +221,7 @@ impl Evidence {
 
     fn broken_caps(&self) -> Vec<String> {
         let mut cycles: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for entry in self.moves().filter(|entry| took_effect(entry) && !is_by(entry, &EMPTYING)) {
+        for entry in self.moves().filter(|entry| took_effect(entry) && !is_by(entry, &IN_STEPS)) {
             cycles.entry((self.cycle_of(entry), &entry.caller_pod)).or_default().push(describe(entry));
         }
         let over = cycles.into_values().filter(|moves| moves.len() > TOTAL_CAP);
@@ -277,7 +278,7 @@ impl Evidence {
 
     /// Whether, of the queries that this move's strategy needed in its cycle, one failed or none was usable.
     fn lacked_usage(&self, entry: &AuditEntry) -> bool {
-        if is_by(entry, &WITHOUT_USAGE) || is_by(entry, &EMPTYING) {
+        if is_by(entry, &WITHOUT_USAGE) || is_by(entry, &IN_STEPS) {
             return false;
         }
         let Some(first) = self.cycles[..self.cycle_of(entry)].last() else { return true };
@@ -330,8 +331,8 @@ impl fmt::Display for Report {
         if self.hosts_emptied > 0 {
             writeln!(
                 f,
-                "{} hosts emptied, {} pending VMs started",
-                self.hosts_emptied, self.pending_vms_started
+                "{} hosts emptied, {} drained and {} lost; {} pending VMs started",
+                self.hosts_emptied, self.hosts_drained, self.hosts_lost, self.pending_vms_started
             )?;
         }
         if let Some(slowest) = self.recoveries.last() {

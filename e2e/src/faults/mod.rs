@@ -39,8 +39,8 @@ pub struct Soak {
     /// view of any age is trusted, and the descheduler is told of no level, window or pause. Nothing else goes
     /// on, lest other guards step in.
     pub unguarded: bool,
-    /// Empties hosts and starts pending VMs meanwhile. The operator's descheduler is then left out, as it
-    /// would obey the same annotation.
+    /// Empties, drains and loses hosts, and starts pending VMs, meanwhile. The operator's descheduler is then
+    /// left out, as it would obey the same annotation.
     pub rearranges: bool,
 }
 
@@ -108,6 +108,8 @@ impl Soak {
             while !finished.get() && self.rearranges {
                 stage.empty_host().await?;
                 stage.start_pending_vm().await?;
+                stage.drain_host().await?;
+                stage.lose_host().await?;
             }
             anyhow::Ok(())
         };

@@ -1,4 +1,4 @@
-//! Hosts that are emptied, and pending VMs that are given room, while the faults go on.
+//! Hosts that are emptied, drained and lost, and pending VMs that are given room, while the faults go on.
 
 use std::time::Duration;
 
@@ -57,12 +57,66 @@ impl Stage {
         self.clear_docks().await
     }
 
+    /// Someone else's drain, whose VM fits nowhere until another has moved.
+    pub async fn drain_host(&self) -> Result<()> {
+        // The drain's migration is none of ours, so the caps do not count it.
+        let vm = self.docked_vm(16).on("dock-1").stuck();
+        self.run_docked(self.with_level(vm.clone(), Level::Disabled)).await?;
+        self.crowd_other_docks().await?;
+        self.announce(format_args!("    Draining dock-1"));
+        self.set_dock(true, true).await?;
+        // The mark that an eviction leaves. A real one would stop the VM while the webhook fails open.
+        self.kubevirt.amend(vm.name(), json!({"status": {"evacuationNodeName": "dock-1"}})).await?;
+        eventually_within("dock-1 is drained", LIMIT, async || {
+            let host = self.kubevirt.placement().await?.remove(vm.name());
+            ensure!(host.as_ref().is_some_and(|host| host != "dock-1"), "its VM is on {host:?}");
+            Ok(())
+        })
+        .await?;
+        let dock = eventually("dock-1 is read", async || self.cluster.get("nodes", "dock-1").await).await?;
+        ensure!(dock["spec"]["unschedulable"] == true, "dock-1 was uncordoned");
+        ensure!(!self.kubevirt.record().cancelled.iter().any(|it| it == vm.name()), "the drain was cancelled");
+        self.notes.borrow_mut().hosts_drained += 1;
+        self.set_dock(true, false).await?;
+        self.clear_docks().await
+    }
+
+    /// A host dies, and the VM that restarts in place of its own fits nowhere until another has moved.
+    pub async fn lose_host(&self) -> Result<()> {
+        self.crowd_docks(16).await?;
+        self.announce(format_args!("    Losing dock-1"));
+        self.set_dock(false, true).await?;
+        eventually("its VM is fenced", async || {
+            for vm in self.docked_vms().await?.iter().filter(|vm| vm["status"]["nodeName"] == "dock-1") {
+                self.cluster.delete(INSTANCES, &vm.key()).await?;
+            }
+            Ok(())
+        })
+        .await?;
+        self.run_docked(self.docked_vm(16)).await?;
+        self.notes.borrow_mut().hosts_lost += 1;
+        self.set_dock(true, false).await?;
+        self.clear_docks().await
+    }
+
+    async fn set_dock(&self, is_ready: bool, is_cordoned: bool) -> Result<()> {
+        eventually("dock-1 is patched", async || {
+            self.cluster.kubelet().set_ready("dock-1", is_ready).await?;
+            if is_cordoned { self.cluster.cordon("dock-1").await } else { self.cluster.uncordon("dock-1").await }
+        })
+        .await
+    }
+
     /// Leaves room for 16 GiB on no other host, until the smallest VM has gone from the second to the third.
     async fn crowd_docks(&self, first_gib: u32) -> Result<()> {
-        for (host, gib) in [("dock-1", first_gib), ("dock-3", 20), ("dock-2", 13), ("dock-2", 6)] {
-            let vm = self.docked_vm(gib).on(host);
-            // It leaves only when its host is emptied.
-            self.run_docked(if host == "dock-1" { self.with_level(vm, Level::Disabled) } else { vm }).await?;
+        // It leaves only when its host is emptied.
+        self.run_docked(self.with_level(self.docked_vm(first_gib).on("dock-1"), Level::Disabled)).await?;
+        self.crowd_other_docks().await
+    }
+
+    async fn crowd_other_docks(&self) -> Result<()> {
+        for (host, gib) in [("dock-3", 20), ("dock-2", 13), ("dock-2", 6)] {
+            self.run_docked(self.docked_vm(gib).on(host)).await?;
         }
         Ok(())
     }

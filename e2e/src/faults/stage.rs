@@ -184,6 +184,7 @@ impl Stage {
         json!({
             "apiVersion": "descheduler/v1alpha2", "kind": "DeschedulerPolicy",
             "maxNoOfPodsToEvictTotal": TOTAL_CAP, "maxNoOfPodsToEvictPerNode": NODE_CAP,
+            "helpDrains": true,
             "protectedNamespaces": ["vault", OPERATED],
             "windows": Vec::from_iter(self.is_guarded.then(super::holds::window)),
             "metricsProviders": [{"source": "Prometheus", "prometheus": {"url": self.prometheus.url()}}],

@@ -1,6 +1,6 @@
 //! VirtualMachines. The stand-in has no controller for them, so it makes each one's instance at once.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::{KubeVirt, Vm};
@@ -9,6 +9,7 @@ use crate::builders::merge;
 use crate::wait::eventually;
 
 const MACHINES: &str = "virtualmachines";
+const INSTANCES: &str = "virtualmachineinstances";
 
 impl KubeVirt {
     /// Starts a VM from a VirtualMachine, which has `metadata` of its own.
@@ -36,6 +37,41 @@ impl KubeVirt {
         })
         .await?;
         self.start([]).await
+    }
+
+    /// Ends the instance of a VM from [`Self::start_machine`], as fencing its host would. Returns once another
+    /// has been made, which need not run yet.
+    pub async fn restart_machine(&self, Vm(instance): Vm) -> Result<()> {
+        let key = instance.key();
+        let old = self.cluster.get(INSTANCES, &key).await?;
+        self.cluster.delete(INSTANCES, &key).await?;
+        eventually("its next instance is made", async || {
+            let found = self.cluster.find(INSTANCES, &key).await?;
+            if found.is_none() && !self.is_real() {
+                let mut next = instance.clone();
+                next["metadata"]["ownerReferences"] = old["metadata"]["ownerReferences"].clone();
+                self.cluster.create(next).await?;
+            }
+            ensure!(found.is_some_and(|found| found.uid() != old.uid()), "there is no new one");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Shuts every VM down, and waits until their room is free.
+    pub async fn shut_down_all(&self) -> Result<()> {
+        self.delete_machines().await?;
+        eventually("no VM is left", async || {
+            let instances = self.cluster.list(INSTANCES, "").await?;
+            for instance in &instances {
+                self.cluster.delete(INSTANCES, &instance.key()).await?;
+            }
+            let mut launchers = self.cluster.list("pods", "").await?;
+            launchers.retain(|pod| pod["metadata"]["labels"]["kubevirt.io"] == "virt-launcher");
+            ensure!(instances.is_empty() && launchers.is_empty(), "{} launchers are", launchers.len());
+            Ok(())
+        })
+        .await
     }
 
     pub(super) async fn delete_machines(&self) -> Result<()> {

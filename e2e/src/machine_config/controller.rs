@@ -5,12 +5,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{CONFIGS, GROUP, MachineConfigs, POOLS, ROLE, Stalls};
+use super::{CONFIGS, DRAINS, GROUP, MachineConfigs, POOLS, ROLE, Stalls};
 use crate::{Json, text};
 
 const CURRENT: &str = "machineconfiguration.openshift.io/currentConfig";
-const DESIRED: &str = "machineconfiguration.openshift.io/desiredConfig";
-const STATE: &str = "machineconfiguration.openshift.io/state";
+pub(super) const DESIRED: &str = "machineconfiguration.openshift.io/desiredConfig";
+pub(super) const STATE: &str = "machineconfiguration.openshift.io/state";
 
 impl MachineConfigs {
     pub(super) async fn run_pass(&self) -> Result<()> {
@@ -69,6 +69,8 @@ impl MachineConfigs {
             for node in behind {
                 self.boot(node, target).await?;
             }
+        } else if annotation(pool, DRAINS) == "true" {
+            return self.drain_and_reboot(pool, nodes, &behind, target, stalls).await;
         } else if annotation(next, DESIRED) == target.name() && !stalls.reboots {
             self.boot(next, target).await?;
             self.state.lock().unwrap().rebooted.push(next.name().to_owned());
@@ -80,7 +82,7 @@ impl MachineConfigs {
         Ok(true)
     }
 
-    async fn boot(&self, node: &Value, config: &Value) -> Result<()> {
+    pub(super) async fn boot(&self, node: &Value, config: &Value) -> Result<()> {
         let arguments =
             config["spec"]["kernelArguments"].items().iter().flat_map(|entry| text(entry).split(' '));
         // Without an argument the kernel's default holds, which is the test's to set.
@@ -90,7 +92,7 @@ impl MachineConfigs {
         self.annotate(node, json!({CURRENT: config.name(), DESIRED: config.name(), STATE: "Done"})).await
     }
 
-    async fn annotate(&self, node: &Value, annotations: Value) -> Result<()> {
+    pub(super) async fn annotate(&self, node: &Value, annotations: Value) -> Result<()> {
         self.cluster
             .patch("nodes", node.name(), json!({"metadata": {"annotations": annotations}}))
             .await
@@ -130,7 +132,7 @@ impl MachineConfigs {
     }
 }
 
-fn annotation<'a>(node: &'a Value, key: &str) -> &'a str {
+pub(super) fn annotation<'a>(node: &'a Value, key: &str) -> &'a str {
     text(&node["metadata"]["annotations"][key])
 }
 

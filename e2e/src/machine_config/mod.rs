@@ -1,13 +1,15 @@
 //! A stand-in for the Machine Config Operator.
 //!
 //! It merges each pool's MachineConfigs, rolls the result out one node at a time, and switches a node's
-//! pressure series as its kernel arguments say. A reboot takes a moment, and drains nothing.
+//! pressure series as its kernel arguments say. A reboot takes a moment. In a pool that is annotated
+//! [`DRAINS`], each node is drained first.
 
 mod controller;
+mod drain;
 mod story;
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -18,6 +20,8 @@ use crate::{Json, text};
 
 pub const CONFIGS: &str = "machineconfigs";
 pub const POOLS: &str = "machineconfigpools";
+/// An annotation for a pool, with the value `true`.
+pub const DRAINS: &str = "stand-in.test/drains";
 const GROUP: &str = "machineconfiguration.openshift.io";
 const ROLE: &str = "machineconfiguration.openshift.io/role";
 const PASS_INTERVAL: Duration = Duration::from_millis(250);
@@ -91,6 +95,7 @@ pub struct Stalls {
 struct State {
     stalls: Stalls,
     rebooted: Vec<String>,
+    last_eviction: Option<Instant>,
     last_error: Option<String>,
 }
 

@@ -1,4 +1,7 @@
-//! Plays OpenShift's monitoring: it loads every PrometheusRule, and needs no URL in the resource.
+//! Plays OpenShift's monitoring: it loads every PrometheusRule, scrapes the descheduler, and needs no URL in
+//! the resource.
+
+use std::net::SocketAddr;
 
 use anyhow::Result;
 use axum::routing::post;
@@ -6,16 +9,21 @@ use axum::{Json, Router};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::cluster::Cluster;
+use crate::Json as _;
+use crate::cluster::{Cluster, OPERATOR_NAMESPACE};
+use crate::process::Process;
 use crate::prometheus::Windows;
 
 pub async fn install(cluster: &Cluster) -> Result<()> {
     fill_in_the_url(cluster).await?;
+    let scraping = json!([{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]);
+    let token = cluster.service_account("monitoring", "prometheus", scraping).await?.token;
     let task = cluster.clone();
     cluster.spawn(async move {
-        let (mut loaded, mut last_error) = (Vec::new(), None);
+        let (mut loaded, mut scraped, mut last_error) = (Vec::new(), None, None);
         loop {
-            super::end_pass(load_rules(&task, &mut loaded).await, &mut last_error).await;
+            let outcome = load_rules(&task, &mut loaded).await.and(scrape(&task, &token, &mut scraped).await);
+            super::end_pass(outcome, &mut last_error).await;
         }
     });
     Ok(())
@@ -26,6 +34,25 @@ async fn load_rules(cluster: &Cluster, loaded: &mut Vec<Value>) -> Result<()> {
     if rules != *loaded {
         cluster.prometheus().load_rules(&rules, Windows::Short).await?;
         *loaded = rules;
+    }
+    Ok(())
+}
+
+/// Follows the descheduler from pod to pod, as its ServiceMonitor would.
+async fn scrape(cluster: &Cluster, token: &str, scraped: &mut Option<SocketAddr>) -> Result<()> {
+    let mut pods = cluster.running_pods(OPERATOR_NAMESPACE).await?;
+    pods.retain(|pod| pod["metadata"]["labels"]["app"] == "descheduler");
+    let Some(process) = pods.iter().find_map(|pod| cluster.kubelet().process(&pod.key())) else {
+        return Ok(());
+    };
+    let target = SocketAddr::from((process.address(), Process::SECURE_PORT));
+    if *scraped != Some(target) {
+        let settings = json!({
+            "bearer_token": token,
+            "relabel_configs": [{"target_label": "namespace", "replacement": OPERATOR_NAMESPACE}],
+        });
+        cluster.prometheus().scrape_with("descheduler", target, settings).await?;
+        *scraped = Some(target);
     }
     Ok(())
 }

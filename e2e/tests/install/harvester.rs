@@ -48,7 +48,7 @@ fn the_values_wait_for_an_upgrade_and_then_migrate_virtual_machines_and_nothing_
         cluster
             .process_of("kube-system/descheduler")
             .await?
-            .logged("waiting for Harvester's upgrade")
+            .logged("on the hosts of Harvester's upgrade")
             .await?;
         assert!(cluster.evictions()?.is_empty());
 

@@ -71,12 +71,15 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
     const RESERVE: &str = "DeschedulerFailoverReserveMissing";
     const RESTLESS: &str = "DeschedulerWorkloadMovedRepeatedly";
     const FAILING: &str = "DeschedulerMigrationsFailing";
+    const STUCK: &str = "DeschedulerDrainStuck";
+    const DOWN: &str = "DeschedulerVirtualMachineWithoutRoom";
+    const OVERLOADED: &str = "DeschedulerHostOverloaded";
     let alerts = manifest("alerts.yaml")?;
     ensure!(
         rules(&alerts)
             .iter()
             .map(|rule| text(&rule["alert"]))
-            .eq([NO_CYCLE, PAUSED, UPDATING, CYCLES, RESERVE, RESTLESS, FAILING])
+            .eq([NO_CYCLE, PAUSED, UPDATING, CYCLES, RESERVE, RESTLESS, FAILING, STUCK, DOWN, OVERLOADED])
     );
     let grafana = manifest("grafana-dashboard.json")?;
     let console: Value =
@@ -92,7 +95,7 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
         let account = cluster.service_account("kube-system", "descheduler", everything).await?;
         let file = format!("--policy-config-file={}", cluster.write_file("policy.json", policy())?);
         let descheduler =
-            cluster.start_as(&account, "descheduler", &[&file, "--descheduling-interval=1s"])?;
+            cluster.start_as(&account, "descheduler", &[&file, "--descheduling-interval=1s", "--usage-step=10s"])?;
         let scraping = json!([{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]);
         let scraper = cluster.service_account("monitoring", "prometheus", scraping).await?;
         // A ServiceMonitor logs in, and attaches the target's namespace, like this.
@@ -147,7 +150,7 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
         cluster.write_file("policy.json", exposed.to_string())?;
         raised(cluster, &[RESTLESS, FAILING, RESERVE]).await?;
 
-        // This cluster has no source of usage.
+        // The policy gives no source of usage.
         let blind = json!({
             "name": "blind",
             "pluginConfig": [{"name": "LoadAwareRebalance"}],
@@ -162,10 +165,20 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
         let updating =
             json!({"metadata": {"annotations": {config("current"): "old", config("desired"): "new"}}});
         cluster.patch("nodes", "n2", updating).await?;
-        raised(cluster, &[RESTLESS, FAILING, UPDATING]).await?;
+        raised(cluster, &[RESTLESS, FAILING, CYCLES, UPDATING]).await?;
+
+        // The update drains `n2`, whose VM is too busy for it and cannot leave. Another fits no host.
+        let rooted = Vm::new("vms", "rooted").on("n2").vcpus(8).usage(Usage::new(7.8, 1.0)).not_migratable();
+        kubevirt.start([rooted, Vm::new("vms", "huge").memory_gib(64).stuck()]).await?;
+        cluster.cordon("n2").await?;
+        // This also wipes out the failed migrations.
+        prometheus.backfill(Duration::from_secs(150), |_, _| ()).await?;
+        failing["metricsProviders"] = json!([{"source": "Prometheus", "prometheus": {"url": prometheus.url()}}]);
+        cluster.write_file("policy.json", failing.to_string())?;
+        raised(cluster, &[RESTLESS, UPDATING, STUCK, DOWN, OVERLOADED]).await?;
         cluster.write_file("policy.json", "not a policy")?;
-        raised(cluster, &[RESTLESS, FAILING, PAUSED]).await?;
+        raised(cluster, &[RESTLESS, PAUSED]).await?;
         descheduler.stop(Signal::KILL).await?;
-        raised(cluster, &[FAILING, NO_CYCLE]).await.map(drop)
+        raised(cluster, &[NO_CYCLE]).await.map(drop)
     })
 }

@@ -64,6 +64,11 @@ fn a_guide_for_openshift_can_be_followed() -> Result<()> {
         oc(&format!("project {OPERATOR_NAMESPACE}")).await?;
         shows("logs deployment/descheduler", "Node has been classified").await?;
         assert_eq!(oc("logs deployment/descheduler --tail=2").await?.lines().count(), 2);
+        eventually("the descheduler is scraped", async || {
+            ensure!(!cluster.prometheus().query("descheduler_leader == 1").await?.is_empty());
+            Ok(())
+        })
+        .await?;
         assert!(kubevirt.record().stopped.is_empty());
         Ok(())
     })

@@ -42,6 +42,15 @@ async fn pause_workers(cluster: &Cluster, paused: bool) -> Result<()> {
     cluster.patch(POOLS, "worker", json!({"spec": {"paused": paused}})).await.map(drop)
 }
 
+async fn waits_for_an_update(cluster: &Cluster) -> Result<()> {
+    eventually("the status names the update", async || {
+        let status = &cluster.kube_descheduler().await?["status"];
+        ensure!(text(&status["update"]).contains("machine config update of n1"), "{status:#}");
+        Ok(())
+    })
+    .await
+}
+
 #[test]
 fn predictive_only_publishes_and_automatic_turns_psi_on_once() -> Result<()> {
     on_openshift(async |cluster, OpenShift { kubevirt, machines }| {
@@ -57,7 +66,7 @@ fn predictive_only_publishes_and_automatic_turns_psi_on_once() -> Result<()> {
         machines.stall(Stalls { reboots: true, ..Stalls::default() });
         edit(cluster, json!({"mode": "Automatic"})).await?;
         assert_eq!(exists(cluster, CONFIGS, OURS).await?["metadata"]["ownerReferences"], Value::Null);
-        reason(cluster, "Available", "Paused").await?;
+        waits_for_an_update(cluster).await?;
         psi(cluster, "RollingOut").await?;
         machines.stall(Stalls::default());
         psi(cluster, "Enabled").await?;
@@ -104,27 +113,21 @@ fn a_new_cluster_under_the_minimal_profile_is_not_rebooted_and_waits_for_history
 }
 
 #[test]
-fn nothing_is_evicted_while_nodes_update_but_a_cordon_pauses_nothing() -> Result<()> {
+fn an_update_of_nodes_is_no_pause_and_a_broken_rule_is_still_mended() -> Result<()> {
     on_openshift(async |cluster, OpenShift { machines, .. }| {
         machines.stall(Stalls { reboots: true, ..Stalls::default() });
         cluster.create(config("50-other", "worker", "quiet")).await?;
         cluster.configure(simple("Automatic")).await?;
-        reason(cluster, "Available", "Paused").await?;
+        waits_for_an_update(cluster).await?;
         misplace_a_pod(cluster).await?;
-        cluster.cordon("n3").await?;
-        let nothing_evicted = async || {
-            ensure!(cluster.evictions()?.is_empty());
-            Ok(())
-        };
-        consistently("nothing is evicted", Duration::from_secs(3), nothing_evicted).await?;
-        assert_eq!(cluster.kube_descheduler().await?.condition("Degraded")["status"], "False");
-
-        machines.stall(Stalls::default());
         eventually("the pod is evicted", async || {
             ensure!(!cluster.evictions()?.is_empty());
             Ok(())
         })
         .await?;
+        let resource = running(cluster).await?;
+        assert_ne!(resource.condition("Available")["reason"], "Paused");
+        assert_eq!(resource.condition("Degraded")["status"], "False");
         assert_eq!(cluster.get(POOLS, "worker").await?.condition("Updating")["status"], "True");
         Ok(())
     })

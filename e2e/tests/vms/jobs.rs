@@ -83,7 +83,7 @@ fn every_job_page_can_be_followed() -> Result<()> {
         });
         cluster.configure(spec).await?;
         cluster.workload().await?;
-        for page in ["slow-vm.md", "capacity.md", "drs.md"] {
+        for page in ["slow-vm.md", "capacity.md", "drs.md", "upgrading-hosts.md", "failed-host.md"] {
             follow(kubevirt, page).await?;
         }
         ensure!(kubevirt.record().migrations.is_empty(), "a page that only asks has moved a VM");

@@ -1,9 +1,10 @@
-# Live-migrates KubeVirt virtual machines that would otherwise wait for CPU, and moves nothing else.
+# Live-migrates KubeVirt virtual machines that would otherwise wait for CPU, or to make room for a drain.
 apiVersion: descheduler/v1alpha2
 kind: DeschedulerPolicy
 nodeSelector: kubevirt.io/schedulable=true
 maxNoOfPodsToEvictTotal: 5
 maxNoOfPodsToEvictPerNode: 2
+helpDrains: true
 metricsProviders:
   - source: Prometheus
     prometheus:

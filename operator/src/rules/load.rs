@@ -30,12 +30,13 @@ pub fn psi_alert() -> Value {
         "alert": "DeschedulerPSIDisabled",
         "expr": format!("{lacking} and on (instance) {WORKERS}"),
         "labels": {"severity": "critical"},
-        "annotations": {
-            "summary": "A worker node reports no pressure stall information.",
-            "description": "The descheduler's query reads pressure, and node {{ $labels.instance }} \
+        "annotations": super::annotations(
+            "A worker node reports no pressure stall information.",
+            "The descheduler's query reads pressure, and node {{ $labels.instance }} \
                 reports none, so it is judged by utilization alone or left out. The PSIAvailable \
                 condition of the KubeDescheduler says how to boot it with psi=1.",
-        },
+            "psi.md#the-psiavailable-condition",
+        ),
     }]})
 }
 
