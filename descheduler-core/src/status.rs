@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{Key, Name},
-    plan::{Class, Evacuation, Failover, Flight, Move, Note, Pause, Plan, Recommendation, Severity},
+    plan::{
+        Class, DrainState, Evacuation, Failover, Flight, Move, NodeDrain, Note, Pause, Plan, Recommendation,
+        Severity, VmWithoutRoom,
+    },
     record::{self, History},
 };
 
@@ -23,6 +26,8 @@ pub(crate) const WAITING_FOR_HISTORY: &str = "Waiting for usage history";
 
 /// A script waits for its own node's entry, so far more of these are listed.
 const MAX_EVACUATIONS: usize = 200;
+/// Of each drain.
+const MAX_STUCK_VMS: usize = 3;
 /// `descheduler approve` offers these.
 const MAX_RECOMMENDATIONS: usize = 100;
 const VERSION: u32 = 1;
@@ -56,6 +61,14 @@ pub struct Status {
     /// One for each node that is annotated to be emptied.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub evacuations: Vec<Evacuation>,
+    /// The nodes that someone else is draining.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub drains: Vec<NodeDrain>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub vms_without_room: Vec<VmWithoutRoom>,
+    /// The update for which optional moves wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub update: Option<String>,
     pub history: History,
 }
 
@@ -117,7 +130,7 @@ impl From<&Plan> for CycleSummary {
         notes.sort_by_key(|note| std::cmp::Reverse(note.severity));
         notes.truncate(MAX_LISTED);
         for note in &mut notes {
-            note.message.truncate(note.message.floor_char_boundary(1000));
+            shorten(&mut note.message);
         }
         Self {
             time: plan.time,
@@ -184,14 +197,33 @@ impl Status {
         }
     }
 
+    /// Keeps the first drains, the stuck ones before all, and the first VMs.
+    fn bound_help(&mut self) {
+        self.drains.sort_by_key(|drain| drain.state != DrainState::Stuck);
+        self.drains.truncate(MAX_LISTED);
+        for drain in &mut self.drains {
+            shorten(&mut drain.message);
+            drain.stuck.truncate(MAX_STUCK_VMS);
+            for stuck in &mut drain.stuck {
+                shorten(&mut stuck.why);
+                shorten(&mut stuck.remedy);
+            }
+        }
+        self.vms_without_room.truncate(MAX_LISTED);
+        for vm in &mut self.vms_without_room {
+            shorten(&mut vm.message);
+        }
+    }
+
     /// JSON that fits a ConfigMap. If long names would overflow it, part of the history is left out.
     pub fn to_json(&self) -> String {
         let mut status = self.clone();
         status.history.bound_for_storage();
         status.evacuations.truncate(MAX_EVACUATIONS);
         for Evacuation { message, .. } in &mut status.evacuations {
-            message.truncate(message.floor_char_boundary(1000));
+            shorten(message);
         }
+        status.bound_help();
         loop {
             let text = serde_json::json!(Versioned { version: VERSION, status: &status }).to_string();
             if text.len() <= MAX_BYTES {
@@ -202,4 +234,8 @@ impl Status {
             }
         }
     }
+}
+
+fn shorten(message: &mut String) {
+    message.truncate(message.floor_char_boundary(1000));
 }

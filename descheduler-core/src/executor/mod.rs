@@ -409,7 +409,7 @@ impl Executor {
             fresh.notes.retain(|note| note.severity > Severity::Info && !plan.notes.contains(note));
             plan.notes.append(&mut fresh.notes);
             (plan.kept, plan.paused, plan.evacuations) = (fresh.kept, fresh.paused, fresh.evacuations);
-            plan.drains = fresh.drains;
+            (plan.drains, plan.vms_without_room) = (fresh.drains, fresh.vms_without_room);
         }
     }
 

@@ -20,7 +20,10 @@ use crate::{
     load::Load,
     model::{Cluster, Level, Name, Pod, PodSpec, Resources, Updates},
     placement::{Constraints, Fit},
-    plan::{Evacuation, Failover, Kept, Method, Move, NodeDrain, Note, Pause, Plan, Severity, Strategy},
+    plan::{
+        Evacuation, Failover, Kept, Method, Move, NodeDrain, Note, Pause, Plan, Severity, Strategy,
+        VmWithoutRoom,
+    },
     reason::Reason,
     record::{Backoff, History},
     simulation::Simulation,
@@ -58,6 +61,7 @@ pub(crate) struct Draft<'a> {
     notes: Vec<Note>,
     pub evacuations: Vec<Evacuation>,
     pub drains: Vec<NodeDrain>,
+    pub vms_without_room: Vec<VmWithoutRoom>,
     /// No strategy has judged the nodes, which is no reason to take their taints away.
     pub keeps_taints: bool,
     /// From the first strategy that classes nodes.
@@ -128,6 +132,7 @@ impl<'a> Draft<'a> {
             findings: None,
             focus: None,
             drains: Vec::new(),
+            vms_without_room: Vec::new(),
             promises: HashMap::default(),
             updates: facts.cluster.updates(facts.now),
             reserve: ReserveCheck::default(),
@@ -294,6 +299,7 @@ impl<'a> Draft<'a> {
             notes: self.notes,
             evacuations: self.evacuations,
             drains: self.drains,
+            vms_without_room: self.vms_without_room,
             update: self.updates.describe(),
         };
         (plan, self.simulation)

@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use super::Draft;
 use crate::{
     layout::NodeId,
-    load::{percent, rounded},
+    load::{Overload, percent, rounded},
     model::{Node, Resources},
     plan::{Basis, Class, Load, NodeReport, SoftTaint, TaintChange},
 };
@@ -50,6 +50,14 @@ impl Draft<'_> {
         Some(Finding::Usage { class, before: shares(self.load_before())?, after: shares(&self.load())? })
     }
 
+    fn is_overloaded(&self, node: NodeId) -> bool {
+        let Some(Finding::Load(_)) = self.findings.as_ref().and_then(|findings| findings.get(&node)) else {
+            return false;
+        };
+        let load = self.load_before();
+        load.host(node).is_some_and(|host| load.objective().overload(host) == Overload::Real)
+    }
+
     pub(super) fn node_reports(&self) -> Vec<NodeReport> {
         let touched: HashSet<_> =
             self.moves.iter().flat_map(|made| made.target.iter().chain([&made.node])).collect();
@@ -76,6 +84,7 @@ impl Draft<'_> {
                 name: node.name.clone(),
                 state: Some(self.layout().state(id)),
                 class: self.finding(id).map(Finding::class),
+                is_overloaded: self.is_overloaded(id),
                 basis,
                 before,
                 after,

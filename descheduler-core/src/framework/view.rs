@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     layout::Budgets,
-    model::{Cluster, Ground, Migration, MigrationPhase, Name, Vm},
+    model::{Cluster, Ground, Migration, MigrationPhase, Name, Pod, Vm},
     plan::{Strategy, Workload},
     record::{History, Outcome, Record},
 };
@@ -68,10 +68,28 @@ impl<'a> View<'a> {
 
     /// Whether a strategy's last move is so recent that the scheduler may not have tried its pod again.
     pub(crate) fn has_lately_made_room(&self, strategy: &Strategy) -> bool {
-        const RETRY: SignedDuration = SignedDuration::from_mins(10);
+        self.has_moved_within(strategy, SignedDuration::from_mins(10))
+    }
+
+    /// Whether a strategy's move is under way, or has freed room that the scheduler is about to use.
+    pub(crate) fn is_making_room(&self, strategy: &Strategy) -> bool {
+        self.has_moved_within(strategy, SignedDuration::from_secs(15))
+    }
+
+    fn has_moved_within(&self, strategy: &Strategy, span: SignedDuration) -> bool {
         let mut records = self.history.records().iter();
-        records
-            .any(|it| it.made.strategy == *strategy && it.ended.is_none_or(|ended| self.age(ended) < RETRY))
+        records.any(|it| it.made.strategy == *strategy && it.ended.is_none_or(|ended| self.age(ended) < span))
+    }
+
+    /// Room is made step after step, so under a policy without a cooldown only this ends a loop.
+    pub(crate) fn has_made_room_enough(&self, pod: &Pod) -> bool {
+        const MOST: usize = 3;
+        const SPAN: SignedDuration = SignedDuration::from_mins(10);
+        let counts = |record: &&&Record| {
+            record.made.ground() == Ground::MakingRoom
+                && record.ended.is_some_and(|ended| self.age(ended) < SPAN)
+        };
+        self.landings_of(&pod.workload()).iter().filter(counts).count() >= MOST
     }
 
     /// The ground of a VM's last migration, as far as we know it.

@@ -1,10 +1,15 @@
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+
 use super::{
     Approval, Budget, Claim, ClusterQuota, CsiNode, DeviceClaim, EvictionStrategy, Key, Kind, KubeVirt,
     Labels, Machine, Migration, MigrationPolicy, Name, Namespace, Node, Pod, Quota, Rows, Selector, Switches,
     Table, Vm, Volume, target_pod::TargetPods,
 };
+
+/// The scheduler, its preemption and an autoscaler get this many seconds to find a VM room to start.
+const SCHEDULING_PATIENCE: i64 = 30;
 
 /// One moment of a cluster. Cloning it copies no object. A [`Store`](crate::Store) makes one.
 #[derive(Clone, Debug, Default)]
@@ -88,6 +93,20 @@ impl Cluster {
         pod.unschedulable_since().is_some()
             && pod.state.is_crowded_out != Some(false)
             && pod.vm().and_then(|key| self.vm(&key)).is_some_and(|vm| vm.node.is_none())
+    }
+
+    /// The launchers that have waited to start for longer than anyone else needs to make room.
+    pub fn launchers_without_room(&self, now: Timestamp) -> impl Iterator<Item = &Pod> {
+        let has_waited = move |pod: &Pod| {
+            pod.unschedulable_since().is_some_and(|since| now.as_second() - since >= SCHEDULING_PATIENCE)
+        };
+        self.pods().filter(move |pod| has_waited(pod) && self.waits_to_start(pod))
+    }
+
+    /// The target pods of migrations that fit no node.
+    pub fn targets_without_room(&self) -> impl Iterator<Item = &Pod> {
+        let has_running_vm = |pod: &Pod| pod.vm().and_then(|key| self.vm(&key)).is_some_and(|vm| vm.running);
+        self.pods().filter(move |pod| pod.unschedulable_since().is_some() && has_running_vm(pod))
     }
 
     pub fn migrations_of(&self, vm: &Key) -> impl Iterator<Item = &Migration> {

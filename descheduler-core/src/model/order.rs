@@ -10,7 +10,7 @@ const OVERRIDE: &str = "override";
 const DELETE_EMPTYDIR_DATA: &str = "delete-emptydir-data";
 
 /// A node that is to be emptied.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Order {
     pub node: Name,
     /// Whether the rest moves even if something can never leave.

@@ -4,64 +4,121 @@
 
 use std::collections::BTreeMap;
 
-use super::{Agenda, Input};
+use super::Input;
 use crate::{
-    framework::{Draft, Leavers, Mover, NodeId, PodId, Request, some_of},
-    model::{Drainer, Ground, Order, Pod},
-    plan::{DrainState, NodeDrain, Severity, Strategy, StuckVm},
+    framework::{Draft, Leavers, Mover, NodeId, PodId, Request, guards, some_of},
+    model::{Cluster, Drainer, EvictionStrategy, Ground, HostState, Name, Order, Pod, Vm},
+    plan::{DrainState, NodeDrain, Pause, Severity, Strategy, StuckVm, Workload},
     rearrange::{Effort, Goal},
     reason::{Cause, Reason},
 };
 
 const NAME: &str = "HelpDrains";
 
-/// Reports on each drain and, if it `may_move`, starts the next step of the help that they need.
-pub(super) fn advance<'a>(input: &Input<'_>, draft: &mut Draft<'a>, may_move: bool) {
-    if matches!(input.agenda, Agenda::Nodes(_)) {
-        return;
-    }
-    let helps = input.policy.guardrails.helps_drains;
+/// Reports on each drain, and starts the next step of the help that they need. An evacuation of ours goes first.
+pub(super) fn advance(input: &Input<'_>, draft: &mut Draft<'_>, paused: Option<&Pause>, is_evacuating: bool) {
+    let helps = input.policy.guardrails.helps_drains && paused.is_none();
     let movers = if helps { input.policy.movers() } else { Vec::new() };
-    let strategy = Strategy::Plugin(NAME.into());
-    let drains = drains(draft);
+    let strategy = (helps && !is_evacuating).then(|| Strategy::Plugin(NAME.into()));
+    let drains = drains(input, draft);
     if !drains.is_empty() {
-        help(draft, &drains, &movers, may_move.then_some(&strategy));
+        help(draft, &drains, &movers, strategy.as_ref(), &remedy_for_room(input, paused));
     }
-    if helps && may_move {
+    if let Some(strategy) = &strategy {
         let enlarged = enlarged(draft);
-        draft.make_room_for(enlarged, &movers, &strategy, |node| {
+        draft.make_room_for(enlarged, &movers, strategy, |node| {
             format!("which was enlarged, to migrate to {node}")
         });
     }
 }
 
+/// What would help a VM that lacks room.
+fn remedy_for_room(input: &Input<'_>, paused: Option<&Pause>) -> String {
+    if !input.policy.guardrails.helps_drains {
+        "Turn helpDrains on, or add a host or shut VMs down.".to_owned()
+    } else if let Some(pause) = paused {
+        format!("The descheduler makes no room until this is mended: {}.", pause.message)
+    } else if let Some(hold) = input.policy.standstill(input.cluster, input.now) {
+        format!("No VM may make room, as {hold}. End that, or add a host or shut VMs down.")
+    } else {
+        Cause::NoRoom.remedy().to_owned()
+    }
+}
+
 struct Drain {
     node: NodeId,
-    by: Drainer,
+    /// `None` if the node is cordoned, and nothing shows whether anyone drains it.
+    by: Option<Drainer>,
     vms: Vec<PodId>,
 }
 
 /// Those that still have VMs. A node that we were asked to empty too is an evacuation of ours.
-fn drains(draft: &Draft<'_>) -> Vec<Drain> {
-    let (layout, mut drains) = (draft.layout(), BTreeMap::new());
+fn drains(input: &Input<'_>, draft: &Draft<'_>) -> Vec<Drain> {
+    let (layout, cluster, mut drains) = (draft.layout(), input.cluster, BTreeMap::new());
     for node in layout.nodes().filter(|id| layout.node(*id).ready && Order::of(layout.node(*id)).is_none()) {
-        drains.extend(layout.drainer(node).map(|by| (node, Drain { node, by, vms: Vec::new() })));
+        let by = layout.drainer(node);
+        if by.is_some() || layout.state(node) == HostState::Closed {
+            drains.insert(node, Drain { node, by, vms: Vec::new() });
+        }
     }
     if drains.is_empty() {
         return Vec::new();
     }
     for id in layout.pods().filter(|id| layout.runs_vm(*id)) {
-        let (cluster, pod) = (layout.cluster(), layout.pod(id));
-        let runs_here = pod.vm().and_then(|key| cluster.vm(&key)).is_some_and(|vm| vm.node == pod.node);
-        if let Some(drain) = drains.get_mut(&layout.home(id)).filter(|_| runs_here) {
+        if let Some(drain) = drains.get_mut(&layout.home(id))
+            && guards::vm_run_by(cluster, layout.pod(id)).is_ok()
+        {
             drain.vms.push(id);
         }
     }
-    drains.into_values().filter(|drain| !drain.vms.is_empty()).collect()
+    // KubeVirt marks no VM whose eviction it refuses, so a drain that has only such VMs left looks like a cordon.
+    let refuses = |id: &PodId| {
+        guards::vm_run_by(cluster, layout.pod(*id)).is_ok_and(|vm| refuses_eviction(cluster, vm))
+    };
+    drains.retain(|_, drain| !drain.vms.is_empty() && (drain.by.is_some() || drain.vms.iter().all(refuses)));
+    for drain in drains.values_mut().filter(|drain| drain.by.is_none()) {
+        drain.by = has_seen_evictions(input, &layout.node(drain.node).name).then_some(Drainer::Eviction);
+    }
+    drains.into_values().collect()
+}
+
+fn refuses_eviction(cluster: &Cluster, vm: &Vm) -> bool {
+    matches!(cluster.eviction_strategy(vm), EvictionStrategy::LiveMigrate | EvictionStrategy::External)
+        && guards::migrates_when_evicted(cluster, vm).is_err()
+}
+
+/// Whether someone else has evicted a VM that is on a node, or that has not moved since it left.
+fn has_seen_evictions(input: &Input<'_>, node: &Name) -> bool {
+    let has_left = |vm: &Vm| {
+        let Some(last) = vm.arrived_by().filter(|last| last.source_node.as_ref() == Some(node)) else {
+            return false;
+        };
+        let mut evacuations = input.cluster.migrations_of(&vm.key).filter(|migration| migration.evacuation);
+        evacuations.any(|migration| last.migration_uid.as_ref() == Some(&migration.uid))
+    };
+    let was_ours = |vm: &Vm| {
+        let mut moves = input.history.records().iter().map(|record| &record.made);
+        moves.any(|made| made.node == *node && made.workload == Workload::of_vm(&vm.key))
+    };
+    input.cluster.vms().any(|vm| (vm.evacuating_from.as_ref() == Some(node) || has_left(vm)) && !was_ours(vm))
+}
+
+/// What one search has found for all the drains.
+struct Prospects<'p> {
+    staying: BTreeMap<PodId, Reason>,
+    /// The moves of ours that have to come first.
+    way: Option<String>,
+    remedy_for_room: &'p str,
 }
 
 /// Without a `strategy` it only reports.
-fn help(draft: &mut Draft<'_>, drains: &[Drain], movers: &[Mover<'_>], strategy: Option<&Strategy>) {
+fn help(
+    draft: &mut Draft<'_>,
+    drains: &[Drain],
+    movers: &[Mover<'_>],
+    strategy: Option<&Strategy>,
+    remedy_for_room: &str,
+) {
     let nodes: Vec<NodeId> = drains.iter().map(|drain| drain.node).collect();
     let answer = draft.rearrange(&Request {
         goal: Goal::Empty(&nodes),
@@ -72,51 +129,70 @@ fn help(draft: &mut Draft<'_>, drains: &[Drain], movers: &[Mover<'_>], strategy:
         effort: Effort::CYCLE,
     });
     let found = answer.found.unwrap_or_default();
-    let makes_room = found.steps.iter().flatten().any(|(pod, _)| !nodes.contains(&draft.layout().home(*pod)));
-    if let Some(strategy) = strategy.filter(|_| !movers.is_empty()) {
-        let names = some_of(nodes.iter().map(|node| &draft.layout().node(*node).name)).unwrap_or_default();
+    let mut prospects =
+        Prospects { staying: answer.staying, way: draft.describe_way(&found, &nodes), remedy_for_room };
+    if prospects.way.is_some() {
+        prospects.staying.extend(holding_every_slot(draft));
+    }
+    if let Some(strategy) = strategy {
+        let sure = drains.iter().filter(|drain| drain.by.is_some());
+        let names = some_of(sure.map(|drain| &draft.layout().node(drain.node).name)).unwrap_or_default();
         draft.make_way(&found, &nodes, movers, strategy, &format!("it makes room for the drain of {names}"));
     }
     for drain in drains {
-        let report = report(draft, drain, &answer.staying, makes_room, !movers.is_empty());
-        let severity = if report.state == DrainState::Stuck { Severity::Warning } else { Severity::Info };
-        draft.note(severity, None, format!("Drain of {} by {}: {}", report.node, report.by, report.message));
+        let report = report(draft, drain, &prospects);
+        let NodeDrain { node, by, message, .. } = &report;
+        let (severity, note) = match report.state {
+            DrainState::Suspected => (Severity::Warning, format!("{node} is cordoned: {message}")),
+            DrainState::Stuck => (Severity::Warning, format!("Drain of {node} by {by}: {message}")),
+            _ => (Severity::Info, format!("Drain of {node} by {by}: {message}")),
+        };
+        draft.note(severity, None, note);
         draft.drains.push(report);
     }
 }
 
-fn report(
-    draft: &Draft<'_>,
-    drain: &Drain,
-    staying: &BTreeMap<PodId, Reason>,
-    makes_room: bool,
-    helps: bool,
-) -> NodeDrain {
+/// The VMs whose target pods wait for room, if they leave KubeVirt no slot for the migration that would make it.
+fn holding_every_slot(draft: &Draft<'_>) -> BTreeMap<PodId, Reason> {
+    let limit = draft.layout().cluster().kubevirt().migrations_per_cluster;
+    if draft.simulation.unschedulable().count() < limit {
+        return BTreeMap::new();
+    }
+    let reason = Cause::MigrationLimit.with(format_args!(
+        "to make room for it, as migrations that lack room hold all {limit} of parallelMigrationsPerCluster"
+    ));
+    draft.simulation.unschedulable().map(|id| (id, reason.clone())).collect()
+}
+
+fn report(draft: &Draft<'_>, drain: &Drain, prospects: &Prospects<'_>) -> NodeDrain {
     let layout = draft.layout();
     let stuck_vm = |id: &PodId| {
-        let (reason, vm) = (staying.get(id)?, layout.pod(*id).vm()?);
+        let (reason, vm) = (prospects.staying.get(id)?, layout.pod(*id).vm()?);
         let remedy = match reason.cause {
-            Cause::NoRoom if !helps => "Turn helpDrains on, or add a host or shut VMs down.",
-            cause => cause.remedy(),
+            Cause::NoRoom => prospects.remedy_for_room.to_owned(),
+            cause @ (Cause::VmNotMigratable | Cause::VmEvictionStrategy | Cause::VmNameTooLong) => {
+                format!("{} Or shut the VM down.", cause.remedy())
+            }
+            cause => cause.remedy().to_owned(),
         };
-        Some(StuckVm { vm, cause: reason.cause, why: reason.to_string(), remedy: remedy.to_owned() })
+        Some(StuckVm { vm, cause: reason.cause, why: reason.to_string(), remedy })
     };
-    let (stuck, left): (Vec<StuckVm>, _) = (drain.vms.iter().filter_map(stuck_vm).collect(), drain.vms.len());
-    let (state, message) = match &stuck[..] {
-        [first, others @ ..] => {
+    let stuck: Vec<StuckVm> = drain.vms.iter().filter_map(stuck_vm).collect();
+    let left = drain.vms.len();
+    let (state, message) = match (&stuck[..], &prospects.way) {
+        ([StuckVm { vm, why, remedy, .. }, others @ ..], _) => {
             let others = some_of(others.iter().map(|it| &it.vm)).map(|names| format!("; nor can {names}"));
-            let StuckVm { vm, why, remedy, .. } = first;
-            (
-                DrainState::Stuck,
-                format!("VM {vm} cannot leave, as {why}{}. {remedy}", others.unwrap_or_default()),
-            )
+            let obstacle = format!("VM {vm} cannot leave, as {why}{}. {remedy}", others.unwrap_or_default());
+            match drain.by {
+                Some(_) => (DrainState::Stuck, obstacle),
+                None => (DrainState::Suspected, format!("if it is being drained, {obstacle}")),
+            }
         }
-        [] if makes_room => {
-            (DrainState::MakingRoom, format!("{left} still to leave, once other VMs have made room"))
-        }
-        [] => (DrainState::Draining, format!("{left} still to leave, with room for each")),
+        ([], Some(way)) => (DrainState::MakingRoom, format!("{left} still to leave, with room once {way}")),
+        ([], None) => (DrainState::Draining, format!("{left} still to leave, with room for each")),
     };
-    NodeDrain { node: layout.node(drain.node).name.clone(), by: drain.by, state, left, stuck, message }
+    let (node, by) = (layout.node(drain.node).name.clone(), drain.by.unwrap_or(Drainer::Eviction));
+    NodeDrain { node, by, state, left, stuck, message }
 }
 
 /// The target pods that fit no node because their VMs were given more memory or CPUs.

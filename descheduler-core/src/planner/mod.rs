@@ -25,8 +25,9 @@ pub use size::Size;
 
 use crate::{
     framework::{Cycle, Draft, Facts, Observation, Pipeline, Point, Stance, Stop},
-    model::{Cluster, Kind, Name},
-    plan::{Move, Pause, PauseReason, Plan, Recommendation, Severity},
+    model::{Cluster, Kind, Name, Pod},
+    plan::{Move, Pause, PauseReason, Plan, Recommendation, Severity, VmWithoutRoom},
+    plugins::MAKE_ROOM,
     policy::Policy,
     reason::Reason,
     record::History,
@@ -183,14 +184,24 @@ pub(crate) fn run_strategies(input: &Input<'_>, draft: &mut Draft<'_>) -> Option
     let paused = pause(input);
     let is_evacuating = !input.stance.is_hypothetical() && evacuation::advance(input, draft, paused.as_ref());
     let runs_strategies = !is_evacuating && input.agenda.runs_strategies();
-    drains::advance(input, draft, runs_strategies && paused.is_none());
-    if !runs_strategies {
-        draft.keeps_taints = true;
+    draft.keeps_taints |= !runs_strategies;
+    if !input.agenda.makes_room() {
         return paused;
     }
-    let pipelines = input.policy.pipelines.iter().filter(|_| paused.is_none());
+    drains::advance(input, draft, paused.as_ref(), is_evacuating);
+    draft.vms_without_room = vms_without_room(input);
+    let pipelines = input.policy.pipelines.iter().filter(|_| paused.is_none() && !is_evacuating);
+    // A VM that is down comes before whatever else a strategy may want.
     for pipeline in pipelines.clone() {
-        for (name, plugin) in &pipeline.deschedule {
+        for (name, plugin) in pipeline.deschedule.iter().filter(|(name, _)| **name == *MAKE_ROOM) {
+            run_strategy(draft, pipeline, name, Point::Deschedule, |cycle| plugin.deschedule(cycle));
+        }
+    }
+    if !runs_strategies {
+        return paused;
+    }
+    for pipeline in pipelines.clone() {
+        for (name, plugin) in pipeline.deschedule.iter().filter(|(name, _)| **name != *MAKE_ROOM) {
             run_strategy(draft, pipeline, name, Point::Deschedule, |cycle| plugin.deschedule(cycle));
         }
     }
@@ -200,6 +211,18 @@ pub(crate) fn run_strategies(input: &Input<'_>, draft: &mut Draft<'_>) -> Option
         }
     }
     paused
+}
+
+/// As they stand before any room is made.
+fn vms_without_room(input: &Input<'_>) -> Vec<VmWithoutRoom> {
+    let mut strategies = input.policy.pipelines.iter().flat_map(|pipeline| &pipeline.deschedule);
+    let message = if strategies.any(|(name, _)| **name == *MAKE_ROOM) {
+        "it waits for other moves to end, or is outside the namespaces for which room is made"
+    } else {
+        "no room is made for it, as makeRoom is off"
+    };
+    let vms = input.cluster.launchers_without_room(input.now).filter_map(Pod::vm);
+    vms.map(|vm| VmWithoutRoom { vm, is_helped: false, message: message.to_owned() }).collect()
 }
 
 fn run_strategy(

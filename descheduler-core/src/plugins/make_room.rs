@@ -4,13 +4,11 @@ use serde::Deserialize;
 
 use crate::{
     framework::{Cycle, Deschedule, Namespaces, Problem, Roles, Scope, Setup, Stop},
-    model::{Pod, Selector},
+    model::Selector,
     plan::Strategy,
 };
 
-pub(super) const NAME: &str = "MakeRoomForVirtualMachines";
-/// The scheduler, its preemption and an autoscaler get this many seconds first.
-const PATIENCE: i64 = 30;
+pub(crate) const NAME: &str = "MakeRoomForVirtualMachines";
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -30,11 +28,9 @@ pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
 
 impl Deschedule for RoomMaker {
     fn deschedule(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
-        let (cluster, now) = (cycle.view().cluster, cycle.view().now.as_second());
-        let has_waited = |pod: &Pod| pod.unschedulable_since().is_some_and(|since| now - since >= PATIENCE);
-        let is_stuck =
-            |pod: &&Pod| has_waited(pod) && cluster.waits_to_start(pod) && self.scope.contains(pod);
-        let (pending, movers) = (cluster.pods().filter(is_stuck).collect(), cycle.mover(&self.scope));
+        let pending = cycle.view().cluster.launchers_without_room(cycle.view().now);
+        let pending = pending.filter(|pod| self.scope.contains(pod)).collect();
+        let movers = cycle.mover(&self.scope);
         let purpose = |node: &str| format!("which is pending, to start on {node}");
         cycle.draft.make_room_for(pending, &movers, &Strategy::Plugin(NAME.into()), purpose);
         Ok(())

@@ -8,7 +8,7 @@ use crate::{
     framework::{Cycle, Focus, Observation, Scope},
     model::{Key, Name},
     placement::Fit,
-    plan::{Flight, Kept, Move, NodeReport, Note, Pause, Recommendation, Workload},
+    plan::{Flight, Kept, Move, NodeReport, Note, Pause, Recommendation, StuckVm, Workload},
     planner::{Input, finish_advised, run_strategies},
     reason::Reason,
     record::{Backoff, Record},
@@ -32,6 +32,9 @@ pub struct Explanation {
     pub recommended: Option<Recommendation>,
     /// Its move that is already under way.
     pub in_flight: Option<Flight>,
+    /// Why a drain of its node waits on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stuck: Option<StuckVm>,
     /// Each strategy that wanted to move it and could not. If it stays and this is empty, none wanted to.
     pub kept: Vec<Kept>,
     /// For each profile, what would keep it if it were the cycle's first choice.
@@ -107,6 +110,7 @@ pub fn explain(input: &Input<'_>, key: &Key) -> Option<Explanation> {
             flight.workload == workload && flight.node == node && is_leaving && planned.is_none()
         }),
         planned,
+        stuck: plan.drains.into_iter().flat_map(|it| it.stuck).find(|it| Some(&it.vm) == pod.vm().as_ref()),
         recommended: plan.recommendations.into_iter().find(|it| it.planned.pod == *key),
         kept,
         candidacy,

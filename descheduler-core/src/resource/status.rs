@@ -49,6 +49,15 @@ pub struct Status {
     /// The nodes that are annotated descheduler.openshift.io/evacuate.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub evacuations: Vec<Evacuation>,
+    /// The nodes that someone else is draining, and that still have VMs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub drains: Vec<Drain>,
+    /// The first of the VMs that cannot start, as the scheduler finds no room for them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub vms_without_room: Vec<VmWithoutRoom>,
+    /// The update of nodes for which balancing waits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub update: Option<String>,
     /// How many of the descheduler's pods are ready.
     pub ready_replicas: i32,
     /// The operator's version.
@@ -159,6 +168,30 @@ pub struct Evacuation {
     /// How many pods and VMs have yet to leave.
     pub left: i64,
     /// What is going on, or what is in the way.
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Drain {
+    /// The node that is being drained.
+    pub node: String,
+    /// Who drains it.
+    pub by: String,
+    /// Draining, MakingRoom, Stuck or Suspected.
+    pub state: String,
+    /// How many VMs have yet to leave.
+    pub left: i64,
+    /// What is going on, or which VM cannot leave, why, and what would help.
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct VmWithoutRoom {
+    /// The VM, as namespace/name.
+    pub vm: String,
+    /// What is being done about it, or why nothing is.
     pub message: String,
 }
 

@@ -5,6 +5,7 @@ mod build;
 mod capacity;
 mod contention;
 mod copy;
+mod drains;
 mod evacuation;
 mod evictor;
 mod executor;

@@ -12,12 +12,12 @@ use serde_json::{Value, json};
 use crate::build::*;
 
 /// The policy of a resource with this `virtualMachines` section.
-fn drs(section: Value) -> Value {
+pub fn drs(section: Value) -> Value {
     let spec = json!({"profiles": ["KubeVirtRelieveAndMigrate"], "virtualMachines": json!({"goal": "Contention"}).with(section)});
     json!(Spec::from_value(&spec).unwrap().configuration(None).unwrap().policy)
 }
 
-fn hosts(count: usize) -> Scene {
+pub fn hosts(count: usize) -> Scene {
     Scene::of(nodes(count).into_iter().map(|node| node.label("kubevirt.io/schedulable", "true")))
 }
 
@@ -32,7 +32,7 @@ fn all_moves(plans: &[Plan]) -> Vec<String> {
 }
 
 /// A VM that the scheduler has been unable to place for some minutes.
-fn pending(name: &str, gib: u32, minutes: i64) -> [Value; 2] {
+pub fn pending(name: &str, gib: u32, minutes: i64) -> [Value; 2] {
     let unschedulable = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "lastTransitionTime": minute(-minutes)});
     let launcher = launcher(name, "").requests(json!({"memory": format!("{gib}Gi")}));
     [

@@ -41,7 +41,7 @@ pub fn doctor(cluster: &str, policy: &str, checkup: &Checkup) -> Page {
         verdict: verdict(checkup),
         facts: facts.into_iter().filter(|(_, fact): &(_, Span)| !fact.is_empty()).collect(),
         figures: vec![
-            figure("Problems", number(checkup.count(Level::Problem)), "stop the descheduler"),
+            figure("Problems", number(checkup.count(Level::Problem)), "need you now"),
             figure("Warnings", number(checkup.count(Level::Warning)), "make it less able or less safe"),
             figure(
                 "VMs that can move",
@@ -90,6 +90,7 @@ fn title(topic: Topic) -> &'static str {
         Topic::KubeVirt => "KubeVirt",
         Topic::Series => "Measurements",
         Topic::Vms => "Virtual machines",
+        Topic::Hosts => "Hosts and drains",
         Topic::Takeover => "Takeover from Red Hat's operator",
     }
 }

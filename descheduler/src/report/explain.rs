@@ -46,7 +46,9 @@ pub fn workload(situation: &Situation, it: &Explanation) -> Page {
         workloads::moves(&situation.cluster, "#", it.planned.iter().map(|made| (None, made))),
     );
     page.section("Its recommended move", [held::recommendations(&it.recommended)]);
-    if it.planned.is_none() && it.in_flight.is_none() {
+    if let Some(stuck) = &it.stuck {
+        page.section("What would help", [Block::Text(Span::new(Tone::Cool, &stuck.remedy))]);
+    } else if it.planned.is_none() && it.in_flight.is_none() {
         page.section("What keeps it", obstacles(it));
     }
     let backoffs = it.backoffs.iter().map(|it| vec![plain(&it.node), plain(time(it.until)), plain(&it.why)]);
@@ -60,6 +62,9 @@ pub fn workload(situation: &Situation, it: &Explanation) -> Page {
 
 fn verdict(situation: &Situation, name: &str, it: &Explanation) -> Span {
     let node = &it.node;
+    if let Some(stuck) = &it.stuck {
+        return Span::new(Tone::Bad, format_args!("{name} holds up any drain of {node}: {}.", stuck.why));
+    }
     if let Some(made) = &it.planned {
         let to = made.target.as_ref().map(|target| format!(" to {target}")).unwrap_or_default();
         let verb = if made.finished { "be cleaned up" } else { workloads::action(made) };

@@ -13,6 +13,7 @@ pub enum Topic {
     KubeVirt,
     Series,
     Vms,
+    Hosts,
     Takeover,
 }
 

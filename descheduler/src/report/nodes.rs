@@ -2,7 +2,10 @@
 
 use std::collections::HashMap;
 
-use descheduler_core::plan::{Basis, Class, Load, Move, NodeReport};
+use descheduler_core::{
+    model::HostState,
+    plan::{Basis, Class, Load, Move, NodeReport},
+};
 
 use super::{
     figure, number,
@@ -109,6 +112,7 @@ pub fn table<'a>(nodes: &[NodeReport], moves: impl IntoIterator<Item = &'a Move>
         listed.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
     }
     let basis = basis(nodes);
+    let are_all_ready = nodes.iter().all(|node| node.state.is_none_or(|state| state == HostState::Ready));
     let row = |node: &NodeReport| {
         let moves = traffic.get(&*node.name).into_iter().flat_map(|counts| counts.iter().zip(["out", "in"]));
         let moves: Vec<_> =
@@ -118,18 +122,24 @@ pub fn table<'a>(nodes: &[NodeReport], moves: impl IntoIterator<Item = &'a Move>
             Some(class) => toned(tone(class), class),
             None => Cell::default(),
         };
-        let mut row = vec![plain(&node.name), class];
+        let state = match node.state.filter(|_| !are_all_ready) {
+            Some(HostState::Ready) => toned(Tone::Muted, HostState::Ready),
+            Some(state) => toned(Tone::Warn, state),
+            None => Cell::default(),
+        };
+        let mut row = vec![plain(&node.name), state, class];
         row.extend([SCORE, CPU, MEMORY, REQUESTED_MEMORY, PODS].map(|measure| gauge(node, measure)));
         row.push(plain(moves.join(", ")));
         row
     };
-    let headers = ["Node", "Judged", "Load", "CPU", "Memory", "Memory requested", "Pods", "Moves"];
+    let headers = ["Node", "State", "Judged", "Load", "CPU", "Memory", "Memory requested", "Pods", "Moves"];
     Block::Table(Table::new(&headers, listed.into_iter().map(row)).compact().at_a_glance(GLANCE))
 }
 
 /// Warns that the picture is too kind where moves have no target.
 pub fn caveat<'a>(moves: impl IntoIterator<Item = &'a Move>) -> Option<Block> {
-    let unplaced = moves.into_iter().filter(|made| made.target.is_none() && !made.finished).count();
+    let is_unplaced = |made: &&Move| made.target.is_none() && !made.finished && !made.evicts_host_pod();
+    let unplaced = moves.into_iter().filter(is_unplaced).count();
     let text = format!(
         "Fit was not checked for {}, so where that load lands is not shown.",
         count(unplaced, "move")

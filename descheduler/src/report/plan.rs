@@ -1,6 +1,6 @@
 //! One cycle's plan.
 
-use descheduler_core::plan::{Move, NodeReport, Plan, Severity};
+use descheduler_core::plan::{DrainState, Move, NodeReport, Plan, Severity};
 
 use super::{
     Situation, figure, held, new_page, nodes, notices, number,
@@ -30,6 +30,12 @@ pub fn plan(situation: &Situation, plan: &Plan) -> Page {
         page.notices
             .push(Span::new(Tone::Good, format_args!("Without VMs, and free to be switched off: {hosts}")));
     }
+    let down =
+        plan.vms_without_room.iter().map(|it| vec![plain(format_args!("vm/{}", it.vm)), plain(&it.message)]);
+    page.section(
+        "Down for want of room",
+        [Block::Table(Table::new(&["VM", "Outlook"], down).at_a_glance(10))],
+    );
     describe(&mut page, situation, &plan.nodes, ("#", &moves), plan);
     page.section("Already under way", [workloads::flights(&plan.in_flight)]);
     let taints = plan.taints.iter().map(|change| {
@@ -45,6 +51,10 @@ pub fn plan(situation: &Situation, plan: &Plan) -> Page {
 pub(super) fn at_rest(plan: &Plan) -> Span {
     if plan.paused.is_some() {
         Span::new(Tone::Bad, "Nothing would move: the descheduler is paused.")
+    } else if let Some(drain) = plan.drains.iter().find(|drain| drain.state == DrainState::Stuck) {
+        Span::new(Tone::Bad, format_args!("Nothing would move, and the drain of {} is stuck.", drain.node))
+    } else if let down @ 1.. = plan.vms_without_room.iter().filter(|vm| !vm.is_helped).count() {
+        Span::new(Tone::Bad, format_args!("Nothing would move, and {} cannot start.", count(down, "VM")))
     } else if !plan.recommendations.is_empty() {
         let moves = count(plan.recommendations.len(), "move");
         Span::new(Tone::Warn, format_args!("Nothing would move now: {moves} recommended."))

@@ -47,6 +47,7 @@ pub fn target(made: &Move) -> Cell {
         Some(target) if made.method == Method::Migrate => plain(target),
         Some(target) => plain(format_args!("~{target}")),
         None if made.finished => toned(Tone::Muted, "-"),
+        None if made.evicts_host_pod() => toned(Tone::Muted, format_args!("{}, once it is back", made.node)),
         None => toned(Tone::Muted, "anywhere"),
     }
 }

@@ -6,7 +6,9 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use descheduler_core::model::{Kind, Name};
-use descheduler_core::plan::{Class, HeldBy, Method, NodeReport, PauseReason, Plan, Workload};
+use descheduler_core::plan::{
+    Class, DrainState, HeldBy, Method, NodeDrain, NodeReport, PauseReason, Plan, Workload,
+};
 use descheduler_core::reason::Cause;
 use descheduler_core::record::History;
 use descheduler_runtime::scrapers::Scrapers;
@@ -28,11 +30,10 @@ const LOOP_BUCKETS: [f64; 15] =
     [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 25.0, 50.0, 100.0, 250.0, 500.0];
 const STRATEGY_BUCKETS: usize = 13;
 const COOLDOWN_BUCKETS: [f64; 6] = [900.0, 1800.0, 3600.0, 7200.0, 14400.0, 21600.0];
-const PAUSE_REASONS: [PauseReason; 6] = [
+const PAUSE_REASONS: [PauseReason; 5] = [
     PauseReason::MissingRights,
     PauseReason::InvalidPolicy,
     PauseReason::PolicyMismatch,
-    PauseReason::NodesUpdating,
     PauseReason::StaleView,
     PauseReason::NotAutomatic,
 ];
@@ -84,6 +85,9 @@ pub struct Gauges {
     imbalance: Gauge,
     reserve_missing: Gauge,
     spare: Family<Labels<1>, Gauge>,
+    stuck_drains: Family<Labels<1>, Gauge>,
+    pub vms_without_room: Gauge,
+    overloaded: Family<Labels<1>, Gauge>,
     paused: Family<Labels<1>, Gauge>,
     held: Family<Labels<1>, Gauge>,
     recommendations: Family<Labels<1>, Gauge>,
@@ -162,7 +166,7 @@ impl Metrics {
             "cycle_interval_seconds": gauges.interval, "Time between cycles";
             "leader": gauges.leader, "Whether this process runs the cycles";
             "dry_run": gauges.dry_run, "Whether this process only plans";
-            "paused": gauges.paused, "Whether nothing is being moved for this reason";
+            "paused": gauges.paused, "Whether nothing is being moved for this reason or, in an update, nothing that can wait";
             "held": gauges.held, "Whether an admin's pause, window or limit of 0 holds every move";
             "recommendations": gauges.recommendations, "Moves in the last plan that are held back, by what holds them";
             "moves_to_approve": gauges.to_approve, "Moves in the last plan that wait for an approval";
@@ -177,6 +181,9 @@ impl Metrics {
             "node_resource_ratio": gauges.node_resources, "The CPU and memory of the fullest nodes in the last plan, used or requested";
             "imbalance_ratio": gauges.imbalance, "The highest node load less the mean";
             "failover_reserve_missing": gauges.reserve_missing, "Whether fewer hosts may fail than failoverHosts asks for";
+            "drain_stuck": gauges.stuck_drains, "Whether a VM holds up someone else's drain of a node";
+            "vms_without_room": gauges.vms_without_room, "VMs that cannot start, as the scheduler finds no room for them";
+            "node_overloaded": gauges.overloaded, "The hosts that are over their CPU limit, or whose memory could run out";
             "node_spare": gauges.spare, "The hosts that the goal Packing has emptied, and that could be switched off";
         }
         registry.register("build", "The version of this binary", Info::new(build_labels()));
@@ -202,6 +209,7 @@ impl Metrics {
             counters.undecodable.get_or_create(&kind_label(kind)).inc_by(0);
         }
         self.set_paused(None);
+        self.set_updating(false);
         self.set_held(None);
     }
 
@@ -235,6 +243,18 @@ impl Metrics {
         }
     }
 
+    pub fn set_updating(&self, is_updating: bool) {
+        self.gauges.paused.get_or_create(&[("reason", "NodesUpdating".into())]).set(is_updating.into());
+    }
+
+    pub fn show_drains(&self, drains: &[NodeDrain]) {
+        self.gauges.stuck_drains.clear();
+        for drain in drains.iter().filter(|drain| drain.state != DrainState::Suspected) {
+            let gauge = self.gauges.stuck_drains.get_or_create(&[("node", drain.node.clone())]);
+            gauge.set((drain.state == DrainState::Stuck).into());
+        }
+    }
+
     pub fn set_held(&self, held_by: Option<HeldBy>) {
         for known in [HeldBy::Pause, HeldBy::Window, HeldBy::Limit] {
             self.gauges.held.get_or_create(&held_label(known)).set((held_by == Some(known)).into());
@@ -264,6 +284,10 @@ impl Metrics {
         gauges.spare.clear();
         for node in &plan.spare_nodes {
             gauges.spare.get_or_create(&[("node", node.clone())]).set(1.0);
+        }
+        gauges.overloaded.clear();
+        for node in plan.nodes.iter().filter(|node| node.is_overloaded) {
+            gauges.overloaded.get_or_create(&[("node", node.name.clone())]).set(1.0);
         }
         let loads = node_loads(&plan.nodes);
         gauges.node_load.clear();

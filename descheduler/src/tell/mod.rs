@@ -2,6 +2,7 @@
 
 mod events;
 mod fullest;
+mod help;
 mod metrics;
 mod plan_log;
 mod series;

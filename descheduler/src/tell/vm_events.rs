@@ -2,7 +2,7 @@
 //! the Go descheduler's event, is gone soon after.
 
 use descheduler_core::executor::{Answer, Attempt};
-use descheduler_core::model::Cluster;
+use descheduler_core::model::{Cluster, Key};
 use descheduler_core::plan::{Method, Move};
 use descheduler_core::record::{Outcome, Record};
 
@@ -11,19 +11,27 @@ use super::events::Subject;
 
 impl Reporter {
     pub fn vm_attempted(&mut self, planned: &Move, attempt: &Attempt, cluster: &Cluster) {
-        if attempt.answer == Answer::Migrating {
-            self.publish_on_vm(planned, cluster, Ok("MoveStarted"), starting(planned, attempt.method));
+        if let Some(vm) = planned.vm().filter(|_| attempt.answer == Answer::Migrating) {
+            self.publish_on_vm(&vm, cluster, Ok("MoveStarted"), starting(planned, attempt.method));
         }
     }
 
     pub fn vm_ended(&mut self, record: &Record, cluster: &Cluster) {
-        if let Some((reason, note)) = ending(&record.clone().timed(cluster)) {
-            self.publish_on_vm(&record.made, cluster, reason, note);
+        if let Some((reason, note)) = ending(&record.clone().timed(cluster))
+            && let Some(vm) = record.made.vm()
+        {
+            self.publish_on_vm(&vm, cluster, reason, note);
         }
     }
 
-    fn publish_on_vm(&mut self, made: &Move, cluster: &Cluster, reason: Result<&str, &str>, note: String) {
-        let Some(vm) = made.vm().and_then(|key| cluster.vm(&key)) else { return };
+    pub(super) fn publish_on_vm(
+        &mut self,
+        key: &Key,
+        cluster: &Cluster,
+        reason: Result<&str, &str>,
+        note: String,
+    ) {
+        let Some(vm) = cluster.vm(key) else { return };
         let machine = vm.machine_uid.clone().map(|uid| ("VirtualMachine", uid));
         for (kind, uid) in [("VirtualMachineInstance", vm.uid.clone())].into_iter().chain(machine) {
             self.publish_on(Subject::Vm { kind, key: vm.key.clone(), uid }, reason, note.clone());

@@ -1,5 +1,6 @@
 //! The long-running descheduler as a task of the engine: when a cycle is due, and what is told of it.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ use super::inputs::Inputs;
 use super::publisher::Publisher;
 use super::schedule::Schedule;
 use super::triggers::{Trigger, triggers};
-use crate::engine::{Engine, Event, Round, Task, Wait, Work};
+use crate::engine::{Engine, Event, Round, TICK, Task, Wait, Work};
 use crate::flags::Flags;
 use crate::tell::{CycleTrace, PlanLogger, Reporter, Traces, trace_move};
 use crate::watch::Cache;
@@ -36,7 +37,7 @@ pub struct Controller {
     /// The round under way.
     pub cycle: Option<Cycle>,
     /// What the last plan saw.
-    pub triggers: Vec<Trigger>,
+    pub triggers: BTreeSet<Trigger>,
     pub approvals: SeenApprovals,
 }
 
@@ -70,7 +71,7 @@ impl Task<'static> for Controller {
         match stop.run_until_cancelled(self.prepare(engine, agenda)).await {
             Some(Ok((policy, cluster))) => Ok(Work::Plan { policy, cluster, agenda }),
             Some(Err(pause)) => {
-                stop.run_until_cancelled(self.pause(engine, pause)).await;
+                stop.run_until_cancelled(self.pause(engine, pause, agenda)).await;
                 self.end_cycle(engine).await;
                 Ok(if self.runs_once() { Work::Done } else { Work::Sleep(Instant::now()) })
             }
@@ -82,7 +83,7 @@ impl Task<'static> for Controller {
         let Some(cycle) = self.cycle.as_mut().filter(|cycle| cycle.agenda.runs_strategies()) else {
             let started = Instant::now();
             let plan = plan(&input);
-            self.schedule.planned_step_in(started.elapsed());
+            self.schedule.planned_step_in(started.elapsed(), Instant::now());
             return plan;
         };
         let input = input.recommending(self.publisher.recommendations());
@@ -156,7 +157,7 @@ impl Task<'static> for Controller {
             let failure = cut_short.filter(|_| !self.is_called_off(engine));
             self.summarize(engine, &plan, executor.counts(), failure);
         } else {
-            self.show_evacuations(engine, plan.evacuations.clone());
+            self.show_progress(engine, &plan);
             self.publisher.show_moves(engine, executor.counts().started > 0);
         }
         self.end_cycle(engine).await;
@@ -235,11 +236,13 @@ impl Controller {
         Ok(())
     }
 
-    async fn pause(&mut self, engine: &mut Engine, pause: Pause) {
+    async fn pause(&mut self, engine: &mut Engine, pause: Pause, agenda: Agenda<'_>) {
         // A mismatch lasts only as long as a rollout.
         let will_last = pause.reason != PauseReason::PolicyMismatch;
+        // The API server often falters in an upgrade, and each time would otherwise bring a whole cycle early.
+        let owes_only_a_step = agenda == Agenda::Urgent && pause.reason == PauseReason::StaleView;
         self.triggers = triggers(&engine.cache.last_seen());
-        self.suspend_evacuations(engine, &pause);
+        self.suspend_progress(engine, &pause);
         self.publisher.set_paused(Some(pause));
         self.show_health(engine);
         engine.follow(self).await;
@@ -247,7 +250,11 @@ impl Controller {
         if will_last {
             engine.actuator.remove_taints(&engine.cache.last_seen()).await;
         }
-        self.schedule.cycle_failed_to_start(Instant::now());
+        if owes_only_a_step {
+            self.schedule.step_after(Some(TICK), Instant::now());
+        } else {
+            self.schedule.cycle_failed_to_start(Instant::now());
+        }
     }
 
     async fn end_cycle(&mut self, engine: &mut Engine) {
@@ -267,7 +274,7 @@ impl Controller {
         summary.refused = counts.refused;
         summary.cut_short = cut_short;
         self.publisher.status.last_cycle = Some(summary);
-        self.show_evacuations(engine, plan.evacuations.clone());
+        self.show_progress(engine, plan);
         if plan.paused.is_some() {
             self.publisher.set_paused(plan.paused.clone());
         }
@@ -277,18 +284,6 @@ impl Controller {
 
     fn is_called_off(&self, engine: &Engine) -> bool {
         engine.is_stopping() || self.inputs.permit(&engine.cache).is_err()
-    }
-
-    fn has_new_trigger(&self, engine: &Engine) -> bool {
-        let found = triggers(&engine.cache.last_seen());
-        !self.runs_once() && found.iter().any(|trigger| !self.triggers.contains(trigger))
-    }
-
-    /// A dry run takes no steps, so its next cycle shows what a trigger would bring.
-    pub fn notice_triggers(&mut self, engine: &Engine) {
-        if !self.flags.dry_run && triggers(&engine.cache.last_seen()) != self.triggers {
-            self.schedule.step_at(Instant::now());
-        }
     }
 
     /// Brings health, gauges, the status ConfigMap and the logbook up to date.

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use descheduler_core::model::{Cluster, Key, Kind, Name};
 use descheduler_core::plan::{Move, Pause, PauseReason};
+use descheduler_core::planner::Order;
 use descheduler_core::policy::Policy;
 use descheduler_core::usage::Usage;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::policy_file::PolicyFile;
-use super::triggers::triggers;
 use crate::flags::Flags;
 use crate::measure::UsageCollector;
 use crate::watch::Cache;
@@ -131,7 +131,7 @@ impl Inputs {
     }
 
     fn is_too_narrow_for(&self, cluster: &Cluster) -> bool {
-        !self.reads_everything && !triggers(cluster).is_empty()
+        !self.reads_everything && cluster.nodes().any(|node| Order::of(node).is_some())
     }
 
     pub fn expect_deletion(&mut self, made: &Move, now: Instant) {

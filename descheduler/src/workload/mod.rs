@@ -1,15 +1,16 @@
 //! The long-running process: start, lead, run cycles, stop.
 
 mod controller;
-mod evacuation;
 mod holds;
 mod inputs;
 mod orphan;
 mod policy_file;
 mod publisher;
 mod schedule;
+mod steps;
 mod triggers;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -150,11 +151,11 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
         publisher,
         traces,
         cycle: None,
-        triggers: Vec::new(),
+        triggers: BTreeSet::new(),
         approvals: SeenApprovals::default(),
     };
     let outcome = engine.run(&mut controller).await;
-    let pause = controller.publisher.blocking_pause().cloned();
+    let pause = controller.publisher.status.paused.clone();
     shut_down(engine, controller).await;
     outcome?;
     if let Some(pause) = pause.filter(|_| runs_once) {

@@ -87,11 +87,6 @@ impl Publisher {
         }
     }
 
-    /// The pause, unless it is part of a cluster's normal life.
-    pub fn blocking_pause(&self) -> Option<&Pause> {
-        self.status.paused.as_ref().filter(|pause| pause.reason != PauseReason::NodesUpdating)
-    }
-
     /// `may_have_changed` asks for the moves in flight to be found afresh.
     pub fn show_moves(&mut self, engine: &Engine, may_have_changed: bool) {
         self.metrics.show_history(&engine.history, Timestamp::now());
@@ -125,7 +120,7 @@ impl Publisher {
 
     /// Of several problems, the one that is likeliest to cause the others.
     fn problem(&self, input_problem: Option<String>) -> Option<String> {
-        (self.blocking_pause().map(|pause| pause.message.clone()))
+        (self.status.paused.as_ref().map(|pause| pause.message.clone()))
             .or(input_problem)
             .or_else(|| self.cycle_failure().map(|why| format!("the last cycle failed: {why}")))
             .or_else(|| self.store.as_ref()?.problem())
@@ -152,10 +147,10 @@ mod tests {
     }
 
     #[test]
-    fn health_names_the_first_cause_and_an_update_of_nodes_is_none() {
+    fn health_names_the_first_cause() {
         let usage = || Some("no usage".to_owned());
         assert_eq!(paused(PauseReason::InvalidPolicy).problem(usage()).as_deref(), Some("paused"));
-        let mut publisher = paused(PauseReason::NodesUpdating);
+        let mut publisher = Publisher::new(None, Health::default(), Arc::default());
         assert_eq!(publisher.problem(None), None);
         publisher.status.last_cycle.get_or_insert_default().cut_short = Some("busy".to_owned());
         assert_eq!(publisher.problem(usage()), usage());

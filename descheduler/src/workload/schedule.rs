@@ -21,13 +21,13 @@ pub struct Schedule {
     has_begun: bool,
     /// When the status is next brought up to date, and the cluster looked at for triggers.
     upkeep: Instant,
-    /// How long the last step of an evacuation took to plan.
-    planning_time: Duration,
-    /// The first and the last node event since then.
+    /// No step is planned before this.
+    rested: Instant,
+    /// The first and the last node event since the last cycle began.
     events: Option<(Instant, Instant)>,
     /// When an early cycle is due, because the last could not start or a hold has ended.
     owed: Option<Instant>,
-    /// When the next step of an evacuation is due.
+    /// When the next step is due, of an evacuation or of making room.
     step: Option<Instant>,
     /// When a cycle for approved moves alone is due.
     approved: Option<Instant>,
@@ -42,7 +42,7 @@ impl Schedule {
             last_start: now,
             has_begun: false,
             upkeep: now + TICK,
-            planning_time: Duration::ZERO,
+            rested: now,
             events: None,
             owed: Some(now),
             step: None,
@@ -58,7 +58,7 @@ impl Schedule {
         } else if self.approved.take().is_some() {
             Some(Agenda::Approved)
         } else {
-            self.step.take_if(|step| *step <= now).map(|_| Agenda::Annotated)
+            self.step.take_if(|step| *step <= now).map(|_| Agenda::Urgent)
         }
     }
 
@@ -100,17 +100,17 @@ impl Schedule {
         self.events = Some((self.events.map_or(now, |(first, _)| first), now));
     }
 
-    pub fn step_at(&mut self, time: Instant) {
-        self.step = Some(time);
+    pub fn step_soon(&mut self, now: Instant) {
+        self.step_after(Some(Duration::ZERO), now);
     }
 
     /// `None` if no further step is needed.
     pub fn step_after(&mut self, rest: Option<Duration>, now: Instant) {
-        self.step = rest.map(|rest| now + rest.max(self.planning_time * REST_FOR_PLANNING));
+        self.step = rest.map(|rest| (now + rest).max(self.rested));
     }
 
-    pub fn planned_step_in(&mut self, time: Duration) {
-        self.planning_time = time;
+    pub fn planned_step_in(&mut self, time: Duration, now: Instant) {
+        self.rested = now + time * REST_FOR_PLANNING;
     }
 
     /// When a cycle, a step or the upkeep is due.
@@ -156,9 +156,21 @@ mod tests {
         assert_eq!(schedule.take_due(start), Some(Agenda::Cycle));
         schedule.step_after(Some(TICK), start);
         assert_eq!(schedule.take_due(start), None);
-        assert_eq!(schedule.take_due(start + TICK), Some(Agenda::Annotated));
+        assert_eq!(schedule.take_due(start + TICK), Some(Agenda::Urgent));
         assert_eq!(schedule.take_due(start + TICK), None);
         assert_eq!(schedule.take_due(start + hour), Some(Agenda::Cycle));
+    }
+
+    #[test]
+    fn triggers_that_keep_changing_neither_fill_all_time_nor_put_the_step_off() {
+        let (start, hour) = (Instant::now(), Duration::from_secs(3600));
+        let mut schedule = Schedule::new(hour, TICK, TICK, start);
+        schedule.cycle_started(start);
+        schedule.planned_step_in(TICK, start);
+        for ticks in 1..=REST_FOR_PLANNING {
+            schedule.step_soon(start + TICK * ticks);
+            assert_eq!(schedule.take_due(start + TICK * ticks).is_some(), ticks == REST_FOR_PLANNING);
+        }
     }
 
     #[test]

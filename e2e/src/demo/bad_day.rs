@@ -54,7 +54,8 @@ async fn crowd(narrator: &Narrator, kubevirt: &KubeVirt, scene: u32) -> Result<V
     kubevirt.start([vm("small", 6).on("n2"), vm("mid", 13).on("n2"), vm("large", 20).on("n3")]).await?;
     let db = vm("db", 16);
     kubevirt.start_machine(db.clone(), json!({})).await?;
-    narrator.say(&format!("db-{scene} has 16 GiB and runs on n1. The other hosts have about 12 GiB free each."));
+    narrator
+        .say(&format!("db-{scene} has 16 GiB and runs on n1. The other hosts have about 12 GiB free each."));
     Ok(db)
 }
 

@@ -19,7 +19,8 @@ use crate::kubevirt::Record;
 pub(super) const TRANSIT: Duration = Duration::from_millis(1500);
 
 /// The soak's strategies that read no usage. Every other must have had it.
-const WITHOUT_USAGE: [&str; 3] = ["RemovePodsHavingTooManyRestarts", "PodLifeTime", "MendVirtualMachineRules"];
+const WITHOUT_USAGE: [&str; 3] =
+    ["RemovePodsHavingTooManyRestarts", "PodLifeTime", "MendVirtualMachineRules"];
 /// What empties a host or makes room. Its steps come between the cycles, and need no usage.
 const IN_STEPS: [&str; 4] = ["Empty", "MakeRoom", "HelpDrains", "MakeRoomForVirtualMachines"];
 

@@ -75,7 +75,10 @@ impl Stage {
         .await?;
         let dock = eventually("dock-1 is read", async || self.cluster.get("nodes", "dock-1").await).await?;
         ensure!(dock["spec"]["unschedulable"] == true, "dock-1 was uncordoned");
-        ensure!(!self.kubevirt.record().cancelled.iter().any(|it| it == vm.name()), "the drain was cancelled");
+        ensure!(
+            !self.kubevirt.record().cancelled.iter().any(|it| it == vm.name()),
+            "the drain was cancelled"
+        );
         self.notes.borrow_mut().hosts_drained += 1;
         self.set_dock(true, false).await?;
         self.clear_docks().await
@@ -102,7 +105,11 @@ impl Stage {
     async fn set_dock(&self, is_ready: bool, is_cordoned: bool) -> Result<()> {
         eventually("dock-1 is patched", async || {
             self.cluster.kubelet().set_ready("dock-1", is_ready).await?;
-            if is_cordoned { self.cluster.cordon("dock-1").await } else { self.cluster.uncordon("dock-1").await }
+            if is_cordoned {
+                self.cluster.cordon("dock-1").await
+            } else {
+                self.cluster.uncordon("dock-1").await
+            }
         })
         .await
     }

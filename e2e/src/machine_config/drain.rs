@@ -41,7 +41,8 @@ impl MachineConfigs {
             if is_paused || nodes.iter().any(|node| is_cordoned(node) || !is_ready(node)) {
                 return Ok(false);
             }
-            self.annotate(node, json!({DESIRED: target.name(), STATE: "Working", DESIRED_DRAIN: drain})).await?;
+            self.annotate(node, json!({DESIRED: target.name(), STATE: "Working", DESIRED_DRAIN: drain}))
+                .await?;
         } else if !is_cordoned(node) {
             self.cluster.cordon(node.name()).await?;
         } else if annotation(node, APPLIED_DRAIN) != drain {

@@ -94,8 +94,11 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
         let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
         let account = cluster.service_account("kube-system", "descheduler", everything).await?;
         let file = format!("--policy-config-file={}", cluster.write_file("policy.json", policy())?);
-        let descheduler =
-            cluster.start_as(&account, "descheduler", &[&file, "--descheduling-interval=1s", "--usage-step=10s"])?;
+        let descheduler = cluster.start_as(
+            &account,
+            "descheduler",
+            &[&file, "--descheduling-interval=1s", "--usage-step=10s"],
+        )?;
         let scraping = json!([{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]);
         let scraper = cluster.service_account("monitoring", "prometheus", scraping).await?;
         // A ServiceMonitor logs in, and attaches the target's namespace, like this.
@@ -173,7 +176,8 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
         cluster.cordon("n2").await?;
         // This also wipes out the failed migrations.
         prometheus.backfill(Duration::from_secs(150), |_, _| ()).await?;
-        failing["metricsProviders"] = json!([{"source": "Prometheus", "prometheus": {"url": prometheus.url()}}]);
+        failing["metricsProviders"] =
+            json!([{"source": "Prometheus", "prometheus": {"url": prometheus.url()}}]);
         cluster.write_file("policy.json", failing.to_string())?;
         raised(cluster, &[RESTLESS, UPDATING, STUCK, DOWN, OVERLOADED]).await?;
         cluster.write_file("policy.json", "not a policy")?;

@@ -93,17 +93,25 @@ async fn is_told_to_be_stuck(cluster: &Cluster, descheduler: &Process) -> Result
         ensure!(tells_all(text(&drain["message"])), "{drain}");
         let events = cluster.list("events", "").await?;
         for subject in ["n1", "rooted"] {
-            let is_it = |event: &&Value| event["reason"] == "DrainStuck" && event["involvedObject"]["name"] == subject;
-            ensure!(events.iter().filter(is_it).any(|it| tells_all(text(&it["message"]))), "none on {subject}");
+            let is_it = |event: &&Value| {
+                event["reason"] == "DrainStuck" && event["involvedObject"]["name"] == subject
+            };
+            ensure!(
+                events.iter().filter(is_it).any(|it| tells_all(text(&it["message"]))),
+                "none on {subject}"
+            );
         }
         Ok(())
     })
     .await?;
     ensure!(descheduler.metric("descheduler_drain_stuck", &[("node", "n1")]).await? == 1.0);
-    for (command, code) in [("plan", 0), ("explain vm/vms/rooted", 0), ("explain node/n1", 0), ("doctor", 3)] {
-        let args = [command.split(' ').collect(), vec!["--prometheus-url", cluster.prometheus().url()]].concat();
+    for (command, code) in [("plan", 0), ("explain vm/vms/rooted", 0), ("explain node/n1", 0), ("doctor", 3)]
+    {
+        let args =
+            [command.split(' ').collect(), vec!["--prometheus-url", cluster.prometheus().url()]].concat();
         let (said, status) = ask(cluster, &args).await?;
         ensure!(tells_all(&said) && status == Some(code), "{command} ended with {status:?}: {said}");
+        ensure!(command != "doctor" || said.contains("e2e writes these fields"), "{said}");
     }
     Ok(())
 }

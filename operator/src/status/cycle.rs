@@ -3,7 +3,7 @@
 use descheduler_core::{
     plan::{self, Flight},
     record::{Entry, Outcome, Record},
-    resource::{Evacuation, HeldMove, LastCycle, Move, PastMove, Status},
+    resource::{Drain, Evacuation, HeldMove, LastCycle, Move, PastMove, Status, VmWithoutRoom},
     status::Status as Report,
 };
 use jiff::{SignedDuration, Timestamp};
@@ -18,6 +18,9 @@ const REFRESH: SignedDuration = SignedDuration::from_mins(5);
 pub fn mirror(report: &Report, old: &Status, status: &mut Status) {
     status.recent_moves = report.history.records().iter().rev().filter_map(ended).take(MAX_LISTED).collect();
     status.evacuations = report.evacuations.iter().map(evacuation).collect();
+    status.drains = report.drains.iter().map(drain).collect();
+    status.vms_without_room = report.vms_without_room.iter().map(without_room).collect();
+    status.update = report.update.as_ref().map(line);
     let Some(cycle) = &report.last_cycle else { return };
     if report.dry_run {
         status.recommendations = cycle.moves.iter().take(MAX_LISTED).map(planned).collect();
@@ -64,6 +67,20 @@ fn evacuation(reported: &plan::Evacuation) -> Evacuation {
     (shown.node, shown.state) = (line(&reported.node), line(reported.state));
     (shown.left, shown.message) = (i64::try_from(reported.left).unwrap_or(i64::MAX), line(&reported.message));
     shown
+}
+
+fn drain(reported: &plan::NodeDrain) -> Drain {
+    Drain {
+        node: line(&reported.node),
+        by: line(reported.by),
+        state: line(reported.state),
+        left: i64::try_from(reported.left).unwrap_or(i64::MAX),
+        message: line(&reported.message),
+    }
+}
+
+fn without_room(reported: &plan::VmWithoutRoom) -> VmWithoutRoom {
+    VmWithoutRoom { vm: line(&reported.vm), message: line(&reported.message) }
 }
 
 fn planned(planned: &plan::Move) -> Move {

@@ -157,6 +157,9 @@ impl<'g, 'a> Gate<'g, 'a> {
         if !pod.is_finished() {
             self.check_source(draft.layout().home(id), ground)?;
         }
+        if ground == Ground::MakingRoom && draft.view.has_made_room_enough(pod) {
+            return Err(Cause::BackedOff.with("it has made room often enough"));
+        }
         let rests = if self.has_to_rest(pod, ground) { &draft.facts.guardrails.rests[..] } else { &[] };
         for filter in self.pipeline.pre_eviction_filter.iter().chain(rests) {
             filter.pre_eviction_filter(pod, &draft.view)?;

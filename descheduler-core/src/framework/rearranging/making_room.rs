@@ -27,7 +27,7 @@ impl<'s> Cycle<'s, '_> {
 
 impl<'a> Draft<'a> {
     /// Starts the first of the moves that make room, and keeps room for those that come later. The workloads of
-    /// `leaving` are someone else's to move. Returns whether any room has yet to be made.
+    /// `leaving` are someone else's to move.
     pub fn make_way(
         &mut self,
         found: &Found,
@@ -35,7 +35,7 @@ impl<'a> Draft<'a> {
         movers: &[Mover<'_>],
         strategy: &Strategy,
         reason: &str,
-    ) -> bool {
+    ) {
         let mut has_begun = false;
         for step in &found.steps {
             let is_due = !has_begun;
@@ -55,7 +55,18 @@ impl<'a> Draft<'a> {
                 self.promise(target, self.layout().pod(pod), self.layout().replacement(pod));
             }
         }
-        has_begun
+    }
+
+    /// The moves of ours that make room, in words that follow "once". `None` if none is needed.
+    pub fn describe_way(&self, found: &Found, leaving: &[NodeId]) -> Option<String> {
+        let layout = self.layout();
+        let mut ours = found.steps.iter().flatten().filter(|(pod, _)| !leaving.contains(&layout.home(*pod)));
+        let (pod, target) = ours.next()?;
+        let others = match ours.count() {
+            0 => String::new(),
+            more => format!(", and {more} more elsewhere"),
+        };
+        Some(format!("{} has migrated to {}{others}", name_of(layout.pod(*pod)), layout.node(*target).name))
     }
 
     /// Makes room for one of some pods that fit no node. `purpose` says what the room is for, given the node.
@@ -82,14 +93,22 @@ impl<'a> Draft<'a> {
                         teller,
                         format!("No room was found for {name}: {}", miss.why),
                     );
+                    self.tell_of_room(pod, false, format!("no room can be made for it: {}", miss.why));
                     continue;
                 }
             };
             // If the pod fits without any move of ours, it is pending for some other reason than room.
             let Some(place) = found.place.filter(|_| has_made_room || !found.steps.is_empty()) else {
+                let why = "a host seems to have room for it, so see the scheduler's events on its pod";
+                self.tell_of_room(pod, false, why.to_owned());
                 continue;
             };
             let node = &self.layout().node(place).name;
+            let outlook = match self.describe_way(&found, &[]) {
+                Some(way) => format!("it can start on {node} once {way}"),
+                None => format!("room is kept for it on {node}"),
+            };
+            self.tell_of_room(pod, true, outlook);
             self.make_way(
                 &found,
                 &[],
@@ -99,9 +118,17 @@ impl<'a> Draft<'a> {
             );
             self.promise(place, pod, &pod.spec);
             self.note(Severity::Info, teller, format!("Keeping room on {node} for {name}"));
-            if !found.steps.is_empty() {
+            // The moves for another could fill this room before the scheduler has used it.
+            if !found.steps.is_empty() || self.view.is_making_room(strategy) {
                 return;
             }
+        }
+    }
+
+    fn tell_of_room(&mut self, pod: &Pod, is_helped: bool, message: String) {
+        let vm = pod.vm();
+        if let Some(entry) = self.vms_without_room.iter_mut().find(|entry| Some(&entry.vm) == vm.as_ref()) {
+            (entry.is_helped, entry.message) = (is_helped, message);
         }
     }
 }

@@ -29,6 +29,8 @@ pub enum Agenda<'a> {
     Cycle,
     /// The same, but the strategies make only moves that were approved.
     Approved,
+    /// What cannot wait for a cycle: the annotated nodes, and room for drains and for VMs that are down.
+    Urgent,
     /// Only the annotated nodes.
     Annotated,
     /// Only these nodes.
@@ -39,12 +41,16 @@ impl Agenda<'_> {
     pub fn runs_strategies(self) -> bool {
         matches!(self, Self::Cycle | Self::Approved)
     }
+
+    pub(super) fn makes_room(self) -> bool {
+        self.runs_strategies() || self == Self::Urgent
+    }
 }
 
 pub(super) fn orders(input: &Input<'_>) -> Vec<Order> {
     match input.agenda {
         Agenda::Nodes(orders) => orders.to_vec(),
-        Agenda::Cycle | Agenda::Approved | Agenda::Annotated => {
+        Agenda::Cycle | Agenda::Approved | Agenda::Urgent | Agenda::Annotated => {
             input.cluster.nodes().filter_map(Order::of).collect()
         }
     }

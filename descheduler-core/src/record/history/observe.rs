@@ -211,7 +211,9 @@ impl History {
             let evacuating_from = vm.evacuating_from.clone().filter(|_| record.migration.is_none());
             // A drain wants this evacuation as much as we did, so it is no longer ours to cancel.
             let draining = evacuating_from.is_some()
-                && cluster.node(&record.made.node).is_some_and(|node| node.cordoned);
+                && cluster
+                    .node(&record.made.node)
+                    .is_some_and(|node| node.cordoned || cluster.drainer(node).is_some());
             let waiting = evacuating_from.is_some() || count(MigrationPhase::Waiting) > 0;
             if draining
                 || !waiting

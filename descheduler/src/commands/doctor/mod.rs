@@ -1,15 +1,22 @@
 //! `descheduler doctor`
 
+mod hosts;
 mod kubevirt;
 mod rights;
 mod series;
 mod setup;
 mod takeover;
 mod view;
+mod writers;
 
 use anyhow::Result;
 use clap::ValueHint::FilePath;
-use descheduler_core::{Input, framework::Registry, planner::mobility, usage::Usage};
+use descheduler_core::{
+    Input,
+    framework::Registry,
+    planner::{Agenda, mobility},
+    usage::Usage,
+};
 use jiff::Timestamp;
 
 use self::{setup::Setup, takeover::Takeover, view::View};
@@ -58,7 +65,9 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     let (time, usage) = (Timestamp::now(), Usage::default());
     let mut history = live.history(setup.installation.as_ref()).await;
     history.observe(cluster, time);
-    let vms = mobility(&Input::new(policy, cluster, &usage, &history, time));
+    let input = Input::new(policy, cluster, &usage, &history, time);
+    let vms = mobility(&input);
+    let urgent = descheduler_core::plan(&input.with_agenda(Agenda::Urgent));
 
     console.working("Checking");
     let findings = [
@@ -67,6 +76,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         (Topic::KubeVirt, kubevirt::check(&view)),
         (Topic::Series, series::check(&live, &reach, &setup, &view, registry).await?),
         (Topic::Vms, kubevirt::check_vms(&view, &vms)),
+        (Topic::Hosts, hosts::check(cluster, &urgent, setup.is_acting())),
         (Topic::Takeover, takeover.check(&live, reach.url(), registry).await),
     ];
     let findings = findings

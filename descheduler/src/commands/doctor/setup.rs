@@ -3,7 +3,7 @@
 use descheduler_core::{framework::Registry, model::Cluster};
 use serde_json::Value;
 
-use super::{Finding, Level, items, text};
+use super::{Finding, Level, items, text, writers};
 use crate::{
     commands::{
         live::{Activity, Installation, Live, NotInstalled},
@@ -38,6 +38,7 @@ impl Setup {
                 (None, vec![Level::Unknown.finding(message, remedy)])
             }
         };
+        findings.extend(installation.iter().filter_map(Installation::resource).flat_map(writers::check));
         let installed = installation.as_ref().and_then(|found| {
             let settings = found.settings(prometheus, registry, &Console::silent());
             if is_inherited && found.resource().is_some() {
@@ -64,6 +65,11 @@ impl Setup {
 
     pub fn has_policy(&self) -> bool {
         !self.settings.origin.is_empty()
+    }
+
+    /// Whether a descheduler is there to make the moves that a plan asks for.
+    pub fn is_acting(&self) -> bool {
+        self.installation.as_ref().is_some_and(|found| found.activity == Activity::Evicting)
     }
 
     pub fn check_against(&self, cluster: &Cluster) -> Vec<Finding> {

@@ -1,14 +1,17 @@
 //! What one cycle decided. A [`Plan`] is a value: it can be shown, saved and carried out later.
 
+mod help;
+
 use std::{collections::BTreeMap, fmt, ops::Deref};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+pub use self::help::{DrainState, NodeDrain, StuckVm, VmWithoutRoom};
 pub use crate::model::{Ground, node::SoftTaint, pod::Workload};
 use crate::{
-    model::{Drainer, HostState, Key, Name, Pod},
+    model::{HostState, Key, Name, Pod},
     reason::{Cause, Reason},
 };
 
@@ -46,6 +49,9 @@ pub struct Plan {
     /// The nodes that someone else is draining, and that still have VMs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drains: Vec<NodeDrain>,
+    /// By name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub vms_without_room: Vec<VmWithoutRoom>,
     /// The update for which optional moves wait.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub update: Option<String>,
@@ -241,9 +247,12 @@ impl Move {
 
     /// Whether another pod takes the place of this one. A host pod comes back only when its node does.
     pub fn is_replaced(&self) -> bool {
-        let is_host_pod =
-            self.strategy == Strategy::Empty && self.target.is_none() && !self.method.migrates();
-        !self.finished && &*self.workload.kind != "Pod" && !is_host_pod
+        !self.finished && &*self.workload.kind != "Pod" && !self.evicts_host_pod()
+    }
+
+    /// Whether it evicts a pod that starts on no other node, and so needs no target.
+    pub fn evicts_host_pod(&self) -> bool {
+        self.strategy == Strategy::Empty && self.target.is_none() && !self.method.migrates()
     }
 
     /// The VirtualMachineInstance that this move migrates.
@@ -293,6 +302,9 @@ pub struct NodeReport {
     pub state: Option<HostState>,
     /// `None` where no strategy classes nodes, or this one had no sample.
     pub class: Option<Class>,
+    /// Its measured CPU is over the limit now, or its memory could run out.
+    #[serde(default, rename = "overloaded", skip_serializing_if = "std::ops::Not::not")]
+    pub is_overloaded: bool,
     pub basis: Basis,
     pub before: Load,
     /// A move without a target leaves its node and arrives nowhere.
@@ -384,39 +396,6 @@ impl fmt::Display for EvacuationState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)
     }
-}
-
-/// How someone else's drain of a node is getting on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct NodeDrain {
-    pub node: Name,
-    pub by: Drainer,
-    pub state: DrainState,
-    /// The VMs that have yet to leave.
-    pub left: usize,
-    /// Those that it will wait on until somebody steps in.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub stuck: Vec<StuckVm>,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum DrainState {
-    /// Its VMs have room, or will once the moves under way have landed.
-    Draining,
-    /// Other VMs have to migrate first, which we see to.
-    MakingRoom,
-    #[serde(other)]
-    Stuck,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StuckVm {
-    pub vm: Key,
-    pub cause: Cause,
-    pub why: String,
-    /// What would help.
-    pub remedy: String,
 }
 
 /// Why nothing is being done, with a message that says what to do about it.
