@@ -12,11 +12,14 @@ spec:
         description: >-
           No descheduler has finished a cycle for two intervals, or none is being
           scraped, so nothing is rebalanced. Check its pod, and the conditions of the
-          KubeDescheduler.
+          KubeDescheduler. See docs/troubleshooting.md#1-is-it-running-and-allowed-to-move-anything in
+          the descheduler's manual.
+        runbook: docs/troubleshooting.md#1-is-it-running-and-allowed-to-move-anything
         summary: The descheduler is not completing cycles.
       expr: >-
         absent(time() - descheduler_last_cycle_timestamp_seconds < 2 *
-        descheduler_cycle_interval_seconds + 60) unless on () descheduler_paused == 1
+        descheduler_cycle_interval_seconds + 60) unless on () descheduler_paused{reason!="NodesUpdating"}
+        == 1
       for: 15m
       labels:
         severity: warning
@@ -24,7 +27,9 @@ spec:
       annotations:
         description: >-
           The descheduler moves nothing, for the reason {{ $labels.reason }}. Its log and
-          the ConfigMap descheduler-status say what to fix, and it resumes by itself.
+          the ConfigMap descheduler-status say what to fix, and it resumes by itself. See
+          docs/troubleshooting.md#2-ask-what-it-would-do in the descheduler's manual.
+        runbook: docs/troubleshooting.md#2-ask-what-it-would-do
         summary: The descheduler has paused itself.
       expr: max by (reason) (descheduler_paused{reason!="NodesUpdating"}) == 1
       for: 15m
@@ -33,10 +38,12 @@ spec:
     - alert: DeschedulerPausedByNodeUpdate
       annotations:
         description: >-
-          The descheduler moves nothing while a node's desiredConfig differs from its
-          currentConfig, or Harvester is being upgraded. Look for a MachineConfigPool that is
-          degraded or cannot drain a node, or for an Upgrade that is stuck.
-        summary: A node update has kept the descheduler paused for hours.
+          While a pool is being updated, or Harvester upgraded, its workloads move only
+          to make room, mend a required rule or end overload. If the update should be over,
+          look for a node that cannot be drained, or for an Upgrade that is stuck. See
+          docs/upgrading-hosts.md#2-watch-the-drains in the descheduler's manual.
+        runbook: docs/upgrading-hosts.md#2-watch-the-drains
+        summary: A node update has held balancing back for hours.
       expr: max(descheduler_paused{reason="NodesUpdating"}) == 1
       for: 4h
       labels:
@@ -46,9 +53,13 @@ spec:
         description: >-
           A strategy cannot plan, as when Prometheus gives no usable answer, or the API
           server takes no moves. Its /healthz and the conditions of the KubeDescheduler say
-          why.
+          why. See docs/troubleshooting.md#2-ask-what-it-would-do in the descheduler's
+          manual.
+        runbook: docs/troubleshooting.md#2-ask-what-it-would-do
         summary: The descheduler's cycles keep failing.
-      expr: max(descheduler_last_cycle_failed) == 1 unless on () descheduler_paused == 1
+      expr: >-
+        max(descheduler_last_cycle_failed) == 1 unless on ()
+        descheduler_paused{reason!="NodesUpdating"} == 1
       for: 90m
       labels:
         severity: warning
@@ -56,7 +67,9 @@ spec:
       annotations:
         description: >-
           Some workloads would have nowhere to restart. `descheduler capacity` says
-          which, and after the loss of which hosts.
+          which, and after the loss of which hosts. See docs/capacity.md in the descheduler's
+          manual.
+        runbook: docs/capacity.md
         summary: The cluster would not survive as many host failures as failoverHosts asks for.
       expr: max(descheduler_failover_reserve_missing) == 1
       for: 1h
@@ -64,7 +77,8 @@ spec:
         severity: warning
     - alert: DeschedulerWorkloadMovedRepeatedly
       annotations:
-        description: "{{ $labels.workload_namespace }}/{{ $labels.workload }} has been moved {{ $value }} times recently. `descheduler explain` shows each move and its reason."
+        description: "{{ $labels.workload_namespace }}/{{ $labels.workload }} has been moved {{ $value }} times recently. `descheduler explain` shows each move and its reason. See docs/troubleshooting.md#something-moves-that-should-not in the descheduler's manual."
+        runbook: docs/troubleshooting.md#something-moves-that-should-not
         summary: One workload is moved again and again.
       expr: >-
         max by (workload_namespace, workload)
@@ -75,7 +89,8 @@ spec:
         severity: warning
     - alert: DeschedulerMigrationsFailing
       annotations:
-        description: "{{ $value }} migrations failed or were cancelled in three hours, at least a quarter of all. The VMs run on where they were. See `kubectl get vmim -A` for the causes."
+        description: "{{ $value }} migrations failed or were cancelled in three hours, at least a quarter of all. The VMs run on where they were. See `kubectl get vmim -A` for the causes. See docs/virtual-machines.md#when-a-migration-fails in the descheduler's manual."
+        runbook: docs/virtual-machines.md#when-a-migration-fails
         summary: Live migrations begun by the descheduler keep failing.
       expr: >-
         round(sum(increase(descheduler_moves_total{method=~"evacuation|migration",
@@ -83,5 +98,35 @@ spec:
         sum(increase(descheduler_moves_total{method=~"evacuation|migration", outcome=~"failed"}[3h])) >=
         sum(increase(descheduler_moves_total{method=~"evacuation|migration", outcome=~"failed|succeeded"}[3h])) / 4
       for: 5m
+      labels:
+        severity: warning
+    - alert: DeschedulerDrainStuck
+      annotations:
+        description: >-
+          A VM cannot leave {{ $labels.node }}. `descheduler explain node/{{ $labels.node
+          }}` says which, why, and what would help. See
+          docs/upgrading-hosts.md#3-if-a-drain-is-stuck in the descheduler's manual.
+        runbook: docs/upgrading-hosts.md#3-if-a-drain-is-stuck
+        summary: The drain of a node cannot finish.
+      expr: max by (node) (descheduler_drain_stuck) == 1
+      for: 10m
+      labels:
+        severity: warning
+    - alert: DeschedulerVirtualMachineWithoutRoom
+      annotations:
+        description: "{{ $value }} VMs cannot start for want of room. `descheduler doctor` names them, and `descheduler explain vm/NAME` says what would help. See docs/failed-host.md#3-if-a-vm-stays-down in the descheduler's manual."
+        runbook: docs/failed-host.md#3-if-a-vm-stays-down
+        summary: A VM is down because no host has room for it.
+      expr: max(descheduler_vms_without_room) > 0
+      for: 10m
+      labels:
+        severity: warning
+    - alert: DeschedulerHostOverloaded
+      annotations:
+        description: "{{ $labels.node }} is over its CPU limit, or its memory could run out, and no move has ended that. `descheduler explain node/{{ $labels.node }}` says what holds its workloads. See docs/troubleshooting.md#a-host-stays-overloaded in the descheduler's manual."
+        runbook: docs/troubleshooting.md#a-host-stays-overloaded
+        summary: A host stays overloaded.
+      expr: max by (node) (descheduler_node_overloaded) == 1
+      for: 30m
       labels:
         severity: warning

@@ -12,7 +12,9 @@ spec:
         description: >-
           The descheduler's query reads pressure, and node {{ $labels.instance }} reports
           none, so it is judged by utilization alone or left out. The PSIAvailable
-          condition of the KubeDescheduler says how to boot it with psi=1.
+          condition of the KubeDescheduler says how to boot it with psi=1. See
+          docs/psi.md#the-psiavailable-condition in the descheduler's manual.
+        runbook: docs/psi.md#the-psiavailable-condition
         summary: A worker node reports no pressure stall information.
       expr: >-
         max by (instance) (label_replace((group by (instance)

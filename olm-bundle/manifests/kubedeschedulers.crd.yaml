@@ -743,6 +743,28 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              drains:
+                description: The nodes that someone else is draining, and that still have VMs.
+                items:
+                  properties:
+                    by:
+                      description: Who drains it.
+                      type: string
+                    left:
+                      description: How many VMs have yet to leave.
+                      format: int64
+                      type: integer
+                    message:
+                      description: What is going on, or which VM cannot leave, why, and what would help.
+                      type: string
+                    node:
+                      description: The node that is being drained.
+                      type: string
+                    state:
+                      description: Draining, MakingRoom, Stuck or Suspected.
+                      type: string
+                  type: object
+                type: array
               evacuations:
                 description: The nodes that are annotated descheduler.openshift.io/evacuate.
                 items:
@@ -1019,9 +1041,24 @@ spec:
                   - workload
                   type: object
                 type: array
+              update:
+                description: The update of nodes for which balancing waits.
+                type: string
               version:
                 description: The operator's version.
                 type: string
+              vmsWithoutRoom:
+                description: The first of the VMs that cannot start, as the scheduler finds no room for them.
+                items:
+                  properties:
+                    message:
+                      description: What is being done about it, or why nothing is.
+                      type: string
+                    vm:
+                      description: The VM, as namespace/name.
+                      type: string
+                  type: object
+                type: array
               warnings:
                 description: Settings that have no effect, and other things worth a look.
                 items:
