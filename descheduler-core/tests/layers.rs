@@ -51,7 +51,7 @@ const LAYERS: &[(&str, &[&str])] = &[
 
 /// The modules of the descheduler's `commands`, from the top down.
 const COMMANDS: &str = "apply approve capacity doctor evacuate history pause plan policy replay snapshot explain \
-                        moving supposition sources live input saved settings words output Exit";
+                        roll moving supposition sources live input saved settings words output Exit";
 
 /// The Rust files of a module, less those that hold only tests.
 fn sources(module: &Path) -> Vec<PathBuf> {

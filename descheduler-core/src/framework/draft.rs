@@ -270,6 +270,11 @@ impl<'a> Draft<'a> {
         self.kept.add(id, kept);
     }
 
+    /// The pods that were kept since this was last asked.
+    pub fn take_kept(&mut self) -> Vec<Kept> {
+        std::mem::take(&mut self.kept).into_sorted()
+    }
+
     pub fn observe(&mut self, observation: Observation<'_>) {
         if let Some(observer) = &mut self.observer {
             observer(observation);

@@ -19,7 +19,9 @@ use self::{
     derived::DerivedIndex,
     index::{ClaimIndex, LabelIndex, OwnerIndex, TermIndex},
 };
-use crate::model::{Cluster, Drainer, HostState, Key, Name, Node, Pod, PodSpec, Qos, Resources, Rules};
+use crate::model::{
+    Cluster, Drainer, HostState, Key, Name, Node, Pod, PodSpec, Qos, Resources, Rules, Stage,
+};
 
 /// A node in a [`Layout`]. Ids sort as names do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -93,6 +95,7 @@ struct Host<'a> {
     opaque: bool,
     state: HostState,
     drainer: Option<Drainer>,
+    stage: Option<Stage>,
 }
 
 struct Resident<'a> {
@@ -122,6 +125,7 @@ impl<'a> Layout<'a> {
             opaque: false,
             state: cluster.host_state(node),
             drainer: cluster.drainer(node),
+            stage: node.stage(),
         };
         let hosts: Vec<Host> = cluster.nodes().map(empty).collect();
         let mut layout = Self {
@@ -213,6 +217,16 @@ impl<'a> Layout<'a> {
         self.hosts[node.index()].state = state;
     }
 
+    /// Only the simulation calls it.
+    pub(crate) fn set_stage(&mut self, node: NodeId, stage: Option<Stage>) {
+        self.hosts[node.index()].stage = stage;
+    }
+
+    /// How far a round of maintenance, real or rehearsed, has got with a node.
+    pub(crate) fn stage(&self, node: NodeId) -> Option<Stage> {
+        self.hosts[node.index()].stage
+    }
+
     /// Notes that someone is evicting a node's VMs, which on a cordoned node is a drain.
     pub(crate) fn note_eviction(&mut self, node: NodeId) {
         let host = &mut self.hosts[node.index()];
@@ -294,6 +308,10 @@ impl<'a> Layout<'a> {
 
     pub(crate) fn reserved(&self, node: NodeId) -> &Resources {
         &self.hosts[node.index()].reserved
+    }
+
+    pub(crate) fn free_memory(&self, node: NodeId) -> i64 {
+        self.node(node).allocatable.memory.saturating_sub(self.reserved(node).memory).max(0)
     }
 
     /// Whether a node has this much free.

@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Effect, Name, Node, NodeRules, Order, Taint};
+use super::{Cluster, Effect, Name, Node, NodeRules, Order, RollMark, Stage, Taint};
 
 /// The machine config operator's taint on the nodes of a pool that it has yet to update.
 const UPDATE_TAINT: &str = "UpdateInProgress";
@@ -18,6 +18,8 @@ const DRAIN_TAINTS: [(&str, Drainer); 4] = [
 ];
 /// A host that an update has had down for longer than this is not about to come back.
 const LONGEST_REBOOT: SignedDuration = SignedDuration::from_hours(1);
+/// A round in which no host has got further for this long has been left, and holds no move back.
+const LONGEST_STAGE: SignedDuration = SignedDuration::from_hours(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HostState {
@@ -81,6 +83,7 @@ pub(crate) struct Maintenance {
     /// Its MachineConfigPool.
     pub pool: Option<Name>,
     pub update: Option<Update>,
+    pub roll: Option<RollMark>,
     /// It is being deleted.
     pub is_removed: bool,
 }
@@ -105,7 +108,10 @@ impl Cluster {
             HostState::Leaving
         } else if node.cordoned {
             HostState::Closed
-        } else if update.is_some() || node.taints.iter().any(|it| it.effect == Effect::PreferNoSchedule) {
+        } else if update.is_some()
+            || node.awaits_turn()
+            || node.taints.iter().any(|it| it.effect == Effect::PreferNoSchedule)
+        {
             HostState::Outdated
         } else {
             HostState::Ready
@@ -136,7 +142,9 @@ impl Cluster {
         let is_lost = |node: &Node| node.down_since.is_some_and(|it| now.duration_since(it) > LONGEST_REBOOT);
         let is_working = |node: &&Node| node.maintenance.update == Some(Update::Working) && !is_lost(node);
         let mut upgrades = self.upgrades.entries().filter(|(_, is_under_way)| **is_under_way);
+        let mut stage_times = self.nodes().filter_map(|node| node.roll_mark()?.since);
         Updates {
+            has_round: stage_times.any(|since| now.duration_since(since).abs() < LONGEST_STAGE),
             harvester: upgrades.next().map(|(key, _)| &key.name),
             working: self.nodes().filter(is_working).collect(),
         }
@@ -148,17 +156,22 @@ pub(crate) struct Updates<'c> {
     harvester: Option<&'c Name>,
     /// The nodes that the machine config operator is at work on.
     working: Vec<&'c Node>,
+    /// Whether a round of ours is making progress.
+    has_round: bool,
 }
 
 impl Updates<'_> {
     pub fn covers(&self, node: &Node) -> bool {
-        self.harvester.is_some() || self.working.iter().any(|it| it.maintenance.pool == node.maintenance.pool)
+        self.harvester.is_some()
+            || (self.has_round && node.stage().is_some())
+            || self.working.iter().any(|it| it.maintenance.pool == node.maintenance.pool)
     }
 
     /// What is under way, if anything is.
     pub fn describe(&self) -> Option<String> {
         match (self.harvester, self.working.first()) {
             (Some(upgrade), _) => Some(format!("Harvester's upgrade {upgrade}")),
+            (None, None) if self.has_round => Some("a round of maintenance".to_owned()),
             (None, node) => node.map(|node| format!("the machine config update of {}", node.name)),
         }
     }
@@ -167,11 +180,33 @@ impl Updates<'_> {
 impl Node {
     /// Whether a workload with these rules should rather go elsewhere. A taint that it tolerates says nothing to it.
     pub(crate) fn is_outdated_for(&self, rules: &NodeRules) -> bool {
-        let deters = |taint: &Taint| {
-            taint.effect == Effect::PreferNoSchedule
-                && (*taint.key == *UPDATE_TAINT || !rules.tolerates(taint))
-        };
-        self.maintenance.update.is_some() || self.taints.iter().any(deters)
+        self.awaits_turn() || self.awaits_update() || self.deters(rules)
+    }
+
+    /// Whether it has a soft taint that is no update's, and that these rules do not tolerate.
+    pub(crate) fn deters(&self, rules: &NodeRules) -> bool {
+        let mut soft = self.taints.iter().filter(|taint| taint.effect == Effect::PreferNoSchedule);
+        soft.any(|taint| *taint.key != *UPDATE_TAINT && !rules.tolerates(taint))
+    }
+
+    /// Whether the machine config operator has yet to finish with it.
+    pub(crate) fn awaits_update(&self) -> bool {
+        let is_updates =
+            |taint: &Taint| taint.effect == Effect::PreferNoSchedule && *taint.key == *UPDATE_TAINT;
+        self.maintenance.update.is_some() || self.taints.iter().any(is_updates)
+    }
+
+    fn awaits_turn(&self) -> bool {
+        self.stage().is_some_and(|stage| stage != Stage::Done)
+    }
+
+    pub fn roll_mark(&self) -> Option<RollMark> {
+        self.maintenance.roll
+    }
+
+    /// `None` unless it is in a round of maintenance.
+    pub fn stage(&self) -> Option<Stage> {
+        self.roll_mark().map(|mark| mark.stage)
     }
 }
 

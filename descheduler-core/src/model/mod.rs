@@ -17,6 +17,7 @@ mod order;
 mod placement;
 pub(crate) mod pod;
 mod resources;
+mod roll;
 mod selector;
 mod storage;
 mod table;
@@ -50,6 +51,7 @@ pub(crate) use pod::{
 };
 pub use pod::{Owner, Phase, Pod};
 pub use resources::{ResourceName, Resources};
+pub use roll::{ROLL, RollMark, Stage};
 pub use selector::{InvalidSelector, Selector};
 pub(crate) use selector::{Operator, Requirement};
 pub(crate) use storage::{Claim, CsiNode, DeviceClaim, Disk, Mount, Sharing, Volume};

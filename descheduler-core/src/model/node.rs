@@ -23,6 +23,7 @@ pub struct Node {
     pub addresses: Many<Name>,
     /// Since when it has not been ready, if it is not and says so.
     pub down_since: Option<Timestamp>,
+    pub(crate) created: Option<Timestamp>,
     pub(crate) maintenance: Maintenance,
     /// The value of the annotation that asks for it to be emptied.
     pub(crate) evacuate: Option<Name>,

@@ -7,6 +7,7 @@ pub(crate) mod gaps;
 mod mobility;
 mod rearrangement;
 mod recheck;
+mod roll;
 mod size;
 mod strays;
 
@@ -21,6 +22,7 @@ pub(crate) use rearrangement::rearrange_within;
 pub use rearrangement::{Rearranged, Rearrangement, Verdict, rearrange};
 pub(crate) use recheck::{check_permits, emptied_by, verify_approved};
 pub use recheck::{recheck, verify};
+pub use roll::{Blocker, Hosts, MaxUnavailable, PeakLoad, Pool, Roll, RollRequest, Survival, Turn, roll};
 pub use size::Size;
 
 use crate::{

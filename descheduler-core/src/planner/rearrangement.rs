@@ -99,23 +99,23 @@ pub(crate) fn rearrange_within(input: &Input<'_>, goal: &Rearrangement, effort: 
 
 /// The pods of a node that kubectl drains only with `--delete-emptydir-data`. A migration loses nothing.
 pub(super) fn keeping_data(cluster: &Cluster, node: &Name) -> Refusals {
-    let mut refusals = Refusals::new();
-    for pod in cluster.pods().filter(|pod| pod.node.as_ref() == Some(node) && !pod.runs_vm()) {
-        if let Some(volume) = &pod.spec.empty_dir {
-            refusals.insert(pod.uid.clone(), Cause::EmptyDir.with(format_args!("volume {volume}")));
-        }
-    }
-    refusals
+    let pods = cluster.pods().filter(|pod| pod.node.as_ref() == Some(node));
+    pods.filter_map(|pod| Some((pod.uid.clone(), loss_of_data(pod)?))).collect()
 }
 
-struct Planning<'s, 'a> {
-    movers: &'s [Mover<'s>],
-    draft: &'s mut Draft<'a>,
-    effort: Effort,
+pub(super) fn loss_of_data(pod: &Pod) -> Option<Reason> {
+    let volume = pod.spec.empty_dir.as_ref().filter(|_| !pod.runs_vm())?;
+    Some(Cause::EmptyDir.with(format_args!("volume {volume}")))
+}
+
+pub(super) struct Planning<'s, 'a> {
+    pub movers: &'s [Mover<'s>],
+    pub draft: &'s mut Draft<'a>,
+    pub effort: Effort,
 }
 
 impl<'s, 'a> Planning<'s, 'a> {
-    fn empty(&mut self, names: &[Name], leave_behind: bool) -> Result<Found, Miss> {
+    pub fn empty(&mut self, names: &[Name], leave_behind: bool) -> Result<Found, Miss> {
         let layout = self.draft.layout();
         let find = |name: &Name| {
             layout.find_node(name).ok_or_else(|| Miss::proven(format_args!("there is no node {name}")))

@@ -22,7 +22,7 @@ use self::{
 };
 use crate::{
     layout::{Layout, NodeId, PodId, Position, Targets},
-    model::{Cluster, Drained, HostState, Name, PodSpec},
+    model::{Cluster, Drained, HostState, Name, PodSpec, Stage},
     placement::Fit,
     plan::{Flight, Move},
     reason::Reason,
@@ -50,6 +50,7 @@ enum Undo<'a> {
     Start,
     Finish(usize, Box<Charge<'a>>),
     State(NodeId, HostState),
+    Stage(NodeId, Option<Stage>),
 }
 
 /// A state to roll back to.
@@ -246,8 +247,25 @@ impl<'a> Simulation<'a> {
     /// Keeps new pods off a node.
     pub fn cordon(&mut self, node: NodeId) {
         if !self.layout.is_closed(node) {
-            self.journal.push(Undo::State(node, self.layout.state(node)));
-            self.layout.set_state(node, HostState::Closed);
+            self.set_state(node, HostState::Closed);
+        }
+    }
+
+    pub fn set_state(&mut self, node: NodeId, state: HostState) {
+        self.journal.push(Undo::State(node, self.layout.state(node)));
+        self.layout.set_state(node, state);
+    }
+
+    pub fn set_stage(&mut self, node: NodeId, stage: Option<Stage>) {
+        self.journal.push(Undo::Stage(node, self.layout.stage(node)));
+        self.layout.set_stage(node, stage);
+    }
+
+    /// Starts a pod on its node again, if it was evicted and has gone nowhere else.
+    pub fn bring_back(&mut self, pod: PodId) {
+        let position = self.layout.position(pod);
+        if position.at.is_none() {
+            self.reposition(pod, Position { at: Some(position.home), ..position });
         }
     }
 
@@ -262,6 +280,7 @@ impl<'a> Simulation<'a> {
             match undo {
                 Undo::Reposition(pod, position) => self.layout.reposition(pod, position),
                 Undo::State(node, state) => self.layout.set_state(node, state),
+                Undo::Stage(node, stage) => self.layout.set_stage(node, stage),
                 Undo::Start => self.moving.pop().iter().for_each(|charge| self.ledger.release(charge)),
                 Undo::Finish(index, charge) => {
                     self.ledger.take(&charge);

@@ -6,7 +6,7 @@ use super::{
     pool::Pools,
     wire::{Annotations, Condition, Object, Wire, non_empty, stored_in},
 };
-use crate::model::{Drainer, Maintenance, Many, Name, Node, Resources, SoftTaint, Taint, Update};
+use crate::model::{Drainer, Maintenance, Many, Name, Node, Resources, RollMark, SoftTaint, Taint, Update};
 
 pub(super) type WireNode = Object<Spec, Status>;
 
@@ -68,6 +68,7 @@ impl Wire for WireNode {
                 .unwrap_or(0),
             addresses: status.addresses.into_iter().map(|it| it.address).collect(),
             down_since: readiness.filter(|it| !it.holds()).and_then(|it| it.last_transition_time),
+            created: metadata.creation_timestamp,
             maintenance: Maintenance {
                 is_removed: metadata.deletion_timestamp.is_some(),
                 ..maintenance(&annotations)
@@ -98,6 +99,7 @@ fn maintenance(marks: &Annotations) -> Maintenance {
         drainer,
         pool: pool.map(|pool| pool.trim_start_matches("rendered-").into()),
         update: is_behind.then_some(if is_degraded { Update::Degraded } else { Update::Working }),
+        roll: marks.roll.as_deref().map(RollMark::read),
         is_removed: false,
     }
 }

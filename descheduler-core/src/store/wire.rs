@@ -145,6 +145,8 @@ pub(super) struct Annotations {
     pub workload_update: Option<Name>,
     #[serde(rename = "descheduler.openshift.io/ground")]
     pub ground: Option<Ground>,
+    #[serde(rename = "descheduler.openshift.io/roll")]
+    pub roll: Option<Name>,
     #[serde(rename = "descheduler.openshift.io/evacuate")]
     pub evacuate: Option<Name>,
     #[serde(rename = "openshift.io/node-selector")]

@@ -23,6 +23,7 @@ mod properties;
 mod rearrange;
 mod recorded;
 mod rest;
+mod roll;
 #[path = "../../src/testing.rs"]
 mod seeds;
 mod spare_room;

@@ -21,6 +21,7 @@ mod pause;
 mod plan;
 mod policy;
 mod replay;
+mod roll;
 mod saved;
 mod settings;
 mod snapshot;

@@ -15,6 +15,7 @@ use serde::Serialize;
 use super::{
     Exit, explain,
     output::{Console, Presentation, Series, even_unread},
+    roll::{self, Rehearsal},
     saved::SavedPlan,
     sources::{Need, Sources},
     supposition::Supposition,
@@ -29,6 +30,7 @@ Examples:
   descheduler plan --cycles 20              How long until the cluster is at rest?
   descheduler plan --drain worker-3         Can I take this node down?
   descheduler plan --empty worker-3         The fewest moves that empty it, even on a full cluster
+  descheduler plan --roll                   Would a round over every host finish, and how soon?
   descheduler plan --fit prod/db            The fewest moves that make room for this pending VM
   descheduler plan --pack                   How many nodes could be switched off?
   descheduler plan -o html > report.html    A page to attach to a change request
@@ -49,11 +51,13 @@ pub struct Args {
     drain: Vec<String>,
     #[command(flatten)]
     goal: Goal,
+    #[command(flatten)]
+    rehearsal: Rehearsal,
     /// With --empty, leave the workloads that cannot move, and move the rest
     #[arg(long, requires = "empty")]
     leave_behind: bool,
-    /// With --empty, also evict pods that would lose the data in an emptyDir volume
-    #[arg(long, requires = "empty")]
+    /// With --empty or --roll, also evict pods that would lose the data in an emptyDir volume
+    #[arg(long, requires = "emptying")]
     delete_emptydir_data: bool,
     /// List only this namespace's workloads; the whole cluster is still planned
     #[arg(short, long)]
@@ -71,6 +75,7 @@ pub struct Args {
 struct Goal {
     /// Plan the fewest moves that leave these nodes without workloads
     #[arg(long, value_name = "NODE,...", value_delimiter = ',', conflicts_with = "namespace")]
+    #[arg(group = "emptying")]
     empty: Vec<String>,
     /// Plan the fewest moves that make room for this pending VM or pod
     #[arg(long, value_name = "NAMESPACE/NAME")]
@@ -130,6 +135,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         cycles,
         drain,
         goal,
+        rehearsal,
         leave_behind,
         delete_emptydir_data,
         namespace,
@@ -138,6 +144,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         supposition,
     } = args;
     let need = match drain[..] {
+        [] if rehearsal.is_given() => Need::Week,
         [] if goal.is_given() => Need::Load,
         [] => Need::Policy,
         _ => Need::Nothing,
@@ -145,6 +152,10 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     let mut situation = sources.load(need, registry, console).await?;
     let supposed = supposition.impose(&mut situation, console)?;
 
+    if rehearsal.is_given() {
+        let request = rehearsal.request(delete_emptydir_data, &situation, &sources, console).await?;
+        return roll::rehearse(&request, &situation, &presentation, console);
+    }
     if goal.is_given() {
         let goal = goal.resolve(&situation, leave_behind, delete_emptydir_data, namespace.as_deref())?;
         let found = rearrange(&situation.input(), &goal);

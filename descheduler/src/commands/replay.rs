@@ -114,6 +114,7 @@ impl Args {
             ));
         }
         let situation = Situation {
+            pools: Vec::new(),
             origin: live.address(),
             namespace: live.config.default_namespace.clone(),
             settings,

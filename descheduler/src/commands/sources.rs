@@ -128,7 +128,16 @@ impl Sources {
             }
         };
         let (origin, namespace) = (live.address(), live.config.default_namespace.clone());
-        Ok(Situation { origin, namespace, settings, cluster, usage, history, now: Timestamp::now() })
+        Ok(Situation {
+            origin,
+            namespace,
+            settings,
+            cluster,
+            usage,
+            history,
+            now: Timestamp::now(),
+            pools: Vec::new(),
+        })
     }
 }
 
@@ -165,7 +174,7 @@ fn from_file(
     // Nothing is measured, so any URL will do.
     let check = |written: &Written| written.check(Some(PLATFORM_PROMETHEUS), registry, console);
     let given = written.as_ref().map(check).transpose()?;
-    let Dump { cluster, snapshot, mut policies, status } = input::dump::read(source, console)?;
+    let Dump { cluster, snapshot, mut policies, status, pools } = input::dump::read(source, console)?;
     // A snapshot has only a stub of its KubeDescheduler, and its policy apart.
     policies.retain(|written| snapshot.is_none() || !written.is_resource());
     // A KubeDescheduler outranks the ConfigMap that was made from it.
@@ -190,5 +199,14 @@ fn from_file(
         None => (Usage::default(), status.unwrap_or_default().history, Timestamp::now()),
     };
     let (origin, namespace) = (source.to_string(), "default".to_owned());
-    Ok(Situation { origin, namespace, settings, cluster, usage: usage.unwrap_or(measured), history, now })
+    Ok(Situation {
+        origin,
+        namespace,
+        settings,
+        cluster,
+        usage: usage.unwrap_or(measured),
+        history,
+        now,
+        pools,
+    })
 }

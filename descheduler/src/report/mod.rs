@@ -19,6 +19,7 @@ mod plan;
 mod rearrange;
 pub mod render;
 mod replay;
+pub mod roll;
 mod situation;
 pub mod text;
 mod workloads;

@@ -52,6 +52,18 @@ pub enum Block {
     Pictures(Vec<Picture>),
     /// Left out in a terminal.
     Timeline(Timeline),
+    /// Left out in a terminal.
+    Schedule(Vec<Slot>),
+}
+
+/// One of several things that happen one after another.
+pub struct Slot {
+    pub label: Span,
+    /// Its tone is also the bar's.
+    pub detail: Span,
+    /// In percent of the whole time.
+    pub start: f64,
+    pub length: f64,
 }
 
 /// Things that share a reason.

@@ -14,6 +14,8 @@ pub struct Situation {
     pub usage: Usage,
     pub history: History,
     pub now: Timestamp,
+    /// The MachineConfigPools that were saved with a cluster.
+    pub pools: Vec<serde_json::Value>,
 }
 
 impl Situation {

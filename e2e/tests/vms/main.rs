@@ -11,6 +11,7 @@ mod jobs;
 mod limits;
 mod load_aware;
 mod profile;
+mod roll;
 mod safety;
 mod stand_in;
 mod target_pod;

@@ -7,7 +7,7 @@ use crate::{
     forecast::Evidence,
     layout::{Layout, NodeId, PodId},
     load::{Aggressiveness, Host, Load, Objective, Weight, millionths, percent},
-    model::{Ground, Pod, PodSpec},
+    model::{Ground, Pod, PodSpec, Stage},
     placement::{Fit, Misfit, Misfits},
     reason::{Cause, Reason},
 };
@@ -27,9 +27,18 @@ pub(crate) struct Promise<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
     pub rules_lost: i64,
+    pub standing: Standing,
     /// What it adds to the host's cost over the week, with a second migration if the host is outdated.
     pub cost: i64,
     pub fullness: i64,
+}
+
+/// In a round of maintenance, what a host would mean for a VM. Outside one, every host is `Fine`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Standing {
+    Fine,
+    MovesAgain,
+    Overloaded,
 }
 
 /// The gate's answers about one workload, ready to be asked of many hosts.
@@ -193,11 +202,37 @@ impl<'g, 'a> HostCheck<'g, 'a> {
                 (doubt, NOMINAL_PRICE, share(requested.cpu, spec.requests.cpu, all.cpu))
             }
         };
-        if layout.node(node).is_outdated_for(&spec.rules.node) {
+        let is_outdated = match layout.stage(node) {
+            Some(Stage::Done) => layout.node(node).deters(&spec.rules.node),
+            Some(_) => true,
+            None => layout.node(node).is_outdated_for(&spec.rules.node),
+        };
+        if is_outdated {
             cost += price;
         }
         let memory = share(requested.memory, spec.requests.memory, all.memory);
-        Rank { rules_lost: self.rules_lost(node), cost: millionths(cost), fullness: millionths(cpu + memory) }
+        let (standing, fullness) = if self.is_in_round() {
+            // The tightest gap leaves most for the turns to come.
+            (self.standing(node, is_outdated), layout.free_memory(node))
+        } else {
+            (Standing::Fine, millionths(cpu + memory))
+        };
+        Rank { rules_lost: self.rules_lost(node), standing, cost: millionths(cost), fullness }
+    }
+
+    /// Whether it is a VM that a round of maintenance is moving off its host.
+    pub fn is_in_round(&self) -> bool {
+        let layout = self.layout();
+        layout.runs_vm(self.id) && layout.stage(layout.home(self.id)) == Some(Stage::Emptying)
+    }
+
+    fn standing(&self, node: NodeId, is_outdated: bool) -> Standing {
+        let load = self.load();
+        match load.host(node).zip(self.weight()) {
+            Some((host, weight)) if !load.contention().has_headroom(host, weight) => Standing::Overloaded,
+            _ if is_outdated => Standing::MovesAgain,
+            _ => Standing::Fine,
+        }
     }
 
     pub fn appraisal(&self) -> &Appraisal<'g, 'a> {

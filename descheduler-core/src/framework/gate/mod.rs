@@ -22,7 +22,10 @@ pub(crate) use self::{
     host::HostCheck,
     permits::{Permits, Stance},
 };
-pub(super) use self::{host::Promise, target::Predictor};
+pub(super) use self::{
+    host::{Promise, Standing},
+    target::Predictor,
+};
 use super::{Draft, NO_PLUGINS, NodeId, Pipeline, PodId, Scope};
 use crate::{
     model::{Drained, Ground, Pod},

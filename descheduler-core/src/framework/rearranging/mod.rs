@@ -6,6 +6,7 @@
 //!                             └─────────────── the targets that it refused ────────┘
 //! ```
 
+mod direct;
 mod making_room;
 mod roles;
 mod steps;
@@ -70,6 +71,10 @@ impl<'a> Draft<'a> {
         let start = self.simulation.checkpoint();
         if let Goal::Empty(nodes) = request.goal {
             nodes.iter().for_each(|node| self.simulation.cordon(*node));
+            if let Some(answer) = self.rearrange_for_round(nodes, request) {
+                self.simulation.rollback(start);
+                return answer;
+            }
         }
         let mut roles = Roles::survey(self, request);
         let mut request = *request;
@@ -86,6 +91,21 @@ impl<'a> Draft<'a> {
         };
         self.simulation.rollback(start);
         Answer { found, staying: roles.staying }
+    }
+
+    /// `None` unless the nodes are in a round of maintenance, and nobody need make room.
+    fn rearrange_for_round(&mut self, nodes: &[NodeId], request: &Request<'_, 'a>) -> Option<Answer> {
+        if request.leavers != Leavers::Ours || nodes.iter().any(|node| self.layout().stage(*node).is_none()) {
+            return None;
+        }
+        let roles = Roles::of_leavers(self, request);
+        if roles.blocker(self.layout(), request).is_some() {
+            return None;
+        }
+        let start = self.simulation.checkpoint();
+        let found = direct::find(self, nodes, request, &roles);
+        self.simulation.rollback(start);
+        Some(Answer { found: Ok(found?), staying: roles.staying })
     }
 
     /// A preferred rule is broken to make room only if there is no other way.

@@ -29,6 +29,15 @@ pub(super) struct Roles<'r> {
 impl<'r> Roles<'r> {
     /// Asks once the moves under way have landed, as each step waits for room under the caps.
     pub fn survey(draft: &mut Draft<'_>, request: &Request<'r, '_>) -> Self {
+        Self::new(draft, request, true)
+    }
+
+    /// Leaves the pods of all other nodes where they are, and so is quick on a large cluster.
+    pub fn of_leavers(draft: &mut Draft<'_>, request: &Request<'r, '_>) -> Self {
+        Self::new(draft, request, false)
+    }
+
+    fn new(draft: &mut Draft<'_>, request: &Request<'r, '_>, others_may_move: bool) -> Self {
         let layout = draft.layout();
         let is_moving: Vec<bool> = layout.pods().map(|id| layout.has_moved(id)).collect();
         let mut is_emptied = vec![false; layout.nodes().count()];
@@ -52,6 +61,7 @@ impl<'r> Roles<'r> {
             let by_mover =
                 |freedom| draft.mover_of(id, request.movers, request.ground).map(|it| (freedom, Some(it)));
             let role = match request.goal {
+                _ if !is_emptied && !others_may_move => Ok((Freedom::Pinned, None)),
                 _ if node.is_none() || pod.fixture().is_some() => Ok((Freedom::Fixture, None)),
                 Goal::Empty(_) if is_emptied && request.leavers != Leavers::Ours => {
                     freedom_under_others(draft, id, request.leavers).map(|freedom| (freedom, None))

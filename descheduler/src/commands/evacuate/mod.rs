@@ -2,6 +2,7 @@
 
 mod delegated;
 mod job;
+mod roll;
 
 use std::{
     collections::BTreeSet,
@@ -20,7 +21,10 @@ use descheduler_core::{
 use descheduler_runtime::shutdown;
 use tokio::time::{Instant, sleep};
 
-use self::job::{Evacuator, PERIOD};
+use self::{
+    job::{Evacuator, PERIOD},
+    roll::Rolling,
+};
 use super::{
     Exit,
     live::{Activity, Connection, Live, Monitoring},
@@ -40,7 +44,8 @@ Examples:
   descheduler evacuate worker-3 --dry-run    Only show the plan
   descheduler evacuate worker-3 --partial    Move the rest, although a VM cannot migrate
   descheduler evacuate worker-3 --override   Do not wait for a window, or for a pause to end
-  descheduler evacuate worker-3 --yes && ssh worker-3 reboot";
+  descheduler evacuate worker-3 --yes && ssh worker-3 reboot
+  descheduler evacuate --roll --run ./patch  Empty, patch and uncordon every host in turn";
 
 /// How long the first plan waits for moves under way that may be all that is in its way.
 const SETTLING: Duration = Duration::from_secs(30);
@@ -49,7 +54,7 @@ const SETTLING: Duration = Duration::from_secs(30);
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The nodes to empty together
-    #[arg(required = true, value_name = "NODE", value_delimiter = ',')]
+    #[arg(required_unless_present = "roll", value_name = "NODE", value_delimiter = ',')]
     nodes: Vec<String>,
     /// Move the rest even if a workload can never leave, such as a VM that cannot migrate
     #[arg(long)]
@@ -66,7 +71,7 @@ pub struct Args {
     /// Do not ask first
     #[arg(short, long)]
     yes: bool,
-    /// Give up if the nodes are not empty in this time
+    /// Give up if the nodes are not empty in this time; with --roll, also if a patch or a return takes longer
     #[arg(long, value_name = "DURATION", default_value = "2h", value_parser = duration_from::<1>)]
     wait: Duration,
     /// Cancel a migration that has not begun to copy in this time
@@ -75,19 +80,28 @@ pub struct Args {
     #[command(flatten)]
     presentation: Presentation,
     #[command(flatten)]
+    rolling: Rolling,
+    #[command(flatten)]
     connection: Connection,
     #[command(flatten)]
     monitoring: Monitoring,
 }
 
+impl Args {
+    fn order(&self, node: &str) -> Order {
+        Order {
+            node: node.into(),
+            is_partial: self.partial,
+            overrides: self.overrides,
+            delete_emptydir_data: self.delete_emptydir_data,
+        }
+    }
+}
+
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
     let names: BTreeSet<&str> = args.nodes.iter().map(|node| node_name(node)).collect();
-    let mut orders = Vec::from_iter(names.iter().map(|&node| Order {
-        node: node.into(),
-        is_partial: args.partial,
-        overrides: args.overrides,
-        delete_emptydir_data: args.delete_emptydir_data,
-    }));
+    let mut orders = Vec::from_iter(names.iter().map(|node| args.order(node)));
+    let round = args.rolling.breadth.request(&args.nodes, args.delete_emptydir_data)?;
     let live = Live::connect(&args.connection, console).await?;
     let installation = live.installation_to_obey(args.dry_run).await?;
     let prometheus = args.monitoring.find(&live).await;
@@ -104,6 +118,11 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         ensure!(cluster.node(name).is_some(), "there is no node {name}");
     }
     engine.set_usage(prometheus.measure(&live, &policy, &cluster).await);
+    let policy = Rc::new(policy);
+    let evacuator = Evacuator { policy: Rc::clone(&policy), delegate, patience: args.wait, console };
+    if args.rolling.roll {
+        return roll::run(&args, &round, engine, &evacuator, &live, &prometheus).await;
+    }
 
     let mut foresight = first_plan(&mut engine, &policy, &orders, console).await?;
     // Neither --yes nor a script's piped answer gives data up.
@@ -129,7 +148,6 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     }
 
     engine.actuator.stop = shutdown::on_signal()?;
-    let evacuator = Evacuator { policy: Rc::new(policy), delegate, patience: args.wait, console };
     let results = evacuator.evacuate(&mut engine, &orders).await;
     let was_interrupted = engine.is_stopping();
     stop_engine(engine, console).await;

@@ -21,6 +21,8 @@ pub struct Dump {
     /// The KubeDeschedulers and policy ConfigMaps that were saved with it.
     pub policies: Vec<Written>,
     pub status: Option<Status>,
+    /// OpenShift's MachineConfigPools.
+    pub pools: Vec<Value>,
 }
 
 pub fn read(source: &Source, console: &Console) -> Result<Dump> {
@@ -82,6 +84,7 @@ impl Dump {
                     _ => self.policies.extend(Written::within(&object)),
                 }
             }
+            "MachineConfigPool" => self.pools.push(serde_json::from_str(object.json)?),
             other => check_spelling(other)?,
         }
         Ok(())

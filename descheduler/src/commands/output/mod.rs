@@ -124,7 +124,7 @@ impl Console {
         }
     }
 
-    fn rest(&self) {
+    pub fn rest(&self) {
         self.spinner.finish_and_clear();
     }
 

@@ -1,0 +1,155 @@
+//! Rehearses a round of maintenance: each host is emptied on the cluster that the turns before it left.
+
+mod hosts;
+mod order;
+mod rehearsal;
+mod strain;
+
+use serde::Serialize;
+
+pub use self::hosts::{Hosts, MaxUnavailable, Pool};
+use self::{hosts::Queue, rehearsal::Rehearsal};
+use super::{Input, Refusals, gaps, pause, rearrangement::loss_of_data};
+use crate::{
+    framework::Permits,
+    load::Goal,
+    model::{Key, Name},
+    plan::{Move, Note, Severity, Workload},
+    reason::{Cause, Reason},
+};
+
+/// What a round is to be like.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RollRequest {
+    pub hosts: Hosts,
+    /// How many hosts a turn takes. A pool has its own limit.
+    pub at_once: usize,
+    pub delete_emptydir_data: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Roll {
+    pub turns: Vec<Turn>,
+    /// Of the whole round. The turns after a blocked one are rehearsed with the blocker left where it is.
+    pub blockers: Vec<Blocker>,
+    /// The hosts that have had their turn in a round or an update that is under way.
+    pub done: Vec<Name>,
+    /// How many VMs are on the hosts that have a turn.
+    pub vms: usize,
+    /// The other hosts have room for the workloads of any so many hosts of the round, as they are now.
+    pub spare_hosts: usize,
+    /// What becomes of the hosts of the last turn, which end empty.
+    pub afterwards: String,
+    pub notes: Vec<Note>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Turn {
+    pub nodes: Vec<Name>,
+    /// How long its moves should take. The patch comes on top.
+    pub seconds: u64,
+    pub evictions: Vec<Move>,
+    /// The busiest of the hosts that remain.
+    pub peak: Option<PeakLoad>,
+    pub failure: Survival,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PeakLoad {
+    pub node: Name,
+    /// Of its CPU, now or at the busiest time that is on record. Unless it `is_measured`, of its requests for CPU
+    /// or memory.
+    pub percent: f64,
+    pub is_measured: bool,
+    pub is_over_limit: bool,
+}
+
+/// Whether there is room to restart the workloads of a host that fails during a turn.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "verdict", content = "nodes", rename_all = "camelCase")]
+pub enum Survival {
+    Survived,
+    /// Only the failures that are likely to be worst were tried.
+    LikelySurvived,
+    /// Not if these hosts fail.
+    NotSurvived(Vec<Name>),
+}
+
+/// Something that keeps a round from finishing.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Blocker {
+    pub node: Option<Name>,
+    pub workload: Option<Workload>,
+    pub pod: Option<Key>,
+    pub cause: Option<Cause>,
+    pub why: String,
+    pub remedy: String,
+    /// Whether somebody has to step in. A round waits for any other, such as a disruption budget.
+    pub lasts: bool,
+}
+
+impl Blocker {
+    fn of_round(why: impl ToString, remedy: &str) -> Self {
+        let (why, remedy) = (why.to_string(), remedy.to_owned());
+        Self { node: None, workload: None, pod: None, cause: None, why, remedy, lasts: true }
+    }
+
+    fn of_host(node: &Name, reason: &Reason) -> Self {
+        let cause = reason.cause;
+        let blocker = Self::of_round(reason, cause.remedy());
+        Self { node: Some(node.clone()), cause: Some(cause), lasts: cause.lasts(), ..blocker }
+    }
+}
+
+impl Roll {
+    pub fn moves(&self) -> impl Iterator<Item = &Move> + Clone {
+        self.turns.iter().flat_map(|turn| &turn.evictions)
+    }
+
+    pub fn seconds(&self) -> u64 {
+        self.turns.iter().map(|turn| turn.seconds).sum()
+    }
+
+    fn warn(&mut self, message: String) {
+        self.notes.push(Note { severity: Severity::Warning, strategy: None, message });
+    }
+}
+
+/// A window or a pause does not bind the rehearsal, which warns of them. The error says why no host can be chosen.
+pub fn roll(input: &Input<'_>, request: &RollRequest) -> Result<Roll, String> {
+    let queue = Queue::of(input.cluster, request)?;
+    let mut refusals = Refusals::new();
+    // The machine config operator deletes that data unasked.
+    if !request.delete_emptydir_data && !queue.is_pool {
+        refusals.extend(input.cluster.pods().filter_map(|pod| Some((pod.uid.clone(), loss_of_data(pod)?))));
+    }
+    let at_any_time = input.at_any_time().refusing(&refusals);
+    let mut roll = Rehearsal::new(&at_any_time, queue).run();
+
+    if let Some(paused) = pause(input) {
+        let why = format!("all moves are paused ({})", paused.message);
+        roll.blockers.insert(0, Blocker::of_round(why, "Mend that first."));
+    }
+    gaps::find(input).into_iter().for_each(|gap| roll.warn(gap));
+    let permits = Permits::new(input.facts());
+    let hold = roll.moves().find_map(|made| permits.time_hold(input.cluster.pod(&made.pod)?));
+    if let Some(hold) = hold {
+        roll.warn(format!("Not all of these moves could be made now, as {hold}"));
+    }
+    roll.afterwards = afterwards(input).to_owned();
+    Ok(roll)
+}
+
+fn afterwards(input: &Input<'_>) -> &'static str {
+    let guardrails = &input.policy.guardrails;
+    match guardrails.balancer.as_ref().map(|_| guardrails.limits.goal) {
+        Some(Goal::Contention) => "The goal Contention moves VMs there only to relieve a busy host.",
+        Some(Goal::Evenness) => "The goal Evenness moves VMs there until the load is even.",
+        Some(Goal::Packing) => "The goal Packing moves no VM there while the other hosts will do.",
+        None => "The round moves nothing back, and leaves that to the policy and the scheduler.",
+    }
+}
