@@ -12,9 +12,9 @@ EARLIER_DESCHEDULER ?=
 
 bench_test = E2E_BIN_DIR=$(abspath $(BINARIES)) $(CARGO) test --workspace --test $(1) -- --ignored --nocapture bench_$(2)
 
-.PHONY: bench bench-week bench-packing bench-room bench-balance bench-plan bench-growth bench-scale bench-fleet bench-operator
+.PHONY: bench bench-week bench-packing bench-room bench-roll bench-balance bench-plan bench-growth bench-scale bench-fleet bench-operator
 
-bench: bench-week bench-packing bench-room bench-balance bench-plan bench-growth bench-scale bench-fleet bench-operator ## Run every benchmark; GO_DESCHEDULER=PATH adds the Go one
+bench: bench-week bench-packing bench-room bench-roll bench-balance bench-plan bench-growth bench-scale bench-fleet bench-operator ## Run every benchmark; GO_DESCHEDULER=PATH adds the Go one
 
 bench-week: static
 	$(PYTHON) scripts/check_week.py $(BENCH_DATA)/tools/week_bench.py $(BINARIES)/descheduler $(BENCH_SEEDS)
@@ -24,6 +24,9 @@ bench-packing: static
 
 bench-room: static
 	$(PYTHON) scripts/check_room.py $(BENCH_DATA)/tools/room_bench.py $(BINARIES)/descheduler
+
+bench-roll: static
+	$(PYTHON) scripts/check_roll.py $(BENCH_DATA)/tools/roll_bench.py $(BINARIES)/descheduler $(BENCH_SEEDS)
 
 bench-balance: static
 	$(PYTHON) scripts/check_balance.py $(BENCH_DATA)/tools/balance_bench.py $(BINARIES)/descheduler $(BENCH_SEEDS)

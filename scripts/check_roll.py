@@ -50,7 +50,9 @@ def main(benchmark: str, descheduler: str, *seeds: str) -> None:
     print(json.dumps({**score, "slowestCpuSeconds": round(small.slowest, 2)}), flush=True)
     fleet = large_cluster(importlib.import_module("fleet"))
     per_vm = bench.judge(fleet, large(fleet)) / len(fleet.vms)
-    print(f"{len(fleet.hosts)} hosts: {per_vm:.3f} migrations for each VM, in {large.slowest:.1f} CPU-seconds")
+    print(
+        f"{len(fleet.hosts)} hosts: {per_vm:.3f} migrations for each VM, in {large.slowest:.1f} CPU-seconds"
+    )
     floors = {
         "migrations": score["perVm"] <= MOST_MIGRATIONS_PER_VM,
         "CPU time": small.slowest <= MOST_SECONDS_SMALL,

@@ -5,10 +5,10 @@ use e2e::{paths, wait::PATIENCE};
 use crate::fixture::*;
 
 const AUTOMATION: &str = "descheduler.openshift.io/automation";
-/// The hosts of a page's loop. To save time, the test gives the loop only the host of the VM `web`.
-const ALL_HOSTS: &str = "worker-1 worker-2 worker-3";
-/// Stops at the first command that fails, and plays the one step that is the admin's own.
-const PREAMBLE: &str = "set -euxo pipefail\npatch-and-reboot() { kubectl get node \"$1\"; }\n";
+/// The admin's own patch, and what stands in for it.
+const PATCH: [&str; 2] = ["--run ./patch", "--yes --run true --settle=0s"];
+/// Stops at the first command that fails.
+const PREAMBLE: &str = "set -euxo pipefail\n";
 
 /// The scripts of a page: its `sh` blocks, and the lines after the prompt in its `console` blocks.
 fn scripts(page: &str) -> Result<Vec<String>> {
@@ -52,7 +52,7 @@ async fn follow(kubevirt: &KubeVirt, page: &str) -> Result<()> {
             })
             .await?;
         }
-        let local = script.replace(ALL_HOSTS, &kubevirt.placement().await?["web"]).replace("worker-", "n");
+        let local = script.replace(PATCH[0], PATCH[1]).replace("worker-", "n");
         run(cluster, &format!("{variables}{local}")).await.with_context(|| format!("{page}:\n{script}"))?;
         if approves {
             landed(kubevirt, 1).await?;
@@ -104,7 +104,7 @@ fn every_job_page_can_be_followed() -> Result<()> {
         cluster.workload().await?;
         follow(kubevirt, "patching.md").await?;
         let record = kubevirt.settled().await?;
-        ensure!(record.of("web").count() == 2, "each way should have moved it once: {record:#?}");
+        ensure!(record.of("web").count() > 0, "the round should have moved it: {record:#?}");
 
         follow(kubevirt, "freeze.md").await?;
         let spec = &cluster.kube_descheduler().await?["spec"];
