@@ -4,16 +4,23 @@
 
 use std::collections::BTreeMap;
 
+use jiff::SignedDuration;
+
 use super::Input;
 use crate::{
     framework::{Draft, Leavers, Mover, NodeId, PodId, Request, guards, some_of},
-    model::{Cluster, Drainer, EvictionStrategy, Ground, HostState, Name, Order, Pod, Vm},
+    model::{
+        Cluster, Drainer, EvictionStrategy, Ground, HostState, Key, MigrationPhase, Name, Order, Pod, Vm,
+    },
     plan::{DrainState, NodeDrain, Pause, Severity, Strategy, StuckVm, Workload},
     rearrange::{Effort, Goal},
     reason::{Cause, Reason},
 };
 
 const NAME: &str = "HelpDrains";
+/// A VM that has room is stuck all the same once its evacuation has failed this often within [`MEMORY`].
+const FAILURES: usize = 2;
+const MEMORY: SignedDuration = SignedDuration::from_hours(6);
 
 /// Reports on each drain, and starts the next step of the help that they need. An evacuation of ours goes first.
 pub(super) fn advance(input: &Input<'_>, draft: &mut Draft<'_>, paused: Option<&Pause>, is_evacuating: bool) {
@@ -22,7 +29,7 @@ pub(super) fn advance(input: &Input<'_>, draft: &mut Draft<'_>, paused: Option<&
     let strategy = (helps && !is_evacuating).then(|| Strategy::Plugin(NAME.into()));
     let drains = drains(input, draft);
     if !drains.is_empty() {
-        help(draft, &drains, &movers, strategy.as_ref(), &remedy_for_room(input, paused));
+        help(input, draft, &drains, &movers, strategy.as_ref(), hindrance(input, paused));
     }
     if let Some(strategy) = &strategy {
         let enlarged = enlarged(draft);
@@ -32,17 +39,16 @@ pub(super) fn advance(input: &Input<'_>, draft: &mut Draft<'_>, paused: Option<&
     }
 }
 
-/// What would help a VM that lacks room.
-fn remedy_for_room(input: &Input<'_>, paused: Option<&Pause>) -> String {
+/// What keeps us from making any room, with its remedy.
+fn hindrance(input: &Input<'_>, paused: Option<&Pause>) -> Option<String> {
     if !input.policy.guardrails.helps_drains {
-        "Turn helpDrains on, or add a host or shut VMs down.".to_owned()
-    } else if let Some(pause) = paused {
-        format!("The descheduler makes no room until this is mended: {}.", pause.message)
-    } else if let Some(hold) = input.policy.standstill(input.cluster, input.now) {
-        format!("No VM may make room, as {hold}. End that, or add a host or shut VMs down.")
-    } else {
-        Cause::NoRoom.remedy().to_owned()
+        return Some("Turn helpDrains on, or add a host or shut VMs down.".to_owned());
     }
+    if let Some(pause) = paused {
+        return Some(format!("The descheduler makes no room until this is mended: {}.", pause.message));
+    }
+    let hold = input.policy.standstill(input.cluster, input.now)?;
+    Some(format!("No VM may make room, as {hold}. End that, or add a host or shut VMs down."))
 }
 
 struct Drain {
@@ -104,20 +110,21 @@ fn has_seen_evictions(input: &Input<'_>, node: &Name) -> bool {
 }
 
 /// What one search has found for all the drains.
-struct Prospects<'p> {
+struct Prospects {
     staying: BTreeMap<PodId, Reason>,
     /// The moves of ours that have to come first.
     way: Option<String>,
-    remedy_for_room: &'p str,
+    hindrance: Option<String>,
 }
 
 /// Without a `strategy` it only reports.
 fn help(
+    input: &Input<'_>,
     draft: &mut Draft<'_>,
     drains: &[Drain],
     movers: &[Mover<'_>],
     strategy: Option<&Strategy>,
-    remedy_for_room: &str,
+    hindrance: Option<String>,
 ) {
     let nodes: Vec<NodeId> = drains.iter().map(|drain| drain.node).collect();
     let answer = draft.rearrange(&Request {
@@ -130,9 +137,15 @@ fn help(
     });
     let found = answer.found.unwrap_or_default();
     let mut prospects =
-        Prospects { staying: answer.staying, way: draft.describe_way(&found, &nodes), remedy_for_room };
+        Prospects { staying: answer.staying, way: draft.describe_way(&found, &nodes), hindrance };
     if prospects.way.is_some() {
         prospects.staying.extend(holding_every_slot(draft));
+    } else {
+        for &id in drains.iter().flat_map(|drain| &drain.vms) {
+            if let Some(reason) = keeps_failing(input, draft.layout().pod(id)) {
+                prospects.staying.entry(id).or_insert(reason);
+            }
+        }
     }
     if let Some(strategy) = strategy {
         let sure = drains.iter().filter(|drain| drain.by.is_some());
@@ -164,20 +177,31 @@ fn holding_every_slot(draft: &Draft<'_>) -> BTreeMap<PodId, Reason> {
     draft.simulation.unschedulable().map(|id| (id, reason.clone())).collect()
 }
 
-fn report(draft: &Draft<'_>, drain: &Drain, prospects: &Prospects<'_>) -> NodeDrain {
+/// Why a VM has not left, if its evacuations have failed since it last arrived anywhere.
+fn keeps_failing(input: &Input<'_>, launcher: &Pod) -> Option<Reason> {
+    let vm = input.cluster.vm(&launcher.vm()?)?;
+    let in_phase =
+        |phase| input.cluster.migrations_of(&vm.key).filter(move |migration| migration.phase == phase);
+    let arrival = in_phase(MigrationPhase::Succeeded).filter_map(|migration| migration.created).max();
+    let failures = in_phase(MigrationPhase::Failed)
+        .filter(|migration| migration.evacuation && migration.created > arrival)
+        .filter(|migration| {
+            migration.created.is_some_and(|created| input.now.duration_since(created) < MEMORY)
+        })
+        .count();
+    let last = vm.last_migration.as_ref().and_then(|last| last.failure_reason.as_ref());
+    let why = last.map(|why| format!(": {why}")).unwrap_or_default();
+    (failures >= FAILURES).then(|| Cause::BackedOff.with(format_args!("{failures} migrations failed{why}")))
+}
+
+fn report(draft: &Draft<'_>, drain: &Drain, prospects: &Prospects) -> NodeDrain {
     let layout = draft.layout();
-    let stuck_vm = |id: &PodId| {
-        let (reason, vm) = (prospects.staying.get(id)?, layout.pod(*id).vm()?);
-        let remedy = match reason.cause {
-            Cause::NoRoom => prospects.remedy_for_room.to_owned(),
-            cause @ (Cause::VmNotMigratable | Cause::VmEvictionStrategy | Cause::VmNameTooLong) => {
-                format!("{} Or shut the VM down.", cause.remedy())
-            }
-            cause => cause.remedy().to_owned(),
-        };
-        Some(StuckVm { vm, cause: reason.cause, why: reason.to_string(), remedy })
-    };
-    let stuck: Vec<StuckVm> = drain.vms.iter().filter_map(stuck_vm).collect();
+    let mut stuck = Vec::new();
+    for &id in &drain.vms {
+        if let Some((reason, vm)) = prospects.staying.get(&id).zip(layout.pod(id).vm()) {
+            stuck.push(stuck_vm(vm, reason, prospects.hindrance.as_deref()));
+        }
+    }
     let left = drain.vms.len();
     let (state, message) = match (&stuck[..], &prospects.way) {
         ([StuckVm { vm, why, remedy, .. }, others @ ..], _) => {
@@ -193,6 +217,25 @@ fn report(draft: &Draft<'_>, drain: &Drain, prospects: &Prospects<'_>) -> NodeDr
     };
     let (node, by) = (layout.node(drain.node).name.clone(), drain.by.unwrap_or(Drainer::Eviction));
     NodeDrain { node, by, state, left, stuck, message }
+}
+
+fn stuck_vm(vm: Key, reason: &Reason, hindrance: Option<&str>) -> StuckVm {
+    let cause = reason.cause;
+    let (why, remedy) = match (cause, hindrance) {
+        // The search could move nothing, so its miss proves nothing.
+        (Cause::NoRoom, Some(hindrance)) => {
+            ("no other host has room for it".to_owned(), hindrance.to_owned())
+        }
+        (Cause::BackedOff, _) => (
+            reason.to_string(),
+            "Read the events of its migrations and target pods, or shut the VM down.".to_owned(),
+        ),
+        (Cause::VmNotMigratable | Cause::VmEvictionStrategy | Cause::VmNameTooLong, _) => {
+            (reason.to_string(), format!("{} Or shut the VM down.", cause.remedy()))
+        }
+        _ => (reason.to_string(), cause.remedy().to_owned()),
+    };
+    StuckVm { vm, cause, why, remedy }
 }
 
 /// The target pods that fit no node because their VMs were given more memory or CPUs.

@@ -8,10 +8,12 @@ use descheduler_core::{
     status::Status,
 };
 use jiff::SignedDuration;
+use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use crate::{
     build::*,
+    seeds,
     spare_room::{drs, hosts, pending},
 };
 
@@ -170,4 +172,90 @@ fn the_stored_status_keeps_the_stuck_drains_of_however_many() {
     let status = Status { drains: [vec![helped; 5000], vec![stuck.clone()]].concat(), ..Status::default() };
     let stored = Status::from_json(&status.to_json()).unwrap();
     assert_eq!((stored.drains.len(), &stored.drains[0]), (20, &stuck));
+}
+
+#[test]
+fn a_vm_that_has_room_but_keeps_failing_to_leave_is_stuck() {
+    let state = |failed_minutes_ago: &[i64]| {
+        let mut scene = hosts(2)
+            .covered("big", "n1", 1.0, 50)
+            .and([host("n1").tainted("kubevirt.io/drain", "NoSchedule")]);
+        for minutes in failed_minutes_ago {
+            let failed = migration(&format!("e{minutes}"), "big", "Failed")
+                .meta(json!({"creationTimestamp": minute(-minutes)}));
+            scene.put(failed.annotate("kubevirt.io/evacuationMigration", "n1"));
+        }
+        step(&scene, &drs(json!({}))).drains[0].state
+    };
+    assert_eq!(state(&[5]), DrainState::Draining);
+    assert_eq!(state(&[5, 900]), DrainState::Draining);
+    assert_eq!(state(&[5, 10]), DrainState::Stuck);
+}
+
+/// A VM on one of four hosts of 100 GiB, of which the first is being drained.
+#[derive(Clone, Copy, Debug)]
+struct Guest {
+    host: usize,
+    gib: u32,
+}
+
+fn free(guests: &[Guest], host: usize) -> u32 {
+    100 - guests.iter().filter(|guest| guest.host == host).map(|guest| guest.gib).sum::<u32>()
+}
+
+fn plan_for(guests: &[Guest]) -> Plan {
+    let mut scene = hosts(4).and([host("n1").tainted("kubevirt.io/drain", "NoSchedule")]);
+    for (index, guest) in guests.iter().enumerate() {
+        scene = scene.covered(&index.to_string(), &format!("n{}", guest.host + 1), 0.1, guest.gib);
+    }
+    step(&scene, &drs(json!({})))
+}
+
+/// Whether one move between the other hosts leaves room for a VM of this size.
+fn one_move_makes_room(guests: &[Guest], gib: u32) -> bool {
+    guests.iter().filter(|guest| guest.host > 0).any(|guest| {
+        let can_move = (1..4).any(|host| host != guest.host && free(guests, host) >= guest.gib);
+        can_move && free(guests, guest.host) + guest.gib >= gib
+    })
+}
+
+proptest! {
+    #![proptest_config(seeds::seeded(100))]
+
+    /// The scheduler takes no notice of our plan, and puts each of the drain's VMs wherever it fits first.
+    #[test]
+    fn a_drain_ends_or_is_called_stuck_and_then_no_single_move_would_help(
+        sizes in prop::collection::vec(10..55_u32, 9),
+        first_host in 0..3_usize,
+    ) {
+        let mut guests = Vec::new();
+        for (host, gib) in [0, 1, 2, 3, 1, 2, 3, 0, 1].into_iter().zip(sizes) {
+            if free(&guests, host) >= gib {
+                guests.push(Guest { host, gib });
+            }
+        }
+        for _ in 0..12 {
+            for index in 0..guests.len() {
+                let Guest { host, gib } = guests[index];
+                let mut hosts = (0..3).map(|turn| 1 + (first_host + turn) % 3);
+                if let Some(host) = hosts.find(|other| host == 0 && free(&guests, *other) >= gib) {
+                    guests[index].host = host;
+                }
+            }
+            let plan = plan_for(&guests);
+            if plan.evictions.is_empty() {
+                let smallest = guests.iter().filter(|guest| guest.host == 0).map(|guest| guest.gib).min();
+                prop_assert_eq!(plan.drains.first().map(|it| it.state), smallest.map(|_| DrainState::Stuck));
+                prop_assert!(!smallest.is_some_and(|gib| one_move_makes_room(&guests, gib)), "{guests:?}");
+                return Ok(());
+            }
+            for made in &plan.evictions {
+                let index: usize = made.pod.name.parse().unwrap();
+                let host = made.target.as_ref().unwrap()[1..].parse::<usize>().unwrap() - 1;
+                prop_assert!(guests[index].host > 0 && host > 0 && free(&guests, host) >= guests[index].gib);
+                guests[index].host = host;
+            }
+        }
+        prop_assert!(false, "it never comes to rest: {guests:?}");
+    }
 }
