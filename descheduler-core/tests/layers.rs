@@ -43,14 +43,14 @@ const LAYERS: &[(&str, &[&str])] = &[
     (
         "descheduler",
         &[
-            "commands", "workload", "engine", "act", "recorder", "measure", "watch", "tell", "api", "report",
-            "flags",
+            "commands", "workload", "console", "engine", "act", "recorder", "measure", "watch", "tell",
+            "api", "report", "flags",
         ],
     ),
 ];
 
 /// The modules of the descheduler's `commands`, from the top down.
-const COMMANDS: &str = "apply approve capacity doctor evacuate history pause plan policy replay snapshot explain \
+const COMMANDS: &str = "ui apply approve capacity doctor evacuate history pause plan policy replay snapshot explain \
                         roll moving supposition sources live input saved settings words output Exit";
 
 /// The Rust files of a module, less those that hold only tests.

@@ -18,6 +18,7 @@
 mod act;
 mod api;
 mod commands;
+mod console;
 mod engine;
 mod flags;
 mod measure;

@@ -5,11 +5,11 @@ use jiff::Timestamp;
 use super::{Cluster, Key, Kind, Labels, Name, Pod, pod::Workload};
 
 /// The label or annotation that gives a level.
-pub(crate) const AUTOMATION: &str = "descheduler.openshift.io/automation";
+pub const AUTOMATION: &str = "descheduler.openshift.io/automation";
 
 /// A value of [`AUTOMATION`], the laxest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Level {
+pub enum Level {
     #[default]
     Automatic,
     Manual,
@@ -23,6 +23,12 @@ impl Level {
         let levels = [("Automatic", Self::Automatic), ("Manual", Self::Manual), ("Disabled", Self::Disabled)];
         let found = levels.into_iter().find(|(name, _)| text.trim().eq_ignore_ascii_case(name));
         found.map_or(Self::Unreadable, |(_, level)| level)
+    }
+}
+
+impl std::fmt::Display for Level {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Debug::fmt(self, f)
     }
 }
 

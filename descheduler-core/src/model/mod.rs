@@ -27,8 +27,8 @@ mod vm;
 
 pub(crate) use budget::{Budget, ClusterQuota, Quota};
 pub use cluster::{Access, Cluster};
-pub(crate) use control::{AUTOMATION, Level, Machine, OptOuts, Switches, is_no};
-pub use control::{Approval, Suspension};
+pub use control::{AUTOMATION, Approval, Level, Suspension};
+pub(crate) use control::{Machine, OptOuts, Switches, is_no};
 pub use ground::{GROUND, Ground};
 pub use host::{Drainer, HostState};
 pub(crate) use host::{Maintenance, Update, Updates};

@@ -3,6 +3,7 @@
 mod capacity;
 mod drain;
 mod explain;
+mod inventory;
 mod load;
 mod outlook;
 mod peaks;
@@ -12,6 +13,7 @@ mod supposing;
 pub use capacity::{Capacity, Failure, Largest, Stranded, Tolerance, capacity};
 pub use drain::{Departure, Drain, Fate, drain, drain_blockers, drain_together};
 pub use explain::{Candidacy, Explanation, NodeVerdict, explain};
+pub use inventory::{Amounts, HostEntry, Inventory, Migrating, VmEntry, inventory};
 pub use load::{LoadReport, Neighbour};
 pub use outlook::{Ending, Outlook, look_ahead, look_ahead_each};
 pub use peaks::Peak;

@@ -1,6 +1,7 @@
 //! The requests that change the cluster. The engine says when those that move a workload are sent.
 
 mod answer;
+pub mod holds;
 pub mod nodes;
 mod plugin;
 pub mod requests;

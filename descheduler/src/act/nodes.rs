@@ -45,6 +45,12 @@ pub async fn remove_roll_mark(client: &Client, node: &str) -> Result<(), api::Er
     patch(client, node, json!({"metadata": {"annotations": {ROLL: null}}})).await
 }
 
+/// Calls its emptying off, and uncordons it.
+pub async fn reopen(client: &Client, node: &str) -> Result<(), api::Error> {
+    let change = json!({"metadata": {"annotations": {EVACUATE: null}}, "spec": {"unschedulable": null}});
+    patch(client, node, change).await
+}
+
 async fn patch(client: &Client, node: &str, patch: Value) -> Result<(), api::Error> {
     let path = api::object_path("/api/v1", "", "nodes", node);
     api::write(client, http::Method::PATCH, &path, &patch).await.map(drop)

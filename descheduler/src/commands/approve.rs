@@ -3,13 +3,10 @@
 use anyhow::{Context, Result, bail};
 use descheduler_core::{
     model::Approval,
-    model::{Cluster, Key, Kind},
+    model::{Cluster, Kind},
     plan::Recommendation,
-    resource::{ApprovalSpec, MoveApproval},
 };
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde_json::json;
 
 use super::{
     Exit,
@@ -18,7 +15,7 @@ use super::{
     words::{is_called, length_of_time, time_after},
 };
 use crate::{
-    api,
+    act::holds,
     report::{
         self,
         held::{Entry, Waiting},
@@ -72,7 +69,7 @@ pub async fn run(args: Args, console: &Console) -> Result<Exit> {
     let expires = time_after(args.lasting)?;
     for &index in &std::collections::BTreeSet::from_iter(chosen.iter().copied()) {
         let entry = &mut waiting.recommendations[index];
-        approve(&live, name, &entry.recommended, expires).await?;
+        holds::approve(&live.client, &name.namespace, &entry.recommended.planned, expires).await?;
         entry.approved_until = Some(expires);
         if let Some(until) = entry.recommended.hold.until.filter(|until| *until >= expires) {
             let (id, why) = (&entry.recommended.planned.id, &entry.recommended.hold.why);
@@ -109,31 +106,5 @@ fn choose(entries: &[Entry], word: &str) -> Result<usize> {
         [(index, entry)] if entry.recommended.needs_approval || entry.approved_until.is_some() => Ok(index),
         [(_, entry)] => bail!("{word} needs no approval; it waits as {}", entry.recommended.hold),
         ref several => bail!("{word} fits {} moves; write NAMESPACE/NAME, or the id", several.len()),
-    }
-}
-
-async fn approve(
-    live: &Live<'_>,
-    status: &Key,
-    recommended: &Recommendation,
-    expires: Timestamp,
-) -> Result<()> {
-    let planned = &recommended.planned;
-    let spec = ApprovalSpec {
-        id: planned.id.to_string(),
-        pod: planned.pod.to_string(),
-        target: planned.target.as_deref().map(str::to_owned),
-        expires: Some(Time(expires)),
-    };
-    let mut approval = MoveApproval::new("", spec);
-    // An earlier approval of the same move may have been used, or have expired.
-    (approval.metadata.name, approval.metadata.generate_name) = (None, Some(format!("{}-", planned.id)));
-    let path = api::kind_path(Kind::MoveApproval, &status.namespace);
-    match api::write(&live.client, http::Method::POST, &path, &json!(approval)).await {
-        Ok(_) => Ok(()),
-        Err(error) if error.code() == Some(404) => {
-            bail!("the cluster has no MoveApproval; apply manifests/chart/crds/moveapprovals.yaml")
-        }
-        Err(error) => Err(error).with_context(|| format!("cannot approve {}", planned.id)),
     }
 }

@@ -27,6 +27,7 @@ mod settings;
 mod snapshot;
 mod sources;
 mod supposition;
+mod ui;
 mod words;
 
 use std::process::ExitCode;
@@ -45,6 +46,8 @@ pub enum Command {
     Explain(explain::Args),
     /// Show which host failures the cluster survives, and what still fits
     Capacity(capacity::Args),
+    /// Serve the console on this machine, for a cluster or a snapshot
+    Ui(ui::Args),
     /// Check rights, KubeVirt, monitoring and a takeover, and say what to mend
     Doctor(doctor::Args),
     /// Carry out the moves of a saved plan that still hold
@@ -105,6 +108,7 @@ impl Command {
                 Self::Plan(args) => plan::run(args, registry, console).await,
                 Self::Explain(args) => explain::run(args, registry, console).await,
                 Self::Capacity(args) => capacity::run(args, registry, console).await,
+                Self::Ui(args) => ui::run(args, registry, console).await,
                 Self::Doctor(args) => doctor::run(args, registry, console).await,
                 Self::Apply(args) => apply::run(args, registry, console).await,
                 Self::Approve(args) => approve::run(args, console).await,

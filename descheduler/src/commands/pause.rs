@@ -1,23 +1,19 @@
 //! `descheduler pause` and `descheduler resume`
 
 use anyhow::{Context, Result, ensure};
-use descheduler_core::{
-    model::Kind,
-    resource::{NAME, Spec},
-};
+use descheduler_core::resource::Spec;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
 
 use super::{
     Exit,
-    live::{Connection, Installation, Live, text},
+    live::{Connection, Live},
     output::Console,
     words::{length_of_time, time_after},
 };
-use crate::{api, report::text::inert};
-
-/// Each conflict means that somebody else has written, as the operator does for the status.
-const ATTEMPTS: usize = 20;
+use crate::{
+    act::holds::{self, LongerPause},
+    report::text::inert,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -52,64 +48,33 @@ pub async fn pause(args: Args, console: &Console) -> Result<Exit> {
     let until = args.end.until.map_or_else(|| time_after(args.end.lasting.unwrap_or_default()), Ok)?;
     ensure!(Timestamp::now() < until, "{until} has passed");
     let live = Live::connect(&args.connection, console).await?;
-    let mut attempt = 1;
-    let spec = loop {
-        let installation = live.installation().await?;
-        let resource = installation.resource().unwrap_or(&Value::Null);
-        let present = text(&resource["spec"]["pausedUntil"]).parse::<Timestamp>();
-        if let Some(later) = present.ok().filter(|present| until < *present) {
-            let reason = resource["spec"]["pauseReason"]
-                .as_str()
-                .map(|it| format!(" ({})", inert(it)))
-                .unwrap_or_default();
+    let namespace = resource_namespace(&live).await?;
+    match holds::pause(&live.client, &namespace, until, args.reason.as_deref()).await? {
+        Some(LongerPause { until, reason }) => {
+            let reason = reason.map(|it| format!(" ({})", inert(it))).unwrap_or_default();
             console.print(format!(
-                "Moves are already paused for longer, until {later:.0}{reason}, and stay so.\n"
+                "Moves are already paused for longer, until {until:.0}{reason}, and stay so.\n"
             ))?;
             console.note("To shorten that pause, run `descheduler resume` and then pause again.");
-            return Ok(Exit::Done);
         }
-        // Somebody else may be pausing at this moment.
-        let patch = json!({
-            "metadata": {"resourceVersion": resource["metadata"]["resourceVersion"]},
-            "spec": {"pausedUntil": until, "pauseReason": args.reason},
-        });
-        match change(&live, &installation, &patch).await {
-            Err(error) if is_conflict(&error) && attempt < ATTEMPTS => attempt += 1,
-            changed => break changed?,
-        }
-    };
-    // An older schema drops what it does not know, without a word.
-    ensure!(
-        spec["pausedUntil"].is_string(),
-        "this operator cannot pause; upgrade it, or set Predictive mode"
-    );
-    console.print(format!("No move begins until {until:.0}. Migrations under way go on.\n"))?;
+        None => console.print(format!("No move begins until {until:.0}. Migrations under way go on.\n"))?,
+    }
     Ok(Exit::Done)
 }
 
 pub async fn resume(connection: Connection, console: &Console) -> Result<Exit> {
     let live = Live::connect(&connection, console).await?;
-    let patch = json!({"spec": {"pausedUntil": null, "pauseReason": null}});
-    let spec = change(&live, &live.installation().await?, &patch).await?;
+    let spec = holds::resume(&live.client, &resource_namespace(&live).await?).await?;
     let held = Spec::from_value(&spec).ok().and_then(|spec| spec.held(Timestamp::now()));
     console.print("Moves are not paused.\n")?;
     held.into_iter().for_each(|held| console.warn(format_args!("They are still held: {}", held.summary)));
     Ok(Exit::Done)
 }
 
-/// Returns the spec as it is afterwards.
-async fn change(live: &Live<'_>, installation: &Installation, patch: &Value) -> Result<Value> {
+async fn resource_namespace(live: &Live<'_>) -> Result<String> {
+    let installation = live.installation().await?;
     let origin = installation.origin();
-    let namespace = installation.resource_namespace().with_context(|| {
+    installation.resource_namespace().map(str::to_owned).with_context(|| {
         format!("no operator runs this descheduler; set or remove pausedUntil in its policy, in {origin}")
-    })?;
-    let path = format!("{}/{NAME}", api::kind_path(Kind::KubeDescheduler, namespace));
-    let reply = api::write(&live.client, http::Method::PATCH, &path, patch).await;
-    let mut resource: Value =
-        serde_json::from_slice(&reply.with_context(|| format!("cannot change {origin}"))?)?;
-    Ok(resource["spec"].take())
-}
-
-fn is_conflict(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<api::Error>().is_some_and(|error| error.code() == Some(409))
+    })
 }

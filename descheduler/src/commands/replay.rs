@@ -119,7 +119,7 @@ impl Args {
             namespace: live.config.default_namespace.clone(),
             settings,
             cluster: rewind(&cluster, &arrivals, from),
-            usage,
+            usage: usage.into(),
             history: History::default(),
             now,
         };

@@ -40,7 +40,7 @@ pub use self::gauge::{Gauge, Readings};
 use self::owners::Owners;
 pub use self::recording::{Recording, record};
 use self::samples::Sampler;
-pub use self::source::{OwnToken, PrometheusAccess, Source, is_platform_service};
+pub use self::source::{OwnToken, PrometheusAccess, Source, is_platform_service, roots};
 use self::week::Week;
 use self::window::{PRESENT, Resource, Window};
 use crate::api;

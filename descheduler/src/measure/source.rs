@@ -169,7 +169,8 @@ fn is_outside(url: &Uri) -> bool {
     is_https(url) && host.contains(['.', ':']) && !host.split('.').any(|label| label == "svc")
 }
 
-fn roots(access: &PrometheusAccess, cluster: &Config) -> anyhow::Result<Vec<Vec<u8>>> {
+/// Whom to trust outside the API server.
+pub fn roots(access: &PrometheusAccess, cluster: &Config) -> anyhow::Result<Vec<Vec<u8>>> {
     let mut roots = rustls_native_certs::load_native_certs().certs;
     // One odd certificate in the system's store must not fail the rest.
     roots.retain(|root| rustls::RootCertStore::empty().add(root.clone()).is_ok());

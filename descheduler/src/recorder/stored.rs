@@ -43,7 +43,11 @@ impl StoredMoves {
 
     /// The workload's own short history. It mends a damaged status by itself.
     pub fn history(&self) -> History {
-        self.status().and_then(|text| Status::from_json(text).ok()).unwrap_or_default().history
+        self.decoded_status().unwrap_or_default().history
+    }
+
+    pub fn decoded_status(&self) -> Option<Status> {
+        Status::from_json(self.status()?).ok()
     }
 
     fn status(&self) -> Option<&String> {

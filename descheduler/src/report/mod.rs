@@ -45,7 +45,7 @@ pub use self::{
     rearrange::rearranged,
     replay::{Comparison, assumed_of_files, assumed_of_prometheus, replay},
     situation::{Settings, Situation},
-    workloads::{name, sentence},
+    workloads::{name, name_of, sentence},
 };
 
 /// A page that opens with what it rests on.
@@ -85,7 +85,7 @@ fn time(time: Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
 }
 
-fn number(number: usize) -> String {
+pub fn number(number: usize) -> String {
     indicatif::HumanCount(number as u64).to_string()
 }
 

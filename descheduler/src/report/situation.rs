@@ -1,9 +1,12 @@
 //! What an answer rests on.
 
+use std::sync::Arc;
+
 use descheduler_core::{Input, model::Cluster, policy::Policy, record::History, usage::Usage};
 use jiff::{SignedDuration, Timestamp};
 
 /// Everything that the planner reads, and where it came from.
+#[derive(Clone, Default)]
 pub struct Situation {
     /// The API server's address, or the file's name.
     pub origin: String,
@@ -11,7 +14,7 @@ pub struct Situation {
     pub namespace: String,
     pub settings: Settings,
     pub cluster: Cluster,
-    pub usage: Usage,
+    pub usage: Arc<Usage>,
     pub history: History,
     pub now: Timestamp,
     /// The MachineConfigPools that were saved with a cluster.
@@ -25,7 +28,7 @@ impl Situation {
 }
 
 /// A checked policy.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Settings {
     pub origin: String,
     pub policy: Policy,

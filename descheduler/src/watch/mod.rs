@@ -7,6 +7,7 @@
 mod reflector;
 #[cfg(test)]
 mod tests;
+mod view;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -23,6 +24,7 @@ use tokio::time::{Instant, timeout};
 
 use self::reflector::Reflector;
 pub use self::reflector::read_once;
+pub use self::view::View;
 use crate::api;
 use crate::tell::Metrics;
 

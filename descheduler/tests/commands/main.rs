@@ -10,3 +10,4 @@ mod input;
 mod replay;
 mod room;
 mod shell;
+mod ui;

@@ -140,9 +140,13 @@ impl Reach<'_> {
         }
     }
 
-    pub async fn measure(&self, live: &Live<'_>, policy: &Policy, cluster: &Cluster) -> Usage {
+    pub fn collector(&self, live: &Live<'_>, policy: &Policy) -> UsageCollector {
         let Source { access, cluster: config, api, .. } = self.source(live, policy, policy.prometheus());
-        let mut collector = UsageCollector::new(api, config, access, self.flags.usage_step);
+        UsageCollector::new(api, config, access, self.flags.usage_step)
+    }
+
+    pub async fn measure(&self, live: &Live<'_>, policy: &Policy, cluster: &Cluster) -> Usage {
+        let mut collector = self.collector(live, policy);
         // The week comes first, as the present would not stay fresh for as long as that can take.
         collector.fetch_week(policy, cluster, live.console.progress("Reading the last week's peaks")).await;
         live.console.working("Measuring usage");

@@ -23,15 +23,37 @@ const FOLD: usize = 15;
 #[template(path = "report.html")]
 struct Html<'a> {
     page: &'a Page,
+    links: Links<'a>,
     version: &'static str,
 }
 
+#[derive(Template)]
+#[template(path = "report.html", block = "body")]
+struct Body<'a> {
+    page: &'a Page,
+    links: Links<'a>,
+}
+
+/// Gives the address, if any, that the text of a cell leads to.
+struct Links<'a>(&'a dyn Fn(&str) -> Option<String>);
+
+impl Links<'_> {
+    fn of(&self, span: &Span) -> Option<String> {
+        (self.0)(&span.to_string())
+    }
+}
+
 pub fn render(page: &Page) -> askama::Result<String> {
-    Html { page, version: env!("CARGO_PKG_VERSION") }.render()
+    Html { page, links: Links(&|_| None), version: env!("CARGO_PKG_VERSION") }.render()
+}
+
+/// What comes under the heading, for the console.
+pub fn body(page: &Page, link: &dyn Fn(&str) -> Option<String>) -> askama::Result<String> {
+    Body { page, links: Links(link) }.render()
 }
 
 impl Span {
-    fn class(&self) -> &'static str {
+    pub fn class(&self) -> &'static str {
         match self.tone {
             Tone::Plain => "plain",
             Tone::Strong => "strong",
