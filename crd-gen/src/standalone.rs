@@ -4,6 +4,7 @@
 use anyhow::Result;
 use descheduler_core::resource::approval_definition;
 use descheduler_operator::{
+    approver_guard,
     builders::{self, named, workload_labels},
     rights, taint_guard,
 };
@@ -43,6 +44,7 @@ pub fn files() -> Result<Vec<File>> {
         File::yaml("manifests/descheduler/base/rbac.yaml", &rbac.concat())?,
         File::yaml("manifests/descheduler/base/crd.yaml", &[approval_definition()])?,
         File::yaml("manifests/chart/crds/moveapprovals.yaml", &[approval_definition()])?,
+        File::yaml("manifests/descheduler/approvers.yaml", &approver_guard())?,
         File::yaml("manifests/descheduler/base/status.yaml", &[status])?,
         File::yaml("manifests/descheduler/job/job.yaml", &[job()])?,
         File::yaml("manifests/descheduler/cronjob/cronjob.yaml", &[cron_job()])?,
@@ -69,7 +71,9 @@ fn chart() -> Value {
 fn chart_rights() -> Value {
     let on = |resource: &str| {
         let mut rules = rights::workload_namespace_rules();
-        rules.retain(|rule| rule.resources.iter().flatten().any(|named| named == resource));
+        rules.retain(|rule| {
+            rule.resources.iter().flatten().any(|named| named.split('/').next() == Some(resource))
+        });
         rules
     };
     json!({

@@ -32,6 +32,7 @@ pub mod reason;
 pub mod record;
 pub mod replay;
 pub mod resource;
+pub mod score;
 mod simulation;
 pub mod status;
 mod store;

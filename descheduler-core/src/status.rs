@@ -69,7 +69,25 @@ pub struct Status {
     /// The update for which optional moves wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub update: Option<String>,
+    /// Absent without VMs or without Prometheus.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub score: Option<crate::score::Scores>,
+    /// Absent while no VM is seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub broken_rules: Option<BrokenRules>,
     pub history: History,
+}
+
+/// The required rules that running VMs break.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BrokenRules {
+    /// How many VMs break one.
+    pub vms: usize,
+    /// The first of the breaches, in words.
+    pub first: Vec<String>,
+    /// How many VMs could not be checked.
+    pub unreadable: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

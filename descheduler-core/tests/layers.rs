@@ -32,6 +32,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "store",
             "plan",
             "usage",
+            "score",
             "reason",
             "model",
             "strict",
@@ -50,7 +51,7 @@ const LAYERS: &[(&str, &[&str])] = &[
 ];
 
 /// The modules of the descheduler's `commands`, from the top down.
-const COMMANDS: &str = "ui apply approve capacity doctor evacuate history pause plan policy replay snapshot explain \
+const COMMANDS: &str = "ui apply approve capacity doctor evacuate history pause plan policy replay rules snapshot explain \
                         roll moving supposition sources live input saved settings words output Exit";
 
 /// The Rust files of a module, less those that hold only tests.

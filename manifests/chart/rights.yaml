@@ -13,6 +13,12 @@ approvals:
   - moveapprovals
   verbs:
   - delete
+- apiGroups:
+  - descheduler.openshift.io
+  resources:
+  - moveapprovals/status
+  verbs:
+  - patch
 lease:
 - apiGroups:
   - coordination.k8s.io

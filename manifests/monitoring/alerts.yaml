@@ -75,6 +75,14 @@ spec:
       for: 1h
       labels:
         severity: warning
+    - alert: DeschedulerVMRuleBroken
+      annotations:
+        description: "{{ $value }} VM(s) break a node selector, an affinity or a spread that is required. `descheduler rules` says which, and why the descheduler has not moved them."
+        summary: A virtual machine runs against one of its required placement rules.
+      expr: max(descheduler_vms_breaking_rules) > 0
+      for: 90m
+      labels:
+        severity: warning
     - alert: DeschedulerWorkloadMovedRepeatedly
       annotations:
         description: "{{ $labels.workload_namespace }}/{{ $labels.workload }} has been moved {{ $value }} times recently. `descheduler explain` shows each move and its reason. See docs/troubleshooting.md#something-moves-that-should-not in the descheduler's manual."

@@ -716,7 +716,8 @@ spec:
               conditions:
                 description: >-
                   Available, Progressing, Degraded, PSIAvailable and
-                  TargetConfigControllerDegraded, and with failoverHosts also FailoverReserve.
+                  TargetConfigControllerDegraded, and with failoverHosts also FailoverReserve. Where VMs run there is
+                  VMRulesMet too.
                 items:
                   properties:
                     lastTransitionTime:
@@ -869,7 +870,7 @@ spec:
                       description: The node that it left.
                       type: string
                     origin:
-                      description: Whether it was automatic, approved or made by a command.
+                      description: "Who began it: automatic, approved, command, drain, workloadUpdate or person."
                       type: string
                     outcome:
                       description: How it ended, or that it is under way.
@@ -1041,6 +1042,22 @@ spec:
                   - workload
                   type: object
                 type: array
+              score:
+                description: The share of their time in which VMs did not wait for CPU, in percent.
+                properties:
+                  day:
+                    description: Over the last day.
+                    format: double
+                    type: number
+                  hour:
+                    description: Over the last hour, if any of it was measured.
+                    format: double
+                    type: number
+                  week:
+                    description: Over the last week.
+                    format: double
+                    type: number
+                type: object
               update:
                 description: The update of nodes for which balancing waits.
                 type: string
@@ -1090,11 +1107,21 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .spec.vm
+      name: VM
+      type: string
     - jsonPath: .spec.pod
       name: Pod
       type: string
     - jsonPath: .spec.target
       name: Target
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
       type: string
     - jsonPath: .spec.expires
       name: Expires
@@ -1110,8 +1137,12 @@ spec:
           workload.
         properties:
           spec:
-            description: The move that is approved, as the descheduler recommends it.
+            description: "The move that is approved: either a VM's next one, or one recommendation by its id and pod."
             properties:
+              approvedBy:
+                description: Your user name, as `kubectl auth whoami` prints it.
+                maxLength: 512
+                type: string
               expires:
                 description: >-
                   The move does not begin after this time. The default is an hour after the
@@ -1128,19 +1159,45 @@ spec:
                 pattern: ^[^/]+/[^/]+$
                 type: string
               target:
-                description: Its target, if it has one.
+                description: The recommendation's target, if it has one. With vm, leave it out to allow any.
                 maxLength: 253
                 type: string
-            required:
-            - id
-            - pod
+              vm:
+                description: A virtual machine, as namespace/name.
+                maxLength: 317
+                pattern: ^[^/]+/[^/]+$
+                type: string
             type: object
             x-kubernetes-validations:
             - message: an approval cannot be changed; create another
               rule: self == oldSelf
+            - message: give either vm, or id and pod
+              rule: "has(self.vm) ? !has(self.id) && !has(self.pod) : has(self.id) && has(self.pod)"
+          status:
+            description: What became of the approval.
+            properties:
+              approvedBy:
+                description: The user who created it, if an admission policy vouches for that.
+                type: string
+              message:
+                description: What it waits for, what is wrong with it, or how its move ended.
+                type: string
+              state:
+                description: Waiting, Invalid, Moving, Done, Failed or Expired.
+                enum:
+                - Waiting
+                - Invalid
+                - Moving
+                - Done
+                - Failed
+                - Expired
+                type: string
+            type: object
         required:
         - spec
         title: MoveApproval
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}

@@ -538,6 +538,12 @@ rules:
   verbs:
   - delete
 - apiGroups:
+  - descheduler.openshift.io
+  resources:
+  - moveapprovals/status
+  verbs:
+  - patch
+- apiGroups:
   - coordination.k8s.io
   resourceNames:
   - openshift-cluster-kube-descheduler-operator-lock

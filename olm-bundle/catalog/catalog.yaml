@@ -651,7 +651,8 @@ properties:
           - urn:alm:descriptor:text
         - description: >-
             Available, Progressing, Degraded, PSIAvailable and
-            TargetConfigControllerDegraded, and with failoverHosts also FailoverReserve.
+            TargetConfigControllerDegraded, and with failoverHosts also FailoverReserve. Where VMs run there is
+            VMRulesMet too.
           displayName: Conditions
           path: conditions
           x-descriptors:

@@ -623,7 +623,8 @@ spec:
         - urn:alm:descriptor:text
       - description: >-
           Available, Progressing, Degraded, PSIAvailable and
-          TargetConfigControllerDegraded, and with failoverHosts also FailoverReserve.
+          TargetConfigControllerDegraded, and with failoverHosts also FailoverReserve. Where VMs run there is
+          VMRulesMet too.
         displayName: Conditions
         path: conditions
         x-descriptors:
@@ -1249,6 +1250,12 @@ spec:
           - moveapprovals
           verbs:
           - delete
+        - apiGroups:
+          - descheduler.openshift.io
+          resources:
+          - moveapprovals/status
+          verbs:
+          - patch
         - apiGroups:
           - coordination.k8s.io
           resourceNames:

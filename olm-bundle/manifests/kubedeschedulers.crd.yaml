@@ -716,7 +716,8 @@ spec:
               conditions:
                 description: >-
                   Available, Progressing, Degraded, PSIAvailable and
-                  TargetConfigControllerDegraded, and with failoverHosts also FailoverReserve.
+                  TargetConfigControllerDegraded, and with failoverHosts also FailoverReserve. Where VMs run there is
+                  VMRulesMet too.
                 items:
                   properties:
                     lastTransitionTime:
@@ -869,7 +870,7 @@ spec:
                       description: The node that it left.
                       type: string
                     origin:
-                      description: Whether it was automatic, approved or made by a command.
+                      description: "Who began it: automatic, approved, command, drain, workloadUpdate or person."
                       type: string
                     outcome:
                       description: How it ended, or that it is under way.
@@ -1041,6 +1042,22 @@ spec:
                   - workload
                   type: object
                 type: array
+              score:
+                description: The share of their time in which VMs did not wait for CPU, in percent.
+                properties:
+                  day:
+                    description: Over the last day.
+                    format: double
+                    type: number
+                  hour:
+                    description: Over the last hour, if any of it was measured.
+                    format: double
+                    type: number
+                  week:
+                    description: Over the last week.
+                    format: double
+                    type: number
+                type: object
               update:
                 description: The update of nodes for which balancing waits.
                 type: string

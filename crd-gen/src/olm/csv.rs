@@ -106,10 +106,10 @@ fn example(text: &str) -> Result<Value> {
 /// No move has this id, so creating it unchanged approves nothing.
 fn example_approval() -> Value {
     let spec = ApprovalSpec {
-        id: "0000000000".into(),
-        pod: "prod/virt-launcher-db-x7k2p".into(),
+        id: Some("0000000000".into()),
+        pod: Some("prod/virt-launcher-db-x7k2p".into()),
         target: Some("worker-3".into()),
-        expires: None,
+        ..ApprovalSpec::default()
     };
     json!(MoveApproval::new("move-db", spec))
 }

@@ -1,5 +1,6 @@
 //! Durations as Go writes them, such as `1h30m`.
 
+mod typed_time;
 pub(crate) mod words;
 
 use std::{fmt, str::FromStr};
@@ -7,7 +8,7 @@ use std::{fmt, str::FromStr};
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
-pub use self::words::parse_words;
+pub use self::{typed_time::parse_time, words::parse_words};
 use crate::quantity::split_decimal;
 
 const SECOND: i128 = 1_000_000_000;

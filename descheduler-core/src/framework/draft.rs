@@ -203,8 +203,7 @@ impl<'a> Draft<'a> {
         let layout = self.layout();
         let (pod, node) = (layout.pod(id), layout.node(layout.home(id)));
         let target_node = target.map(|target| layout.node(target));
-        let approval =
-            self.permits.approval(pod).filter(|it| it.target.as_ref() == target_node.map(|to| &to.name));
+        let approval = self.permits.approval(pod).filter(|it| it.allows(target_node.map(|to| &*to.name)));
         // Left to the scheduler, an approved VM could land anywhere.
         let is_aimed = choice.purpose.is_aimed || self.permits.level(pod) == Level::Manual;
         let can_aim = is_aimed && target_node.is_some_and(|target| target.hostname().is_some());

@@ -5,9 +5,9 @@ use foldhash::HashSet;
 use super::Draft;
 use crate::{
     layout::NodeId,
-    load::{Overload, percent, rounded},
-    model::{Node, Resources},
-    plan::{Basis, Class, Load, NodeReport, SoftTaint, TaintChange},
+    load::{Goal, Overload, percent, rounded},
+    model::{HostState, Node, Resources},
+    plan::{Basis, Class, Load, LoadLimits, NodeReport, SoftTaint, TaintChange},
 };
 
 /// How a strategy judged one node.
@@ -63,7 +63,7 @@ impl Draft<'_> {
             self.moves.iter().flat_map(|made| made.target.iter().chain([&made.node])).collect();
         let report = |&id: &NodeId| {
             let node = self.layout().node(id);
-            let mut before = load(&self.before[id.index()].0, node);
+            let mut before = load(&self.requested_before(id), node);
             let mut after = load(self.layout().requested(id), node);
             let basis = match self.finding(id) {
                 None | Some(Finding::Requests(_) | Finding::Load(_)) => Basis::Requests,
@@ -80,7 +80,9 @@ impl Draft<'_> {
                     Basis::Score
                 }
             };
-            NodeReport {
+            let mut report = NodeReport {
+                class_after: None,
+                limits: None,
                 name: node.name.clone(),
                 state: Some(self.layout().state(id)),
                 class: self.finding(id).map(Finding::class),
@@ -88,9 +90,41 @@ impl Draft<'_> {
                 basis,
                 before,
                 after,
-            }
+            };
+            self.add_balancers_view(id, &mut report);
+            report
         };
         self.nodes.iter().map(report).collect()
+    }
+
+    /// The plan counts a drained node's VMs as gone from the start, but they are still on it.
+    fn requested_before(&self, node: NodeId) -> Resources {
+        let layout = self.layout();
+        if layout.state(node) != HostState::Leaving {
+            return self.before[node.index()].0.clone();
+        }
+        let mut requested = Resources::default();
+        for pod in layout.pods().filter(|pod| layout.home(*pod) == node).map(|pod| layout.pod(pod)) {
+            if !pod.is_finished() {
+                requested.add(pod.requests());
+            }
+        }
+        requested
+    }
+
+    /// What the load-aware balancer's class rests on, beside the present load.
+    fn add_balancers_view(&self, node: NodeId, report: &mut NodeReport) {
+        if !matches!(self.findings.as_ref().and_then(|all| all.get(&node)), Some(Finding::Load(_))) {
+            return;
+        }
+        let (before, after, limits) = (self.load_before(), self.load(), self.facts.guardrails.limits);
+        let Some((was, will_be)) = before.host(node).zip(after.host(node)) else { return };
+        report.class_after = Some(after.objective().class(will_be, self.layout().is_closed(node)));
+        report.limits = Some(LoadLimits { cpu: limits.cpu, memory: limits.memory });
+        if limits.goal != Goal::Evenness {
+            report.before.peak_cpu = before.peak(was).map(rounded);
+            report.after.peak_cpu = after.peak(will_be).map(rounded);
+        }
     }
 
     /// A node that was not classed, for whatever reason, loses its taints: nothing maintains them.

@@ -1,5 +1,7 @@
 //! The goal `Contention`: no VM waits for CPU, now or at times like those of the past week. Its unit is a core.
 
+use jiff::SignedDuration;
+
 use super::{
     Aggressiveness, Goal, Limits, Objective, Overload,
     host::{Host, Weight, change},
@@ -39,6 +41,11 @@ pub(crate) struct Contention {
     weights: Week,
     /// Whether hosts without VMs are to stay so, as under `Packing`.
     packs: bool,
+}
+
+struct Excess {
+    hours: f64,
+    core_hours: f64,
 }
 
 impl Contention {
@@ -94,6 +101,46 @@ impl Contention {
     pub fn peak(&self, host: &Host) -> (f64, usize) {
         let (cores, age) = host.week.peak(self.length).unwrap_or_default();
         (percent(cores.into(), host.cores), age)
+    }
+
+    /// How far and for how long it is over the limit, going by each half hour's peak.
+    fn excess(&self, host: &Host) -> Excess {
+        let over = host.week.0[Peaks::MOST - self.length..]
+            .iter()
+            .map(|cores| f64::from(*cores) - self.limit * host.cores);
+        let mut excess = Excess { hours: 0.0, core_hours: 0.0 };
+        for cores in over.filter(|cores| *cores > 0.0) {
+            excess.hours += 0.5;
+            excess.core_hours += 0.5 * cores;
+        }
+        excess
+    }
+
+    /// What a move does to the time that its hosts spend over the limit.
+    fn describe_week(
+        &self,
+        [source, relieved, target, burdened]: [&Host; 4],
+        [from, to]: [&str; 2],
+    ) -> String {
+        let [was, is, had, has] = [source, relieved, target, burdened].map(|host| self.excess(host));
+        let span = match self.length {
+            Peaks::MOST => "a week".to_owned(),
+            length => format!(
+                "of the last {}",
+                roughly(SignedDuration::from_secs(length as i64 * Peaks::STEP_SECONDS))
+            ),
+        };
+        format!(
+            "{from}'s workloads go over its CPU limit of {:.0}% for {} hours {span}; the move makes that {}, and \
+             takes {to} from {} to {}. Together their demand over the limit goes from {:.0} to {:.0} core-hours",
+            100.0 * self.limit,
+            was.hours,
+            is.hours,
+            had.hours,
+            has.hours,
+            was.core_hours + had.core_hours,
+            is.core_hours + has.core_hours,
+        )
     }
 
     /// Whether it is this share of itself below the limit, now and all week, and is not short of memory.
@@ -157,12 +204,13 @@ impl Objective for Contention {
         target: &Host,
         weight: &Weight,
         names @ [from, to]: [&str; 2],
+        price: f64,
     ) -> String {
         let (relieved, burdened) = (source.shifted(weight, -1.0), target.shifted(weight, 1.0));
         let present = self.present_cost(source, &source.load) - self.present_cost(source, &relieved.load);
         let week = self.week_cost(source, None) - self.week_cost(&relieved, None);
         let memory = Self::memory_cost(source, &source.load) - Self::memory_cost(source, &relieved.load);
-        let (limit, (peak, age)) = (100.0 * self.limit, self.peak(source));
+        let (limit, peak) = (100.0 * self.limit, self.peak(source).0);
         if Host::is_short_of_memory(source) && memory > present + week {
             source.describe_memory_move(target, weight, names)
         } else if self.cpu_share(source) > limit && present > 0.0 || peak <= limit {
@@ -172,13 +220,9 @@ impl Objective for Contention {
                 "{from} is over its CPU limit of {limit:.0}%; the move takes its CPU demand {relief}, and that of {to} {burden}"
             )
         } else {
-            let ago = roughly(jiff::SignedDuration::from_secs((age as i64 + 1) * Peaks::STEP_SECONDS));
-            let [relief, burden] = [(source, &relieved), (target, &burdened)]
-                .map(|(before, after)| change(self.peak(before).0, self.peak(after).0));
-            format!(
-                "{from} goes over its CPU limit of {limit:.0}% when its workloads are as busy as {ago} ago; \
-                 the move takes its peak {relief}, and that of {to} {burden}"
-            )
+            let gain = self.cost(source, None) - self.cost(&relieved, None) - self.burden(target, weight);
+            let week = self.describe_week([source, &relieved, target, &burdened], names);
+            format!("{week}, and the gain is {:.1} times the move's price", gain / price)
         }
     }
 }

@@ -166,6 +166,7 @@ impl Objective for Evenness {
         target: &Host,
         weight: &Weight,
         names @ [from, to]: [&str; 2],
+        _: f64,
     ) -> String {
         let memory_relief =
             source.memory_cost(&source.load) - source.memory_cost(&source.load_with(weight, -1.0));

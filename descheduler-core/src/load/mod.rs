@@ -17,10 +17,10 @@ use foldhash::HashMap;
 use self::evenness::Evenness;
 pub(crate) use self::{
     contention::{Contention, SLOTS_A_DAY},
-    host::{Guest, Host, Weight},
+    host::{Guest, Host, MEMORY_CEILING, Weight},
     objective::{Objective, Overload},
     price::Effort,
-    survey::staleness,
+    survey::{BUSY, MEMORY_PRESSURE, staleness},
 };
 pub use self::{objective::Goal, price::Aggressiveness};
 use crate::{
@@ -86,6 +86,12 @@ impl<'a> Load<'a> {
     /// What a host costs over the week, whatever the policy's goal.
     pub fn contention(&self) -> &Contention {
         &self.contention
+    }
+
+    /// A host's highest CPU of the week, the present included, in percent. `None` without any history.
+    pub fn peak(&self, host: &Host) -> Option<f64> {
+        let present = percent(host.load.present_cpu(), host.cores);
+        (self.contention.length > 0).then(|| self.contention.peak(host).0.max(present))
     }
 
     /// What the policy's balancer works towards.

@@ -50,8 +50,9 @@ pub(crate) trait Objective {
     /// Its CPU in percent, as the goal reads it.
     fn cpu_share(&self, host: &Host) -> f64;
 
-    /// Why a guest moves between the hosts of these names.
-    fn describe(&self, source: &Host, target: &Host, weight: &Weight, names: [&str; 2]) -> String;
+    /// Why a guest moves between the hosts of these names, at this price.
+    fn describe(&self, source: &Host, target: &Host, weight: &Weight, names: [&str; 2], price: f64)
+    -> String;
 
     fn class(&self, host: &Host, is_closed: bool) -> Class {
         if self.overload(host) >= Overload::Present {

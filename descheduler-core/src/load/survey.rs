@@ -18,10 +18,10 @@ const FRESH: SignedDuration = SignedDuration::from_mins(5);
 const MOST_GUESSED: f64 = 10.0;
 /// Waiting shows that a node is short of CPU or memory only if it is at least this full. Below, it is one
 /// workload at its own limit, which no move would cure.
-const BUSY: f64 = 70.0;
+pub(crate) const BUSY: f64 = 70.0;
 /// The share of time stalled, or of CPU waited for, at which a node is saturated.
 const SATURATION: f64 = 0.1;
-const MEMORY_PRESSURE: f64 = 0.05;
+pub(crate) const MEMORY_PRESSURE: f64 = 0.05;
 /// How many points of memory a node under memory pressure should shed.
 const PRESSURE_RELIEF: f64 = 5.0;
 

@@ -1,8 +1,8 @@
-//! What admins say about who may move: levels, a pause, and approvals.
+//! What admins say about who may move: levels and a pause.
 
 use jiff::Timestamp;
 
-use super::{Cluster, Key, Kind, Labels, Name, Pod, pod::Workload};
+use super::{Cluster, Key, Kind, Labels, Name, Pod, Rules, pod::Workload};
 
 /// The label or annotation that gives a level.
 pub const AUTOMATION: &str = "descheduler.openshift.io/automation";
@@ -53,6 +53,8 @@ pub(crate) struct Machine {
     /// From its own metadata and its template's.
     pub opt_outs: OptOuts,
     pub labels: Labels,
+    /// Those of its template, which no decision reads: they bind only once its instance has them.
+    pub rules: Rules,
     /// The kind and name of its controller, such as a VirtualMachinePool.
     pub controller: Option<(Name, Name)>,
 }
@@ -77,18 +79,6 @@ impl Suspension {
         let reason = reason.as_ref().map(AsRef::as_ref).filter(|it| !it.is_empty()).map(Name::from);
         Some(Self { until: until?, reason })
     }
-}
-
-/// A MoveApproval.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Approval {
-    pub key: Key,
-    /// The id of the move, which stands for one pod, on one node, and one target.
-    pub id: Name,
-    pub pod: Key,
-    pub target: Option<Name>,
-    pub created: Timestamp,
-    pub expires: Timestamp,
 }
 
 impl Cluster {
@@ -122,11 +112,6 @@ impl Cluster {
     /// The pause in the KubeDescheduler, whether or not it has ended.
     pub fn suspension(&self) -> Option<&Suspension> {
         self.switches.values().filter_map(|it| it.pause.as_ref()).max_by_key(|pause| pause.until)
-    }
-
-    /// Expired ones too.
-    pub fn approvals(&self) -> impl Iterator<Item = &Approval> {
-        self.approvals.values()
     }
 
     /// Why the KubeDescheduler of this name does not let its descheduler move anything, if it does not.

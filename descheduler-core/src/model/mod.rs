@@ -1,8 +1,10 @@
 //! The cluster, reduced to what decisions read. Replicas share whatever they have in common.
 
+mod approval;
 mod budget;
 mod cluster;
 pub(crate) mod control;
+mod dimensions;
 mod ground;
 mod host;
 mod host_pod;
@@ -25,10 +27,12 @@ mod target_pod;
 mod transitions;
 mod vm;
 
+pub use approval::{Approval, ApprovalState, ApprovalStatus, Approved};
 pub(crate) use budget::{Budget, ClusterQuota, Quota};
 pub use cluster::{Access, Cluster};
-pub use control::{AUTOMATION, Approval, Level, Suspension};
+pub use control::{AUTOMATION, Level, Suspension};
 pub(crate) use control::{Machine, OptOuts, Switches, is_no};
+pub use dimensions::Dimensions;
 pub use ground::{GROUND, Ground};
 pub use host::{Drainer, HostState};
 pub(crate) use host::{Maintenance, Update, Updates};
@@ -57,7 +61,9 @@ pub(crate) use selector::{Operator, Requirement};
 pub(crate) use storage::{Claim, CsiNode, DeviceClaim, Disk, Mount, Sharing, Volume};
 pub(crate) use table::{Row, Rows, Table};
 pub(crate) use transitions::Transitions;
-pub(crate) use vm::{CpuModel, EvictionStrategy, KubeVirt, LastMigration, Operation, VM_KIND, VmSize};
+pub(crate) use vm::{
+    CpuModel, EvictionStrategy, Initiator, KubeVirt, LastMigration, Operation, VM_KIND, VmSize,
+};
 pub use vm::{Migration, MigrationPhase, Vm};
 
 /// Where the priorities that Kubernetes keeps for itself begin.

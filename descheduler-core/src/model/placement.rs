@@ -1,6 +1,6 @@
 //! A pod's rules on where it may run.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use serde::Deserialize;
 
@@ -120,7 +120,7 @@ pub(crate) struct NodeTerm {
 
 impl NodeTerm {
     /// An empty term matches no node, and the only field that can be selected is the name.
-    fn matches(&self, node: &Node) -> bool {
+    pub fn matches(&self, node: &Node) -> bool {
         !(self.match_expressions.is_empty() && self.match_fields.is_empty())
             && self.match_expressions.iter().all(|requirement| requirement.matches(&node.labels))
             && self.match_fields.iter().all(|requirement| requirement.accepts(Some(&node.name)))
@@ -130,7 +130,21 @@ impl NodeTerm {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 pub(crate) struct Preference {
     pub weight: i32,
-    preference: NodeTerm,
+    pub preference: NodeTerm,
+}
+
+impl fmt::Display for NodeTerm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let all = self.match_expressions.iter().chain(self.match_fields.iter());
+        f.write_str(&all.map(ToString::to_string).collect::<Vec<_>>().join(" and "))
+    }
+}
+
+impl fmt::Display for NodeTerms {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let terms: Vec<String> = self.node_selector_terms.iter().map(ToString::to_string).collect();
+        f.write_str(&terms.join(", or with "))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]

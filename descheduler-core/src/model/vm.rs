@@ -111,6 +111,7 @@ pub(crate) struct LastMigration {
     pub failure_reason: Option<Name>,
     pub migration_uid: Option<Name>,
     pub source_node: Option<Name>,
+    pub source_pod: Option<Name>,
     pub target_node: Option<Name>,
 }
 
@@ -127,6 +128,17 @@ pub struct Migration {
     pub(crate) ground: Option<Ground>,
     pub(crate) created: Option<Timestamp>,
     pub(crate) ended: Option<Timestamp>,
+    pub(crate) initiator: Initiator,
+    pub(crate) state: Option<Box<LastMigration>>,
+}
+
+/// Who created a migration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Initiator {
+    Descheduler,
+    Eviction,
+    WorkloadUpdate,
+    Person,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

@@ -2,6 +2,7 @@
 
 mod affinity;
 mod allocation;
+mod breach;
 mod fit;
 mod hopeless;
 mod misfit;
@@ -14,6 +15,7 @@ mod ties;
 mod volumes;
 
 pub(crate) use allocation::Scoring;
+pub(crate) use breach::{Breach, breaches};
 pub(crate) use fit::Fit;
 pub(crate) use hopeless::Hopeless;
 pub(crate) use misfit::{Misfit, Misfits};

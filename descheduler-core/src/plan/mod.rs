@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 pub use self::help::{DrainState, NodeDrain, StuckVm, VmWithoutRoom};
 pub use crate::model::{Ground, node::SoftTaint, pod::Workload};
 use crate::{
-    model::{HostState, Key, Name, Pod},
+    model::{Approval, ApprovalState, Approved, Dimensions, HostState, Key, Name, Pod},
     reason::{Cause, Reason},
 };
 
@@ -134,6 +134,9 @@ pub struct Recommendation {
     /// What a VM's migration would copy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_bytes: Option<u64>,
+    /// `None` in an older plan.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size: Option<Dimensions>,
 }
 
 /// What an admin has put in the way of a move.
@@ -231,6 +234,17 @@ impl Move {
         format!("{digest:.10x}").into()
     }
 
+    /// For showing a recommendation. It does not ask whether the approval has expired.
+    pub fn is_approved_by(&self, approval: &Approval) -> bool {
+        let names_it = match &approval.subject {
+            Approved::Move { id, pod } => *id == self.id && *pod == self.pod,
+            Approved::Vm(vm) => self.vm().as_ref() == Some(vm),
+        };
+        names_it
+            && approval.allows(self.target.as_deref())
+            && !approval.status.state.is_some_and(ApprovalState::is_final)
+    }
+
     /// Whether it belongs to a rearrangement, and not to a policy's cycle.
     pub fn is_rearranging(&self) -> bool {
         self.profile.is_empty() && !matches!(self.strategy, Strategy::Plugin(_))
@@ -305,6 +319,12 @@ pub struct NodeReport {
     /// Its measured CPU is over the limit now, or its memory could run out.
     #[serde(default, rename = "overloaded", skip_serializing_if = "std::ops::Not::not")]
     pub is_overloaded: bool,
+    /// The same after the moves, where that can be foreseen.
+    #[serde(default, rename = "classAfter", skip_serializing_if = "Option::is_none")]
+    pub class_after: Option<Class>,
+    /// Where the load-aware balancer has judged it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limits: Option<LoadLimits>,
     pub basis: Basis,
     pub before: Load,
     /// A move without a target leaves its node and arrives nowhere.
@@ -340,6 +360,13 @@ pub enum Basis {
     Score,
 }
 
+/// The percentages of a node above which it is overloaded.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LoadLimits {
+    pub cpu: f64,
+    pub memory: f64,
+}
+
 /// Percentages of a node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Load {
@@ -352,6 +379,9 @@ pub struct Load {
     /// Where `memory` is measured, the share that is requested, which decides what fits.
     #[serde(default, rename = "requestedMemory", skip_serializing_if = "Option::is_none")]
     pub requested_memory: Option<f64>,
+    /// The most CPU that its workloads together used in the past week, where the balancer goes by that.
+    #[serde(default, rename = "peakCpu", skip_serializing_if = "Option::is_none")]
+    pub peak_cpu: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use super::{Agenda, Input, run};
 use crate::{
     framework::{Permits, Stance},
-    model::Name,
+    model::{Dimensions, Name},
     plan::{EvacuationState, Move, Plan, Recommendation, Severity},
 };
 
@@ -39,7 +39,9 @@ pub(super) fn recommend(input: &Input<'_>, plan: &mut Plan, were_holds_felt: boo
     let is_held = |it: &&Move| input.cluster.pod(&it.pod).is_some_and(|pod| permits.is_restricted(pod));
     let earlier =
         input.standing.iter().map(|it| &it.planned).filter(is_held).map(|it| (&it.pod, it.target.clone()));
-    let approved = permits.open_approvals().map(|(pod, approval)| (&pod.key, approval.target.clone()));
+    // One that allows any target leaves the recommended one standing.
+    let aimed = permits.open_approvals().filter(|(pod, it)| it.target.is_some() || !pod.runs_vm());
+    let approved = aimed.map(|(pod, approval)| (&pod.key, approval.target.clone()));
     let standing: BTreeMap<_, _> = earlier.chain(approved).collect();
     let mut moves =
         if standing.is_empty() { Vec::new() } else { suppose(Stance::Repeat(&standing)).evictions };
@@ -52,6 +54,7 @@ pub(super) fn recommend(input: &Input<'_>, plan: &mut Plan, were_holds_felt: boo
             hold: permits.hold(pod, target)?,
             needs_approval: permits.lacks_approval(pod, target),
             memory_bytes: permits.copies.estimate(pod).map(|copy| copy.bytes),
+            size: Dimensions::of(input.cluster, &planned.pod),
             planned,
         })
     };
@@ -64,9 +67,9 @@ pub(super) fn recommend(input: &Input<'_>, plan: &mut Plan, were_holds_felt: boo
     }
 }
 
-/// The ids of the approved moves that nothing of an admin's holds back, and that have not been made.
+/// The names of the approvals whose moves nothing of an admin's holds back, and have not been made.
 pub fn approved_moves(input: &Input<'_>) -> BTreeSet<Name> {
     let permits = Permits::new(input.facts());
     let free = permits.open_approvals().filter(|(pod, _)| permits.time_hold(pod).is_none());
-    free.map(|(_, approval)| approval.id.clone()).collect()
+    free.map(|(_, approval)| approval.key.name.clone()).collect()
 }

@@ -224,7 +224,7 @@ impl Protections {
         match pod.priority().filter(|_| self.has(Usual::SystemCriticalPods)) {
             Some(SYSTEM_CRITICAL..) => Err(Cause::SystemCritical.into()),
             Some(priority) if priority >= threshold => {
-                Err(Cause::Priority.with(format_args!("{priority}, threshold {threshold}")))
+                Err(Cause::Priority.with(format_args!("priority {priority}, threshold {threshold}")))
             }
             _ => Ok(()),
         }
@@ -285,7 +285,7 @@ impl Filter for Protections {
         }
         match self.min_age {
             Some(least) if pod.started.is_none_or(|started| view.age(started) < least.0) => {
-                Err(Cause::MinPodAge.with(least))
+                Err(Cause::MinPodAge.with(format_args!("minPodAge is {least}")))
             }
             _ => Ok(()),
         }

@@ -7,15 +7,16 @@ use serde::Deserialize;
 
 use crate::{
     framework::{
-        Aim, Balance, Cycle, Deschedule, Eviction, Layout, Namespaces, NodeId, PodId, Problem, Purpose,
-        Roles, Scope, Setup, Stop, Verdict,
+        Aim, Balance, Cycle, Deschedule, Eviction, Namespaces, NodeId, PodId, Problem, Purpose, Roles, Scope,
+        Setup, Stop, Verdict,
     },
-    model::{Effect, NodeRules, PodTerm, Selector, Taint},
+    model::{NodeRules, Selector},
+    placement::breaches,
     plan::Severity,
     reason::{Cause, Reason},
 };
 
-pub(super) const NAME: &str = "MendVirtualMachineRules";
+pub(crate) const NAME: &str = "MendVirtualMachineRules";
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -89,7 +90,7 @@ impl Mender {
                         name(cycle.layout().home(id))
                     )
                 }
-                None => breach(cycle.layout(), id).unwrap_or_default(),
+                None => breaches(cycle.layout(), id).first().map(ToString::to_string).unwrap_or_default(),
             };
             let eviction = Eviction::new(&self.scope, &reason).to(target).aiming_at(aim);
             if cycle.evict(id, eviction)? != Verdict::Kept(Cause::FailoverReserve) {
@@ -129,50 +130,10 @@ fn needs_mending<'a>(
         rules.has_preferences() && *best_weights.entry(rules).or_insert_with(best) > weight(layout.home(id))
     };
     match aim {
-        Aim::Required => breach(layout, id).is_some(),
+        Aim::Required => !breaches(layout, id).is_empty(),
         Aim::Preferences if prefers_another_node() => true,
         _ => cycle.draft.appraise(id).is_at_odds(aim),
     }
-}
-
-/// A rule of [`Aim::Required`] that the VM breaks where it is.
-fn breach(layout: &Layout<'_>, id: PodId) -> Option<String> {
-    let (rules, node) = (layout.rules(id), layout.node(layout.home(id)));
-    if rules.node.are_broken_on(node) {
-        let rule = if rules.node.selector.matches(&node.labels) {
-            "required node affinity"
-        } else {
-            "node selector"
-        };
-        return Some(format!("{} does not meet its {rule}", node.name));
-    }
-    // A cordon keeps new pods away, and asks nothing of those that are there.
-    let bars = |taint: &&Taint| {
-        taint.effect == Effect::NoSchedule && !taint.is_cordon() && !rules.node.tolerates(taint)
-    };
-    if let Some(taint) = node.taints.iter().find(bars) {
-        return Some(format!("it does not tolerate the taint {taint} of {}", node.name));
-    }
-    let is_near = |peer: PodId, term: &PodTerm| {
-        let theirs = layout.location(peer).and_then(|at| layout.node(at).labels.get(&term.topology_key));
-        theirs.is_some() && theirs == node.labels.get(&term.topology_key) && layout.is_peer(id, peer)
-    };
-    let own = rules
-        .anti_affinity
-        .iter()
-        .flat_map(|term| layout.selected_by(term).into_iter().map(move |(peer, _)| (peer, term, "its")));
-    // A launcher may still hold a term that its VM has dropped.
-    let current = layout.repelling(layout.pod(id)).filter(|(peer, _, term)| {
-        layout.shares_namespace(id, *peer) && layout.rules(*peer).anti_affinity.contains(term)
-    });
-    let (peer, term, whose) = own
-        .chain(current.map(|(peer, _, term)| (peer, term, "that pod's")))
-        .find(|(peer, term, _)| is_near(*peer, term))?;
-    Some(format!(
-        "it shares its {} with {}, against {whose} required anti-affinity",
-        term.topology_key,
-        layout.pod(peer).key
-    ))
 }
 
 /// The node that mends most and, among equals, ranks best.

@@ -19,6 +19,7 @@ mod utilization;
 use std::sync::LazyLock;
 
 pub(crate) use self::make_room::NAME as MAKE_ROOM;
+pub(crate) use self::mend_vms::NAME as MEND_VMS;
 pub(crate) use self::migration_aware::{DEFAULT_COOLDOWN, DEFAULT_MAX_COOLDOWN};
 use crate::framework::{Pipeline, Registry};
 

@@ -58,6 +58,11 @@ impl Policy {
         Ok(Self { warnings: warnings.iter().map(Problem::to_string).collect(), ..policy })
     }
 
+    /// The share of a host's CPU above which it is overloaded, in percent.
+    pub fn cpu_limit(&self) -> f64 {
+        self.guardrails.limits.cpu
+    }
+
     pub fn document(&self) -> &Document {
         &self.document
     }

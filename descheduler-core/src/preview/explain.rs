@@ -4,7 +4,6 @@ use serde::Serialize;
 
 use super::load::{self, LoadReport};
 use crate::{
-    forecast::Forecaster,
     framework::{Cycle, Focus, Observation, Scope},
     model::{Key, Name},
     placement::Fit,
@@ -22,7 +21,7 @@ pub struct Explanation {
     pub node: Name,
     /// How its node was judged; `None` if the node is not ready or the policy does not select it.
     pub node_report: Option<NodeReport>,
-    /// `None` if nothing on its node was measured.
+    /// `None` if too little is known of its node's load.
     pub load: Option<LoadReport>,
     pub paused: Option<Pause>,
     /// Its move in this cycle's plan.
@@ -73,7 +72,7 @@ pub fn explain(input: &Input<'_>, key: &Key) -> Option<Explanation> {
     let mut draft = input.draft(Some(&mut observer));
     let id = draft.layout().find_pod(key)?;
     let (pod, home) = (draft.layout().pod(id), draft.layout().home(id));
-    let load = load::report(draft.layout(), Forecaster::new(input.cluster, input.usage, input.now), id);
+    let load = load::report(input, &draft, id);
 
     let ask = |pipeline| {
         let obstacle =

@@ -4,10 +4,12 @@ use serde::Serialize;
 
 use crate::{
     forecast::{Evidence, Forecaster},
-    framework::percent,
-    layout::{Layout, PodId},
-    model::{Key, Pod},
+    framework::Draft,
+    layout::PodId,
+    load::{Guest, percent},
+    model::Key,
     plan::Workload,
+    planner::Input,
 };
 
 const MAX_NEIGHBOURS: usize = 5;
@@ -18,12 +20,12 @@ const MAX_NEIGHBOURS: usize = 5;
 pub struct LoadReport {
     /// `None` for an ordinary pod.
     pub vcpus: Option<u32>,
-    /// `None` if it has no fresh sample.
+    /// `None` if it has no fresh sample. On a saturated node it is what the workload asks for.
     pub cpu: Option<f64>,
     pub memory: Option<f64>,
     /// The seconds a second that its vCPUs, summed, wait to run. `None` if that is not measured.
     pub cpu_wait: Option<f64>,
-    /// What the node's measured workloads and the rest of it use now, in percent of its cores.
+    /// The node's demand now, as the balancer reads it, in percent of its cores.
     pub node_cpu: f64,
     /// The most that its present workloads together used in the past week, in percent of its cores.
     pub node_peak_cpu: Option<f64>,
@@ -38,48 +40,27 @@ pub struct Neighbour {
     pub cpu: f64,
 }
 
-/// `None` if nothing on the pod's node was measured.
-pub(super) fn report<'a>(layout: &Layout<'a>, forecaster: Forecaster<'a>, id: PodId) -> Option<LoadReport> {
-    let (pod, home) = (layout.pod(id), layout.home(id));
-    let node = layout.node(home);
-    // A workload that is on its way out is still using the node.
-    let residents = layout.pods().filter(|other| layout.home(*other) == home).map(|other| layout.pod(other));
-    let is_here = |pod: &&Pod| {
-        !pod.is_finished()
-            && pod.vm().and_then(|key| layout.cluster().vm(&key)).is_none_or(|vm| vm.node == pod.node)
-    };
-    let measured = residents.filter(is_here).map(|pod| (pod, forecaster.demand(pod, node)));
-    let mut measured: Vec<_> = measured.filter(|(_, (_, evidence))| *evidence != Evidence::Guessed).collect();
-    measured.sort_by(|(_, (a, _)), (_, (b, _))| b.present_cpu().total_cmp(&a.present_cpu()));
-    let unexplained = forecaster.unexplained(node);
-    if measured.is_empty() && unexplained.is_none() {
-        return None;
-    }
+/// `None` if too little is known of the pod's node.
+pub(super) fn report(input: &Input<'_>, draft: &Draft<'_>, id: PodId) -> Option<LoadReport> {
+    let (layout, load) = (draft.layout(), draft.load_before());
+    let (pod, host) = (layout.pod(id), load.host(layout.home(id))?);
+    let is_measured = |guest: &&Guest<'_>| guest.evidence != Evidence::Guessed;
+    let own = load.guest(id).filter(is_measured).map(|guest| guest.demand);
 
-    let rest = unexplained.unwrap_or_default();
-    let (mut week, mut length, mut used) =
-        (forecaster.unexplained_pattern(node, &rest).week(), 0, rest.present_cpu());
-    for (pod, (demand, evidence)) in &measured {
-        let pattern = forecaster.pattern(pod, node, demand, *evidence);
-        week.shift(&pattern.week(), 1.0);
-        (length, used) = (pattern.length().max(length), used + demand.present_cpu());
-    }
-    let share = |cores: f64| percent(cores, node.capacity.cpu as f64 / 1000.0);
-    let own = measured.iter().find(|(other, _)| other.key == pod.key).map(|(_, (demand, _))| demand);
-    let others = measured.iter().filter(|(other, _)| other.key != pod.key).take(MAX_NEIGHBOURS);
+    let mut others: Vec<_> =
+        load.guests().filter(|it| it.host == host.id && it.id != id).filter(is_measured).collect();
+    others.sort_by(|a, b| b.demand.present_cpu().total_cmp(&a.demand.present_cpu()).then(a.id.cmp(&b.id)));
+    let neighbour = |guest: &Guest<'_>| {
+        let other = layout.pod(guest.id);
+        Neighbour { pod: other.key.clone(), workload: other.workload(), cpu: guest.demand.present_cpu() }
+    };
     Some(LoadReport {
         vcpus: pod.vm().and_then(|key| Some(layout.cluster().vm(&key)?.vcpus)),
         cpu: own.map(|demand| demand.present_cpu()),
         memory: own.map(|demand| demand.last_memory + pod.requests().hugepages() as f64),
-        cpu_wait: forecaster.cpu_wait(pod),
-        node_cpu: share(used),
-        node_peak_cpu: week.peak(length).map(|(cores, _)| share(used.max(cores.into()))),
-        neighbours: others
-            .map(|(pod, (demand, _))| Neighbour {
-                pod: pod.key.clone(),
-                workload: pod.workload(),
-                cpu: demand.present_cpu(),
-            })
-            .collect(),
+        cpu_wait: Forecaster::new(input.cluster, input.usage, input.now).cpu_wait(pod),
+        node_cpu: percent(host.load.present_cpu(), host.cores),
+        node_peak_cpu: load.peak(host),
+        neighbours: others.into_iter().take(MAX_NEIGHBOURS).map(neighbour).collect(),
     })
 }

@@ -21,7 +21,7 @@ mod strategies;
 #[cfg(test)]
 mod tests;
 
-pub use approval::{ApprovalSpec, MoveApproval};
+pub use approval::{ApprovalSpec, MoveApproval, WRONG_APPROVER};
 pub use choices::*;
 pub use configuration::{Configuration, Invalid, KUBEVIRT_NODE_LABEL};
 pub use formula::{AMPLIFICATION, Dimension, Formula, PRESSURE_COUNTS_ABOVE, SATURATED_FROM, Shares};

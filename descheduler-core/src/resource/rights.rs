@@ -27,6 +27,7 @@ pub enum Purpose {
     HoldLease,
     KeepStatus,
     DeleteApprovals,
+    AnswerApprovals,
     WatchOverOperator,
     ReportNoOperator,
 }
@@ -84,6 +85,7 @@ pub fn at_home() -> Vec<Right> {
         Purpose::KeepStatus.needs(&["get", "patch"], "", "configmaps"),
         Purpose::Watch(Kind::MoveApproval).needs_on(&["list", "watch"], Kind::MoveApproval),
         Purpose::DeleteApprovals.needs_on(&["delete"], Kind::MoveApproval),
+        Purpose::AnswerApprovals.needs(&["patch"], Kind::MoveApproval.group(), "moveapprovals/status"),
     ]
 }
 

@@ -65,16 +65,24 @@ pub fn approval_definition() -> Value {
     let mut definition = json!(super::approval::MoveApproval::crd());
     let version = &mut definition["spec"]["versions"][0];
     version["additionalPrinterColumns"] = json!([
+        {"name": "VM", "type": "string", "jsonPath": ".spec.vm"},
         {"name": "Pod", "type": "string", "jsonPath": ".spec.pod"},
         {"name": "Target", "type": "string", "jsonPath": ".spec.target"},
+        {"name": "State", "type": "string", "jsonPath": ".status.state"},
+        {"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1},
         {"name": "Expires", "type": "string", "jsonPath": ".spec.expires"},
         {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
     ]);
     let root = &mut version["schema"]["openAPIV3Schema"];
     drop_nulls_and_defaults(root);
     // The audit log then names who approved what, in the one entry that created it.
-    root["properties"]["spec"]["x-kubernetes-validations"] =
-        json!([{"rule": "self == oldSelf", "message": "an approval cannot be changed; create another"}]);
+    root["properties"]["spec"]["x-kubernetes-validations"] = json!([
+        {"rule": "self == oldSelf", "message": "an approval cannot be changed; create another"},
+        {
+            "rule": "has(self.vm) ? !has(self.id) && !has(self.pod) : has(self.id) && has(self.pod)",
+            "message": "give either vm, or id and pod",
+        },
+    ]);
     definition
 }
 

@@ -13,7 +13,7 @@ use super::Mode;
 #[serde(rename_all = "camelCase", default)]
 pub struct Status {
     /// Available, Progressing, Degraded, PSIAvailable and TargetConfigControllerDegraded, and with
-    /// failoverHosts also FailoverReserve.
+    /// failoverHosts also FailoverReserve. Where VMs run there is VMRulesMet too.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The generation of the spec that was last acted on in full.
@@ -28,6 +28,9 @@ pub struct Status {
     /// The descheduler's latest cycle under the present policy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_cycle: Option<LastCycle>,
+    /// The share of their time in which VMs did not wait for CPU, in percent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub score: Option<crate::score::Score>,
     /// In Predictive mode, the first moves that Automatic mode would make.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub recommendations: Vec<Move>,
@@ -234,7 +237,7 @@ pub struct PastMove {
     pub reason: String,
     /// How it ended, or that it is under way.
     pub outcome: String,
-    /// Whether it was automatic, approved or made by a command.
+    /// Who began it: automatic, approved, command, drain, workloadUpdate or person.
     pub origin: String,
 }
 

@@ -172,12 +172,12 @@ impl<'a> Ledger<'a> {
         ];
         for (cause, cap, used) in counts {
             if let Some(cap) = cap.filter(|cap| used >= *cap as usize) {
-                return Err(cause.with(cap));
+                return Err(cause.with(format_args!("the limit is {cap}")));
             }
         }
         let replicas_gone = || self.by_owner.of(&self.cluster.owner_of(pod));
         if let Some(cap) = caps.owner.filter(|cap| !pod.is_finished() && replicas_gone() >= *cap as usize) {
-            return Err(Cause::OwnerLimit.with(cap));
+            return Err(Cause::OwnerLimit.with(format_args!("the limit is {cap}")));
         }
         if pod.runs_vm() && self.cluster.unreadable_of(Kind::KubeVirt).next().is_some() {
             return Err(Cause::MigrationLimit.with("the KubeVirt resource, which sets it, cannot be read"));

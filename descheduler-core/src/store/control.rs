@@ -4,10 +4,13 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::{
+    placement::{Affinity, Constraint, Placement},
     pool::Pools,
     wire::{Annotations, Object, Wire, level, non_empty, stored_in},
 };
-use crate::model::{Approval, Key, Labels, Machine, Name, OptOuts, Suspension, Switches};
+use crate::model::{
+    Approval, ApprovalStatus, Approved, Key, Labels, Machine, Many, Name, OptOuts, Suspension, Switches,
+};
 
 /// How long an approval lasts that does not say.
 const APPROVAL_LIFETIME: SignedDuration = SignedDuration::from_hours(1);
@@ -23,6 +26,15 @@ pub(super) struct MachineSpec {
 #[derive(Default, Deserialize)]
 struct Template {
     metadata: Option<TemplateMetadata>,
+    spec: Option<TemplateSpec>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct TemplateSpec {
+    node_selector: Labels,
+    affinity: Affinity,
+    topology_spread_constraints: Many<Constraint>,
 }
 
 #[derive(Deserialize)]
@@ -36,7 +48,7 @@ impl Wire for WireMachine {
     stored_in!(machines: Machine);
 
     fn reduce(self, pools: &mut Pools) -> Machine {
-        let Self { metadata, spec, .. } = self;
+        let Self { mut metadata, spec, .. } = self;
         let template = spec.template.metadata.as_ref();
         let of_template = template.and_then(|it| level(&it.labels, it.annotations.as_deref()));
         let mut opt_outs = OptOuts::default();
@@ -45,11 +57,22 @@ impl Wire for WireMachine {
             opt_outs.refuses_eviction |= annotations.evict() == Some(false);
             opt_outs.prefers_no_eviction |= annotations.prefer_no_eviction.is_some();
         }
+        let (level, labels) = (metadata.level().or(of_template), pools.labels(&metadata.labels));
+        let written = spec.template.spec.unwrap_or_default();
+        let placement = Placement {
+            node_selector: written.node_selector,
+            affinity: written.affinity,
+            tolerations: Many::default(),
+            constraints: written.topology_spread_constraints,
+        };
+        // Its instance will hold the rules, and has the template's labels.
+        metadata.labels = spec.template.metadata.map(|it| it.labels).unwrap_or_default();
         let controller = metadata.owner_references.iter().find(|owner| owner.controller);
         Machine {
-            level: metadata.level().or(of_template),
+            level,
             opt_outs,
-            labels: pools.labels(&metadata.labels),
+            labels,
+            rules: placement.reduce(&metadata, pools),
             controller: controller.map(|owner| (owner.kind.clone(), owner.name.clone())),
         }
     }
@@ -83,11 +106,13 @@ impl Wire for WireResource {
     }
 }
 
-pub(super) type WireApproval = Object<ApprovalSpec>;
+pub(super) type WireApproval = Object<ApprovalSpec, ApprovalStatus>;
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub(super) struct ApprovalSpec {
+    vm: Option<Key>,
+    approved_by: Option<Name>,
     id: Name,
     pod: Key,
     target: Option<Name>,
@@ -98,13 +123,15 @@ impl Wire for WireApproval {
     stored_in!(approvals: Approval);
 
     fn reduce(self, _: &mut Pools) -> Approval {
-        let Self { metadata, spec, .. } = self;
+        let Self { metadata, spec, status } = self;
         let created = metadata.creation_timestamp.unwrap_or(Timestamp::UNIX_EPOCH);
         let expires = spec.expires.unwrap_or(created.checked_add(APPROVAL_LIFETIME).unwrap_or(created));
         Approval {
             key: metadata.key(),
-            id: spec.id,
-            pod: spec.pod,
+            uid: metadata.uid,
+            subject: spec.vm.map_or(Approved::Move { id: spec.id, pod: spec.pod }, Approved::Vm),
+            claimed_by: non_empty(spec.approved_by),
+            status,
             target: non_empty(spec.target),
             created,
             // Deleting it withdraws it, whatever finalizer keeps the object.

@@ -10,8 +10,9 @@ use super::{
 };
 use crate::{
     model::{
-        CopySettings, CpuModel, EvictionStrategy, Ground, KubeVirt, Labels, LastMigration, Many, Migration,
-        MigrationPhase, MigrationPolicy, Name, Operation, Requirement, Resources, Toleration, Vm, VmSize,
+        CopySettings, CpuModel, EvictionStrategy, Ground, Initiator, KubeVirt, Labels, LastMigration, Many,
+        Migration, MigrationPhase, MigrationPolicy, Name, Operation, Requirement, Resources, Toleration, Vm,
+        VmSize,
     },
     quantity::Quantity,
 };
@@ -271,14 +272,25 @@ impl Wire for WireMigration {
             .max();
         let annotations = metadata.take_annotations();
         let is_forced = annotations.evacuation.is_some() || annotations.workload_update.is_some();
+        let initiator = if annotations.evacuation.is_some() {
+            Initiator::Eviction
+        } else if annotations.workload_update.is_some() {
+            Initiator::WorkloadUpdate
+        } else if metadata.name.starts_with("descheduler-") {
+            Initiator::Descheduler
+        } else {
+            Initiator::Person
+        };
         Migration {
+            initiator,
             ground: annotations.ground.or(is_forced.then_some(Ground::Leaving)),
             key: metadata.key(),
             vm: spec.vmi_name,
             phase: status.phase,
             evacuation: annotations.evacuation.is_some(),
             created: metadata.creation_timestamp,
-            ended: status.migration_state.and_then(|state| state.ended).or(last_change),
+            ended: status.migration_state.as_ref().and_then(|state| state.ended).or(last_change),
+            state: status.migration_state.map(Box::new),
             uid: metadata.uid,
         }
     }

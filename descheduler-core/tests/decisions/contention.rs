@@ -63,8 +63,8 @@ fn a_host_is_relieved_before_its_nightly_peak() {
     assert_eq!((moves(&plan), plan.nodes[0].before.cpu), (vec!["a>n2".to_owned()], 20.0));
     assert_eq!(
         plan.evictions[0].reason,
-        "n1 goes over its CPU limit of 90% when its workloads are as busy as 20h ago; \
-         the move takes its peak from 120% to 60%, and that of n2 from 0% to 60%"
+        "n1's workloads go over its CPU limit of 90% for 21 hours a week; the move makes that 0, and takes n2 from \
+         0 to 0. Together their demand over the limit goes from 63 to 0 core-hours, and the gain is 4.8 times the move's price"
     );
 }
 

@@ -467,3 +467,36 @@ fn a_plan_for_a_goal_is_made_in_a_pause_but_not_carried_out() {
         Some(HeldBy::Pause)
     );
 }
+
+#[test]
+fn an_approval_of_just_the_vm_is_good_for_one_move_and_each_approval_says_how_it_stands() {
+    let policy = by_default("Manual");
+    let planned = one_vm().plan(&policy).recommendations.remove(0).planned;
+    let of_vm =
+        |vm: &str| approval(&planned).spec(json!({"id": null, "pod": null, "target": null, "vm": vm}));
+    let stands = |scene: &Scene| {
+        let policy = parse(&policy);
+        let news = descheduler_core::preview::approval_news(&scene.input(&policy), None).remove(0);
+        format!("{}: {}", news.state, news.message)
+    };
+    for (given, expected) in [
+        (of_vm("shop/db"), "Waiting"),
+        (of_vm("shop/bd"), "Invalid: no VM shop/bd"),
+        (of_vm("shop/db").spec(json!({"target": "n9"})), "Invalid: there is no node n9"),
+        (approval(&planned).spec(json!({"pod": "shop/bd"})), "Invalid: there is no pod shop/bd"),
+        (approval(&planned).spec(json!({"target": "n3"})), "Invalid: "),
+        (of_vm("shop/db").spec(json!({"expires": minute(0)})), "Expired"),
+    ] {
+        let scene = one_vm().and([given]);
+        assert!(stands(&scene).starts_with(expected), "{}", stands(&scene));
+        assert_eq!(scene.plan(&policy).evictions.len(), usize::from(expected == "Waiting"));
+    }
+    let mut scene = one_vm().and([of_vm("shop/db")]);
+    let made = scene.plan(&policy).evictions.remove(0);
+    let record = json!({"move": made, "started": minute(0), "outcome": {"state": "landed", "node": "n2"}, "ended": minute(0)});
+    scene.history = serde_json::from_value(json!({"moves": [record]})).unwrap();
+    assert_eq!(
+        (stands(&scene).as_str(), scene.plan(&policy).evictions.len()),
+        ("Done: it moved from n1 to n2", 0)
+    );
+}

@@ -16,6 +16,7 @@ mod load_aware;
 mod logbook;
 mod mend;
 mod mobility;
+mod past;
 mod plugins;
 mod policy;
 mod preview;
@@ -24,6 +25,7 @@ mod rearrange;
 mod recorded;
 mod rest;
 mod roll;
+mod rules;
 #[path = "../../src/testing.rs"]
 mod seeds;
 mod spare_room;

@@ -23,8 +23,10 @@ pub struct LongerPause {
 
 pub async fn approve(client: &Client, namespace: &str, planned: &Move, expires: Timestamp) -> Result<()> {
     let spec = ApprovalSpec {
-        id: planned.id.to_string(),
-        pod: planned.pod.to_string(),
+        vm: None,
+        approved_by: user_name(client).await,
+        id: Some(planned.id.to_string()),
+        pod: Some(planned.pod.to_string()),
         target: planned.target.as_deref().map(str::to_owned),
         expires: Some(Time(expires)),
     };
@@ -39,6 +41,15 @@ pub async fn approve(client: &Client, namespace: &str, planned: &Move, expires: 
         }
         Err(error) => Err(error).with_context(|| format!("cannot approve {}", planned.id)),
     }
+}
+
+/// As the API server knows the user. An admission policy may then vouch for it.
+async fn user_name(client: &Client) -> Option<String> {
+    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+    let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+    let answer = api::write(client, Method::POST, path, &review).await.ok()?;
+    let answer: Value = serde_json::from_slice(&answer).ok()?;
+    answer["status"]["userInfo"]["username"].as_str().map(str::to_owned)
 }
 
 pub async fn withdraw(client: &Client, approval: &Key) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The requests that change the cluster. The engine says when those that move a workload are sent.
 
 mod answer;
+mod approvals;
 pub mod holds;
 pub mod nodes;
 mod plugin;

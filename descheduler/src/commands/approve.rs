@@ -2,8 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use descheduler_core::{
-    model::Approval,
-    model::{Cluster, Kind},
+    model::{ApprovalState, Cluster, Kind},
     plan::Recommendation,
 };
 use jiff::{SignedDuration, Timestamp};
@@ -60,6 +59,10 @@ pub async fn run(args: Args, console: &Console) -> Result<Exit> {
         approved_until: approved_until(&recommended, &given),
         recommended,
     };
+    for approval in given.approvals().filter(|it| it.status.state == Some(ApprovalState::Invalid)) {
+        let why = approval.status.message.as_deref().unwrap_or_default();
+        console.warn(format_args!("The approval {} has no effect: {why}", approval.key.name));
+    }
     let mut waiting =
         Waiting { time: cycle.time, recommendations: cycle.recommendations.into_iter().map(entry).collect() };
 
@@ -90,8 +93,8 @@ pub async fn run(args: Args, console: &Console) -> Result<Exit> {
 }
 
 fn approved_until(recommended: &Recommendation, cluster: &Cluster) -> Option<Timestamp> {
-    let is_for_it = |approval: &&Approval| approval.id == recommended.planned.id;
-    let expires = cluster.approvals().filter(is_for_it).map(|approval| approval.expires).max();
+    let given = cluster.approvals().filter(|approval| recommended.planned.is_approved_by(approval));
+    let expires = given.map(|approval| approval.expires).max();
     expires.filter(|expires| Timestamp::now() < *expires)
 }
 

@@ -3,22 +3,25 @@
 use anyhow::{Context, Result, ensure};
 use clap::ValueHint::FilePath;
 use descheduler_core::{
-    model::Key,
+    model::{Key, Kind},
     record::{Entry, Logbook},
 };
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{
     Exit,
     explain::Type,
     input::{self, Source},
-    live::{Connection, Live},
+    live::{Connection, Live, NotInstalled},
     output::{Console, Presentation},
-    words::length_of_time,
+    words::past_time,
 };
-use crate::report::{
-    self,
-    history::{Answer, PastMove},
+use crate::{
+    report::{
+        self,
+        history::{Answer, PastMove},
+    },
+    watch,
 };
 
 const EXAMPLES: &str = "\
@@ -37,9 +40,9 @@ pub struct Args {
     /// Only the moves in this namespace
     #[arg(short, long)]
     namespace: Option<String>,
-    /// How far back to look, such as 12h, 7d or 2026-01-31T12:00:00Z [default: as far as it reaches]
+    /// How far back to look, such as 12h, 7d, yesterday or 2026-01-31T12:00:00Z [default: as far as it reaches]
     #[arg(long, value_name = "WHEN", value_parser = since)]
-    since: Option<Since>,
+    since: Option<String>,
     #[command(flatten)]
     presentation: Presentation,
     /// A snapshot, or the status ConfigMap as `kubectl get` prints it, to use in place of a live cluster
@@ -53,40 +56,59 @@ pub struct Args {
     connection: Connection,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Since {
-    Time(Timestamp),
-    Ago(SignedDuration),
+/// It is read again once the time to count back from is known.
+fn since(text: &str) -> Result<String, &'static str> {
+    past_time(text, Timestamp::now()).map(|_| text.to_owned())
 }
 
-fn since(text: &str) -> Result<Since, &'static str> {
-    let since = text.parse().map(Since::Time).or_else(|_| length_of_time(text).map(Since::Ago));
-    since.map_err(|_| "write a time such as 12h, 7d or 2026-01-31T12:00:00Z")
+/// What is known of past moves, and where that came from.
+struct Known {
+    origin: String,
+    logbook: Logbook,
+    now: Timestamp,
+    /// Set if it is only what KubeVirt still keeps of this namespace.
+    only_namespace: Option<String>,
+}
+
+fn from_file(source: &Source, now: Option<Timestamp>) -> Result<Known> {
+    let (stored, snapshot) = input::logbook::read(source)?;
+    let now = now.or(snapshot.as_ref().map(|snapshot| snapshot.time)).unwrap_or_else(Timestamp::now);
+    let mut logbook = stored.logbook().context(source.to_string())?.unwrap_or_else(|| Logbook::new(now));
+    logbook.adopt(&snapshot.map_or_else(|| stored.history(), |snapshot| snapshot.history));
+    Ok(Known { origin: source.to_string(), logbook, now, only_namespace: None })
+}
+
+async fn from_cluster(args: &Args, console: &Console) -> Result<Known> {
+    let live = Live::connect(&args.connection, console).await?;
+    let (origin, now) = (live.address(), args.now.unwrap_or_else(Timestamp::now));
+    if live.is_tenant().await && live.installation().await.is_err_and(|error| !error.is::<NotInstalled>()) {
+        let (_, named) = Type::readings(&args.subject.join("/")).swap_remove(0);
+        let named = Some(&*named.namespace).filter(|namespace| !namespace.is_empty());
+        let namespace = named.or(args.namespace.as_deref()).unwrap_or(&live.config.default_namespace);
+        let logbook = Logbook::of_migrations(&live.read_namespace(namespace).await?, now);
+        return Ok(Known { origin, logbook, now, only_namespace: Some(namespace.to_owned()) });
+    }
+    let stored = live.stored_moves().await?;
+    let mut logbook = stored.logbook().context(origin.clone())?.unwrap_or_else(|| Logbook::new(now));
+    logbook.adopt(&stored.history());
+    // The descheduler stores others' migrations only once they have ended, and within a minute.
+    let migrations = watch::read_once(
+        &live.client,
+        [Kind::VirtualMachineInstance, Kind::VirtualMachineInstanceMigration],
+        "",
+        |_, _| {},
+    )
+    .await?;
+    Ok(Known { origin, logbook: logbook.with_present(&migrations), now, only_namespace: None })
 }
 
 pub async fn run(args: Args, console: &Console) -> Result<Exit> {
-    let (origin, stored, history, saved_at) = match &args.cluster {
-        Some(source) => {
-            let (stored, snapshot) = input::logbook::read(source)?;
-            let saved_at = snapshot.as_ref().map(|snapshot| snapshot.time);
-            let history = snapshot.map_or_else(|| stored.history(), |snapshot| snapshot.history);
-            (source.to_string(), stored, history, saved_at)
-        }
-        None => {
-            let live = Live::connect(&args.connection, console).await?;
-            let stored = live.stored_moves().await?;
-            let history = stored.history();
-            (live.address(), stored, history, None)
-        }
+    let Known { origin, logbook, now, only_namespace } = match &args.cluster {
+        Some(source) => from_file(source, args.now)?,
+        None => from_cluster(&args, console).await?,
     };
-    let now = args.now.or(saved_at).unwrap_or_else(Timestamp::now);
-    let mut logbook = stored.logbook().context(origin.clone())?.unwrap_or_else(|| Logbook::new(now));
-    logbook.adopt(&history);
-
-    let since = args.since.map(|since| match since {
-        Since::Time(time) => time,
-        Since::Ago(period) => now.checked_sub(period).unwrap_or(Timestamp::MIN).max(Timestamp::UNIX_EPOCH),
-    });
+    let since =
+        args.since.as_deref().map(|text| past_time(text, now)).transpose().map_err(anyhow::Error::msg)?;
     ensure!(since.is_none_or(|since| since <= now), "--since is in the future");
     let subject = args.subject.join("/");
     let readings = Type::readings(&subject);
@@ -101,6 +123,7 @@ pub async fn run(args: Args, console: &Console) -> Result<Exit> {
         since,
         reaches_back_to: logbook.since(),
         is_full: logbook.is_full(),
+        only_namespace,
         moves: moves.collect(),
     };
     let scope = [Some(subject), args.namespace.map(|it| format!("the namespace {it}"))];

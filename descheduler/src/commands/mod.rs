@@ -22,6 +22,7 @@ mod plan;
 mod policy;
 mod replay;
 mod roll;
+mod rules;
 mod saved;
 mod settings;
 mod snapshot;
@@ -44,6 +45,8 @@ pub enum Command {
     Plan(plan::Args),
     /// Say why a pod, a VM or a node's workloads move or stay
     Explain(explain::Args),
+    /// List the placement rules on VMs, and whether each holds
+    Rules(rules::Args),
     /// Show which host failures the cluster survives, and what still fits
     Capacity(capacity::Args),
     /// Serve the console on this machine, for a cluster or a snapshot
@@ -107,6 +110,7 @@ impl Command {
             match self {
                 Self::Plan(args) => plan::run(args, registry, console).await,
                 Self::Explain(args) => explain::run(args, registry, console).await,
+                Self::Rules(args) => rules::run(args, registry, console).await,
                 Self::Capacity(args) => capacity::run(args, registry, console).await,
                 Self::Ui(args) => ui::run(args, registry, console).await,
                 Self::Doctor(args) => doctor::run(args, registry, console).await,

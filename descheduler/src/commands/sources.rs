@@ -57,13 +57,28 @@ pub enum Need {
 
 impl Sources {
     pub async fn load(&self, need: Need, registry: &Registry, console: &Console) -> Result<Situation> {
+        self.load_over(None, need, registry, console).await
+    }
+
+    /// `live` is a connection that the command has already made.
+    pub async fn load_over(
+        &self,
+        live: Option<&Live<'_>>,
+        need: Need,
+        registry: &Registry,
+        console: &Console,
+    ) -> Result<Situation> {
         self.check_time(console)?;
         // The small files come first, so that a slip in one costs no wait.
         let written = self.policy.as_ref().map(input::policy::read).transpose()?;
         let usage = self.usage.as_ref().map(Source::parse).transpose()?;
-        let mut situation = match &self.cluster {
-            Some(source) => from_file(source, written, usage, need, registry, console)?,
-            None => self.read_live(written, usage, need, registry, console).await?,
+        let mut situation = match (&self.cluster, live) {
+            (Some(source), _) => from_file(source, written, usage, need, registry, console)?,
+            (None, Some(live)) => self.read_live(live, written, usage, need, registry, console).await?,
+            (None, None) => {
+                let live = Live::connect(&self.connection, console).await?;
+                self.read_live(&live, written, usage, need, registry, console).await?
+            }
         };
         situation.now = self.now.unwrap_or(situation.now);
         situation.history.observe(&situation.cluster, situation.now);
@@ -91,14 +106,14 @@ impl Sources {
 
     async fn read_live(
         &self,
+        live: &Live<'_>,
         written: Option<Written>,
         usage: Option<Usage>,
         need: Need,
         registry: &Registry,
         console: &Console,
     ) -> Result<Situation> {
-        let live = Live::connect(&self.connection, console).await?;
-        let prometheus = self.monitoring.find(&live).await;
+        let prometheus = self.monitoring.find(live).await;
         let (settings, history) = match need {
             Need::Nothing => Default::default(),
             Need::Any | Need::Load | Need::Week if written.is_none() => {
@@ -120,10 +135,10 @@ impl Sources {
                 {
                     Some(named) => {
                         prometheus
-                            .measure(&live, &reading_load(named, &settings.policy, need, registry)?, &cluster)
+                            .measure(live, &reading_load(named, &settings.policy, need, registry)?, &cluster)
                             .await
                     }
-                    None => prometheus.measure(&live, &settings.policy, &cluster).await,
+                    None => prometheus.measure(live, &settings.policy, &cluster).await,
                 }
             }
         };

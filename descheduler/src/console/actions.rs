@@ -161,7 +161,9 @@ async fn approve(visit: &Visit, id: &str) -> Result<String, Refusal> {
 
 async fn withdraw(visit: &Visit, id: &str) -> Result<String, Refusal> {
     let client = visit.client_for(Action::Withdraw)?;
-    let approvals: Vec<_> = visit.scene.situation.cluster.approvals().filter(|it| *it.id == *id).collect();
+    let moves = visit.scene.recommendations().map(|it| &it.planned).chain(visit.scene.planned());
+    let approvals: Vec<_> =
+        moves.filter(|it| *it.id == *id).take(1).flat_map(|it| visit.scene.approvals_of(it)).collect();
     if approvals.is_empty() {
         return Err(conflict("This move has no approval."));
     }

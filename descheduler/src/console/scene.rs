@@ -81,7 +81,7 @@ impl Scene {
 
     pub fn approvals_of<'s>(&'s self, planned: &'s Move) -> impl Iterator<Item = &'s Approval> {
         let approvals = self.situation.cluster.approvals();
-        approvals.filter(|approval| approval.id == planned.id && self.situation.now < approval.expires)
+        approvals.filter(|approval| planned.is_approved_by(approval) && self.situation.now < approval.expires)
     }
 
     pub fn waits_for_approval(&self, recommended: &Recommendation) -> bool {

@@ -15,7 +15,7 @@ const MAX_REPLY_BYTES: usize = 64 << 20;
 
 /// Lasts one cycle or fetch, so that tokens and certificates are read afresh each time.
 pub struct Prometheus {
-    /// Ends each instant query.
+    /// Ends each query.
     comment: String,
     client: Client,
     sent: Sent,
@@ -26,7 +26,7 @@ impl Prometheus {
         Self { comment: String::new(), client, sent }
     }
 
-    /// Tells whoever reads Prometheus's query log what the instant queries are for.
+    /// Tells whoever reads Prometheus's query log what the queries are for.
     pub fn commenting(self, purpose: &str) -> Self {
         Self { comment: format!(" # {purpose}"), ..self }
     }
@@ -64,7 +64,8 @@ impl Prometheus {
             }
         };
         let [start, end, step] = [first, first + (count as i64 - 1) * step, step].map(|it| it.to_string());
-        let parameters = [("query", query), ("start", &start), ("end", &end), ("step", &step)];
+        let query = format!("{query}{}", self.comment);
+        let parameters = [("query", &*query), ("start", &start), ("end", &end), ("step", &step)];
         self.ask("query_range", &parameters, "matrix", on_object).await
     }
 

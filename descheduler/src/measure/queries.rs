@@ -7,7 +7,7 @@ use super::window::Resource;
 
 pub const LAUNCHER_PREFIX: &str = "virt-launcher-";
 /// The labels that name a VM.
-const VM: &str = "namespace, exported_namespace, name";
+pub const VM: &str = "namespace, exported_namespace, name";
 
 /// Which pods a query is about.
 #[derive(Clone, Copy)]
@@ -81,7 +81,7 @@ pub fn dirty_rate(span: i64) -> String {
 /// VMI onto its series, and sets one for every migration.
 ///
 /// Neither the highest nor the sum of the series' rates is right, so they are first joined into one counter.
-fn joined_rate(counter: &str, labels: &str, span: i64) -> String {
+pub fn joined_rate(counter: &str, labels: &str, span: i64) -> String {
     let step = (span / 10).max(1);
     // The range holds points that are a whole span apart, whether or not Prometheus includes its left edge.
     // The short look back keeps the time of an outage from being counted into the span that follows it.

@@ -29,6 +29,7 @@ impl Update {
             self.news.iter().for_each(|news| logbook.add(news));
             logbook.adopt(history);
             self.cluster.iter().for_each(|cluster| logbook.observe(history, cluster, Timestamp::now()));
+            self.cluster.iter().for_each(|cluster| logbook.adopt_migrations(cluster));
         };
         let logbook = self.update(add_news).await?;
 

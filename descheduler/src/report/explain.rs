@@ -103,7 +103,10 @@ fn load(situation: &Situation, node: &str, report: &LoadReport) -> Vec<Block> {
         report.vcpus.map(|vcpus| format!(" of its {}", count(vcpus as usize, "vCPU"))).unwrap_or_default();
     let own = match report.cpu.zip(report.memory) {
         Some((cores, bytes)) => {
-            format!("It uses {cores:.1} cores{of}, and {:.1} GiB.", bytes / f64::from(1 << 30))
+            format!(
+                "It uses {cores:.1} cores{of}, and {:.1} GiB of its host's memory.",
+                bytes / f64::from(1 << 30)
+            )
         }
         None => "Its own use is not measured.".to_owned(),
     };

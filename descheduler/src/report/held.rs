@@ -49,12 +49,12 @@ pub(super) fn recommendations<'r>(recommendations: impl IntoIterator<Item = &'r 
 /// Each comes with the end of its approval, if it has one.
 fn table<'r>(rows: impl Iterator<Item = (&'r Recommendation, Option<Timestamp>)>) -> Block {
     let row = |(it, approved_until): (&Recommendation, _)| {
-        let size =
-            it.memory_bytes.map(|bytes| plain(format_args!("{:.1} GiB", bytes as f64 / f64::from(1 << 30))));
         vec![
             toned(Tone::Muted, &it.planned.id),
             toned(Tone::Strong, workloads::name_of(&it.planned)),
-            size.unwrap_or_else(|| workloads::action_cell(&it.planned)),
+            it.size
+                .filter(|_| it.planned.method.migrates())
+                .map_or_else(|| workloads::action_cell(&it.planned), plain),
             plain(&it.planned.node),
             workloads::target(&it.planned),
             waits_for(it, approved_until),

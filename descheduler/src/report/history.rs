@@ -26,6 +26,9 @@ pub struct Answer<'a> {
     pub reaches_back_to: Timestamp,
     /// Whether older moves were dropped for lack of room.
     pub is_full: bool,
+    /// Set if the user's rights reach only this namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub only_namespace: Option<String>,
     /// Newest first.
     pub moves: Vec<PastMove<'a>>,
 }
@@ -47,6 +50,8 @@ pub struct PastMove<'a> {
     pub origin: &'static str,
     /// The approval or the command.
     pub by: Option<&'a Name>,
+    /// The user who approved it, if the cluster vouched for that.
+    pub approved_by: Option<&'a Name>,
     /// The source, then the target.
     pub hosts: Vec<Host<'a>>,
 }
@@ -100,6 +105,7 @@ impl<'a> PastMove<'a> {
             failure,
             origin: entry.origin.kind(),
             by: entry.origin.by(),
+            approved_by: entry.approver.as_ref(),
             hosts: entry.hosts().map(host).collect(),
         }
     }
@@ -116,7 +122,7 @@ const ENDINGS: [(Ending, &str); 5] = [
 
 /// `scope` names what was asked about, and is empty for the whole cluster.
 pub fn history(cluster: &str, scope: &str, answer: &Answer<'_>) -> Page {
-    let Answer { since, reaches_back_to, is_full, moves } = answer;
+    let Answer { since, reaches_back_to, is_full, only_namespace, moves } = answer;
     let ended = |ending| moves.iter().filter(|past| past.outcome == ending).count();
     let endings = tally(ENDINGS.map(|(ending, words)| (ended(ending), words)));
     let scope = if scope.is_empty() { String::new() } else { format!(" for {scope}") };
@@ -128,17 +134,34 @@ pub fn history(cluster: &str, scope: &str, answer: &Answer<'_>) -> Page {
             format_args!("{}{scope} since {start}: {endings}.", count(all, "move")),
         ),
     };
-    let limit = if *is_full { "older moves were dropped for lack of room" } else { "when it was begun" };
+    let limit = match only_namespace {
+        Some(_) => "its oldest migration",
+        None if *is_full => "older moves were dropped for lack of room",
+        None => "when it was begun",
+    };
     let reach = format!("reaches back to {}, {limit}", time(*reaches_back_to));
     let facts = vec![("Cluster", cluster.into()), ("History", reach.into())];
     let mut page = Page { title: "Descheduler history".into(), verdict, facts, ..Page::default() };
-    if since.is_some_and(|since| since < *reaches_back_to) {
+    if let Some(namespace) = only_namespace {
+        let notice = format!(
+            "Your rights reach only the namespace {namespace}, so these are the migrations that KubeVirt still \
+             keeps there: the last five of each running VM"
+        );
+        page.notices.push(Span::new(Tone::Muted, notice));
+    } else if since.is_some_and(|since| since < *reaches_back_to) {
         let tone = if *is_full { Tone::Warn } else { Tone::Muted };
         page.notices.push(Span::new(tone, "The history does not reach as far back as --since asks"));
     }
 
     let from = |origin| (moves.iter().filter(|past| past.origin == origin).count(), origin);
-    let origins = [from("automatic"), from("approved"), (from("command").0, "by a command")];
+    let origins = [
+        from("automatic"),
+        from("approved"),
+        (from("command").0, "by a command"),
+        (from("drain").0, "by a drain"),
+        (from("workloadUpdate").0, "by a workload update"),
+        (from("person").0, "by a person"),
+    ];
     page.figures.push(figure("Moves", number(moves.len()), tally(origins)));
     page.figures.push(figure(
         "Failed",
@@ -146,11 +169,14 @@ pub fn history(cluster: &str, scope: &str, answer: &Answer<'_>) -> Page {
         "cancelled, broken off, or back on the same node",
     ));
 
-    let headers = ["#", "Began", "Workload", "Size", "From", "To", "Took", "Outcome", "Origin", "Why"];
-    let table = Table::new(&headers, (1..).zip(moves).map(row)).compact();
-    page.section("Moves, newest first (UTC)", [Block::Table(table.at_a_glance(GLANCE))]);
+    page.section("Moves, newest first (UTC)", [table(moves)]);
     page.section("The load of their hosts", loads(moves));
     page
+}
+
+pub(super) fn table(moves: &[PastMove<'_>]) -> Block {
+    let headers = ["#", "Began", "Workload", "Size", "From", "To", "Took", "Outcome", "Origin", "Why"];
+    Block::Table(Table::new(&headers, (1..).zip(moves).map(row)).compact().at_a_glance(GLANCE))
 }
 
 /// `2 landed and 1 failed`.
@@ -179,7 +205,11 @@ fn row((index, past): (usize, &PastMove<'_>)) -> Vec<Cell> {
         past.hosts.get(1).map_or_else(|| toned(Tone::Muted, "-"), |target| plain(target.name)),
         past.duration_seconds.map_or_else(Cell::default, took),
         outcome,
-        past.by.map_or_else(|| plain(past.origin), |by| plain(format_args!("{}: {by}", past.origin))),
+        match (past.approved_by, past.by) {
+            (Some(user), _) => plain(format_args!("approved by {user}")),
+            (None, Some(by)) => plain(format_args!("{}: {by}", past.origin)),
+            (None, None) => plain(past.origin),
+        },
         plain(format_args!("{} ({}){failure}", made.reason, made.strategy)),
     ]
 }

@@ -13,13 +13,17 @@ pub mod history;
 pub mod moves;
 mod nodes;
 mod outlook;
+pub mod own_vm;
 pub mod page;
+mod past;
 mod pending;
 mod plan;
 mod rearrange;
 pub mod render;
 mod replay;
 pub mod roll;
+mod rules;
+mod score;
 mod situation;
 pub mod text;
 mod workloads;
@@ -40,10 +44,14 @@ pub use self::{
     history::history,
     moves::{entries, progress},
     outlook::Outlook,
+    own_vm::own_vm,
+    past::past,
     pending::pending,
     plan::plan,
     rearrange::rearranged,
     replay::{Comparison, assumed_of_files, assumed_of_prometheus, replay},
+    rules::rules,
+    score::{Scored, score_line},
     situation::{Settings, Situation},
     workloads::{name, name_of, sentence},
 };

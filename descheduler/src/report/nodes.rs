@@ -17,9 +17,14 @@ use super::{
 
 const GLANCE: usize = 20;
 
+const CPU_IN_USE: &str = "CPU in use";
+const MEMORY_IN_USE: &str = "Memory in use";
+const WEEKLY_PEAK: &str = "CPU at its weekly peak";
+
 type Measure = fn(&Load) -> Option<f64>;
 const SCORE: Measure = |load| load.score;
 const CPU: Measure = |load| Some(load.cpu);
+const PEAK_CPU: Measure = |load| load.peak_cpu;
 const MEMORY: Measure = |load| Some(load.memory);
 const REQUESTED_MEMORY: Measure = |load| load.requested_memory;
 const PODS: Measure = |load| Some(load.pods);
@@ -33,7 +38,7 @@ fn basis(nodes: &[NodeReport]) -> Basis {
 fn measures(nodes: &[NodeReport]) -> [(&'static str, Measure); 2] {
     match basis(nodes) {
         Basis::Score => [("Load by the Prometheus query", SCORE), ("Memory requested", MEMORY)],
-        Basis::Usage => [("CPU in use", CPU), ("Memory in use", MEMORY)],
+        Basis::Usage => [(CPU_IN_USE, CPU), (MEMORY_IN_USE, MEMORY)],
         _ => {
             let mut all = [("CPU requested", CPU), ("Memory requested", MEMORY), ("Pod slots taken", PODS)];
             let peak = |measure| highest(nodes.iter().map(|node| &node.before), measure);
@@ -52,6 +57,21 @@ fn judged(nodes: &[NodeReport]) -> impl Iterator<Item = &NodeReport> + Clone {
     nodes.iter().filter(move |node| node.basis == basis)
 }
 
+/// The balancer's limit on the measure of this title.
+fn limit(nodes: &[NodeReport], title: &str) -> Option<f64> {
+    let limits = nodes.iter().find_map(|node| node.limits)?;
+    match title {
+        CPU_IN_USE | WEEKLY_PEAK => Some(limits.cpu),
+        MEMORY_IN_USE => Some(limits.memory),
+        _ => None,
+    }
+}
+
+/// `None` if its load changes, and nothing has judged the new one.
+fn class_after(node: &NodeReport) -> Option<Class> {
+    node.class_after.or(node.class.filter(|_| node.before == node.after))
+}
+
 pub fn figures(nodes: &[NodeReport]) -> [Figure; 2] {
     let classed = |class| nodes.iter().filter(|node| node.class == Some(class)).count();
     let classes = match nodes.iter().any(|node| node.class.is_some()) {
@@ -64,8 +84,12 @@ pub fn figures(nodes: &[NodeReport]) -> [Figure; 2] {
     let before = highest(judged(nodes).map(|node| &node.before), measure);
     let is_known = judged(nodes).all(|node| measure(&node.after).is_some());
     let after = is_known.then(|| highest(judged(nodes).map(|node| &node.after), measure));
-    let tone =
-        if after.is_some_and(|after| after.round() < before.round()) { Tone::Good } else { Tone::Plain };
+    let stays_overloaded = judged(nodes).any(|node| class_after(node) == Some(Class::Overutilized));
+    let tone = match after {
+        Some(after) if after > limit(nodes, title).unwrap_or(100.0) => Tone::Bad,
+        Some(after) if after.round() < before.round() && !stays_overloaded => Tone::Good,
+        _ => Tone::Plain,
+    };
     [
         figure("Busiest node", Span::new(tone, change(before, after)), title),
         figure("Nodes", number(nodes.len()), classes),
@@ -85,14 +109,16 @@ pub fn pictures(nodes: &[NodeReport]) -> Option<Block> {
         let bar = |node: &NodeReport| Bar {
             node: (*node.name).into(),
             class: node.class,
+            class_after: class_after(node),
             before: measure(&node.before).unwrap_or_default(),
             after: measure(&node.after),
         };
-        Picture { title, bars: judged(nodes).map(bar).collect() }
+        Picture { title, limit: limit(nodes, title), bars: judged(nodes).map(bar).collect() }
     };
     let requested = (basis(nodes) == Basis::Usage)
         .then_some(("Memory requested, which decides what fits", REQUESTED_MEMORY));
-    let pictures = measures(nodes).into_iter().chain(requested).map(picture);
+    let peak = nodes.iter().any(|node| node.before.peak_cpu.is_some()).then_some((WEEKLY_PEAK, PEAK_CPU));
+    let pictures = measures(nodes).into_iter().chain(peak).chain(requested).map(picture);
     (!nodes.is_empty()).then(|| Block::Pictures(pictures.collect()))
 }
 
@@ -128,11 +154,24 @@ pub fn table<'a>(nodes: &[NodeReport], moves: impl IntoIterator<Item = &'a Move>
             None => Cell::default(),
         };
         let mut row = vec![plain(&node.name), state, class];
-        row.extend([SCORE, CPU, MEMORY, REQUESTED_MEMORY, PODS].map(|measure| gauge(node, measure)));
+        row.extend(
+            [SCORE, CPU, PEAK_CPU, MEMORY, REQUESTED_MEMORY, PODS].map(|measure| gauge(node, measure)),
+        );
         row.push(plain(moves.join(", ")));
         row
     };
-    let headers = ["Node", "State", "Judged", "Load", "CPU", "Memory", "Memory requested", "Pods", "Moves"];
+    let headers = [
+        "Node",
+        "State",
+        "Judged",
+        "Load",
+        "CPU",
+        "Weekly peak",
+        "Memory",
+        "Memory requested",
+        "Pods",
+        "Moves",
+    ];
     Block::Table(Table::new(&headers, listed.into_iter().map(row)).compact().at_a_glance(GLANCE))
 }
 

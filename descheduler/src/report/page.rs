@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use descheduler_core::plan::Class;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 
 use super::text::inert;
 
@@ -52,6 +52,8 @@ pub enum Block {
     Pictures(Vec<Picture>),
     /// Left out in a terminal.
     Timeline(Timeline),
+    /// Left out in a terminal.
+    Chart(Chart),
     /// Left out in a terminal.
     Schedule(Vec<Slot>),
 }
@@ -117,12 +119,15 @@ impl<T: Into<Span>> From<T> for Cell {
 /// One measure of every node, before and after.
 pub struct Picture {
     pub title: &'static str,
+    /// In percent, if the nodes share one.
+    pub limit: Option<f64>,
     pub bars: Vec<Bar>,
 }
 
 pub struct Bar {
     pub node: Span,
     pub class: Option<Class>,
+    pub class_after: Option<Class>,
     pub before: f64,
     /// `None` where it cannot be predicted.
     pub after: Option<f64>,
@@ -149,6 +154,33 @@ pub struct Course {
 pub struct Mark {
     pub time: Timestamp,
     pub arrives: bool,
+    pub label: Span,
+}
+
+/// Several measures of one subject over one stretch of time.
+pub struct Chart {
+    pub from: Timestamp,
+    /// The time that each value stands for.
+    pub step: SignedDuration,
+    pub zone: TimeZone,
+    /// The start of the step to point out.
+    pub focus: Timestamp,
+    pub lanes: Vec<Lane>,
+    pub marks: Vec<ChartMark>,
+}
+
+/// In percent.
+pub struct Lane {
+    pub title: &'static str,
+    pub limit: Option<f64>,
+    pub values: Vec<Option<f64>>,
+}
+
+/// A migration.
+pub struct ChartMark {
+    pub time: Timestamp,
+    /// Whether it is the subject that moves.
+    pub is_own: bool,
     pub label: Span,
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::time::Duration;
 
-use descheduler_core::model::{Key, Name};
+use descheduler_core::model::{Key, Kind, Name};
 use descheduler_runtime::event::Notice;
 use http::Method;
 use jiff::Timestamp;
@@ -18,7 +18,7 @@ use tracing::warn;
 
 use crate::api::{self, Throttle};
 
-const CONTROLLER: &str = "sigs.k8s.io.descheduler";
+pub const CONTROLLER: &str = "sigs.k8s.io.descheduler";
 const QUEUE_LENGTH: usize = 1000;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 /// A pod that is refused every cycle gets one event in this time.
@@ -37,6 +37,10 @@ pub enum Subject {
         uid: Name,
     },
     Node(Name),
+    Approval {
+        key: Key,
+        uid: Name,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -98,7 +102,7 @@ impl Subject {
     /// Where its events go.
     fn namespace(&self) -> &str {
         match self {
-            Self::Pod { key, .. } | Self::Vm { key, .. } => &key.namespace,
+            Self::Pod { key, .. } | Self::Vm { key, .. } | Self::Approval { key, .. } => &key.namespace,
             Self::Node(_) => "default",
         }
     }
@@ -107,11 +111,17 @@ impl Subject {
         let (kind, namespace, name, uid) = match self {
             Self::Pod { key, uid } => ("Pod", Some(&key.namespace), &key.name, uid),
             Self::Vm { kind, key, uid } => (*kind, Some(&key.namespace), &key.name, uid),
+            Self::Approval { key, uid } => (Kind::MoveApproval.name(), Some(&key.namespace), &key.name, uid),
             // The kubelet gives the name as the UID too, and `kubectl describe node` looks for that.
             Self::Node(name) => ("Node", None, name, name),
         };
+        let api_version = match self {
+            Self::Vm { .. } => "kubevirt.io/v1",
+            Self::Approval { .. } => Kind::MoveApproval.api_version(),
+            Self::Pod { .. } | Self::Node(_) => "v1",
+        };
         ObjectReference {
-            api_version: Some(if let Self::Vm { .. } = self { "kubevirt.io/v1" } else { "v1" }.into()),
+            api_version: Some(api_version.into()),
             kind: Some(kind.into()),
             namespace: namespace.map(ToString::to_string),
             name: Some(name.to_string()),
@@ -126,6 +136,7 @@ impl fmt::Display for Subject {
         match self {
             Self::Pod { key, .. } => write!(f, "pod {key}"),
             Self::Vm { kind, key, .. } => write!(f, "{kind} {key}"),
+            Self::Approval { key, .. } => write!(f, "approval {key}"),
             Self::Node(name) => write!(f, "node {name}"),
         }
     }

@@ -20,6 +20,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
+use super::answers::AnswerGauges;
 use super::fullest::fullest_nodes;
 use super::series::BoundedCounters;
 
@@ -58,6 +59,7 @@ pub struct Metrics {
     pub cooldown: Histogram,
     loop_duration: Histogram,
     strategy_duration: Family<Labels<2>, Histogram, fn() -> Histogram>,
+    pub answers: AnswerGauges,
     pub counters: Counters,
     pub gauges: Gauges,
 }
@@ -119,6 +121,7 @@ impl Default for Metrics {
             strategy_duration: Family::new_with_constructor(|| {
                 Histogram::new(LOOP_BUCKETS.into_iter().take(STRATEGY_BUCKETS))
             }),
+            answers: AnswerGauges::default(),
             counters: Counters::default(),
             gauges: Gauges::default(),
         }
@@ -137,6 +140,7 @@ impl Metrics {
         let mut registry = Registry::with_prefix("descheduler");
         let help = "Moves of the most moved workloads in the last day";
         registry.register("workload_recent_moves", help, self.gauges.recent_moves.clone());
+        self.answers.register_naming_workloads(&mut registry);
         registry
     }
 
@@ -146,6 +150,7 @@ impl Metrics {
         root.register_collector(Box::new(Arc::clone(&self.pods_evicted)));
         root.register_collector(Box::new(Arc::clone(&self.kubevirt_blocks)));
         let registry = root.sub_registry_with_prefix("descheduler");
+        self.answers.register(registry);
         let (counters, gauges) = (&self.counters, &self.gauges);
         macro_rules! register {
             ($($name:literal: $metric:expr, $help:literal;)*) => { $(registry.register($name, $help, $metric.clone());)* };

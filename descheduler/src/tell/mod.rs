@@ -1,5 +1,6 @@
 //! Tells what was decided and done: logs, metrics, events, traces and the status.
 
+mod answers;
 mod events;
 mod fullest;
 mod help;
@@ -25,7 +26,7 @@ use descheduler_core::reason::{Cause, for_tenant};
 use descheduler_core::record::{Outcome, Record, Stuck};
 use tracing::{error, info, warn};
 
-pub use self::events::Events;
+pub use self::events::{CONTROLLER, Events};
 use self::events::{Event, Subject};
 pub use self::metrics::Metrics;
 use self::metrics::Stage;
@@ -260,7 +261,7 @@ impl Reporter {
             let (is_warning, Ok(reason) | Err(reason)) = (reason.is_err(), reason);
             let note = match &subject {
                 Subject::Pod { key, .. } | Subject::Vm { key, .. } => for_tenant(&note, &key.namespace),
-                Subject::Node(_) => note,
+                Subject::Node(_) | Subject::Approval { .. } => note,
             };
             events.publish(Event { subject, is_warning, reason: reason.into(), note });
         }

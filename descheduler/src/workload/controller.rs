@@ -11,13 +11,14 @@ use descheduler_core::model::Cluster;
 use descheduler_core::plan::{Move, Pause, PauseReason, Plan};
 use descheduler_core::planner::Agenda;
 use descheduler_core::policy::Policy;
-use descheduler_core::preview::drain_blockers;
+use descheduler_core::preview::{broken_rules, drain_blockers};
 use descheduler_core::record::{History, Record};
 use descheduler_core::status::CycleSummary;
 use descheduler_core::{Input, plan, plan_observed};
 use descheduler_runtime::logging::batched;
 use tokio::time::Instant;
 
+use super::answers::Answers;
 use super::holds::{SeenApprovals, delete_expired_approvals};
 use super::inputs::Inputs;
 use super::publisher::Publisher;
@@ -34,6 +35,7 @@ pub struct Controller {
     pub schedule: Schedule,
     pub publisher: Publisher,
     pub traces: Traces,
+    pub answers: Answers,
     /// The round under way.
     pub cycle: Option<Cycle>,
     /// What the last plan saw.
@@ -188,6 +190,7 @@ impl Task<'static> for Controller {
         }
         self.notice_triggers(engine);
         self.notice_holds(engine);
+        self.tend_answers(engine).await;
     }
 }
 
@@ -215,12 +218,16 @@ impl Controller {
             self.measure(engine, &policy).await?;
         }
         if agenda.runs_strategies() && !self.flags.dry_run {
+            self.answer_approvals(engine, &policy).await;
             delete_expired_approvals(engine).await;
             engine.actuator.maintain_taints(policy.document().soft_tainter, &engine.cache.last_seen()).await;
         }
         engine.follow(self).await;
         let cluster = self.inputs.snapshot(&mut engine.cache).await?;
         self.triggers = triggers(&cluster);
+        if agenda.runs_strategies() {
+            self.publisher.status.broken_rules = broken_rules(&cluster);
+        }
         if agenda.runs_strategies() && self.flags.report_drain_blockers {
             self.publisher.status.drain_blockers = drain_blockers(&cluster);
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use descheduler_core::Input;
-use descheduler_core::model::Name;
+use descheduler_core::model::{Approval, ApprovalState, Name};
 use descheduler_core::plan::{HeldBy, Recommendation};
 use descheduler_core::planner::approved_moves;
 use jiff::Timestamp;
@@ -73,7 +73,8 @@ impl Controller {
 /// They have no effect any more, and a pipeline that gives many should not have to clean up.
 pub async fn delete_expired_approvals(engine: &mut Engine) {
     let now = Timestamp::now();
-    for approval in engine.cache.last_seen().approvals().filter(|it| it.expires <= now) {
+    let is_spent = |it: &&Approval| it.expires <= now && it.status.state != Some(ApprovalState::Moving);
+    for approval in engine.cache.last_seen().approvals().filter(is_spent) {
         match engine.actuator.delete_approval(&approval.key).await {
             Ok(()) => info!(v = 2, approval = %approval.key, "Deleted an expired approval"),
             Err(err) => return warn!(approval = %approval.key, %err, "Cannot delete an expired approval"),

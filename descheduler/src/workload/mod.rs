@@ -1,5 +1,6 @@
 //! The long-running process: start, lead, run cycles, stop.
 
+mod answers;
 mod controller;
 mod holds;
 mod inputs;
@@ -150,6 +151,7 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
         schedule,
         publisher,
         traces,
+        answers: answers::Answers::default(),
         cycle: None,
         triggers: BTreeSet::new(),
         approvals: SeenApprovals::default(),

@@ -9,5 +9,6 @@ mod history;
 mod input;
 mod replay;
 mod room;
+mod rules;
 mod shell;
 mod ui;

@@ -25,6 +25,9 @@ pub const CPU_ANNOTATION: &str = "load.e2e/cores";
 /// The bytes that a pod uses, unless [`Load::set`] says otherwise.
 pub const MEMORY_ANNOTATION: &str = "load.e2e/bytes";
 
+/// How many vCPUs a VM reports. The default is one.
+pub const VCPUS_ANNOTATION: &str = "load.e2e/vcpus";
+
 const VM_ANNOTATION: &str = "kubevirt.io/domain";
 const GIB: f64 = (1u64 << 30) as f64;
 

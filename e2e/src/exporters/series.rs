@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 
 use super::stack::{Target, address};
-use super::{NodeLoad, PodLoad, Stack, Usage};
+use super::{NodeLoad, PodLoad, Stack, Usage, VCPUS_ANNOTATION};
 
 /// A series' labels, its `__name__` among them.
 pub type Labels = BTreeMap<&'static str, String>;
@@ -142,7 +142,16 @@ impl Sample {
         if let Some(vm) = &load.vm {
             let vm = &[("job", "kubevirt"), ("node", node), ("namespace", &namespace), ("name", vm)];
             self.counter("kubevirt_vmi_cpu_usage_seconds_total", vm, &[], load.used.cores);
-            self.counter("kubevirt_vmi_vcpu_delay_seconds_total", vm, &[("id", "0")], load.waiting);
+            let vcpus =
+                load.pod.annotations().get(VCPUS_ANNOTATION).and_then(|it| it.parse().ok()).unwrap_or(1);
+            for id in (0..vcpus).map(|id: u32| id.to_string()) {
+                self.counter(
+                    "kubevirt_vmi_vcpu_delay_seconds_total",
+                    vm,
+                    &[("id", &id)],
+                    load.waiting / f64::from(vcpus),
+                );
+            }
             self.gauge("kubevirt_vmi_memory_resident_bytes", vm, &[], load.used.bytes);
             self.gauge("kubevirt_vmi_dirty_rate_bytes_per_second", vm, &[], load.used.dirty_rate);
         }

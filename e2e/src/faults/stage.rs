@@ -360,9 +360,10 @@ impl Stage {
         }
         // The descheduler goes on meanwhile, and each move in the log needs the query that began its cycle.
         let (vms, audit) = (self.kubevirt.settled().await?, self.cluster.audit()?);
-        // No decision rests on the load that is measured for the history of moves.
-        let queries = self.prometheus.queries().into_iter().filter(|it| !it.uri.contains("history+of+moves"));
-        let (cycles, history) = queries.partition(|query| query.uri.contains("clamp_max%28avg"));
+        // No decision rests on the load that is measured for the history of moves, or for the score.
+        let mut queries = self.prometheus.queries();
+        queries.retain(|it| !it.uri.contains("history+of+moves") && !it.uri.contains("%23+score"));
+        let (cycles, history) = queries.into_iter().partition(|query| query.uri.contains("clamp_max%28avg"));
         Ok(Evidence { vms, audit, cycles, history, lost, notes })
     }
 }

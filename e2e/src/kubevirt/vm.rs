@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::builders::{NodeBuilder, node};
-use crate::exporters::{CPU_ANNOTATION, MEMORY_ANNOTATION, Usage};
+use crate::exporters::{CPU_ANNOTATION, MEMORY_ANNOTATION, Usage, VCPUS_ANNOTATION};
 use crate::{Json, text};
 
 /// Where the first launcher is bound. Without it the scheduler chooses.
@@ -55,7 +55,7 @@ impl Vm {
     }
 
     pub fn vcpus(self, count: u32) -> Self {
-        self.spec(&["domain", "cpu", "cores"], count)
+        self.spec(&["domain", "cpu", "cores"], count).annotation(VCPUS_ANNOTATION, &count.to_string())
     }
 
     pub fn memory_gib(self, size: u32) -> Self {

@@ -69,6 +69,7 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
     const UPDATING: &str = "DeschedulerPausedByNodeUpdate";
     const CYCLES: &str = "DeschedulerCyclesFailing";
     const RESERVE: &str = "DeschedulerFailoverReserveMissing";
+    const RULE: &str = "DeschedulerVMRuleBroken";
     const RESTLESS: &str = "DeschedulerWorkloadMovedRepeatedly";
     const FAILING: &str = "DeschedulerMigrationsFailing";
     const STUCK: &str = "DeschedulerDrainStuck";
@@ -76,10 +77,9 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
     const OVERLOADED: &str = "DeschedulerHostOverloaded";
     let alerts = manifest("alerts.yaml")?;
     ensure!(
-        rules(&alerts)
-            .iter()
-            .map(|rule| text(&rule["alert"]))
-            .eq([NO_CYCLE, PAUSED, UPDATING, CYCLES, RESERVE, RESTLESS, FAILING, STUCK, DOWN, OVERLOADED])
+        rules(&alerts).iter().map(|rule| text(&rule["alert"])).eq([
+            NO_CYCLE, PAUSED, UPDATING, CYCLES, RESERVE, RULE, RESTLESS, FAILING, STUCK, DOWN, OVERLOADED
+        ])
     );
     let grafana = manifest("grafana-dashboard.json")?;
     let console: Value =
@@ -172,6 +172,11 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
 
         // The update drains `n2`, whose VM is too busy for it and cannot leave. Another fits no host.
         let rooted = Vm::new("vms", "rooted").on("n2").vcpus(8).usage(Usage::new(7.8, 1.0)).not_migratable();
+        let license = async |licence: Value| {
+            cluster.patch("nodes", "n2", json!({"metadata": {"labels": {"licence": licence}}})).await
+        };
+        license(json!("db")).await?;
+        let rooted = rooted.spec(&["nodeSelector"], json!({"licence": "db"}));
         kubevirt.start([rooted, Vm::new("vms", "huge").memory_gib(64).stuck()]).await?;
         cluster.cordon("n2").await?;
         // This also wipes out the failed migrations.
@@ -179,6 +184,10 @@ fn every_panel_has_data_and_every_alert_is_raised_by_its_cause() -> Result<()> {
         failing["metricsProviders"] =
             json!([{"source": "Prometheus", "prometheus": {"url": prometheus.url()}}]);
         cluster.write_file("policy.json", failing.to_string())?;
+        raised(cluster, &[RESTLESS, UPDATING, STUCK, DOWN, OVERLOADED]).await?;
+        license(Value::Null).await?;
+        raised(cluster, &[RESTLESS, UPDATING, STUCK, DOWN, OVERLOADED, RULE]).await?;
+        license(json!("db")).await?;
         raised(cluster, &[RESTLESS, UPDATING, STUCK, DOWN, OVERLOADED]).await?;
         cluster.write_file("policy.json", "not a policy")?;
         raised(cluster, &[RESTLESS, PAUSED]).await?;

@@ -1,6 +1,7 @@
 //! Virtual machines: the real binaries against the KubeVirt stand-in or, under `make test-kubevirt`,
 //! against KubeVirt's own programs. That skips the tests whose names end in `on_an_older_kubevirt`.
 
+mod approvals;
 mod bad_day;
 mod demo;
 mod evacuate;

@@ -12,11 +12,21 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .spec.vm
+      name: VM
+      type: string
     - jsonPath: .spec.pod
       name: Pod
       type: string
     - jsonPath: .spec.target
       name: Target
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
       type: string
     - jsonPath: .spec.expires
       name: Expires
@@ -32,8 +42,12 @@ spec:
           workload.
         properties:
           spec:
-            description: The move that is approved, as the descheduler recommends it.
+            description: "The move that is approved: either a VM's next one, or one recommendation by its id and pod."
             properties:
+              approvedBy:
+                description: Your user name, as `kubectl auth whoami` prints it.
+                maxLength: 512
+                type: string
               expires:
                 description: >-
                   The move does not begin after this time. The default is an hour after the
@@ -50,19 +64,45 @@ spec:
                 pattern: ^[^/]+/[^/]+$
                 type: string
               target:
-                description: Its target, if it has one.
+                description: The recommendation's target, if it has one. With vm, leave it out to allow any.
                 maxLength: 253
                 type: string
-            required:
-            - id
-            - pod
+              vm:
+                description: A virtual machine, as namespace/name.
+                maxLength: 317
+                pattern: ^[^/]+/[^/]+$
+                type: string
             type: object
             x-kubernetes-validations:
             - message: an approval cannot be changed; create another
               rule: self == oldSelf
+            - message: give either vm, or id and pod
+              rule: "has(self.vm) ? !has(self.id) && !has(self.pod) : has(self.id) && has(self.pod)"
+          status:
+            description: What became of the approval.
+            properties:
+              approvedBy:
+                description: The user who created it, if an admission policy vouches for that.
+                type: string
+              message:
+                description: What it waits for, what is wrong with it, or how its move ended.
+                type: string
+              state:
+                description: Waiting, Invalid, Moving, Done, Failed or Expired.
+                enum:
+                - Waiting
+                - Invalid
+                - Moving
+                - Done
+                - Failed
+                - Expired
+                type: string
+            type: object
         required:
         - spec
         title: MoveApproval
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}

@@ -201,6 +201,12 @@ rules:
   - moveapprovals
   verbs:
   - delete
+- apiGroups:
+  - descheduler.openshift.io
+  resources:
+  - moveapprovals/status
+  verbs:
+  - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

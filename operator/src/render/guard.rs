@@ -8,7 +8,10 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use serde_json::{Value, json};
 
-use super::monitoring::{SCRAPER, SCRAPER_NAMESPACE};
+use super::{
+    approvers,
+    monitoring::{SCRAPER, SCRAPER_NAMESPACE},
+};
 use crate::{
     catalog::{self, Id, Kind, kinds},
     psi,
@@ -36,7 +39,8 @@ pub fn parts() -> [(Id, Value); 2] {
     let mut checks = only_soft_taints();
     checks.push(only_psi());
     checks.extend(no_other_account());
-    let mut policy = policy(&is_ours, checks);
+    let mut policy = policy(&format!("{is_ours} || {}", approvers::IS_APPROVAL), checks);
+    approvers::add_to(&mut policy);
 
     // Red Hat's operator has an account of the same name, and must work again after a way back.
     let mut theirs = Vec::new();

@@ -1,6 +1,7 @@
 //! The objects that a setup needs.
 
 mod access;
+pub mod approvers;
 mod deployment;
 pub mod guard;
 mod monitoring;

@@ -70,6 +70,15 @@ pub fn health_alerts() -> Value {
                 and after the loss of which hosts.",
         },
         Alert {
+            name: "DeschedulerVMRuleBroken",
+            expr: "max(descheduler_vms_breaking_rules) > 0".into(),
+            // Long enough for the cycle that mends it, and the next one that sees that.
+            lasting: "90m",
+            summary: "A virtual machine runs against one of its required placement rules.",
+            description: "{{ $value }} VM(s) break a node selector, an affinity or a spread that is required. \
+                `descheduler rules` says which, and why the descheduler has not moved them.",
+        },
+        Alert {
             name: "DeschedulerWorkloadMovedRepeatedly",
             page: "troubleshooting.md#something-moves-that-should-not",
             expr: format!("{RECENT_MOVES} >= 4"),

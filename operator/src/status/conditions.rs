@@ -50,6 +50,7 @@ pub fn compose(old: &Status, outcome: &Outcome, rollout: &Rollout) -> Vec<Condit
         (PSI_AVAILABLE, psi.0, psi.1),
         flag(CONFIG_DEGRADED, config_fault),
     ];
+    let entries = entries.into_iter().chain(super::rules::condition(outcome));
     dated(entries.into_iter().chain(failover_reserve(outcome)), old, outcome.now)
 }
 

@@ -21,6 +21,7 @@ pub fn mirror(report: &Report, old: &Status, status: &mut Status) {
     status.drains = report.drains.iter().map(drain).collect();
     status.vms_without_room = report.vms_without_room.iter().map(without_room).collect();
     status.update = report.update.as_ref().map(line);
+    status.score = report.score.as_ref().map(|scores| scores.cluster);
     let Some(cycle) = &report.last_cycle else { return };
     if report.dry_run {
         status.recommendations = cycle.moves.iter().take(MAX_LISTED).map(planned).collect();
@@ -115,7 +116,10 @@ pub fn past(entry: &Entry) -> PastMove {
     (shown.workload, shown.reason) = (line(&record.made.workload), line(&record.made.reason));
     (shown.node, shown.target) = (line(&record.made.node), entry.target().map(line));
     shown.outcome = ending(record).unwrap_or_else(|| "under way".to_owned());
-    shown.origin = line(&entry.origin);
+    shown.origin = entry
+        .approver
+        .as_ref()
+        .map_or_else(|| line(&entry.origin), |user| line(format!("approved by {user}")));
     shown
 }
 

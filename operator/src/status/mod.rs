@@ -3,6 +3,7 @@
 mod conditions;
 mod cycle;
 pub mod events;
+mod rules;
 
 use descheduler_core::{
     resource::{Generation, Mode, Status},

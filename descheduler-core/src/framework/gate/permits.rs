@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 use crate::{
     copy::Copies,
     framework::Facts,
-    model::{AUTOMATION, Approval, Key, Kind, Level, Name, Pod},
+    model::{AUTOMATION, Approval, Approved, Key, Kind, Level, Name, Pod},
     plan::{HeldBy, Hold, Move},
     reason::{Cause, Reason},
     timetable::Moment,
@@ -55,13 +55,11 @@ impl<'a> Permits<'a> {
         let Facts { guardrails, cluster, history, now, .. } = facts;
         let levels = cluster.namespaces.entries().filter_map(|(key, it)| Some((&key.name, it.level?)));
         let unreadable = cluster.unreadable_of(Kind::Namespace).map(|key| (&key.name, Level::Unreadable));
-        let is_used = |approval: &Approval| {
-            let mut records = history.records().iter().filter(|record| record.started >= approval.created);
-            records.any(|record| record.made.id == approval.id && record.made.approval.is_some())
-        };
         let mut approvals = HashMap::<_, Vec<_>>::default();
-        for approval in cluster.approvals().filter(|it| now < it.expires && !is_used(it)) {
-            approvals.entry(&approval.pod).or_default().push(approval);
+        for approval in cluster.approvals().filter(|it| now < it.expires && history.use_of(it).is_none()) {
+            if let Some(pod) = cluster.approved_pod(approval) {
+                approvals.entry(&pod.key).or_default().push(approval);
+            }
         }
         Self {
             facts,
@@ -111,7 +109,10 @@ impl<'a> Permits<'a> {
     /// The latest approval for this very pod, on the node that it is on.
     pub fn approval(&self, pod: &Pod) -> Option<&'a Approval> {
         let (approvals, node) = (self.approvals.get(&pod.key)?, pod.node.as_deref()?);
-        let is_for_it = |it: &&Approval| it.id == Move::id_of(pod, node, it.target.as_deref());
+        let is_for_it = |it: &&Approval| match &it.subject {
+            Approved::Move { id, .. } => *id == Move::id_of(pod, node, it.target.as_deref()),
+            Approved::Vm(_) => true,
+        };
         let approval = approvals.iter().copied().filter(is_for_it).max_by_key(|approval| approval.created);
         approval.filter(|_| self.level(pod) == Level::Manual)
     }
@@ -136,7 +137,7 @@ impl<'a> Permits<'a> {
     }
 
     pub fn lacks_approval(&self, pod: &Pod, target: Option<&str>) -> bool {
-        self.level(pod) == Level::Manual && self.approval(pod).is_none_or(|it| it.target.as_deref() != target)
+        self.level(pod) == Level::Manual && self.approval(pod).is_none_or(|it| !it.allows(target))
     }
 
     /// What holds a move that would otherwise be made.

@@ -16,7 +16,7 @@ use crate::{
         Balance, Cycle, Finding, Measure, Namespaces, Observation, Problem, Roles, Scope, Setup, Stop,
         some_of,
     },
-    load::{Aggressiveness, Goal, Limits, Load, staleness},
+    load::{Aggressiveness, Goal, Limits, Load, Overload, staleness},
     model::ResourceName,
     plan::{Class, Severity},
     status::WAITING_FOR_HISTORY,
@@ -116,7 +116,13 @@ impl Balance for LoadAware {
             cycle.report_spare(spare);
         }
         if !has_moved {
+            let objective = &search.objective;
+            let peaks = search.load.hosts().any(|host| objective.overload(host) == Overload::Expected);
             let why = match overutilized {
+                0 if peaks => {
+                    "No node is over its limit now, but some are at their weekly peaks, and no move that would \
+                     help is both allowed and worth its cost"
+                }
                 0 => "No node is overloaded, nothing to do here",
                 _ => {
                     "Some nodes are overloaded, but no move that would help is both allowed and worth its cost"

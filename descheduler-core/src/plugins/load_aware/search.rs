@@ -203,7 +203,7 @@ impl<'s, 'a> Search<'s, 'a> {
         self.plugin
             .per_node
             .filter(|most| leaving >= *most)
-            .map_or(Ok(()), |most| Err(Cause::SourceLimit.with(most)))
+            .map_or(Ok(()), |most| Err(Cause::SourceLimit.with(format_args!("the limit is {most}"))))
     }
 
     /// Whether a guest is of a kind that the balancer moves, and is known well enough.
@@ -305,7 +305,8 @@ impl<'s, 'a> Search<'s, 'a> {
             return Ok(Verdict::Kept(Cause::NoUsage));
         };
         let Choice::Clear(Clearing { first, .. }) = choice else {
-            let reason = self.objective.describe(source, host, &guest.weight(), [from, to]);
+            let price = self.price(cycle, source, guest);
+            let reason = self.objective.describe(source, host, &guest.weight(), [from, to], price);
             return self.make(cycle, offer.pod, target, &reason);
         };
         if let Some((pod, elsewhere)) = first {

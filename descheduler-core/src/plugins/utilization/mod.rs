@@ -132,7 +132,7 @@ impl Utilization {
                 continue;
             }
             if let Some(most) = self.per_node.filter(|most| leaving >= *most) {
-                cycle.keep(id, Cause::SourceLimit.with(most));
+                cycle.keep(id, Cause::SourceLimit.with(format_args!("the limit is {most}")));
                 break;
             }
             let measure = if matches!(self.source, Source::Query(_)) { "load" } else { resource.as_str() };

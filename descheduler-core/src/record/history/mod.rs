@@ -7,7 +7,7 @@ pub use observe::Stuck;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Cluster, Name},
+    model::{Approval, Approved, Cluster, Name},
     plan::{Method, Move, Workload},
 };
 
@@ -77,6 +77,25 @@ pub enum Outcome {
 }
 
 impl Record {
+    /// Of a migration that we only saw.
+    pub(super) fn seen(
+        made: Move,
+        migration: Name,
+        started: Timestamp,
+        outcome: Outcome,
+        ended: Option<Timestamp>,
+    ) -> Self {
+        Self {
+            made,
+            started,
+            migration: Some(migration),
+            outcome,
+            ended,
+            replacement: None,
+            bystanders: Vec::new(),
+        }
+    }
+
     pub fn replacement(&self) -> Option<&Name> {
         self.replacement.as_ref()
     }
@@ -112,6 +131,17 @@ pub struct Backoff {
 }
 
 impl History {
+    /// The move that has used an approval up.
+    pub(crate) fn use_of(&self, approval: &Approval) -> Option<&Record> {
+        self.moves.iter().find(|Record { made, started, .. }| {
+            let is_its_move = || match &approval.subject {
+                Approved::Move { id, pod } => made.id == *id && made.pod == *pod,
+                Approved::Vm(vm) => made.vm().as_ref() == Some(vm),
+            };
+            *started >= approval.created && made.approval.is_some() && is_its_move()
+        })
+    }
+
     pub(crate) fn of(moves: Vec<Record>) -> Self {
         Self { moves, ..Self::default() }
     }

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Cluster, Key, Name},
+    model::{Cluster, Dimensions, Name},
     plan::{Basis, Move, NodeReport},
     record::Record,
 };
@@ -17,6 +17,9 @@ const MAX_REASON_BYTES: usize = 500;
 pub struct Entry {
     pub record: Record,
     pub origin: Origin,
+    /// The user who approved it, if the cluster vouched for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approver: Option<Name>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<Dimensions>,
     /// What its plan foresaw for each host, once all of that plan's moves had landed.
@@ -37,14 +40,12 @@ pub enum Origin {
     /// With the name of the approval.
     Approved(Name),
     Command(Name),
-}
-
-/// A VM's vCPUs and guest memory, or the cores and memory that a pod requests.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Dimensions {
-    pub cpus: f64,
-    /// In bytes.
-    pub memory: i64,
+    /// Someone else evicted the VM.
+    Drain,
+    /// KubeVirt moved the VM to a new launcher, after an update or a hotplug.
+    WorkloadUpdate,
+    /// Someone else created the migration.
+    Person,
 }
 
 /// Percentages of a host.
@@ -87,7 +88,15 @@ impl Entry {
         let reason = &mut record.made.reason;
         reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
         let origin = Origin::of(&record.made);
-        Self { record, origin, size: None, predicted: BTreeMap::new(), before: None, after: None }
+        Self {
+            record,
+            origin,
+            approver: None,
+            size: None,
+            predicted: BTreeMap::new(),
+            before: None,
+            after: None,
+        }
     }
 
     /// Where it landed, or else where it was meant to.
@@ -133,28 +142,22 @@ impl Origin {
             Self::Automatic => "automatic",
             Self::Approved(_) => "approved",
             Self::Command(_) => "command",
+            Self::Drain => "drain",
+            Self::WorkloadUpdate => "workloadUpdate",
+            Self::Person => "person",
         }
+    }
+
+    pub fn is_ours(&self) -> bool {
+        matches!(self, Self::Automatic | Self::Approved(_) | Self::Command(_))
     }
 
     /// The approval or the command.
     pub fn by(&self) -> Option<&Name> {
         match self {
-            Self::Automatic => None,
             Self::Approved(name) | Self::Command(name) => Some(name),
+            _ => None,
         }
-    }
-}
-
-impl Dimensions {
-    /// Of this pod, or of the VM that it runs.
-    pub fn of(cluster: &Cluster, pod: &Key) -> Option<Self> {
-        let pod = cluster.pod(pod)?;
-        let requests = pod.requests();
-        let Some(vm) = pod.vm().and_then(|key| cluster.vm(&key)) else {
-            return Some(Self { cpus: requests.cpu as f64 / 1000.0, memory: requests.memory });
-        };
-        let stated = [vm.size.guest_memory, vm.size.requests.memory].into_iter().find(|bytes| *bytes > 0);
-        Some(Self { cpus: vm.vcpus.into(), memory: stated.unwrap_or(requests.memory) })
     }
 }
 
@@ -162,15 +165,6 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.kind())?;
         self.by().map_or(Ok(()), |by| write!(f, ": {by}"))
-    }
-}
-
-impl fmt::Display for Dimensions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.memory as f64 / f64::from(1 << 20) {
-            mib if mib < 1024.0 => write!(f, "{} CPU, {mib:.0} MiB", self.cpus),
-            mib => write!(f, "{} CPU, {} GiB", self.cpus, (mib / 102.4).round() / 10.0),
-        }
     }
 }
 

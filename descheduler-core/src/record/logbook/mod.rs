@@ -5,13 +5,15 @@
 
 mod entry;
 mod measuring;
+mod others;
 mod stored;
 
-pub use entry::{Dimensions, Entry, Origin, Prediction, Share};
+pub use entry::{Entry, Origin, Prediction, Share};
 use jiff::{SignedDuration, Timestamp};
 pub use measuring::Instrument;
 pub use stored::{KEY, MAX_BYTES, MAX_ENTRIES, Unreadable};
 
+pub use crate::model::Dimensions;
 use crate::{
     model::Cluster,
     record::{History, Outcome, Record},

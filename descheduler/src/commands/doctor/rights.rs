@@ -255,7 +255,14 @@ impl Needs<'_> {
             Purpose::KeepStatus => {
                 Some(right.on(status?).or_else(Problem, "it cannot keep its status and history"))
             }
-            Purpose::DeleteApprovals if self.view.access(Kind::MoveApproval) == Access::Absent => None,
+            Purpose::DeleteApprovals | Purpose::AnswerApprovals
+                if self.view.access(Kind::MoveApproval) == Access::Absent =>
+            {
+                None
+            }
+            Purpose::AnswerApprovals => {
+                Some(right.on(&at_home("")?).or_else(Note, "approvals get no status"))
+            }
             Purpose::DeleteApprovals => Some(right.on(&at_home("")?).or_else(Note, "expired approvals stay")),
             Purpose::WatchOverOperator => {
                 Some(right.on(&at_home(OPERATOR_LEASE)?).or_else(Warning, "it cannot see the operator stop"))

@@ -1,11 +1,13 @@
 //! Where a live cluster keeps its history of moves.
 
 use anyhow::{Context, Result};
-use descheduler_core::{model::Key, record, resource::DEFAULT_NAMESPACE, status};
+use descheduler_core::{
+    model::Key, record, record::Logbook, resource::DEFAULT_NAMESPACE, score::Score, status,
+};
 use serde_json::{Value, json};
 
-use super::Live;
-use crate::recorder::StoredMoves;
+use super::{Installation, Live};
+use crate::{recorder::StoredMoves, tell};
 
 impl Live<'_> {
     pub async fn stored_moves(&self) -> Result<StoredMoves> {
@@ -20,6 +22,22 @@ impl Live<'_> {
             format!("the descheduler of {origin} keeps no history; run it with --status-configmap")
         })?;
         StoredMoves::read(&self.client, name).await.with_context(|| format!("cannot read ConfigMap {name}"))
+    }
+
+    /// `None` if there is none, or it cannot be read.
+    pub async fn logbook(&self, installation: Option<&Installation>) -> Option<Logbook> {
+        let name = installation?.status.as_ref()?;
+        let read = async { anyhow::Ok(StoredMoves::read(&self.client, name).await?.logbook()?) };
+        read.await.unwrap_or_else(|error| {
+            self.console.warn(format_args!("The history of moves is left out: {error}"));
+            None
+        })
+    }
+
+    /// The score of all VMs, as the descheduler last published it.
+    pub async fn cluster_score(&self) -> Option<Score> {
+        let name = self.installation().await.ok()?.status?;
+        Some(tell::status::read(&self.client, &name).await.ok()??.score?.cluster)
     }
 
     /// The status ConfigMap with only its logbook, for a snapshot.

@@ -3,6 +3,7 @@
 mod installation;
 mod logbook;
 mod monitoring;
+mod tenant;
 
 use std::{cell::OnceCell, path::PathBuf};
 

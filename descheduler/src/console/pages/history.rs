@@ -64,6 +64,7 @@ fn page(visit: &Visit, since: Option<Timestamp>, is_wanted: impl Fn(&Entry) -> b
         since: since.map(|since| since.max(logbook.since())),
         reaches_back_to: logbook.since(),
         is_full: logbook.is_full(),
+        only_namespace: None,
         moves: entries.iter().map(|entry| PastMove::of(entry, now)).collect(),
     };
     let mut page = report::history("", "", &answer);

@@ -16,6 +16,7 @@ const MAX_SIDE_BY_SIDE: usize = 26;
 const PANEL_LETTERS: usize = 72;
 /// Where bars have no names, this many of the highest are named under them.
 const NAMED_HIGHEST: usize = 3;
+const LONGEST_WORD: usize = 36;
 /// The rows of a table that show before it is unfolded.
 const FOLD: usize = 15;
 
@@ -69,6 +70,11 @@ impl Span {
     fn is_prose(&self) -> bool {
         self.width() > 24 && self.words().nth(1).is_some()
     }
+
+    /// Whether one of its words must break, as it would push the other columns away.
+    fn has_long_word(&self) -> bool {
+        self.words().any(|word| word.chars().count() > LONGEST_WORD)
+    }
 }
 
 impl Table {
@@ -90,6 +96,7 @@ struct Panel<'a> {
     ceiling: f64,
     /// The lowest, mean and highest load, if all are known.
     range: Option<[f64; 3]>,
+    limit: Option<f64>,
     is_labelled: bool,
 }
 
@@ -104,15 +111,23 @@ struct Column<'a> {
 
 impl Picture {
     fn panels(&self) -> [Panel<'_>; 2] {
-        [self.panel("Before", |bar| Some(bar.before)), self.panel("After", |bar| bar.after)]
+        [
+            self.panel("Before", |bar| Some(bar.before), |bar| bar.class),
+            self.panel("After", |bar| bar.after, |bar| bar.class_after),
+        ]
     }
 
-    fn panel(&self, title: &'static str, load: fn(&Bar) -> Option<f64>) -> Panel<'_> {
+    fn panel(
+        &self,
+        title: &'static str,
+        load: fn(&Bar) -> Option<f64>,
+        class: fn(&Bar) -> Option<Class>,
+    ) -> Panel<'_> {
         let mut columns: Vec<Column<'_>> = (self.bars.iter().zip(self.labels()))
             .map(|(bar, label)| Column {
                 node: &bar.node,
                 label,
-                class: match bar.class {
+                class: match class(bar) {
                     Some(Class::Overutilized) => "over",
                     Some(Class::Underutilized) => "under",
                     Some(Class::Appropriate) | None => "even",
@@ -134,7 +149,14 @@ impl Picture {
         let highest =
             self.bars.iter().map(|bar| bar.after.unwrap_or(0.0).max(bar.before)).fold(100.0, f64::max);
         let range = columns.iter().all(|column| column.is_known).then_some(range);
-        Panel { title, columns, ceiling: (highest / 20.0).ceil() * 20.0, range, is_labelled }
+        Panel {
+            title,
+            columns,
+            ceiling: (highest / 20.0).ceil() * 20.0,
+            range,
+            limit: self.limit,
+            is_labelled,
+        }
     }
 
     fn labels(&self) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! Draws a [`Page`](super::page::Page) in a terminal or as HTML.
 
+mod chart;
 pub mod html;
 pub mod terminal;
 mod timeline;

@@ -57,8 +57,9 @@ pub fn render(page: &Page, style: Style, all: bool) -> String {
         let label = if notice.is_alarming() { "Warning" } else { "Note" };
         screen.line(0, &Span::new(notice.tone, format_args!("{label}: {notice}")));
     }
-    let is_text =
-        |block: &Block| !matches!(block, Block::Pictures(_) | Block::Timeline(_) | Block::Schedule(_));
+    let is_text = |block: &Block| {
+        !matches!(block, Block::Pictures(_) | Block::Timeline(_) | Block::Chart(_) | Block::Schedule(_))
+    };
     for section in page.sections.iter().filter(|section| section.blocks.iter().any(is_text)) {
         screen.gap();
         screen.line(0, &Span::new(Tone::Strong, &section.title));
@@ -98,7 +99,7 @@ impl Screen {
                 }
                 self.gap();
             }
-            Block::Pictures(_) | Block::Timeline(_) | Block::Schedule(_) => {}
+            Block::Pictures(_) | Block::Timeline(_) | Block::Chart(_) | Block::Schedule(_) => {}
         }
     }
 

@@ -1,27 +1,43 @@
 //! `descheduler explain`
 
+mod past;
+mod tenant;
+
 use anyhow::{Context, Result, bail, ensure};
 use descheduler_core::{
     framework::Registry,
     model::{Cluster, Key, Name},
-    preview::{self, explain_pending},
+    policy::Policy,
+    preview::{self, explain_pending, past::When},
+    score::Score,
 };
+use jiff::Timestamp;
 
 use super::{
     Exit,
+    live::Live,
     output::{Console, Presentation},
     sources::{Need, Sources},
     supposition::Supposition,
+    words::past_time,
 };
-use crate::report::{self, Situation, explain::NodeAnswer};
+use crate::{
+    measure,
+    report::{self, Scored, Situation, explain::NodeAnswer},
+};
 
 const EXAMPLES: &str = "\
 Examples:
   descheduler explain vm/db -n prod                       Why was this VM not moved?
+  descheduler explain vm/prod/db --at 02:00               Why was it slow last night?
+  descheduler explain node/worker-3 --since 24h           Was this node overloaded?
   descheduler explain shop/web-5d9c7-x2k8f                The same for a pod
   descheduler explain vm/prod/new                         Why is it pending, and what would help?
   descheduler explain node/worker-3                       Why is this node still busy?
   descheduler explain vm/prod/db --policy edited.yaml     Would this edit move it?";
+
+/// The past is read from Prometheus, so it cannot be asked of files or of a changed cluster.
+const PRESENT_ONLY: [&str; 5] = ["cluster", "usage", "now", "without", "add_node"];
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -32,6 +48,12 @@ pub struct Args {
     /// The pod's or VM's namespace [default: the context's, or the only one that has the name]
     #[arg(short, long)]
     namespace: Option<String>,
+    /// Say what it was like then, such as 02:00, 'yesterday 02:00' or '2026-01-31 02:00', in the local zone
+    #[arg(long, value_name = "TIME", value_parser = time, conflicts_with = "since", conflicts_with_all = PRESENT_ONLY)]
+    at: Option<Timestamp>,
+    /// Say what it has been like since then, such as 12h, 7d or monday
+    #[arg(long, value_name = "TIME", value_parser = time, conflicts_with_all = PRESENT_ONLY)]
+    since: Option<Timestamp>,
     #[command(flatten)]
     presentation: Presentation,
     #[command(flatten)]
@@ -40,8 +62,29 @@ pub struct Args {
     supposition: Supposition,
 }
 
+fn time(text: &str) -> Result<Timestamp, &'static str> {
+    past_time(text, Timestamp::now())
+}
+
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
-    let mut situation = args.sources.load(Need::Any, registry, console).await?;
+    if args.sources.cluster.is_some() || args.sources.now.is_some() {
+        return present(&args, None, registry, console).await;
+    }
+    let live = Live::connect(&args.sources.connection, console).await?;
+    match args.at.map(When::At).or(args.since.map(When::Since)) {
+        Some(when) => past::run(&args, when, &live, registry, console).await,
+        None if live.is_tenant().await => tenant::run(&args, &live, console).await,
+        None => present(&args, Some(&live), registry, console).await,
+    }
+}
+
+async fn present(
+    args: &Args,
+    live: Option<&Live<'_>>,
+    registry: &Registry,
+    console: &Console,
+) -> Result<Exit> {
+    let mut situation = args.sources.load_over(live, Need::Any, registry, console).await?;
     args.supposition.impose(&mut situation, console)?;
     let cluster = &situation.cluster;
     let found = find(cluster, &args.subject.join("/"), args.namespace.as_deref(), &situation.namespace)?;
@@ -62,8 +105,21 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     };
     let explanation = preview::explain(&situation.input(), &pod)
         .with_context(|| format!("pod {pod} is on no node, so there is nothing to move"))?;
-    console.present(&args.presentation, &explanation, || report::workload(&situation, &explanation))?;
+    let mut scored = Scored { answer: &explanation, score: None, cluster_score: None };
+    if let Some((live, vm)) = live.zip(cluster.pod(&pod).and_then(|pod| pod.vm())) {
+        scored.score = vm_score(args, live, &situation.settings.policy, &vm).await;
+        scored.cluster_score = live.cluster_score().await;
+    }
+    console
+        .present(&args.presentation, &scored, || scored.onto(report::workload(&situation, &explanation)))?;
     Ok(Exit::Done)
+}
+
+/// `None` if no Prometheus answers, which the rest of an answer can do without.
+async fn vm_score(args: &Args, live: &Live<'_>, policy: &Policy, vm: &Key) -> Option<Score> {
+    let reach = args.sources.monitoring.find(live).await;
+    let source = reach.source(live, policy, Some(&reach.choose(policy)?));
+    measure::vm_score(&source, vm, Timestamp::now()).await.ok()
 }
 
 /// The pod that a name stands for. For a VM it is the one that runs it, or else the one that waits to.
