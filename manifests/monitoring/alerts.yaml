@@ -77,7 +77,8 @@ spec:
         severity: warning
     - alert: DeschedulerVMRuleBroken
       annotations:
-        description: "{{ $value }} VM(s) break a node selector, an affinity or a spread that is required. `descheduler rules` says which, and why the descheduler has not moved them."
+        description: "{{ $value }} VM(s) break a node selector, an affinity or a spread that is required. `descheduler rules` says which, and why the descheduler has not moved them. See docs/rules.md in the descheduler's manual."
+        runbook: docs/rules.md
         summary: A virtual machine runs against one of its required placement rules.
       expr: max(descheduler_vms_breaking_rules) > 0
       for: 90m

@@ -71,6 +71,7 @@ pub fn health_alerts() -> Value {
         },
         Alert {
             name: "DeschedulerVMRuleBroken",
+            page: "rules.md",
             expr: "max(descheduler_vms_breaking_rules) > 0".into(),
             // Long enough for the cycle that mends it, and the next one that sees that.
             lasting: "90m",
