@@ -21,6 +21,7 @@ mod layout;
 mod load;
 pub mod model;
 mod placement;
+pub mod placing;
 pub mod plan;
 pub mod planner;
 mod plugins;
@@ -44,4 +45,4 @@ pub mod usage;
 
 pub use framework::observation::{Measure, Observation};
 pub use planner::{Input, Refusals, plan, plan_observed, recheck, verify};
-pub use store::{Applied, DecodeError, NodeEvent, Store, redact};
+pub use store::{Applied, DecodeError, NodeEvent, Store, launcher_from, redact};

@@ -60,7 +60,7 @@ impl Scrapers {
     }
 
     async fn review(&self, token: &str) -> kube::Result<bool> {
-        let spec = TokenReviewSpec { token: token.to_owned().into(), audiences: None };
+        let spec = TokenReviewSpec { token: token.to_owned(), audiences: None };
         let question = TokenReview { spec, ..TokenReview::default() };
         let answer = Api::all(self.client.clone()).create(&PostParams::default(), &question).await?;
         let status = answer.status.filter(|status| status.authenticated == Some(true));

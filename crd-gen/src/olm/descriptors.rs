@@ -51,6 +51,7 @@ const SPEC: &[(&str, &str, Show)] = &[
     ("virtualMachines.memoryLimit", "Memory limit, in percent of a host", Plainly),
     ("virtualMachines.failoverHosts", "Hosts that may fail", Plainly),
     ("virtualMachines.helpDrains", "Make room for drains", Plainly),
+    ("virtualMachines.placement", "Choose the host when a VM starts", Plainly),
     ("virtualMachines.makeRoom", "Make room for pending virtual machines", Plainly),
     ("virtualMachines.mendRules", "Repair broken rules", Plainly),
     ("profileCustomizations", "Profile customizations", Plainly),

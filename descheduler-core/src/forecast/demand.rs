@@ -102,6 +102,10 @@ impl Demand {
         Self { memory: self.memory.scaled(factor), last_memory: self.last_memory * factor, ..self }
     }
 
+    pub(super) fn with_cpu(self, cores: f64) -> Self {
+        Self { cpu: Amount::new(cores, LEAST_CPU_SPREAD * cores), past_cpu: [cores; PERIODS], ..self }
+    }
+
     pub fn with_memory(self, bytes: f64) -> Self {
         Self { memory: Amount::new(bytes, 0.0), last_memory: bytes, ..self }
     }

@@ -2,12 +2,14 @@
 
 mod amount;
 mod demand;
+mod expected;
 mod week;
 
 pub(crate) use amount::Amount;
 pub(crate) use demand::{Demand, Evidence, PERIODS};
+pub(crate) use expected::Basis;
 use jiff::Timestamp;
-pub(crate) use week::{Pattern, Week, peak_of};
+pub(crate) use week::{Pattern, SLOTS_A_DAY, Week, peak_of};
 
 use crate::{
     model::{Cluster, Node, Pod, Vm},

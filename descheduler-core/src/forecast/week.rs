@@ -12,6 +12,7 @@ use crate::{
 };
 
 const SLOTS: usize = Peaks::MOST;
+pub(crate) const SLOTS_A_DAY: usize = 48;
 
 /// Cores in each half hour of the last week, oldest first.
 #[derive(Clone, Debug)]
@@ -34,16 +35,21 @@ impl<'a> Forecaster<'a> {
         let varies = evidence != Evidence::Guessed && !subject.vm.is_some_and(|vm| vm.dedicated_cpus);
         let history =
             subject.history.filter(|_| varies).map(|history| (&history.cpu_peaks, &history.cpu[..]));
-        self.read(history, demand, subject.most_cores)
+        self.read(history, demand.cpu.level, subject.most_cores)
     }
 
     pub fn unexplained_pattern(&self, node: &Node, demand: &Demand) -> Pattern<'a> {
         let history =
             self.usage.nodes.get(&node.name).map(|it| (&it.unexplained_cpu_peaks, &it.unexplained_cpu[..]));
-        self.read(history, demand, 2.0 * node.capacity.cpu as f64 / 1000.0)
+        self.read(history, demand.cpu.level, 2.0 * node.capacity.cpu as f64 / 1000.0)
     }
 
-    fn read(&self, history: Option<(&'a Peaks, &[Option<f32>])>, demand: &Demand, most: f64) -> Pattern<'a> {
+    pub(super) fn read(
+        &self,
+        history: Option<(&'a Peaks, &[Option<f32>])>,
+        before: f64,
+        most: f64,
+    ) -> Pattern<'a> {
         let mut peaks = match (history, self.usage.step_seconds) {
             (Some((peaks, _)), _) if !peaks.is_empty() => Cow::Borrowed(&peaks.0[..]),
             (Some((_, samples)), Some(step)) => {
@@ -60,7 +66,7 @@ impl<'a> Forecaster<'a> {
             Cow::Borrowed(peaks) => *peaks = &peaks[unknown..],
             Cow::Owned(peaks) => drop(peaks.drain(..unknown)),
         }
-        Pattern { peaks, before: demand.cpu.level as f32, most: most as f32 }
+        Pattern { peaks, before: before as f32, most: most as f32 }
     }
 }
 
@@ -76,6 +82,21 @@ pub(crate) fn peak_of(samples: &[Option<f32>], end: i64, step: i64, slot: i64) -
 }
 
 impl Pattern<'_> {
+    pub(super) fn of(week: &Week) -> Self {
+        let peaks = Peaks::from_iter(week.0.iter().copied().map(Some));
+        Self { peaks: Cow::Owned(peaks.0), before: 0.0, most: f32::INFINITY }
+    }
+
+    /// Each half hour of the week, oldest first. `None` if it did not run then, or that is not known.
+    pub(super) fn known(&self) -> [Option<f32>; SLOTS] {
+        let mut slots = [None; SLOTS];
+        for (slot, &peak) in slots[SLOTS - self.peaks.len()..].iter_mut().zip(self.peaks.iter()) {
+            let cores = f32::from(peak) / Peaks::PER_CORE;
+            *slot = (peak != Peaks::GAP && cores <= self.most).then_some(cores);
+        }
+        slots
+    }
+
     /// How many half hours it reaches back.
     pub fn length(&self) -> usize {
         self.peaks.len()

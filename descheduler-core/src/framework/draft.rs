@@ -16,8 +16,9 @@ use super::{
     reserve::ReserveCheck,
 };
 use crate::{
+    forecast::{Basis, Forecaster},
     layout::{Layout, NodeId, PodId},
-    load::Load,
+    load::{Guest, Limits, Load, Reading},
     model::{Cluster, Level, Name, Pod, PodSpec, Resources, Updates},
     placement::{Constraints, Fit},
     plan::{
@@ -77,6 +78,8 @@ pub(crate) struct Draft<'a> {
     pub(super) predictor: RefCell<Predictor<'a>>,
     /// How many shifts the layout had before this cycle's own.
     first_shift: usize,
+    /// Set, before the load is read, by whoever chooses hosts for new VMs.
+    pub expects_new_vms: bool,
     /// Surveyed when first needed.
     load_before: OnceCell<Rc<Load<'a>>>,
     /// The load as it was last asked for, and how many shifts it has followed.
@@ -117,6 +120,7 @@ impl<'a> Draft<'a> {
             constraints: Constraints::over(nodes.iter().copied()),
             predictor: RefCell::new(Predictor::new(facts.guardrails.scoring)),
             first_shift: layout.shifts().len(),
+            expects_new_vms: false,
             load_before: OnceCell::new(),
             load: RefCell::new(None),
             view: View::new(facts.cluster, facts.history, facts.now),
@@ -146,6 +150,10 @@ impl<'a> Draft<'a> {
         self.simulation.layout()
     }
 
+    pub fn limits(&self) -> Limits {
+        self.facts.guardrails.limits
+    }
+
     /// Whether a node takes part in the cycle.
     pub fn covers(&self, node: NodeId) -> bool {
         self.nodes.binary_search(&node).is_ok()
@@ -161,15 +169,9 @@ impl<'a> Draft<'a> {
                     self.gate(Some(mover)).check_candidate(id, mover.scope).is_ok()
                 })
             };
-            Rc::new(Load::survey(
-                self.layout(),
-                self.first_shift,
-                &self.nodes,
-                usage,
-                now,
-                guardrails.limits,
-                is_movable,
-            ))
+            let reading =
+                Reading { usage, now, limits: guardrails.limits, expects_new_vms: self.expects_new_vms };
+            Rc::new(Load::survey(self.layout(), self.first_shift, &self.nodes, reading, is_movable))
         })
     }
 
@@ -181,6 +183,20 @@ impl<'a> Draft<'a> {
         load.follow(self.layout(), shifts.iter().skip(seen).map(|shift| shift.pod));
         self.load.replace(Some((load.clone(), shifts.len())));
         load
+    }
+
+    /// Takes in a launcher that is being created, with the load that it is expected to bring. Any room that was
+    /// kept for its VM is now its own.
+    pub fn welcome(&mut self, pod: &'a Pod) -> Option<(PodId, Basis)> {
+        drop(self.load());
+        let id = self.simulation.welcome(pod)?;
+        let forecaster = Forecaster::new(self.facts.cluster, self.facts.usage, self.facts.now);
+        let (guest, basis) = Guest::expected(self.layout(), id, &forecaster);
+        Rc::make_mut(&mut self.load.get_mut().as_mut()?.0).welcome(guest);
+        for promises in self.promises.values_mut() {
+            promises.retain(|promise| promise.pod.vm() != pod.vm());
+        }
+        Some((id, basis))
     }
 
     /// What moving a pod would do to each aim.

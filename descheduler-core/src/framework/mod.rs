@@ -25,7 +25,9 @@ pub use cycle::Cycle;
 pub use draft::some_of;
 pub(crate) use draft::{Draft, Facts, Focus};
 pub use eviction::{Eviction, Stop, Verdict};
-pub(crate) use gate::{Aim, Appraisal, Gate, Mover, Objections, Permits, Purpose, Stance, Upheld, guards};
+pub(crate) use gate::{
+    Aim, Appraisal, Gate, Mover, Objections, Permits, Purpose, Rank, Stance, Upheld, guards,
+};
 pub(crate) use observation::{Measure, Observation};
 pub(crate) use pipeline::{Balancer, Guardrails, NO_PLUGINS, Pipeline};
 pub(crate) use rearranging::{Found, Leavers, Request};

@@ -28,6 +28,7 @@ pub(crate) struct Guardrails {
     pub failover_hosts: u32,
     /// Whether room is made for other people's drains.
     pub helps_drains: bool,
+    pub places_vms: bool,
     /// Those of the balancer, or else the usual ones.
     pub limits: Limits,
     /// How long a VM rests after a migration, by every profile that says so.

@@ -142,6 +142,10 @@ impl Draft<'_> {
             let steers = !booked.is_empty() && matches!(self.finding(id), Some(Finding::Usage { .. }));
             let taints = match class(id) {
                 Some(Class::Overutilized) => SoftTaint::ALL.to_vec(),
+                // Any other taint could outvote the host that is chosen for a VM.
+                Some(_) if self.facts.guardrails.places_vms => {
+                    Vec::from_iter(self.spare.contains(&id).then_some(SoftTaint::Appropriate))
+                }
                 Some(_) if steers && booked.contains(&node.name) => Vec::new(),
                 Some(_) if steers => vec![SoftTaint::Appropriate],
                 Some(Class::Appropriate) if any_idle => vec![SoftTaint::Appropriate],

@@ -49,6 +49,18 @@ impl Draft<'_> {
         }
     }
 
+    /// Whether the reserve would hold with a newcomer on this host.
+    pub fn would_keep_reserve(&mut self, newcomer: PodId, host: NodeId) -> bool {
+        if self.facts.guardrails.failover_hosts == 0 {
+            return true;
+        }
+        let before = self.simulation.checkpoint();
+        self.simulation.settle(newcomer, host);
+        let fatal = self.fatal_loss(&[]);
+        self.simulation.rollback(before);
+        fatal.is_none()
+    }
+
     fn describe_loss(&self, lost: &[NodeId]) -> String {
         let names = some_of(lost.iter().map(|node| &self.layout().node(*node).name)).unwrap_or_default();
         format!("without {names}, some workload could not restart")

@@ -46,6 +46,7 @@ impl<'a, T: Copy> TermIndex<'a, T> {
             })
         });
         let mut held = index.candidates(subject);
+        held.extend(layout.newcomers().flat_map(|id| terms_of(id).map(move |(term, more)| (id, term, more))));
         held.retain(|(_, term, _)| term.matches(subject, layout.cluster));
         // A message names the first, so their order must not depend on which labels happen to be rare.
         held.sort_by_key(|(_, term, _)| {
@@ -59,7 +60,10 @@ impl<'a, T: Copy> TermIndex<'a, T> {
 impl<'a> Layout<'a> {
     /// The running pods of a namespace that match, each with its node.
     pub fn matching(&self, namespace: &Name, selector: &Selector) -> Vec<(PodId, NodeId)> {
-        self.located(self.labelled(namespace, selector))
+        let matches = |pod: &Pod| pod.key.namespace == *namespace && selector.matches(&pod.labels);
+        let mut pods = self.labelled(namespace, selector);
+        pods.extend(self.newcomers().filter(|id| matches(self.pod(*id))));
+        self.located(pods)
     }
 
     /// The running pods that a term selects, each with its node.
@@ -129,6 +133,12 @@ impl<'a> Layout<'a> {
     }
 
     fn subjects_of(&self, term: &PodTerm) -> Vec<PodId> {
+        let mut pods = self.bound_subjects_of(term);
+        pods.extend(self.newcomers().filter(|id| term.matches(self.pod(*id), self.cluster)));
+        pods
+    }
+
+    fn bound_subjects_of(&self, term: &PodTerm) -> Vec<PodId> {
         let Some(selector) = &term.selector else { return Vec::new() };
         if term.namespace_selector.is_none() {
             return term.namespaces.iter().flat_map(|namespace| self.labelled(namespace, selector)).collect();

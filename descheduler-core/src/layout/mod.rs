@@ -49,7 +49,9 @@ pub struct Layout<'a> {
     cluster: &'a Cluster,
     hosts: Vec<Host<'a>>,
     host_ids: HashMap<&'a str, NodeId>,
+    /// The bound pods by namespace and name, and then the newcomers.
     residents: Vec<Resident<'a>>,
+    bound: usize,
     namespaces: Vec<Namespace<'a>>,
     namespace_places: HashMap<&'a str, usize>,
     anti_affinity: TermIndex<'a, ()>,
@@ -134,6 +136,7 @@ impl<'a> Layout<'a> {
             topologies: Topologies::over((0..hosts.len() as u32).map(NodeId)),
             hosts,
             residents: Vec::with_capacity(cluster.pods.len()),
+            bound: 0,
             namespaces: Vec::new(),
             namespace_places: HashMap::default(),
             anti_affinity: TermIndex::default(),
@@ -152,6 +155,7 @@ impl<'a> Layout<'a> {
                 layout.hosts[node.index()].reserved.add(pod.requests());
             }
         }
+        layout.bound = layout.residents.len();
         layout.namespace_places = layout.namespaces.iter().map(|it| &**it.name).zip(0..).collect();
         for name in cluster.unreadable.values().flatten() {
             if let Some(node) = layout.find_node(name) {
@@ -177,6 +181,24 @@ impl<'a> Layout<'a> {
         self.residents.push(Resident { pod, position, finished: pod.is_finished(), runs_vm: pod.runs_vm() });
         self.hosts[home.index()].pods.push(PodId(id));
         self.count_room(PodId(id), 1);
+    }
+
+    /// Takes in a pod that is being created, as yet on no node. `None` if there is no node at all.
+    pub(crate) fn welcome(&mut self, pod: &'a Pod) -> Option<PodId> {
+        // Every position has a home, but `origin` tells nobody of this one.
+        let position = Position { home: self.nodes().next()?, at: None, spec: &pod.spec, held: None };
+        self.residents.push(Resident { pod, position, finished: false, runs_vm: pod.runs_vm() });
+        Some(PodId(self.residents.len() as u32 - 1))
+    }
+
+    /// The pods that were welcomed. They are few, and in no index.
+    fn newcomers(&self) -> impl Iterator<Item = PodId> + use<> {
+        (self.bound as u32..self.residents.len() as u32).map(PodId)
+    }
+
+    /// The node that a pod would leave. `None` for a newcomer.
+    pub(crate) fn origin(&self, pod: PodId) -> Option<NodeId> {
+        (pod.index() < self.bound).then(|| self.home(pod))
     }
 
     /// Adds a pod's requests to the nodes that it is on, or with a `sign` of -1 subtracts them.
@@ -263,7 +285,7 @@ impl<'a> Layout<'a> {
 
     pub(crate) fn replacement(&self, pod: PodId) -> &'a PodSpec {
         let resident = &self.residents[pod.index()];
-        if resident.runs_vm || self.admission_alters_pods {
+        if pod.index() < self.bound && (resident.runs_vm || self.admission_alters_pods) {
             self.cluster.replacement(resident.pod)
         } else {
             resident.position.spec
@@ -271,7 +293,7 @@ impl<'a> Layout<'a> {
     }
 
     pub fn find_pod(&self, key: &Key) -> Option<PodId> {
-        self.residents
+        self.residents[..self.bound]
             .binary_search_by(|resident| resident.pod.key.cmp(key))
             .ok()
             .map(|index| PodId(index as u32))
@@ -387,7 +409,7 @@ impl<'a> Layout<'a> {
 
     /// Every bound pod, by namespace and name.
     pub fn pods(&self) -> impl Iterator<Item = PodId> + use<> {
-        (0..self.residents.len() as u32).map(PodId)
+        (0..self.bound as u32).map(PodId)
     }
 
     /// Every pod that takes up room somewhere, by namespace and name.

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     duration::roughly,
-    forecast::{Demand, Evidence, Week},
+    forecast::{Demand, Evidence, SLOTS_A_DAY, Week},
     usage::Peaks,
 };
 
@@ -21,7 +21,6 @@ const WEEK_MARGIN: f32 = 0.04;
 const WEEK_BLUR: f32 = 0.1;
 /// What an overload that lasts all week weighs, against the same overload now.
 const WEEK_WEIGHT: f32 = 4.0;
-pub(crate) const SLOTS_A_DAY: usize = 48;
 /// The coming two hours, as they were on earlier days, weigh this many times as much as other hours.
 const COMING_SLOTS: usize = 4;
 const COMING_WEIGHT: f32 = 3.0;

@@ -16,13 +16,14 @@ use foldhash::HashMap;
 
 use self::evenness::Evenness;
 pub(crate) use self::{
-    contention::{Contention, SLOTS_A_DAY},
-    host::{Guest, Host, MEMORY_CEILING, Weight},
+    contention::Contention,
+    host::{Guest, Host, MEMORY_CEILING, Weight, change},
     objective::{Objective, Overload},
     price::Effort,
-    survey::{BUSY, MEMORY_PRESSURE, staleness},
+    survey::{BUSY, MEMORY_PRESSURE, Reading, staleness},
 };
 pub use self::{objective::Goal, price::Aggressiveness};
+pub(crate) use crate::forecast::SLOTS_A_DAY;
 use crate::{
     forecast::Evidence,
     layout::{Layout, NodeId, PodId},
@@ -51,6 +52,8 @@ pub(crate) struct Load<'a> {
     /// By node, `None` if too little is known of it.
     hosts: Vec<Option<Rc<Host>>>,
     guests: Rc<HashMap<PodId, Guest<'a>>>,
+    /// The pods that are being created.
+    newcomers: Vec<Rc<Guest<'a>>>,
     /// By pod, the node on which it is counted. Empty if nothing was measured.
     places: Vec<Option<NodeId>>,
     /// Whether any workload has the history to be moved on.
@@ -76,7 +79,14 @@ impl<'a> Load<'a> {
 
     /// Whatever host it was on.
     pub fn guest(&self, pod: PodId) -> Option<&Guest<'a>> {
-        self.guests.get(&pod)
+        let newcomer = || self.newcomers.iter().find(|guest| guest.id == pod).map(|guest| &**guest);
+        self.guests.get(&pod).or_else(newcomer)
+    }
+
+    /// Takes in the pod that the layout has just welcomed.
+    pub fn welcome(&mut self, guest: Guest<'a>) {
+        self.places.resize(guest.id.index() + 1, None);
+        self.newcomers.push(Rc::new(guest));
     }
 
     pub fn is_known(&self) -> bool {
@@ -122,7 +132,7 @@ impl<'a> Load<'a> {
 
     fn shift(&mut self, pod: PodId, from: Option<NodeId>, to: Option<NodeId>) {
         self.places[pod.index()] = to;
-        let Some(guest) = self.guests.get(&pod) else { return };
+        let Some(guest) = self.guest(pod) else { return };
         let weight = guest.weight();
         for (node, sign) in [(from, -1.0), (to, 1.0)] {
             if let Some(host) = node.and_then(|node| self.hosts[node.index()].as_mut()) {

@@ -7,13 +7,16 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Contention, Evenness, Goal, Guest, Host, Limits, Load, percent};
 use crate::{
-    forecast::{Demand, Evidence, Forecaster, usable},
+    forecast::{Basis, Demand, Evidence, Forecaster, usable},
     layout::{Layout, NodeId, PodId},
+    record::after,
     usage::Usage,
 };
 
 /// History that ends longer ago than this, and than two of its steps, is not acted on.
 const FRESH: SignedDuration = SignedDuration::from_mins(5);
+/// A VM has its first samples by this age.
+const YOUNG: SignedDuration = SignedDuration::from_mins(15);
 /// A node is left out if guesses for its unmeasured workloads come to more than this share of its CPU.
 const MOST_GUESSED: f64 = 10.0;
 /// Waiting shows that a node is short of CPU or memory only if it is at least this full. Below, it is one
@@ -31,15 +34,23 @@ pub(crate) fn staleness(usage: &Usage, now: Timestamp) -> Option<SignedDuration>
     usage.end.map(|end| now.duration_since(end)).filter(|age| *age > FRESH.max(two_steps))
 }
 
+/// What a load is read from, and how.
+pub(crate) struct Reading<'a> {
+    pub usage: &'a Usage,
+    pub now: Timestamp,
+    pub limits: Limits,
+    /// Whether a VM that is too young to have been measured counts as what it is expected to use. That is enough
+    /// to choose a host by, but not to move anything.
+    pub expects_new_vms: bool,
+}
+
 impl<'a> Load<'a> {
     /// The load of `nodes` as the layout was after its first `shifts`. `is_movable` says whom the balancer may move.
     pub fn survey(
         layout: &Layout<'a>,
         shifts: usize,
         nodes: &[NodeId],
-        usage: &'a Usage,
-        now: Timestamp,
-        limits: Limits,
+        Reading { usage, now, limits, expects_new_vms }: Reading<'a>,
         is_movable: impl Fn(PodId) -> bool,
     ) -> Self {
         let is_measured = !(usage.vms.is_empty() && usage.pods.is_empty() && usage.nodes.is_empty());
@@ -47,7 +58,8 @@ impl<'a> Load<'a> {
         if is_measured && staleness(usage, now).is_none() {
             places = layout.locations_after(shifts);
             let forecaster = Forecaster::new(layout.cluster(), usage, now);
-            let survey = Survey { layout, places: &places, usage, forecaster, limits };
+            let young_since = expects_new_vms.then(|| after(now, -YOUNG));
+            let survey = Survey { layout, places: &places, usage, forecaster, limits, young_since };
             for (node, pods) in layout.nodes().zip(survey.pods_by_node()) {
                 let mut residents: Vec<Guest<'a>> = pods.iter().map(|pod| survey.guest(*pod, node)).collect();
                 let host = nodes.binary_search(&node).ok().and_then(|_| survey.host(node, &mut residents));
@@ -61,8 +73,15 @@ impl<'a> Load<'a> {
         }
         let length = guests.values().map(|guest| guest.pattern.length()).max().unwrap_or(0);
         let contention = Rc::new(Contention::new(limits, length));
-        let mut load =
-            Self { hosts, guests: Rc::new(guests), places, is_known: false, contention, evenness: None };
+        let mut load = Self {
+            hosts,
+            guests: Rc::new(guests),
+            newcomers: Vec::new(),
+            places,
+            is_known: false,
+            contention,
+            evenness: None,
+        };
         let is_known = load.guests().any(Guest::is_known);
         load.is_known = is_known;
         if limits.goal == Goal::Evenness {
@@ -79,6 +98,7 @@ struct Survey<'s, 'a> {
     usage: &'a Usage,
     forecaster: Forecaster<'a>,
     limits: Limits,
+    young_since: Option<Timestamp>,
 }
 
 impl<'a> Survey<'_, 'a> {
@@ -114,6 +134,10 @@ impl<'a> Survey<'_, 'a> {
     fn guest(&self, id: PodId, host: NodeId) -> Guest<'a> {
         let (pod, node) = (self.layout.pod(id), self.layout.node(host));
         let (demand, evidence) = self.forecaster.demand(pod, node);
+        let is_young = self.young_since.is_some_and(|since| pod.created >= Some(since));
+        if evidence == Evidence::Guessed && is_young && pod.runs_vm() {
+            return Guest::expected(self.layout, id, &self.forecaster).0;
+        }
         Guest {
             id,
             host,
@@ -194,6 +218,17 @@ impl<'a> Survey<'_, 'a> {
             }
         }
         rest.with_memory(pool)
+    }
+}
+
+impl<'a> Guest<'a> {
+    /// A VM that is about to start, has only just started, or is about to be migrated.
+    pub fn expected(layout: &Layout<'a>, id: PodId, forecaster: &Forecaster<'a>) -> (Self, Basis) {
+        let (pod, host) = (layout.pod(id), layout.home(id));
+        let (demand, pattern, basis) = forecaster.expected(pod, layout.node(host));
+        let bytes = demand.memory.level + pod.requests().hugepages() as f64;
+        let evidence = Evidence::Short(1);
+        (Self { id, host, demand, evidence, bytes, is_vm: true, is_in_hosts_figure: false, pattern }, basis)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Cluster, Key, Kind, Labels, Name, Pod, Rules, pod::Workload};
+use super::{Cluster, Key, Kind, Labels, Many, Name, Pod, Rules, Vm, pod::Workload};
 
 /// The label or annotation that gives a level.
 pub const AUTOMATION: &str = "descheduler.openshift.io/automation";
@@ -57,6 +57,16 @@ pub(crate) struct Machine {
     pub rules: Rules,
     /// The kind and name of its controller, such as a VirtualMachinePool.
     pub controller: Option<(Name, Name)>,
+    pub instance_type: Option<Name>,
+    /// Kept only while it is stopped.
+    pub template: Option<Box<Template>>,
+}
+
+/// What a stopped VM would start as.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Template {
+    pub vm: Vm,
+    pub claims: Many<Name>,
 }
 
 /// The part of the KubeDescheduler that takes effect without a rollout.
@@ -85,6 +95,16 @@ impl Cluster {
     /// The VirtualMachine of a launcher.
     pub(crate) fn machine(&self, pod: &Pod) -> Option<&Machine> {
         self.machines.get(&pod.vm()?)
+    }
+
+    /// Whether there is a VM of this name, running or not.
+    pub fn may_start(&self, vm: &Key) -> bool {
+        self.machines.get(vm).is_some() || self.vm(vm).is_some()
+    }
+
+    /// The VirtualMachines that have no instance.
+    pub fn stopped_vms(&self) -> impl Iterator<Item = &Key> {
+        self.machines.keys().filter(|key| self.vm(key).is_none())
     }
 
     /// The level that a workload has of its own, whatever its namespace says.

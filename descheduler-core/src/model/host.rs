@@ -10,9 +10,10 @@ use super::{Cluster, Effect, Name, Node, NodeRules, Order, RollMark, Stage, Tain
 /// The machine config operator's taint on the nodes of a pool that it has yet to update.
 const UPDATE_TAINT: &str = "UpdateInProgress";
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+const KUBEVIRT_DRAIN_TAINT: &str = "kubevirt.io/drain";
 const DRAIN_TAINTS: [(&str, Drainer); 4] = [
     ("medik8s.io/drain", Drainer::NodeMaintenance),
-    ("kubevirt.io/drain", Drainer::Taint),
+    (KUBEVIRT_DRAIN_TAINT, Drainer::Taint),
     ("ToBeDeletedByClusterAutoscaler", Drainer::Autoscaler),
     ("karpenter.sh/disrupted", Drainer::Autoscaler),
 ];
@@ -178,6 +179,31 @@ impl Updates<'_> {
 }
 
 impl Node {
+    /// As it would be once it is up, updated and uncordoned.
+    pub(crate) fn in_service(&self) -> Self {
+        let is_passing = |key: &str| {
+            key.starts_with("node.kubernetes.io/")
+                || key == UPDATE_TAINT
+                || DRAIN_TAINTS.iter().any(|(drain, _)| *drain == key)
+        };
+        Self {
+            taints: self.taints.iter().filter(|taint| !is_passing(&taint.key)).cloned().collect(),
+            maintenance: Maintenance { pool: self.maintenance.pool.clone(), ..Maintenance::default() },
+            cordoned: false,
+            ready: true,
+            down_since: None,
+            evacuate: None,
+            ..self.clone()
+        }
+    }
+
+    /// How many `PreferNoSchedule` taints, ours too, count against a pod with these rules.
+    pub(crate) fn deterrents(&self, rules: &NodeRules) -> usize {
+        let deters = |taint: &Taint| taint.effect == Effect::PreferNoSchedule && !rules.tolerates(taint);
+        let ours = self.soft_taints.iter().filter(|soft| deters(&soft.taint()));
+        self.taints.iter().filter(|taint| deters(taint)).count() + ours.count()
+    }
+
     /// Whether a workload with these rules should rather go elsewhere. A taint that it tolerates says nothing to it.
     pub(crate) fn is_outdated_for(&self, rules: &NodeRules) -> bool {
         self.awaits_turn() || self.awaits_update() || self.deters(rules)
@@ -214,6 +240,15 @@ impl Taint {
     /// The taint that a cordon brings.
     pub(crate) fn cordon() -> Self {
         Self { key: CORDON_TAINT.into(), value: Name::default(), effect: Effect::NoSchedule }
+    }
+
+    /// The taint of a host that an update has yet to reach.
+    pub(crate) fn outdated() -> Self {
+        Self { key: UPDATE_TAINT.into(), value: Name::default(), effect: Effect::PreferNoSchedule }
+    }
+
+    pub(crate) fn drain() -> Self {
+        Self { key: KUBEVIRT_DRAIN_TAINT.into(), value: Name::default(), effect: Effect::NoSchedule }
     }
 
     pub(crate) fn is_cordon(&self) -> bool {

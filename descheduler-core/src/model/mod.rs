@@ -74,3 +74,5 @@ pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
 /// Defined here for the model's use, and public as `resource::KUBEVIRT_NODE_LABEL`.
 pub(crate) const KUBEVIRT_NODE_LABEL: &str = "kubevirt.io/schedulable";
+pub(crate) use control::Template;
+pub use pod::PLACED_ON;

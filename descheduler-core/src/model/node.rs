@@ -88,6 +88,10 @@ impl SoftTaint {
         }
     }
 
+    pub(crate) fn taint(self) -> Taint {
+        Taint { key: self.key().into(), value: Self::VALUE.into(), effect: Effect::PreferNoSchedule }
+    }
+
     /// Which of ours a node's taint is, if any.
     pub fn of(key: &str, effect: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|taint| taint.key() == key && effect == Self::EFFECT)

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Key, Labels, Level, Many, Mount, Name, Resources, Rules, Transitions, VM_KIND, read_name};
 
+/// The annotation that names the host which we chose for a launcher.
+pub const PLACED_ON: &str = "descheduler.openshift.io/placed-on";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub key: Key,
@@ -36,6 +39,11 @@ impl Pod {
             .conditions
             .iter()
             .any(|condition| &*condition.kind == "Ready" && &*condition.status == "True")
+    }
+
+    /// The host that we chose for it when it was created. The scheduler may have chosen another.
+    pub fn placed_on(&self) -> Option<&Name> {
+        self.state.placed_on.as_ref()
     }
 
     /// What the scheduler reserves for it.
@@ -102,6 +110,25 @@ impl Pod {
         }
         let is_refusal = |it: &Condition| (&*it.kind, &*it.reason) == ("PodScheduled", "Unschedulable");
         self.conditions().find(|(condition, _)| is_refusal(condition))?.1
+    }
+
+    /// A new pod like it, for which the scheduler has found no node so far.
+    pub(crate) fn recreated(&self, now: Timestamp) -> Self {
+        let refusal =
+            Condition { kind: "PodScheduled".into(), status: "False".into(), reason: "Unschedulable".into() };
+        Self {
+            uid: format!("{}@{}", self.key.name, now.as_second()).into(),
+            node: None,
+            created: Some(now),
+            terminating: false,
+            state: Arc::new(PodState {
+                phase: Phase::Pending,
+                conditions: [refusal].into_iter().collect(),
+                ..PodState::default()
+            }),
+            transitions: Transitions::new([Some(now)].into_iter()),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn owned_by_any(&self, kinds: &[String]) -> bool {
@@ -247,6 +274,8 @@ pub(crate) struct PodState {
     pub conditions: Many<Condition>,
     /// The node on which the scheduler holds room for it, until it is bound.
     pub nominated_to: Option<Name>,
+    /// The host that we chose for it when it was created.
+    pub placed_on: Option<Name>,
     /// Whether the scheduler, which found it no node, blames other pods. `None` if it has not said.
     pub is_crowded_out: Option<bool>,
     /// Only containers that have restarted, are waiting or have ended.

@@ -74,6 +74,15 @@ impl Cluster {
             && pod.vm().and_then(|key| self.vm(&key)).is_some_and(|vm| !is_own(vm))
     }
 
+    /// The spec of a VM's launcher if it were started afresh, and so no longer tied to its host's CPU.
+    pub(crate) fn restart_of(&self, launcher: &Pod) -> PodSpec {
+        let mut spec = self.replacement(launcher).clone();
+        let rules = Arc::make_mut(&mut spec.rules.node);
+        rules.derived.0.retain(|requirement| !self.ends_with_restart(launcher, requirement));
+        rules.unknown_host_cpu = false;
+        spec
+    }
+
     /// The rules that a pod must meet when it moves. For a VM they are those of KubeVirt's target pod.
     pub fn rules<'c>(&'c self, pod: &'c Pod) -> &'c Rules {
         &self.replacement(pod).rules

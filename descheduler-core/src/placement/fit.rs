@@ -25,6 +25,9 @@ pub(crate) struct Fit<'l, 'a> {
 impl<'l, 'a> Fit<'l, 'a> {
     pub fn new(layout: &'l Layout<'a>, id: PodId) -> Self {
         let pod = layout.pod(id);
+        if layout.origin(id).is_none() {
+            return Self::pending(layout, pod);
+        }
         let newcomer =
             Newcomer { pod, spec: layout.replacement(id), departed: (!pod.runs_vm()).then_some(id) };
         Self::of(layout, Some(id), newcomer)

@@ -136,13 +136,7 @@ impl Contest<'_, '_> {
 }
 
 fn tolerates_soft_taints(rules: &NodeRules) -> bool {
-    SoftTaint::ALL.iter().all(|soft| {
-        rules.tolerates(&Taint {
-            key: soft.key().into(),
-            value: SoftTaint::VALUE.into(),
-            effect: Effect::PreferNoSchedule,
-        })
-    })
+    SoftTaint::ALL.iter().all(|soft| rules.tolerates(&soft.taint()))
 }
 
 /// The nodes that pass the filters, and their scores so far.

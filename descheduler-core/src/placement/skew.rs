@@ -120,11 +120,11 @@ impl<'a> Skew<'a> {
         self.domain_of(node).is_some_and(|domain| self.is_skewed(self.count(domain), self.least()))
     }
 
-    /// How the excess changes if a counted pod goes from one node to another, or to none. The excess is the
+    /// How the excess changes if a counted pod goes from one node, or none, to another. The excess is the
     /// sum, over all pairs of domains, of their difference beyond `maxSkew`. It is zero when the constraint is
     /// met, and falls with each move to a domain that has too few.
-    pub fn change(&self, from: NodeId, to: Option<NodeId>) -> i64 {
-        let (from, to) = (self.domain_of(from), to.and_then(|node| self.domain_of(node)));
+    pub fn change(&self, from: Option<NodeId>, to: Option<NodeId>) -> i64 {
+        let [from, to] = [from, to].map(|node| self.domain_of(node?));
         if from == to {
             return 0;
         }

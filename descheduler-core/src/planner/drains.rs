@@ -39,6 +39,15 @@ pub(super) fn advance(input: &Input<'_>, draft: &mut Draft<'_>, paused: Option<&
     }
 }
 
+/// Keeps the room that the VMs of each drain need, whether or not we may make any.
+pub(super) fn keep_room(input: &Input<'_>, draft: &mut Draft<'_>) {
+    let movers = if input.policy.guardrails.helps_drains { input.policy.movers() } else { Vec::new() };
+    let drains = drains(input, draft);
+    if !drains.is_empty() {
+        help(input, draft, &drains, &movers, Some(&Strategy::Plugin(NAME.into())), None);
+    }
+}
+
 /// What keeps us from making any room, with its remedy.
 fn hindrance(input: &Input<'_>, paused: Option<&Pause>) -> Option<String> {
     if !input.policy.guardrails.helps_drains {

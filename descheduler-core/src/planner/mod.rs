@@ -156,7 +156,7 @@ pub(crate) fn run<'a>(input: &Input<'_>, mut draft: Draft<'a>) -> (Plan, Simulat
     draft.finish(paused, input.policy.document().soft_tainter)
 }
 
-fn pause(input: &Input<'_>) -> Option<Pause> {
+pub(crate) fn pause(input: &Input<'_>) -> Option<Pause> {
     let cluster = input.cluster;
     if let Some(kind) = Kind::ALL.iter().find(|kind| kind.is_essential() && cluster.hides(**kind)) {
         let message = format!("grant list and watch on {}", kind.resource());
@@ -225,6 +225,16 @@ fn vms_without_room(input: &Input<'_>) -> Vec<VmWithoutRoom> {
     };
     let vms = input.cluster.launchers_without_room(input.now).filter_map(Pod::vm);
     vms.map(|vm| VmWithoutRoom { vm, is_helped: false, message: message.to_owned() }).collect()
+}
+
+/// Makes the room that drains and pending VMs need, as a cycle would, and so notes for whom it is kept.
+pub(crate) fn keep_room(input: &Input<'_>, draft: &mut Draft<'_>) {
+    drains::keep_room(input, draft);
+    for pipeline in &input.policy.pipelines {
+        for (name, plugin) in pipeline.deschedule.iter().filter(|(name, _)| **name == *MAKE_ROOM) {
+            run_strategy(draft, pipeline, name, Point::Deschedule, |cycle| plugin.deschedule(cycle));
+        }
+    }
 }
 
 fn run_strategy(

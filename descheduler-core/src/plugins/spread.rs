@@ -118,7 +118,7 @@ impl<'a> Solver<'_, 'a> {
         cycle.order(&mut pods);
         pods.sort_by_cached_key(|&id| {
             let others = others_on(&self.skews, index, layout.pod(id))
-                .map(|other| other.change(layout.home(id), None));
+                .map(|other| other.change(layout.origin(id), None));
             (others.sum::<i64>(), skew.domain_of(layout.home(id)))
         });
         pods
@@ -147,10 +147,10 @@ impl<'a> Solver<'_, 'a> {
             let suits = |other: &&Skew, node| {
                 let yields = spread.when == Unsatisfiable::DoNotSchedule
                     && other.constraint.spread.when != spread.when;
-                yields || other.domain_of(node).is_none() || other.change(home, Some(node)) <= 0
+                yields || other.domain_of(node).is_none() || other.change(Some(home), Some(node)) <= 0
             };
             let helps = |_: &Layout, node: NodeId| match skew.domain_of(node) {
-                Some(_) if is_predicted => skew.change(home, Some(node)) < 0,
+                Some(_) if is_predicted => skew.change(Some(home), Some(node)) < 0,
                 Some(domain) => skew.count(domain) == level && others.iter().all(|other| suits(other, node)),
                 None => false,
             };
@@ -159,8 +159,9 @@ impl<'a> Solver<'_, 'a> {
             if is_blind {
                 let nodes = cycle.nodes();
                 let helpful = nodes.iter().copied().filter(|node| helps(cycle.layout(), *node));
-                let harm =
-                    |node: &NodeId| -> i64 { others.iter().map(|it| it.change(home, Some(*node))).sum() };
+                let harm = |node: &NodeId| -> i64 {
+                    others.iter().map(|it| it.change(Some(home), Some(*node))).sum()
+                };
                 landing = helpful.min_by_key(harm);
                 if landing.is_none() {
                     continue;

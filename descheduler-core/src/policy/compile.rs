@@ -50,6 +50,7 @@ pub(super) fn compile(
 
     let setup = Setup { providers: providers(&document)? };
     let mut needs = Needs { kinds: ALWAYS_READ.into(), ..Needs::default() };
+    let places_vms = document.placement == Some(true);
     let mut guardrails = Guardrails {
         node_selector,
         failover_hosts: document.failover_hosts,
@@ -69,10 +70,11 @@ pub(super) fn compile(
             &document.windows,
             Suspension::new(document.paused_until, &document.pause_reason),
         )?,
-        soft_taints: document.soft_tainter,
+        soft_taints: document.soft_tainter && !places_vms,
+        places_vms,
         ..Guardrails::default()
     };
-    if document.failover_hosts > 0 || document.help_drains {
+    if document.failover_hosts > 0 || document.help_drains || places_vms {
         needs.kinds.extend(Needs::FIT);
     }
     let mut pipelines = Vec::new();

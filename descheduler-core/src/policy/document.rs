@@ -51,6 +51,9 @@ pub struct Document {
     /// Whether VMs are migrated to make room for a drain that someone else began.
     #[serde(default, skip_serializing_if = "is_default")]
     pub help_drains: bool,
+    /// Whether we choose the host of a VM that starts, or that someone else migrates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement: Option<bool>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub metrics_providers: Vec<MetricsProvider>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -81,6 +84,7 @@ impl Default for Document {
             soft_tainter: false,
             failover_hosts: 0,
             help_drains: false,
+            placement: None,
             metrics_providers: Vec::new(),
             prometheus_client: PrometheusClient::default(),
             metrics_collector: MetricsCollector::default(),

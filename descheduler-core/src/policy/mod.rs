@@ -79,6 +79,11 @@ impl Policy {
         self.guardrails.timetable.at(cluster, now).standstill(self.guardrails.caps.total)
     }
 
+    /// Whether it chooses the host of a VM that starts, or that someone else migrates.
+    pub fn places_vms(&self) -> bool {
+        self.guardrails.places_vms
+    }
+
     /// What the file says that has no effect.
     pub fn warnings(&self) -> &[String] {
         &self.warnings

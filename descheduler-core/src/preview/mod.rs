@@ -12,6 +12,7 @@ pub mod past;
 mod peaks;
 mod pending;
 mod rules;
+mod start;
 mod supposing;
 
 pub use approvals::{ApprovalNews, approval_news};
@@ -25,4 +26,5 @@ pub use own_vm::{OwnVm, own_vm};
 pub use peaks::Peak;
 pub use pending::{Pending, explain_pending};
 pub use rules::{Remedy, RuleBook, RuleKind, RuleReport, Violation, broken_rules, rules};
+pub use start::{Start, explain_start};
 pub use supposing::{add_node, remove_nodes};

@@ -60,7 +60,9 @@ pub fn look_ahead_each<E>(
         let (plan, mut simulation) = run(&input, input.draft(None));
         let (moves, is_last) = (!plan.evictions.is_empty(), cycle >= cycles);
         let passes = |cause| matches!(cause, Cause::Cooldown | Cause::Window | Cause::Paused);
-        let waits = !plan.in_flight.is_empty() || plan.kept.iter().any(|kept| passes(kept.reason.cause));
+        let starts = !moves && !scenario.clone().start_pending(now).is_empty();
+        let waits =
+            starts || !plan.in_flight.is_empty() || plan.kept.iter().any(|kept| passes(kept.reason.cause));
         let ending = if !moves && !waits {
             Some(Ending::AtRest)
         } else if (moves || !plan.in_flight.is_empty())

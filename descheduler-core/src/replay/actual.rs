@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{GIB, Replay, ReplayError, ReplayedMove, playback::Playback, score::Scorer};
+use super::{GIB, Landing, Replay, ReplayError, ReplayedMove, playback::Playback, score::Scorer};
 use crate::{
     model::{Cluster, Key, Name, Pod, Vm},
     planner::Input,
@@ -16,8 +16,17 @@ pub struct Arrival {
     pub time: Timestamp,
     pub vm: Key,
     pub node: Name,
-    /// Otherwise it was started there, or first seen there.
-    pub migrated: bool,
+    pub by: Arrived,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrived {
+    /// It was there before the replay begins.
+    Earlier,
+    Start,
+    /// A migration off a cordoned host.
+    Drain,
+    Migration,
 }
 
 /// Today's cluster with each VM at rest on the node of its first arrival, as if it had been there since
@@ -53,9 +62,16 @@ pub fn recount(input: &Input<'_>, from: Timestamp, arrivals: &[Arrival]) -> Resu
     let mut scorer = Scorer::new(&cluster, input.policy.guardrails.limits.cpu);
     let (to, mut now, mut moves, mut arrivals) =
         (playback.end(), from, Vec::new(), arrivals.iter().peekable());
+    let mut placements = Vec::new();
     while now < to {
         while let Some(arrival) = arrivals.next_if(|arrival| arrival.time <= now) {
-            let left = relocate(&mut cluster, &launchers, arrival).filter(|_| arrival.migrated);
+            if matches!(arrival.by, Arrived::Start | Arrived::Drain) {
+                let (vm, target, drained) =
+                    (arrival.vm.clone(), arrival.node.clone(), arrival.by == Arrived::Drain);
+                placements.push(Landing { time: now, vm, target, drained });
+            }
+            let left =
+                relocate(&mut cluster, &launchers, arrival).filter(|_| arrival.by == Arrived::Migration);
             moves.extend(left.and_then(|pod| {
                 Some(ReplayedMove {
                     time: now,
@@ -72,7 +88,15 @@ pub fn recount(input: &Input<'_>, from: Timestamp, arrivals: &[Arrival]) -> Resu
         scorer.add(&cluster, &playback, now, next);
         now = next;
     }
-    Ok(Replay { from, to, cycles: 0, score: scorer.finish(&moves), moves, notes: Default::default() })
+    Ok(Replay {
+        from,
+        to,
+        cycles: 0,
+        score: scorer.finish(&moves),
+        moves,
+        placements,
+        notes: Default::default(),
+    })
 }
 
 /// The pod in which each VM runs.

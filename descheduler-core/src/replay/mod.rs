@@ -1,17 +1,21 @@
 //! What a policy would have done over recorded load: the real planner and executor, on a simulated clock.
 
 mod actual;
+mod events;
+mod life;
 mod playback;
 mod score;
 
 use std::collections::BTreeMap;
 
-pub use actual::{Arrival, recount, rewind};
+pub use actual::{Arrival, Arrived, recount, rewind};
+pub use events::{Event, Events, Happening, HostEvent};
 use jiff::{SignedDuration, Timestamp};
+pub use life::Landing;
 pub use score::{HostLoad, Score};
 use serde::Serialize;
 
-use self::{playback::Playback, score::Scorer};
+use self::{life::Life, playback::Playback, score::Scorer};
 use crate::{
     executor::{Answer, Attempt, Executor, Next},
     model::{Cluster, Key, Name, Node, Vm},
@@ -19,6 +23,7 @@ use crate::{
     planner::{Input, plan_moves},
     record::{History, after},
     simulation::{Scenario, Simulation},
+    strict::Problem,
 };
 
 /// A year of cycles five minutes apart.
@@ -34,6 +39,8 @@ pub struct Replay {
     pub to: Timestamp,
     pub cycles: usize,
     pub moves: Vec<ReplayedMove>,
+    /// In order.
+    pub placements: Vec<Landing>,
     #[serde(flatten)]
     pub score: Score,
     /// Each warning and pause, with the number of cycles that had it.
@@ -62,11 +69,23 @@ pub enum ReplayError {
     OutOfRange { from: Timestamp, first: Timestamp, last: Timestamp },
     #[error("the interval must be a second or more, and give at most {MAX_CYCLES} cycles")]
     Interval,
+    #[error("{0}")]
+    Events(Problem),
     #[error(
         "{cycles} cycles are too many for {size} pods and nodes; start later or lengthen the interval, \
          for at most {most}"
     )]
     TooLarge { cycles: i64, size: i64, most: i64 },
+}
+
+/// What a replay plays.
+#[derive(Clone, Copy)]
+pub struct Script<'a> {
+    pub from: Timestamp,
+    pub interval: SignedDuration,
+    pub events: &'a Events,
+    /// Whether we choose the host of a VM that starts or is drained.
+    pub places: bool,
 }
 
 /// Returns the number of cycles, unless they would take too long.
@@ -86,11 +105,11 @@ pub fn check_replay_size(
 
 /// Starts from the placement in `input.cluster`, and runs a cycle at `from` and after each interval up to the
 /// end of `input.usage`. Each sees only the samples up to its own time, and its moves land before the next.
+/// An event happens just before the first cycle that is not earlier.
 /// `progress` hears how many cycles are done, and of how many.
 pub fn replay(
     input: &Input<'_>,
-    from: Timestamp,
-    interval: SignedDuration,
+    Script { from, interval, events, places }: Script<'_>,
     progress: &mut dyn FnMut(usize, usize),
 ) -> Result<Replay, ReplayError> {
     let mut playback = Playback::new(input.usage, input.now, from)?;
@@ -102,10 +121,16 @@ pub fn replay(
     let mut policy = input.policy.clone();
     policy.guardrails.timetable.forget_pause();
     (scenario.cluster.switches, scenario.cluster.approvals) = Default::default();
+    let in_order = events.in_order(input.cluster, from).map_err(ReplayError::Events)?;
+    let mut to_come = &in_order[..];
+    let mut life = Life::new(&policy, places, input.cluster, scenario, &events.off);
     let (mut moves, mut notes, mut now) = (Vec::new(), BTreeMap::new(), from);
     for cycle in 0..cycles {
-        cordon_silent_nodes(&mut scenario.cluster, input.cluster, &playback, now);
-        let seen = Input::new(&policy, &scenario.cluster, playback.advance(now), &scenario.history, now);
+        cordon_silent_nodes(&mut life.scenario.cluster, &life.hosts, &playback, now);
+        let (usage, due) = (playback.advance(now), to_come.partition_point(|event| event.time <= now));
+        life.happen(&to_come[..due], usage, now);
+        to_come = &to_come[due..];
+        let seen = Input::new(&policy, &life.scenario.cluster, usage, &life.scenario.history, now);
         let plan = plan_moves(&seen);
         let warnings =
             plan.notes.iter().filter(|note| note.severity > Severity::Info).map(|note| &note.message);
@@ -128,15 +153,15 @@ pub fn replay(
                     reason: made.reason,
                 })
             }));
-            scenario = landed;
+            life.scenario = landed;
         }
-        scenario.start_pending(now);
+        life.start_pending(now);
         let next = after(now, SignedDuration::from_secs(interval.as_secs()));
-        scorer.add(&scenario.cluster, &playback, now, next);
+        scorer.add(&life.scenario.cluster, &playback, now, next);
         now = next;
         progress(cycle + 1, cycles);
     }
-    Ok(Replay { from, to, cycles, score: scorer.finish(&moves), moves, notes })
+    Ok(Replay { from, to, cycles, score: scorer.finish(&moves), moves, placements: life.landings, notes })
 }
 
 /// A node that was down, or had not joined yet, would otherwise look like the idlest target.

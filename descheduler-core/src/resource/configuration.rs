@@ -71,10 +71,16 @@ impl Spec {
         let kubevirt = self.has(KubeVirtRelieveAndMigrate);
         let query = self.query()?;
 
+        let placement = self.virtual_machines.as_ref().and_then(|vms| vms.placement);
+        // Only taints keep ordinary pods off the hosts that packing has emptied.
+        let packs = self.virtual_machines.as_ref().is_some_and(|vms| vms.goal == crate::load::Goal::Packing);
+        let needs_taints = placement != Some(true) || packs;
+
         let mut policy = Document {
+            placement,
             protected_namespaces: PLATFORM_NAMESPACES.map(String::from).into(),
             node_selector: kubevirt.then(|| format!("{KUBEVIRT_NODE_LABEL}=true")),
-            soft_tainter: kubevirt && self.profile_customizations.soft_tainter.unwrap_or(true),
+            soft_tainter: kubevirt && self.profile_customizations.soft_tainter.unwrap_or(needs_taints),
             max_no_of_pods_to_evict_total: limit("total", self.eviction_limits.total)?
                 .or(kubevirt.then_some(5)),
             max_no_of_pods_to_evict_per_node: limit("node", self.eviction_limits.node)?

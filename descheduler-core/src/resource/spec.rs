@@ -113,6 +113,9 @@ pub struct VirtualMachines {
     pub make_room: Option<bool>,
     /// Migrate virtual machines to make the room that a drain by someone else lacks. The default is true.
     pub help_drains: Option<bool>,
+    /// Choose the host of a virtual machine that starts, or that someone else migrates, with an admission webhook.
+    /// The default is false.
+    pub placement: Option<bool>,
     /// Migrate virtual machines to repair broken required and preferred rules. The default is true.
     pub mend_rules: Option<bool>,
 }
@@ -137,7 +140,7 @@ pub struct Customizations {
     /// How readily LoadAwareRebalance moves a workload. The default is Moderate.
     pub aggressiveness: Option<Aggressiveness>,
     /// Under KubeVirtRelieveAndMigrate, steer workloads away from busy nodes with PreferNoSchedule
-    /// taints. The default is true.
+    /// taints. The default is true, but false with virtualMachines.placement unless the goal is Packing.
     pub soft_tainter: Option<bool>,
     /// Start an early cycle when a node joins, is uncordoned, tainted or relabelled. The default is false.
     pub react_to_node_events: Option<bool>,

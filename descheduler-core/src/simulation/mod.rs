@@ -7,7 +7,7 @@ mod reserve;
 mod scenario;
 mod totals;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use jiff::Timestamp;
@@ -22,7 +22,7 @@ use self::{
 };
 use crate::{
     layout::{Layout, NodeId, PodId, Position, Targets},
-    model::{Cluster, Drained, HostState, Name, PodSpec, Stage},
+    model::{Cluster, Drained, HostState, Name, Pod, PodSpec, Stage},
     placement::Fit,
     plan::{Flight, Move},
     reason::Reason,
@@ -37,6 +37,8 @@ pub(crate) struct Simulation<'a> {
     flights: Vec<(Option<PodId>, Flight)>,
     /// The pods whose moves are getting nowhere, each with whether its target pod is unschedulable.
     waiting: BTreeMap<PodId, bool>,
+    /// The launchers whose VMs a newcomer stands for.
+    succeeded: BTreeSet<PodId>,
     /// Every move that has started and not finished.
     moving: Vec<Charge<'a>>,
     /// Every node, ranked when first needed.
@@ -65,6 +67,7 @@ impl<'a> Simulation<'a> {
             ledger: Ledger::new(cluster),
             flights: Vec::new(),
             waiting: BTreeMap::new(),
+            succeeded: BTreeSet::new(),
             moving: Vec::new(),
             anywhere: None,
             journal: Vec::new(),
@@ -223,7 +226,7 @@ impl<'a> Simulation<'a> {
         let aimless: Vec<PodId> = self.moving.iter().filter_map(|charge| charge.pod).collect();
         for id in aimless {
             let (pod, position) = (self.layout.pod(id), self.layout.position(id));
-            if position.at.is_some() {
+            if position.at.is_some() || self.succeeded.contains(&id) {
                 continue;
             }
             let ends =
@@ -242,6 +245,29 @@ impl<'a> Simulation<'a> {
     pub fn relocate(&mut self, pod: PodId, target: NodeId) {
         self.start(pod, Some(target));
         self.finish(self.moving.len() - 1);
+    }
+
+    /// Takes in a pod that is being created.
+    pub fn welcome(&mut self, pod: &'a Pod) -> Option<PodId> {
+        self.layout.welcome(pod)
+    }
+
+    pub fn settle(&mut self, newcomer: PodId, node: NodeId) {
+        let spec = self.layout.replacement(newcomer);
+        self.reposition(newcomer, Position { home: node, at: Some(node), spec, held: None });
+    }
+
+    pub fn unsettle(&mut self, newcomer: PodId) {
+        self.reposition(newcomer, Position { at: None, ..self.layout.position(newcomer) });
+    }
+
+    /// A launcher gives up any room that was booked for its migration, which a newcomer takes instead.
+    pub fn hand_over(&mut self, launcher: PodId) {
+        if !self.layout.has_moved(launcher) {
+            self.depart(launcher, None, self.layout.replacement(launcher));
+        }
+        self.reposition(launcher, Position { at: None, ..self.layout.position(launcher) });
+        self.succeeded.insert(launcher);
     }
 
     /// Keeps new pods off a node.

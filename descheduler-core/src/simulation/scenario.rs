@@ -11,7 +11,10 @@ use jiff::Timestamp;
 use super::{Simulation, Totals, Undo};
 use crate::{
     layout::{Layout, PodId},
-    model::{Cluster, Key, LastMigration, Many, Marks, Name, Owner, Phase, Pod, PodState, Vm},
+    model::{
+        Cluster, Condition, Key, LastMigration, Many, Marks, Name, Owner, Phase, Pod, PodState, Transitions,
+        Vm,
+    },
     placement::Fit,
     plan::Move,
     record::History,
@@ -26,19 +29,34 @@ pub(crate) struct Scenario {
 }
 
 impl Scenario {
-    /// Starts each pending VM that fits a node, the most important first, as the scheduler would.
-    pub fn start_pending(&mut self, now: Timestamp) {
+    /// Starts each pending VM that fits a node, the most important first, as the scheduler would. Returns where.
+    pub fn start_pending(&mut self, now: Timestamp) -> Vec<(Key, Name)> {
+        let mut started = Vec::new();
         while let Some((pod, node)) = self.next_start(now) {
-            if let Some(vm) = pod.vm().and_then(|key| self.cluster.vm(&key)).cloned() {
-                let started = Vm { node: Some(node.clone()), running: true, migratable: Ok(()), ..vm };
-                self.cluster.vms.insert(started.key.clone(), started);
-            }
-            let state = Arc::new(PodState { phase: Phase::Running, ..PodState::default() });
-            let pod =
-                Pod { node: Some(node), started: Some(now), state, transitions: Default::default(), ..pod };
-            self.cluster.pods.insert(pod.key.clone(), pod);
-            self.cluster.target_pods = Default::default();
+            started.extend(pod.vm().map(|vm| (vm, node.clone())));
+            self.bind(pod, node, now);
         }
+        started
+    }
+
+    /// Runs a launcher, and its VM, on a node.
+    pub fn bind(&mut self, pod: Pod, node: Name, now: Timestamp) {
+        if let Some(vm) = pod.vm().and_then(|key| self.cluster.vm(&key)).cloned() {
+            // KubeVirt says whether a VM can migrate only once it has run.
+            let migratable = if pod.started.is_some() { vm.migratable } else { Ok(()) };
+            let started = Vm { node: Some(node.clone()), running: true, migratable, ..vm };
+            self.cluster.vms.insert(started.key.clone(), started);
+        }
+        let ready = Condition { kind: "Ready".into(), status: "True".into(), reason: Name::default() };
+        let state = PodState {
+            phase: Phase::Running,
+            conditions: [ready].into_iter().collect(),
+            ..PodState::default()
+        };
+        let transitions = Transitions::new([Some(now)].into_iter());
+        let pod = Pod { node: Some(node), started: Some(now), state: Arc::new(state), transitions, ..pod };
+        self.cluster.pods.insert(pod.key.clone(), pod);
+        self.cluster.target_pods = Default::default();
     }
 
     fn next_start(&self, now: Timestamp) -> Option<(Pod, Name)> {

@@ -4,37 +4,43 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::{
-    placement::{Affinity, Constraint, Placement},
+    kubevirt::{VmSpec, WireVm},
     pool::Pools,
-    wire::{Annotations, Object, Wire, level, non_empty, stored_in},
+    wire::{Annotations, Metadata, Object, Wire, level, non_empty, stored_in},
 };
 use crate::model::{
-    Approval, ApprovalStatus, Approved, Key, Labels, Machine, Many, Name, OptOuts, Suspension, Switches,
+    Approval, ApprovalStatus, Approved, Key, Labels, Machine, Name, OptOuts, Suspension, Switches, Template,
 };
 
 /// How long an approval lasts that does not say.
 const APPROVAL_LIFETIME: SignedDuration = SignedDuration::from_hours(1);
 
-pub(super) type WireMachine = Object<MachineSpec>;
+pub(super) type WireMachine = Object<MachineSpec, MachineStatus>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct MachineSpec {
-    template: Template,
+    template: WireTemplate,
+    instancetype: Option<InstanceType>,
 }
 
 #[derive(Default, Deserialize)]
-struct Template {
+#[serde(default)]
+pub(super) struct MachineStatus {
+    /// Whether it has an instance.
+    created: bool,
+}
+
+#[derive(Deserialize)]
+struct InstanceType {
+    name: Option<Name>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireTemplate {
     metadata: Option<TemplateMetadata>,
-    spec: Option<TemplateSpec>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct TemplateSpec {
-    node_selector: Labels,
-    affinity: Affinity,
-    topology_spread_constraints: Many<Constraint>,
+    spec: VmSpec,
 }
 
 #[derive(Deserialize)]
@@ -48,7 +54,7 @@ impl Wire for WireMachine {
     stored_in!(machines: Machine);
 
     fn reduce(self, pools: &mut Pools) -> Machine {
-        let Self { mut metadata, spec, .. } = self;
+        let Self { metadata, spec, status } = self;
         let template = spec.template.metadata.as_ref();
         let of_template = template.and_then(|it| level(&it.labels, it.annotations.as_deref()));
         let mut opt_outs = OptOuts::default();
@@ -57,23 +63,32 @@ impl Wire for WireMachine {
             opt_outs.refuses_eviction |= annotations.evict() == Some(false);
             opt_outs.prefers_no_eviction |= annotations.prefer_no_eviction.is_some();
         }
-        let (level, labels) = (metadata.level().or(of_template), pools.labels(&metadata.labels));
-        let written = spec.template.spec.unwrap_or_default();
-        let placement = Placement {
-            node_selector: written.node_selector,
-            affinity: written.affinity,
-            tolerations: Many::default(),
-            constraints: written.topology_spread_constraints,
-        };
-        // Its instance will hold the rules, and has the template's labels.
-        metadata.labels = spec.template.metadata.map(|it| it.labels).unwrap_or_default();
+        let template = spec.template.reduce(&metadata, pools);
         let controller = metadata.owner_references.iter().find(|owner| owner.controller);
         Machine {
-            level,
+            level: metadata.level().or(of_template),
             opt_outs,
-            labels,
-            rules: placement.reduce(&metadata, pools),
+            labels: pools.labels(&metadata.labels),
+            rules: template.vm.rules.clone(),
             controller: controller.map(|owner| (owner.kind.clone(), owner.name.clone())),
+            instance_type: spec.instancetype.and_then(|it| it.name).map(|name| pools.names.share(name)),
+            template: (!status.created).then(|| template.into()),
+        }
+    }
+}
+
+impl WireTemplate {
+    fn reduce(self, machine: &Metadata, pools: &mut Pools) -> Template {
+        let metadata = Metadata {
+            name: machine.name.clone(),
+            namespace: machine.namespace.clone(),
+            labels: self.metadata.map(|it| it.labels).unwrap_or_default(),
+            ..Metadata::default()
+        };
+        let claims = self.spec.claims();
+        Template {
+            vm: WireVm { metadata, spec: self.spec, status: Default::default() }.reduce(pools),
+            claims,
         }
     }
 }

@@ -29,6 +29,29 @@ pub(super) struct VmSpec {
     tolerations: Many<Toleration>,
     topology_spread_constraints: Many<Constraint>,
     utility_volumes: Many<Volume>,
+    volumes: Many<Disk>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Disk {
+    persistent_volume_claim: Option<ClaimName>,
+    /// Its claim has the same name.
+    data_volume: Option<ClaimName>,
+}
+
+#[derive(Deserialize)]
+struct ClaimName {
+    #[serde(alias = "claimName")]
+    name: Option<Name>,
+}
+
+impl VmSpec {
+    pub fn claims(&self) -> Many<Name> {
+        let claim =
+            |disk: &Disk| disk.persistent_volume_claim.as_ref().or(disk.data_volume.as_ref())?.name.clone();
+        self.volumes.iter().filter_map(claim).collect()
+    }
 }
 
 #[derive(Default, Deserialize)]

@@ -20,7 +20,7 @@ pub use redact::redact;
 use serde::Deserialize;
 
 use self::{pool::Pools, wire::Wire};
-use crate::model::{Access, Cluster, Key, Kind, Name};
+use crate::model::{Access, Cluster, Key, Kind, Name, Pod};
 
 /// Evaluates `$body` with `$wire` naming the wire type of `$kind`.
 macro_rules! with_wire_type {
@@ -98,6 +98,16 @@ struct IdentityMetadata {
     #[serde(default)]
     namespace: Name,
     resource_version: Option<String>,
+}
+
+/// A launcher as admission sees it, before it has a name. `None` for any other pod.
+pub fn launcher_from(namespace: &str, pod: &serde_json::Value) -> Option<Pod> {
+    let mut pod = pod.clone();
+    let metadata = pod.get_mut("metadata")?.as_object_mut()?;
+    metadata.insert("namespace".into(), namespace.into());
+    metadata.insert("name".into(), "".into());
+    let launcher = serde_json::from_str::<pod::WirePod>(&pod.to_string()).ok()?.reduce(&mut Pools::default());
+    launcher.vm().is_some_and(|vm| !vm.name.is_empty()).then_some(launcher)
 }
 
 impl Store {

@@ -73,6 +73,14 @@ pub(super) struct Placement {
     pub constraints: Many<Constraint>,
 }
 
+impl Affinity {
+    /// The last two preferred terms of a launcher that we placed are ours, and no rule of its owner's.
+    pub fn forget_our_choice(&mut self) {
+        let preferred = &mut self.node_affinity.preferred;
+        *preferred = preferred[..preferred.len().saturating_sub(2)].iter().cloned().collect();
+    }
+}
+
 impl Placement {
     pub fn reduce(self, holder: &Metadata, pools: &mut Pools) -> Rules {
         let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = self.affinity;

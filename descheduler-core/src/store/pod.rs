@@ -134,6 +134,10 @@ impl Wire for WirePod {
         let node = non_empty(spec.node_name.take()).map(|name| pools.names.share(name));
         spec.hold_resized(&status);
         let role = role(&metadata, &annotations);
+        let placed_on = annotations.placed_on.clone().filter(|_| matches!(role, Role::Launcher { .. }));
+        if placed_on.is_some() {
+            spec.affinity.forget_our_choice();
+        }
         let compute = matches!(role, Role::Launcher { .. }).then(|| spec.compute(&annotations)).flatten();
         let spec = PodSpec { compute, ..spec.reduce(&metadata, &status, pools) };
         Pod {
@@ -156,7 +160,7 @@ impl Wire for WirePod {
             },
             spec: pools.specs.share(spec),
             transitions: Transitions::new(status.conditions.iter().map(|found| found.last_transition_time)),
-            state: pools.states.share(status.reduce()),
+            state: pools.states.share(PodState { placed_on, ..status.reduce() }),
             owners: pools.owners(&metadata.owner_references),
             uid: metadata.uid,
         }
@@ -334,6 +338,7 @@ impl Status {
         PodState {
             is_crowded_out: refusal.map(|message| CROWDING.iter().any(|words| message.contains(words))),
             phase: self.phase,
+            placed_on: None,
             reason: non_empty(self.reason),
             nominated_to: non_empty(self.nominated_node_name),
             conditions: self.conditions.into_iter().map(condition).collect(),

@@ -53,7 +53,7 @@ pub(super) struct Object<Spec, Status = Unread> {
 #[derive(Default, Deserialize)]
 pub(super) struct Unread {}
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Metadata {
     #[serde(deserialize_with = "read_name")]
@@ -111,6 +111,8 @@ pub(super) struct Annotations {
     pub request_evict_only: Option<Name>,
     #[serde(rename = "descheduler.alpha.kubernetes.io/eviction-in-progress")]
     pub eviction_in_progress: Option<Name>,
+    #[serde(rename = "descheduler.openshift.io/placed-on")]
+    pub placed_on: Option<Name>,
     #[serde(rename = "kubevirt.io/domain")]
     pub domain: Option<Name>,
     #[serde(rename = "kubevirt.io/evacuationMigration")]

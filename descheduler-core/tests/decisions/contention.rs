@@ -162,7 +162,10 @@ fn a_slow_vm_is_explained_by_its_wait_its_neighbours_and_the_limit_that_bars_eac
 }
 
 fn replayed(scene: &Scene, policy: &Value, minutes: i64) -> Result<Replay, ReplayError> {
-    replay(&scene.input(&parse(policy)), minute(-minutes), SignedDuration::from_mins(5), &mut |_, _| {})
+    let (from, interval) = (minute(-minutes), SignedDuration::from_mins(5));
+    let script =
+        descheduler_core::replay::Script { from, interval, events: &Default::default(), places: false };
+    replay(&scene.input(&parse(policy)), script, &mut |_, _| {})
 }
 
 #[test]

@@ -7,7 +7,7 @@ use descheduler_core::{
     framework::Registry,
     policy::{Document, Policy},
     record::History,
-    replay::{Replay, check_replay_size, recount, replay, rewind},
+    replay::{Events, Replay, ReplayError, Script, check_replay_size, recount, replay, rewind},
     resource::Aggressiveness,
 };
 use jiff::{SignedDuration, Timestamp};
@@ -51,6 +51,9 @@ pub struct Args {
     /// The time between two cycles [default: the policy's, or 5m]
     #[arg(long, value_name = "DURATION")]
     interval: Option<GoDuration>,
+    /// VMs that start and stop, and hosts that are drained or fail, as JSON or YAML
+    #[arg(long, value_name = "FILE", requires = "usage")]
+    events: Option<input::Source>,
     #[command(flatten)]
     presentation: Presentation,
     #[command(flatten)]
@@ -75,8 +78,17 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     check_replayable(&situation.settings)?;
     let from = args.start(situation.usage.end.unwrap_or(situation.now))?;
     let interval = args.interval.map(|it| it.0).or(situation.settings.interval).unwrap_or(DEFAULT_INTERVAL);
-    let replay = play(&situation.input(), from, interval, "Replaying", console)?;
-    args.present(&situation, &replay, None, &report::assumed_of_files(interval), console)
+    let events: Events = args.events.as_ref().map(input::Source::parse).transpose()?.unwrap_or_default();
+    // Whoever writes the events wants to see them answered, unless the policy says outright that it does not.
+    let places = situation.settings.policy.document().placement != Some(false);
+    let script = Script { from, interval, events: &events, places };
+    let replay = play(&situation.input(), script, "Replaying", console).map_err(|error| {
+        match (error.downcast_ref(), &args.events) {
+            (Some(ReplayError::Events(_)), Some(file)) => error.context(file.to_string()),
+            _ => error,
+        }
+    })?;
+    args.present(&situation, &replay, None, &report::assumed_of_files(script), console)
 }
 
 impl Args {
@@ -106,7 +118,7 @@ impl Args {
             console.progress("Reading Prometheus"),
         );
         let recording = measure::record(&source, &cluster, (asked, now), progress).await;
-        let Recording { usage, arrivals, first, from } =
+        let Recording { usage, arrivals, events, first, from } =
             recording.map_err(|error| prometheus.advising(error, &named))?;
         if from > asked {
             console.warn(format_args!(
@@ -126,7 +138,8 @@ impl Args {
 
         let Situation { settings, cluster, usage, history, .. } = &situation;
         let own = aggressiveness(settings.policy.document());
-        let replay = play(&situation.input(), from, interval, "Replaying the policy", console)?;
+        let script = Script { from, interval, events: &events, places: settings.policy.places_vms() };
+        let replay = play(&situation.input(), script, "Replaying the policy", console)?;
         let mut comparison = Comparison::new(recount(&situation.input(), from, &arrivals)?, own);
         for level in LEVELS.into_iter().filter(|_| own.is_some()) {
             let run = if own == Some(level) {
@@ -134,11 +147,11 @@ impl Args {
             } else {
                 let policy = Policy::from_document(with_level(settings.policy.document(), level), registry)?;
                 let input = Input::new(&policy, cluster, usage, history, now);
-                play(&input, from, interval, &format!("Replaying it as {level:?}"), console)?
+                play(&input, script, &format!("Replaying it as {level:?}"), console)?
             };
             comparison.add(level, run);
         }
-        let assumptions = report::assumed_of_prometheus(interval, from.duration_since(first));
+        let assumptions = report::assumed_of_prometheus(script, from.duration_since(first));
         self.present(&situation, &replay, Some(&comparison), &assumptions, console)
     }
 
@@ -173,15 +186,9 @@ fn check_replayable(settings: &Settings) -> Result<()> {
     )
 }
 
-fn play(
-    input: &Input<'_>,
-    from: Timestamp,
-    interval: SignedDuration,
-    task: &str,
-    console: &Console,
-) -> Result<Replay> {
+fn play(input: &Input<'_>, script: Script<'_>, task: &str, console: &Console) -> Result<Replay> {
     let mut progress = console.progress(task);
-    Ok(replay(input, from, interval, &mut |done, cycles| progress(done as f64 / cycles as f64))?)
+    Ok(replay(input, script, &mut |done, cycles| progress(done as f64 / cycles as f64))?)
 }
 
 /// The given policy, or else the cluster's if it balances by each VM's load, or else the recommended one.

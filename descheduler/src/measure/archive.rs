@@ -64,6 +64,13 @@ impl Archive {
         Ok(Self { prometheus, nodes, owners: Owners::of(cluster), most_steps: i64::MAX })
     }
 
+    /// For each of the cluster's nodes that was cordoned, a sample for each step in which it was.
+    pub async fn cordons(&mut self, steps: &Steps) -> Result<Vec<Series>, api::Error> {
+        let mut cordons = self.query(&queries::cordons(STEP_SECONDS), steps).await?;
+        cordons.retain(|series| self.owners.cluster.node(&series.node).is_some());
+        Ok(cordons)
+    }
+
     pub async fn read(
         &mut self,
         resource: Resource,

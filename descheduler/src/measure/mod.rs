@@ -20,6 +20,7 @@ mod secrecy;
 mod series;
 mod skew;
 mod source;
+mod stays;
 mod week;
 mod window;
 

@@ -62,6 +62,11 @@ fn containers(pods: Pods, resource: Resource, span: i64) -> String {
     }
 }
 
+/// From kube-state-metrics.
+pub fn cordons(span: i64) -> String {
+    format!("max by (node) (max_over_time(kube_node_spec_unschedulable[{span}s])) > 0")
+}
+
 /// `of` is `cpu` or `memory`.
 pub fn pressure(of: &str, span: i64) -> String {
     format!("max by (instance, node) (rate(node_pressure_{of}_waiting_seconds_total[{span}s]))")

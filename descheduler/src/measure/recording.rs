@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use descheduler_core::model::{Cluster, Key, Name};
-use descheduler_core::replay::Arrival;
+use descheduler_core::replay::{Arrival, Events};
 use descheduler_core::usage::{Peaks, Usage};
 use jiff::Timestamp;
 
 use super::archive::{self, Archive, STEP_SECONDS, STEPS_A_SLOT, Series, Steps};
 use super::attribution::{Purpose, merge};
 use super::source::Source;
+use super::stays::{Whereabouts, time};
 use super::window::{self, Resource};
 use crate::api;
 
@@ -24,6 +25,8 @@ pub struct Recording {
     pub usage: Usage,
     /// By time. Each VM's first tells where it began.
     pub arrivals: Vec<Arrival>,
+    /// The starts, stops, cordons and drains among that.
+    pub events: Events,
     /// The first sample of any VM.
     pub first: Timestamp,
     /// The start that was asked for, on a sample's time, or `first` if that is later.
@@ -75,8 +78,7 @@ struct Reel {
     memory: Steps,
     /// The first step to replay.
     start: i64,
-    /// For each VM, the first step of each stay on a node and the last so far.
-    stays: BTreeMap<Key, Vec<(Name, Steps)>>,
+    whereabouts: Whereabouts,
 }
 
 impl Reel {
@@ -87,7 +89,7 @@ impl Reel {
             (history.cpu, history.memory) = (archive::gaps(&cpu), archive::gaps(&memory));
         }
         (usage.step_seconds, usage.end) = (Some(STEP_SECONDS as u32), Some(time(cpu.end)));
-        Self { usage, cpu, memory, start, stays: BTreeMap::new() }
+        Self { usage, cpu, memory, start, whereabouts: Whereabouts::default() }
     }
 
     /// Pieces of CPU must come oldest first.
@@ -109,6 +111,12 @@ impl Reel {
         }
         if resource == Resource::Cpu {
             self.follow(piece.vms.iter().filter(|series| cluster.node(&series.node).is_some()), steps);
+            if steps.end > self.start {
+                for Series { node, used, .. } in archive.cordons(steps).await? {
+                    let cordoned = steps.clone().zip(used).filter(|(_, it)| it.is_some());
+                    cordoned.for_each(|(step, _)| self.whereabouts.note_cordon(&node, step));
+                }
+            }
         }
         let all = if resource == Resource::Cpu { &self.cpu } else { &self.memory };
         for (subject, used) in archive.attribute(resource, Purpose::Replay, piece) {
@@ -132,7 +140,7 @@ impl Reel {
             }
         }
         for (vm, homes) in homes {
-            let stays = self.stays.entry(vm).or_default();
+            let stays = self.whereabouts.stays.entry(vm).or_default();
             // The step before the first tells where the VM was at the start.
             for (step, home) in steps.clone().zip(homes).filter(|(step, _)| *step >= self.start - 1) {
                 match (home, stays.last_mut()) {
@@ -146,25 +154,12 @@ impl Reel {
 
     fn finish(self) -> Result<Recording> {
         let first = self.usage.vms.values().filter_map(|vm| vm.cpu.iter().position(Option::is_some)).min();
-        let first = first.filter(|_| self.stays.values().any(|stays| !stays.is_empty())).context(
+        let first = first.filter(|_| self.whereabouts.stays.values().any(|stays| !stays.is_empty())).context(
             "Prometheus has no kubevirt_vmi_cpu_usage_seconds_total for the cluster's VMs and nodes in that time",
         )?;
         let first = self.cpu.start + first as i64 + 1;
-        let mut arrivals = Vec::new();
-        for (vm, stays) in self.stays {
-            let mut left = None;
-            for (node, stay) in stays {
-                // After a gap it was started there, which is no migration.
-                let migrated = left.replace(stay.end) == Some(stay.start);
-                arrivals.push(Arrival { time: time(stay.start), vm: vm.clone(), node, migrated });
-            }
-        }
-        arrivals.sort_by_key(|arrival| arrival.time);
-        Ok(Recording { usage: self.usage, arrivals, first: time(first), from: time(first.max(self.start)) })
+        let from = first.max(self.start);
+        let (arrivals, events) = self.whereabouts.tell(&(from..self.cpu.end));
+        Ok(Recording { usage: self.usage, arrivals, events, first: time(first), from: time(from) })
     }
-}
-
-/// When a step begins.
-fn time(step: i64) -> Timestamp {
-    Timestamp::from_second(step * STEP_SECONDS).unwrap_or(Timestamp::MIN)
 }

@@ -25,6 +25,7 @@ pub mod roll;
 mod rules;
 mod score;
 mod situation;
+mod start;
 pub mod text;
 mod workloads;
 
@@ -34,6 +35,7 @@ use descheduler_core::plan::{Note, Pause, Severity};
 use jiff::Timestamp;
 
 use self::page::{Cell, Figure, Page, Span, Tone};
+pub use self::start::start;
 pub use self::{
     capacity::capacity,
     doctor::doctor,

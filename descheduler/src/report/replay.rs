@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use descheduler_core::{
-    replay::{Replay, ReplayedMove},
+    replay::{Landing, Replay, ReplayedMove, Script},
     resource::Aggressiveness,
 };
 use jiff::SignedDuration;
@@ -43,23 +43,41 @@ impl Comparison {
     }
 }
 
-pub fn assumed_of_files(interval: SignedDuration) -> Vec<String> {
-    let mut assumptions = assumed(interval);
-    assumptions
-        .push("Workloads start where the cluster has them. None starts, stops or changes size.".to_owned());
+pub fn assumed_of_files(script: Script<'_>) -> Vec<String> {
+    let mut assumptions = assumed(script.interval);
+    if script.events.events.is_empty() {
+        assumptions
+            .push("Workloads start where the cluster has them. None starts, stops or changes size.".into());
+    } else {
+        assumptions.push("Workloads start where the cluster has them, and none changes size.".into());
+        assumptions.extend(assumed_of_events(script.places));
+    }
     assumptions
 }
 
 /// `history` is how much was known at the first cycle.
-pub fn assumed_of_prometheus(interval: SignedDuration, history: SignedDuration) -> Vec<String> {
+pub fn assumed_of_prometheus(script: Script<'_>, history: SignedDuration) -> Vec<String> {
     let known = format!("Each VM starts where it really was, with up to {history:#} of history.");
     let fixed = [
-        "Hosts, cordons, rules and the sizes of VMs are today's. Today's VMs hold their requests throughout.",
+        "Hosts, rules and the sizes of VMs are today's. VMs start and stop, and hosts are cordoned and drained, when \
+         they really were. Cordons come from kube_node_spec_unschedulable.",
         "Ordinary pods, and VMs that no longer run, leave their load on the host that really had it.",
-        "A real migration is a change of node in a VM's series. That includes drains, and restarts on \
-         another host within about ten minutes, which the replay is spared.",
+        "A real migration is a change of node in a VM's series, unless it left a cordoned host. A restart on \
+         another host within about ten minutes looks the same.",
     ];
-    assumed(interval).into_iter().chain([known]).chain(fixed.map(String::from)).collect()
+    let assumptions = assumed(script.interval).into_iter().chain([known]).chain(fixed.map(String::from));
+    assumptions.chain(assumed_of_events(script.places)).collect()
+}
+
+fn assumed_of_events(places: bool) -> [String; 2] {
+    let landing = if places {
+        "Placement is on, and the scheduler follows each choice."
+    } else {
+        "Placement is off. A VM starts where it really did if that is known and fits, or else on the emptiest host."
+    };
+    let drains = "A drain or a failure moves all of a host's VMs at once, the largest first and outside the caps. \
+                  Those do not count as migrations.";
+    [landing, drains].map(String::from)
 }
 
 fn assumed(interval: SignedDuration) -> Vec<String> {
@@ -114,9 +132,21 @@ pub fn replay(
     page.section("CPU of each host", [Block::Timeline(timeline(replay, &runs.collect::<Vec<_>>()))]);
     page.section("Moves that it would have made", [Block::Table(moves(replay))]);
     let real_moves = actual.map(|actual| Block::Table(moves(actual)));
+    page.section("Where starting and drained VMs landed", landings(replay));
     page.section("Migrations that happened", real_moves);
     page.section("What this assumes", assumptions.iter().map(|it| Block::Text(it.as_str().into())));
     page
+}
+
+fn landings(replay: &Replay) -> Option<Block> {
+    let row = |it: &Landing| {
+        let why = if it.drained { "drained" } else { "started" };
+        [time(it.time), it.vm.to_string(), why.to_owned(), it.target.to_string()]
+            .map(|it| toned(Tone::Plain, it))
+            .into()
+    };
+    let table = Table::new(&["Time", "VM", "", "On"], replay.placements.iter().map(row).collect::<Vec<_>>());
+    (!replay.placements.is_empty()).then_some(Block::Table(table))
 }
 
 const MOST_NOTICES: usize = 5;

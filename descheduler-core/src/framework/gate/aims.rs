@@ -122,8 +122,8 @@ impl<'a> PodRules<'a> {
         Self { foreign: ties.split_off_foreign(layout, id), own: ties }
     }
 
-    fn loss(&self, here: &Node, there: &Node) -> i64 {
-        let loss = |ties: &Ties<'_>| ties.weight_on(here) - ties.weight_on(there);
+    fn loss(&self, here: Option<&Node>, there: &Node) -> i64 {
+        let loss = |ties: &Ties<'_>| here.map_or(0, |here| ties.weight_on(here)) - ties.weight_on(there);
         loss(&self.own) + loss(&self.foreign).max(0)
     }
 }
@@ -132,7 +132,8 @@ impl<'a> PodRules<'a> {
 pub(crate) struct Appraisal<'l, 'a> {
     layout: &'l Layout<'a>,
     id: PodId,
-    home: NodeId,
+    /// `None` for a pod that is being created.
+    home: Option<NodeId>,
     nodes: &'l [NodeId],
     required: PodRules<'a>,
     preferred: PodRules<'a>,
@@ -154,7 +155,7 @@ impl<'l, 'a> Appraisal<'l, 'a> {
         Self {
             layout,
             id,
-            home: layout.home(id),
+            home: layout.origin(id),
             nodes,
             required: PodRules::new(layout, id, Ties::required(layout, id)),
             preferred: PodRules::new(layout, id, Ties::preferred(layout, id)),
@@ -184,7 +185,7 @@ impl<'l, 'a> Appraisal<'l, 'a> {
 
     /// How much worse the rules of an aim are met with the pod on this node. Negative if they are met better.
     pub fn loss(&self, aim: Aim, node: NodeId) -> i64 {
-        let (here, there) = (self.layout.node(self.home), self.layout.node(node));
+        let (here, there) = (self.home.map(|home| self.layout.node(home)), self.layout.node(node));
         let ties = self.ties(aim).map_or(0, |ties| ties.loss(here, there));
         POINT * ties + self.other_losses(aim, node).map(|(loss, _)| loss).sum::<i64>()
     }
@@ -208,8 +209,9 @@ impl<'l, 'a> Appraisal<'l, 'a> {
 
     /// Whether a rule of an aim that involves other pods is not met where the pod is.
     pub fn is_at_odds(&self, aim: Aim) -> bool {
-        self.ties(aim).is_some_and(|ties| ties.own.pull_from(self.layout.node(self.home)))
-            || self.skews(aim).any(|skew| skew.is_crowded(self.home))
+        let Some(home) = self.home else { return false };
+        self.ties(aim).is_some_and(|ties| ties.own.pull_from(self.layout.node(home)))
+            || self.skews(aim).any(|skew| skew.is_crowded(home))
     }
 
     fn ties(&self, aim: Aim) -> Option<&PodRules<'a>> {
@@ -225,12 +227,12 @@ impl<'l, 'a> Appraisal<'l, 'a> {
     }
 
     fn losses(&self, aim: Aim, node: NodeId) -> impl Iterator<Item = (i64, Rule<'a>)> {
-        let (here, there) = (self.layout.node(self.home), self.layout.node(node));
+        let (here, there) = (self.home.map(|home| self.layout.node(home)), self.layout.node(node));
         let ties = self.ties(aim).into_iter().flat_map(|ties| ties.own.iter().chain(ties.foreign.iter()));
         let ties = ties.map(move |&tie| {
             let rule =
                 Rule::Tie { tie, peer: &self.layout.pod(tie.peer).key, is_required: aim == Aim::Affinity };
-            (POINT * (tie.weight_on(here) - tie.weight_on(there)), rule)
+            (POINT * (here.map_or(0, |here| tie.weight_on(here)) - tie.weight_on(there)), rule)
         });
         ties.chain(self.other_losses(aim, node))
     }
@@ -238,7 +240,7 @@ impl<'l, 'a> Appraisal<'l, 'a> {
     fn other_losses(&self, aim: Aim, node: NodeId) -> impl Iterator<Item = (i64, Rule<'a>)> {
         let preference = (aim == Aim::Preferences).then(|| {
             let weight = |node| self.layout.rules(self.id).node.preference_for(self.layout.node(node));
-            (POINT * (weight(self.home) - weight(node)), Rule::NodePreference)
+            (POINT * (self.home.map_or(0, weight) - weight(node)), Rule::NodePreference)
         });
         preference.into_iter().chain(self.skews(aim).map(move |skew| {
             let others = skew.constraint.topology.domains().max(2) as i64 - 1;

@@ -146,7 +146,7 @@ impl<'g, 'a> HostCheck<'g, 'a> {
         Err(Misfit::Unsuitable(why))
     }
 
-    fn takes_promised_room(&self, node: NodeId) -> bool {
+    pub fn takes_promised_room(&self, node: NodeId) -> bool {
         let Some(promises) = self.gate.draft.promises.get(&node) else { return false };
         let layout = self.layout();
         let (pod, spec) = (layout.pod(self.id), layout.replacement(self.id));

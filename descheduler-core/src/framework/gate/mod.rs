@@ -19,7 +19,7 @@ mod target;
 
 pub(crate) use self::{
     aims::{Aim, Appraisal, Objections, Upheld},
-    host::HostCheck,
+    host::{HostCheck, Rank},
     permits::{Permits, Stance},
 };
 pub(super) use self::{

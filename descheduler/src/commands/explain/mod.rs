@@ -8,7 +8,7 @@ use descheduler_core::{
     framework::Registry,
     model::{Cluster, Key, Name},
     policy::Policy,
-    preview::{self, explain_pending, past::When},
+    preview::{self, explain_pending, explain_start, past::When},
     score::Score,
 };
 use jiff::Timestamp;
@@ -33,6 +33,7 @@ Examples:
   descheduler explain node/worker-3 --since 24h           Was this node overloaded?
   descheduler explain shop/web-5d9c7-x2k8f                The same for a pod
   descheduler explain vm/prod/new                         Why is it pending, and what would help?
+  descheduler explain vm/prod/stopped                     Where would it start?
   descheduler explain node/worker-3                       Why is this node still busy?
   descheduler explain vm/prod/db --policy edited.yaml     Would this edit move it?";
 
@@ -95,6 +96,10 @@ async fn present(
         return Ok(Exit::Done);
     }
     ensure!(!situation.settings.origin.is_empty(), "found no policy in {}; pass --policy", situation.origin);
+    if let Some(answer) = explain_start(&situation.input(), &found.1).filter(|_| found.0 == Type::Vm) {
+        console.present(&args.presentation, &answer, || report::start(&situation, &answer))?;
+        return Ok(Exit::Done);
+    }
     let pod = match found {
         (Type::Node, node) => {
             let answer = node_answer(&situation, node.name);
@@ -218,14 +223,14 @@ fn find(
         })
     };
     let nodes = cluster.nodes().map(|node| (Type::Node, Key::global(node.name.clone())));
-    let vms = cluster.vms().map(|vm| (Type::Vm, vm.key.clone()));
+    let vms = cluster.vms().map(|vm| &vm.key).chain(cluster.stopped_vms()).map(|vm| (Type::Vm, vm.clone()));
     let pods = cluster.pods().map(|pod| (Type::Pod, pod.key.clone()));
     let mut found: Vec<_> = nodes.chain(vms).chain(pods).filter(is_meant).collect();
     if found.iter().any(|(_, key)| *key.namespace == *usual_namespace) {
         found.retain(|(kind, key)| *kind == Type::Node || *key.namespace == *usual_namespace);
     }
     let place = namespace.map(|namespace| format!(" in the namespace {namespace}")).unwrap_or_default();
-    ensure!(!found.is_empty(), "found no pod, running VM or node called {subject}{place}");
+    ensure!(!found.is_empty(), "found no pod, VM or node called {subject}{place}");
     if found.len() > 1 {
         let names: Vec<_> =
             found.iter().take(5).map(|(kind, key)| format!("{}/{key}", kind.word())).collect();

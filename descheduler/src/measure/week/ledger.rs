@@ -215,6 +215,12 @@ impl Ledger {
     pub fn copy_into(&mut self, usage: &mut Usage, cluster: &Cluster) {
         usage.end.into_iter().for_each(|end| self.advance(end));
         let peaks = |entry: Option<&Entry>| entry.map(|entry| entry.peaks.clone()).unwrap_or_default();
+        // What a stopped VM used tells where it should start.
+        for (vm, entry) in self.vms.iter().filter(|(vm, _)| cluster.may_start(vm)) {
+            if entry.age().is_some() {
+                usage.vms.entry(vm.clone()).or_default();
+            }
+        }
         for (vm, history) in &mut usage.vms {
             history.cpu_peaks = peaks(self.vms.get(vm));
         }

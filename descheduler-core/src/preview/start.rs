@@ -1,0 +1,93 @@
+//! Where a stopped VM would start.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::NodeVerdict;
+use crate::{
+    framework::NodeId,
+    layout::Layout,
+    model::{Cluster, Key, Mount, Name, Pod, PodSpec, Role, Selector, Template, Vm},
+    placement::Fit,
+    placing::Placer,
+    planner::{Input, Size},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Start {
+    pub vm: Key,
+    /// Whether the policy has placement on. If not, the scheduler will choose without us.
+    pub places: bool,
+    /// The host that placement would choose.
+    pub target: Option<Name>,
+    /// Why that one, or why none.
+    pub reason: String,
+    /// Every node, as it is now.
+    pub nodes: Vec<NodeVerdict>,
+}
+
+/// `None` unless there is such a VirtualMachine, and it has no instance.
+pub fn explain_start(input: &Input<'_>, key: &Key) -> Option<Start> {
+    let cluster = input.cluster;
+    let machine = cluster.machines.get(key).filter(|_| cluster.vm(key).is_none())?;
+    let mut start = Start {
+        vm: key.clone(),
+        places: input.policy.places_vms(),
+        target: None,
+        reason: "its size is not known, as it has none of its own and no running VM has its instance type"
+            .to_owned(),
+        nodes: Vec::new(),
+    };
+    let is_alike =
+        |vm: &&Vm| cluster.machines.get(&vm.key).is_some_and(|it| it.instance_type == machine.instance_type);
+    let template = machine.template.as_deref();
+    let sized = match machine.instance_type {
+        Some(_) => cluster.vms().find(is_alike),
+        None => template.map(|it| &it.vm),
+    };
+    let Some(pod) = template.zip(sized).and_then(|(template, sized)| launcher(cluster, template, sized))
+    else {
+        return Some(start);
+    };
+    let layout = Layout::new(cluster);
+    let fit = Fit::pending(&layout, &pod);
+    let verdict = |node: NodeId| NodeVerdict {
+        name: layout.node(node).name.clone(),
+        ruled_out: fit.check(node).err().map(|misfit| misfit.to_string()),
+    };
+    start.nodes = layout.nodes().map(verdict).collect();
+    (start.target, start.reason) = match Placer::new(input, &[]).place(&pod) {
+        Ok(placement) => (Some(placement.host), placement.reason),
+        Err(why) => (None, why.to_string()),
+    };
+    Some(start)
+}
+
+/// The pod that KubeVirt would make of a template, at the size of `sized`.
+fn launcher(cluster: &Cluster, Template { vm, claims }: &Template, sized: &Vm) -> Option<Pod> {
+    let memory =
+        [sized.size.guest_memory, sized.size.requests.memory].into_iter().find(|bytes| *bytes > 0)?;
+    let plain = Size { cpus: sized.vcpus, memory }.imagine(cluster)?;
+    let mut spec = PodSpec { rules: vm.rules.clone(), ..PodSpec::clone(&plain.spec) };
+    let pinned = if sized.dedicated_cpus { 1000 * i64::from(sized.vcpus) } else { 0 };
+    spec.requests.cpu = spec.requests.cpu.max(sized.size.requests.cpu).max(pinned);
+    spec.mounts = claims.iter().cloned().map(Mount::Claim).collect();
+
+    let cluster_wide = Selector::from(&cluster.kubevirt().node_selector);
+    let of_namespace = cluster.namespaces.named(&vm.key.namespace).and_then(|it| it.node_selector.as_ref());
+    let admitted = of_namespace.or_else(|| cluster.schedulers.values().next());
+    let selectors = [&plain.spec.rules.node.selector, &cluster_wide].into_iter().chain(admitted);
+    let required = selectors.flat_map(|selector| &selector.0).chain(vm.cpu_labels.iter());
+    Arc::make_mut(&mut spec.rules.node).selector.0.extend(required.cloned());
+
+    let role = Role::Launcher { vm: vm.key.name.clone() }.into();
+    Some(Pod {
+        key: vm.key.sibling(&Name::default()),
+        role,
+        labels: vm.labels.clone(),
+        spec: spec.into(),
+        ..plain
+    })
+}
