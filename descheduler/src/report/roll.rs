@@ -139,7 +139,7 @@ fn describe(page: &mut Page, cluster: &Cluster, roll: &Roll) {
         hosts => format!("The cluster has the room to spare {} at a time", count(hosts, "host")),
     };
     page.notices.push(Span::new(Tone::Muted, spare));
-    page.notices.extend(afterwards(roll));
+    page.notices.extend(afterwards(roll).filter(|_| roll.blockers.is_empty()));
 
     let migrations = roll.moves().filter(|made| made.method.migrates()).count();
     page.figures.push(figure("Turns", number(roll.turns.len()), "each waits for the one before"));

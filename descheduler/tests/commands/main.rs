@@ -8,6 +8,7 @@ mod formats;
 mod history;
 mod input;
 mod replay;
+mod roll;
 mod room;
 mod rules;
 mod shell;

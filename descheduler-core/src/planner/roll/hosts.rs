@@ -156,12 +156,16 @@ fn under_way(cluster: &Cluster) -> Option<Vec<&Node>> {
 /// A command that was meant for some hosts must not carry on with others.
 fn check_same(hosts: &Hosts, chosen: &[&Node], marked: &[&Node]) -> Result<(), String> {
     let chosen: BTreeSet<&Name> = chosen.iter().map(|node| &node.name).collect();
-    let covers_marked = marked.iter().all(|node| chosen.contains(&node.name));
+    // A host may lose labels while it reboots, such as KubeVirt's.
+    let is_away = |node: &Node| matches!(node.stage(), Some(Stage::Patching | Stage::Patched));
+    let is_chosen = |node: &Node| chosen.contains(&node.name);
     // The marks of a round that has ended are removed one by one.
     let has_ended = marked.iter().all(|node| node.stage() == Some(Stage::Done));
     let is_same = match hosts {
-        Hosts::Named(_) => covers_marked && (has_ended || chosen.len() == marked.len()),
-        Hosts::Selected(_) => covers_marked,
+        Hosts::Named(_) => {
+            marked.iter().all(|node| is_chosen(node)) && (has_ended || chosen.len() == marked.len())
+        }
+        Hosts::Selected(_) => marked.iter().all(|node| is_chosen(node) || is_away(node)),
         Hosts::All | Hosts::Pool(_) => true,
     };
     if is_same {

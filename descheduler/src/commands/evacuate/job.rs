@@ -12,7 +12,7 @@ use descheduler_core::{
 };
 use tokio::time::Instant;
 
-use super::delegated::Delegation;
+use super::{delegated::Delegation, meter::Meter};
 use crate::{
     act::nodes,
     commands::{moving::Moves, output::Console},
@@ -33,6 +33,7 @@ pub struct Evacuator<'a> {
     /// The status ConfigMap of a descheduler that moves things by itself. It must then be the one to make
     /// the moves, as it owns the caps and the cleared room.
     pub delegate: Option<&'a Key>,
+    pub meter: &'a Meter<'a>,
     /// How long one evacuation may take.
     pub patience: Duration,
     pub console: &'a Console,
@@ -45,6 +46,7 @@ impl Evacuator<'_> {
             orders,
             nodes: Vec::new(),
             moves: Moves { entries: Vec::new(), policy: Rc::clone(&self.policy), console: self.console },
+            meter: self.meter,
             delegation: None,
             deadline: Instant::now() + self.patience,
             next_look: Instant::now(),
@@ -71,6 +73,7 @@ pub struct Job<'a> {
     pub orders: &'a [Order],
     pub nodes: Vec<Evacuation>,
     pub moves: Moves<'a>,
+    meter: &'a Meter<'a>,
     delegation: Option<Delegation>,
     deadline: Instant,
     next_look: Instant,
@@ -137,6 +140,7 @@ impl<'a> Job<'a> {
         if let Err(Obstacle::Forbidden(why)) = engine.check_source(&self.moves.policy).await {
             return self.give_up(&why);
         }
+        self.meter.refresh(engine, &engine.cache.last_seen()).await;
         engine.follow(self).await;
         let cluster = match engine.cache.snapshot() {
             Ok(cluster) => cluster,

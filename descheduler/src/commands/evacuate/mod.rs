@@ -2,6 +2,7 @@
 
 mod delegated;
 mod job;
+mod meter;
 mod roll;
 
 use std::{
@@ -23,6 +24,7 @@ use tokio::time::{Instant, sleep};
 
 use self::{
     job::{Evacuator, PERIOD},
+    meter::Meter,
     roll::Rolling,
 };
 use super::{
@@ -30,6 +32,7 @@ use super::{
     live::{Activity, Connection, Live, Monitoring},
     moving::{check_alone, snapshot, start_engine, stop_engine},
     output::{Console, Presentation, even_unread},
+    sources::{Need, reading_load},
     words::node_name,
 };
 use crate::{
@@ -117,11 +120,18 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     for name in &names {
         ensure!(cluster.node(name).is_some(), "there is no node {name}");
     }
-    engine.set_usage(prometheus.measure(&live, &policy, &cluster).await);
     let policy = Rc::new(policy);
-    let evacuator = Evacuator { policy: Rc::clone(&policy), delegate, patience: args.wait, console };
+    // A round judges load as its rehearsal does, whatever the policy reads.
+    let measured = match prometheus.choose(&policy).filter(|_| args.rolling.roll) {
+        Some(named) => Rc::new(reading_load(named, &policy, Need::Week, registry)?),
+        None => Rc::clone(&policy),
+    };
+    let meter = Meter::new(&live, &prometheus, measured);
+    meter.refresh(&engine, &cluster).await;
+    let evacuator =
+        Evacuator { policy: Rc::clone(&policy), delegate, meter: &meter, patience: args.wait, console };
     if args.rolling.roll {
-        return roll::run(&args, &round, engine, &evacuator, &live, &prometheus).await;
+        return roll::run(&args, &round, engine, &evacuator, &live).await;
     }
 
     let mut foresight = first_plan(&mut engine, &policy, &orders, console).await?;

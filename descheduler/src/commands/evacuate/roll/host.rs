@@ -1,12 +1,13 @@
 //! One host of a round, from its first mark until it is back in service.
 
-use std::{cell::Cell, time::Duration};
+use std::{
+    cell::Cell,
+    io::{self, IsTerminal},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail, ensure};
-use descheduler_core::{
-    model::{Name, ROLL, RollMark, Stage},
-    resource::KUBEVIRT_NODE_LABEL,
-};
+use descheduler_core::model::{Name, ROLL, RollMark, Stage};
 use descheduler_runtime::shutdown::CancellationToken;
 use jiff::Timestamp;
 use kube::Client;
@@ -16,15 +17,15 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::patch::{Outcome, Patch};
+use super::{
+    comeback::Comeback,
+    patch::{Outcome, Patch},
+};
 use crate::{
     act::nodes,
     api,
     commands::{evacuate::job::PERIOD, output::Console},
 };
-
-/// virt-handler renews this about once a minute. Its label may still be from before a reboot.
-const HEARTBEAT: &str = "kubevirt.io/heartbeat";
 
 /// What all hosts of a run share.
 pub struct Session<'a> {
@@ -92,14 +93,14 @@ impl<'a> Host<'a> {
 
     /// Runs the command unless it has run, and brings the host back.
     pub async fn patch(&self, command: &str, settle: Duration) -> Result<()> {
-        let boot = boot_id(&self.read().await?).map(str::to_owned);
+        let comeback = Comeback::new(&self.read().await?, settle);
         while self.stage() < Stage::Patched {
             if self.stage() == Stage::Emptying {
                 self.start(command).await?;
             }
             self.follow_command().await?;
         }
-        self.wait_until_back(boot.as_deref(), settle).await
+        self.wait_until_back(comeback).await
     }
 
     /// Waits until the admin says yes, uncordons the host or marks it, and brings the host back.
@@ -109,6 +110,8 @@ impl<'a> Host<'a> {
         }
         if self.stage() == Stage::Patching {
             let (name, console) = (&self.name, self.session.console);
+            // A yes that was typed before the question was not meant for this host.
+            while io::stdin().is_terminal() && yeses.try_recv().is_ok() {}
             console.note(format!("{name} is empty. Patch it, and then answer y here or uncordon it."));
             console.rest();
             loop {
@@ -126,7 +129,7 @@ impl<'a> Host<'a> {
                 self.session.rest(Instant::now(), "you").await?;
             }
         }
-        self.wait_until_back(None, Duration::ZERO).await
+        self.wait_until_back(Comeback::new(&Value::Null, Duration::ZERO)).await
     }
 
     async fn start(&self, command: &str) -> Result<()> {
@@ -169,30 +172,11 @@ impl<'a> Host<'a> {
         }
     }
 
-    /// A command may return before the reboot that it asked for. So a host that is still in the boot that was
-    /// `old_boot` must stay usable for `settle`.
-    async fn wait_until_back(&self, old_boot: Option<&str>, settle: Duration) -> Result<()> {
+    async fn wait_until_back(&self, mut comeback: Comeback) -> Result<()> {
         let (name, since) = (&self.name, Instant::now());
-        let mut steady: Option<(Instant, Value)> = None;
-        loop {
-            let node = self.read().await?;
-            let awaited = if !is_ready(&node) {
-                steady = None;
-                format!("{name} to be Ready")
-            } else {
-                steady.take_if(|(_, first)| boot_id(first) != boot_id(&node));
-                let (ready_since, first) = steady.get_or_insert_with(|| (Instant::now(), node.clone()));
-                let has_rebooted = old_boot.is_some() && boot_id(&node) != old_boot;
-                if !is_usable(&node, first) {
-                    format!("KubeVirt to be able to use {name}")
-                } else if !has_rebooted && ready_since.elapsed() < settle {
-                    format!("{name} to reboot or to stay up")
-                } else {
-                    break;
-                }
-            };
-            self.session.console.working(format_args!("Waiting for {awaited}"));
-            self.session.rest(since, &awaited).await?;
+        while let Some(lack) = comeback.lacks(&self.read().await?, Instant::now()) {
+            self.session.console.working(format_args!("Waiting for {name} to {lack}"));
+            self.session.rest(since, &format!("{name} to {lack}")).await?;
         }
         self.advance(Stage::Done, Timestamp::now()).await?;
         let stays = self.mark.get().is_some_and(|mark| mark.was_cordoned);
@@ -248,20 +232,4 @@ fn mark_of(node: &Value) -> Option<RollMark> {
 
 fn is_cordoned(node: &Value) -> bool {
     node["spec"]["unschedulable"] == true
-}
-
-fn boot_id(node: &Value) -> Option<&str> {
-    node["status"]["nodeInfo"]["bootID"].as_str()
-}
-
-fn is_ready(node: &Value) -> bool {
-    let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
-}
-
-/// Whether KubeVirt, if the node is one of its hosts, has vouched for it since it was as `first`.
-fn is_usable(node: &Value, first: &Value) -> bool {
-    let label = &node["metadata"]["labels"][KUBEVIRT_NODE_LABEL];
-    let [beat, first_beat] = [node, first].map(|node| &node["metadata"]["annotations"][HEARTBEAT]);
-    label.is_null() || (label == "true" && (beat.is_null() || beat != first_beat))
 }

@@ -2,6 +2,7 @@
 //!
 //! The round's progress is kept on the nodes, so a run that was cut short is carried on by the next.
 
+mod comeback;
 mod host;
 mod patch;
 
@@ -24,7 +25,7 @@ use super::{Args, job::Evacuator};
 use crate::{
     commands::{
         Exit,
-        live::{Live, Reach},
+        live::Live,
         moving::{snapshot, stop_engine},
         output::even_unread,
         roll::Breadth,
@@ -60,7 +61,6 @@ pub(super) async fn run(
     mut engine: Engine,
     evacuator: &Evacuator<'_>,
     live: &Live<'_>,
-    prometheus: &Reach<'_>,
 ) -> Result<Exit> {
     let (console, address) = (evacuator.console, live.address());
     console.working("Planning");
@@ -86,7 +86,7 @@ pub(super) async fn run(
         let mark = cluster.node(name).and_then(|node| node.roll_mark());
         hosts.insert(name.clone(), Host::new(name.clone(), mark, &session));
     }
-    let mut run = Run { args, evacuator, live, prometheus, session: &session, hosts, moves: Vec::new() };
+    let mut run = Run { args, evacuator, session: &session, hosts, moves: Vec::new() };
     let ending = run.carry_out(&mut engine, &cluster, &plan).await;
     let exit = match &ending {
         Ok(()) => Exit::Done,
@@ -108,8 +108,6 @@ pub(super) async fn run(
 struct Run<'a> {
     args: &'a Args,
     evacuator: &'a Evacuator<'a>,
-    live: &'a Live<'a>,
-    prometheus: &'a Reach<'a>,
     session: &'a Session<'a>,
     hosts: BTreeMap<Name, Host<'a>>,
     moves: Vec<Entry>,
@@ -124,7 +122,7 @@ impl Run<'_> {
         for host in self.hosts.values() {
             host.enlist().await?;
         }
-        let mut yeses = None;
+        let mut yeses = self.args.rolling.run.is_none().then(listen_for_yeses);
         let (mut moving_left, mut patching) = (plan.seconds(), Duration::ZERO);
         for (index, turn) in plan.turns.iter().enumerate() {
             let left = match patching.as_secs().checked_div(index as u64) {
@@ -159,8 +157,7 @@ impl Run<'_> {
         if orders.is_empty() {
             return Ok(());
         }
-        let cluster = self.catch_up(engine, &orders).await?;
-        engine.set_usage(self.prometheus.measure(self.live, &self.evacuator.policy, &cluster).await);
+        self.catch_up(engine, &orders).await?;
         let results = self.evacuator.evacuate(engine, &orders).await?;
         for entry in results.moves {
             self.moves.push(Entry { number: self.moves.len() + 1, ..entry });
@@ -177,13 +174,13 @@ impl Run<'_> {
     }
 
     /// Waits until the watch shows this turn's marks, and so also that the last turn's hosts are back.
-    async fn catch_up(&self, engine: &mut Engine, orders: &[Order]) -> Result<Cluster> {
+    async fn catch_up(&self, engine: &mut Engine, orders: &[Order]) -> Result<()> {
         let since = Instant::now();
         loop {
             if let Ok(cluster) = engine.cache.snapshot() {
                 let stage = |order: &Order| cluster.node(&order.node).and_then(|node| node.stage());
                 if orders.iter().all(|order| stage(order) == Some(Stage::Emptying)) {
-                    return Ok(cluster);
+                    return Ok(());
                 }
             }
             self.session.rest(since, "the view of the cluster to catch up").await?;
@@ -206,7 +203,7 @@ impl Run<'_> {
 
 /// A thread of its own reads the terminal, since that cannot be interrupted.
 fn listen_for_yeses() -> Receiver<()> {
-    let (sender, receiver) = mpsc::channel(1);
+    let (sender, receiver) = mpsc::channel(16);
     thread::spawn(move || {
         for line in io::stdin().lines().map_while(Result::ok) {
             if matches!(&*line.trim().to_lowercase(), "y" | "yes") && sender.blocking_send(()).is_err() {

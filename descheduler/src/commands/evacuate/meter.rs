@@ -1,0 +1,35 @@
+//! Keeps the engine's usage fresh, since an evacuation outlasts the few minutes for which usage is acted on.
+
+use std::{cell::Cell, rc::Rc, time::Duration};
+
+use descheduler_core::{model::Cluster, policy::Policy};
+use tokio::time::Instant;
+
+use crate::{
+    commands::live::{Live, Reach},
+    engine::Engine,
+};
+
+const INTERVAL: Duration = Duration::from_secs(180);
+
+pub struct Meter<'a> {
+    live: &'a Live<'a>,
+    prometheus: &'a Reach<'a>,
+    /// Says what to measure.
+    policy: Rc<Policy>,
+    due: Cell<Instant>,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(live: &'a Live<'a>, prometheus: &'a Reach<'a>, policy: Rc<Policy>) -> Self {
+        Self { live, prometheus, policy, due: Cell::new(Instant::now()) }
+    }
+
+    /// Measures, unless it has just done so.
+    pub async fn refresh(&self, engine: &Engine, cluster: &Cluster) {
+        if Instant::now() >= self.due.get() {
+            engine.set_usage(self.prometheus.measure(self.live, &self.policy, cluster).await);
+            self.due.set(Instant::now() + INTERVAL);
+        }
+    }
+}
