@@ -29,6 +29,19 @@ impl Quantity {
         self.scaled(NANOS_PER_UNIT)
     }
 
+    /// An amount of memory as people type it. `256GB` is 256 GiB, as on a memory module and in vSphere.
+    pub fn of_memory(text: &str) -> Option<Self> {
+        let text = text.replace(' ', "");
+        let (_, _, unit) = split_decimal(&text)?;
+        let number = text.strip_suffix(unit)?;
+        match unit.to_ascii_uppercase().as_bytes() {
+            [prefix, b'B'] | [prefix, b'I'] | [prefix, b'I', b'B'] => {
+                format!("{number}{}i", char::from(*prefix)).parse().ok()
+            }
+            _ => text.parse().ok(),
+        }
+    }
+
     fn scaled(self, nanos_per_step: i128) -> i64 {
         let steps = self.nanos.unsigned_abs().div_ceil(nanos_per_step.unsigned_abs());
         i64::try_from(steps).unwrap_or(i64::MAX) * self.nanos.signum() as i64
@@ -123,6 +136,17 @@ mod tests {
 
     fn quantity(text: &str) -> Quantity {
         text.parse().unwrap()
+    }
+
+    #[test]
+    fn memory_is_read_as_people_type_it() {
+        for text in ["256Gi", "256GiB", "256GB", "256 gb", "256gi", "0.25TB"] {
+            assert_eq!(Quantity::of_memory(text), Some(quantity("256Gi")), "{text}");
+        }
+        assert_eq!(Quantity::of_memory("256G"), Some(quantity("256e9")));
+        for text in ["GB", "256XB", "-1GB", "256GiBs"] {
+            assert_eq!(Quantity::of_memory(text), None, "{text}");
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Durations as Go writes them, such as `1h30m`.
 
+pub(crate) mod stamp;
 mod typed_time;
 pub(crate) mod words;
 
@@ -23,21 +24,20 @@ const UNITS: [(&str, i128); 8] = [
     ("h", 3600 * SECOND),
 ];
 
-/// A duration that reads and prints like Go's `time.Duration`.
+/// A duration that prints like Go's `time.Duration`. It reads all that Go does, and days and weeks too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct GoDuration(pub SignedDuration);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} is not a duration; write one like 90s, 15m or 1h30m (the largest unit is h)")]
+#[error("{0:?} is not a duration; write one like 90s, 1h30m or 7d")]
 pub struct InvalidDuration(String);
 
 impl FromStr for GoDuration {
     type Err = InvalidDuration;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let nanos = nanoseconds(text).ok_or_else(|| InvalidDuration(text.to_owned()))?;
-        Ok(Self(SignedDuration::from_nanos(nanos)))
+        parse_words(text).map(Self).ok_or_else(|| InvalidDuration(text.to_owned()))
     }
 }
 
@@ -121,6 +121,7 @@ mod tests {
             ("1h", "1h0m0s"),
             ("3600s", "1h0m0s"),
             ("1.5h", "1h30m0s"),
+            ("1d", "24h0m0s"),
             ("0", "0s"),
             ("10s", "10s"),
             ("-90s", "-1m30s"),
@@ -134,8 +135,8 @@ mod tests {
     }
 
     #[test]
-    fn refuses_what_go_refuses() {
-        for text in ["", "5", "1d", "h", ".s", "1h 5m", "--1s", "9999999999h"] {
+    fn refuses_what_is_no_duration() {
+        for text in ["", "5", "1M", "h", ".s", "--1s", "9999999999h"] {
             assert!(text.parse::<GoDuration>().is_err(), "{text:?}");
         }
     }

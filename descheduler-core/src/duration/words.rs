@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::GoDuration;
+use super::nanoseconds;
 
 /// Short names; the stem of the long name; and so many of a unit that Go knows.
 const UNITS: [(&[&str], &str, i32, &str); 8] = [
@@ -17,7 +17,7 @@ const UNITS: [(&[&str], &str, i32, &str); 8] = [
 ];
 
 pub fn parse_words(text: &str) -> Option<SignedDuration> {
-    text.parse().map(|GoDuration(duration)| duration).ok().or_else(|| spelt_out(text))
+    nanoseconds(text).map(SignedDuration::from_nanos).or_else(|| spelt_out(text))
 }
 
 fn spelt_out(text: &str) -> Option<SignedDuration> {
@@ -33,7 +33,7 @@ fn spelt_out(text: &str) -> Option<SignedDuration> {
         let unit = &*unit.to_lowercase();
         let (_, _, factor, go_unit) =
             UNITS.iter().find(|(short, stem, ..)| short.contains(&unit) || unit.starts_with(stem))?;
-        let GoDuration(term) = format!("{number}{go_unit}").parse().ok()?;
+        let term = SignedDuration::from_nanos(nanoseconds(&format!("{number}{go_unit}"))?);
         total = total.checked_add(term.checked_mul(*factor)?)?;
         rest = tail.trim_start_matches([' ', ',']).trim_start_matches("and ").trim_start_matches("AND ");
         if rest.is_empty() {

@@ -33,6 +33,7 @@ pub struct Document {
     #[serde(default, skip_serializing_if = "is_default")]
     pub windows: Vec<Window>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "crate::duration::stamp::optional")]
     pub paused_until: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pause_reason: Option<String>,

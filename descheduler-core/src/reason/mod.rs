@@ -93,7 +93,7 @@ causes! {
     NoFit: "no node that the strategy may use fits it", "Free room, or loosen what rules the other nodes out.";
     Quota: "its namespace's quota has no room for the pod that would take its place", "Raise the quota.";
     NoUsage: "its usage is not known", "Check that metrics are collected for it, or wait for history.";
-    NotWorthMoving: "moving it would gain less than it costs", "Raise aggressiveness, or add capacity.";
+    NotWorthMoving: "moving it would gain less than it costs", "Raise aggressiveness, to make smaller gains worth a move.";
     Refused: "the API refused its eviction", "See the refusal in the log.";
     Stale: "the cluster changed since the plan was made", "Make a new plan.";
     Plugin: "a plugin keeps it", "See that plugin's arguments.";

@@ -50,6 +50,7 @@ pub struct Spec {
     pub windows: Vec<Window>,
     /// No move begins before this time. It takes effect at once, without a rollout.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "crate::duration::stamp::optional")]
     pub paused_until: Option<Time>,
     /// Why moves are paused, for whoever finds them so.
     #[serde(skip_serializing_if = "Option::is_none")]

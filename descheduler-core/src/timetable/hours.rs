@@ -1,9 +1,6 @@
 //! When one window is open.
 
-use croner::{
-    Cron,
-    parser::{CronParser, Seconds, Year},
-};
+use croner::Cron;
 use jiff::{
     SignedDuration, Timestamp,
     civil::{DateTime, date},
@@ -11,7 +8,7 @@ use jiff::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::Window;
+use super::{Window, cron};
 use crate::{duration, strict::Problem};
 
 /// More than any zone's clocks change by for daylight saving.
@@ -52,8 +49,7 @@ impl Hours {
     }
 
     fn recurring(text: &str, window: &Window) -> Result<Self, Problem> {
-        let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
-        let schedule = parser.parse(text).map_err(|error| {
+        let schedule = cron::parse(text).map_err(|error| {
             Problem::new("schedule", format!("write five fields of cron, such as \"0 22 * * 1-5\" ({error})"))
         })?;
         if schedule.find_next_occurrence(&DateTime::from(date(2000, 1, 1)), true).is_err() {

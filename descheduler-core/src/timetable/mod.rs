@@ -1,5 +1,6 @@
 //! When workloads may move: an admin's windows, and a pause.
 
+mod cron;
 mod hours;
 mod search;
 mod window;

@@ -31,9 +31,11 @@ pub struct Window {
     pub time_zone: Option<String>,
     /// When it opens, if it opens once. Without it, it is open already.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::duration::stamp::optional")]
     pub from: Option<Time>,
     /// When it closes, if it opens once. Without it, it stays open.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::duration::stamp::optional")]
     pub until: Option<Time>,
     /// Selects only workloads in these namespaces, each a name or a prefix ending in *.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

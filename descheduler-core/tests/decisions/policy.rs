@@ -145,7 +145,7 @@ fn contradictory_or_incomplete_arguments_are_refused() {
     }
     let evictors = [
         (json!({"priorityThreshold": {"value": 1, "name": "a"}}), "not both"),
-        (json!({"minPodAge": "1d"}), "not a duration"),
+        (json!({"minPodAge": "1 month"}), "not a duration"),
         (
             json!({"ignorePvcPods": true, "podProtections": {"defaultDisabled": ["DaemonSetPods"]}}),
             "cannot be mixed",
