@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use e2e::cluster::OPERATOR_NAMESPACE;
 use e2e::demo::{Narrator, bad_day, pods};
 use e2e::faults::Soak;
 use e2e::kubevirt::{KubeVirt, story};
@@ -58,12 +57,17 @@ async fn stay_up(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
     let cluster = kubevirt.cluster();
     let folder = |program: std::path::PathBuf| program.with_file_name("").display().to_string();
     let (tools, binaries) = (folder(paths::tool("kubectl")?), folder(paths::binary("descheduler")?));
+    narrator.act("Give Prometheus a week of load");
+    playground::record_a_busy_week(kubevirt).await?;
+    narrator.cpu_chart(cluster, "All week, it has been like this:");
     let oc = folder(playground::furnish(kubevirt).await?);
     narrator.act("Over to you");
     narrator.say("In another terminal:\n");
     narrator.say(&format!("  export KUBECONFIG='{}'", cluster.kubeconfig()));
     narrator.say(&format!("  export PATH='{tools}':'{binaries}':'{oc}':\"$PATH\""));
-    narrator.say(&format!("  kubectl -n {OPERATOR_NAMESPACE} get all"));
+    narrator.say("  kubectl apply -f manifests/examples/operator/balance-virtual-machines.yaml");
+    narrator.say("  descheduler plan");
+    narrator.say("  descheduler status");
     narrator.say(&format!("\nPrometheus is at {}.", cluster.prometheus().url()));
     narrator.say("A KubeDescheduler that needs one and names none is given that URL.");
     narrator.say(&format!("The control plane's logs are in {}/logs.", cluster.sandbox().folder().display()));

@@ -12,10 +12,13 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 
+use crate::Json as _;
+use crate::exporters::Usage;
 use crate::kubevirt::KubeVirt;
 use crate::machine_config::MachineConfigs;
 
 const PASS_INTERVAL: Duration = Duration::from_millis(500);
+const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// The two forms of `oc` that guides use and kubectl lacks.
 const OC: &str = r#"#!/bin/sh
@@ -41,6 +44,16 @@ pub async fn furnish(kubevirt: &KubeVirt) -> Result<PathBuf> {
     let oc = cluster.write_file("bin/oc", OC)?;
     set_permissions(&oc, Permissions::from_mode(0o755))?;
     Ok(oc.into())
+}
+
+/// Takes the full hosts past the default `cpuLimit`, now and for the week that forecasts and `replay` read.
+/// It must come before [`furnish`], as a rule that records the present makes Prometheus refuse the past.
+pub async fn record_a_busy_week(kubevirt: &KubeVirt) -> Result<()> {
+    let cluster = kubevirt.cluster();
+    for vm in cluster.list("virtualmachineinstances", "").await? {
+        cluster.load().set(&vm.key(), Usage::new(0.97, 1.5));
+    }
+    cluster.prometheus().backfill(WEEK, |_, _| {}).await
 }
 
 /// Prints an error unless it is the same as the last, and waits until the next pass is due.
