@@ -24,10 +24,16 @@ SOAK_SECONDS ?= 1800
 SOAK_SEED ?= $(shell date +%s)
 
 .DEFAULT_GOAL := build
-.PHONY: build help tools test test-unit test-e2e test-kubevirt demo demo-pods cluster soak soak-rearranging generate lint
+.PHONY: build programs check help tools test test-unit test-e2e test-kubevirt demo demo-pods cluster soak soak-rearranging generate lint
 
 build: ## Build everything (the default)
 	$(CARGO) build --workspace
+
+# All that the local cluster runs. With --workspace, it shares its dependencies with every other build.
+programs:
+	$(CARGO) build --workspace --bin descheduler --bin descheduler-operator --bin e2e
+
+check: test lint licenses ## Run all that CI does, but for the checks on recorded data and in a browser
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -52,13 +58,13 @@ test-kubevirt: build tools ## Run the VM tests on KubeVirt's own programs, from 
 		| sed -n 's/\(.*\): test$$/test \1 ... skipped, needs the stand-in/p'
 	$(CARGO) test --workspace --test vms -- --skip $(STAND_IN_ONLY)
 
-demo: build tools ## Watch virtual machines being balanced, and then a drain, a failure and an update
+demo: programs tools ## Watch virtual machines being balanced, and then a drain, a failure and an update
 	@$(CARGO) run --quiet --bin e2e -- demo
 
-demo-pods: build tools ## Watch ordinary pods being balanced on the local cluster
+demo-pods: programs tools ## Watch ordinary pods being balanced on the local cluster
 	@$(CARGO) run --quiet --bin e2e -- demo-pods
 
-cluster: build tools ## Start the local cluster and leave it up until Ctrl-C
+cluster: programs tools ## Start the local cluster and leave it up until Ctrl-C
 	@$(CARGO) run --quiet --bin e2e -- cluster
 
 soak: build tools ## Inject faults for SOAK_SECONDS, from SOAK_SEED

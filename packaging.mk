@@ -17,7 +17,7 @@ TARGET ?= $(shell rustc --print host-tuple)
 ARCH = $(patsubst x86_64,amd64,$(patsubst aarch64,arm64,$(patsubst powerpc64le,ppc64le,$(firstword $(subst -, ,$(TARGET))))))
 RELEASED := --package descheduler --package descheduler-operator
 BUILD_DIR := $(or $(CARGO_TARGET_DIR),target)
-BINARIES = $(BUILD_DIR)/$(TARGET)/release
+BINARIES = $(BUILD_DIR)/$(TARGET)/dist
 RELEASE = descheduler-v$(VERSION)-linux-$(ARCH)
 STAGE = $(BUILD_DIR)/packaging/$(RELEASE)
 OLM := $(BUILD_DIR)/packaging/olm
@@ -48,7 +48,7 @@ need-image:
 static:
 	$(if $(findstring linux,$(TARGET)),,$(error images and archives hold Linux binaries: build them on Linux))
 	GIT_COMMIT='$(GIT_COMMIT)' GIT_BRANCH='$(GIT_BRANCH)' RUSTFLAGS="$$RUSTFLAGS -C target-feature=+crt-static" \
-		$(CARGO) build --release --locked --target $(TARGET) $(RELEASED)
+		$(CARGO) build --profile dist --locked --target $(TARGET) $(RELEASED)
 
 stage: static
 	rm -rf $(STAGE)

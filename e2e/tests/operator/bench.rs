@@ -1,6 +1,6 @@
 //! The operator's speed and size. Run it on a release build:
 //!
-//! `E2E_BIN_DIR=$PWD/target/release cargo test --workspace --test operator -- --ignored --nocapture bench_`
+//! `E2E_BIN_DIR=$PWD/target/dist cargo test --workspace --test operator -- --ignored --nocapture bench_`
 
 use std::time::Instant;
 
