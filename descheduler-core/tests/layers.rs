@@ -51,8 +51,9 @@ const LAYERS: &[(&str, &[&str])] = &[
 ];
 
 /// The modules of the descheduler's `commands`, from the top down.
-const COMMANDS: &str = "ui apply approve capacity doctor evacuate history pause plan policy replay rules snapshot explain \
-                        roll moving supposition sources live input saved settings words output Exit";
+const COMMANDS: &str = "ui apply approve capacity completion doctor evacuate history pause plan policy replay \
+                        rules snapshot status explain roll moving supposition sources live input saved settings \
+                        grammar words output Exit";
 
 /// The Rust files of a module, less those that hold only tests.
 fn sources(module: &Path) -> Vec<PathBuf> {

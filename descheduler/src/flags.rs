@@ -17,7 +17,7 @@ pub const LEASE_NAME: &str = "descheduler";
 pub const LEASE_NAMESPACE: &str = "kube-system";
 
 #[derive(Debug, Args)]
-#[command(next_help_heading = "Workload")]
+#[command(next_help_heading = "Cycles")]
 pub struct Flags {
     /// The DeschedulerPolicy to run; it is reread before each cycle
     #[arg(long, value_name = "FILE")]
@@ -303,12 +303,12 @@ struct InertFlags {
     _log_json_info_buffer_size: Option<String>,
 }
 
-/// Leaves all but the main flags to `--help`, so that `-h` fits a screen.
-pub fn shorten_help(flag: Arg) -> Arg {
-    const MAIN: [&str; 5] =
-        ["policy_config_file", "descheduling_interval", "dry_run", "kubeconfig", "verbosity"];
-    let is_main = MAIN.contains(&flag.get_id().as_str());
-    flag.hide_short_help(!is_main)
+/// What `descheduler flags` prints.
+pub fn help() -> String {
+    let command = Flags::augment_args(clap::Command::new("descheduler"))
+        .about("With no command, the descheduler runs a policy and evicts")
+        .after_help("Example:\n  descheduler --policy-config-file=policy.yaml --dry-run -v=1");
+    command.disable_help_flag(true).render_help().to_string()
 }
 
 /// Go's boolean flags: `--name` or `--name=false`.

@@ -30,7 +30,7 @@ mod workload;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 pub use descheduler_core::framework::Registry;
 
 /// Compiles the example in the manual.
@@ -52,25 +52,15 @@ pub mod plugin {
     pub use crate::act::{Evict, EvictRole, Handling};
 }
 
-const EXAMPLES: &str = "\
-Examples:
-  # Preview what the cluster's KubeDescheduler would do
-  descheduler plan
+const FOOTER: &str = "\
+`descheduler COMMAND --help` has a command's flags and examples.
+As with kubectl, --kubeconfig, --context, --as, -n and -A go before or after the command.
+With no command, it runs a policy and evicts. `descheduler flags` lists the flags for that.";
 
-  # See why a pod moves or stays
-  descheduler explain shop/web-1
-
-  # Run one cycle of a policy, evicting for real
-  descheduler --policy-config-file=policy.yaml -v=1";
-
-/// Balances pods and virtual machines across a Kubernetes cluster.
-///
-/// With a command it answers a question or makes the change that you ask for. Without one it is
-/// the workload, which runs a policy and evicts.
+/// Balances virtual machines and pods across a Kubernetes cluster
 #[derive(Debug, Parser)]
-#[command(name = "descheduler", version, after_help = EXAMPLES)]
+#[command(name = "descheduler", version, after_help = FOOTER)]
 #[command(args_conflicts_with_subcommands = true, args_override_self = true, arg_required_else_help = true)]
-#[command(mut_args = flags::shorten_help)]
 struct Cli {
     #[command(subcommand)]
     command: Option<commands::Command>,
@@ -78,11 +68,18 @@ struct Cli {
     flags: flags::Flags,
 }
 
+fn program() -> clap::Command {
+    commands::grammar::complete(Cli::command())
+}
+
 /// Runs the workload or the command that the process's arguments name.
 pub fn main(registry: Registry) -> ExitCode {
-    let Cli { command, flags } = Cli::parse();
+    let program = program();
+    let words = commands::grammar::command_first(&program, std::env::args_os().collect());
+    let matches = program.clone().get_matches_from(words);
+    let Cli { command, flags } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     match command {
-        Some(command) => command.run(Cli::command(), &registry),
+        Some(command) => command.run(program, &registry),
         None => workload::main(flags, registry),
     }
 }

@@ -67,7 +67,7 @@ impl FromStr for Size {
             let (cpus, memory) = (cpus.trim(), memory.trim());
             let cpus = cpus.strip_suffix(['c', 'C']).unwrap_or(cpus).parse().ok().filter(|cpus| *cpus > 0)?;
             // A bare 256 would be read as bytes.
-            let memory = Some(memory.parse::<Quantity>().ok()?.units()).filter(|bytes| *bytes >= MIB)?;
+            let memory = Some(Quantity::of_memory(memory)?.units()).filter(|bytes| *bytes >= MIB)?;
             Some(Self { cpus, memory })
         };
         read().ok_or_else(|| "expected CPUs and memory, such as 32c,256Gi".to_owned())

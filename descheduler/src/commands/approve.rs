@@ -34,6 +34,9 @@ pub struct Args {
     /// The moves to approve, each given by its id or by its VM's or pod's [NAMESPACE/]NAME
     #[arg(value_name = "MOVE", value_delimiter = ',')]
     moves: Vec<String>,
+    /// Only the moves of this namespace's workloads
+    #[arg(short, long)]
+    namespace: Option<String>,
     /// How long the approval lasts
     #[arg(long = "for", value_name = "DURATION", default_value = "1h", value_parser = length_of_time)]
     lasting: SignedDuration,
@@ -53,7 +56,11 @@ pub async fn run(args: Args, console: &Console) -> Result<Exit> {
     let status = tell::status::read(&live.client, name).await;
     let status = status.with_context(|| format!("cannot read ConfigMap {name}"))?;
     let cycle = status.and_then(|status| status.last_cycle);
-    let cycle = cycle.with_context(|| format!("the descheduler of {origin} has not finished a cycle"))?;
+    let mut cycle = cycle.with_context(|| format!("the descheduler of {origin} has not finished a cycle"))?;
+    // Approvals are kept in the descheduler's own namespace, so naming that one narrows nothing.
+    if let Some(namespace) = args.namespace.as_deref().filter(|it| **it != *name.namespace) {
+        cycle.recommendations.retain(|it| *it.planned.pod.namespace == *namespace);
+    }
     let given = watch::read_once(&live.client, [Kind::MoveApproval], &name.namespace, |_, _| {}).await?;
     let entry = |recommended: Recommendation| Entry {
         approved_until: approved_until(&recommended, &given),

@@ -14,7 +14,7 @@ use super::{
     input::{self, Source},
     live::{Connection, Live, NotInstalled},
     output::{Console, Presentation},
-    words::past_time,
+    words::{date_and_time, past_time},
 };
 use crate::{
     report::{
@@ -50,7 +50,7 @@ pub struct Args {
     #[arg(conflicts_with = "descheduler_namespace")]
     cluster: Option<Source>,
     /// The time that --since counts back from [default: now, or a snapshot's time]
-    #[arg(long, value_name = "TIME", help_heading = "Files")]
+    #[arg(long, value_name = "TIME", help_heading = "Files", value_parser = date_and_time)]
     now: Option<Timestamp>,
     #[command(flatten)]
     connection: Connection,

@@ -9,9 +9,11 @@
 mod apply;
 mod approve;
 mod capacity;
+mod completion;
 mod doctor;
 mod evacuate;
 mod explain;
+pub mod grammar;
 mod history;
 mod input;
 mod live;
@@ -27,6 +29,7 @@ mod saved;
 mod settings;
 mod snapshot;
 mod sources;
+mod status;
 mod supposition;
 mod ui;
 mod words;
@@ -41,6 +44,8 @@ use self::output::{Console, PipeClosed};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Show the mode, holds, hosts in trouble, the reserve and what waits
+    Status(status::Args),
     /// Show what would move, and why the rest stays
     Plan(plan::Args),
     /// Say why a pod, a VM or a node's workloads move or stay
@@ -71,9 +76,10 @@ pub enum Command {
     Snapshot(snapshot::Args),
     /// Check a policy or KubeDescheduler, and print the policy that it means
     Policy(policy::Args),
-    /// Print a script that completes commands and flags in a shell
-    #[command(after_help = "Examples:\n  source <(descheduler completion bash)")]
-    Completion { shell: clap_complete::Shell },
+    /// Print a script that completes commands, flags, nodes and VMs in a shell
+    Completion(completion::Args),
+    /// List the flags with which it runs a policy
+    Flags,
     /// Print the version
     Version,
 }
@@ -103,11 +109,12 @@ impl Command {
         ExitCode::from(exit as u8)
     }
 
-    fn block_on(self, mut cli: clap::Command, registry: &Registry, console: &Console) -> Result<Exit> {
+    fn block_on(self, cli: clap::Command, registry: &Registry, console: &Console) -> Result<Exit> {
         // The worker keeps the watches going while this thread plans or waits at a prompt.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let exit = runtime.block_on(async {
             match self {
+                Self::Status(args) => status::run(args, registry, console).await,
                 Self::Plan(args) => plan::run(args, registry, console).await,
                 Self::Explain(args) => explain::run(args, registry, console).await,
                 Self::Rules(args) => rules::run(args, registry, console).await,
@@ -123,11 +130,8 @@ impl Command {
                 Self::Replay(args) => replay::run(args, registry, console).await,
                 Self::Snapshot(args) => snapshot::run(args, registry, console).await,
                 Self::Policy(args) => policy::run(args, registry, console).await,
-                Self::Completion { shell } => {
-                    let mut script = Vec::new();
-                    clap_complete::generate(shell, &mut cli, "descheduler", &mut script);
-                    console.print(script).map(|()| Exit::Done)
-                }
+                Self::Completion(args) => completion::run(args, cli, console).await,
+                Self::Flags => console.print(crate::flags::help()).map(|()| Exit::Done),
                 Self::Version => console.print(cli.render_version()).map(|()| Exit::Done),
             }
         });

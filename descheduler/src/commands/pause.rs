@@ -8,7 +8,7 @@ use super::{
     Exit,
     live::{Connection, Live},
     output::Console,
-    words::{length_of_time, time_after},
+    words::{date_and_time, length_of_time, time_after},
 };
 use crate::{
     act::holds::{self, LongerPause},
@@ -18,7 +18,7 @@ use crate::{
 const EXAMPLES: &str = "\
 Examples:
   descheduler pause --for 4h --reason 'storage incident'
-  descheduler pause --until 2027-01-04T08:00:00+01:00
+  descheduler pause --until '2027-01-04 08:00'
   descheduler resume";
 
 #[derive(Debug, clap::Args)]
@@ -39,8 +39,8 @@ struct End {
     /// How long to pause, such as 30m, 4h or 2d
     #[arg(long = "for", value_name = "DURATION", value_parser = length_of_time)]
     lasting: Option<SignedDuration>,
-    /// When the pause ends, such as 2027-01-04T08:00:00Z
-    #[arg(long, value_name = "TIME")]
+    /// When the pause ends, such as '2027-01-04 08:00' in the local zone; a date alone means its start
+    #[arg(long, value_name = "TIME", value_parser = date_and_time)]
     until: Option<Timestamp>,
 }
 

@@ -1,6 +1,6 @@
 //! `descheduler policy`
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ValueHint::FilePath;
 use descheduler_core::framework::Registry;
 
@@ -35,7 +35,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     } else {
         let live = Live::connect(&args.connection, console).await?;
         let prometheus = live.is_openshift().await.then_some(PLATFORM_PROMETHEUS);
-        live.installation().await?.settings(prometheus, registry, console)?
+        live.installation().await.context("no FILE was given")?.settings(prometheus, registry, console)?
     };
     console.data(args.output, settings.policy.document())?;
     Ok(Exit::Done)

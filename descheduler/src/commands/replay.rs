@@ -20,7 +20,7 @@ use super::{
     output::{Console, Presentation},
     settings::{Form, Written},
     sources::{Need, Sources},
-    words::length_of_time,
+    words::{date_and_time, length_of_time},
 };
 use crate::{
     measure::{self, Recording},
@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", group = "start", value_parser = length_of_time)]
     since: Option<SignedDuration>,
     /// The time of the first cycle; the usage before it is history
-    #[arg(long, value_name = "TIME", group = "start")]
+    #[arg(long, value_name = "TIME", group = "start", value_parser = date_and_time)]
     from: Option<Timestamp>,
     /// The time between two cycles [default: the policy's, or 5m]
     #[arg(long, value_name = "DURATION")]

@@ -15,6 +15,7 @@ use super::{
     live::{Connection, Live, Monitoring},
     output::Console,
     settings::{PLATFORM_PROMETHEUS, Written},
+    words::date_and_time,
 };
 use crate::report::{Settings, Situation};
 
@@ -34,7 +35,7 @@ pub struct Sources {
     #[arg(long, value_name = "FILE", value_hint = FilePath, help_heading = "Files")]
     pub usage: Option<Source>,
     /// Plan as at this time, such as 2026-01-31T12:00:00Z [default: now, or a snapshot's time]
-    #[arg(long, value_name = "TIME", help_heading = "Files")]
+    #[arg(long, value_name = "TIME", help_heading = "Files", value_parser = date_and_time)]
     pub now: Option<Timestamp>,
     #[command(flatten)]
     pub connection: Connection,

@@ -5,7 +5,7 @@ use descheduler_core::{
     duration::{parse_time, parse_words},
     plan::Move,
 };
-use jiff::{SignedDuration, Timestamp, TimestampRound, Unit, tz::TimeZone};
+use jiff::{SignedDuration, Timestamp, TimestampRound, Unit, civil::DateTime, tz::TimeZone};
 
 pub fn length_of_time(text: &str) -> Result<SignedDuration, &'static str> {
     parse_words(text).filter(|length| length.as_secs() > 0).ok_or("write a time such as 30m, 4h or 7d")
@@ -30,6 +30,13 @@ pub fn past_time(text: &str, now: Timestamp) -> Result<Timestamp, &'static str> 
     parse_time(text, &now.to_zoned(local_zone())).ok_or(
         "write a time such as 02:00, 'yesterday 02:00', '2026-01-31 02:00', 12h or 2026-01-31T12:00:00Z",
     )
+}
+
+/// A date means its start. Without an offset, it is in the local zone.
+pub fn date_and_time(text: &str) -> Result<Timestamp, &'static str> {
+    let local = |_| text.trim().parse::<DateTime>()?.to_zoned(local_zone()).map(|time| time.timestamp());
+    let time = text.trim().parse().or_else(local);
+    time.map_err(|_| "write a time such as 2027-01-04, '2027-01-04 08:00' or 2027-01-04T08:00:00Z")
 }
 
 /// In whole seconds, as the API keeps it.

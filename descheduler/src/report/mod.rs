@@ -26,6 +26,7 @@ mod rules;
 mod score;
 mod situation;
 mod start;
+pub mod status;
 pub mod text;
 mod workloads;
 

@@ -65,7 +65,10 @@ pub fn main(flags: Flags, registry: Registry) -> std::process::ExitCode {
 
 async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
     let signalled = shutdown::on_signal()?;
-    let path = flags.policy_config_file.clone().context("--policy-config-file is required; see --help")?;
+    let path = flags
+        .policy_config_file
+        .clone()
+        .context("--policy-config-file is required; see `descheduler flags`")?;
     let mut policy_file = PolicyFile::new(path, flags.policy_hash.clone(), registry);
     if let Err(Pause { reason: PauseReason::InvalidPolicy, message }) = policy_file.load() {
         bail!(message);

@@ -7,6 +7,7 @@ mod fixture;
 mod history;
 mod holds;
 mod logins;
+mod manners;
 mod past;
 mod plan;
 mod prometheus;

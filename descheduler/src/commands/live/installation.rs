@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use descheduler_core::{
     duration::GoDuration,
     framework::Registry,
@@ -92,15 +92,22 @@ impl Installation {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("found no KubeDescheduler and no descheduler's policy; pass --policy")]
-pub struct NotInstalled;
+pub enum NotInstalled {
+    #[error("found no KubeDescheduler and no descheduler's policy")]
+    Anywhere,
+    #[error("found no descheduler in the namespace {0}")]
+    In(String),
+}
 
 impl Live<'_> {
     pub async fn installation(&self) -> Result<Installation> {
         let mut denied = Vec::new();
         match self.find(&mut denied).await? {
             Some(installation) => Ok(installation),
-            None if denied.is_empty() => Err(NotInstalled.into()),
+            None if denied.is_empty() => {
+                let named = self.descheduler_namespace.map(str::to_owned);
+                Err(named.map_or(NotInstalled::Anywhere, NotInstalled::In).into())
+            }
             None => bail!("cannot look for the descheduler without the right to list {}", denied.join(", ")),
         }
     }
@@ -152,7 +159,9 @@ impl Live<'_> {
     /// For a command that was given its policy, and can do without the rest.
     pub async fn installation_if_any(&self) -> Option<Installation> {
         let found = self.installation().await;
-        if let Some(error) = found.as_ref().err().filter(|error| !error.is::<NotInstalled>()) {
+        if let Err(error) = &found
+            && !matches!(error.downcast_ref(), Some(NotInstalled::Anywhere))
+        {
             self.console.warn(format_args!("Going on as if no descheduler were installed: {error:#}"));
         }
         found.ok()
@@ -171,6 +180,7 @@ impl Live<'_> {
             }
             None => match self.installation().await {
                 Ok(found) => (found.settings(prometheus, registry, self.console), Some(found)),
+                Err(error) if error.is::<NotInstalled>() => (Err(anyhow!("{error}; pass --policy")), None),
                 Err(error) => (Err(error), None),
             },
         };

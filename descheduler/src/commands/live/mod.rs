@@ -32,9 +32,28 @@ pub struct Connection {
     /// The kubeconfig's context to use
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
+    /// The user to impersonate at the API server
+    #[arg(long = "as", value_name = "USER")]
+    user: Option<String>,
+    /// A group to impersonate; may be repeated
+    #[arg(long = "as-group", value_name = "GROUP", requires = "user")]
+    groups: Vec<String>,
     /// Where the descheduler is installed [default: wherever it is found]
     #[arg(long, value_name = "NAMESPACE")]
     descheduler_namespace: Option<String>,
+}
+
+impl Connection {
+    async fn config(&self) -> Result<Config> {
+        let mut config = client::config(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
+        if self.user.is_some() {
+            config.auth_info.impersonate.clone_from(&self.user);
+        }
+        if !self.groups.is_empty() {
+            config.auth_info.impersonate_groups = Some(self.groups.clone());
+        }
+        Ok(config)
+    }
 }
 
 pub struct Live<'a> {
@@ -48,7 +67,7 @@ pub struct Live<'a> {
 
 impl<'a> Live<'a> {
     pub async fn connect(connection: &'a Connection, console: &'a Console) -> Result<Self> {
-        let config = client::config(connection.kubeconfig.as_deref(), connection.context.as_deref()).await?;
+        let config = connection.config().await?;
         let client =
             client::for_calls(&config).map_err(api::Error::from).context("cannot use the kubeconfig")?;
         let descheduler_namespace = connection.descheduler_namespace.as_deref();
