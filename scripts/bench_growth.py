@@ -1,4 +1,4 @@
-"""Fails if ten times the cluster costs a command over 15 times the CPU, or looking ahead takes much memory.
+"""Fails if ten times the cluster costs a command over 15 times the CPU, or some commands take much memory.
 
 Usage: bench_growth.py DESCHEDULER [--only TEXT] [--compare OTHER_DESCHEDULER] [--keep FOLDER]
 """
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ import growth_shapes as shapes
 from growth_shapes import Json
 
 SMALL, LARGE, MOST_GROWTH = 60, 600, 15
-LOOK_AHEAD_NODES, MOST_LOOK_AHEAD_MIB = 50, 128
+LOOK_AHEAD_NODES, WEIGHED_NODES, MOST_MIB = 50, 1000, 128
 MOST_CPU_SECONDS = 60
 
 
@@ -33,6 +34,8 @@ BY_AGE = policy("deschedule", "PodLifeTime", maxPodLifeTimeSeconds=60)
 BY_RULES = policy("deschedule", "RemovePodsViolatingInterPodAntiAffinity")
 BY_SPREAD = policy("balance", "RemovePodsViolatingTopologySpreadConstraint")
 BY_LOAD = policy("balance", "LoadAwareRebalance", goal="Contention")
+WITH_RESERVE = BY_LOAD | {"failoverHosts": 1}
+PACKING = policy("balance", "LoadAwareRebalance", goal="Packing") | {"failoverHosts": 1}
 
 
 class Case(NamedTuple):
@@ -40,8 +43,16 @@ class Case(NamedTuple):
     shape: Callable[[int], Iterator[Json]]
     policy: Json
     command: str = "plan"
+    usage: Callable[[int], Json] = shapes.usage
 
 
+# These also have a limit on memory.
+RESERVE_CASES = [
+    Case("a reserve that needs the spare host", shapes.fleet_with_spare, WITH_RESERVE),
+    Case("a reserve under Packing", shapes.fleet_with_empty_hosts, PACKING, usage=shapes.calm_usage),
+    Case("a reserve, and every VM Manual", shapes.manual_fleet, WITH_RESERVE),
+    Case("a reserve with required anti-affinity", shapes.required_anti_affinity, BY_LOAD, "capacity"),
+]
 CASES = [
     Case("old pods", shapes.plain, BY_AGE),
     Case("required anti-affinity", shapes.required_anti_affinity, BY_AGE),
@@ -67,7 +78,7 @@ CASES = [
     Case("hot VMs", shapes.fleet, BY_LOAD, "capacity"),
     Case("hot VMs that fit nowhere", shapes.full_fleet, BY_LOAD, "plan --empty n0"),
     Case("hot VMs that fit nowhere", shapes.full_fleet, BY_LOAD, "capacity"),
-    Case("required anti-affinity", shapes.required_anti_affinity, BY_LOAD, "capacity"),
+    *RESERVE_CASES,
 ]
 
 
@@ -86,9 +97,9 @@ def write_inputs(folder: Path, case: Case, nodes: int) -> list[str]:
     rules = folder / f"{case.policy['profiles'][0]['name']}.json"
     rules.write_text(json.dumps(case.policy))
     flags = [f"--cluster={cluster}", f"--policy={rules}", f"--now={shapes.NOW}"]
-    if case.policy is BY_LOAD:
-        usage = folder / f"usage-{nodes}.json"
-        usage.write_text(json.dumps(shapes.usage(nodes)))
+    if case.policy in (BY_LOAD, WITH_RESERVE, PACKING):
+        usage = folder / f"{case.usage.__name__}-{nodes}.json"
+        usage.write_text(json.dumps(case.usage(nodes)))
         flags.append(f"--usage={usage}")
     return [*case.command.split(), *flags]
 
@@ -129,7 +140,17 @@ def check_look_ahead(folder: Path, program: str) -> bool:
     for form, cost in costs.items():
         pods = LOOK_AHEAD_NODES * shapes.PODS_PER_NODE
         print(f"1,000 cycles of {pods} pods as {form}: {cost.peak_mib:.0f} MiB, {cost.cpu_seconds:.1f} CPU-s")
-    return all(cost.digest and cost.peak_mib <= MOST_LOOK_AHEAD_MIB for cost in costs.values())
+    return all(cost.digest and cost.peak_mib <= MOST_MIB for cost in costs.values())
+
+
+def check_memory(folder: Path, case: Case, program: str) -> bool:
+    # In a process of its own, as a child's peak starts from the size of this one.
+    with ProcessPoolExecutor(1) as writer:
+        arguments = writer.submit(write_inputs, folder, case, WEIGHED_NODES).result()
+    cost = run(program, [*arguments, "-ojson"])
+    costs = f"{cost.peak_mib:.0f} MiB, {cost.cpu_seconds:.1f} CPU-s"
+    print(f"`{case.command}`, {case.title}, {WEIGHED_NODES} nodes: {costs}", flush=True)
+    return bool(cost.digest) and cost.peak_mib <= MOST_MIB
 
 
 def main() -> None:
@@ -143,8 +164,9 @@ def main() -> None:
         folder = args.keep or Path(temporary)
         # First, as a child's peak starts from the size of this process.
         passed = [check_look_ahead(folder, args.program)] if args.only in "plan --cycles 1000" else []
-        print(f"| Command | Cluster | {SMALL} nodes | {LARGE} nodes | Growth | |\n|---|---|---|---|---|---|")
         chosen = [case for case in CASES if args.only in f"{case.command} {case.title}"]
+        passed += [check_memory(folder, case, args.program) for case in chosen if case in RESERVE_CASES]
+        print(f"| Command | Cluster | {SMALL} nodes | {LARGE} nodes | Growth | |\n|---|---|---|---|---|---|")
         passed += [check_growth(folder, case, args.program, args.compare) for case in chosen]
     sys.exit(0 if passed and all(passed) else 1)
 

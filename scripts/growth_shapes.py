@@ -113,15 +113,37 @@ def vm_names(nodes: int) -> Iterator[tuple[int, str]]:
     return ((index, f"vm{index}-{slot}") for index in range(nodes) for slot in range(VMS_PER_NODE))
 
 
+def vm(name: str, index: int, memory: str) -> Iterator[Json]:
+    home, owner = {"nodeName": f"n{index}"}, ("VirtualMachineInstance", name)
+    labels = {"kubevirt.io": "virt-launcher", "kubevirt.io/created-by": "-".join(owner)}
+    yield pod(f"virt-launcher-{name}", owner, labels, memory, home)
+    spec = {"evictionStrategy": "LiveMigrate", "domain": {"cpu": {"cores": 4}}}
+    status = home | {"phase": "Running", "conditions": [{"type": "LiveMigratable", "status": "True"}]}
+    yield thing("kubevirt.io/v1", "VirtualMachineInstance", name, spec, status, namespace="prod")
+
+
 def fleet(nodes: int, memory: str = "8Gi") -> Iterator[Json]:
     yield from (node(index, cpu_labels()) for index in range(nodes))
     for index, name in vm_names(nodes):
-        home, owner = {"nodeName": f"n{index}"}, ("VirtualMachineInstance", name)
-        labels = {"kubevirt.io": "virt-launcher", "kubevirt.io/created-by": "-".join(owner)}
-        yield pod(f"virt-launcher-{name}", owner, labels, memory, home)
-        spec = {"evictionStrategy": "LiveMigrate", "domain": {"cpu": {"cores": 4}}}
-        status = home | {"phase": "Running", "conditions": [{"type": "LiveMigratable", "status": "True"}]}
-        yield thing("kubevirt.io/v1", "VirtualMachineInstance", name, spec, status, namespace="prod")
+        yield from vm(name, index, memory)
+
+
+def fleet_with_spare(nodes: int) -> Iterator[Json]:
+    """The one empty host is the best target for every move, and the only refuge of a very large VM."""
+    yield from fleet(nodes)
+    yield from (node(index, cpu_labels()) for index in (nodes, nodes + 1))
+    yield from vm("giant", nodes, "250Gi")
+
+
+def fleet_with_empty_hosts(nodes: int) -> Iterator[Json]:
+    yield from fleet(nodes * 7 // 10)
+    yield from (node(index, cpu_labels()) for index in range(nodes * 7 // 10, nodes))
+
+
+def manual_fleet(nodes: int) -> Iterator[Json]:
+    level = {"descheduler.openshift.io/automation": "Manual"}
+    yield thing("v1", "Namespace", "prod", {}, {}, labels=level)
+    yield from fleet(nodes)
 
 
 def full_fleet(nodes: int) -> Iterator[Json]:
@@ -139,6 +161,12 @@ def migrated_fleet(nodes: int) -> Iterator[Json]:
         yield thing("policy/v1", "PodDisruptionBudget", name, spec, {}, **meta)
 
 
+def calm_usage(nodes: int) -> Json:
+    """Over a day in which nobody waits, as packing needs."""
+    history = {"cpu": [0.5] * 50, "memory": [4 << 30] * 50}
+    return {"stepSeconds": 1800, "vms": {f"prod/{name}": history for _, name in vm_names(nodes * 7 // 10)}}
+
+
 def usage(nodes: int) -> Json:
     """One host in five is hot."""
     dice, history = random.Random(1), {}
@@ -146,4 +174,5 @@ def usage(nodes: int) -> Json:
         level = dice.uniform(2.5, 3.7) if index % 5 == 0 else dice.uniform(0, 2)
         cpu = [round(level * dice.uniform(0.95, 1.05), 2) for _ in range(SAMPLES)]
         history[f"prod/{name}"] = {"cpu": cpu, "memory": [4 << 30] * SAMPLES}
+    history["prod/giant"] = {"cpu": [1] * SAMPLES, "memory": [4 << 30] * SAMPLES}
     return {"stepSeconds": 300, "vms": history}

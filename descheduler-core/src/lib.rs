@@ -32,6 +32,7 @@ mod rearrange;
 pub mod reason;
 pub mod record;
 pub mod replay;
+mod reserve;
 pub mod resource;
 pub mod score;
 mod simulation;

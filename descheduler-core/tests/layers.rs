@@ -20,6 +20,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "plugins",
             "framework",
             "rearrange",
+            "reserve",
             "load",
             "simulation",
             "placement",

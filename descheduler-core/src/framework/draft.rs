@@ -70,7 +70,7 @@ pub(crate) struct Draft<'a> {
     pub focus: Option<Focus>,
     pub(super) promises: HashMap<NodeId, Vec<Promise<'a>>>,
     pub updates: Updates<'a>,
-    pub(super) reserve: ReserveCheck,
+    pub(super) reserve: ReserveCheck<'a>,
     pub(super) spare: Vec<NodeId>,
     /// As it was before this cycle's moves.
     pub failover: Option<Failover>,

@@ -4,49 +4,76 @@ use foldhash::HashMap;
 
 use super::{Draft, NodeId, PodId, some_of};
 use crate::{
+    model::{HostState, Resources},
     plan::Failover,
     reason::{Cause, Reason},
-    simulation::Reserve,
+    reserve::{Question, Reserve, Standing},
 };
 
 /// Each costs a rehearsal, so a workload that the reserve has refused this many hosts is refused them all.
 const MOST_VETOES: usize = 16;
 
-/// What the reserve has refused in this cycle. The gate offers those hosts no more, so a strategy tries the next.
 #[derive(Default)]
-pub(super) struct ReserveCheck {
+pub(super) struct ReserveCheck<'a> {
+    /// Made when first needed.
+    reserve: Option<Reserve<'a>>,
+    /// How it stood after this many moves of the cycle.
+    standing: Option<(usize, Standing)>,
+    /// What it has refused in this cycle. The gate offers those hosts no more, so a strategy tries the next.
     vetoes: HashMap<PodId, Vec<NodeId>>,
 }
 
-impl ReserveCheck {
+impl ReserveCheck<'_> {
     pub fn vetoes(&self, pod: PodId, node: NodeId) -> bool {
         self.vetoes.get(&pod).is_some_and(|nodes| nodes.len() >= MOST_VETOES || nodes.contains(&node))
     }
 }
 
-impl Draft<'_> {
+impl<'a> Draft<'a> {
     /// The state of the reserve once the moves under way have landed. `None` if the policy asks for none.
     pub fn failover(&mut self) -> Option<Failover> {
         let hosts = Some(self.facts.guardrails.failover_hosts).filter(|hosts| *hosts > 0)?;
-        Some(Failover { hosts, missing: self.fatal_loss(&[]).map(|lost| self.describe_loss(&lost)) })
+        let (missing, unproven) = match self.present_standing() {
+            Standing::Holds => (None, None),
+            Standing::Unproven(why) => (None, Some(why.to_owned())),
+            Standing::Missing(lost) => (Some(self.describe_loss(&lost)), None),
+        };
+        Some(Failover { hosts, missing, unproven })
     }
 
-    /// Refuses a move that would take the failover reserve away.
+    /// Refuses a move that would take the failover reserve away, or the proof of it.
     pub(super) fn check_reserve(&mut self, pod: PodId, target: NodeId) -> Result<(), Reason> {
-        if self.facts.guardrails.failover_hosts == 0 {
+        self.try_reserve(&[(pod, target)])
+            .inspect_err(|_| self.reserve.vetoes.entry(pod).or_default().push(target))
+    }
+
+    /// What the reserve would say to these moves together. Nothing may be pretended meanwhile.
+    pub fn try_reserve(&mut self, moves: &[(PodId, NodeId)]) -> Result<(), Reason> {
+        let before = self.present_standing();
+        if self.facts.guardrails.failover_hosts == 0 || matches!(before, Standing::Missing(_)) {
             return Ok(());
         }
-        let before = self.simulation.checkpoint();
-        self.simulation.relocate(pod, target);
-        let fatal = self.fatal_loss(&[]);
-        self.simulation.rollback(before);
-        match fatal {
-            Some(lost) if self.fatal_loss(&[]).is_none() => {
-                self.reserve.vetoes.entry(pod).or_default().push(target);
-                Err(Cause::FailoverReserve.with(self.describe_loss(&lost)))
-            }
-            _ => Ok(()),
+        let start = self.simulation.checkpoint();
+        for &(pod, target) in moves {
+            self.simulation.relocate(pod, target);
         }
+        let after = self.standing(&[], &[]);
+        self.simulation.rollback(start);
+        let why = match after {
+            Standing::Missing(lost) => self.describe_loss(&lost),
+            Standing::Unproven(why) if before == Standing::Holds => {
+                format!("it would not be proven, as {why}")
+            }
+            Standing::Unproven(_) | Standing::Holds => return Ok(()),
+        };
+        Err(Cause::FailoverReserve.with(why))
+    }
+
+    fn present_standing(&mut self) -> Standing {
+        let known = self.reserve.standing.take().filter(|(moves, _)| *moves == self.moves.len());
+        let standing = known.map_or_else(|| self.standing(&[], &[]), |(_, standing)| standing);
+        self.reserve.standing = Some((self.moves.len(), standing.clone()));
+        standing
     }
 
     /// Whether the reserve would hold with a newcomer on this host.
@@ -56,25 +83,63 @@ impl Draft<'_> {
         }
         let before = self.simulation.checkpoint();
         self.simulation.settle(newcomer, host);
-        let fatal = self.fatal_loss(&[]);
+        let standing = self.standing(&[], &[]);
         self.simulation.rollback(before);
-        fatal.is_none()
+        standing == Standing::Holds
     }
 
     fn describe_loss(&self, lost: &[NodeId]) -> String {
-        let names = some_of(lost.iter().map(|node| &self.layout().node(*node).name)).unwrap_or_default();
-        format!("without {names}, some workload could not restart")
+        match some_of(lost.iter().map(|node| &self.layout().node(*node).name)) {
+            Some(names) => format!("without {names}, some workload could not restart"),
+            None => {
+                "some workload that is pending, or whose host is down or leaving, has no place".to_owned()
+            }
+        }
     }
 
-    /// Some hosts, as many as may fail, whose loss would strand a VM once every move has landed.
-    pub fn fatal_loss(&mut self, switched_off: &[NodeId]) -> Option<Vec<NodeId>> {
-        let may_fail = Some(self.facts.guardrails.failover_hosts as usize).filter(|hosts| *hosts > 0)?;
-        let before = self.simulation.checkpoint();
-        switched_off.iter().for_each(|node| self.simulation.cordon(*node));
-        let hosts: Vec<NodeId> =
-            self.nodes.iter().copied().filter(|node| !switched_off.contains(node)).collect();
-        let reserve = self.simulation.reserve(&hosts, may_fail);
-        self.simulation.rollback(before);
-        if let Reserve::Missing(lost) = reserve { Some(lost) } else { None }
+    /// How the reserve would stand once every move has landed, without the hosts that are `switched_off`, and
+    /// with new VMs `booked` on others. It holds if the policy asks for none.
+    pub fn standing(&mut self, switched_off: &[NodeId], booked: &[(NodeId, &Resources)]) -> Standing {
+        let count = self.facts.guardrails.failover_hosts as usize;
+        if count == 0 {
+            return Standing::Holds;
+        }
+        let hosts = self.nodes.clone();
+        self.ask_reserve(Question { hosts: &hosts, count, switched_off, samples: true }, booked)
+    }
+
+    /// As [`Self::standing`], for any hosts and any count, whatever the policy asks for.
+    pub fn ask_reserve(&mut self, question: Question<'_>, booked: &[(NodeId, &Resources)]) -> Standing {
+        self.load_before();
+        let start = self.simulation.checkpoint();
+        self.simulation.finish_all();
+        let mut reserve = self.reserve.reserve.take().unwrap_or_else(|| self.new_reserve());
+        let standing = reserve.check_with(&mut self.simulation, question, booked);
+        self.reserve.reserve = Some(reserve);
+        self.simulation.rollback(start);
+        standing
+    }
+
+    /// No move may be under way.
+    pub fn new_reserve(&self) -> Reserve<'a> {
+        Reserve::new(self.layout(), Some(&self.load()))
+    }
+
+    /// Takes the room that pending VMs, and the workloads of hosts that are down or leaving, are about to take.
+    pub fn hold_room_for_homeless(&mut self) {
+        let layout = self.layout();
+        let is_away = |node| matches!(layout.state(node), HostState::Down | HostState::Leaving);
+        if !layout.nodes().any(is_away) && layout.cluster().pending_vms().next().is_none() {
+            return;
+        }
+        self.load_before();
+        let start = self.simulation.checkpoint();
+        self.simulation.finish_all();
+        let outage = self.new_reserve().stage(self.layout()).lose(&mut self.simulation, &[]);
+        self.simulation.rollback(start);
+        for (subject, node) in outage.restarted {
+            let requests = &subject.spec(self.layout()).requests;
+            self.simulation.hold_room(node, requests);
+        }
     }
 }

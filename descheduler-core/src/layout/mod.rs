@@ -192,7 +192,7 @@ impl<'a> Layout<'a> {
     }
 
     /// The pods that were welcomed. They are few, and in no index.
-    fn newcomers(&self) -> impl Iterator<Item = PodId> + use<> {
+    pub(crate) fn newcomers(&self) -> impl Iterator<Item = PodId> + use<> {
         (self.bound as u32..self.residents.len() as u32).map(PodId)
     }
 
@@ -247,6 +247,17 @@ impl<'a> Layout<'a> {
     /// How far a round of maintenance, real or rehearsed, has got with a node.
     pub(crate) fn stage(&self, node: NodeId) -> Option<Stage> {
         self.hosts[node.index()].stage
+    }
+
+    /// Only the simulation calls it.
+    pub(crate) fn hold_room(&mut self, node: NodeId, requests: &Resources) {
+        self.revision += 1;
+        self.hosts[node.index()].reserved.add(requests);
+    }
+
+    /// Only the simulation calls it, for shifts that cancel out and that nobody has followed.
+    pub(crate) fn forget_shifts_after(&mut self, count: usize) {
+        self.shifts.truncate(count);
     }
 
     /// Notes that someone is evicting a node's VMs, which on a cordoned node is a drain.

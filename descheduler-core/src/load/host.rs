@@ -9,7 +9,7 @@ use crate::{
 /// No move takes overcommitted memory past this share of a node.
 pub(crate) const MEMORY_CEILING: f64 = 95.0;
 /// Memory beyond requests that comes to less than this share of a node cannot fill it.
-const NEGLIGIBLE_OVERCOMMIT: f64 = 1.0;
+pub(crate) const NEGLIGIBLE_OVERCOMMIT: f64 = 1.0;
 /// Memory this many points over its line costs as many points; twice as far costs four times that.
 const MEMORY_SCALE: f64 = 20.0;
 

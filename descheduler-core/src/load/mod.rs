@@ -17,7 +17,7 @@ use foldhash::HashMap;
 use self::evenness::Evenness;
 pub(crate) use self::{
     contention::Contention,
-    host::{Guest, Host, MEMORY_CEILING, Weight, change},
+    host::{Guest, Host, MEMORY_CEILING, NEGLIGIBLE_OVERCOMMIT, Weight, change},
     objective::{Objective, Overload},
     price::Effort,
     survey::{BUSY, MEMORY_PRESSURE, Reading, staleness},

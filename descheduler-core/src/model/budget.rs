@@ -12,6 +12,8 @@ pub(crate) struct Budget {
     pub selector: Option<Selector>,
     /// Zero while the status lags behind the spec, as the API then refuses.
     pub allowed: usize,
+    /// It asks for as many healthy pods as there are meant to be.
+    pub never_opens: bool,
     /// Whether a pod that is not ready goes without spending the budget.
     pub spares_unready: bool,
     /// KubeVirt up to 1.5 makes one for each VM, which says nothing about the user's wishes.
@@ -21,6 +23,11 @@ pub(crate) struct Budget {
 impl Budget {
     pub fn selects(&self, pod: &Pod) -> bool {
         self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+    }
+
+    /// Whether no wait would let one of its pods go.
+    pub fn is_shut(&self) -> bool {
+        self.never_opens && !self.owned_by_vm
     }
 
     /// Whether the Eviction API consults budgets for this pod at all.

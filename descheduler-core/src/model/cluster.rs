@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use foldhash::HashSet;
 use jiff::Timestamp;
 
 use super::{
@@ -107,6 +108,33 @@ impl Cluster {
     pub fn targets_without_room(&self) -> impl Iterator<Item = &Pod> {
         let has_running_vm = |pod: &Pod| pod.vm().and_then(|key| self.vm(&key)).is_some_and(|vm| vm.running);
         self.pods().filter(move |pod| pod.unschedulable_since().is_some() && has_running_vm(pod))
+    }
+
+    /// The launchers of the VMs that have no host yet, and for which the scheduler holds no room.
+    pub fn pending_vms(&self) -> impl Iterator<Item = &Pod> {
+        self.pods().filter(|pod| {
+            pod.node.is_none()
+                && pod.runs_vm()
+                && !pod.terminating
+                && pod.state.nominated_to.is_none()
+                && pod.vm().and_then(|key| self.vm(&key)).is_none_or(|vm| vm.node.is_none())
+        })
+    }
+
+    /// The VMs that run, although no launcher of theirs is in view on their node.
+    pub(crate) fn vms_without_pod(&self) -> Vec<&Vm> {
+        let launchers: HashSet<(Key, &Name)> =
+            self.pods().filter_map(|pod| Some((pod.vm()?, pod.node.as_ref()?))).collect();
+        let lacks_pod =
+            |vm: &&Vm| vm.node.as_ref().is_some_and(|node| !launchers.contains(&(vm.key.clone(), node)));
+        self.vms().filter(|vm| vm.running).filter(lacks_pod).collect()
+    }
+
+    /// What KubeVirt and OpenShift select for a VM that names no node, in a namespace that names none either.
+    pub(crate) fn selector_of_new_vm(&self) -> Selector {
+        let mut selector = Selector::from(&self.kubevirt().node_selector);
+        selector.0.extend(self.schedulers.values().take(1).flat_map(|default| default.0.clone()));
+        selector
     }
 
     pub fn migrations_of(&self, vm: &Key) -> impl Iterator<Item = &Migration> {

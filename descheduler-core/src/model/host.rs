@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Effect, Name, Node, NodeRules, Order, RollMark, Stage, Taint};
+use super::{Cluster, Effect, KUBEVIRT_NODE_LABEL, Name, Node, NodeRules, Order, RollMark, Stage, Taint};
 
 /// The machine config operator's taint on the nodes of a pool that it has yet to update.
 const UPDATE_TAINT: &str = "UpdateInProgress";
@@ -16,6 +16,15 @@ const DRAIN_TAINTS: [(&str, Drainer); 4] = [
     (KUBEVIRT_DRAIN_TAINT, Drainer::Taint),
     ("ToBeDeletedByClusterAutoscaler", Drainer::Autoscaler),
     ("karpenter.sh/disrupted", Drainer::Autoscaler),
+];
+/// Other taints that a node has only for a while: before an update, a reboot or removal, and when it is fenced.
+const PASSING_TAINTS: [&str; 6] = [
+    UPDATE_TAINT,
+    "DeletionCandidateOfClusterAutoscaler",
+    "weave.works/kured-node-reboot",
+    "node.cluster.x-k8s.io/outdated-revision",
+    "node.cloudprovider.kubernetes.io/shutdown",
+    "medik8s.io/remediation",
 ];
 /// A host that an update has had down for longer than this is not about to come back.
 const LONGEST_REBOOT: SignedDuration = SignedDuration::from_hours(1);
@@ -131,6 +140,35 @@ impl Cluster {
         let known = DRAIN_TAINTS.iter().find(|(key, _)| **key == *taint.key).map(|(_, drainer)| *drainer);
         let is_kubevirts = self.kubevirts.values().any(|it| it.drain_taint_key.as_ref() == Some(&taint.key));
         known.or(is_kubevirts.then_some(Drainer::Taint)).filter(|_| taint.effect == Effect::NoSchedule)
+    }
+
+    /// A node as it is when it is up, and nobody is at work on it.
+    pub(crate) fn restored(&self, node: &Node) -> Node {
+        // These tell of a node's state, and not of what it is for.
+        let passes = |taint: &&Taint| {
+            taint.key.starts_with("node.kubernetes.io/")
+                || PASSING_TAINTS.contains(&&*taint.key)
+                || self.drainer_by(taint).is_some()
+        };
+        // KubeVirt turns its label off on a node that is silent or cordoned.
+        let mut labels = node.labels.clone();
+        if labels.has(KUBEVIRT_NODE_LABEL, "false") && !self.host_state(node).is_open() {
+            let turned_on = |(key, value): (&Name, &Name)| {
+                (key.clone(), if **key == *KUBEVIRT_NODE_LABEL { "true".into() } else { value.clone() })
+            };
+            labels = node.labels.iter().map(turned_on).collect();
+        }
+        Node {
+            labels,
+            taints: node.taints.iter().filter(|taint| !passes(taint)).cloned().collect(),
+            soft_taints: Vec::new(),
+            cordoned: false,
+            ready: true,
+            down_since: None,
+            maintenance: Maintenance { pool: node.maintenance.pool.clone(), ..Maintenance::default() },
+            evacuate: None,
+            ..node.clone()
+        }
     }
 
     /// Whether KubeVirt would answer a cordon by migrating every VM at once, wherever it fits first.

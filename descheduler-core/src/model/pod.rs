@@ -278,6 +278,8 @@ pub(crate) struct PodState {
     pub placed_on: Option<Name>,
     /// Whether the scheduler, which found it no node, blames other pods. `None` if it has not said.
     pub is_crowded_out: Option<bool>,
+    /// When the grace period of a pod that is terminating is over.
+    pub ends_by: Option<Timestamp>,
     /// Only containers that have restarted, are waiting or have ended.
     pub containers: Many<ContainerState>,
 }

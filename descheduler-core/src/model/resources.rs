@@ -86,6 +86,14 @@ impl Resources {
         }
     }
 
+    /// Whether it is at least `wanted` in every resource.
+    pub(crate) fn covers(&self, wanted: &Self) -> bool {
+        self.cpu >= wanted.cpu
+            && self.memory >= wanted.memory
+            && self.pods >= wanted.pods
+            && wanted.others().all(|(name, amount)| self.other(name) >= amount)
+    }
+
     pub(crate) fn add(&mut self, more: &Self) {
         self.combine(more, i64::saturating_add);
     }

@@ -60,16 +60,30 @@ impl<'l, 'a> Fit<'l, 'a> {
 
     /// What each filter has against another node, apart from its room.
     pub fn objections(&self, id: NodeId) -> impl Iterator<Item = Misfit<'a>> {
-        let of_company = std::iter::once_with(move || {
-            let (neighbours, skews, storage) = self.surroundings();
-            [
-                self.check_ports(id),
-                storage.check(self.layout, id),
-                skews.check(self.layout, id),
-                neighbours.check(id),
-            ]
-        });
-        [self.check_node(id)].into_iter().chain(of_company.flatten()).filter_map(Result::err)
+        let of_company = std::iter::once_with(move || self.objections_of_company(id));
+        self.check_node(id).err().into_iter().chain(of_company.flatten())
+    }
+
+    fn objections_of_company(&self, id: NodeId) -> impl Iterator<Item = Misfit<'a>> + use<'a> {
+        let (neighbours, skews, storage) = self.surroundings();
+        let checks = [
+            self.check_ports(id),
+            storage.check(self.layout, id),
+            skews.check(self.layout, id),
+            neighbours.check(id),
+        ];
+        checks.into_iter().filter_map(Result::err)
+    }
+
+    /// Whether its rules and volumes allow a node, in whatever state, if that has the labels and taints of `node`.
+    pub fn suits(&self, id: NodeId, node: &Node) -> bool {
+        self.check_rules(id, node).is_ok() && !self.objections_of_company(id).any(|misfit| misfit.lasts())
+    }
+
+    /// Whether no other pod keeps it off a node. Those that it has to be near may well come along.
+    pub fn is_welcome(&self, id: NodeId) -> bool {
+        self.objections_of_company(id)
+            .all(|it| matches!(it, Misfit::PodAffinity { .. } | Misfit::AttachLimit { .. }))
     }
 
     /// The emptiest of `targets` that `judge` accepts. It must accept no node that [`Self::check`] refuses.
@@ -181,7 +195,10 @@ impl<'l, 'a> Fit<'l, 'a> {
         Err(misfit)
     }
 
-    fn check_rules(&self, id: NodeId, node: &'a Node) -> Result<(), Misfit<'a>> {
+    fn check_rules<'n>(&self, id: NodeId, node: &'n Node) -> Result<(), Misfit<'n>>
+    where
+        'a: 'n,
+    {
         let rules = &self.newcomer.spec.rules.node;
         let met = self.derived.as_ref().map_or(0, |derived| derived.met_by(self.layout, id));
         let mut requirements = rules.selector.0.iter().chain(&rules.derived.0[met..]);

@@ -22,6 +22,7 @@ pub(crate) use misfit::{Misfit, Misfits};
 pub(crate) use scheduler::{Scheduler, Steering};
 pub(crate) use skew::{Constraint, Constraints, Skew};
 pub(crate) use ties::{Tie, Ties};
+pub(crate) use volumes::attachments;
 
 use crate::{
     layout::PodId,

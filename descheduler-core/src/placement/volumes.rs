@@ -165,7 +165,8 @@ fn lack_of_pending<'a>(cluster: &Cluster, pod: &'a Pod) -> Option<Misfit<'a>> {
     })
 }
 
-fn attachments<'a>(cluster: &'a Cluster, pod: &'a Pod) -> impl Iterator<Item = &'a (Name, Name)> {
+/// The driver and the handle of each CSI volume that a pod mounts.
+pub(crate) fn attachments<'a>(cluster: &'a Cluster, pod: &'a Pod) -> impl Iterator<Item = &'a (Name, Name)> {
     pod.spec.mounts.iter().filter_map(|mount| match mount {
         Mount::Claim(name) | Mount::Ephemeral(name) => {
             cluster.volume_of(&pod.key.sibling(name))?.csi.as_ref()

@@ -71,6 +71,9 @@ pub struct Failover {
     /// A loss that it would not survive.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missing: Option<String>,
+    /// Why it is not known to hold, although no such loss was found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unproven: Option<String>,
 }
 
 impl Plan {

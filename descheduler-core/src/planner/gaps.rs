@@ -3,7 +3,7 @@
 use super::Input;
 use crate::{
     framework::some_of,
-    model::{AUTOMATION, Cluster, Kind, Level, Pod},
+    model::{AUTOMATION, Cluster, Kind, Level, Name, Pod},
     simulation::Simulation,
 };
 
@@ -63,6 +63,15 @@ pub(crate) fn find(input: &Input<'_>) -> Vec<String> {
         ));
     }
     gaps
+}
+
+/// A warning of the hosts that are down, with the VMs that wait for them.
+pub(super) fn dead_hosts(cluster: &Cluster) -> Option<String> {
+    let hosts = some_of(cluster.nodes().filter(|node| !node.ready).map(|node| &node.name))?;
+    let is_down = |node: &Name| cluster.node(node).is_some_and(|node| !node.ready);
+    let vms = cluster.vms().filter(|vm| vm.node.iter().any(is_down)).count();
+    let pending = cluster.pending_vms().count();
+    Some(format!("Down: {hosts}. {vms} VM(s) there and {pending} pending need room on the other hosts"))
 }
 
 /// The settings that put finishing a migration before its VM, each with its place.

@@ -23,7 +23,7 @@ pub use rearrangement::{Rearranged, Rearrangement, Verdict, rearrange};
 pub(crate) use recheck::{check_permits, emptied_by, verify_approved};
 pub use recheck::{recheck, verify};
 pub use roll::{Blocker, Hosts, MaxUnavailable, PeakLoad, Pool, Roll, RollRequest, Survival, Turn, roll};
-pub use size::Size;
+pub use size::{Batch, Size};
 
 use crate::{
     framework::{Cycle, Draft, Facts, Observation, Pipeline, Point, Stance, Stop},
@@ -168,7 +168,8 @@ pub(crate) fn pause(input: &Input<'_>) -> Option<Pause> {
 
 /// Runs every strategy, unless the cycle must pause or a node is being emptied.
 pub(crate) fn run_strategies(input: &Input<'_>, draft: &mut Draft<'_>) -> Option<Pause> {
-    for gap in gaps::find(input).into_iter().chain(strays::find(input.policy, input.cluster, input.now)) {
+    let gaps = gaps::dead_hosts(input.cluster).into_iter().chain(gaps::find(input));
+    for gap in gaps.chain(strays::find(input.policy, input.cluster, input.now)) {
         draft.note(Severity::Warning, None, gap);
     }
     if draft.nodes.len() < 2 {

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Input, Refusals, gaps, pause, size::Size};
+use super::{Input, Refusals, gaps, pause, size::Batch};
 use crate::{
     framework::{Draft, Found, Leavers, Mover, NodeId, Permits, PodId, Request, some_of},
     model::{Cluster, Drained, Ground, Key, Kind, Name, Pod},
+    placement::Fit,
     plan::{Note, Plan, Severity, Strategy},
     rearrange::{Effort, Goal, Miss, name_of},
     reason::{Cause, Reason},
@@ -20,8 +21,8 @@ pub enum Rearrangement {
     Empty { nodes: Vec<Name>, leave_behind: bool, delete_emptydir_data: bool },
     /// Makes room for a pending pod, such as a VM's launcher.
     Fit(Key),
-    /// Makes room for a workload that does not exist yet.
-    FitSize(Size),
+    /// Makes room for workloads that do not exist yet.
+    FitSize(Batch),
     /// Leaves as many nodes as it can without workloads.
     Pack,
 }
@@ -60,7 +61,8 @@ pub fn rearrange(input: &Input<'_>, goal: &Rearrangement) -> Rearranged {
 }
 
 pub(crate) fn rearrange_within(input: &Input<'_>, goal: &Rearrangement, effort: Effort) -> Rearranged {
-    let imagined = if let Rearrangement::FitSize(size) = goal { size.imagine(input.cluster) } else { None };
+    let imagined =
+        if let Rearrangement::FitSize(batch) = goal { batch.size.imagine(input.cluster) } else { None };
     let mut refusals = input.refused.clone();
     if let Rearrangement::Empty { nodes, delete_emptydir_data: false, .. } = goal {
         refusals.extend(nodes.iter().flat_map(|node| keeping_data(input.cluster, node)));
@@ -81,10 +83,10 @@ pub(crate) fn rearrange_within(input: &Input<'_>, goal: &Rearrangement, effort: 
             Some(pod) => planning.fit(pod),
             None => Err(Miss::proven(format_args!("there is no pod {key}"))),
         },
-        Rearrangement::FitSize(_) => imagined
+        Rearrangement::FitSize(batch) => imagined
             .as_ref()
             .ok_or_else(|| Miss::proven("no workload has that size"))
-            .and_then(|pod| planning.fit(pod)),
+            .and_then(|pod| planning.fit_new(pod, batch.count)),
         Rearrangement::Pack => planning.pack(),
     };
     let (verdict, found) = match found {
@@ -137,6 +139,10 @@ impl<'s, 'a> Planning<'s, 'a> {
         if let Some(pods) = some_of(unreadable.map(|((_, key), _)| key)).filter(|_| !leave_behind) {
             return Err(Miss::proven(format_args!("the pod {pods} cannot be read")));
         }
+        let unseen = layout.cluster().vms_without_pod().into_iter().filter(|vm| is_here(&vm.node));
+        if let Some(vms) = some_of(unseen.map(|vm| &vm.key)) {
+            return Err(Miss::proven(format_args!("VM {vms} runs there, and its pod is not in view")));
+        }
 
         // A host pod may serve any workload of its node, so it goes only after all of them.
         let has_departures = layout.pods().any(|id| layout.has_moved(id) && nodes.contains(&layout.home(id)));
@@ -163,6 +169,56 @@ impl<'s, 'a> Planning<'s, 'a> {
         let found = self.draft.rearrange(&self.request(Goal::Fit(pod), Ground::MakingRoom)).found?;
         self.start_steps(Goal::Fit(pod), &found, &format!("fit {}", name_of(pod)))?;
         Ok(found)
+    }
+
+    /// Makes room for `count` pods like this one, beside all that needs a host already.
+    fn fit_new(&mut self, pod: &'a Pod, count: usize) -> Result<Found, Miss> {
+        self.draft.hold_room_for_homeless();
+        if count == 1 {
+            return self.fit(pod);
+        }
+        let start = self.draft.simulation.checkpoint();
+        let mut placed = self.fill_gaps(pod, count);
+        let without_moves = placed;
+        self.effort = Effort((self.effort.0 / (count - placed).max(1) as u64).max(Effort::LEAST.0));
+        while placed < count {
+            let (made, last_step) = (self.draft.moves.len(), self.draft.moves.last().map_or(0, |it| it.step));
+            let found = self.fit(pod);
+            self.draft.simulation.finish_all();
+            let more = if found.is_ok() { self.fill_gaps(pod, count - placed) } else { 0 };
+            if more == 0 {
+                self.draft.simulation.rollback(start);
+                self.draft.moves.clear();
+                let room = format!(
+                    "there is room for {without_moves} now, and room was found for {placed} with moves"
+                );
+                // Other moves for the earlier ones might have left more room.
+                let is_proven = placed == 0 && found.is_err_and(|miss| miss.is_proven);
+                return Err(if is_proven {
+                    Miss::proven("there is room for none")
+                } else {
+                    Miss::unproven(room)
+                });
+            }
+            placed += more;
+            self.draft.moves[made..].iter_mut().for_each(|it| it.step += last_step);
+            for (moved, _) in found.iter().flat_map(|found| found.steps.iter().flatten()) {
+                self.draft.simulation.pin(*moved);
+            }
+        }
+        Ok(Found::default())
+    }
+
+    /// Holds room for up to `most` pods like this one where there is some, and returns for how many.
+    fn fill_gaps(&mut self, pod: &'a Pod, most: usize) -> usize {
+        let mut placed = 0;
+        for node in self.draft.layout().nodes() {
+            while placed < most && Fit::pending(self.draft.layout(), pod).check(node).is_ok() {
+                self.draft.simulation.hold_room(node, pod.requests());
+                placed += 1;
+            }
+        }
+        placed
     }
 
     fn pack(&mut self) -> Result<Found, Miss> {

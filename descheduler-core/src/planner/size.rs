@@ -1,17 +1,30 @@
 //! A workload that does not exist yet, known only by its size.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    model::{Cluster, KUBEVIRT_NODE_LABEL, Key, Kind, KubeVirt, Pod, Role},
+    model::{Cluster, KUBEVIRT_NODE_LABEL, Key, Kind, KubeVirt, Pod, Role, Vm},
     quantity::Quantity,
     store::Store,
 };
 
 const MIB: i64 = 1 << 20;
+const MOST_IN_BATCH: usize = 1000;
+/// What KubeVirt adds to a VM with a display, and for each of its vCPUs.
+const OVERHEAD: i64 = 260 * MIB;
+const VCPU_OVERHEAD: i64 = 8 * MIB;
+/// The shares of a VM's CPUs and memory that Harvester requests by default.
+const HARVESTER_SHARES: Shares = Shares { cpu: 0.1, memory: 100.0 / 150.0 };
+
+/// What a launcher requests, as a share of what its guest is given.
+#[derive(Clone, Copy)]
+struct Shares {
+    cpu: f64,
+    memory: f64,
+}
 
 /// Where the cluster runs VMs it is a VM's vCPUs and guest memory, and elsewhere a pod's requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -19,6 +32,13 @@ pub struct Size {
     pub cpus: u32,
     /// In bytes.
     pub memory: i64,
+}
+
+/// Some workloads of one size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Batch {
+    pub count: usize,
+    pub size: Size,
 }
 
 impl Size {
@@ -36,7 +56,10 @@ impl Size {
         store.apply(Kind::Pod, &json!({"metadata": {"name": "new"}, "spec": spec}).to_string()).ok()?;
         let key = Key::global(format!("of {self}"));
         let role = if is_vm { Role::Launcher { vm: key.name.clone() } } else { Role::Ordinary };
-        Some(Pod { key, role: role.into(), ..store.cluster().pods().next()?.clone() })
+        let mut pod = Pod { key, role: role.into(), ..store.cluster().pods().next()?.clone() };
+        let rules = Arc::make_mut(&mut Arc::make_mut(&mut pod.spec).rules.node);
+        rules.selector.0.extend(cluster.selector_of_new_vm().0);
+        Some(pod)
     }
 
     /// The thousandths of a core and the bytes that its launcher would request.
@@ -46,15 +69,71 @@ impl Size {
             let guest = pod.vm().and_then(|key| cluster.vm(&key)).map(|vm| vm.size.guest_memory);
             guest.is_some_and(|guest| guest > 0 && pod.requests().memory != guest)
         };
-        // KubeVirt's own processes, page tables and threads come to about this much.
-        let overhead = 300 * MIB + self.memory / 512 + 8 * MIB * cpus;
-        let has_overhead = cluster.vms().next().is_none() || cluster.pods().any(shows_overhead);
-        let percent = kubevirt.memory_overcommit.unwrap_or(KubeVirt::MEMORY_OVERCOMMIT).max(1);
-        let guest = i64::try_from(i128::from(self.memory) * 100 / i128::from(percent)).unwrap_or(i64::MAX);
+        let has_overhead = kubevirt.overhead_ratio.is_some()
+            || cluster.vms().next().is_none()
+            || cluster.pods().any(shows_overhead);
+        let shares = Shares::of_harvester(cluster).unwrap_or_else(|| Shares::of_kubevirt(&kubevirt));
+        let guest = (self.memory as f64 * shares.memory).ceil() as i64;
+        let page_tables = guest / 512;
+        let overhead =
+            (OVERHEAD + VCPU_OVERHEAD * cpus + page_tables) as f64 * kubevirt.overhead_ratio.unwrap_or(1.0);
         (
-            1000 * cpus / kubevirt.cpu_allocation_ratio.unwrap_or(KubeVirt::CPU_ALLOCATION_RATIO).max(1),
-            guest.saturating_add(if has_overhead { overhead } else { 0 }),
+            (1000.0 * cpus as f64 * shares.cpu).round() as i64,
+            guest.saturating_add(if has_overhead { overhead as i64 } else { 0 }),
         )
+    }
+}
+
+impl Shares {
+    fn of_kubevirt(kubevirt: &KubeVirt) -> Self {
+        let ratio = kubevirt.cpu_allocation_ratio.unwrap_or(KubeVirt::CPU_ALLOCATION_RATIO).max(1);
+        let percent = kubevirt.memory_overcommit.unwrap_or(KubeVirt::MEMORY_OVERCOMMIT).max(1);
+        Self { cpu: 1.0 / ratio as f64, memory: 100.0 / percent as f64 }
+    }
+
+    /// Harvester writes a VM's requests from its limits, so the newest VM shows its overcommit setting.
+    fn of_harvester(cluster: &Cluster) -> Option<Self> {
+        cluster.namespaces.named(&"harvester-system".into())?;
+        let is_telling =
+            |vm: &&Vm| !vm.dedicated_cpus && vm.size.limits.memory > 0 && vm.size.requests.memory > 0;
+        let Some(newest) = cluster.vms().filter(is_telling).max_by_key(|vm| vm.created) else {
+            return Some(HARVESTER_SHARES);
+        };
+        let (requests, limits) = (&newest.size.requests, &newest.size.limits);
+        let tells_cpu = requests.cpu > 0 && limits.cpu > 0;
+        Some(Self {
+            cpu: if tells_cpu { requests.cpu as f64 / limits.cpu as f64 } else { HARVESTER_SHARES.cpu },
+            memory: requests.memory as f64 / limits.memory as f64,
+        })
+    }
+}
+
+impl From<Size> for Batch {
+    fn from(size: Size) -> Self {
+        Self { count: 1, size }
+    }
+}
+
+impl FromStr for Batch {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let Some((count, size)) = text.split_once(['x', 'X']) else {
+            return text.parse::<Size>().map(Self::from);
+        };
+        let count = count.trim().parse().ok().filter(|count| (1..=MOST_IN_BATCH).contains(count));
+        let count =
+            count.ok_or_else(|| format!("expected a count from 1 to {MOST_IN_BATCH}, as in 20x4c,16Gi"))?;
+        Ok(Self { count, size: size.parse()? })
+    }
+}
+
+impl fmt::Display for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.count > 1 {
+            write!(f, "{} times ", self.count)?;
+        }
+        self.size.fmt(f)
     }
 }
 

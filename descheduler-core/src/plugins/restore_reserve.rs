@@ -9,6 +9,7 @@ use crate::{
     },
     model::{Ground, Selector},
     rearrange::{Effort, Goal},
+    reserve::Standing,
 };
 
 pub(super) const NAME: &str = "RestoreFailoverReserve";
@@ -31,7 +32,11 @@ pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
 
 impl Balance for Restorer {
     fn balance(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
-        let Some(lost) = cycle.draft.fatal_loss(&[]) else { return Ok(()) };
+        let Standing::Missing(lost) = cycle.draft.standing(&[], &[]) else { return Ok(()) };
+        // Room for what needs a host already is made on a higher ground.
+        if lost.is_empty() {
+            return Ok(());
+        }
         // A plan to empty those hosts first gathers the room that their VMs would need.
         let request = Request {
             goal: Goal::Empty(&lost),
@@ -51,7 +56,7 @@ impl Balance for Restorer {
         // Moves that only pass the danger on to another host would never end.
         let restores = cycle.once_landed(|cycle| {
             gathering.iter().flatten().for_each(|(pod, target)| cycle.pretend(*pod, *target));
-            cycle.draft.fatal_loss(&[]).is_none()
+            cycle.draft.standing(&[], &[]) == Standing::Holds
         });
         let names = some_of(lost.iter().map(|node| &cycle.layout().node(*node).name)).unwrap_or_default();
         let reason =

@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::peaks::{Peak, Peaks};
+use super::failover_load::{FailoverLoad, Peak};
 use crate::{
     framework::{percent, rounded},
     layout::{Layout, NodeId, PodId},
-    model::{Key, Name, Resources},
-    placement::Fit,
+    model::{HostState, Key, Name, Resources},
+    placement::{Fit, Misfits},
     plan::{Note, Severity},
     planner::{Input, Rearrangement, Size, Verdict, gaps, rearrange_within},
     rearrange::Effort,
-    reason::Reason,
-    simulation::{Reserve, Simulation},
+    reason::{Cause, Reason},
+    reserve::{Question, Reserve, Stage, Standing, Subject},
+    simulation::Simulation,
 };
 
 const ZONE_LABELS: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
@@ -25,7 +26,15 @@ const EFFORT: Effort = Effort(4_000_000);
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Capacity {
-    /// The loss of each ready node that the policy covers.
+    /// The hosts that are down or leaving. They are no room, and their workloads need some.
+    pub absent: Vec<AbsentHost>,
+    /// The launchers of the VMs that wait to start, which need room too.
+    pub pending: Vec<Key>,
+    /// Those of all these workloads that have no place even if nothing more fails.
+    pub without_place: Vec<Stranded>,
+    /// The workloads that have no other possible host even when all are up. They do not count.
+    pub left_out: Vec<Stranded>,
+    /// The loss of each other node that the policy covers.
     pub hosts: Vec<Failure>,
     /// The loss of all of those in a zone.
     pub zones: Vec<Failure>,
@@ -37,15 +46,22 @@ pub struct Capacity {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct AbsentHost {
+    pub name: Name,
+    pub state: HostState,
+    pub vms: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Failure {
     pub name: Name,
     pub workloads: usize,
     /// Whether all of them could restart elsewhere.
     pub survives: bool,
-    /// Those that would find no room.
+    /// Those that would find no place on the hosts that are left.
     pub crowded_out: Vec<Stranded>,
-    /// Those that their rules or their volumes bar from every other node.
+    /// Those that their rules or their volumes bar from every other node, even when all are up.
     pub barred: Vec<Stranded>,
     /// The percentage of the other hosts' memory that would then be requested.
     pub memory: f64,
@@ -62,12 +78,14 @@ pub struct Stranded {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Tolerance {
-    /// How many hosts can be down at once, whichever they are, with room left for their workloads.
+    /// How many more hosts are proven to be able to fail at once, whichever they are.
     pub hosts: usize,
-    /// Whether every set of that many was tried, and not only the likely worst.
+    /// Whether that is the most. If not, one more is neither proven nor refuted.
     pub is_exhaustive: bool,
     /// One host more, whose loss together would be too much.
     pub too_many: Vec<Name>,
+    /// The week's peak in percent of the CPU that is left without that many of the largest hosts.
+    pub peak_cpu: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -80,92 +98,173 @@ pub struct Largest {
 
 pub fn capacity(input: &Input<'_>) -> Capacity {
     let mut draft = input.draft(None);
-    let (hosts, simulation) = (draft.nodes.clone(), &mut draft.simulation);
-    simulation.finish_all();
-    let peaks = Peaks::of(input, simulation.layout());
-    let mut failure = |name: &Name, lost: &[NodeId]| failure(simulation, peaks.as_ref(), &hosts, name, lost);
-
-    // The simulation numbers nodes in the order of their names.
-    let nodes: Vec<_> = input.cluster.nodes().collect();
-    let (mut each, mut zones) = (Vec::new(), BTreeMap::<&Name, Vec<NodeId>>::new());
-    for &host in hosts.iter() {
-        let node = nodes[host.index()];
-        each.push(failure(&node.name, &[host]));
-        let zone = ZONE_LABELS.iter().find_map(|label| node.labels.get(label));
-        zone.into_iter().for_each(|zone| zones.entry(zone).or_default().push(host));
+    draft.load_before();
+    draft.simulation.finish_all();
+    let (load, mut reserve) = (draft.load(), draft.new_reserve());
+    let stage = reserve.stage(draft.layout());
+    let hosts: Vec<NodeId> = draft.nodes.iter().copied().filter(|host| !stage.is_gone(*host)).collect();
+    let layout = draft.layout();
+    let absent = layout.nodes().filter(|host| stage.is_gone(*host)).map(|host| AbsentHost {
+        name: layout.node(host).name.clone(),
+        state: layout.state(host),
+        vms: layout.running_on(host).filter(|pod| layout.runs_vm(*pod)).count(),
+    });
+    let absent = absent.collect();
+    let mut barred = BTreeMap::<_, Vec<_>>::new();
+    for subject in stage.barred() {
+        barred.entry(subject.host(layout)).or_default().push(why_barred(layout, *subject));
     }
-    let zones = zones.into_iter().map(|(zone, lost)| failure(zone, &lost)).collect();
-    let tolerance = tolerance(simulation, &hosts, &each);
+    let usable = stage.usable_hosts(layout);
+    let (shape, zones) = (Shape::of(input, layout, &usable), zones(layout, &hosts));
+    let load = FailoverLoad::of(&load, &usable);
 
-    let shape = Shape::of(input, simulation.layout(), &hosts);
+    let mut rehearsal =
+        Rehearsal { simulation: &mut draft.simulation, stage, usable, barred, load: load.as_ref() };
+    let present = rehearsal.stage.lose(rehearsal.simulation, &[]);
+    let without_place = stranded(rehearsal.simulation.layout(), present.stranded);
+    let mut each = Vec::new();
+    for &host in &hosts {
+        let name = &rehearsal.simulation.layout().node(host).name;
+        each.push(rehearsal.failure(name, &[host]));
+    }
+    let zones = zones.into_iter().map(|(zone, lost)| rehearsal.failure(zone, &lost)).collect();
+    let left_out = rehearsal.barred.into_values().flatten().collect();
+
+    let mut tolerance = Tolerance { hosts: 0, is_exhaustive: true, too_many: Vec::new(), peak_cpu: None };
+    if without_place.is_empty() {
+        match each.iter().find(|failure| !failure.crowded_out.is_empty()) {
+            Some(fatal) => tolerance.too_many.push(fatal.name.clone()),
+            None => tolerance = find_tolerance(&mut reserve, &mut draft.simulation, &hosts),
+        }
+    }
+    tolerance.peak_cpu =
+        load.and_then(|load| load.without_largest(tolerance.hosts, &arrivals(&present.restarted)));
+    drop((reserve, draft));
+
     let largest_now = shape.largest(None, |size| {
         let pod = size.imagine(input.cluster)?;
-        let draft = input.draft(None);
+        let mut draft = input.draft(None);
+        draft.hold_room_for_homeless();
         let fit = Fit::pending(draft.layout(), &pod);
         let node = draft.layout().nodes().find(|node| fit.check(*node).is_ok())?;
         Some(Largest { size, node: draft.layout().node(node).name.clone(), moves: 0 })
     });
     let largest_after_rearranging = shape.largest(largest_now.clone(), |size| {
-        let found = rearrange_within(&input.at_any_time(), &Rearrangement::FitSize(size), EFFORT);
+        let found = rearrange_within(&input.at_any_time(), &Rearrangement::FitSize(size.into()), EFFORT);
         let node = found.place.filter(|_| found.verdict == Verdict::Reached)?;
         Some(Largest { size, node, moves: found.plan.evictions.len() })
     });
     let warning = |message| Note { severity: Severity::Warning, strategy: None, message };
-    let notes = gaps::find(input).into_iter().map(warning).collect();
-    Capacity { hosts: each, zones, tolerance, largest_now, largest_after_rearranging, notes }
-}
-
-fn failure(
-    simulation: &mut Simulation<'_>,
-    peaks: Option<&Peaks<'_>>,
-    hosts: &[NodeId],
-    name: &Name,
-    lost: &[NodeId],
-) -> Failure {
-    let start = simulation.checkpoint();
-    let outage = simulation.lose(lost, true);
-    let layout = simulation.layout();
-    let rest: Vec<NodeId> = hosts.iter().copied().filter(|host| !layout.is_closed(*host)).collect();
-    let memory = |of: &dyn Fn(NodeId) -> i64| rest.iter().map(|host| of(*host) as f64).sum();
-    let stranded = |pods: &[(PodId, Reason)]| {
-        pods.iter()
-            .map(|(id, reason)| Stranded { pod: layout.pod(*id).key.clone(), reason: reason.clone() })
-            .collect()
-    };
-    let (taken, all) =
-        (memory(&|it| layout.requested(it).memory), memory(&|it| layout.node(it).allocatable.memory));
-    let failure = Failure {
-        name: name.clone(),
-        workloads: outage.restarted.len() + outage.crowded_out.len() + outage.barred.len(),
-        survives: outage.crowded_out.is_empty() && outage.barred.is_empty(),
-        crowded_out: stranded(&outage.crowded_out),
-        barred: stranded(&outage.barred),
-        memory: rounded(percent(taken, all)),
-        peak: peaks.and_then(|peaks| peaks.after(layout, &rest, &outage.restarted)),
-    };
-    simulation.rollback(start);
-    failure
-}
-
-fn tolerance(simulation: &mut Simulation<'_>, hosts: &[NodeId], each: &[Failure]) -> Tolerance {
-    if let Some(fatal) = each.iter().find(|failure| !failure.crowded_out.is_empty()) {
-        return Tolerance { hosts: 0, is_exhaustive: true, too_many: vec![fatal.name.clone()] };
+    Capacity {
+        absent,
+        pending: input.cluster.pending_vms().map(|pod| pod.key.clone()).collect(),
+        without_place,
+        left_out,
+        hosts: each,
+        zones,
+        tolerance,
+        largest_now,
+        largest_after_rearranging,
+        notes: gaps::find(input).into_iter().map(warning).collect(),
     }
-    let mut found = Tolerance { hosts: hosts.len().min(1), is_exhaustive: true, too_many: Vec::new() };
-    let mut too_many = hosts.len() + 1;
-    while found.hosts + 1 < too_many {
-        // Small sets are quick to try, and the answer is most often small.
-        let count = (2 * found.hosts).min(found.hosts.midpoint(too_many));
-        match simulation.reserve(hosts, count) {
-            Reserve::Holds { is_exhaustive } => (found.hosts, found.is_exhaustive) = (count, is_exhaustive),
-            Reserve::Missing(lost) => {
-                too_many = count;
-                found.too_many =
-                    lost.into_iter().map(|host| simulation.layout().node(host).name.clone()).collect();
-            }
+}
+
+fn zones<'a>(layout: &Layout<'a>, hosts: &[NodeId]) -> BTreeMap<&'a Name, Vec<NodeId>> {
+    let mut zones = BTreeMap::<_, Vec<_>>::new();
+    for &host in hosts {
+        if let Some(zone) = ZONE_LABELS.iter().find_map(|label| layout.node(host).labels.get(label)) {
+            zones.entry(zone).or_default().push(host);
         }
     }
-    found
+    zones
+}
+
+fn why_barred<'a>(layout: &Layout<'a>, subject: Subject<'a>) -> Stranded {
+    let (fit, mut misfits) = (subject.fit(layout), Misfits::default());
+    for node in layout.nodes().filter(|node| Some(*node) != subject.host(layout)) {
+        if let Some(misfit) = fit.objections(node).next().or_else(|| fit.check(node).err()) {
+            misfits.count(misfit);
+        }
+    }
+    Stranded { pod: subject.pod(layout).key.clone(), reason: Cause::NoFit.with(misfits) }
+}
+
+fn stranded<'a>(layout: &Layout<'a>, all: Vec<(Subject<'a>, Reason)>) -> Vec<Stranded> {
+    all.into_iter()
+        .map(|(subject, reason)| Stranded { pod: subject.pod(layout).key.clone(), reason })
+        .collect()
+}
+
+/// Those that have run, and so have a load.
+fn arrivals(restarted: &[(Subject<'_>, NodeId)]) -> Vec<(PodId, NodeId)> {
+    restarted.iter().filter_map(|(subject, node)| Some((subject.id()?, *node))).collect()
+}
+
+struct Rehearsal<'r, 'a> {
+    simulation: &'r mut Simulation<'a>,
+    stage: Stage<'r, 'a>,
+    /// The hosts that count as room.
+    usable: Vec<NodeId>,
+    /// By their host.
+    barred: BTreeMap<Option<NodeId>, Vec<Stranded>>,
+    load: Option<&'r FailoverLoad<'r, 'a>>,
+}
+
+impl Rehearsal<'_, '_> {
+    /// `lost` is sorted.
+    fn failure(&mut self, name: &Name, lost: &[NodeId]) -> Failure {
+        let outage = self.stage.lose(self.simulation, lost);
+        let layout = self.simulation.layout();
+        let is_lost = |host: &NodeId| lost.binary_search(host).is_ok();
+        let barred: Vec<Stranded> =
+            lost.iter().filter_map(|host| self.barred.get(&Some(*host))).flatten().cloned().collect();
+        let subjects = outage.restarted.iter().map(|it| it.0).chain(outage.stranded.iter().map(|it| it.0));
+        let own = subjects.filter(|subject| subject.host(layout).iter().any(is_lost)).count();
+
+        let (mut taken, mut all) = (0.0, 0.0);
+        for &host in self.usable.iter().filter(|host| !is_lost(host)) {
+            taken += layout.requested(host).memory as f64;
+            all += layout.node(host).allocatable.memory as f64;
+        }
+        for (subject, _) in
+            outage.restarted.iter().filter(|(_, host)| self.usable.binary_search(host).is_ok())
+        {
+            taken += subject.spec(layout).requests.memory as f64;
+        }
+        Failure {
+            name: name.clone(),
+            workloads: own + barred.len(),
+            survives: outage.stranded.is_empty() && barred.is_empty(),
+            crowded_out: stranded(layout, outage.stranded),
+            barred,
+            memory: rounded(percent(taken, all)),
+            peak: self.load.and_then(|load| load.after(layout, lost, &arrivals(&outage.restarted))),
+        }
+    }
+}
+
+fn find_tolerance<'a>(
+    reserve: &mut Reserve<'a>,
+    simulation: &mut Simulation<'a>,
+    hosts: &[NodeId],
+) -> Tolerance {
+    let mut ask =
+        |count, samples| reserve.check(simulation, Question { hosts, count, switched_off: &[], samples });
+    let (mut proven, mut too_many) = (0, hosts.len() + 1);
+    while proven + 1 < too_many {
+        // Small sets are quick to try, and the answer is most often small.
+        let count = (2 * proven).clamp(1, proven.midpoint(too_many));
+        match ask(count, false) {
+            Standing::Holds => proven = count,
+            Standing::Unproven(_) | Standing::Missing(_) => too_many = count,
+        }
+    }
+    let (is_exhaustive, lost) = match ask(proven + 1, true) {
+        Standing::Missing(lost) => (true, lost),
+        Standing::Holds | Standing::Unproven(_) => (proven == hosts.len(), Vec::new()),
+    };
+    let too_many = lost.into_iter().map(|host| simulation.layout().node(host).name.clone()).collect();
+    Tolerance { hosts: proven, is_exhaustive, too_many, peak_cpu: None }
 }
 
 /// The sizes that are tried: whole GiB, with as many CPUs for each as the cluster's VMs have on average.

@@ -3,13 +3,13 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use foldhash::HashSet;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::{
     framework::guards,
     layout::{NodeId, PodId},
-    model::{Cluster, EvictionStrategy, Key, Kind, Level, Name, Pod},
+    model::{Cluster, Drained, EvictionStrategy, HostPod, Key, Kind, Level, Name, Pod},
     placement::Fit,
     plan::Workload,
     reason::{Cause, Reason},
@@ -20,6 +20,8 @@ use crate::{
 
 /// How many kinds of pod, those with the fewest places first, are each tried as the last to leave.
 const TRIED_LAST: usize = 16;
+/// A pod that is still there this long after its grace period is not about to end.
+const OVERDUE: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,6 +30,9 @@ pub struct Drain {
     pub node: Name,
     /// The nodes that are drained together.
     pub nodes: Vec<Name>,
+    /// Those of them that are down, where no pod can end.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub down: Vec<Name>,
     /// Their running pods and those on their way to them, by name.
     pub pods: Vec<Departure>,
     /// The pods that have a place only if they leave before the others. A drain keeps no order.
@@ -38,7 +43,9 @@ pub struct Drain {
 impl Drain {
     /// Whether the drain would finish with everything running again, in whichever order the pods leave.
     pub fn is_clear(&self) -> bool {
-        self.must_go_first.is_empty() && self.pods.iter().all(|pod| pod.fate.trouble().is_none())
+        self.down.is_empty()
+            && self.must_go_first.is_empty()
+            && self.pods.iter().all(|pod| pod.fate.trouble().is_none())
     }
 }
 
@@ -57,6 +64,8 @@ pub enum Fate {
     Migrates { target: Name },
     /// A pod is evicted, and its replacement starts elsewhere.
     Restarts { target: Name, loses_local_data: bool },
+    /// It belongs to its node, so it is evicted and starts again when the node is back.
+    Waits,
     /// The drain leaves it alone.
     Stays { reason: Reason },
     /// The drain waits on it for ever, or what would happen cannot be told.
@@ -79,12 +88,12 @@ impl Fate {
 }
 
 /// `None` if there is no such node.
-pub fn drain(cluster: &Cluster, node: &str) -> Option<Drain> {
-    drain_together(cluster, &[node]).ok()
+pub fn drain(cluster: &Cluster, node: &str, now: Timestamp) -> Option<Drain> {
+    drain_together(cluster, &[node], now).ok()
 }
 
 /// Drains several nodes at once. The error is a name that no node has.
-pub fn drain_together<'n>(cluster: &Cluster, names: &[&'n str]) -> Result<Drain, &'n str> {
+pub fn drain_together<'n>(cluster: &Cluster, names: &[&'n str], now: Timestamp) -> Result<Drain, &'n str> {
     let mut simulation = simulate(cluster);
     let find = |name: &&'n str| simulation.layout().find_node(name).ok_or(*name);
     let nodes = names.iter().map(find).collect::<Result<BTreeSet<NodeId>, _>>()?;
@@ -107,6 +116,14 @@ pub fn drain_together<'n>(cluster: &Cluster, names: &[&'n str]) -> Result<Drain,
     fates.extend(rehearsed);
 
     let layout = simulation.layout();
+    for id in nodes.iter().flat_map(|node| layout.pods_on(*node)) {
+        if let Some(due) = layout.pod(*id).state.ends_by.filter(|due| now.duration_since(*due) > OVERDUE) {
+            fates.push((
+                *id,
+                Fate::Blocks { reason: Cause::StuckTerminating.with(format_args!("due at {due:.0}")) },
+            ));
+        }
+    }
     let depart =
         |(id, fate)| Departure { pod: layout.pod(id).key.clone(), workload: layout.pod(id).workload(), fate };
     let is_drained = |node: &Name| layout.find_node(node).is_some_and(|node| nodes.contains(&node));
@@ -119,11 +136,23 @@ pub fn drain_together<'n>(cluster: &Cluster, names: &[&'n str]) -> Result<Drain,
         workload: Workload { namespace: key.namespace.clone(), kind: "Pod".into(), name: key.name.clone() },
         fate: Fate::Blocks { reason: Cause::Unreadable.into() },
     });
-    let mut pods: Vec<Departure> = fates.into_iter().map(depart).chain(unreadable).collect();
+    let unseen = cluster.vms_without_pod().into_iter().filter(|vm| vm.node.iter().any(is_drained));
+    let unseen = unseen.map(|vm| Departure {
+        pod: vm.key.clone(),
+        workload: Workload::of_vm(&vm.key),
+        fate: Fate::Blocks { reason: Cause::VmWithoutPod.into() },
+    });
+    let mut pods: Vec<Departure> = fates.into_iter().map(depart).chain(unreadable).chain(unseen).collect();
+    let down = nodes
+        .iter()
+        .map(|node| layout.node(*node))
+        .filter(|it| !it.ready)
+        .map(|it| it.name.clone())
+        .collect();
     pods.sort_by(|a, b| a.pod.cmp(&b.pod));
     let nodes: Vec<Name> = nodes.into_iter().map(|node| layout.node(node).name.clone()).collect();
     let must_go_first = stranded.into_iter().map(|id| layout.pod(id).key.clone()).collect();
-    Ok(Drain { node: nodes.first().cloned().unwrap_or_default(), nodes, pods, must_go_first })
+    Ok(Drain { node: nodes.first().cloned().unwrap_or_default(), nodes, down, pods, must_go_first })
 }
 
 /// For each node that has one, a VM that a drain of that node alone would stop or wait on, or else
@@ -224,8 +253,16 @@ fn evict(simulation: &mut Simulation<'_>, id: PodId) -> Fate {
     let budget = simulation.ledger().check_budgets(pod);
     let stops =
         |reason| budget.clone().map_or_else(|reason| Fate::Blocks { reason }, |()| Fate::Stops { reason });
-    match pod.fixture() {
-        Some(fixture) => return Fate::Stays { reason: Cause::from(fixture).into() },
+    if let Drained::Stays(fixture) = cluster.drained(pod) {
+        return Fate::Stays { reason: Cause::from(fixture).into() };
+    }
+    if !simulation.layout().node(simulation.layout().home(id)).ready {
+        return Fate::Blocks { reason: Cause::HostDown.into() };
+    }
+    match cluster.host_pod(pod) {
+        // Its budget opens once the workloads have left.
+        Some(HostPod::StorageEngine) => return Fate::Waits,
+        Some(_) => return budget.map_or_else(|reason| Fate::Blocks { reason }, |()| Fate::Waits),
         None if !pod.runs_vm() && pod.owners.is_empty() => return stops(Cause::NoOwner.into()),
         None if !pod.runs_vm() => {
             if let Err(reason) = budget.clone() {

@@ -8,22 +8,20 @@ use crate::{
     layout::NodeId,
     model::{Cluster, Fixture, HOSTNAME_LABEL, Key, Labels, Name, Node, Phase, Pod, PodState, Role, Vm},
     record::History,
+    reserve::Reserve,
     simulation::Simulation,
 };
 
 /// Adds a node like another: with its size, labels, taints and DaemonSets, but ready, open and without
 /// workloads. Returns its name, or `None` if there is no such other node.
 pub fn add_node(cluster: &mut Cluster, like: &str) -> Option<Name> {
-    let model = cluster.node(like)?.clone();
+    let model = cluster.restored(cluster.node(like)?);
     let name: Name =
         (1..).map(|number| format!("new-{number}")).find(|name| cluster.node(name).is_none())?.into();
     let label = |(key, value): (&Name, &Name)| {
         (key.clone(), if **key == *HOSTNAME_LABEL { &name } else { value }.clone())
     };
     let labels: Labels = model.labels.iter().map(label).collect();
-    // These taints tell of a node's state, and not of what it is for.
-    let taints =
-        model.taints.iter().filter(|taint| !taint.key.starts_with("node.kubernetes.io/")).cloned().collect();
 
     let is_daemon =
         |pod: &&Pod| pod.node.as_ref() == Some(&model.name) && pod.fixture() == Some(Fixture::Daemon);
@@ -35,19 +33,7 @@ pub fn add_node(cluster: &mut Cluster, like: &str) -> Option<Name> {
     if let Some(limits) = cluster.csi_nodes.named(&model.name).cloned() {
         cluster.csi_nodes.insert(Key::global(name.clone()), limits);
     }
-    let (soft_taints, cordoned, ready) = (Vec::new(), false, true);
-    let node = Node {
-        name: name.clone(),
-        labels,
-        taints,
-        soft_taints,
-        cordoned,
-        ready,
-        down_since: None,
-        maintenance: Default::default(),
-        evacuate: None,
-        ..model
-    };
+    let node = Node { name: name.clone(), labels, ..model };
     cluster.nodes.insert(Key::global(name.clone()), node);
     cluster.target_pods = Default::default();
     Some(name)
@@ -75,17 +61,26 @@ pub fn remove_nodes<'n>(
 
     let mut simulation = Simulation::new(&before, &no_history, now);
     let find = |name: &&'n str| simulation.layout().find_node(name).ok_or(*name);
-    let nodes = names.iter().map(find).collect::<Result<Vec<NodeId>, _>>()?;
-    let outage = simulation.lose(&nodes, true);
+    let mut nodes = names.iter().map(find).collect::<Result<Vec<NodeId>, _>>()?;
+    nodes.sort_unstable();
+    nodes.dedup();
+    let mut reserve = Reserve::new(simulation.layout(), None);
+    let mut stage = reserve.stage(simulation.layout());
+    let outage = stage.lose_only(&mut simulation, &nodes);
     let layout = simulation.layout();
+    let barred = stage.barred().iter().filter(|it| it.host(layout).is_some_and(|host| nodes.contains(&host)));
 
     *cluster = before.clone();
     for pod in before.pods().filter(|pod| pod.node.iter().any(is_gone)) {
         cluster.pods.remove(&pod.key);
     }
     names.iter().for_each(|name| cluster.nodes.remove(&Key::global(*name)));
-    let pending: Vec<_> = outage.crowded_out.iter().chain(&outage.barred).map(|(id, _)| *id).collect();
-    let restarted = outage.restarted.iter().map(|(id, node)| (*id, Some(layout.node(*node).name.clone())));
+    let pending: Vec<_> =
+        outage.stranded.iter().map(|(it, _)| it).chain(barred).filter_map(|it| it.id()).collect();
+    let restarted = outage
+        .restarted
+        .iter()
+        .filter_map(|(it, node)| Some((it.id()?, Some(layout.node(*node).name.clone()))));
     for (id, node) in restarted.chain(pending.iter().map(|id| (*id, None))) {
         let old = layout.pod(id);
         let state = match node {

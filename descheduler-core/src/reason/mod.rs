@@ -134,6 +134,10 @@ causes! {
     Updating: "its move can wait, and the hosts of its pool are being updated", "Wait for the update to end.";
     EmptyDir: "it would lose the data in an emptyDir volume",
         "Pass --delete-emptydir-data, or add delete-emptydir-data to the node's annotation.";
+    BudgetNeverOpens: "its disruption budget allows no disruption even when all its pods are ready",
+        "Loosen the budget, or add a replica.";
+    StuckTerminating: "it is long past its time to end", "Find the finalizer or the volume that holds it.";
+    VmWithoutPod: "it runs, but its pod is not in view", "A saved cluster must include the pods of every namespace.";
 }
 
 impl fmt::Display for Cause {
@@ -152,7 +156,7 @@ impl Cause {
     pub fn lasts(self) -> bool {
         use Cause::*;
         matches!(self, VmNotMigratable | VmEvictionStrategy | VmNameTooLong | NoOwner | NoFit | NoRoom)
-            || matches!(self, MissingRight | SeveralBudgets | EmptyDir | HostDown)
+            || matches!(self, MissingRight | SeveralBudgets | EmptyDir | HostDown | BudgetNeverOpens)
     }
 
     /// Whether it passes as soon as the moves under way have landed.

@@ -3,7 +3,6 @@
 mod flights;
 mod ledger;
 mod outage;
-mod reserve;
 mod scenario;
 mod totals;
 
@@ -12,7 +11,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 use jiff::Timestamp;
 pub(crate) use ledger::{Caps, Ledger};
-pub(crate) use reserve::Reserve;
 pub(crate) use scenario::Scenario;
 pub(crate) use totals::Totals;
 

@@ -90,6 +90,7 @@ pub(super) struct BudgetStatus {
     disruptions_allowed: i32,
     current_healthy: i32,
     desired_healthy: i32,
+    expected_pods: i32,
 }
 
 impl Wire for WireBudget {
@@ -102,6 +103,9 @@ impl Wire for WireBudget {
         Budget {
             selector: spec.selector,
             allowed: if current { status.disruptions_allowed.try_into().unwrap_or(0) } else { 0 },
+            never_opens: current
+                && status.expected_pods > 0
+                && status.desired_healthy >= status.expected_pods,
             spares_unready: healthy || spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow"),
             owned_by_vm: metadata.owner_references.iter().any(|owner| &*owner.kind == VM_KIND),
             name: metadata.name,

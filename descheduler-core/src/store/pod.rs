@@ -160,7 +160,7 @@ impl Wire for WirePod {
             },
             spec: pools.specs.share(spec),
             transitions: Transitions::new(status.conditions.iter().map(|found| found.last_transition_time)),
-            state: pools.states.share(PodState { placed_on, ..status.reduce() }),
+            state: pools.states.share(PodState { placed_on, ..status.reduce(metadata.deletion_timestamp) }),
             owners: pools.owners(&metadata.owner_references),
             uid: metadata.uid,
         }
@@ -321,7 +321,7 @@ impl Spec {
 }
 
 impl Status {
-    fn reduce(self) -> PodState {
+    fn reduce(self, ends_by: Option<Timestamp>) -> PodState {
         let classes = [
             (ContainerClass::Regular, self.container_statuses),
             (ContainerClass::Init, self.init_container_statuses),
@@ -339,6 +339,7 @@ impl Status {
             is_crowded_out: refusal.map(|message| CROWDING.iter().any(|words| message.contains(words))),
             phase: self.phase,
             placed_on: None,
+            ends_by,
             reason: non_empty(self.reason),
             nominated_to: non_empty(self.nominated_node_name),
             conditions: self.conditions.into_iter().map(condition).collect(),

@@ -2,12 +2,12 @@
 
 use descheduler_core::{
     Input,
-    model::Key,
-    planner::{EVACUATE, Verdict},
+    model::{Key, Kind},
+    planner::{EVACUATE, Rearranged, Rearrangement, Verdict, rearrange},
     policy::Policy,
     preview::{Capacity, add_node, capacity, explain_pending, remove_nodes},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     build::*,
@@ -104,4 +104,121 @@ fn a_node_like_one_that_is_being_emptied_is_not_emptied_too() {
     let input = Input::new(&policy, &cluster, &scene.usage, &scene.history, scene.now);
     let emptied = descheduler_core::plan(&input).evacuations;
     assert_eq!(emptied.iter().map(|it| &*it.node).collect::<Vec<_>>(), ["n1"]);
+}
+
+pub fn down(node: Value) -> Value {
+    node.tainted("node.kubernetes.io/unreachable", "NoSchedule")
+        .status(json!({"conditions": [{"type": "Ready", "status": "False"}]}))
+}
+
+pub fn leaving(node: Value) -> Value {
+    node.tainted("kubevirt.io/drain", "NoSchedule")
+}
+
+fn three_of_40() -> Scene {
+    scene(3, &[("a", "n1", 40), ("b", "n2", 40), ("c", "n3", 40)])
+}
+
+#[test]
+fn what_needs_a_host_already_takes_the_room_that_looks_spare() {
+    assert_eq!(ask(&three_of_40()).tolerance.hosts, 1);
+    let [ending, _] = sized("c", "n3", 40).map(|it| it.meta(json!({"deletionTimestamp": minute(-5)})));
+    let troubles = [vec![down(node("n3"))], vec![down(node("n3")), ending], vec![leaving(node("n3"))]];
+    for trouble in troubles {
+        let found = ask(&three_of_40().and(trouble));
+        assert_eq!((found.tolerance.hosts, &*found.absent[0].name, found.hosts.len()), (0, "n3", 2));
+    }
+    let found = ask(&three_of_40().and([waiting("new", 55)]));
+    assert_eq!((found.tolerance.hosts, found.pending.len(), found.without_place.len()), (1, 1, 0));
+    let found = ask(&three_of_40().and([waiting("new", 70)]));
+    assert_eq!((found.tolerance.hosts, found.without_place.len()), (0, 1));
+    let found = ask(&three_of_40().and([waiting("absurd", 500)]));
+    assert_eq!((found.tolerance.hosts, found.left_out.len()), (1, 1));
+}
+
+#[test]
+fn nothing_is_proven_of_a_vm_whose_pod_is_not_in_view() {
+    let found = ask(&three_of_40().and([vmi("unseen", "n1")])).tolerance;
+    assert_eq!((found.hosts, found.is_exhaustive), (0, false));
+}
+
+#[test]
+fn vms_that_must_be_together_need_room_together() {
+    let together = pod_term("podAffinity", "db", HOST);
+    let pair = || {
+        ["db-1", "db-2"]
+            .into_iter()
+            .flat_map(|name| sized(name, "n1", 30))
+            .map(|it| it.spec(together.clone()))
+    };
+    let survives =
+        |taken| ask(&scene(3, &[("a", "n2", taken), ("b", "n3", 50)]).and(pair())).hosts[0].survives;
+    assert_eq!([40, 50].map(survives), [true, false]);
+}
+
+#[test]
+fn a_failover_may_not_take_overcommitted_memory_past_the_ceiling() {
+    let tolerance = |gib: i64| {
+        let mut scene = scene(2, &[("a", "n1", 30), ("b", "n2", 30)]);
+        let history = json!({"cpu": vec![1.0; 12], "memory": vec![gib << 30; 12]});
+        let pods = json!({"shop/a": history, "shop/b": history});
+        scene.usage = serde_json::from_value(json!({"stepSeconds": 300, "pods": pods})).unwrap();
+        ask(&scene).tolerance.hosts
+    };
+    assert_eq!([47, 48].map(tolerance), [1, 0]);
+}
+
+#[test]
+fn alike_hosts_are_one_case_and_the_rest_is_not_proven() {
+    let tolerance = |gib_on: fn(u32) -> u32| {
+        let vms = (1..=60).flat_map(|host| sized(&format!("vm{host}"), &format!("n{host}"), gib_on(host)));
+        ask(&scene(60, &[]).and(vms)).tolerance
+    };
+    let alike = tolerance(|_| 30);
+    assert_eq!((alike.hosts, alike.is_exhaustive, alike.too_many.len()), (40, true, 41));
+    let unlike = tolerance(|host| 1 + host % 40);
+    assert!(unlike.hosts > 10 && !unlike.is_exhaustive && unlike.too_many.is_empty(), "{unlike:?}");
+}
+
+fn fit(scene: &Scene, batch: &str) -> Rearranged {
+    rearrange(&scene.input(&Policy::default()), &Rearrangement::FitSize(batch.parse().unwrap()))
+}
+
+#[test]
+fn several_new_vms_fit_in_the_gaps_and_in_those_that_moves_make() {
+    let scene = scene(4, &[("a", "n1", 30), ("b", "n2", 30), ("c", "n3", 30)]);
+    let moves = |batch| {
+        Some(fit(&scene, batch)).filter(|it| it.verdict == Verdict::Reached).map(|it| it.plan.evictions.len())
+    };
+    assert_eq!(
+        ["9x1c,30Gi", "10x1c,30Gi", "2x1c,80Gi", "4x1c,80Gi"].map(moves),
+        [Some(0), None, Some(1), None]
+    );
+    assert!(
+        ["0x1c,1Gi", "1001x1c,1Gi", "x1c,1Gi"]
+            .iter()
+            .all(|it| it.parse::<descheduler_core::planner::Batch>().is_err())
+    );
+}
+
+#[test]
+fn a_new_vm_gets_neither_a_dead_hosts_room_nor_a_node_that_it_does_not_select() {
+    let fits = |scene: Scene| fit(&scene, "1c,65Gi").verdict == Verdict::Reached;
+    assert!(fits(three_of_40()) && !fits(three_of_40().and([down(node("n3"))])));
+    let selecting = |selectors| {
+        let settings = json!({"configuration": {"developerConfiguration": {"nodeSelectors": selectors}}});
+        scene(2, &[]).and([node("n1").label("pool", "a"), object(Kind::KubeVirt, "kubevirt").spec(settings)])
+    };
+    assert!(fits(selecting(json!({"pool": "a"}))) && !fits(selecting(json!({"pool": "b"}))));
+}
+
+#[test]
+fn a_node_like_one_in_maintenance_is_open() {
+    for model in [down(node("n1")), leaving(node("n1"))] {
+        let scene = Scene::of([model.label("kubevirt.io/schedulable", "false")]);
+        let mut cluster = scene.store.cluster().clone();
+        add_node(&mut cluster, "n1");
+        let new = cluster.node("new-1").unwrap();
+        assert!(new.ready && new.taints.is_empty() && new.labels.has("kubevirt.io/schedulable", "true"));
+    }
 }

@@ -25,6 +25,7 @@ mod preview;
 mod properties;
 mod rearrange;
 mod recorded;
+mod reserve;
 mod rest;
 mod roll;
 mod rules;

@@ -60,7 +60,7 @@ fn a_drain_tells_what_moves_what_blocks_and_what_stops() {
             pod("web", "n1"),
         ])
         .and([pod("huge", "n1").requests(json!({"cpu": 11}))]);
-    let outcome = drain(scene.store.cluster(), "n1").unwrap();
+    let outcome = drain(scene.store.cluster(), "n1", minute(0)).unwrap();
     assert_eq!(
         fates(&outcome),
         [
@@ -73,7 +73,7 @@ fn a_drain_tells_what_moves_what_blocks_and_what_stops() {
             "web restarts"
         ]
     );
-    assert!(!outcome.is_clear() && drain(scene.store.cluster(), "n2").unwrap().is_clear());
+    assert!(!outcome.is_clear() && drain(scene.store.cluster(), "n2", minute(0)).unwrap().is_clear());
 }
 
 #[test]
@@ -150,18 +150,19 @@ fn fates(drain: &Drain) -> Vec<String> {
 #[test]
 fn a_drain_comes_after_the_moves_in_flight() {
     let scene = Scene::of(nodes(2)).and(in_flight("big", "n1", "n2", 60));
-    assert_eq!(fates(&drain(scene.store.cluster(), "n1").unwrap()), ["big migrates"]);
-    assert_eq!(fates(&drain(scene.store.cluster(), "n2").unwrap()), ["big migrates"]);
+    assert_eq!(fates(&drain(scene.store.cluster(), "n1", minute(0)).unwrap()), ["big migrates"]);
+    assert_eq!(fates(&drain(scene.store.cluster(), "n2", minute(0)).unwrap()), ["big migrates"]);
     let closed = scene.and([node("n1").spec(json!({"unschedulable": true}))]);
-    assert_eq!(fates(&drain(closed.store.cluster(), "n2").unwrap()), ["big blocks"]);
+    assert_eq!(fates(&drain(closed.store.cluster(), "n2", minute(0)).unwrap()), ["big blocks"]);
 }
 
 #[test]
 fn nodes_that_are_drained_together_take_nothing_from_each_other() {
     let scene = Scene::of(nodes(3)).and([sized("a", "n1", 60), sized("b", "n2", 60)].concat());
-    let is_clear = |nodes: &[&str]| drain_together(scene.store.cluster(), nodes).unwrap().is_clear();
+    let is_clear =
+        |nodes: &[&str]| drain_together(scene.store.cluster(), nodes, minute(0)).unwrap().is_clear();
     assert_eq!([is_clear(&["n1"]), is_clear(&["n2"]), is_clear(&["n1", "n2"])], [true, true, false]);
-    assert_eq!(drain_together(scene.store.cluster(), &["n1", "n9"]), Err("n9"));
+    assert_eq!(drain_together(scene.store.cluster(), &["n1", "n9"], minute(0)), Err("n9"));
 }
 
 #[test]
@@ -175,10 +176,10 @@ fn a_drain_that_works_in_only_some_orders_names_what_must_go_first() {
         ];
         Scene::of(nodes(3)).and(vms.concat())
     };
-    let outcome = drain(scene(20).store.cluster(), "n1").unwrap();
+    let outcome = drain(scene(20).store.cluster(), "n1", minute(0)).unwrap();
     assert_eq!(fates(&outcome), ["large migrates", "small migrates"]);
     assert_eq!((outcome.is_clear(), outcome.must_go_first), (false, vec!["shop/large".into()]));
-    assert!(drain(scene(10).store.cluster(), "n1").unwrap().is_clear());
+    assert!(drain(scene(10).store.cluster(), "n1", minute(0)).unwrap().is_clear());
 }
 
 #[test]
@@ -196,7 +197,7 @@ fn a_drain_is_blocked_by_an_external_vm_a_long_name_and_an_unreadable_pod() {
     assert!(
         scene.store.apply(Kind::Pod, &pod("odd", "n1").requests(json!({"cpu": "lots"})).to_string()).is_err()
     );
-    let outcome = drain(scene.store.cluster(), "n1").unwrap();
+    let outcome = drain(scene.store.cluster(), "n1", minute(0)).unwrap();
     assert_eq!(fates(&outcome), ["external blocks", "odd blocks", &format!("{long} blocks")]);
 }
 
@@ -222,4 +223,20 @@ fn a_vm_that_is_still_leaving_a_node_keeps_its_rivals_off_it() {
         |vm: [Value; 2]| vm.map(|it| it.label("app", "db").spec(pod_term("podAntiAffinity", "db", HOST)));
     let scene = Scene::of(nodes(3)).and([apart(vm("a", "n1")), apart(vm("b", "n2"))].concat());
     assert_eq!(moves(&scene.plan(&evict_all(json!({"nodeFit": true})))), ["a>n3"]);
+}
+
+#[test]
+fn a_drain_waits_for_ever_on_a_dead_host_an_overdue_pod_and_a_vm_out_of_view() {
+    let is_clear = |more: Vec<serde_json::Value>| {
+        drain(Scene::of(nodes(2)).and(more).store.cluster(), "n1", minute(0)).unwrap().is_clear()
+    };
+    let ending = |minutes| vec![pod("queue", "n1").meta(json!({"deletionTimestamp": minute(minutes)}))];
+    assert!(is_clear(ending(-1)) && !is_clear(ending(-60)));
+    assert!(!is_clear(vec![crate::capacity::down(node("n1"))]));
+    assert!(!is_clear(vec![vmi("unseen", "n1")]));
+
+    let disk = || pod("osd", "n1").spec(json!({"nodeSelector": {HOST: "n1"}}));
+    let engine = pod("engine", "n1").label("longhorn.io/component", "instance-manager");
+    assert!(is_clear(vec![disk(), budget("osd", 1)]) && !is_clear(vec![disk(), budget("osd", 0)]));
+    assert!(is_clear(vec![engine, budget("engine", 0)]));
 }

@@ -376,3 +376,21 @@ proptest! {
         prop_assert_eq!(carry_out(&mut scene, &Policy::default(), planned).1, []);
     }
 }
+
+#[test]
+fn a_node_is_not_emptied_of_a_vm_out_of_view_or_against_a_budget_that_never_opens() {
+    let unseen = scene(2, &[]).and([vmi("unseen", "n1")]);
+    assert!(matches!(ask(&unseen, &emptying("n1")).verdict, Verdict::Impossible(_)));
+
+    let causes = |pod: Value, expected: u32| {
+        let budget = budget("web", 0).status(json!({"desiredHealthy": 1, "expectedPods": expected}));
+        let found = ask(&scene(2, &[]).and([pod, budget]), &emptying("n1"));
+        found.plan.kept.iter().map(|kept| kept.reason.cause).collect::<Vec<_>>()
+    };
+    assert_eq!(causes(pod("web", "n1"), 1), [Cause::BudgetNeverOpens]);
+    assert_eq!(causes(pod("web", "n1"), 2), [Cause::Budget]);
+    assert_eq!(
+        causes(pod("web", "n1").label("longhorn.io/component", "instance-manager"), 1),
+        [Cause::Budget]
+    );
+}

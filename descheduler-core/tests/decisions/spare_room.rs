@@ -166,3 +166,13 @@ fn a_section_that_cannot_mean_what_it_says_is_refused() {
     assert!(refusal(kubevirt, json!({"memoryLimit": 101})).contains("spec.virtualMachines.memoryLimit"));
     assert!(refusal(kubevirt, json!({"failoverHosts": -1})).contains("spec.virtualMachines.failoverHosts"));
 }
+
+#[test]
+fn a_vm_that_must_be_apart_keeps_the_only_host_that_it_could_restart_on() {
+    let apart = pod_term("podAntiAffinity", "db", HOST);
+    let scene = hosts(3).nightly("db-1", "n1", 1, 7).nightly("db-2", "n2", 12, 7);
+    let scene = scene.and([vmi("db-1", "n1"), vmi("db-2", "n2")].map(|vmi| vmi.spec(apart.clone())));
+    let spare_with =
+        |hosts| scene.plan(&drs(json!({"goal": "Packing", "failoverHosts": hosts}))).spare_nodes.len();
+    assert_eq!([0, 1].map(spare_with), [1, 0]);
+}

@@ -5,7 +5,7 @@ use descheduler_core::{
     framework::Registry,
     model::Name,
     plan::Plan,
-    planner::{Rearrangement, Size, Verdict, rearrange},
+    planner::{Batch, Rearrangement, Verdict, rearrange},
     preview::{drain_together, look_ahead_each},
     resource::Spec,
 };
@@ -80,9 +80,9 @@ struct Goal {
     /// Plan the fewest moves that make room for this pending VM or pod
     #[arg(long, value_name = "NAMESPACE/NAME")]
     fit: Option<String>,
-    /// Plan the fewest moves that make room for a VM of this size, such as 32c,256Gi
-    #[arg(long, value_name = "CPUS,MEMORY", conflicts_with = "namespace")]
-    fit_size: Option<Size>,
+    /// Plan the fewest moves that make room for a VM of this size, such as 32c,256Gi, or for several: 20x4c,16Gi
+    #[arg(long, value_name = "[COUNTx]CPUS,MEMORY", conflicts_with = "namespace")]
+    fit_size: Option<Batch>,
     /// Plan to empty as many nodes as can be, with few moves
     #[arg(long, conflicts_with = "namespace")]
     pack: bool,
@@ -167,8 +167,8 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     }
     if !drain.is_empty() {
         let nodes: Vec<&str> = drain.iter().map(|node| node_name(node)).collect();
-        let drain =
-            drain_together(&situation.cluster, &nodes).map_err(|node| anyhow!("there is no node {node}"))?;
+        let drain = drain_together(&situation.cluster, &nodes, situation.now)
+            .map_err(|node| anyhow!("there is no node {node}"))?;
         let shown = console.present(&presentation, &drain, || report::drain(&situation, &drain));
         return if drain.is_clear() { shown.map(|()| Exit::Done) } else { even_unread(shown, Exit::No) };
     }

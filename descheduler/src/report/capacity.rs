@@ -1,9 +1,9 @@
 //! Which failures the cluster survives, and what still fits.
 
-use descheduler_core::preview::{Capacity, Failure, Largest, Stranded, Tolerance};
+use descheduler_core::preview::{Capacity, Failure, Largest, Stranded};
 
 use super::{
-    Situation, figure, listed, new_page, notices, number,
+    Situation, after_dead_hosts, figure, listed, new_page, notices, number,
     page::{Block, Cell, Page, Span, Table, Tone},
     plain,
     text::count,
@@ -13,16 +13,27 @@ use super::{
 const GLANCE: usize = 20;
 
 pub fn capacity(situation: &Situation, answer: &Capacity) -> Page {
-    let Capacity { hosts, zones, tolerance, largest_now, largest_after_rearranging, notes } = answer;
-    let mut page = new_page("Capacity", verdict(hosts, tolerance), situation);
-    page.notices = notices(None, notes);
-    if let barred @ 1.. = hosts.iter().map(|host| host.barred.len()).sum() {
-        let barred = count(barred, "workload");
-        let notice = format!("{barred} could restart on no other node, however much room there were");
+    let Capacity { hosts, zones, tolerance, largest_now, largest_after_rearranging, notes, .. } = answer;
+    let verdict = verdict(answer);
+    let tone = verdict.tone;
+    let mut page = new_page("Capacity", after_dead_hosts(situation, verdict), situation);
+    for host in &answer.absent {
+        let (state, vms) = (host.state.to_string().to_lowercase(), count(host.vms, "VM"));
+        let notice = format!("{} is {state}: it is no room, and its workloads need some ({vms})", host.name);
+        page.notices.push(Span::new(Tone::Warn, notice));
+    }
+    if !answer.pending.is_empty() {
+        let notice = format!("Room is needed for {} too", count(answer.pending.len(), "pending VM"));
+        page.notices.push(Span::new(Tone::Warn, notice));
+    }
+    page.notices.extend(notices(None, notes));
+    if !answer.left_out.is_empty() {
+        let barred = count(answer.left_out.len(), "workload");
+        let notice = format!("The count leaves out {barred} that could restart on no other node");
         page.notices.push(Span::new(Tone::Warn, notice));
     }
     if !tolerance.is_exhaustive {
-        let notice = format!("Of the sets of {} hosts, only the likely worst were tried", tolerance.hosts);
+        let notice = format!("The loss of {} is not proven either way", count(tolerance.hosts + 1, "host"));
         page.notices.push(Span::new(Tone::Muted, notice));
     }
     match hosts.iter().find_map(|host| host.peak.as_ref()).map(|peak| peak.hours) {
@@ -39,7 +50,6 @@ pub fn capacity(situation: &Situation, answer: &Capacity) -> Page {
     let gib = |it: &Option<Largest>| {
         it.as_ref().map_or("none".to_owned(), |it| format!("{} GiB", it.size.memory >> 30))
     };
-    let tone = if tolerance.hosts > 0 { Tone::Good } else { Tone::Bad };
     page.figures = vec![
         figure(
             "Hosts that can be down",
@@ -63,46 +73,71 @@ pub fn capacity(situation: &Situation, answer: &Capacity) -> Page {
     );
     page.section("If a host fails", [failures("Host", hosts)]);
     page.section("If a zone fails", [failures("Zone", zones)]);
-    let stranded = |of: fn(&Failure) -> &Vec<Stranded>| {
-        let all =
-            hosts.iter().chain(zones).flat_map(|failure| of(failure).iter().map(move |it| (failure, it)));
-        let rows = all.map(|(failure, it)| {
-            let detail = it.reason.detail.as_deref().unwrap_or_default();
-            vec![
-                plain(&failure.name),
-                plain(workloads::name(&situation.cluster, &it.pod)),
-                toned(Tone::Muted, detail),
-            ]
-        });
-        [Block::Table(Table::new(&["Without", "Workload", "The other nodes"], rows).at_a_glance(10))]
+    let row = |without: &str, it: &Stranded| {
+        let detail = toned(Tone::Muted, it.reason.detail.as_deref().unwrap_or_default());
+        vec![plain(without), plain(workloads::name(&situation.cluster, &it.pod)), detail]
     };
-    page.section("Would find no room", stranded(|failure| &failure.crowded_out));
-    page.section("Barred from every other node", stranded(|failure| &failure.barred));
+    let table = |first, rows: Vec<Vec<Cell>>| {
+        [Block::Table(Table::new(&[first, "Workload", "The other nodes"], rows).at_a_glance(10))]
+    };
+    let mut crowded_out: Vec<_> = answer.without_place.iter().map(|it| row("any more failing", it)).collect();
+    for failure in hosts.iter().chain(zones) {
+        let is_new = |it: &&Stranded| !answer.without_place.iter().any(|known| known.pod == it.pod);
+        crowded_out.extend(failure.crowded_out.iter().filter(is_new).map(|it| row(&failure.name, it)));
+    }
+    page.section("Would find no room", table("Without", crowded_out));
+    let host_of = |it: &Stranded| situation.cluster.pod(&it.pod).and_then(|pod| pod.node.as_deref());
+    let left_out = answer.left_out.iter().map(|it| row(host_of(it).unwrap_or("(pending)"), it));
+    page.section("Barred from every other node", table("On", left_out.collect()));
     page
 }
 
-fn verdict(hosts: &[Failure], tolerance: &Tolerance) -> Span {
-    let fatal = hosts.iter().filter(|host| !host.crowded_out.is_empty());
-    match (tolerance.hosts, fatal.clone().count()) {
-        _ if hosts.is_empty() => Span::new(Tone::Bad, "The cluster has no ready host."),
+fn verdict(Capacity { hosts, tolerance, without_place, .. }: &Capacity) -> Span {
+    let fatal: Vec<&Failure> = hosts.iter().filter(|host| !host.crowded_out.is_empty()).collect();
+    let bad = |text: String| Span::new(Tone::Bad, text);
+    let loss = match (tolerance.hosts, fatal.len()) {
+        _ if hosts.is_empty() => return bad("The cluster has no ready host.".to_owned()),
+        _ if !without_place.is_empty() => {
+            let workloads = count(without_place.len(), "workload");
+            return bad(format!("The cluster has too little room already: there is none for {workloads}."));
+        }
+        (0, 0) if tolerance.is_exhaustive => {
+            let names = listed(tolerance.too_many.iter().map(ToString::to_string));
+            return bad(format!("The cluster has too little room to lose {names}."));
+        }
+        (0, 0) => {
+            return Span::new(
+                Tone::Warn,
+                "It is not proven that the cluster can lose a host, as some pods are not in view.",
+            );
+        }
         (0, few @ ..=3) => {
             let (names, any) =
-                (listed(fatal.map(|host| host.name.to_string())), if few > 1 { "any of " } else { "" });
-            Span::new(Tone::Bad, format_args!("The cluster has too little room to lose {any}{names}."))
+                (listed(fatal.iter().map(|it| it.name.to_string())), if few > 1 { "any of " } else { "" });
+            return bad(format!("The cluster has too little room to lose {any}{names}."));
         }
-        (0, many) => Span::new(
-            Tone::Bad,
-            format_args!(
+        (0, many) => {
+            return bad(format!(
                 "The cluster has too little room to lose any of {many} of its {} hosts.",
                 hosts.len()
-            ),
-        ),
-        (1, _) => Span::new(Tone::Good, "The cluster has the room to lose any one host."),
-        (several, _) => Span::new(
-            Tone::Good,
-            format_args!("The cluster has the room to lose any {} hosts at once.", number(several)),
-        ),
+            ));
+        }
+        (1, _) => "any one host".to_owned(),
+        (several, _) => format!("any {} hosts at once", number(several)),
+    };
+    let peak = hosts.iter().filter_map(highest_cpu).chain(tolerance.peak_cpu).fold(0.0, f64::max);
+    if peak > 100.0 {
+        let shortage = format!("CPU would then run short, at {}% in the week's peak", peak.round());
+        return Span::new(
+            Tone::Warn,
+            format_args!("The workloads could restart after the loss of {loss}, but {shortage}."),
+        );
     }
+    Span::new(Tone::Good, format_args!("The cluster has the room to lose {loss}."))
+}
+
+fn highest_cpu(failure: &Failure) -> Option<f64> {
+    failure.peak.as_ref().map(|peak| peak.cpu.max(peak.busiest_cpu))
 }
 
 /// The worst first.
@@ -115,6 +150,7 @@ fn failures(kind: &'static str, failures: &[Failure]) -> Block {
         let troubles = [(it.crowded_out.len(), "without room"), (it.barred.len(), "barred")];
         let troubles = troubles.into_iter().filter(|(number, _)| *number > 0);
         let answer = match it.survives {
+            true if highest_cpu(it) > Some(100.0) => toned(Tone::Warn, "yes, but short of CPU"),
             true => toned(Tone::Good, "yes"),
             false => toned(
                 Tone::Bad,

@@ -23,6 +23,9 @@ pub fn drain(situation: &Situation, drain: &Drain) -> Page {
             Fate::Blocks { reason } => (&mut blocking, why(reason).into()),
             Fate::Stops { reason } => (&mut stopped, why(reason).into()),
             Fate::Stays { reason } => (&mut staying, vec![plain(reason)]),
+            Fate::Waits => {
+                (&mut staying, vec![plain("it belongs to its node, and is evicted until that is back")])
+            }
             Fate::Migrates { target } => (&mut moving, vec![plain("live-migrates"), plain(target)]),
             Fate::Restarts { target, loses_local_data: true } => {
                 (&mut moving, vec![toned(Tone::Warn, "restarts without its local data"), plain(target)])
@@ -37,6 +40,12 @@ pub fn drain(situation: &Situation, drain: &Drain) -> Page {
         Span::new(
             Tone::Good,
             format_args!("Yes, {node} can be drained: {} would move.", count(moving.len(), "workload")),
+        )
+    } else if !drain.down.is_empty() {
+        let down = listed(drain.down.iter().map(ToString::to_string));
+        Span::new(
+            Tone::Bad,
+            format_args!("No, a drain of {node} would never end: nothing can leave {down} while it is down."),
         )
     } else {
         let troubles = [
@@ -63,7 +72,7 @@ pub fn drain(situation: &Situation, drain: &Drain) -> Page {
         figure("Would block", alarm(&blocking), "the drain waits for ever"),
         figure("Would be stopped", alarm(&stopped), "nothing takes over"),
         figure("Would move", number(moving.len()), "there is room elsewhere"),
-        figure("Would stay", number(staying.len()), "a drain leaves them"),
+        figure("Would stay", number(staying.len()), "they belong to the node"),
     ];
     let troubles = ["Workload", "Why", "To change that"];
     let first = drain.must_go_first.iter().map(|pod| {

@@ -32,7 +32,10 @@ mod workloads;
 
 use std::fmt::Display;
 
-use descheduler_core::plan::{Note, Pause, Severity};
+use descheduler_core::{
+    framework::some_of,
+    plan::{Note, Pause, Severity},
+};
 use jiff::Timestamp;
 
 use self::page::{Cell, Figure, Page, Span, Tone};
@@ -67,6 +70,14 @@ fn new_page(title: impl Display, verdict: Span, situation: &Situation) -> Page {
     }
     facts.push(("Time", time(situation.now).into()));
     Page { title: title.to_string().into(), verdict, facts, ..Page::default() }
+}
+
+/// A verdict that leads with the hosts that are down, if any is.
+fn after_dead_hosts(situation: &Situation, verdict: Span) -> Span {
+    let down: Vec<_> = situation.cluster.nodes().filter(|node| !node.ready).map(|node| &node.name).collect();
+    let Some(names) = some_of(&down) else { return verdict };
+    let verb = if down.len() == 1 { "is" } else { "are" };
+    Span::new(Tone::Bad, format_args!("{names} {verb} down. {}", verdict))
 }
 
 /// The gravest first.

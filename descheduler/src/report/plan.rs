@@ -3,7 +3,7 @@
 use descheduler_core::plan::{DrainState, Move, NodeReport, Plan, Severity};
 
 use super::{
-    Situation, figure, held, new_page, nodes, notices, number,
+    Situation, after_dead_hosts, figure, held, new_page, nodes, notices, number,
     page::{Block, Page, Span, Table, Tone},
     plain,
     text::count,
@@ -19,12 +19,15 @@ pub fn plan(situation: &Situation, plan: &Plan) -> Page {
             format_args!("The next cycle would make {}.", workloads::summary(plan.evictions.iter())),
         ),
     };
-    let mut page = new_page("Descheduler plan", verdict, situation);
+    let mut page = new_page("Descheduler plan", after_dead_hosts(situation, verdict), situation);
     page.notices = notices(plan.paused.as_ref(), &plan.notes);
     let missing = plan.failover.iter().filter_map(|failover| failover.missing.as_ref());
     page.notices.extend(
         missing.map(|why| Span::new(Tone::Warn, format_args!("The failover reserve is missing: {why}"))),
     );
+    if let Some(why) = plan.failover.as_ref().and_then(|failover| failover.unproven.as_ref()) {
+        page.notices.push(Span::new(Tone::Warn, format_args!("The failover reserve is not proven: {why}")));
+    }
     if !plan.spare_nodes.is_empty() {
         let hosts = super::listed(plan.spare_nodes.iter().map(ToString::to_string));
         page.notices

@@ -208,7 +208,7 @@ fn turns(roll: &Roll) -> Table {
         });
         let failure = match &turn.failure {
             Survival::Survived => plain("yes"),
-            Survival::LikelySurvived => plain("likely"),
+            Survival::NotProven => plain("not proven"),
             Survival::NotSurvived(nodes) => toned(Tone::Warn, format_args!("not that of {}", named(nodes))),
         };
         vec![

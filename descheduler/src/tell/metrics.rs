@@ -86,6 +86,7 @@ pub struct Gauges {
     planned: Gauge,
     imbalance: Gauge,
     reserve_missing: Gauge,
+    reserve_unproven: Gauge,
     spare: Family<Labels<1>, Gauge>,
     stuck_drains: Family<Labels<1>, Gauge>,
     pub vms_without_room: Gauge,
@@ -186,6 +187,7 @@ impl Metrics {
             "node_resource_ratio": gauges.node_resources, "The CPU and memory of the fullest nodes in the last plan, used or requested";
             "imbalance_ratio": gauges.imbalance, "The highest node load less the mean";
             "failover_reserve_missing": gauges.reserve_missing, "Whether fewer hosts may fail than failoverHosts asks for";
+            "failover_reserve_unproven": gauges.reserve_unproven, "Whether the failover reserve is not proven either way";
             "drain_stuck": gauges.stuck_drains, "Whether a VM holds up someone else's drain of a node";
             "vms_without_room": gauges.vms_without_room, "VMs that cannot start, as the scheduler finds no room for them";
             "node_overloaded": gauges.overloaded, "The hosts that are over their CPU limit, or whose memory could run out";
@@ -286,6 +288,7 @@ impl Metrics {
             gauges.nodes.get_or_create(&[("class", class.to_string().into())]).set(count as f64);
         }
         gauges.reserve_missing.set(plan.failover.as_ref().is_some_and(|it| it.missing.is_some()).into());
+        gauges.reserve_unproven.set(plan.failover.as_ref().is_some_and(|it| it.unproven.is_some()).into());
         gauges.spare.clear();
         for node in &plan.spare_nodes {
             gauges.spare.get_or_create(&[("node", node.clone())]).set(1.0);

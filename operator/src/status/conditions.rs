@@ -59,13 +59,16 @@ fn failover_reserve(outcome: &Outcome) -> Option<Entry> {
     let Intent::Run(setup) = outcome.intent else { return None };
     let hosts = Some(setup.configuration.policy.failover_hosts).filter(|hosts| *hosts > 0)?;
     let failover = outcome.report.and_then(|report| report.last_cycle.as_ref()?.failover.as_ref());
-    let (truth, finding) = match failover.map(|failover| &failover.missing) {
+    let (truth, finding) = match failover.map(|failover| (&failover.missing, &failover.unproven)) {
         None => (Truth::Unknown, Finding::new("NotChecked", "the descheduler has not finished a cycle")),
-        Some(None) => (
+        Some((None, Some(why))) => {
+            (Truth::Unknown, Finding::new("NotProven", format!("not proven, as {why}")))
+        }
+        Some((None, None)) => (
             Truth::True,
             Finding::new("Kept", format!("every workload could restart after {hosts} host(s) failed")),
         ),
-        Some(Some(why)) => {
+        Some((Some(why), _)) => {
             (Truth::False, Finding::new("Missing", format!("{why}; see: descheduler capacity")))
         }
     };

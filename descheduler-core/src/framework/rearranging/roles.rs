@@ -9,7 +9,7 @@ use crate::{
         gate::{HostCheck, check_drainable},
     },
     layout::{Layout, PodId},
-    model::{Drained, EvictionStrategy, Ground, HostPod},
+    model::{Budget, Drained, EvictionStrategy, Ground, HostPod},
     rearrange::{Freedom, Goal, Miss, name_of},
     reason::{Cause, Reason},
 };
@@ -135,6 +135,9 @@ fn freedom_to_leave(draft: &Draft<'_>, id: PodId) -> Result<Freedom, Reason> {
             if reason.cause == Cause::Budget && cluster.host_pod(pod) == Some(HostPod::StorageEngine) =>
         {
             Ok(Freedom::Fixture)
+        }
+        (_, Err(reason)) if reason.cause == Cause::Budget && cluster.budgets_of(pod).any(Budget::is_shut) => {
+            Err(Reason { cause: Cause::BudgetNeverOpens, ..reason })
         }
         (_, Err(reason)) => Err(reason),
         (Drained::Moves, Ok(())) => {

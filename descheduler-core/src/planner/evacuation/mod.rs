@@ -109,6 +109,10 @@ impl Round<'_, '_, '_> {
             return self.report(name, State::NotCordoned, why);
         }
         self.draft.simulation.cordon(id);
+        if let Some(vm) = cluster.vms_without_pod().into_iter().find(|vm| vm.node.as_ref() == Some(name)) {
+            let why = format!("VM {} runs there, and its pod is not in view", vm.key);
+            return self.report(name, State::Waiting, why);
+        }
         let mut unreadable = cluster.unreadable.iter();
         let unreadable = unreadable.find(|((kind, _), on)| *kind == Kind::Pod && on.as_ref() == Some(name));
         match (unreadable, paused) {

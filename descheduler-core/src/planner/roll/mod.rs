@@ -72,8 +72,8 @@ pub struct PeakLoad {
 #[serde(tag = "verdict", content = "nodes", rename_all = "camelCase")]
 pub enum Survival {
     Survived,
-    /// Only the failures that are likely to be worst were tried.
-    LikelySurvived,
+    /// No fatal failure was found, but some pods are not in view.
+    NotProven,
     /// Not if these hosts fail.
     NotSurvived(Vec<Name>),
 }

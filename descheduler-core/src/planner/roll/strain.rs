@@ -1,18 +1,11 @@
 //! How the hosts that remain bear a turn.
 
-use std::cmp::Reverse;
-
 use super::{PeakLoad, Survival};
 use crate::{
     framework::{Draft, NodeId, percent, rounded},
     load::Objective,
-    simulation::Reserve,
+    reserve::{Question, Standing},
 };
-
-/// With more hosts than this, trying each failure in each turn would take too long.
-const MOST_TRIED: usize = 48;
-/// How many of the fullest hosts are then tried, and how many of those with the largest workloads.
-const SUSPECTS: usize = 2;
 
 /// `hosts` are those that remain.
 pub(super) fn peak(draft: &Draft<'_>, hosts: &[NodeId]) -> Option<PeakLoad> {
@@ -38,19 +31,14 @@ pub(super) fn peak(draft: &Draft<'_>, hosts: &[NodeId]) -> Option<PeakLoad> {
 
 /// Whether any one of `hosts` could fail.
 pub(super) fn survival(draft: &mut Draft<'_>, hosts: &[NodeId]) -> Survival {
-    let (layout, mut tried) = (draft.layout(), hosts.to_vec());
-    if hosts.len() > MOST_TRIED {
-        let largest = |node| layout.running_on(node).map(|id| layout.pod(id).requests().memory).max();
-        tried.sort_by_cached_key(|node| Reverse(layout.reserved(*node).memory));
-        tried[SUSPECTS..].sort_by_cached_key(|node| Reverse(largest(*node)));
-        tried.truncate(2 * SUSPECTS);
-    }
-    match draft.simulation.reserve(&tried, 1) {
-        Reserve::Missing(lost) => {
+    match draft.ask_reserve(Question { hosts, count: 1, switched_off: &[], samples: true }, &[]) {
+        Standing::Missing(lost) => {
+            // With no host named, some workload lacks a place already, and any loss is too much.
+            let lost = if lost.is_empty() { hosts } else { &lost };
             Survival::NotSurvived(lost.iter().map(|node| draft.layout().node(*node).name.clone()).collect())
         }
-        _ if tried.len() < hosts.len() => Survival::LikelySurvived,
-        _ => Survival::Survived,
+        Standing::Unproven(_) => Survival::NotProven,
+        Standing::Holds => Survival::Survived,
     }
 }
 
@@ -60,9 +48,9 @@ pub(super) fn spare_hosts(draft: &mut Draft<'_>, hosts: &[NodeId]) -> usize {
     while spare + 1 < too_many {
         // Small counts are the likely ones, and the quickest to try.
         let count = (2 * spare + 1).min(spare.midpoint(too_many));
-        match draft.simulation.reserve(hosts, count) {
-            Reserve::Missing(_) => too_many = count,
-            _ => spare = count,
+        match draft.ask_reserve(Question { hosts, count, switched_off: &[], samples: false }, &[]) {
+            Standing::Holds => spare = count,
+            Standing::Missing(_) | Standing::Unproven(_) => too_many = count,
         }
     }
     spare

@@ -57,7 +57,8 @@ impl Clearing {
             let found = if lacks.iter().all(|lack| *lack <= 0) {
                 let fits =
                     cycle.once_landed(|cycle| search.first_fitting(cycle, guest.id, &[(gain, host)]).is_ok());
-                (fits && gain > to_beat).then_some((gain, None))
+                (fits && gain > to_beat && cycle.draft.try_reserve(&[(guest.id, host)]).is_ok())
+                    .then_some((gain, None))
             } else {
                 let filled = search.load.host(host)?.shifted(weight, 1.0);
                 displace(search, cycle, guest, &filled, lacks, gain, to_beat)
@@ -112,6 +113,7 @@ fn displace<'s, 'a>(
             && cycle.supposing(pod, target, |cycle| {
                 search.first_fitting(cycle, newcomer.id, &[(gain, filled.id)]).is_ok()
             })
+            && cycle.draft.try_reserve(&[(pod, target), (newcomer.id, filled.id)]).is_ok()
         {
             (to_beat, best) = (gain, Some((gain, (pod, target))));
         }

@@ -10,6 +10,7 @@ use crate::{
     framework::{Cycle, Eviction, NodeId, PodId, Stop, Verdict},
     load::{Guest, Host, Objective, Overload, SLOTS_A_DAY},
     plan::Severity,
+    reserve::Standing,
 };
 
 /// A host is packed only up to this share of itself below its CPU limit.
@@ -93,7 +94,7 @@ impl<'a> Packing<'_> {
             cycle.pretend(vm, target);
             moves.push((vm, target));
         }
-        cycle.draft.fatal_loss(&[host]).is_none().then_some(moves)
+        (cycle.draft.standing(&[host], &[]) == Standing::Holds).then_some(moves)
     }
 
     fn make(
@@ -126,17 +127,29 @@ impl<'a> Packing<'_> {
 
 /// The hosts without VMs that could all be switched off, with the failover reserve still there.
 pub(super) fn spare_hosts(cycle: &mut Cycle<'_, '_>) -> Vec<NodeId> {
-    let (load, mut spare) = (cycle.load(), Vec::new());
-    if load.hosts().all(|host| load.contention().overload(host) < Overload::Real) {
-        for host in load.hosts().filter(|host| host.vms == 0) {
-            // A VM that is on its way out still needs its host.
-            let layout = cycle.layout();
-            let is_vacant = layout.reserved(host.id) == layout.requested(host.id);
-            spare.push(host.id);
-            if !is_vacant || cycle.draft.fatal_loss(&spare).is_some() {
-                spare.pop();
-            }
-        }
+    let (load, layout) = (cycle.load(), cycle.layout());
+    // A VM that is on its way out still needs its host.
+    let is_vacant = |host: &&Host| host.vms == 0 && layout.reserved(host.id) == layout.requested(host.id);
+    let vacant: Vec<NodeId> = load.hosts().filter(is_vacant).map(|host| host.id).collect();
+    let mut spare = Vec::new();
+    if load.hosts().all(|host| load.contention().overload(host) < Overload::Real)
+        && cycle.draft.standing(&[], &[]) == Standing::Holds
+    {
+        add_spare(cycle, &vacant, &mut spare);
     }
     spare
+}
+
+/// Adds each of `hosts` that the reserve can do without. It needs few of them, so they are tried by halves.
+fn add_spare(cycle: &mut Cycle<'_, '_>, hosts: &[NodeId], spare: &mut Vec<NodeId>) {
+    spare.extend(hosts);
+    if cycle.draft.standing(spare, &[]) == Standing::Holds {
+        return;
+    }
+    spare.truncate(spare.len() - hosts.len());
+    if hosts.len() > 1 {
+        let (first, second) = hosts.split_at(hosts.len() / 2);
+        add_spare(cycle, first, spare);
+        add_spare(cycle, second, spare);
+    }
 }
