@@ -109,13 +109,16 @@ fn capacity_names_the_host_that_cannot_be_lost_until_a_node_is_added() {
     says(
         &table,
         &[
-            "too little room to lose any of n1 and n3.",
-            "n1 1 no: 1 without room",
+            "too little room already: there is none for 1 workload.",
+            "Room is needed for 1 pending VM too",
+            "n1 1 no: 2 without room",
             "now 1 CPU and 45 GiB n2 0",
         ],
     );
     says(&shell.text(&format!("capacity {FILE} -o html")), &["Hosts that can be down"]);
-    assert_eq!(shell.json(&format!("capacity --add-node like=n1 {FILE}"))["tolerance"]["hosts"], 1);
+    let one_more = format!("capacity --add-node like=n1 {FILE}");
+    says(&shell.text(&one_more), &["too little room to lose any of n1, n3 and new-1."]);
+    assert_eq!(shell.json(&format!("{one_more} --add-node like=n1"))["tolerance"]["hosts"], 1);
 }
 
 #[test]
