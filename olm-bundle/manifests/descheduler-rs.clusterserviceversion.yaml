@@ -265,6 +265,13 @@ spec:
         x-descriptors:
         - urn:alm:descriptor:com.tectonic.ui:booleanSwitch
       - description: >-
+          Choose the host of a virtual machine that starts, or that someone else
+          migrates, with an admission webhook. The default is false.
+        displayName: Choose the host when a VM starts
+        path: virtualMachines.placement
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:booleanSwitch
+      - description: >-
           Migrate virtual machines so that one that is pending for want of room can
           start. The default is true.
         displayName: Make room for pending virtual machines
@@ -343,7 +350,8 @@ spec:
         - urn:alm:descriptor:com.tectonic.ui:advanced
       - description: >-
           Under KubeVirtRelieveAndMigrate, steer workloads away from busy nodes with
-          PreferNoSchedule taints. The default is true.
+          PreferNoSchedule taints. The default is true, but false with
+          virtualMachines.placement unless the goal is Packing.
         displayName: Soft taints (on while unset)
         path: profileCustomizations.softTainter
         x-descriptors:

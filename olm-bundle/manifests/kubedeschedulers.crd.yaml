@@ -344,7 +344,8 @@ spec:
                   softTainter:
                     description: >-
                       Under KubeVirtRelieveAndMigrate, steer workloads away from busy nodes with
-                      PreferNoSchedule taints. The default is true.
+                      PreferNoSchedule taints. The default is true, but false with
+                      virtualMachines.placement unless the goal is Packing.
                     type: boolean
                   thresholdPriority:
                     description: Pods of this priority or higher stay.
@@ -613,6 +614,11 @@ spec:
                     description: >-
                       Migrate virtual machines to repair broken required and preferred rules. The
                       default is true.
+                    type: boolean
+                  placement:
+                    description: >-
+                      Choose the host of a virtual machine that starts, or that someone else
+                      migrates, with an admission webhook. The default is false.
                     type: boolean
                 required:
                 - goal
