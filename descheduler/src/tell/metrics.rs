@@ -254,6 +254,11 @@ impl Metrics {
         self.gauges.paused.get_or_create(&[("reason", "NodesUpdating".into())]).set(is_updating.into());
     }
 
+    /// For a pause, in which no host's load is known.
+    pub fn forget_overload(&self) {
+        self.gauges.overloaded.clear();
+    }
+
     pub fn show_drains(&self, drains: &[NodeDrain]) {
         self.gauges.stuck_drains.clear();
         for drain in drains.iter().filter(|drain| drain.state != DrainState::Suspected) {

@@ -78,7 +78,7 @@ impl Controller {
         self.show(engine, progress);
     }
 
-    /// While nothing can be planned, no node is known to be empty, and nothing is known of any drain.
+    /// While nothing can be planned, no node is known to be empty, and nothing is known of drains or load.
     pub(super) fn suspend_progress(&mut self, engine: &mut Engine, pause: &Pause) {
         let mut evacuations = Vec::new();
         for Order { node, .. } in engine.cache.last_seen().nodes().filter_map(Order::of) {
@@ -87,6 +87,7 @@ impl Controller {
                 (before.map_or(0, |it| it.left), format!("all moves are paused: {}", pause.message));
             evacuations.push(Evacuation::new(node, EvacuationState::Waiting, left, why));
         }
+        engine.reporter.metrics.forget_overload();
         self.show(engine, Progress { evacuations, ..Progress::default() });
     }
 
