@@ -24,7 +24,7 @@ SOAK_SECONDS ?= 1800
 SOAK_SEED ?= $(shell date +%s)
 
 .DEFAULT_GOAL := build
-.PHONY: build programs check help tools test test-unit test-e2e test-kubevirt demo demo-pods cluster soak soak-rearranging generate lint
+.PHONY: build programs check help tools test test-unit test-e2e test-kubevirt demo demo-pods cluster soak soak-rearranging soak-placement generate lint
 
 build: ## Build everything (the default)
 	$(CARGO) build --workspace
@@ -57,6 +57,7 @@ test-kubevirt: build tools ## Run the VM tests on KubeVirt's own programs, from 
 	@$(CARGO) test --quiet --workspace --test vms -- --list $(STAND_IN_ONLY) \
 		| sed -n 's/\(.*\): test$$/test \1 ... skipped, needs the stand-in/p'
 	$(CARGO) test --workspace --test vms -- --skip $(STAND_IN_ONLY)
+	$(CARGO) test --workspace --test placement a_burst
 
 demo: programs tools ## Watch virtual machines being balanced, and then a drain, a failure and an update
 	@$(CARGO) run --quiet --bin e2e -- demo
@@ -72,6 +73,9 @@ soak: build tools ## Inject faults for SOAK_SECONDS, from SOAK_SEED
 
 soak-rearranging: build tools ## The same, while hosts are emptied, drained and lost, and pending VMs are given room
 	@$(CARGO) run --quiet --bin e2e -- soak --seconds $(SOAK_SECONDS) --seed $(SOAK_SEED) --rearranging
+
+soak-placement: build tools ## Start VMs while the descheduler that places them is killed, frozen or not trusted
+	@$(CARGO) run --quiet --bin e2e -- soak-placement --seconds $(SOAK_SECONDS) --seed $(SOAK_SEED)
 
 generate: ## Rewrite the generated manifests from the Rust definitions
 	$(CARGO) run --quiet --bin crd-gen

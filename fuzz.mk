@@ -1,6 +1,6 @@
 # Coverage-guided fuzzing with libFuzzer, on stable Rust. It needs a C++ compiler.
 
-FUZZ_TARGETS ?= quantity duration selector reply policy resource cluster status
+FUZZ_TARGETS ?= quantity duration selector reply policy resource cluster status admission
 FUZZ_SECONDS ?= 60
 
 FUZZ_DIR = $(BUILD_DIR)/fuzzing

@@ -4,6 +4,7 @@ mod file;
 mod monitoring;
 mod olm;
 mod operator;
+mod placement;
 mod standalone;
 
 use std::{env, fs, path::Path};

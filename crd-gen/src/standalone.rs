@@ -40,7 +40,8 @@ pub fn files() -> Result<Vec<File>> {
     let harvester = Grants { account: "descheduler", ..grants };
     let addon = harvester.in_cluster("descheduler-rs", rights::workload_cluster_rules());
     let status = ConfigMap { metadata: named(STATUS, NAMESPACE), ..Default::default() };
-    Ok(vec![
+    let mut files = crate::placement::files(&grants)?;
+    files.extend([
         File::yaml("manifests/descheduler/base/rbac.yaml", &rbac.concat())?,
         File::yaml("manifests/descheduler/base/crd.yaml", &[approval_definition()])?,
         File::yaml("manifests/chart/crds/moveapprovals.yaml", &[approval_definition()])?,
@@ -53,7 +54,8 @@ pub fn files() -> Result<Vec<File>> {
         File::yaml("manifests/chart/rights.yaml", &[chart_rights()])?,
         File::yaml("manifests/chart/keys.yaml", &[chart_keys()?])?,
         File::yaml("manifests/harvester/addon-rbac.yaml", &addon)?,
-    ])
+    ]);
+    Ok(files)
 }
 
 fn chart() -> Value {

@@ -75,7 +75,21 @@ pub struct Status {
     /// Absent while no VM is seen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub broken_rules: Option<BrokenRules>,
+    /// The last VMs that a host was chosen for, the newest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub placements: Vec<PlacedVm>,
     pub history: History,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlacedVm {
+    pub time: Timestamp,
+    pub vm: Key,
+    /// A dry run does not tell the scheduler.
+    pub chosen: Name,
+    /// Where the scheduler put it.
+    pub node: Name,
+    pub reason: String,
 }
 
 /// The required rules that running VMs break.

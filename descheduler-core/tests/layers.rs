@@ -45,8 +45,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     (
         "descheduler",
         &[
-            "commands", "workload", "console", "engine", "act", "recorder", "measure", "watch", "tell",
-            "api", "report", "flags",
+            "commands", "workload", "console", "webhook", "engine", "act", "recorder", "measure", "watch",
+            "tell", "api", "report", "flags",
         ],
     ),
 ];

@@ -3,6 +3,7 @@
 //! Nothing here knows about descheduling: it is the plumbing that Go programs get from
 //! `k8s.io/component-base`, with the same behaviour on the wire and in the logs.
 
+pub mod authority;
 pub mod client;
 pub mod event;
 pub mod health;

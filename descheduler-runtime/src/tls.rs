@@ -96,6 +96,11 @@ impl Tls {
         let named = self.sni_certificates.iter();
         let named = named.map(|sni| Ok((sni.names.clone(), Certificate::from_files(&sni.files)?)));
         let certificates = Certificates { default, named: named.collect::<Result<_, Error>>()? };
+        self.presenting(Arc::new(certificates))
+    }
+
+    /// These settings, with certificates from another source.
+    pub fn presenting(&self, certificates: Arc<dyn ResolvesServerCert>) -> Result<ServerConfig, Error> {
         let versions: &[_] = match self.min_version {
             MinVersion::Tls12 => &[&TLS13, &TLS12],
             MinVersion::Tls13 => &[&TLS13],
@@ -103,7 +108,7 @@ impl Tls {
         Ok(ServerConfig::builder_with_provider(Arc::new(self.provider()))
             .with_protocol_versions(versions)?
             .with_no_client_auth()
-            .with_cert_resolver(Arc::new(certificates)))
+            .with_cert_resolver(certificates))
     }
 
     fn provider(&self) -> CryptoProvider {
@@ -126,7 +131,7 @@ impl Tls {
 }
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but it is what kube links")]
-fn ring_provider() -> CryptoProvider {
+pub(crate) fn ring_provider() -> CryptoProvider {
     ring::default_provider()
 }
 

@@ -37,6 +37,9 @@ pub struct Flags {
     /// Act only while this KubeDescheduler exists and says Automatic, and follow its pause
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = namespaced_name)]
     pub resource: Option<Key>,
+    /// Serve the policy's placement through the Service, Secret and MutatingWebhookConfiguration of this name
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = namespaced_name)]
+    pub placement_webhook: Option<Key>,
     /// List in the status the VMs that a node drain would stop or wait on
     #[arg(long, switch = ())]
     pub report_drain_blockers: bool,
@@ -150,6 +153,9 @@ pub struct ServingFlags {
     /// The HTTPS port; 0 serves nothing
     #[arg(long, value_name = "PORT", default_value_t = 10258)]
     secure_port: u16,
+    /// The HTTPS port of the placement webhook
+    #[arg(long, value_name = "PORT", default_value_t = 9443)]
+    placement_port: u16,
     /// Do not serve /metrics
     #[arg(long, switch = ())]
     pub disable_metrics: bool,
@@ -179,6 +185,10 @@ pub struct ServingFlags {
 impl ServingFlags {
     pub fn address(&self) -> Option<SocketAddr> {
         (self.secure_port != 0).then(|| SocketAddr::new(self.bind_address, self.secure_port))
+    }
+
+    pub fn placement_address(&self) -> SocketAddr {
+        SocketAddr::new(self.bind_address, self.placement_port)
     }
 
     pub fn tls(&self) -> anyhow::Result<Tls> {

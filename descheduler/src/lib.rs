@@ -26,6 +26,7 @@ mod recorder;
 mod report;
 mod tell;
 mod watch;
+mod webhook;
 mod workload;
 
 use std::process::ExitCode;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Parser;
 use e2e::demo::{Narrator, bad_day, pods};
-use e2e::faults::Soak;
-use e2e::kubevirt::{KubeVirt, story};
+use e2e::faults::{Soak, placement};
+use e2e::kubevirt::{KubeVirt, monday, story};
 use e2e::{paths, playground};
 
 #[derive(Parser)]
@@ -30,6 +30,13 @@ enum Command {
         #[arg(long)]
         rearranging: bool,
     },
+    /// Starts VMs while the descheduler that places them is killed, frozen or not trusted
+    SoakPlacement {
+        #[arg(long)]
+        seconds: u64,
+        #[arg(long)]
+        seed: u64,
+    },
 }
 
 #[tokio::main]
@@ -38,10 +45,15 @@ async fn main() -> Result<()> {
     match Command::parse() {
         Command::Demo => {
             story::story(&narrator).await?;
+            monday::story(&narrator).await?;
             bad_day::story(&narrator).await
         }
         Command::DemoPods => pods::story(&narrator).await,
         Command::Cluster => stay_up(&narrator, &story::busy_cluster(&narrator).await?).await,
+        Command::SoakPlacement { seconds, seed } => {
+            println!("{}", placement::soak(seed, Duration::from_secs(seconds)).await?);
+            Ok(())
+        }
         Command::Soak { seconds, seed, rearranging } => {
             println!("Soaking for {seconds} s with seed {seed}");
             let soak = Soak { rearranges: rearranging, ..Soak::new(seed, Duration::from_secs(seconds)) };

@@ -4,12 +4,16 @@
 
 #![cfg_attr(feature = "libfuzzer", no_main)]
 
-// The workload keeps these two to itself, so they are compiled here a second time.
+mod admission;
+// The descheduler keeps these three to itself, so they are compiled here a second time.
 #[path = "../../descheduler/src/api/split/mod.rs"]
 #[allow(dead_code, reason = "lists and watches are not fuzzed")]
 mod api;
 #[path = "../../descheduler/src/measure/reply.rs"]
 mod reply;
+#[path = "../../descheduler/src/webhook/review.rs"]
+#[allow(dead_code, reason = "no choice is made here")]
+mod review;
 mod targets;
 
 use std::sync::LazyLock;

@@ -17,7 +17,7 @@ use descheduler_core::{Input, Store, plan};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::reply;
+use crate::{admission, reply};
 
 const CLUSTER: &str = include_str!("../seeds/cluster/small.jsonl");
 const POLICY: &str = include_str!("../seeds/policy/every-strategy.yaml");
@@ -32,6 +32,7 @@ pub fn named(name: &str) -> Option<fn(&[u8])> {
         "resource" => |input| as_text(input, resource),
         "cluster" => |input| as_text(input, cluster),
         "status" => |input| as_text(input, status),
+        "admission" => |input| _ = admission::answer(input),
         _ => return None,
     })
 }

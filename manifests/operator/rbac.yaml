@@ -111,8 +111,22 @@ rules:
   - list
   - watch
 - apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - descheduler-placement
+  resources:
+  - mutatingwebhookconfigurations
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
   - rbac.authorization.k8s.io
   resourceNames:
+  - openshift-descheduler-operand-placement
   - openshift-descheduler-operand-moves
   - openshift-descheduler-operand-taints
   - openshift-descheduler-operand
@@ -128,6 +142,7 @@ rules:
 - apiGroups:
   - rbac.authorization.k8s.io
   resourceNames:
+  - openshift-descheduler-operand-placement
   - openshift-descheduler-operand-moves
   - openshift-descheduler-operand-taints
   - cluster-monitoring-view-cr
@@ -369,6 +384,20 @@ rules:
 - apiGroups:
   - ""
   resourceNames:
+  - descheduler-placement
+  resources:
+  - secrets
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resourceNames:
+  - descheduler-placement
   - metrics
   resources:
   - services
@@ -435,6 +464,7 @@ rules:
 - apiGroups:
   - rbac.authorization.k8s.io
   resourceNames:
+  - openshift-descheduler-operand-placement
   - openshift-descheduler-operand
   - prometheus-k8s
   resources:
@@ -449,6 +479,7 @@ rules:
 - apiGroups:
   - rbac.authorization.k8s.io
   resourceNames:
+  - openshift-descheduler-operand-placement
   - openshift-descheduler-operand
   - prometheus-k8s
   resources:

@@ -786,8 +786,22 @@ spec:
           - list
           - watch
         - apiGroups:
+          - admissionregistration.k8s.io
+          resourceNames:
+          - descheduler-placement
+          resources:
+          - mutatingwebhookconfigurations
+          verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+        - apiGroups:
           - rbac.authorization.k8s.io
           resourceNames:
+          - openshift-descheduler-operand-placement
           - openshift-descheduler-operand-moves
           - openshift-descheduler-operand-taints
           - openshift-descheduler-operand
@@ -803,6 +817,7 @@ spec:
         - apiGroups:
           - rbac.authorization.k8s.io
           resourceNames:
+          - openshift-descheduler-operand-placement
           - openshift-descheduler-operand-moves
           - openshift-descheduler-operand-taints
           - cluster-monitoring-view-cr
@@ -1090,6 +1105,20 @@ spec:
         - apiGroups:
           - ""
           resourceNames:
+          - descheduler-placement
+          resources:
+          - secrets
+          verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+        - apiGroups:
+          - ""
+          resourceNames:
+          - descheduler-placement
           - metrics
           resources:
           - services
@@ -1156,6 +1185,7 @@ spec:
         - apiGroups:
           - rbac.authorization.k8s.io
           resourceNames:
+          - openshift-descheduler-operand-placement
           - openshift-descheduler-operand
           - prometheus-k8s
           resources:
@@ -1170,6 +1200,7 @@ spec:
         - apiGroups:
           - rbac.authorization.k8s.io
           resourceNames:
+          - openshift-descheduler-operand-placement
           - openshift-descheduler-operand
           - prometheus-k8s
           resources:

@@ -990,6 +990,28 @@ spec:
                 description: The generation of the spec that was last acted on in full.
                 format: int64
                 type: integer
+              placements:
+                description: The latest virtual machines that a host was chosen for, newest first.
+                items:
+                  properties:
+                    chosen:
+                      description: The host that was chosen. In Predictive mode the scheduler was not told.
+                      type: string
+                    node:
+                      description: The host that the scheduler gave it.
+                      type: string
+                    reason:
+                      description: Why that host was chosen.
+                      type: string
+                    time:
+                      description: When the scheduler had bound it.
+                      format: date-time
+                      type: string
+                    vm:
+                      description: The virtual machine, as namespace/name.
+                      type: string
+                  type: object
+                type: array
               readyReplicas:
                 description: How many of the descheduler's pods are ready.
                 format: int32

@@ -74,8 +74,11 @@ pub mod kinds {
     pub const ROLE: Kind = Kind::namespaced(RBAC, "Role", "roles");
     pub const ROLE_BINDING: Kind = Kind::namespaced(RBAC, "RoleBinding", "rolebindings");
     pub const SCHEDULER: Kind = Kind::global(CONFIG, "Scheduler", "schedulers");
+    pub const SECRET: Kind = Kind::namespaced("", "Secret", "secrets");
     pub const SERVICE: Kind = Kind::namespaced("", "Service", "services");
     pub const SERVICE_MONITOR: Kind = Kind::namespaced(MONITORING, "ServiceMonitor", "servicemonitors");
+    pub const WEBHOOK: Kind =
+        Kind::global(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
 }
 
 /// One object: in the operator's namespace, if its kind has namespaces.
@@ -94,6 +97,7 @@ impl fmt::Display for Id {
 const OPERAND: &str = "openshift-descheduler-operand";
 const MOVES: &str = "openshift-descheduler-operand-moves";
 const TAINTS: &str = "openshift-descheduler-operand-taints";
+const PLACEMENT: &str = "openshift-descheduler-operand-placement";
 const SOFT_TAINTER: &str = "openshift-descheduler-softtainter";
 
 pub const DEPLOYMENT: Id = kinds::DEPLOYMENT.named("descheduler");
@@ -116,6 +120,13 @@ pub const TAINT_ROLE: Id = kinds::CLUSTER_ROLE.named(TAINTS);
 pub const TAINT_BINDING: Id = kinds::CLUSTER_ROLE_BINDING.named(TAINTS);
 pub const GUARD: Id = kinds::ADMISSION_POLICY.named("openshift-descheduler-guard");
 pub const GUARD_BINDING: Id = kinds::ADMISSION_BINDING.named(GUARD.name);
+pub const WEBHOOK: Id = kinds::WEBHOOK.named(crate::placement::NAME);
+pub const WEBHOOK_ROLE: Id = kinds::CLUSTER_ROLE.named(PLACEMENT);
+pub const WEBHOOK_BINDING: Id = kinds::CLUSTER_ROLE_BINDING.named(PLACEMENT);
+pub const PLACEMENT_SERVICE: Id = kinds::SERVICE.named(WEBHOOK.name);
+pub const PLACEMENT_SECRET: Id = kinds::SECRET.named(WEBHOOK.name);
+pub const CERTIFICATE_ROLE: Id = kinds::ROLE.named(PLACEMENT);
+pub const CERTIFICATE_BINDING: Id = kinds::ROLE_BINDING.named(PLACEMENT);
 pub const SERVICE: Id = kinds::SERVICE.named("metrics");
 pub const SERVICE_MONITOR: Id = kinds::SERVICE_MONITOR.named("kube-descheduler");
 pub const RULES: Id = kinds::PROMETHEUS_RULE.named("descheduler-rules");
@@ -124,8 +135,15 @@ pub const SCRAPE_ROLE: Id = kinds::ROLE.named("prometheus-k8s");
 pub const SCRAPE_BINDING: Id = kinds::ROLE_BINDING.named("prometheus-k8s");
 
 /// In the order in which to delete them: what acts goes before what permits it.
-pub const MANAGED: [Id; 22] = [
+pub const MANAGED: [Id; 29] = [
+    WEBHOOK,
     DEPLOYMENT,
+    WEBHOOK_BINDING,
+    WEBHOOK_ROLE,
+    CERTIFICATE_BINDING,
+    CERTIFICATE_ROLE,
+    PLACEMENT_SERVICE,
+    PLACEMENT_SECRET,
     MOVE_BINDING,
     MOVE_ROLE,
     TAINT_BINDING,

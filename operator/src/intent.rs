@@ -85,6 +85,10 @@ impl Setup {
         !self.configuration.policy.metrics_providers.is_empty()
     }
 
+    pub fn places_vms(&self) -> bool {
+        self.configuration.policy.placement == Some(true)
+    }
+
     pub fn writes_taints(&self) -> bool {
         self.configuration.policy.soft_tainter && self.spec.mode == Mode::Automatic
     }

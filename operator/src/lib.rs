@@ -26,7 +26,11 @@ mod status;
 mod tls_profile;
 
 pub use process::{Options, run};
-pub use render::{approvers::approver_guard, guard::taint_guard};
+pub use render::{
+    approvers::approver_guard,
+    guard::{taint_guard, webhook_guard},
+    placement,
+};
 
 /// The name of the operator's Deployment, field manager and event reporter.
 pub const NAME: &str = "descheduler-operator";

@@ -1,7 +1,7 @@
 //! Who may do what.
 //!
 //! The operator holds each right that it hands on, so it needs neither `escalate` nor a general `bind`.
-//! It has no right on Secrets. Server-side apply names what it creates, so most of `create` is by name.
+//! Its only Secret is the webhook's. Server-side apply names what it creates, so most of `create` is by name.
 
 use std::collections::BTreeMap;
 
@@ -64,6 +64,16 @@ pub fn taint_rules() -> Vec<PolicyRule> {
     granting(rights::to_taint())
 }
 
+/// What placement needs in the whole cluster. Grant it only behind [`crate::webhook_guard`].
+pub fn webhook_rules() -> Vec<PolicyRule> {
+    granting(rights::to_register_webhook())
+}
+
+/// What placement needs in the descheduler's namespace.
+pub fn certificate_rules() -> Vec<PolicyRule> {
+    granting(rights::to_keep_certificate())
+}
+
 /// The descheduler's rights on its Lease, its status ConfigMap and approvals.
 pub fn workload_namespace_rules() -> Vec<PolicyRule> {
     granting(rights::at_home())
@@ -97,6 +107,7 @@ fn only_object(purpose: Purpose) -> Option<&'static str> {
     match purpose {
         Purpose::HoldLease => Some(WORKLOAD_LEASE),
         Purpose::KeepStatus => Some(catalog::REPORT.name),
+        Purpose::RegisterWebhook | Purpose::KeepCertificate => Some(catalog::WEBHOOK.name),
         Purpose::WatchOverOperator => Some(OPERATOR_LEASE),
         Purpose::ReportNoOperator => Some(resource::NAME),
         _ => None,
@@ -160,7 +171,9 @@ mod tests {
         let mut unnamed = Vec::new();
         for rule in [operator_cluster_rules(), operator_namespace_rules()].concat() {
             let resources = rule.resources.unwrap();
-            assert!(!resources.contains(&"secrets".to_owned()));
+            if resources.contains(&"secrets".to_owned()) {
+                assert_eq!(rule.resource_names, Some(owned(&[catalog::PLACEMENT_SECRET.name])));
+            }
             let writes: Vec<_> =
                 rule.verbs.into_iter().filter(|verb| !READ.contains(&verb.as_str())).collect();
             if rule.resource_names.is_none() && !writes.is_empty() {

@@ -67,15 +67,21 @@ impl<'a> Placer<'a> {
         let mut placer = Self { draft, input: *input, standstill, launchers, booked: HashMap::default() };
         if placer.standstill.is_none() {
             for booking in booked {
-                if let Some(host) = placer.draft.layout().find_node(&booking.host)
-                    && let Some((id, _)) = placer.welcome(&booking.pod)
-                {
-                    placer.draft.simulation.settle(id, host);
-                }
+                placer.book(booking);
             }
             keep_room(input, &mut placer.draft);
         }
         placer
+    }
+
+    /// Takes in a choice that another placer made.
+    pub fn book(&mut self, booking: &'a Booking) {
+        if self.standstill.is_none()
+            && let Some(host) = self.draft.layout().find_node(&booking.host)
+            && let Some((id, _)) = self.welcome(&booking.pod)
+        {
+            self.draft.simulation.settle(id, host);
+        }
     }
 
     /// Chooses a host for a launcher that is being created, and books it there.

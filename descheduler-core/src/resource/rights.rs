@@ -23,6 +23,8 @@ pub enum Purpose {
     Migrate,
     CancelEvacuation,
     Taint,
+    RegisterWebhook,
+    KeepCertificate,
     CreateLease,
     HoldLease,
     KeepStatus,
@@ -75,6 +77,17 @@ pub fn to_move() -> Vec<Right> {
 /// Grant these only behind an admission policy that narrows them to the soft taints.
 pub fn to_taint() -> Vec<Right> {
     vec![Purpose::Taint.needs_on(&["patch"], Kind::Node)]
+}
+
+/// For placement. Grant these only behind an admission policy that narrows them to the `caBundle`.
+pub fn to_register_webhook() -> Vec<Right> {
+    let group = "admissionregistration.k8s.io";
+    vec![Purpose::RegisterWebhook.needs(&["get", "patch"], group, "mutatingwebhookconfigurations")]
+}
+
+/// For placement, in its own namespace.
+pub fn to_keep_certificate() -> Vec<Right> {
+    vec![Purpose::KeepCertificate.needs(&["get", "patch"], "", "secrets")]
 }
 
 /// In its own namespace. It cannot give itself an approval.

@@ -61,6 +61,9 @@ pub struct Status {
     /// The update of nodes for which balancing waits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub update: Option<String>,
+    /// The latest virtual machines that a host was chosen for, newest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub placements: Vec<Placement>,
     /// How many of the descheduler's pods are ready.
     pub ready_replicas: i32,
     /// The operator's version.
@@ -123,6 +126,21 @@ pub struct LastCycle {
     /// Under the goal Packing, the first of the hosts without virtual machines that could be switched off.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub spare_nodes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Placement {
+    /// When the scheduler had bound it.
+    pub time: Option<Time>,
+    /// The virtual machine, as namespace/name.
+    pub vm: String,
+    /// The host that was chosen. In Predictive mode the scheduler was not told.
+    pub chosen: String,
+    /// The host that the scheduler gave it.
+    pub node: String,
+    /// Why that host was chosen.
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

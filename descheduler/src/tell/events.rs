@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::time::Duration;
 
-use descheduler_core::model::{Key, Kind, Name};
+use descheduler_core::model::{Key, Kind, Name, Vm};
 use descheduler_runtime::event::Notice;
 use http::Method;
 use jiff::Timestamp;
@@ -89,6 +89,13 @@ impl Events {
         }
     }
 
+    /// On the VirtualMachineInstance and its VirtualMachine.
+    pub fn publish_on_vm(&mut self, vm: &Vm, reason: &str, note: &str) {
+        for subject in Subject::of_vm(vm) {
+            self.publish(Event { subject, is_warning: false, reason: reason.into(), note: note.to_owned() });
+        }
+    }
+
     /// Sends what is queued, unless that takes too long.
     pub async fn flush(self) {
         drop(self.queue);
@@ -99,6 +106,13 @@ impl Events {
 }
 
 impl Subject {
+    /// The VirtualMachineInstance, and the VirtualMachine if it has one.
+    pub fn of_vm(vm: &Vm) -> impl Iterator<Item = Self> {
+        let machine = vm.machine_uid.clone().map(|uid| ("VirtualMachine", uid));
+        let owners = [("VirtualMachineInstance", vm.uid.clone())].into_iter().chain(machine);
+        owners.map(|(kind, uid)| Self::Vm { kind, key: vm.key.clone(), uid })
+    }
+
     /// Where its events go.
     fn namespace(&self) -> &str {
         match self {

@@ -32,9 +32,8 @@ impl Reporter {
         note: String,
     ) {
         let Some(vm) = cluster.vm(key) else { return };
-        let machine = vm.machine_uid.clone().map(|uid| ("VirtualMachine", uid));
-        for (kind, uid) in [("VirtualMachineInstance", vm.uid.clone())].into_iter().chain(machine) {
-            self.publish_on(Subject::Vm { kind, key: vm.key.clone(), uid }, reason, note.clone());
+        for subject in Subject::of_vm(vm) {
+            self.publish_on(subject, reason, note.clone());
         }
     }
 }

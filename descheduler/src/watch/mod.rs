@@ -105,8 +105,13 @@ impl Cache {
 
     /// The cluster as it is now, unless the view is incomplete or too old.
     pub fn snapshot(&self) -> Result<Cluster, Pause> {
-        let state = self.shared.state();
-        state.check(self.shared.max_age).map(|()| state.store.cluster().clone())
+        self.shared.snapshot()
+    }
+
+    /// Takes snapshots for another thread.
+    pub fn viewer(&self) -> impl Fn() -> Option<Cluster> + Send + Sync + use<> {
+        let shared = Arc::clone(&self.shared);
+        move || shared.snapshot().ok()
     }
 
     /// The cluster as last seen, however long ago.
@@ -154,6 +159,11 @@ impl Cache {
 }
 
 impl Shared {
+    fn snapshot(&self) -> Result<Cluster, Pause> {
+        let state = self.state();
+        state.check(self.max_age).map(|()| state.store.cluster().clone())
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }

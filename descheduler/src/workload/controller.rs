@@ -28,6 +28,7 @@ use crate::engine::{Engine, Event, Round, TICK, Task, Wait, Work};
 use crate::flags::Flags;
 use crate::tell::{CycleTrace, PlanLogger, Reporter, Traces, trace_move};
 use crate::watch::Cache;
+use crate::webhook::Webhook;
 
 pub struct Controller {
     pub flags: Flags,
@@ -36,6 +37,7 @@ pub struct Controller {
     pub publisher: Publisher,
     pub traces: Traces,
     pub answers: Answers,
+    pub webhook: Option<Webhook>,
     /// The round under way.
     pub cycle: Option<Cycle>,
     /// What the last plan saw.
@@ -184,6 +186,7 @@ impl Task<'static> for Controller {
         self.publisher.set_cache_pause(self.inputs.check(&engine.cache).err());
         let last_cycle = self.publisher.status.last_cycle.as_ref();
         self.publisher.show_moves(engine, last_cycle.is_some_and(|cycle| cycle.in_flight_count > 0));
+        self.measure_for_webhook(engine).await;
         self.publish(engine).await;
         if let Some(policy) = self.inputs.policy_file.last_valid() {
             self.inputs.collector.sample(&policy, || engine.cache.last_seen()).await;
@@ -234,7 +237,7 @@ impl Controller {
         Ok((policy, cluster))
     }
 
-    async fn measure(&mut self, engine: &Engine, policy: &Policy) -> Result<(), Pause> {
+    pub(super) async fn measure(&mut self, engine: &Engine, policy: &Policy) -> Result<(), Pause> {
         engine.set_usage(self.inputs.measure(policy, &engine.cache.snapshot()?).await);
         self.inputs.collector.report(&mut self.publisher.status);
         if self.inputs.collector.failure().is_some() {
@@ -296,6 +299,7 @@ impl Controller {
     /// Brings health, gauges, the status ConfigMap and the logbook up to date.
     pub async fn publish(&mut self, engine: &mut Engine) {
         self.show_health(engine);
+        self.supply_webhook(engine);
         if !engine.actuator.leads() {
             return;
         }

@@ -30,7 +30,7 @@ pub struct Inputs {
     /// The KubeDescheduler that must let us move things.
     resource: Option<Key>,
     /// When usage was last measured.
-    measured: Option<Instant>,
+    pub measured: Option<Instant>,
     expected: Expectations,
     /// Whether the cache has all that a check of fit reads, which not every policy asks for.
     reads_everything: bool,

@@ -5,6 +5,7 @@ mod controller;
 mod holds;
 mod inputs;
 mod orphan;
+mod placement;
 mod policy_file;
 mod publisher;
 mod schedule;
@@ -84,8 +85,12 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
     let (health, metrics) = (Health::default(), Arc::new(Metrics::default()));
     metrics.gauges.interval.set(flags.descheduling_interval.as_secs_f64());
     metrics.gauges.dry_run.set(flags.dry_run.into());
+    let webhook = placement::start_webhook(&flags, &api, policy_file.last_valid().as_deref())?;
     if let Some(address) = flags.serving.address() {
-        let series = (!flags.serving.disable_metrics).then(|| metrics.series(api.clone()));
+        let mut series = (!flags.serving.disable_metrics).then(|| metrics.series(api.clone()));
+        if let Some((webhook, series)) = webhook.as_ref().zip(series.as_mut()) {
+            webhook.register_metrics(&mut series.open);
+        }
         server::serve(address, &flags.serving.tls()?, health.clone(), series).await?;
     }
     let traces = start_traces(&flags.traces)?;
@@ -155,6 +160,7 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
         publisher,
         traces,
         answers: answers::Answers::default(),
+        webhook,
         cycle: None,
         triggers: BTreeSet::new(),
         approvals: SeenApprovals::default(),

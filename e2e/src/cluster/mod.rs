@@ -7,6 +7,7 @@ mod diagnosis;
 mod objects;
 mod operator;
 mod programs;
+mod services;
 mod serving;
 mod workloads;
 

@@ -9,6 +9,7 @@ mod churn;
 mod episodes;
 mod holds;
 mod judge;
+pub mod placement;
 mod proxy;
 mod rearranging;
 mod stage;

@@ -15,6 +15,7 @@ mod handler;
 mod instances;
 mod machines;
 mod migrations;
+pub mod monday;
 mod objects;
 mod pods;
 mod real;

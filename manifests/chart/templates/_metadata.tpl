@@ -23,6 +23,15 @@
 {{ include "descheduler.fullname" . }}-status
 {{- end }}
 
+{{- define "descheduler.placementName" -}}
+{{ include "descheduler.fullname" . | trunc 53 | trimSuffix "-" }}-placement
+{{- end }}
+
+{{- /* Not empty if the policy asks for the placement webhook. */ -}}
+{{- define "descheduler.places" -}}
+{{ if (include "descheduler.policy" . | fromYaml).placement }}true{{ end }}
+{{- end }}
+
 {{- /* Both spellings of the Lease's namespace are in use. */ -}}
 {{- define "descheduler.leaseNamespace" -}}
 {{- $flag := get (.Values.cmdOptions | default dict) "leader-elect-resource-namespace" }}

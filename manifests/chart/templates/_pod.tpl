@@ -15,6 +15,9 @@ kind: DeschedulerPolicy
 {{- if (.Values.statusConfigMap).enabled }}
 - --status-configmap={{ include "descheduler.namespace" . }}/{{ include "descheduler.statusName" . }}
 {{- end }}
+{{- if include "descheduler.places" . }}
+- --placement-webhook={{ include "descheduler.namespace" . }}/{{ include "descheduler.placementName" . }}
+{{- end }}
 {{- range $flag, $value := .Values.cmdOptions }}
 {{- if kindIs "invalid" $value }}
 - {{ print "--" $flag | quote }}

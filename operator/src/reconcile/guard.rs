@@ -47,7 +47,7 @@ impl Objects<'_> {
         let probe = Patch::Merge(json!({"metadata": {"annotations": {guard::PROBE: ""}}}));
         let refuse = |why: &str| {
             Err(Error::Failed(format!(
-                "the descheduler may not taint nodes until {GUARD} is in force: {why}"
+                "the descheduler may not taint nodes or register its webhook until {GUARD} is in force: {why}"
             )))
         };
         if !self.is_guarded() {

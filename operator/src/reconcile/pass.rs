@@ -148,7 +148,8 @@ impl Pass<'_> {
     }
 
     async fn apply(&mut self, object: &render::Object) -> Result<(), Error> {
-        if object.id == catalog::TAINT_BINDING && self.objects.facts.object(object.id).is_none() {
+        let needs_guard = [catalog::TAINT_BINDING, catalog::WEBHOOK_BINDING].contains(&object.id);
+        if needs_guard && self.objects.facts.object(object.id).is_none() {
             self.objects.await_guard().await?;
         }
         self.objects.apply(object).await

@@ -52,7 +52,7 @@ impl Objects<'_> {
     pub async fn stop(&mut self) {
         let stopped = self.scale_to_zero().await;
         self.note(stopped);
-        let grants = [catalog::MOVE_BINDING, catalog::TAINT_BINDING];
+        let grants = [catalog::WEBHOOK, catalog::MOVE_BINDING, catalog::TAINT_BINDING];
         self.prune(|id| grants.contains(&id) || catalog::RETIRED.contains(&id)).await;
         self.untaint(|_| false).await;
     }
@@ -60,7 +60,8 @@ impl Objects<'_> {
     /// Returns what it has yet to wait for.
     pub async fn remove(&mut self) -> Option<Finding> {
         let earlier_failures = self.failure_count();
-        let acts = |id| id == catalog::DEPLOYMENT || catalog::RETIRED.contains(&id);
+        let acts =
+            |id| [catalog::WEBHOOK, catalog::DEPLOYMENT].contains(&id) || catalog::RETIRED.contains(&id);
         self.prune(acts).await;
         self.untaint(|_| false).await;
         if !self.facts.pods.is_empty() {

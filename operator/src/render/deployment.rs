@@ -140,5 +140,12 @@ fn args(Inputs { setup, facts, .. }: &Inputs, mounts: &[Mount]) -> Vec<String> {
         && facts.has_machine_configs()
         && setup.spec.psi_machine_config.unwrap_or_default() == PsiMachineConfig::Auto;
     let blockers = may_reboot.then(|| "--report-drain-blockers".to_owned());
-    files.chain(fixed).chain(blockers).chain(setup.configuration.flags.iter().cloned()).collect()
+    let webhook =
+        setup.places_vms().then(|| format!("--placement-webhook={namespace}/{}", catalog::WEBHOOK.name));
+    files
+        .chain(fixed)
+        .chain(blockers)
+        .chain(webhook)
+        .chain(setup.configuration.flags.iter().cloned())
+        .collect()
 }

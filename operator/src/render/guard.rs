@@ -1,5 +1,5 @@
 //! The admission policy that narrows what RBAC can only grant whole: a patch of a node, the creation of a
-//! MachineConfig, and the ways of passing a right on to an account that the policy does not bind.
+//! MachineConfig or a webhook, and the ways of passing a right on to an account that the policy does not bind.
 
 use descheduler_core::plan::SoftTaint;
 use k8s_openapi::api::admissionregistration::v1::{
@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::{
     approvers,
     monitoring::{SCRAPER, SCRAPER_NAMESPACE},
+    placement::{self, LAUNCHERS, TIMEOUT_SECONDS},
 };
 use crate::{
     catalog::{self, Id, Kind, kinds},
@@ -29,6 +30,8 @@ struct Check {
     refusal: String,
 }
 
+/// What the API server changes in an object's metadata at any write.
+const BOOKKEEPING: [&str; 3] = ["generation", "managedFields", "resourceVersion"];
 /// The namespace of the account that sends a request.
 const HOME: &str = "request.userInfo.username.split(':')[2]";
 
@@ -39,7 +42,13 @@ pub fn parts() -> [(Id, Value); 2] {
     let mut checks = only_soft_taints();
     checks.push(only_psi());
     checks.extend(no_other_account());
+    checks.extend(only_placement());
+    let mut bundle = only_ca_bundle();
+    bundle.expression =
+        format!("request.userInfo.username.endsWith(':{}') || {}", crate::ACCOUNT, bundle.expression);
+    checks.push(bundle);
     let mut policy = policy(&format!("{is_ours} || {}", approvers::IS_APPROVAL), checks);
+    policy.variables = Some(taint_variables());
     approvers::add_to(&mut policy);
 
     // Red Hat's operator has an account of the same name, and must work again after a way back.
@@ -63,7 +72,13 @@ pub fn parts() -> [(Id, Value); 2] {
 /// The `spec` of a ValidatingAdmissionPolicy that lets `users` change only the soft taints of a node.
 pub fn taint_guard(users: &[String]) -> Value {
     let is_ours = format!("request.userInfo.username in {}", json!(users));
-    json!(policy(&is_ours, only_soft_taints()))
+    let variables = Some(taint_variables());
+    json!(ValidatingAdmissionPolicySpec { variables, ..policy(&is_ours, only_soft_taints()) })
+}
+
+/// The `spec` of one that lets the users that match a pattern change only the `caBundle` of a webhook.
+pub fn webhook_guard(users: &str) -> Value {
+    json!(policy(&format!("request.userInfo.username.matches('^{users}$')"), vec![only_ca_bundle()]))
 }
 
 fn policy(is_ours: &str, checks: Vec<Check>) -> ValidatingAdmissionPolicySpec {
@@ -86,7 +101,6 @@ fn policy(is_ours: &str, checks: Vec<Check>) -> ValidatingAdmissionPolicySpec {
         failure_policy: Some("Fail".into()),
         match_constraints: Some(MatchResources { resource_rules: Some(rules), ..Default::default() }),
         match_conditions: Some(vec![MatchCondition { name: "descheduler".into(), expression: applies }]),
-        variables: Some(vec![foreign_taints("before", "oldObject"), foreign_taints("after", "object")]),
         validations: Some(validations),
         ..Default::default()
     }
@@ -145,14 +159,49 @@ fn no_other_account() -> [Check; 3] {
     ]
 }
 
+/// Any other webhook could read or rewrite every object in the cluster, or refuse every write. A Secret of
+/// another type could be filled with an account's token.
+fn only_placement() -> [Check; 2] {
+    let (name, (label, value)) = (placement::NAME, LAUNCHERS);
+    let webhook = format!(
+        "size(dyn(object).webhooks) == 1 && dyn(object).webhooks.all(it, \
+         it.failurePolicy == 'Ignore' && it.timeoutSeconds <= {TIMEOUT_SECONDS} && \
+         it.objectSelector.?matchLabels[?'{label}'].orValue('') == '{value}' && \
+         it.rules.all(rule, rule.operations == ['CREATE'] && rule.apiGroups == [''] && rule.resources == ['pods']) && \
+         has(it.clientConfig.service) && it.clientConfig.service.namespace == {HOME} && \
+         it.clientConfig.service.name == '{name}')"
+    );
+    let secret = format!(
+        "object.metadata.name != '{name}' || request.namespace == {HOME} && dyn(object).type == 'Opaque'"
+    );
+    let refusal = "the operator may register only the webhook that places VMs, and make only its Secret";
+    let check = |kind, expression| Check { kind, expression, refusal: refusal.into() };
+    [check(kinds::SECRET, secret), check(kinds::WEBHOOK, webhook)]
+}
+
+fn only_ca_bundle() -> Check {
+    let expression = format!(
+        "oldObject != null && size(dyn(object).webhooks) == 1 && size(dyn(oldObject).webhooks) == 1 && {} && {} && {}",
+        same_but("metadata", &BOOKKEEPING),
+        same_but("webhooks[0]", &["clientConfig"]),
+        same_but("webhooks[0].clientConfig", &["caBundle"]),
+    );
+    let refusal = "the descheduler may change only the caBundle of its webhook".into();
+    Check { kind: kinds::WEBHOOK, expression, refusal }
+}
+
 fn only_soft_taints() -> Vec<Check> {
     let same_taints = "variables.before.all(taint, taint in variables.after) && \
                        variables.after.all(taint, taint in variables.before)";
     vec![
-        unchanged("metadata", &["generation", "managedFields", "resourceVersion"]),
+        unchanged("metadata", &BOOKKEEPING),
         unchanged("spec", &["taints"]),
         of_node(same_taints.into(), "no other taint"),
     ]
+}
+
+fn taint_variables() -> Vec<Variable> {
+    vec![foreign_taints("before", "oldObject"), foreign_taints("after", "object")]
 }
 
 fn foreign_taints(name: &str, node: &str) -> Variable {
@@ -163,14 +212,17 @@ fn foreign_taints(name: &str, node: &str) -> Variable {
     Variable { name: name.into(), expression }
 }
 
-/// Compares field by field, so that it covers the fields of later Kubernetes versions too.
 fn unchanged(part: &str, except: &[&str]) -> Check {
+    of_node(same_but(part, except), &format!("nothing else in a node's {part}"))
+}
+
+/// Compares field by field, so that it covers the fields of later Kubernetes versions too.
+fn same_but(part: &str, except: &[&str]) -> String {
     let (new, old, except) = (format!("dyn(object).{part}"), format!("dyn(oldObject).{part}"), json!(except));
-    let expression = format!(
+    format!(
         "{new}.all(key, key in {except} || key in {old} && {new}[key] == {old}[key]) && \
          {old}.all(key, key in {except} || key in {new})"
-    );
-    of_node(expression, &format!("nothing else in a node's {part}"))
+    )
 }
 
 fn of_node(expression: String, forbidden: &str) -> Check {

@@ -5,6 +5,7 @@ pub mod approvers;
 mod deployment;
 pub mod guard;
 mod monitoring;
+pub mod placement;
 
 use descheduler_core::quantity::Quantity;
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::OwnerReference};
@@ -52,6 +53,9 @@ pub fn objects(inputs: &Inputs) -> Vec<Object> {
         parts.push((catalog::SERVICE_CA, json!(bundle)));
     }
     parts.extend(access::parts(setup, facts));
+    if setup.places_vms() {
+        parts.extend(placement::parts(&facts.namespace));
+    }
     parts.push((catalog::DEPLOYMENT, json!(deployment::body(inputs))));
     parts.extend(monitoring::parts(setup, facts));
     if !inputs.psi_roles.is_empty() {

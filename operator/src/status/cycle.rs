@@ -3,8 +3,8 @@
 use descheduler_core::{
     plan::{self, Flight},
     record::{Entry, Outcome, Record},
-    resource::{Drain, Evacuation, HeldMove, LastCycle, Move, PastMove, Status, VmWithoutRoom},
-    status::Status as Report,
+    resource::{Drain, Evacuation, HeldMove, LastCycle, Move, PastMove, Placement, Status, VmWithoutRoom},
+    status::{PlacedVm, Status as Report},
 };
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -22,6 +22,7 @@ pub fn mirror(report: &Report, old: &Status, status: &mut Status) {
     status.vms_without_room = report.vms_without_room.iter().map(without_room).collect();
     status.update = report.update.as_ref().map(line);
     status.score = report.score.as_ref().map(|scores| scores.cluster);
+    status.placements = report.placements.iter().take(MAX_LISTED).map(placement).collect();
     let Some(cycle) = &report.last_cycle else { return };
     if report.dry_run {
         status.recommendations = cycle.moves.iter().take(MAX_LISTED).map(planned).collect();
@@ -82,6 +83,16 @@ fn drain(reported: &plan::NodeDrain) -> Drain {
 
 fn without_room(reported: &plan::VmWithoutRoom) -> VmWithoutRoom {
     VmWithoutRoom { vm: line(&reported.vm), message: line(&reported.message) }
+}
+
+fn placement(placed: &PlacedVm) -> Placement {
+    Placement {
+        time: time(placed.time),
+        vm: line(&placed.vm),
+        chosen: line(&placed.chosen),
+        node: line(&placed.node),
+        reason: line(&placed.reason),
+    }
 }
 
 fn planned(planned: &plan::Move) -> Move {

@@ -27,6 +27,7 @@ use crate::{
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1";
 const REVIEWS_AT_ONCE: usize = 8;
 const READ: &[&str] = &["list", "watch"];
+const UNPLACED: &str = "it chooses no host for a VM that starts";
 const BLIND: &str = "it cannot measure load";
 
 /// Some verbs on one resource, and what is lost without them.
@@ -194,6 +195,8 @@ struct Needs<'a> {
 impl Needs<'_> {
     fn rights(&self) -> Vec<Right> {
         let mut offered = [shipped::to_observe(), shipped::at_home()].concat();
+        offered.extend(shipped::to_register_webhook());
+        offered.extend(shipped::to_keep_certificate());
         if self.is_meant_to_move() {
             offered.extend(shipped::to_move());
             offered.extend(shipped::to_taint());
@@ -247,6 +250,10 @@ impl Needs<'_> {
             Purpose::Taint => {
                 self.policy.document().soft_tainter.then(|| right.or_else(Warning, "it sets no soft taints"))
             }
+            Purpose::RegisterWebhook => {
+                Some(right.on(&Key::global(&*self.pod.webhook.as_ref()?.name)).or_else(Warning, UNPLACED))
+            }
+            Purpose::KeepCertificate => Some(right.on(self.pod.webhook.as_ref()?).or_else(Warning, UNPLACED)),
             Purpose::CreateLease => {
                 let namespace = Key::new(&*lease?.namespace, "");
                 Some(right.on(&namespace).or_else(Problem, "it cannot lead unless its Lease exists"))

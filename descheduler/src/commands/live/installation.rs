@@ -52,6 +52,8 @@ pub struct Pod {
     pub account: Key,
     /// The Lease that it must hold to act.
     pub lease: Option<Key>,
+    /// The name of its placement webhook.
+    pub webhook: Option<Key>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -327,6 +329,7 @@ impl Runner {
             pod: Pod {
                 account: Key::new(namespace, pod["serviceAccountName"].as_str().unwrap_or("default")),
                 lease,
+                webhook: expanded("--placement-webhook").map(Key::from),
             },
             activity: match (is_dry || is_stopped, is_lasting) {
                 (true, _) => Activity::Idle,
