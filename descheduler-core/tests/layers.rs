@@ -15,6 +15,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "replay",
             "executor",
             "preview",
+            "placing",
             "planner",
             "policy",
             "plugins",

@@ -126,7 +126,10 @@ impl Moment<'_> {
 
     /// What holds some workloads, for want of anything that holds all.
     pub fn partial_standstill(&self) -> Option<Hold> {
-        (0..self.windows.rules().len()).find_map(|index| self.shut(1 << index, SignedDuration::ZERO))
+        // One open Allow window is enough, so those that select everything count for each.
+        let general = self.windows.select(|rule| rule.effect == WindowEffect::Allow && rule.selects_all());
+        (0..self.windows.rules().len())
+            .find_map(|index| self.shut(general | 1 << index, SignedDuration::ZERO))
     }
 
     /// When the pause next ends, or a window opens or closes.

@@ -66,8 +66,7 @@ fn a_replacement_that_comes_back_is_left_alone_for_longer_each_time() {
         scene.replace(&format!("web-{round}"), &next, "n1");
         assert_eq!(scene.observe(), [Outcome::CameBack]);
 
-        let mut stored = Status::default();
-        stored.history = std::mem::take(&mut scene.history);
+        let stored = Status { history: std::mem::take(&mut scene.history), ..Status::default() };
         scene.history = Status::from_json(&stored.to_json()).unwrap().history;
 
         scene.now += SignedDuration::from_mins(rest - 1);
@@ -204,9 +203,11 @@ fn the_history_stays_bounded_and_keeps_migrations_in_flight() {
     scene.observe();
     assert_eq!(scene.history.records().len(), 500);
     assert_eq!(&*scene.history.records()[0].made.pod.name, "db");
-    let mut status = Status::default();
-    status.last_cycle = Some(CycleSummary::from(&scene.plan(&evict_all(json!({})))));
-    status.history = std::mem::take(&mut scene.history);
+    let status = Status {
+        last_cycle: Some(CycleSummary::from(&scene.plan(&evict_all(json!({}))))),
+        history: std::mem::take(&mut scene.history),
+        ..Status::default()
+    };
     assert!(status.to_json().len() < 1 << 20);
 
     // The backoffs that did not fit hold all the same.

@@ -31,8 +31,10 @@ fn plan(case: &Value, saved_as: impl Fn(Kind, &str) -> String) -> Plan {
         store.apply(kind, &saved_as(kind, &object.to_string())).unwrap();
     }
     let policy = Policy::parse(&case["policy"].to_string(), &Registry::default()).unwrap();
-    let mut usage = Usage::default();
-    usage.node_score = serde_json::from_value(case.get("nodeUsage").cloned().unwrap_or(json!({}))).unwrap();
+    let usage = Usage {
+        node_score: serde_json::from_value(case.get("nodeUsage").cloned().unwrap_or(json!({}))).unwrap(),
+        ..Usage::default()
+    };
     let now = case["now"].as_str().unwrap().parse().unwrap();
     descheduler_core::plan(&Input::new(&policy, store.cluster(), &usage, &History::default(), now))
 }

@@ -46,11 +46,12 @@ fn config(role: &str, psi: bool) -> MachineConfig {
 
 impl Scene {
     fn new() -> Self {
-        let mut report = Report::default();
-        report.last_cycle = Some(CycleSummary::default());
-        report.drain_blockers = Some(Vec::new());
-        report.pressure =
-            Some(PressureCoverage { nodes_with: 0, nodes_without: 1, missing: vec!["w".into()] });
+        let report = Report {
+            last_cycle: Some(CycleSummary::default()),
+            drain_blockers: Some(Vec::new()),
+            pressure: Some(PressureCoverage { nodes_with: 0, nodes_without: 1, missing: vec!["w".into()] }),
+            ..Report::default()
+        };
         Self {
             nodes: vec![("m", node("master", false)), ("w", node("worker", true))],
             pools: vec![pool("master", &["master"]), pool("worker", &["worker"])],

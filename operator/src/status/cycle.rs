@@ -41,15 +41,17 @@ pub fn mirror(report: &Report, old: &Status, status: &mut Status) {
     let unlisted: Vec<_> = recent.filter(|made| !is_listed(made)).map(planned).collect();
 
     let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
-    let mut last = LastCycle::default();
-    last.moves = count(if report.dry_run { cycle.planned } else { cycle.started });
-    last.to_approve = cycle.to_approve.map(|moves| count(moves.get()));
-    last.refused = count(cycle.refused);
-    last.in_flight = count(cycle.in_flight_count.saturating_add(unlisted.len()));
-    last.nodes = cycle.nodes.iter().map(|(class, &nodes)| (class.to_string(), count(nodes))).collect();
-    last.kept = cycle.kept.iter().take(4 * MAX_LISTED).map(|(why, &pods)| (line(why), count(pods))).collect();
-    last.notes = cycle.notes.iter().take(MAX_LISTED).map(|note| line(&note.message)).collect();
-    last.spare_nodes = cycle.spare_nodes.iter().map(line).collect();
+    let mut last = LastCycle {
+        moves: count(if report.dry_run { cycle.planned } else { cycle.started }),
+        to_approve: cycle.to_approve.map(|moves| count(moves.get())),
+        refused: count(cycle.refused),
+        in_flight: count(cycle.in_flight_count.saturating_add(unlisted.len())),
+        nodes: cycle.nodes.iter().map(|(class, &nodes)| (class.to_string(), count(nodes))).collect(),
+        kept: cycle.kept.iter().take(4 * MAX_LISTED).map(|(why, &pods)| (line(why), count(pods))).collect(),
+        notes: cycle.notes.iter().take(MAX_LISTED).map(|note| line(&note.message)).collect(),
+        spare_nodes: cycle.spare_nodes.iter().map(line).collect(),
+        ..LastCycle::default()
+    };
     status.moves_in_flight =
         unlisted.into_iter().chain(cycle.in_flight.iter().map(flying)).take(MAX_LISTED).collect();
 

@@ -44,13 +44,15 @@ pub fn compose(old: &Status, outcome: &Outcome) -> Status {
     let rollout = Rollout::of(outcome.facts);
     let applied = outcome.waiting.is_none() && outcome.failure.is_none();
 
-    let mut status = Status::default();
-    status.conditions = conditions::compose(old, outcome, &rollout);
-    status.observed_generation = if applied { outcome.generation } else { old.observed_generation };
-    status.mode = mode(old.mode, outcome, &rollout);
-    status.ready_replicas = rollout.ready();
-    status.version = env!("CARGO_PKG_VERSION").to_owned();
-    status.latest_available_revision = old.latest_available_revision;
+    let mut status = Status {
+        conditions: conditions::compose(old, outcome, &rollout),
+        observed_generation: if applied { outcome.generation } else { old.observed_generation },
+        mode: mode(old.mode, outcome, &rollout),
+        ready_replicas: rollout.ready(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        latest_available_revision: old.latest_available_revision,
+        ..Status::default()
+    };
     status.generations.extend(rollout.generation().map(|last_generation| Generation {
         group: catalog::DEPLOYMENT.kind.group.to_owned(),
         resource: catalog::DEPLOYMENT.kind.plural.to_owned(),

@@ -59,8 +59,7 @@ fn url(text: &str) -> Result<String, &'static str> {
 }
 
 fn user(name: &str) -> Result<BasicAuth, String> {
-    let mut user = BasicAuth::default();
-    user.username = name.to_owned();
+    let user = BasicAuth { username: name.to_owned(), ..BasicAuth::default() };
     user.check().map(|()| user).map_err(|problem| problem.message)
 }
 
