@@ -221,9 +221,10 @@ pub fn page(cluster: &str, origin: &str, overview: &Overview) -> Page {
 fn reserve(failover: Option<&Failover>) -> Span {
     let Some(failover) = failover else { return "none was checked; see `descheduler capacity`".into() };
     let loss = format!("for the loss of {}", count(failover.hosts as usize, "host"));
-    match &failover.missing {
-        Some(why) => Span::new(Tone::Bad, format_args!("missing {loss}: {why}")),
-        None => Span::new(Tone::Good, format_args!("kept {loss}")),
+    match (&failover.missing, &failover.unproven) {
+        (Some(why), _) => Span::new(Tone::Bad, format_args!("missing {loss}: {why}")),
+        (_, Some(why)) => Span::new(Tone::Warn, format_args!("not known to hold {loss}: {why}")),
+        (None, None) => Span::new(Tone::Good, format_args!("kept {loss}")),
     }
 }
 
