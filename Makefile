@@ -101,6 +101,6 @@ $(LINTERS_STAMP): | $(VENV)/pip
 	$(VENV)/pip install --quiet -r scripts/requirements.txt -r scripts/requirements-lint.txt
 	@touch $@
 
--include packaging.mk
--include bench.mk
--include fuzz.mk
+-include scripts/make/packaging.mk
+-include scripts/make/bench.mk
+-include scripts/make/fuzz.mk

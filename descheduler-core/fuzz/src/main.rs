@@ -6,12 +6,12 @@
 
 mod admission;
 // The descheduler keeps these three to itself, so they are compiled here a second time.
-#[path = "../../descheduler/src/api/split/mod.rs"]
+#[path = "../../../descheduler/src/api/split/mod.rs"]
 #[allow(dead_code, reason = "lists and watches are not fuzzed")]
 mod api;
-#[path = "../../descheduler/src/measure/reply.rs"]
+#[path = "../../../descheduler/src/measure/reply.rs"]
 mod reply;
-#[path = "../../descheduler/src/webhook/review.rs"]
+#[path = "../../../descheduler/src/webhook/review.rs"]
 #[allow(dead_code, reason = "no choice is made here")]
 mod review;
 mod targets;

@@ -15,5 +15,5 @@ fuzz: ## Fuzz each of FUZZ_TARGETS for FUZZ_SECONDS
 	set -e; for target in $(FUZZ_TARGETS); do \
 		mkdir -p $(FUZZ_DIR)/corpus/$$target; \
 		FUZZ_TARGET=$$target $(BUILD_DIR)/$(TARGET)/fuzz/fuzz -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
-			-artifact_prefix=$(FUZZ_DIR)/$$target- $(FUZZ_DIR)/corpus/$$target $$(find fuzz/seeds -name $$target); \
+			-artifact_prefix=$(FUZZ_DIR)/$$target- $(FUZZ_DIR)/corpus/$$target $$(find descheduler-core/fuzz/seeds -name $$target); \
 	done
