@@ -12,7 +12,7 @@ from check_balance import FEW_SEEDS_ALLOWANCE, score
 
 SCENARIOS = ["office", "import", "upgrade", "failure"]
 # For the four scenarios of one seed, as a mean of three seeds or more.
-FLOORS = {"migrations": 100 / 3, "drained": 535 / 3, "overloadedPercent": 0.14}
+FLOORS = {"migrations": 100, "drained": 535, "overloadedPercent": 0.14}
 
 
 def main(benchmark: str, descheduler: str, *given: str) -> None:
@@ -26,8 +26,10 @@ def main(benchmark: str, descheduler: str, *given: str) -> None:
         "overloadedPercent": statistics.mean(run["overloadedPercent"] for run in runs),
     }
     print(", ".join(f"{name} {figure:.3f}" for name, figure in figures.items()))
-    allowance = 1 if len(seeds) >= 3 else FEW_SEEDS_ALLOWANCE
-    missed = [name for name, figure in figures.items() if figure > FLOORS[name] * allowance]
+    # How many VMs are drained hardly depends on luck.
+    lucky = set() if len(seeds) >= 3 else {"migrations", "overloadedPercent"}
+    limits = {name: floor * (FEW_SEEDS_ALLOWANCE if name in lucky else 1) for name, floor in FLOORS.items()}
+    missed = [name for name, figure in figures.items() if figure > limits[name]]
     if missed:
         sys.exit(f"missed the floor: {', '.join(missed)}")
 

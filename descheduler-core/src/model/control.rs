@@ -67,6 +67,9 @@ pub(crate) struct Machine {
 pub(crate) struct Template {
     pub vm: Vm,
     pub claims: Many<Name>,
+    pub devices: Many<Name>,
+    /// That of its huge pages, if it has them.
+    pub page_size: Option<Name>,
 }
 
 /// The part of the KubeDescheduler that takes effect without a rollout.

@@ -12,6 +12,7 @@ use crate::{
     model::{Cluster, Drained, EvictionStrategy, HostPod, Key, Kind, Level, Name, Pod},
     placement::Fit,
     plan::Workload,
+    planner::Input,
     reason::{Cause, Reason},
     record::History,
     simulation::Simulation,
@@ -38,13 +39,48 @@ pub struct Drain {
     /// The pods that have a place only if they leave before the others. A drain keeps no order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub must_go_first: Vec<Key>,
+    /// The hosts whose overcommitted memory it would take past 95%. The scheduler sees only requests.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overfilled: Vec<Name>,
 }
 
 impl Drain {
+    /// Adds what only measured use can tell: which copies cannot finish, and whose memory would run out.
+    pub fn weighed(mut self, input: &Input<'_>) -> Self {
+        let mut draft = input.draft(None);
+        draft.simulation.finish_all();
+        for Departure { pod, fate, .. } in &mut self.pods {
+            let (Fate::Migrates { target } | Fate::Restarts { target, .. }) = &*fate else { continue };
+            let layout = draft.layout();
+            let Some((id, node)) = layout.find_pod(pod).zip(layout.find_node(target)) else { continue };
+            if layout.location(id) == Some(node) {
+                continue;
+            }
+            if let Err(reason) = draft.permits.check_copy(layout.pod(id)) {
+                *fate = Fate::Blocks { reason };
+                continue;
+            }
+            let load = draft.load();
+            if load
+                .host(node)
+                .zip(load.guest(id))
+                .is_some_and(|(host, guest)| host.would_run_out(&guest.demand))
+            {
+                self.overfilled.push(target.clone());
+            }
+            drop(load);
+            draft.simulation.relocate(id, node);
+        }
+        self.overfilled.sort();
+        self.overfilled.dedup();
+        self
+    }
+
     /// Whether the drain would finish with everything running again, in whichever order the pods leave.
     pub fn is_clear(&self) -> bool {
         self.down.is_empty()
             && self.must_go_first.is_empty()
+            && self.overfilled.is_empty()
             && self.pods.iter().all(|pod| pod.fate.trouble().is_none())
     }
 }
@@ -110,7 +146,12 @@ pub fn drain_together<'n>(cluster: &Cluster, names: &[&'n str], now: Timestamp) 
     });
     let mut fates: Vec<(PodId, Fate)> = left.collect();
     let pods = largest_first(&simulation, nodes.iter().copied());
-    let rehearsed = rehearse(&mut simulation, &pods);
+    let mut rehearsed = rehearse(&mut simulation, &pods);
+    for (clashing, reason) in simulation.clashing_host_pods(&Vec::from_iter(nodes.iter().copied())) {
+        if let Some((_, fate)) = rehearsed.iter_mut().find(|(id, _)| *id == clashing) {
+            *fate = Fate::Blocks { reason };
+        }
+    }
     let movers: Vec<PodId> = rehearsed.iter().filter(|(_, fate)| fate.moves()).map(|(id, _)| *id).collect();
     let stranded = stranded_by_order(&mut simulation, &movers);
     fates.extend(rehearsed);
@@ -152,7 +193,14 @@ pub fn drain_together<'n>(cluster: &Cluster, names: &[&'n str], now: Timestamp) 
     pods.sort_by(|a, b| a.pod.cmp(&b.pod));
     let nodes: Vec<Name> = nodes.into_iter().map(|node| layout.node(node).name.clone()).collect();
     let must_go_first = stranded.into_iter().map(|id| layout.pod(id).key.clone()).collect();
-    Ok(Drain { node: nodes.first().cloned().unwrap_or_default(), nodes, down, pods, must_go_first })
+    Ok(Drain {
+        node: nodes.first().cloned().unwrap_or_default(),
+        nodes,
+        down,
+        pods,
+        must_go_first,
+        overfilled: Vec::new(),
+    })
 }
 
 /// For each node that has one, a VM that a drain of that node alone would stop or wait on, or else

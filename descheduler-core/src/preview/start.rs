@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use serde::Serialize;
+use serde_json::json;
 
 use super::NodeVerdict;
 use crate::{
     framework::NodeId,
     layout::Layout,
-    model::{Cluster, Key, Mount, Name, Pod, PodSpec, Role, Selector, Template, Vm},
+    model::{Cluster, Key, Mount, Name, Pod, PodSpec, Resources, Role, Selector, Template, Vm},
     placement::Fit,
     placing::Placer,
     planner::{Input, Size},
@@ -58,6 +59,14 @@ pub fn explain_start(input: &Input<'_>, key: &Key) -> Option<Start> {
         ruled_out: fit.check(node).err().map(|misfit| misfit.to_string()),
     };
     start.nodes = layout.nodes().map(verdict).collect();
+    let shared = cluster.cluster_quotas.values().filter(|it| it.covers(cluster, &key.namespace));
+    for quota in cluster.quotas.within(&key.namespace).chain(shared.map(|it| &it.quota)) {
+        if let Some(resource) = quota.shortage(&pod.spec, None, &[]) {
+            start.reason =
+                format!("it cannot start, for want of {resource} in {} {}", quota.kind, quota.name);
+            return Some(start);
+        }
+    }
     (start.target, start.reason) = match Placer::new(input, &[]).place(&pod) {
         Ok(placement) => (Some(placement.host), placement.reason),
         Err(why) => (None, why.to_string()),
@@ -66,13 +75,26 @@ pub fn explain_start(input: &Input<'_>, key: &Key) -> Option<Start> {
 }
 
 /// The pod that KubeVirt would make of a template, at the size of `sized`.
-fn launcher(cluster: &Cluster, Template { vm, claims }: &Template, sized: &Vm) -> Option<Pod> {
+fn launcher(
+    cluster: &Cluster,
+    Template { vm, claims, devices, page_size }: &Template,
+    sized: &Vm,
+) -> Option<Pod> {
     let memory =
         [sized.size.guest_memory, sized.size.requests.memory].into_iter().find(|bytes| *bytes > 0)?;
     let plain = Size { cpus: sized.vcpus, memory }.imagine(cluster)?;
     let mut spec = PodSpec { rules: vm.rules.clone(), ..PodSpec::clone(&plain.spec) };
     let pinned = if sized.dedicated_cpus { 1000 * i64::from(sized.vcpus) } else { 0 };
     spec.requests.cpu = spec.requests.cpu.max(sized.size.requests.cpu).max(pinned);
+    let resource =
+        |name: &str, amount: i64| serde_json::from_value::<Resources>(json!({name: amount.to_string()})).ok();
+    for device in devices.iter() {
+        spec.requests.add(&resource(device, 1)?);
+    }
+    if let Some(size) = page_size {
+        spec.requests.memory = spec.requests.memory.saturating_sub(memory).max(0);
+        spec.requests.add(&resource(&format!("hugepages-{size}"), memory)?);
+    }
     spec.mounts = claims.iter().cloned().map(Mount::Claim).collect();
 
     let cluster_wide = Selector::from(&cluster.kubevirt().node_selector);

@@ -136,6 +136,8 @@ causes! {
         "Pass --delete-emptydir-data, or add delete-emptydir-data to the node's annotation.";
     BudgetNeverOpens: "its disruption budget allows no disruption even when all its pods are ready",
         "Loosen the budget, or add a replica.";
+    SharedBudget: "its disruption budget is spent on a pod of another of these nodes, until that node is back",
+        "Take these nodes one at a time.";
     StuckTerminating: "it is long past its time to end", "Find the finalizer or the volume that holds it.";
     VmWithoutPod: "it runs, but its pod is not in view", "A saved cluster must include the pods of every namespace.";
 }
@@ -156,7 +158,8 @@ impl Cause {
     pub fn lasts(self) -> bool {
         use Cause::*;
         matches!(self, VmNotMigratable | VmEvictionStrategy | VmNameTooLong | NoOwner | NoFit | NoRoom)
-            || matches!(self, MissingRight | SeveralBudgets | EmptyDir | HostDown | BudgetNeverOpens)
+            || matches!(self, MissingRight | SeveralBudgets | EmptyDir | HostDown)
+            || matches!(self, BudgetNeverOpens | SharedBudget)
     }
 
     /// Whether it passes as soon as the moves under way have landed.

@@ -1,6 +1,7 @@
 //! Plays KubeVirt, the scheduler and whoever drains a host: VMs start, stop, restart and are drained.
 
 use std::{
+    cell::RefCell,
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -16,7 +17,7 @@ use crate::{
         Taint, Vm,
     },
     placement::Fit,
-    placing::Placer,
+    placing::{Placer, Unplaced},
     planner::Input,
     policy::Policy,
     simulation::{Scenario, Simulation},
@@ -42,6 +43,8 @@ pub(super) struct Life<'a> {
     pub hosts: Cluster,
     pub scenario: Scenario,
     pub landings: Vec<Landing>,
+    /// The warnings of this cycle.
+    pub notes: RefCell<BTreeSet<String>>,
     /// The hosts whose drain goes on until they are empty or back.
     draining: BTreeSet<Name>,
     /// Each VM that is off, with the launcher that it would start in.
@@ -56,9 +59,18 @@ impl<'a> Life<'a> {
         scenario: Scenario,
         off: &[Key],
     ) -> Self {
-        let (landings, draining, stopped) = Default::default();
-        let mut life =
-            Self { policy, places, given, hosts: given.clone(), scenario, landings, draining, stopped };
+        let (landings, notes, draining, stopped) = Default::default();
+        let mut life = Self {
+            policy,
+            places,
+            given,
+            hosts: given.clone(),
+            scenario,
+            landings,
+            notes,
+            draining,
+            stopped,
+        };
         life.stop(&off.iter().collect());
         life
     }
@@ -180,7 +192,10 @@ impl<'a> Life<'a> {
         }
         let Scenario { cluster, history } = &self.scenario;
         let mut placer = Placer::new(&Input::new(self.policy, cluster, usage, history, now), &[]);
-        launchers.iter().map(|pod| Some(placer.place(pod).ok()?.host)).collect()
+        let note = |why: &Unplaced| {
+            drop(self.notes.borrow_mut().insert(format!("A VM was left to the scheduler, as {why}")))
+        };
+        launchers.iter().map(|pod| Some(placer.place(pod).inspect_err(note).ok()?.host)).collect()
     }
 
     /// The `wanted` host if it fits, and otherwise the emptiest that does.
@@ -198,13 +213,16 @@ impl<'a> Life<'a> {
         let Scenario { cluster, history } = &self.scenario;
         let can_migrate =
             |pod: &&Pod| pod.vm().and_then(|vm| cluster.vm(&vm)).is_some_and(|vm| vm.migratable.is_ok());
-        let launchers: Vec<&Pod> = self.launchers_on(host).into_iter().filter(can_migrate).collect();
+        let (mut simulation, mut landed) = (Simulation::new(cluster, history, now), Vec::new());
+        let ledger = simulation.ledger();
+        let is_let = |pod: &&Pod| ledger.check_budgets(pod).and_then(|()| ledger.check_quotas(pod)).is_ok();
+        let launchers: Vec<&Pod> =
+            self.launchers_on(host).into_iter().filter(can_migrate).filter(is_let).collect();
         let target_pod =
             |pod: &&Pod| Pod { spec: Arc::new(cluster.replacement(pod).clone()), ..pod.recreated(now) };
         let targets: Vec<Pod> = launchers.iter().map(target_pod).collect();
         let choices = self.choose(&targets.iter().collect::<Vec<_>>(), usage, now);
 
-        let (mut simulation, mut landed) = (Simulation::new(cluster, history, now), Vec::new());
         for (pod, chosen) in launchers.iter().zip(choices) {
             let layout = simulation.layout();
             let Some((id, vm)) = layout.find_pod(&pod.key).zip(pod.vm()) else { continue };

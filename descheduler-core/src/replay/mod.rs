@@ -134,7 +134,9 @@ pub fn replay(
         let plan = plan_moves(&seen);
         let warnings =
             plan.notes.iter().filter(|note| note.severity > Severity::Info).map(|note| &note.message);
-        for message in warnings.chain(plan.paused.iter().map(|pause| &pause.message)) {
+        for message in
+            warnings.chain(plan.paused.iter().map(|pause| &pause.message)).chain(&life.notes.take())
+        {
             *notes.entry(message.clone()).or_default() += 1;
         }
         if !plan.evictions.is_empty() || !plan.in_flight.is_empty() {

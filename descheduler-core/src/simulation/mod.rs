@@ -1,6 +1,7 @@
 //! The cluster as it would be. Planning, draining and looking ahead all ask this one simulation.
 
 mod flights;
+mod host_pods;
 mod ledger;
 mod outage;
 mod scenario;

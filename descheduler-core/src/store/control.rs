@@ -85,10 +85,12 @@ impl WireTemplate {
             labels: self.metadata.map(|it| it.labels).unwrap_or_default(),
             ..Metadata::default()
         };
-        let claims = self.spec.claims();
+        let (claims, devices, page_size) = (self.spec.claims(), self.spec.devices(), self.spec.page_size());
         Template {
             vm: WireVm { metadata, spec: self.spec, status: Default::default() }.reduce(pools),
             claims,
+            devices,
+            page_size,
         }
     }
 }

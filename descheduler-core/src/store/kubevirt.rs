@@ -47,6 +47,16 @@ struct ClaimName {
 }
 
 impl VmSpec {
+    /// The resource that each passed-through device takes one of.
+    pub fn devices(&self) -> Many<Name> {
+        let Devices { gpus, host_devices, .. } = &self.domain.devices;
+        gpus.iter().chain(host_devices.iter()).filter_map(|device| device.device_name.clone()).collect()
+    }
+
+    pub fn page_size(&self) -> Option<Name> {
+        self.domain.memory.hugepages.as_ref()?.page_size.clone()
+    }
+
     pub fn claims(&self) -> Many<Name> {
         let claim =
             |disk: &Disk| disk.persistent_volume_claim.as_ref().or(disk.data_volume.as_ref())?.name.clone();
@@ -68,8 +78,20 @@ struct Domain {
 struct Devices {
     autoattach_graphics_device: Option<bool>,
     tpm: Option<Tpm>,
-    gpus: Many<Unread>,
-    host_devices: Many<Unread>,
+    gpus: Many<Device>,
+    host_devices: Many<Device>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Device {
+    device_name: Option<Name>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct HugePages {
+    page_size: Option<Name>,
 }
 
 #[derive(Deserialize)]
@@ -95,6 +117,7 @@ impl Devices {
 struct Memory {
     guest: Option<Quantity>,
     guest_current: Option<Quantity>,
+    hugepages: Option<HugePages>,
 }
 
 #[derive(Default, Deserialize)]

@@ -4,6 +4,7 @@ use descheduler_core::{
     model::HostState,
     plan::{DrainState, Ground, Plan},
     planner::EVACUATE,
+    preview::drain_together,
     reason::Cause,
 };
 use serde_json::{Value, json};
@@ -130,4 +131,39 @@ fn room_is_made_for_someone_elses_drain_only_with_help_drains() {
 fn a_word_that_is_no_ground_leaves_an_object_readable() {
     let scene = Scene::of([pod("web", "n1").annotate("descheduler.openshift.io/ground", "whim")]);
     assert_eq!(scene.store.cluster().pods().count(), 1);
+}
+
+#[test]
+fn a_hold_is_no_proof_that_no_room_can_be_made() {
+    let refusal = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "lastTransitionTime": minute(-5)});
+    let pending = launcher("new", "")
+        .requests(json!({"memory": "70Gi"}))
+        .status(json!({"phase": "Pending", "conditions": [refusal]}));
+    let scene = Scene::of(nodes(2)).covered("a", "n1", 1.0, 40).covered("b", "n2", 1.0, 40);
+    let scene = scene.and([pending, vmi("new", "").status(json!({"phase": "Scheduling"}))]);
+    let paused =
+        policy("MakeRoomForVirtualMachines", json!({}), json!({})).with(json!({"pausedUntil": minute(60)}));
+    assert!(notes(&scene.plan(&paused)).contains("VM shop/new: while a pause"));
+}
+
+#[test]
+fn pods_that_belong_to_two_hosts_share_their_budget_until_the_hosts_are_back() {
+    let osd = |name, host| pod(name, host).spec(json!({"nodeSelector": {HOST: host}}));
+    let scene = Scene::of(nodes(3)).and([osd("osd-1", "n1"), osd("osd-2", "n2"), budget("osd", 1)]);
+    let is_clear =
+        |nodes: &[&str]| drain_together(scene.store.cluster(), nodes, minute(0)).unwrap().is_clear();
+    assert!(is_clear(&["n1"]) && !is_clear(&["n1", "n2"]));
+}
+
+#[test]
+fn a_drain_is_not_clear_if_it_would_fill_overcommitted_memory() {
+    let drain = |gib| {
+        let scene = Scene::of(nodes(2)).running("a", "n1", 1.0, 50.0).running("b", "n2", 1.0, gib);
+        let sized = |name, node| vmi(name, node).spec(json!({"domain": {"memory": {"guest": "60Gi"}}}));
+        let scene = scene.and([sized("a", "n1"), sized("b", "n2")]);
+        let drain = drain_together(scene.store.cluster(), &["n1"], minute(0)).unwrap();
+        drain.weighed(&scene.input(&parse(&relieving())))
+    };
+    assert!(drain(30.0).is_clear());
+    assert_eq!((drain(50.0).is_clear(), drain(50.0).overfilled), (false, vec!["n2".into()]));
 }

@@ -225,6 +225,12 @@ fn a_stopped_vm_is_told_where_it_would_start() {
         |machine| explain_start(&lopsided().and([machine]).input(&policy), &"shop/off".into()).unwrap();
     assert_eq!(start(stopped(json!({}))).target, Some("n2".into()));
     assert_eq!(start(stopped(json!({"nodeSelector": {HOST: "n1"}}))).target, Some("n1".into()));
+    for domain in [
+        json!({"devices": {"gpus": [{"deviceName": "example.com/gpu"}]}}),
+        json!({"memory": {"hugepages": {"pageSize": "1Gi"}}}),
+    ] {
+        assert_eq!(start(stopped(json!({"domain": domain}))).target, None);
+    }
     let unsized_vm = start(stopped(json!({})).spec(json!({"instancetype": {"name": "u1.large"}})));
     assert!(unsized_vm.target.is_none() && unsized_vm.reason.contains("size is not known"));
 }

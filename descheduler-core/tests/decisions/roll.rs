@@ -154,7 +154,7 @@ fn two_hosts_of_one_turn_share_the_budget_of_their_storage() {
     let scene = scene(3, &[]).and([disk("osd-1", "n1"), disk("osd-2", "n2"), budget("osd", 1)]);
     let blockers = |at_once| causes(&ask(&scene, named(&["n1", "n2"]), at_once).unwrap());
     assert_eq!(blockers(1), []);
-    assert_eq!(blockers(2), [("shop/osd-2".to_owned(), Cause::Budget, false)]);
+    assert_eq!(blockers(2), [("shop/osd-2".to_owned(), Cause::SharedBudget, true)]);
 }
 
 #[test]

@@ -168,7 +168,8 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     if !drain.is_empty() {
         let nodes: Vec<&str> = drain.iter().map(|node| node_name(node)).collect();
         let drain = drain_together(&situation.cluster, &nodes, situation.now)
-            .map_err(|node| anyhow!("there is no node {node}"))?;
+            .map_err(|node| anyhow!("there is no node {node}"))?
+            .weighed(&situation.input());
         let shown = console.present(&presentation, &drain, || report::drain(&situation, &drain));
         return if drain.is_clear() { shown.map(|()| Exit::Done) } else { even_unread(shown, Exit::No) };
     }

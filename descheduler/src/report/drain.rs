@@ -54,7 +54,10 @@ pub fn drain(situation: &Situation, drain: &Drain) -> Page {
             (drain.must_go_first.len(), "must go first"),
         ];
         let troubles = troubles.into_iter().filter(|(number, _)| *number > 0);
-        let troubles = listed(troubles.map(|(number, what)| format!("{} {what}", count(number, "workload"))));
+        let troubles = troubles.map(|(number, what)| format!("{} {what}", count(number, "workload")));
+        let overfilled =
+            drain.overfilled.iter().map(|host| format!("{host} would use over 95% of its memory"));
+        let troubles = listed(troubles.chain(overfilled));
         Span::new(Tone::Bad, format_args!("No, a drain of {node} is not clear: {troubles}."))
     };
     let mut page = new_page(format_args!("Drain of {node}"), verdict, situation);

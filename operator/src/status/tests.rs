@@ -25,7 +25,7 @@ impl Scene {
         });
         let pods = Mirror::of([("pod", Some(setup.revision.clone()))]);
         let facts = Facts { pods, ..plain().with(catalog::DEPLOYMENT, deployment) };
-        let mut report = Report { dry_run: true, ..Report::default() };
+        let report = Report { dry_run: true, ..Report::default() };
         Self { intent: Intent::Run(Box::new(setup)), facts, report, status: Status::default() }
     }
 

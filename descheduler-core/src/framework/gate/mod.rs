@@ -172,8 +172,10 @@ impl<'g, 'a> Gate<'g, 'a> {
 
     fn check_source(self, home: NodeId, ground: Ground) -> Result<(), Reason> {
         let draft = self.draft;
-        if !draft.covers(home) {
-            Err(Cause::OutOfScope.with("its node is not ready, or is outside the nodeSelector"))
+        if !draft.layout().node(home).ready {
+            Err(Cause::HostDown.into())
+        } else if !draft.covers(home) {
+            Err(Cause::OutOfScope.with("its node is outside the nodeSelector"))
         } else if draft.nodes.len() < 2 {
             Err(Cause::SingleNode.into())
         } else if let Some(drainer) = draft.layout().drainer(home).filter(|_| ground > Ground::MakingRoom) {

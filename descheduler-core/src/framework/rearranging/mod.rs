@@ -82,7 +82,7 @@ impl<'a> Draft<'a> {
             if let Some(miss) = roles.blocker(self.layout(), &request) {
                 break Err(miss);
             }
-            match self.search(&request, &mut roles) {
+            match self.search(&request, &mut roles).map_err(|miss| roles.qualify(miss)) {
                 Err(miss) if request.leave_behind && roles.leave_one_behind(self.layout(), &miss) => {
                     request.effort = Effort(request.effort.0 / 2 + Effort::LEAST.0 / 2);
                 }

@@ -20,6 +20,8 @@ pub(super) struct Roles<'r> {
     /// By pod, the strategy under which it may move. A workload that has to leave needs none.
     movers: Vec<Option<Mover<'r>>>,
     pub staying: BTreeMap<PodId, Reason>,
+    /// Whether a pause, a window or the need for approval keeps a VM that might make room.
+    has_held_vms: bool,
     leavers: Leavers,
     ground: Ground,
     /// That of the moves which are not forced.
@@ -51,6 +53,7 @@ impl<'r> Roles<'r> {
             freedom: Vec::new(),
             movers: Vec::new(),
             staying: BTreeMap::new(),
+            has_held_vms: false,
             leavers: request.leavers,
             ground: request.ground,
             aim: Aim::Load,
@@ -76,11 +79,19 @@ impl<'r> Roles<'r> {
                 _ => Ok((Freedom::Pinned, None)),
             };
             let (freedom, mover) = role.unwrap_or_else(|reason| {
+                roles.has_held_vms |=
+                    !is_emptied && matches!(reason.cause, Cause::Paused | Cause::Window | Cause::Manual);
                 roles.staying.extend(is_emptied.then_some((id, reason)));
                 (Freedom::Pinned, None)
             });
             roles.freedom.push(freedom);
             roles.movers.push(mover);
+        }
+        if let (Goal::Empty(nodes), Leavers::Ours) = (request.goal, request.leavers) {
+            for (id, reason) in draft.simulation.clashing_host_pods(nodes) {
+                roles.freedom[id.index()] = Freedom::Pinned;
+                roles.staying.entry(id).or_insert(reason);
+            }
         }
         draft.simulation.rollback(start);
         roles
@@ -95,6 +106,15 @@ impl<'r> Roles<'r> {
             more => format!(", and {more} more cannot either"),
         };
         Some(Miss::proven(format_args!("{} cannot leave, as {reason}{others}", name_of(layout.pod(*id)))))
+    }
+
+    /// A search proves nothing of the VMs that it was not allowed to try.
+    pub fn qualify(&self, miss: Miss) -> Miss {
+        if !self.has_held_vms || !miss.is_proven {
+            return miss;
+        }
+        let why = format!("while a pause, a window or the need for approval holds some VMs, {}", miss.why);
+        Miss::unproven(why).blaming(miss.culprit)
     }
 
     /// Gives up on the workload that a miss blames, or else on the largest. Returns whether there was any left.

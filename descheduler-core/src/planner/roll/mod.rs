@@ -5,17 +5,21 @@ mod order;
 mod rehearsal;
 mod strain;
 
+use std::collections::BTreeSet;
+
+use jiff::SignedDuration;
 use serde::Serialize;
 
 pub use self::hosts::{Hosts, MaxUnavailable, Pool};
 use self::{hosts::Queue, rehearsal::Rehearsal};
 use super::{Input, Refusals, gaps, pause, rearrangement::loss_of_data};
 use crate::{
-    framework::Permits,
+    framework::{Facts, Permits},
     load::Goal,
-    model::{Key, Name},
+    model::{Key, Name, Node, Stage},
     plan::{Move, Note, Severity, Workload},
     reason::{Cause, Reason},
+    record::after,
 };
 
 /// What a round is to be like.
@@ -135,13 +139,45 @@ pub fn roll(input: &Input<'_>, request: &RollRequest) -> Result<Roll, String> {
         roll.blockers.insert(0, Blocker::of_round(why, "Mend that first."));
     }
     gaps::find(input).into_iter().for_each(|gap| roll.warn(gap));
-    let permits = Permits::new(input.facts());
-    let hold = roll.moves().find_map(|made| permits.time_hold(input.cluster.pod(&made.pod)?));
-    if let Some(hold) = hold {
-        roll.warn(format!("Not all of these moves could be made now, as {hold}"));
+    if let Some(warning) = first_hold(input, &roll) {
+        roll.warn(warning);
     }
+    roll.blockers.extend(drains_under_way(input, request));
     roll.afterwards = afterwards(input).to_owned();
     Ok(roll)
+}
+
+/// The first window or pause that the round would come up against, if no patch took any time.
+fn first_hold(input: &Input<'_>, roll: &Roll) -> Option<String> {
+    if input.policy.guardrails.timetable.at(input.cluster, input.now).is_blank() {
+        return None;
+    }
+    let mut now = input.now;
+    for (index, turn) in roll.turns.iter().enumerate() {
+        let permits = Permits::new(Facts { now, ..input.facts() });
+        if let Some(hold) =
+            turn.evictions.iter().find_map(|made| permits.time_hold(input.cluster.pod(&made.pod)?))
+        {
+            let when = if index == 0 { "now".to_owned() } else { format!("in turn {}", index + 1) };
+            return Some(format!("Not all of these moves could be made {when}, as {hold}"));
+        }
+        now = after(now, SignedDuration::from_secs(turn.seconds.try_into().unwrap_or(i64::MAX)));
+    }
+    None
+}
+
+/// The rehearsal keeps no room for someone else's drain. A pool's own is part of its update.
+fn drains_under_way(input: &Input<'_>, request: &RollRequest) -> Vec<Blocker> {
+    let cluster = input.cluster;
+    let with_vms: BTreeSet<&Name> = cluster.vms().filter_map(|vm| vm.node.as_ref()).collect();
+    let is_foreign = |node: &&Node| match &request.hosts {
+        Hosts::Pool(pool) => node.maintenance.pool.as_ref() != Some(&pool.name),
+        _ => node.stage() <= Some(Stage::Pending),
+    };
+    let hosts = cluster.nodes().filter(|node| node.ready && with_vms.contains(&node.name)).filter(is_foreign);
+    hosts
+        .filter_map(|node| Some(Blocker::of_host(&node.name, &Cause::Draining.with(cluster.drainer(node)?))))
+        .collect()
 }
 
 fn afterwards(input: &Input<'_>) -> &'static str {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Blocker, Roll, Turn, hosts::Queue, order::Chooser, strain};
 use crate::{
     framework::{Draft, Mover, NodeId, PodId, some_of},
-    model::{Drained, EvictionStrategy, HostPod, HostState, Name, Node, Stage},
+    model::{EvictionStrategy, HostPod, HostState, Name, Node, Stage},
     plan::{Move, Strategy},
     planner::{Input, rearrangement::Planning},
     rearrange::{Effort, name_of},
@@ -149,7 +149,7 @@ impl<'a> Rehearsal<'a> {
         if names.is_empty() {
             return Vec::new();
         }
-        let (clashes, unlucky) = (self.clashing_host_pods(nodes), self.unlucky_vm(nodes));
+        let unlucky = self.unlucky_vm(nodes);
 
         let mut planning = Planning { movers: &self.movers, draft: &mut self.draft, effort: self.effort };
         if let Err(miss) = planning.empty(&names, true) {
@@ -165,7 +165,7 @@ impl<'a> Rehearsal<'a> {
         let layout = self.draft.layout();
         let mut stuck: Vec<(PodId, Name, Reason)> = Vec::new();
         stuck.extend(kept.into_iter().filter_map(|it| Some((layout.find_pod(&it.pod)?, it.node, it.reason))));
-        stuck.extend(clashes.into_iter().chain(unlucky.filter(|_| !lacked_room)));
+        stuck.extend(unlucky.filter(|_| !lacked_room));
         for made in &moves {
             let Some(id) = layout.find_pod(&made.pod) else { continue };
             if let Err(reason) = self.draft.permits.check_copy(layout.pod(id)) {
@@ -205,23 +205,6 @@ impl<'a> Rehearsal<'a> {
             pod: Some(pod.key.clone()),
             ..blocker
         });
-    }
-
-    /// A host pod stays down for the whole turn, so the hosts of one turn all draw on its budget together.
-    fn clashing_host_pods(&mut self, nodes: &[NodeId]) -> Vec<(PodId, Name, Reason)> {
-        let (start, mut clashes) = (self.draft.simulation.checkpoint(), Vec::new());
-        for &node in nodes {
-            let (layout, mut pods) = (self.draft.layout(), self.pods_on(&[node]));
-            pods.retain(|id| layout.cluster().drained(layout.pod(*id)) == Drained::Ends);
-            for &id in &pods {
-                if let Err(reason) = self.draft.simulation.ledger().check_budgets(layout.pod(id)) {
-                    clashes.push((id, layout.node(node).name.clone(), reason));
-                }
-            }
-            pods.into_iter().for_each(|id| self.draft.simulation.start(id, None));
-        }
-        self.draft.simulation.rollback(start);
-        clashes
     }
 
     /// An unaided drain takes the VMs in any order, and the worst has the small ones take the room of a large one.
