@@ -18,7 +18,7 @@ spec:
       - moveapprovals
       - moveapprovals/status
   validations:
-  - expression: "!(request.resource.resource == 'moveapprovals') || (oldObject == null ? dyn(object).spec.?approvedBy.orValue('') in ['', request.userInfo.username] : dyn(object).?status.?approvedBy.orValue('') in ['', dyn(object).spec.?approvedBy.orValue('')])"
+  - expression: "!(request.resource.resource == 'moveapprovals') || (oldObject == null ? dyn(object).spec.?approvedBy.orValue(request.userInfo.username) == request.userInfo.username : !dyn(object).?status.?approvedBy.hasValue() || dyn(object).status.approvedBy == dyn(object).spec.?approvedBy.orValue(''))"
     message: approvedBy must be the name of the user who creates the approval
 ---
 apiVersion: admissionregistration.k8s.io/v1

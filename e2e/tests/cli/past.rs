@@ -65,21 +65,26 @@ fn each_planted_incident_gets_its_verdict() -> Result<()> {
     })
 }
 
+/// The exporters' series that a query names, each with its matchers.
+fn selectors(query: &str) -> Vec<&str> {
+    let starts = ["kubevirt_vmi_", "node_", "container_"].into_iter().flat_map(|it| query.match_indices(it));
+    let selector = |(start, _): (usize, &str)| {
+        let rest = &query[start..];
+        let name = rest.find(|c: char| !c.is_ascii_alphabetic() && c != '_').unwrap_or(rest.len());
+        let matchers = rest[name..].find('}').filter(|_| rest[name..].starts_with('{'));
+        &rest[..name + matchers.map_or(0, |end| end + 1)]
+    };
+    starts.map(selector).collect()
+}
+
 async fn only_its_own_host_is_read(cluster: &Cluster) -> Result<()> {
     let prometheus = cluster.prometheus();
     prometheus.log_queries().await?;
-    let samples_read = async || {
-        let known = prometheus.logged_queries()?.len();
-        let line = format!("explain vm/vms/db --at 390m --prometheus-url {}", prometheus.url());
-        descheduler(cluster, &line)?.exits(0).await?;
-        let read = |query: &Value| query["stats"]["samples"]["totalQueryableSamples"].as_u64();
-        prometheus.logged_queries()?[known..]
-            .iter()
-            .map(read)
-            .sum::<Option<u64>>()
-            .context("no count of samples")
-    };
-    let before = samples_read().await?;
+    let line = format!("explain vm/vms/db --at 390m --prometheus-url {}", prometheus.url());
+    descheduler(cluster, &line)?.exits(0).await?;
+    let logged = prometheus.logged_queries()?;
+    let asked: Vec<&str> =
+        logged.iter().flat_map(|entry| selectors(text(&entry["params"]["query"]))).collect();
     let (mut batch, then) = (Batch::new(), Timestamp::now() - 400 * MINUTE);
     for host in (0..1000).map(|index| format!("far-{index}")) {
         let samples: Vec<_> =
@@ -97,9 +102,14 @@ async fn only_its_own_host_is_read(cluster: &Cluster) -> Result<()> {
         }
     }
     prometheus.write(&batch).await?;
-    // The week of the score may have moved on by a period. One query over all hosts would read 20,000 more.
-    let after = samples_read().await?;
-    ensure!(before > 0 && after < before + 5000, "{before} samples, and {after} with 1,000 more hosts");
+    let touches_them = async |selector: &str| {
+        let series = prometheus.query(&format!("count_over_time({selector}[1d])")).await?;
+        anyhow::Ok(series.iter().any(|it| it["metric"].to_string().contains("far-")))
+    };
+    ensure!(asked.len() > 10 && touches_them("node_cpu_seconds_total").await?, "{asked:?}");
+    for selector in asked {
+        ensure!(!touches_them(selector).await?, "{selector} reads other hosts");
+    }
     Ok(())
 }
 

@@ -33,8 +33,9 @@ pub(super) fn add_to(policy: &mut ValidatingAdmissionPolicySpec) {
     });
     let expression = format!(
         "!({IS_APPROVAL}) || (oldObject == null \
-         ? dyn(object).spec.?approvedBy.orValue('') in ['', request.userInfo.username] \
-         : dyn(object).?status.?approvedBy.orValue('') in ['', dyn(object).spec.?approvedBy.orValue('')])"
+         ? dyn(object).spec.?approvedBy.orValue(request.userInfo.username) == request.userInfo.username \
+         : !dyn(object).?status.?approvedBy.hasValue() || \
+           dyn(object).status.approvedBy == dyn(object).spec.?approvedBy.orValue(''))"
     );
     let validation = Validation { expression, message: Some(WRONG_APPROVER.into()), ..Default::default() };
     policy.validations.get_or_insert_default().push(validation);
