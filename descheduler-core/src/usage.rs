@@ -56,6 +56,20 @@ impl Usage {
         pod.vm().and_then(|vm| self.vms.get(&vm)).or_else(|| self.pods.get(&pod.key))
     }
 
+    /// Takes the launchers that were never measured to use what they request, as no sample will ever come in a
+    /// rehearsal. Their hosts would otherwise be left out for good.
+    pub(crate) fn suppose_requests<'p>(&mut self, launchers: impl Iterator<Item = &'p Pod>) {
+        let samples = self.vms.values().chain(self.pods.values()).map(|it| it.cpu.len()).max().unwrap_or(0);
+        for pod in launchers.filter(|_| samples > 0) {
+            let is_measured = self.of_workload(pod).is_some_and(|it| it.cpu.iter().any(Option::is_some));
+            if let Some(vm) = pod.vm().filter(|_| !is_measured) {
+                let history = self.vms.entry(vm).or_default();
+                history.cpu = vec![Some(pod.requests().cpu as f32 / 1000.0); samples];
+                history.memory = vec![Some(pod.requests().memory as f32); samples];
+            }
+        }
+    }
+
     pub(crate) fn scores(&self, query: &str) -> &BTreeMap<Name, f64> {
         self.queries.get(query).unwrap_or(&self.node_score)
     }

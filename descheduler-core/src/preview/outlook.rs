@@ -53,6 +53,7 @@ pub fn look_ahead_each<E>(
 ) -> Result<Ending, E> {
     let mut scenario = Scenario { cluster: input.cluster.clone(), history: input.history.clone() };
     let (mut usage, mut now, mut cycle) = (input.usage.clone(), input.now, 0);
+    usage.suppose_requests(input.cluster.pods().filter(|pod| input.cluster.waits_to_start(pod)));
     loop {
         cycle += 1;
         let Scenario { cluster, history } = &scenario;

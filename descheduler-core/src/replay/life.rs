@@ -193,7 +193,7 @@ impl<'a> Life<'a> {
         let Scenario { cluster, history } = &self.scenario;
         let mut placer = Placer::new(&Input::new(self.policy, cluster, usage, history, now), &[]);
         let note = |why: &Unplaced| {
-            drop(self.notes.borrow_mut().insert(format!("A VM was left to the scheduler, as {why}")))
+            self.notes.borrow_mut().insert(format!("A VM was left to the scheduler, as {why}"));
         };
         launchers.iter().map(|pod| Some(placer.place(pod).inspect_err(note).ok()?.host)).collect()
     }

@@ -6,7 +6,7 @@ mod life;
 mod playback;
 mod score;
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 pub use actual::{Arrival, Arrived, recount, rewind};
 pub use events::{Event, Events, Happening, HostEvent};
@@ -18,7 +18,7 @@ use serde::Serialize;
 use self::{life::Life, playback::Playback, score::Scorer};
 use crate::{
     executor::{Answer, Attempt, Executor, Next},
-    model::{Cluster, Key, Name, Node, Vm},
+    model::{Cluster, Key, Name, Node, Pod, Vm},
     plan::{Move, Plan, Severity},
     planner::{Input, plan_moves},
     record::{History, after},
@@ -112,7 +112,13 @@ pub fn replay(
     Script { from, interval, events, places }: Script<'_>,
     progress: &mut dyn FnMut(usize, usize),
 ) -> Result<Replay, ReplayError> {
-    let mut playback = Playback::new(input.usage, input.now, from)?;
+    let mut recording = Cow::Borrowed(input.usage);
+    let is_unmeasured =
+        |pod: &&Pod| input.cluster.waits_to_start(pod) && input.usage.of_workload(pod).is_none();
+    if input.cluster.pods().any(|pod| is_unmeasured(&pod)) {
+        recording.to_mut().suppose_requests(input.cluster.pods().filter(is_unmeasured));
+    }
+    let mut playback = Playback::new(&recording, input.now, from)?;
     let to = playback.end();
     let cycles = check_replay_size(input.cluster, to.duration_since(from), interval)?;
     let mut scorer = Scorer::new(input.cluster, input.policy.guardrails.limits.cpu);

@@ -131,6 +131,16 @@ impl<'a> Simulation<'a> {
         self.waiting.contains_key(&id)
     }
 
+    /// The VMs that are migrating off a node.
+    pub fn departing_from(&self, node: NodeId) -> impl Iterator<Item = PodId> {
+        let holds_any = self.layout.reserved(node).pods > self.layout.requested(node).pods;
+        let moving = if holds_any { &self.moving[..] } else { &[] };
+        moving.iter().filter_map(|charge| charge.pod).filter(move |id| {
+            let position = self.layout.position(*id);
+            position.home == node && position.held.is_some()
+        })
+    }
+
     /// The VMs whose target pods fit no node.
     pub fn unschedulable(&self) -> impl Iterator<Item = PodId> {
         self.waiting.iter().filter_map(|(id, is_unschedulable)| is_unschedulable.then_some(*id))

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::{
     placement::{Affinity, Constraint, Placement},
     pool::Pools,
-    wire::{Condition, Object, Unread, Wire, non_empty, stored_in},
+    wire::{Condition, Object, Wire, non_empty, stored_in},
 };
 use crate::{
     model::{

@@ -167,3 +167,14 @@ fn a_drain_is_not_clear_if_it_would_fill_overcommitted_memory() {
     assert!(drain(30.0).is_clear());
     assert_eq!((drain(50.0).is_clear(), drain(50.0).overfilled), (false, vec!["n2".into()]));
 }
+
+#[test]
+fn a_vm_does_not_arrive_while_the_memory_that_it_needs_is_still_leaving() {
+    let sized = |name, node| vmi(name, node).spec(json!({"domain": {"memory": {"guest": "60Gi"}}}));
+    let scene = Scene::of(nodes(3)).running("a", "n1", 1.0, 50.0).running("b", "n2", 1.0, 50.0);
+    let only_to = |host| json!({"nodeSelector": {HOST: host}});
+    let scene = scene.and([sized("a", "n1").spec(only_to("n2")), sized("b", "n2").spec(only_to("n3"))]);
+    assert_eq!(moves(&scene.plan(&policy("MendVirtualMachineRules", json!({}), json!({})))), ["b>n3"]);
+    let leaving = scene.and([migration("m", "b", "Running")]);
+    assert_eq!(moves(&leaving.plan(&policy("MendVirtualMachineRules", json!({}), json!({})))), NOTHING);
+}

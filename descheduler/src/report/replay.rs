@@ -85,7 +85,7 @@ fn assumed(interval: SignedDuration) -> Vec<String> {
     let fixed = [
         "Every move is accepted and lands before the next sample. A migration copies the VM's memory once.",
         "A VM wants the CPU that it was measured to use. On a full host it wanted more, so overload is understated.",
-        "Waiting and pressure are not replayed.",
+        "Waiting and pressure are not replayed. A pending VM that was never measured uses what it requests.",
         "A host takes no workload while its own samples are missing.",
     ];
     [cycles].into_iter().chain(fixed.map(String::from)).collect()

@@ -4,7 +4,7 @@ use std::{cell::OnceCell, fmt::Display, rc::Rc};
 
 use super::{Aim, Appraisal, Gate, Purpose, aims::Objection};
 use crate::{
-    forecast::Evidence,
+    forecast::{Demand, Evidence},
     layout::{Layout, NodeId, PodId},
     load::{Aggressiveness, Host, Load, Objective, Weight, millionths, percent},
     model::{Ground, Pod, PodSpec, Stage},
@@ -120,11 +120,17 @@ impl<'g, 'a> HostCheck<'g, 'a> {
         }
         let load = self.load();
         match load.host(node).zip(load.guest(self.id)) {
-            Some((host, guest)) if host.would_run_out(&guest.demand) => {
+            Some((host, guest)) if host.would_run_out(&(guest.demand + self.departing(node))) => {
                 Err(Misfit::Unsuitable(Host::RUNS_OUT))
             }
             _ => Ok(()),
         }
+    }
+
+    /// A VM keeps its memory on the host that it leaves until it has landed, and for good if it fails to.
+    fn departing(&self, node: NodeId) -> Demand {
+        let guests = self.gate.draft.simulation.departing_from(node).filter_map(|id| self.load().guest(id));
+        guests.fold(Demand::default(), |sum, guest| sum + guest.demand)
     }
 
     /// What the policy has against a node, whatever runs there.

@@ -52,15 +52,10 @@ fn check_cycle(
     }
     for &(moved, host) in moves {
         let vm = &world.vms[moved];
-        let guests = |with_leavers: bool| -> Vec<&Vm> {
-            let stays = |id: usize| with_leavers || moves.iter().all(|(other, _)| *other != id);
-            let is_there =
-                |id: &usize| places[*id] == Some(host) && stays(*id) || moves.contains(&(*id, host));
-            (0..places.len()).filter(is_there).map(|id| &world.vms[id]).collect()
-        };
-        // A migrating VM holds its room on both hosts.
-        let (during, after) = (guests(true), guests(false));
-        let is_overcommitted = after.iter().any(|it| it.used > it.requested);
+        // A migrating VM holds its room and its memory on both hosts.
+        let is_there = |id: &usize| places[*id] == Some(host) || moves.contains(&(*id, host));
+        let during: Vec<&Vm> = (0..places.len()).filter(is_there).map(|id| &world.vms[id]).collect();
+        let is_overcommitted = during.iter().any(|it| it.used > it.requested);
         let fault = if places[moved].is_none_or(|source| source == host) {
             "does not run elsewhere"
         } else if vm.rule == Rule::Manual || vm.rule == Rule::Unmigratable {
@@ -73,7 +68,7 @@ fn check_cycle(
             "joins a VM that it must avoid"
         } else if vm.rule == Rule::EvenHosts && host % 2 == 1 {
             "leaves its zone"
-        } else if is_overcommitted && after.iter().map(|it| it.used).sum::<u32>() > HOST_GIB * 95 / 100 {
+        } else if is_overcommitted && during.iter().map(|it| it.used).sum::<u32>() > HOST_GIB * 95 / 100 {
             "takes overcommitted memory past 95%"
         } else {
             continue;
