@@ -12,7 +12,9 @@ async fn preview_every(cluster: &Cluster, seconds: u32) -> Result<()> {
 async fn listed(cluster: &Cluster, arguments: &str) -> Result<Vec<String>> {
     let history = descheduler(cluster, format!("history -n vms {arguments}").trim())?.json(0).await?;
     let describe = |past: &Value| [&past["vm"], &past["by"], &past["outcome"]].map(text).join(" ");
-    let mut moves: Vec<String> = history["moves"].items().iter().map(describe).collect();
+    // An eviction that its command could not record looks like anyone else's.
+    let ours = history["moves"].items().iter().filter(|past| past["origin"] != "drain");
+    let mut moves: Vec<String> = ours.map(describe).collect();
     moves.sort();
     Ok(moves)
 }
