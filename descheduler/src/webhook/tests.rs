@@ -289,7 +289,7 @@ fn thread_cpu_time() -> Duration {
 async fn bench_placement_answers() {
     const ANSWERS: usize = 500;
     let cores = |host: usize, slot: usize| {
-        ((host * 31 + slot * 17) % 40) as f64 / if host % 5 == 0 { 6.0 } else { 16.0 }
+        ((host * 31 + slot * 17) % 40) as f64 / if host.is_multiple_of(5) { 6.0 } else { 16.0 }
     };
     let fixture = Fixture::new(1000, 20, cores, false);
     let (cluster, policy, history) = (lock(&fixture.store).cluster().clone(), policy(""), History::default());

@@ -7,7 +7,7 @@ mod rights;
 
 use e2e::demo::Narrator;
 use e2e::faults;
-use e2e::kubevirt::monday::{self, NAMESPACE, PLACED_ON, WEBHOOK};
+use e2e::kubevirt::monday::{self, NAMESPACE, PLACED_ON};
 use e2e::kubevirt::{KubeVirt, Vm};
 use e2e::prelude::*;
 
