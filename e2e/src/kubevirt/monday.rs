@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::{KubeVirt, Vm, hosts};
 use crate::cluster::{Cluster, OPERATOR_NAMESPACE};
 use crate::demo::Narrator;
 use crate::exporters::Usage;
+use crate::process::Process;
 use crate::wait::eventually;
 use crate::{Json, text};
 
@@ -157,7 +158,12 @@ async fn rush(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
     );
     let hottest =
         cluster.load().nodes().iter().map(|it| it.used.cores / it.capacity.cores).fold(0.0, f64::max);
-    ensure!(rush.on_chosen_host >= 95 && hottest < 0.9, "the hottest is at {hottest}: {rush:?}");
+    if rush.on_chosen_host < 95 || hottest >= 0.9 {
+        let page = cluster.workload().await?.get(Process::SECURE_PORT, "/metrics").await?;
+        let answers: Vec<_> =
+            page.lines().filter(|line| line.starts_with("descheduler_placement_answers")).collect();
+        bail!("the hottest is at {hottest}: {rush:?}\n{}", answers.join("\n"));
+    }
 
     let event = eventually("a desktop has its event", async || {
         let events = cluster.list("events", NAMESPACE).await?;
