@@ -88,7 +88,9 @@ enum Attempt {
 impl Election {
     /// Pass a client from [`crate::client::for_calls`].
     pub fn new(client: Client, namespace: &str, name: &str, timing: Timing) -> Self {
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        // In a pod that is the pod's name.
+        let host = std::env::var("HOSTNAME")
+            .unwrap_or_else(|_| rustix::system::uname().nodename().to_string_lossy().into_owned());
         Self {
             api: Api::namespaced(client, namespace),
             name: name.to_owned(),

@@ -16,6 +16,7 @@ use hyper_util::service::TowerToHyperService;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, info, warn};
@@ -57,17 +58,33 @@ pub async fn serve(
     health: Health,
     metrics: Option<Series>,
 ) -> Result<SocketAddr, Error> {
+    serve_routes(address, tls, routes(health, metrics), Semaphore::MAX_PERMITS).await
+}
+
+/// The same for any routes. Connections beyond `max_connections` wait.
+pub async fn serve_routes(
+    address: SocketAddr,
+    tls: &Tls,
+    routes: Router,
+    max_connections: usize,
+) -> Result<SocketAddr, Error> {
     let acceptor = TlsAcceptor::from(Arc::new(tls.server_config()?));
     let cannot_listen = |source| Error::Listen { address, source };
     let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
     let address = listener.local_addr().map_err(cannot_listen)?;
     info!(%address, "Serving securely");
 
-    let routes = routes(health, metrics);
+    let places = Arc::new(Semaphore::new(max_connections));
     tokio::spawn(async move {
-        loop {
+        while let Ok(place) = Arc::clone(&places).acquire_owned().await {
             match listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(answer(stream, acceptor.clone(), routes.clone()))),
+                Ok((stream, _)) => {
+                    let connection = answer(stream, acceptor.clone(), routes.clone());
+                    tokio::spawn(async move {
+                        connection.await;
+                        drop(place);
+                    });
+                }
                 Err(err) => {
                     warn!(%err, "Cannot accept a connection");
                     tokio::time::sleep(Duration::from_secs(1)).await;

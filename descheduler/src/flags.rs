@@ -156,6 +156,15 @@ pub struct ServingFlags {
     /// The HTTPS port of the placement webhook
     #[arg(long, value_name = "PORT", default_value_t = 9443)]
     placement_port: u16,
+    /// Serve the console on this HTTPS port; 0 serves none
+    #[arg(long, value_name = "PORT", default_value_t = 0)]
+    console_port: u16,
+    /// A folder with the console's tls.crt and tls.key [default: the certificate of --secure-port]
+    #[arg(long, value_name = "DIR")]
+    console_cert_dir: Option<PathBuf>,
+    /// Log the console's users in with OpenShift, through this OAuthClient
+    #[arg(long, value_name = "NAME")]
+    pub console_oauth_client: Option<String>,
     /// Do not serve /metrics
     #[arg(long, switch = ())]
     pub disable_metrics: bool,
@@ -189,6 +198,19 @@ impl ServingFlags {
 
     pub fn placement_address(&self) -> SocketAddr {
         SocketAddr::new(self.bind_address, self.placement_port)
+    }
+
+    pub fn console_address(&self) -> Option<SocketAddr> {
+        (self.console_port != 0).then(|| SocketAddr::new(self.bind_address, self.console_port))
+    }
+
+    pub fn console_tls(&self) -> anyhow::Result<Tls> {
+        let mut tls = self.tls()?;
+        if let Some(folder) = &self.console_cert_dir {
+            tls.certificate =
+                Some(KeyPair { certificate: folder.join("tls.crt"), key: folder.join("tls.key") });
+        }
+        Ok(tls)
     }
 
     pub fn tls(&self) -> anyhow::Result<Tls> {

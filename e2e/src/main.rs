@@ -73,7 +73,9 @@ async fn stay_up(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
     playground::record_a_busy_week(kubevirt).await?;
     narrator.cpu_chart(cluster, "All week, it has been like this:");
     let oc = folder(playground::furnish(kubevirt).await?);
+    let console = playground::serve_console(cluster, cluster.kubeconfig()).await?;
     narrator.act("Over to you");
+    narrator.say(&format!("The console is at {}\n", console.address));
     narrator.say("In another terminal:\n");
     narrator.say(&format!("  export KUBECONFIG='{}'", cluster.kubeconfig()));
     narrator.say(&format!("  export PATH='{tools}':'{binaries}':'{oc}':\"$PATH\""));

@@ -5,6 +5,10 @@ automountServiceAccountToken: []
 cmdOptions: []
 command: []
 commonLabels: []
+console:
+- enabled
+- host
+- tlsSecret
 cronJobAnnotations: []
 cronJobApiVersion: []
 cronJobLabels: []

@@ -103,6 +103,14 @@ podDisruptionBudget:
   unhealthyPodEvictionPolicy: ""
   annotations: {}
 
+# The web console, which needs kind: Deployment.
+console:
+  enabled: false
+  # The host of its Route, on OpenShift.
+  host: ""
+  # A Secret with tls.crt and tls.key. The default is OpenShift's service CA, and elsewhere a self-signed certificate.
+  tlsSecret: ""
+
 # A headless Service for the metrics port.
 service:
   enabled: false

@@ -124,6 +124,32 @@ rules:
   - patch
   - delete
 - apiGroups:
+  - console.openshift.io
+  resourceNames:
+  - descheduler-console
+  resources:
+  - consolelinks
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - oauth.openshift.io
+  resourceNames:
+  - descheduler-console
+  resources:
+  - oauthclients
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
   - rbac.authorization.k8s.io
   resourceNames:
   - openshift-descheduler-operand-placement
@@ -398,6 +424,7 @@ rules:
   - ""
   resourceNames:
   - descheduler-placement
+  - descheduler-console
   - metrics
   resources:
   - services
@@ -484,6 +511,19 @@ rules:
   - prometheus-k8s
   resources:
   - rolebindings
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - route.openshift.io
+  resourceNames:
+  - descheduler-console
+  resources:
+  - routes
   verbs:
   - get
   - list

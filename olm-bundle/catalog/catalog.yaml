@@ -253,6 +253,18 @@ properties:
         - description: "Selects only workloads with these labels: a pod's, or those of a VirtualMachine or its instance."
           displayName: Only workloads with these labels
           path: windows[0].labelSelector
+        - description: >-
+            The web console, in which people see the cluster, approve moves and empty hosts
+            with their own rights.
+          displayName: Web console
+          path: console
+        - description: >-
+            Serve it through the Service descheduler-console and, on OpenShift, a Route.
+            The default is false.
+          displayName: Serve it
+          path: console.enabled
+          x-descriptors:
+          - urn:alm:descriptor:com.tectonic.ui:booleanSwitch
         - description: "Makes KubeVirtRelieveAndMigrate work as vSphere DRS does: it moves only virtual machines, each to a host that it picks from measured use, and needs no recording rule and no reboot."
           displayName: Virtual machines
           path: virtualMachines

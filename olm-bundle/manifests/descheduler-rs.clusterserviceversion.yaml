@@ -225,6 +225,18 @@ spec:
       - description: "Selects only workloads with these labels: a pod's, or those of a VirtualMachine or its instance."
         displayName: Only workloads with these labels
         path: windows[0].labelSelector
+      - description: >-
+          The web console, in which people see the cluster, approve moves and empty hosts
+          with their own rights.
+        displayName: Web console
+        path: console
+      - description: >-
+          Serve it through the Service descheduler-console and, on OpenShift, a Route.
+          The default is false.
+        displayName: Serve it
+        path: console.enabled
+        x-descriptors:
+        - urn:alm:descriptor:com.tectonic.ui:booleanSwitch
       - description: "Makes KubeVirtRelieveAndMigrate work as vSphere DRS does: it moves only virtual machines, each to a host that it picks from measured use, and needs no recording rule and no reboot."
         displayName: Virtual machines
         path: virtualMachines
@@ -799,6 +811,32 @@ spec:
           - patch
           - delete
         - apiGroups:
+          - console.openshift.io
+          resourceNames:
+          - descheduler-console
+          resources:
+          - consolelinks
+          verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+        - apiGroups:
+          - oauth.openshift.io
+          resourceNames:
+          - descheduler-console
+          resources:
+          - oauthclients
+          verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+        - apiGroups:
           - rbac.authorization.k8s.io
           resourceNames:
           - openshift-descheduler-operand-placement
@@ -1119,6 +1157,7 @@ spec:
           - ""
           resourceNames:
           - descheduler-placement
+          - descheduler-console
           - metrics
           resources:
           - services
@@ -1205,6 +1244,19 @@ spec:
           - prometheus-k8s
           resources:
           - rolebindings
+          verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+        - apiGroups:
+          - route.openshift.io
+          resourceNames:
+          - descheduler-console
+          resources:
+          - routes
           verbs:
           - get
           - list

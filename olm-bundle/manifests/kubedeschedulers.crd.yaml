@@ -70,6 +70,17 @@ spec:
           spec:
             description: What the descheduler should do.
             properties:
+              console:
+                description: >-
+                  The web console, in which people see the cluster, approve moves and empty hosts
+                  with their own rights.
+                properties:
+                  enabled:
+                    description: >-
+                      Serve it through the Service descheduler-console and, on OpenShift, a Route.
+                      The default is false.
+                    type: boolean
+                type: object
               defaultAutomation:
                 description: >-
                   The level of workloads that have no descheduler.openshift.io/automation, and

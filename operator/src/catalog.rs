@@ -61,6 +61,7 @@ pub mod kinds {
     pub const CLUSTER_ROLE: Kind = Kind::global(RBAC, "ClusterRole", "clusterroles");
     pub const CLUSTER_ROLE_BINDING: Kind = Kind::global(RBAC, "ClusterRoleBinding", "clusterrolebindings");
     pub const CONFIG_MAP: Kind = Kind::namespaced("", "ConfigMap", "configmaps");
+    pub const CONSOLE_LINK: Kind = Kind::global("console.openshift.io", "ConsoleLink", "consolelinks");
     pub const DEPLOYMENT: Kind = Kind::namespaced("apps", "Deployment", "deployments");
     pub const INFRASTRUCTURE: Kind = Kind::global(CONFIG, "Infrastructure", "infrastructures");
     pub const KUBE_DESCHEDULER: Kind =
@@ -68,11 +69,13 @@ pub mod kinds {
     pub const MACHINE_CONFIG: Kind = Kind::global(MACHINES, "MachineConfig", "machineconfigs");
     pub const NAMESPACE: Kind = Kind::global("", "Namespace", "namespaces");
     pub const NODE: Kind = Kind::global("", "Node", "nodes");
+    pub const OAUTH_CLIENT: Kind = Kind::global("oauth.openshift.io", "OAuthClient", "oauthclients");
     pub const POD: Kind = Kind::namespaced("", "Pod", "pods");
     pub const POOL: Kind = Kind::global(MACHINES, "MachineConfigPool", "machineconfigpools");
     pub const PROMETHEUS_RULE: Kind = Kind::namespaced(MONITORING, "PrometheusRule", "prometheusrules");
     pub const ROLE: Kind = Kind::namespaced(RBAC, "Role", "roles");
     pub const ROLE_BINDING: Kind = Kind::namespaced(RBAC, "RoleBinding", "rolebindings");
+    pub const ROUTE: Kind = Kind::namespaced("route.openshift.io", "Route", "routes");
     pub const SCHEDULER: Kind = Kind::global(CONFIG, "Scheduler", "schedulers");
     pub const SECRET: Kind = Kind::namespaced("", "Secret", "secrets");
     pub const SERVICE: Kind = Kind::namespaced("", "Service", "services");
@@ -127,6 +130,10 @@ pub const PLACEMENT_SERVICE: Id = kinds::SERVICE.named(WEBHOOK.name);
 pub const PLACEMENT_SECRET: Id = kinds::SECRET.named(WEBHOOK.name);
 pub const CERTIFICATE_ROLE: Id = kinds::ROLE.named(PLACEMENT);
 pub const CERTIFICATE_BINDING: Id = kinds::ROLE_BINDING.named(PLACEMENT);
+pub const CONSOLE_SERVICE: Id = kinds::SERVICE.named("descheduler-console");
+pub const CONSOLE_ROUTE: Id = kinds::ROUTE.named(CONSOLE_SERVICE.name);
+pub const CONSOLE_LINK: Id = kinds::CONSOLE_LINK.named(CONSOLE_SERVICE.name);
+pub const OAUTH_CLIENT: Id = kinds::OAUTH_CLIENT.named(CONSOLE_SERVICE.name);
 pub const SERVICE: Id = kinds::SERVICE.named("metrics");
 pub const SERVICE_MONITOR: Id = kinds::SERVICE_MONITOR.named("kube-descheduler");
 pub const RULES: Id = kinds::PROMETHEUS_RULE.named("descheduler-rules");
@@ -135,7 +142,7 @@ pub const SCRAPE_ROLE: Id = kinds::ROLE.named("prometheus-k8s");
 pub const SCRAPE_BINDING: Id = kinds::ROLE_BINDING.named("prometheus-k8s");
 
 /// In the order in which to delete them: what acts goes before what permits it.
-pub const MANAGED: [Id; 29] = [
+pub const MANAGED: [Id; 33] = [
     WEBHOOK,
     DEPLOYMENT,
     WEBHOOK_BINDING,
@@ -159,6 +166,10 @@ pub const MANAGED: [Id; 29] = [
     ROLE_BINDING,
     ROLE,
     ACCOUNT,
+    OAUTH_CLIENT,
+    CONSOLE_LINK,
+    CONSOLE_ROUTE,
+    CONSOLE_SERVICE,
     SERVICE,
     SERVICE_MONITOR,
     RULES,

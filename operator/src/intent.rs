@@ -81,6 +81,10 @@ impl Setup {
         self.configuration.query.as_ref().is_some_and(Query::reads_pressure)
     }
 
+    pub fn has_console(&self) -> bool {
+        self.spec.console.as_ref().is_some_and(|console| console.enabled == Some(true))
+    }
+
     pub fn reads_prometheus(&self) -> bool {
         !self.configuration.policy.metrics_providers.is_empty()
     }

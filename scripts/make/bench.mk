@@ -12,9 +12,9 @@ EARLIER_DESCHEDULER ?=
 
 bench_test = E2E_BIN_DIR=$(abspath $(BINARIES)) $(CARGO) test --workspace --test $(1) -- --ignored --nocapture bench_$(2)
 
-.PHONY: bench bench-week bench-packing bench-room bench-roll bench-balance bench-plan bench-growth bench-scale bench-fleet bench-placement bench-operator
+.PHONY: bench bench-week bench-packing bench-room bench-roll bench-balance bench-plan bench-console bench-growth bench-scale bench-fleet bench-placement bench-operator
 
-bench: bench-week bench-packing bench-room bench-roll bench-balance bench-plan bench-growth bench-scale bench-fleet bench-placement bench-operator ## Run every benchmark; GO_DESCHEDULER=PATH adds the Go one
+bench: bench-week bench-packing bench-room bench-roll bench-balance bench-plan bench-console bench-growth bench-scale bench-fleet bench-placement bench-operator ## Run every benchmark; GO_DESCHEDULER=PATH adds the Go one
 
 bench-week: static
 	$(PYTHON) scripts/check_week.py $(BENCH_DATA)/tools/week_bench.py $(BINARIES)/descheduler $(BENCH_SEEDS)
@@ -33,6 +33,9 @@ bench-balance: static
 
 bench-plan: static
 	$(PYTHON) scripts/bench_plan.py $(BENCH_DATA) $(BINARIES)/descheduler
+
+bench-console: static
+	$(PYTHON) scripts/bench_console.py $(BINARIES)/descheduler
 
 bench-growth: static
 	$(PYTHON) scripts/bench_growth.py $(BINARIES)/descheduler

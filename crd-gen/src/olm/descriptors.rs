@@ -45,6 +45,8 @@ const SPEC: &[(&str, &str, Show)] = &[
     ("windows[0].until", "And closes at", Plainly),
     ("windows[0].namespaces", "Only in these namespaces", Plainly),
     ("windows[0].labelSelector", "Only workloads with these labels", Plainly),
+    ("console", "Web console", Plainly),
+    ("console.enabled", "Serve it", Plainly),
     ("virtualMachines", "Virtual machines", Plainly),
     ("virtualMachines.goal", "Goal", Plainly),
     ("virtualMachines.cpuLimit", "CPU limit, in percent of a host", Plainly),

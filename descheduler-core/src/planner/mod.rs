@@ -22,7 +22,9 @@ pub(crate) use rearrangement::rearrange_within;
 pub use rearrangement::{Rearranged, Rearrangement, Verdict, rearrange};
 pub(crate) use recheck::{check_permits, emptied_by, verify_approved};
 pub use recheck::{recheck, verify};
-pub use roll::{Blocker, Hosts, MaxUnavailable, PeakLoad, Pool, Roll, RollRequest, Survival, Turn, roll};
+pub use roll::{
+    Blocker, Hosts, MaxUnavailable, PeakLoad, Pool, Roll, RollRequest, Survival, Turn, roll, roll_observed,
+};
 pub use size::{Batch, Size};
 
 use crate::{

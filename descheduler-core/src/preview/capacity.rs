@@ -97,6 +97,29 @@ pub struct Largest {
 }
 
 pub fn capacity(input: &Input<'_>) -> Capacity {
+    let (mut found, shape) = rehearse_failures(input);
+    found.largest_now = shape.largest(None, |size| {
+        let pod = size.imagine(input.cluster)?;
+        let mut draft = input.draft(None);
+        draft.hold_room_for_homeless();
+        let fit = Fit::pending(draft.layout(), &pod);
+        let node = draft.layout().nodes().find(|node| fit.check(*node).is_ok())?;
+        Some(Largest { size, node: draft.layout().node(node).name.clone(), moves: 0 })
+    });
+    found.largest_after_rearranging = shape.largest(found.largest_now.clone(), |size| {
+        let found = rearrange_within(&input.at_any_time(), &Rearrangement::FitSize(size.into()), EFFORT);
+        let node = found.place.filter(|_| found.verdict == Verdict::Reached)?;
+        Some(Largest { size, node, moves: found.plan.evictions.len() })
+    });
+    found
+}
+
+/// The same without the largest VMs, which take far longer to find.
+pub fn survival(input: &Input<'_>) -> Capacity {
+    rehearse_failures(input).0
+}
+
+fn rehearse_failures(input: &Input<'_>) -> (Capacity, Shape) {
     let mut draft = input.draft(None);
     draft.load_before();
     draft.simulation.finish_all();
@@ -139,23 +162,9 @@ pub fn capacity(input: &Input<'_>) -> Capacity {
     }
     tolerance.peak_cpu =
         load.and_then(|load| load.without_largest(tolerance.hosts, &arrivals(&present.restarted)));
-    drop((reserve, draft));
 
-    let largest_now = shape.largest(None, |size| {
-        let pod = size.imagine(input.cluster)?;
-        let mut draft = input.draft(None);
-        draft.hold_room_for_homeless();
-        let fit = Fit::pending(draft.layout(), &pod);
-        let node = draft.layout().nodes().find(|node| fit.check(*node).is_ok())?;
-        Some(Largest { size, node: draft.layout().node(node).name.clone(), moves: 0 })
-    });
-    let largest_after_rearranging = shape.largest(largest_now.clone(), |size| {
-        let found = rearrange_within(&input.at_any_time(), &Rearrangement::FitSize(size.into()), EFFORT);
-        let node = found.place.filter(|_| found.verdict == Verdict::Reached)?;
-        Some(Largest { size, node, moves: found.plan.evictions.len() })
-    });
     let warning = |message| Note { severity: Severity::Warning, strategy: None, message };
-    Capacity {
+    let found = Capacity {
         absent,
         pending: input.cluster.pending_vms().map(|pod| pod.key.clone()).collect(),
         without_place,
@@ -163,10 +172,11 @@ pub fn capacity(input: &Input<'_>) -> Capacity {
         hosts: each,
         zones,
         tolerance,
-        largest_now,
-        largest_after_rearranging,
+        largest_now: None,
+        largest_after_rearranging: None,
         notes: gaps::find(input).into_iter().map(warning).collect(),
-    }
+    };
+    (found, shape)
 }
 
 fn zones<'a>(layout: &Layout<'a>, hosts: &[NodeId]) -> BTreeMap<&'a Name, Vec<NodeId>> {

@@ -30,6 +30,8 @@ pub struct HostEntry {
     pub used: Option<Amounts>,
     /// The most cores that its present workloads together used in the past week.
     pub peak_cores: Option<f64>,
+    /// How much of that week is on record.
+    pub peak_hours: usize,
     /// Places in [`Inventory::vms`].
     pub vms: Vec<usize>,
 }
@@ -205,6 +207,7 @@ fn host_entry<'a>(
         requested,
         used,
         peak_cores: peak.map(|((cores, _), used)| used.cores.max(cores.into())),
+        peak_hours: length.div_ceil(2),
         vms: residents.iter().filter_map(|resident| resident.vm).collect(),
     }
 }

@@ -16,7 +16,7 @@ mod start;
 mod supposing;
 
 pub use approvals::{ApprovalNews, approval_news};
-pub use capacity::{AbsentHost, Capacity, Failure, Largest, Stranded, Tolerance, capacity};
+pub use capacity::{AbsentHost, Capacity, Failure, Largest, Stranded, Tolerance, capacity, survival};
 pub use drain::{Departure, Drain, Fate, drain, drain_blockers, drain_together};
 pub use explain::{Candidacy, Explanation, NodeVerdict, explain};
 pub use failover_load::Peak;

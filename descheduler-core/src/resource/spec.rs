@@ -64,6 +64,9 @@ pub struct Spec {
     pub psi_machine_config: Option<PsiMachineConfig>,
     /// Where to read load. On OpenShift the default is the cluster's own monitoring.
     pub prometheus: Option<Prometheus>,
+    /// The web console, in which people see the cluster, approve moves and empty hosts with their own rights.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub console: Option<Console>,
     /// Where and with what resources the descheduler's own pod runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<super::PodSettings>,
@@ -78,6 +81,12 @@ pub struct Spec {
     pub observed_config: Option<Map<String, Value>>,
     /// Accepted and ignored.
     pub unsupported_config_overrides: Option<Map<String, Value>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Console {
+    /// Serve it through the Service descheduler-console and, on OpenShift, a Route. The default is false.
+    pub enabled: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,7 @@
 use anyhow::Context;
 use axum::response::{IntoResponse, Redirect, Response};
 use descheduler_core::duration::parse_words;
-use descheduler_core::model::{HostState, Key, Kind, Level};
+use descheduler_core::model::{HostState, Key, Kind, Level, Stage};
 use descheduler_core::planner::Order;
 use descheduler_core::preview::{HostEntry, VmEntry};
 use descheduler_core::resource::NAME;
@@ -13,6 +13,7 @@ use kube::Client;
 
 use super::frame::Refusal;
 use super::guard::is_same_secret;
+use super::pages::rehearsal;
 use super::url;
 use super::viewer::Right;
 use super::visit::Visit;
@@ -68,6 +69,10 @@ impl Visit {
             }
             Action::StartMaintenance(host) => Ok(patch_node(host)),
             Action::EndMaintenance(host) => {
+                let mark = scene.situation.cluster.node(&host.name).and_then(|node| node.roll_mark());
+                if mark.is_some_and(|mark| !matches!(mark.stage, Stage::Pending | Stage::Done)) {
+                    return Err("It has its turn in a patch round, which will uncordon it.".to_owned());
+                }
                 let by_eviction = scene.drains().iter().find(|drain| drain.node == host.name);
                 match host.drainer.or(by_eviction.map(|drain| drain.by)) {
                     Some(drainer) => Err(format!("It is being drained by {drainer}; end that there.")),
@@ -124,7 +129,9 @@ pub async fn take(visit: &Visit) -> Result<Response, Refusal> {
     }
     let segments = url::segments(&visit.path);
     let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
+    let back = Redirect::to(url::own(visit.fields.get("back"))).into_response();
     let message = match segments[..] {
+        ["rehearsal", "forget"] => return rehearsal::forget(visit).map(|()| back),
         ["recommendations", id, "approve"] => approve(visit, id).await?,
         ["recommendations", id, "withdraw"] => withdraw(visit, id).await?,
         ["vms", namespace, name, "level"] => set_level(visit, visit.vm(&Key::new(namespace, name))?).await?,
@@ -135,13 +142,13 @@ pub async fn take(visit: &Visit) -> Result<Response, Refusal> {
         _ => return Err(Refusal::new(StatusCode::NOT_FOUND, "There is no such button.")),
     };
     visit.viewer.tell(message);
-    Ok(Redirect::to(url::own(visit.fields.get("back"))).into_response())
+    Ok(back)
 }
 
 async fn approve(visit: &Visit, id: &str) -> Result<String, Refusal> {
     let client = visit.client_for(Action::Approve)?;
     let mut visible = visit.scene.recommendations().filter(|it| visit.sight.moves_of(&it.planned));
-    let recommended = visible.find(|it| *it.planned.id == *id && it.needs_approval);
+    let recommended = visible.find(|it| *it.planned.id == *id && visit.scene.waits_for_approval(it));
     let recommended = recommended.ok_or_else(|| conflict("This move no longer waits for an approval."))?;
     let expires = visit.until()?;
     holds::approve(client, visit.home().map_err(conflict)?, &recommended.planned, expires).await?;

@@ -53,7 +53,10 @@ pub struct Home {
     /// Its status ConfigMap. Approvals and the KubeDescheduler are in the same namespace.
     pub status: Option<Key>,
     pub has_resource: bool,
+    /// Whether it runs all the time, and moves workloads.
     pub is_automatic: bool,
+    /// Whether it moves them only when its Job runs.
+    pub is_occasional: bool,
 }
 
 /// What the status ConfigMap holds.

@@ -10,6 +10,8 @@ use super::widgets::{Remark, clock, moment, sentence};
 use crate::api;
 use crate::report::page::Tone;
 
+const OLD_USAGE: jiff::SignedDuration = jiff::SignedDuration::from_mins(15);
+
 /// A page without its frame.
 pub struct Screen {
     pub title: String,
@@ -161,7 +163,9 @@ impl Visit {
             ("Virtual machines", "/vms", sight.any_vm()),
             ("Recommendations", "/recommendations", sees_moves),
             ("History", "/history", sees_moves),
+            ("Rules", "/rules", sight.cluster),
             ("Capacity", "/capacity", sight.cluster),
+            ("Patch round", "/rehearsal", sight.cluster),
         ];
         let section = self.path.split('/').nth(1).unwrap_or_default();
         let mut shown = Vec::new();
@@ -193,6 +197,11 @@ impl Visit {
         if !self.sight.cluster {
             return remarks;
         }
+        let old =
+            scene.situation.usage.end.filter(|end| scene.situation.now.duration_since(*end) > OLD_USAGE);
+        let old =
+            old.filter(|_| scene.is_measured()).map(|end| format!("it was last measured at {}", moment(end)));
+        remark(Tone::Warn, "The load is stale", old.as_ref());
         let problem = scene.situation.usage.problems.first();
         if scene.is_measured() {
             remark(Tone::Warn, "Some usage is missing", problem);

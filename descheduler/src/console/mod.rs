@@ -23,6 +23,7 @@ mod visit;
 mod widgets;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Router;
@@ -32,6 +33,7 @@ use axum::routing::get;
 use http::header::{CONTENT_TYPE, IF_NONE_MATCH};
 use http::{Method, StatusCode};
 use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
 
 pub use self::feed::{Feed, Findings, Home, Stored};
 use self::frame::Refusal;
@@ -43,6 +45,7 @@ use self::visit::Visit;
 
 /// Room for a long token, typed in.
 const MAX_FORM_BYTES: usize = 32 << 10;
+const FORM_TIMEOUT: Duration = Duration::from_secs(10);
 const STYLES: &str =
     concat!(include_str!("../../templates/report.css"), include_str!("../../templates/console/console.css"));
 const SCRIPT: &str = include_str!("../../templates/console/console.js");
@@ -91,7 +94,7 @@ pub fn routes(feed: Feed, login: Login) -> Router {
 /// A console that nobody looks at holds no copy of the cluster, and works nothing out.
 async fn tidy(console: Arc<Console>) {
     loop {
-        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        sleep(Duration::from_secs(5)).await;
         console.questions.forget_unwanted();
         console.feed.forget_if_unwanted().await;
     }
@@ -106,8 +109,11 @@ async fn respond(console: Arc<Console>, request: Request) -> Result<Response, Re
     let fields = match head.method {
         Method::GET | Method::HEAD => Fields::parse(head.uri.query().unwrap_or_default().as_bytes()),
         Method::POST => {
-            let too_long = |_| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "The form is too long.");
-            Fields::parse(&axum::body::to_bytes(body, MAX_FORM_BYTES).await.map_err(too_long)?)
+            let form = timeout(FORM_TIMEOUT, axum::body::to_bytes(body, MAX_FORM_BYTES)).await;
+            let Ok(Ok(form)) = form else {
+                return Err(Refusal::bad_request("The form is too long, or too slow."));
+            };
+            Fields::parse(&form)
         }
         _ => return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "The console takes GET and POST.")),
     };

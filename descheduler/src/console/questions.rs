@@ -29,6 +29,8 @@ type Work = Box<dyn FnOnce(&Scene, &Progress) -> anyhow::Result<Answer> + Send>;
 pub enum Kind {
     /// It follows the cluster.
     Planning,
+    /// The same, but it takes long enough to keep those waiting.
+    Capacity,
     /// It waits on Prometheus, which has news only now and then.
     Past,
     /// It can take minutes, so it is worked out again only when somebody asks for that.
@@ -108,7 +110,7 @@ impl Drop for Entry {
 pub struct Questions {
     entries: Mutex<HashMap<String, Entry>>,
     /// One for each [`Kind`].
-    turns: [Semaphore; 3],
+    turns: [Semaphore; 4],
 }
 
 impl Default for Questions {

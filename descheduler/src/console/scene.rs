@@ -1,11 +1,12 @@
 //! One moment of the cluster and the descheduler, which every open page shares.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use descheduler_core::model::{Approval, Key, Name};
+use descheduler_core::model::{Approval, Key, Level, Name};
 use descheduler_core::plan::{Evacuation, Hold, Move, NodeDrain, Plan, Recommendation};
 use descheduler_core::preview::{Inventory, inventory};
+use descheduler_core::record::Logbook;
 
 use super::feed::{Findings, Home, Stored};
 use crate::measure::Source;
@@ -26,6 +27,7 @@ pub struct Scene {
     pub doubt: Option<String>,
     pub is_saved: bool,
     pub is_one_namespace: bool,
+    logbook: OnceLock<Logbook>,
 }
 
 impl Scene {
@@ -46,11 +48,21 @@ impl Scene {
             doubt: None,
             is_saved: false,
             is_one_namespace,
+            logbook: OnceLock::new(),
         }
     }
 
     pub fn status_name(&self) -> Option<&Key> {
         self.home.as_ref()?.status.as_ref()
+    }
+
+    /// With the migrations that others began, which are all that is known where none is stored.
+    pub fn logbook(&self) -> &Logbook {
+        let cluster = &self.situation.cluster;
+        self.logbook.get_or_init(|| match &self.stored.logbook {
+            Some(stored) => stored.clone().with_present(cluster),
+            None => Logbook::of_migrations(cluster, self.situation.now),
+        })
     }
 
     pub fn is_automatic(&self) -> bool {
@@ -70,7 +82,10 @@ impl Scene {
     pub fn recommendations(&self) -> impl Iterator<Item = &Recommendation> {
         let published = self.stored.status.last_cycle.as_ref().map(|cycle| &cycle.recommendations);
         let all = published.or(self.plan.as_ref().map(|plan| &plan.recommendations));
-        all.into_iter().flatten().filter(|it| self.is_still_to_make(&it.planned))
+        let is_allowed = |planned: &Move| self.level_of(planned).is_none_or(|level| level < Level::Disabled);
+        all.into_iter()
+            .flatten()
+            .filter(move |it| self.is_still_to_make(&it.planned) && is_allowed(&it.planned))
     }
 
     /// The moves that nothing holds back but, perhaps, the mode.
@@ -84,8 +99,11 @@ impl Scene {
         approvals.filter(|approval| planned.is_approved_by(approval) && self.situation.now < approval.expires)
     }
 
+    /// An approval that the last cycle saw may have been withdrawn since.
     pub fn waits_for_approval(&self, recommended: &Recommendation) -> bool {
-        recommended.needs_approval && self.approvals_of(&recommended.planned).next().is_none()
+        let is_manual =
+            recommended.needs_approval || self.level_of(&recommended.planned) == Some(Level::Manual);
+        is_manual && self.approvals_of(&recommended.planned).next().is_none()
     }
 
     /// As the installed descheduler reports them, or else as we see them.
@@ -101,6 +119,10 @@ impl Scene {
             Some(plan) if self.stored.status.drains.is_empty() => &plan.drains,
             _ => &self.stored.status.drains,
         }
+    }
+
+    fn level_of(&self, planned: &Move) -> Option<Level> {
+        Some(self.inventory.vm(&planned.vm()?)?.level)
     }
 
     /// A plan may be minutes older than the view.

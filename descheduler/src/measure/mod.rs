@@ -219,7 +219,7 @@ impl UsageCollector {
         }
     }
 
-    fn source(&self, policy: &Policy) -> Source {
+    pub fn source(&self, policy: &Policy) -> Source {
         let (provider, access) = (policy.prometheus().cloned(), self.access.clone());
         Source {
             provider,

@@ -19,6 +19,7 @@ use descheduler_runtime::logging::batched;
 use tokio::time::Instant;
 
 use super::answers::Answers;
+use super::console::ConsoleSupply;
 use super::holds::{SeenApprovals, delete_expired_approvals};
 use super::inputs::Inputs;
 use super::publisher::Publisher;
@@ -38,6 +39,7 @@ pub struct Controller {
     pub traces: Traces,
     pub answers: Answers,
     pub webhook: Option<Webhook>,
+    pub console: Option<ConsoleSupply>,
     /// The round under way.
     pub cycle: Option<Cycle>,
     /// What the last plan saw.
@@ -187,6 +189,7 @@ impl Task<'static> for Controller {
         let last_cycle = self.publisher.status.last_cycle.as_ref();
         self.publisher.show_moves(engine, last_cycle.is_some_and(|cycle| cycle.in_flight_count > 0));
         self.measure_for_webhook(engine).await;
+        self.measure_for_console(engine).await;
         self.publish(engine).await;
         if let Some(policy) = self.inputs.policy_file.last_valid() {
             self.inputs.collector.sample(&policy, || engine.cache.last_seen()).await;
@@ -300,6 +303,7 @@ impl Controller {
     pub async fn publish(&mut self, engine: &mut Engine) {
         self.show_health(engine);
         self.supply_webhook(engine);
+        self.supply_console(engine);
         if !engine.actuator.leads() {
             return;
         }

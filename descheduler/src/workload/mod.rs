@@ -1,6 +1,7 @@
 //! The long-running process: start, lead, run cycles, stop.
 
 mod answers;
+mod console;
 mod controller;
 mod holds;
 mod inputs;
@@ -8,6 +9,7 @@ mod orphan;
 mod placement;
 mod policy_file;
 mod publisher;
+mod relay;
 mod schedule;
 mod steps;
 mod triggers;
@@ -101,8 +103,11 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
     if let Some(timing) = timing {
         let election = Election::new(api.clone(), &flags.election.namespace, &flags.election.name, timing)
             .reporting_to(health.clone());
-        let Some(term) = signalled.run_until_cancelled(election.acquire()).await else { return Ok(()) };
-        leader = Some(term);
+        leader = tokio::select! {
+            term = election.acquire() => Some(term),
+            Err(error) = relay::relay_to_leader(&flags, &api) => return Err(error),
+            () = signalled.cancelled() => return Ok(()),
+        };
     }
     metrics.gauges.leader.set(1.0);
     if let Some(term) = leader.clone() {
@@ -131,7 +136,9 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
     let events = (!flags.dry_run).then(|| Events::start(api.clone(), throttle.clone()));
     let home = flags.resource.as_ref().or(flags.status_configmap.as_ref()).map(|name| name.namespace.clone());
     let cache = Cache::new(&config, flags.max_view_age, Arc::clone(&metrics))?;
-    let cache = cache.at_home(home.unwrap_or_default());
+    let mut cache = cache.at_home(home.unwrap_or_default());
+    let console = stop.run_until_cancelled(console::start_console(&flags, &config, &mut cache)).await;
+    let console = console.transpose()?.flatten();
 
     let inputs = Inputs::new(policy_file, collector, cache.node_events(), &flags);
     let store =
@@ -161,6 +168,7 @@ async fn run(flags: Flags, registry: Registry) -> anyhow::Result<()> {
         traces,
         answers: answers::Answers::default(),
         webhook,
+        console,
         cycle: None,
         triggers: BTreeSet::new(),
         approvals: SeenApprovals::default(),

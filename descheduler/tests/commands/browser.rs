@@ -43,7 +43,7 @@ fn views(shell: &Shell, line: &str) -> Vec<Value> {
     views
 }
 
-/// Leaves the README's picture in its folder, as `report.png`.
+/// Leaves a picture in its folder, as `report.png`.
 #[test]
 #[ignore = "needs chromium"]
 fn browser_shows_a_small_cluster() {

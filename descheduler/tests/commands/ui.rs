@@ -91,12 +91,14 @@ fn only_the_holder_of_the_token_gets_in_and_only_from_our_own_page() {
 #[test]
 fn a_snapshot_shows_each_page_and_changes_nothing() {
     let ui = Ui::on(&Estate::of(4));
-    says(&ui.page("/"), &["4 of 4 take workloads", "Enough room", "A snapshot is read-only."]);
+    says(&ui.page("/"), &["4 of 4 take workloads", "room to lose any", "A snapshot is read-only."]);
     says(&ui.page("/hosts?sort=cpu"), &["/hosts/worker-3"]);
     says(&ui.page("/hosts/worker-1"), &["of 32 cores in use", "DisksNotLiveMigratable"]);
     says(&ui.page("/hosts/worker-1/maintenance"), &["Cannot empty worker-1", "/vms/prod/ledger-1"]);
     says(&ui.page("/recommendations"), &["What Automatic mode would do", "% → "]);
     says(&ui.page("/capacity?without=nowhere"), &["no host nowhere"]);
+    says(&ui.page("/rehearsal?at-once=1&hosts=worker-1"), &["ledger-1", "Rehearse again"]);
+    says(&ui.page("/rules"), &["Worked out as of"]);
     says(&ui.page("/vms/prod/absent"), &["404"]);
     let found = ui.page("/vms?q=ERP-2");
     assert!(found.contains("/vms/prod/erp-2") && !found.contains("erp-1"), "{found}");

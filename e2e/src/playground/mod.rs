@@ -13,9 +13,11 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::Json as _;
+use crate::cluster::Cluster;
 use crate::exporters::Usage;
 use crate::kubevirt::KubeVirt;
 use crate::machine_config::MachineConfigs;
+use crate::process::Process;
 
 const PASS_INTERVAL: Duration = Duration::from_millis(500);
 const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -54,6 +56,22 @@ pub async fn record_a_busy_week(kubevirt: &KubeVirt) -> Result<()> {
         cluster.load().set(&vm.key(), Usage::new(0.97, 1.5));
     }
     cluster.prometheus().backfill(WEEK, |_, _| {}).await
+}
+
+/// `descheduler ui`, which runs until this is dropped.
+pub struct Console {
+    /// With its token.
+    pub address: String,
+    _process: Process,
+}
+
+pub async fn serve_console(cluster: &Cluster, kubeconfig: &str) -> Result<Console> {
+    let sandbox = cluster.sandbox();
+    let mut command = sandbox.command(crate::paths::binary("descheduler")?);
+    command.args(["ui", "--kubeconfig", kubeconfig, "--prometheus-url", &cluster.prometheus().url()]);
+    let process = sandbox.start(&format!("ui-{}", sandbox.next_number()), &mut command, sandbox.address())?;
+    let address = process.logged("/?token=").await?.trim().to_owned();
+    Ok(Console { address, _process: process })
 }
 
 /// Prints an error unless it is the same as the last, and waits until the next pass is due.

@@ -32,6 +32,18 @@
 {{ if (include "descheduler.policy" . | fromYaml).placement }}true{{ end }}
 {{- end }}
 
+{{- define "descheduler.consoleName" -}}
+{{ include "descheduler.fullname" . | trunc 55 | trimSuffix "-" }}-console
+{{- end }}
+
+{{- /* The Secret with the console's certificate, if it has one. OpenShift's service CA can fill it in. */ -}}
+{{- define "descheduler.consoleSecret" -}}
+{{- if not (.Values.console).enabled }}
+{{- else if .Values.console.tlsSecret }}{{ .Values.console.tlsSecret }}
+{{- else if .Capabilities.APIVersions.Has "route.openshift.io/v1" }}{{ include "descheduler.consoleName" . }}
+{{- end }}
+{{- end }}
+
 {{- /* Both spellings of the Lease's namespace are in use. */ -}}
 {{- define "descheduler.leaseNamespace" -}}
 {{- $flag := get (.Values.cmdOptions | default dict) "leader-elect-resource-namespace" }}

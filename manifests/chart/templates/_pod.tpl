@@ -18,6 +18,15 @@ kind: DeschedulerPolicy
 {{- if include "descheduler.places" . }}
 - --placement-webhook={{ include "descheduler.namespace" . }}/{{ include "descheduler.placementName" . }}
 {{- end }}
+{{- if (.Values.console).enabled }}
+- --console-port=8443
+{{- if include "descheduler.consoleSecret" . }}
+- --console-cert-dir=/console-certs
+{{- end }}
+{{- if .Capabilities.APIVersions.Has "oauth.openshift.io/v1" }}
+- --console-oauth-client={{ include "descheduler.consoleName" . }}
+{{- end }}
+{{- end }}
 {{- range $flag, $value := .Values.cmdOptions }}
 {{- if kindIs "invalid" $value }}
 - {{ print "--" $flag | quote }}
@@ -52,6 +61,10 @@ system-cluster-critical
 {{- $repository := required "no image is published, so set image.repository to yours; `make push REGISTRY=...` pushes one" ($values.image).repository }}
 {{- $volumes := list (dict "name" "policy-volume" "configMap" (dict "name" (include "descheduler.fullname" .))) }}
 {{- $mounts := list (dict "name" "policy-volume" "mountPath" "/policy-dir" "readOnly" true) }}
+{{- with include "descheduler.consoleSecret" . }}
+{{- $volumes = append $volumes (dict "name" "console-certs" "secret" (dict "secretName" .)) }}
+{{- $mounts = append $mounts (dict "name" "console-certs" "mountPath" "/console-certs" "readOnly" true) }}
+{{- end }}
 {{- if not $values.automountServiceAccountToken }}
 {{- $volumes = concat $volumes ($values.extraServiceAccountVolumes | default list) }}
 {{- $mounts = concat $mounts ($values.extraServiceAccountVolumeMounts | default list) }}

@@ -10,7 +10,7 @@ use k8s_openapi::{
 };
 use kube::api::ObjectMeta;
 
-use super::{Inputs, uses_service_ca};
+use super::{Inputs, console, uses_service_ca};
 use crate::{
     builders::{self, CRITICAL, REQUIRED_SCC, config_map_volume, workload_labels},
     catalog,
@@ -95,6 +95,9 @@ fn mounts<'a>(Inputs { setup, facts, .. }: &Inputs<'a>) -> Vec<Mount<'a>> {
     if facts.is_openshift() {
         let files = vec![("tls-cert-file", "tls.crt"), ("tls-private-key-file", "tls.key")];
         mount(secret("certs-dir", SERVING_SECRET), files);
+        if setup.has_console() {
+            mount(secret("console-certs", console::SERVING_SECRET), vec![("console-cert-dir", "")]);
+        }
     }
     let prometheus = setup.spec.prometheus.as_ref().filter(|_| setup.reads_prometheus());
     if let Some(token) = prometheus.and_then(|it| it.token_secret.as_ref()) {
@@ -139,6 +142,7 @@ fn args(Inputs { setup, facts, .. }: &Inputs, mounts: &[Mount]) -> Vec<String> {
     let may_reboot = setup.reads_pressure()
         && facts.has_machine_configs()
         && setup.spec.psi_machine_config.unwrap_or_default() == PsiMachineConfig::Auto;
+    let console = if setup.has_console() { console::flags(facts) } else { Vec::new() };
     let blockers = may_reboot.then(|| "--report-drain-blockers".to_owned());
     let webhook =
         setup.places_vms().then(|| format!("--placement-webhook={namespace}/{}", catalog::WEBHOOK.name));
@@ -146,6 +150,7 @@ fn args(Inputs { setup, facts, .. }: &Inputs, mounts: &[Mount]) -> Vec<String> {
         .chain(fixed)
         .chain(blockers)
         .chain(webhook)
+        .chain(console)
         .chain(setup.configuration.flags.iter().cloned())
         .collect()
 }

@@ -41,6 +41,7 @@ pub fn parts() -> [(Id, Value); 2] {
     let is_ours = format!("request.userInfo.username.matches('^system:serviceaccount:[^:]+:({accounts})$')");
     let mut checks = only_soft_taints();
     checks.push(only_psi());
+    checks.push(only_with_consent());
     checks.extend(no_other_account());
     checks.extend(only_placement());
     let mut bundle = only_ca_bundle();
@@ -129,6 +130,13 @@ fn only_psi() -> Check {
     );
     let refusal = "the operator may create only the MachineConfig that adds psi=1".into();
     Check { kind: kinds::MACHINE_CONFIG, expression, refusal }
+}
+
+/// Any other OAuthClient could get a user's token without a question.
+fn only_with_consent() -> Check {
+    let expression = "dyn(object).?grantMethod.orValue('') == 'prompt'".into();
+    let refusal = "the operator may create only an OAuthClient that asks each user first".into();
+    Check { kind: kinds::OAUTH_CLIENT, expression, refusal }
 }
 
 /// What a write leaves as it was is not judged, so that Red Hat's objects can be stopped and adopted.

@@ -2,6 +2,7 @@
 
 mod access;
 pub mod approvers;
+mod console;
 mod deployment;
 pub mod guard;
 mod monitoring;
@@ -58,6 +59,9 @@ pub fn objects(inputs: &Inputs) -> Vec<Object> {
     }
     parts.push((catalog::DEPLOYMENT, json!(deployment::body(inputs))));
     parts.extend(monitoring::parts(setup, facts));
+    if setup.has_console() {
+        parts.extend(console::parts(facts));
+    }
     if !inputs.psi_roles.is_empty() {
         let files = inputs.psi_roles.iter().map(|role| (format!("{role}.yaml"), psi::manifest_text(role)));
         parts.push((catalog::PSI_MANIFEST, data(files)));

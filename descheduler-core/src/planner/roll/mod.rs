@@ -125,6 +125,15 @@ impl Roll {
 
 /// A window or a pause does not bind the rehearsal, which warns of them. The error says why no host can be chosen.
 pub fn roll(input: &Input<'_>, request: &RollRequest) -> Result<Roll, String> {
+    roll_observed(input, request, &mut |_, _| true)
+}
+
+/// Before each turn `goes_on` is told how many hosts have had theirs, and of how many. It can call the rest off.
+pub fn roll_observed(
+    input: &Input<'_>,
+    request: &RollRequest,
+    goes_on: &mut dyn FnMut(usize, usize) -> bool,
+) -> Result<Roll, String> {
     let queue = Queue::of(input.cluster, request)?;
     let mut refusals = Refusals::new();
     // The machine config operator deletes that data unasked.
@@ -132,7 +141,7 @@ pub fn roll(input: &Input<'_>, request: &RollRequest) -> Result<Roll, String> {
         refusals.extend(input.cluster.pods().filter_map(|pod| Some((pod.uid.clone(), loss_of_data(pod)?))));
     }
     let at_any_time = input.at_any_time().refusing(&refusals);
-    let mut roll = Rehearsal::new(&at_any_time, queue).run();
+    let mut roll = Rehearsal::new(&at_any_time, queue).run(goes_on).ok_or("the rehearsal was cancelled")?;
 
     if let Some(paused) = pause(input) {
         let why = format!("all moves are paused ({})", paused.message);

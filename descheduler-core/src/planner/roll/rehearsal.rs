@@ -41,7 +41,7 @@ impl<'a> Rehearsal<'a> {
         Self { draft, queue, movers, is_unaided, effort, stopped: Vec::new(), roll: Roll::default() }
     }
 
-    pub fn run(mut self) -> Roll {
+    pub fn run(mut self, goes_on: &mut dyn FnMut(usize, usize) -> bool) -> Option<Roll> {
         self.draft.simulation.finish_all();
         let (begun, mut waiting) = (self.ids(&self.queue.begun), self.ids(&self.queue.waiting));
         let all = [&begun[..], &waiting].concat();
@@ -64,6 +64,9 @@ impl<'a> Rehearsal<'a> {
         }
         let mut chooser = Chooser::new(self.draft.layout(), self.queue.at_once);
         while !waiting.is_empty() {
+            if !goes_on(all.len() - waiting.len(), all.len()) {
+                return None;
+            }
             let nodes = if self.queue.is_pool {
                 waiting.iter().copied().take(self.queue.at_once).collect()
             } else {
@@ -75,7 +78,7 @@ impl<'a> Rehearsal<'a> {
         if let Some(names) = some_of(&self.stopped) {
             self.roll.warn(format!("The update would stop {names} without a migration or a replacement"));
         }
-        self.roll
+        Some(self.roll)
     }
 
     fn ids(&self, nodes: &[&Node]) -> Vec<NodeId> {

@@ -7,9 +7,10 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use descheduler_core::{framework::Registry, model::Kind, usage::Usage};
 use descheduler_runtime::{client, shutdown};
+use futures::future::OptionFuture;
 use tokio::sync::watch;
 
 use self::observer::Observer;
@@ -86,9 +87,9 @@ async fn watch_over(
     console: &Console,
 ) -> Result<Exit> {
     let Sources { policy, usage, now, connection, monitoring, .. } = &args.sources;
-    if usage.is_some() || now.is_some() {
-        bail!("--usage and --now go with --cluster; a live cluster is shown as it is");
-    }
+    ensure!(now.is_none(), "--now goes with --cluster; a live cluster is shown as it is");
+    let usage: Option<Usage> = usage.as_ref().map(input::Source::parse).transpose()?;
+    let measures = usage.is_none();
     let given = policy.as_ref().map(input::policy::read).transpose()?;
     // What goes wrong later is said on the pages.
     let silent = Console::silent();
@@ -108,7 +109,8 @@ async fn watch_over(
         }
         None => cache.follow(Kind::ALL.iter().copied()).await,
     }
-    let usage = Usage { problems: vec!["it is still being read".to_owned()], ..Usage::default() };
+    let usage = usage
+        .unwrap_or_else(|| Usage { problems: vec!["it is still being read".to_owned()], ..Usage::default() });
     let findings = Findings { origin: live.address(), usage: usage.into(), ..Findings::default() };
     let observer = Observer {
         reach: monitoring.find(&live).await,
@@ -130,7 +132,7 @@ async fn watch_over(
     let following = async {
         tokio::join!(
             observer.follow_descheduler(&mut cache, installation),
-            observer.measure(measured),
+            OptionFuture::from(measures.then(|| observer.measure(measured))),
             observer.plan(planned),
         )
     };

@@ -82,6 +82,7 @@ impl Observer<'_> {
                 status: found.status.clone(),
                 has_resource: found.resource().is_some(),
                 is_automatic: found.activity == Activity::Evicting,
+                is_occasional: found.activity == Activity::Occasional,
             });
             findings.problem = settings.as_ref().err().map(|error| format!("{error:#}"));
             findings.settings = settings.unwrap_or_default();

@@ -4,7 +4,7 @@ use descheduler_core::model::HostState;
 use descheduler_core::plan::{DrainState, EvacuationState};
 use jiff::SignedDuration;
 
-use super::vms;
+use super::{hosts, vms};
 use crate::console::scene::Scene;
 use crate::console::url;
 use crate::console::visit::Visit;
@@ -55,6 +55,12 @@ pub fn needs(scene: &Scene) -> Vec<Item> {
     items.extend(shortened(lost_hosts(scene), "/hosts?sort=state"));
     items.extend(shortened(stuck_hosts(scene), "/hosts?sort=state"));
     items.extend(shortened(pending_vms(scene), "/vms"));
+    items.extend(shortened(overloaded_hosts(scene), "/hosts?sort=cpu"));
+    if let Some(broken) = status.broken_rules.as_ref().filter(|broken| broken.vms > 0) {
+        let what = format!("A required rule is broken for {}", count(broken.vms, "VM"));
+        let first = broken.first.first().map_or("", String::as_str);
+        items.push(Item::new(Tone::Warn, what, first, "See the rules", "/rules".to_owned()));
+    }
     items.extend(shortened(failed_moves(scene), "/history"));
     if let waiting @ 1.. = scene.recommendations().filter(|it| scene.waits_for_approval(it)).count() {
         let what = format!("Waiting for approval: {}", count(waiting, "move"));
@@ -118,6 +124,34 @@ fn pending_vms(scene: &Scene) -> Vec<Item> {
             let what = format!("{} finds no host to start on", vm.key);
             items.push(Item::new(Tone::Warn, what, "", "See why", url::vm(&vm.key)));
         }
+    }
+    items
+}
+
+/// Those that nothing is about to relieve.
+fn overloaded_hosts(scene: &Scene) -> Vec<Item> {
+    let limit = scene.situation.settings.policy.cpu_limit();
+    let mut items = Vec::new();
+    for host in scene.inventory.hosts.iter().filter(|host| host.used.is_some()) {
+        let cpu = hosts::cpu(host).now;
+        if cpu <= limit || host.vms.iter().any(|vm| scene.inventory.vms[*vm].migration.is_some()) {
+            continue;
+        }
+        let is_planned = scene.planned().any(|planned| planned.node == host.name);
+        let detail = match (is_planned, scene.is_automatic()) {
+            (true, true) => continue,
+            (true, false) => "Automatic mode would relieve it.",
+            _ if scene.recommendations().any(|it| it.planned.node == host.name) => {
+                "A move that would relieve it waits."
+            }
+            _ => "The last plan has no move that relieves it.",
+        };
+        items.push(Item::of_host(
+            Tone::Warn,
+            format!("{} is at {cpu:.0}% of its CPU", host.name),
+            detail,
+            &host.name,
+        ));
     }
     items
 }

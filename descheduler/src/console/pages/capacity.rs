@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow};
 use askama::Template;
-use descheduler_core::preview::{add_node, capacity, remove_nodes};
+use descheduler_core::preview::{add_node, capacity, remove_nodes, survival};
 
 use super::{Shown, hosts};
 use crate::console::frame::{Refusal, Screen};
@@ -10,7 +10,7 @@ use crate::console::questions::{Answer, Kind, Reply};
 use crate::console::scene::Scene;
 use crate::console::visit::Visit;
 use crate::console::widgets::Answered;
-use crate::report::page::{Span, Tone};
+use crate::report::page::{Page, Span, Tone};
 use crate::report::text::count;
 use crate::report::{self, Situation};
 
@@ -26,8 +26,8 @@ struct Capacity<'a> {
     answer: Answered,
 }
 
-#[derive(Debug, Default)]
-pub struct Supposition {
+#[derive(Debug)]
+struct Supposition {
     without: Vec<String>,
     /// For each host that is added, the one that it is like.
     added: Vec<String>,
@@ -50,10 +50,9 @@ pub async fn show(visit: &Visit) -> Shown {
     Screen::new("Capacity", &Capacity { without, like, added, hosts, answer })
 }
 
-/// The answer is a yes if any one host can be lost.
-pub async fn ask(visit: &Visit, supposition: Supposition) -> Reply {
+async fn ask(visit: &Visit, supposition: Supposition) -> Reply {
     let name = format!("capacity {supposition:?}");
-    visit.ask(Kind::Planning, name, move |scene, _| work_out(scene, &supposition)).await
+    visit.ask(Kind::Capacity, name, move |scene, _| work_out(scene, &supposition)).await
 }
 
 fn work_out(scene: &Scene, supposition: &Supposition) -> Result<Answer> {
@@ -74,5 +73,25 @@ fn work_out(scene: &Scene, supposition: &Supposition) -> Result<Answer> {
         page.notices
             .insert(0, Span::new(Tone::Bad, format_args!("{all} would find no host, such as {first}")));
     }
-    Ok(Answer { page, is_yes: found.tolerance.hosts > 0 })
+    Ok(page.into())
+}
+
+/// For the overview. It is good if any one host can be lost, and bad if one cannot.
+pub async fn verdict(visit: &Visit) -> Option<Span> {
+    let reply = visit.ask(Kind::Capacity, "survival".to_owned(), |scene, _| {
+        let found = survival(&scene.situation.input());
+        let verdict = match found.tolerance.hosts {
+            0 if found.tolerance.is_exhaustive => Span::new(Tone::Bad, "Some workloads could not restart."),
+            0 => Span::new(Tone::Warn, "Not all pods are in view."),
+            hosts => {
+                let mut text = format!("There is room to lose any {}", count(hosts, "host"));
+                if !found.left_out.is_empty() {
+                    text += &format!(", but for {} bound to theirs", count(found.left_out.len(), "workload"));
+                }
+                Span::new(Tone::Good, format_args!("{text}."))
+            }
+        };
+        Ok(Page { verdict, ..Page::default() }.into())
+    });
+    Some(reply.await.answer()?.page.verdict.clone())
 }

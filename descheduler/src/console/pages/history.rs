@@ -48,10 +48,7 @@ pub fn excerpt(visit: &Visit, is_wanted: impl Fn(&Entry) -> bool) -> Page {
 
 fn page(visit: &Visit, since: Option<Timestamp>, is_wanted: impl Fn(&Entry) -> bool) -> Page {
     let now = visit.scene.situation.now;
-    let Some(logbook) = &visit.scene.stored.logbook else {
-        let verdict = Span::new(Tone::Muted, "No history is kept here, or you may not read it.");
-        return Page { verdict, ..Page::default() };
-    };
+    let logbook = visit.scene.logbook();
     let mut entries = Vec::new();
     for entry in logbook.entries().iter().rev() {
         let record = &entry.record;
@@ -89,6 +86,7 @@ fn as_seen(visit: &Visit, entry: &Entry) -> Entry {
         if let Outcome::Failed { why } = &mut seen.record.outcome {
             *why = visit.sight.reason(why, namespace);
         }
+        seen.approver = None;
         seen.predicted.clear();
         (seen.before, seen.after) = (None, None);
     }

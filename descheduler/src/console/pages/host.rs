@@ -4,7 +4,9 @@ use askama::Template;
 use descheduler_core::model::HostState;
 use descheduler_core::planner::Order;
 use descheduler_core::preview::HostEntry;
+use descheduler_core::preview::past::Subject;
 
+use super::past::{self, Past};
 use super::vms::VmTable;
 use super::{Shown, history, hosts};
 use crate::console::actions::Action;
@@ -24,6 +26,7 @@ struct Host<'a> {
     buttons: Vec<Button>,
     remarks: Vec<Remark>,
     tiles: Vec<Tile>,
+    past: Past,
     vms: VmTable,
     moves: String,
 }
@@ -36,6 +39,7 @@ pub async fn show(visit: &Visit, host: &HostEntry) -> Shown {
         buttons: buttons(visit, host).await,
         remarks: remarks(scene, host),
         tiles: tiles(host),
+        past: past::of(visit, Subject::Node(host.name.clone())).await?,
         vms: VmTable::new(visit, host.vms.iter().map(|index| &scene.inventory.vms[*index]).collect()),
         moves: visit.draw(&history::excerpt(visit, |entry| entry.hosts().any(|name| *name == host.name)))?,
     };
@@ -109,7 +113,10 @@ fn tiles(host: &HostEntry) -> Vec<Tile> {
     };
     if let Some(peak) = cpu.peak {
         let meter = Meter { now: peak, after: None, peak: None };
-        tiles.insert(1, tile("Week's peak", meter, "of CPU, with the workloads that it has now".to_owned()));
+        tiles.insert(
+            1,
+            tile("Peak CPU", meter, format!("{}, with its present workloads", hosts::peak_label(host))),
+        );
     }
     let free = gib((host.allocatable.bytes - host.requested.bytes).max(0.0));
     let detail = format!("by {} and other pods; {free} is free", count(host.vms.len(), "VM"));

@@ -39,13 +39,14 @@ pub struct HostRow {
     pub is_requested: bool,
     pub requested_memory: Meter,
     pub vms: usize,
+    pub peak_label: String,
 }
 
 pub const COLUMNS: [(&str, Option<&str>); 7] = [
     ("Host", Some("")),
     ("State", Some("state")),
     ("CPU", Some("cpu")),
-    ("Week's peak", Some("peak")),
+    ("Peak CPU", Some("peak")),
     ("Memory", Some("memory")),
     ("Memory requested", Some("requested")),
     ("VMs", Some("vms")),
@@ -62,6 +63,7 @@ impl HostRow {
             is_requested: host.used.is_none(),
             requested_memory: requested_memory(host),
             vms: host.vms.len(),
+            peak_label: peak_label(host),
         }
     }
 
@@ -75,6 +77,13 @@ pub fn cpu(host: &HostEntry) -> Meter {
     match host.used {
         Some(used) => Meter { peak, ..Meter::new(used.cores, host.capacity.cores) },
         None => Meter::new(host.requested.cores, host.allocatable.cores),
+    }
+}
+
+pub fn peak_label(host: &HostEntry) -> String {
+    match host.peak_hours {
+        160.. => "Week's peak".to_owned(),
+        hours => format!("Peak in {hours} h"),
     }
 }
 

@@ -7,7 +7,10 @@ mod host;
 mod hosts;
 mod maintenance;
 mod overview;
+mod past;
 mod recommendations;
+pub mod rehearsal;
+mod rules;
 mod vm;
 mod vms;
 
@@ -41,6 +44,8 @@ pub async fn show(visit: &Visit) -> Shown {
         ["vms"] => vms::show(visit),
         ["vms", namespace, name] => vm::show(visit, visit.vm(&Key::new(namespace, name))?).await,
         ["history"] => history::show(visit),
+        ["rehearsal"] => rehearsal::show(visit).await,
+        ["rules"] => rules::show(visit).await,
         ["capacity"] => capacity::show(visit).await,
         _ => Err(Refusal::new(StatusCode::NOT_FOUND, "There is no such page.")),
     }

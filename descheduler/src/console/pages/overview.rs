@@ -22,6 +22,7 @@ use crate::report::text::count;
 const MOST_CARDS: usize = 36;
 /// Up to this many hosts, each card names its busiest VMs.
 const MOST_DETAILED_CARDS: usize = 8;
+const GOOD_SCORE: f64 = 99.0;
 const NAMED_VMS: usize = 5;
 const WORST_HOSTS: usize = 8;
 const MOST_FLIGHTS: usize = 8;
@@ -66,7 +67,7 @@ pub async fn show(visit: &Visit) -> Shown {
     let mut hosts = hosts::in_order(scene);
     let mut needs = attention::needs(scene);
     let survival = survival(visit).await;
-    if survival.value.span.is_alarming() {
+    if survival.value.span.tone == Tone::Bad {
         let what = "A host's failure would leave VMs without room".to_owned();
         needs.push(Item::new(Tone::Warn, what, "", "See capacity", "/capacity".to_owned()));
     }
@@ -76,7 +77,7 @@ pub async fn show(visit: &Visit) -> Shown {
 
     let mut page = Overview {
         pause: pause_button(visit).await,
-        tiles: [mode(scene), survival].into_iter().chain(totals(scene)).collect(),
+        tiles: [score(scene), mode(scene), survival].into_iter().chain(totals(scene)).collect(),
         needs,
         drains: attention::drains(scene),
         flights,
@@ -91,7 +92,9 @@ pub async fn show(visit: &Visit) -> Shown {
         page.cards = hosts.iter().map(|host| card(scene, host, named)).collect();
     } else {
         page.map = hosts.iter().map(|host| square(scene, host)).collect();
-        let rank = |host: &HostEntry| (!host.state.is_open(), hosts::cpu(host).now as u32);
+        let rank = |host: &HostEntry| {
+            (host.state == HostState::Down, !host.state.is_open(), hosts::cpu(host).now as u32)
+        };
         hosts.sort_by_key(|host| std::cmp::Reverse(rank(host)));
         let rows = hosts.iter().take(WORST_HOSTS).map(|host| HostRow::new(scene, host)).collect();
         let columns = Column::all(visit, &hosts::COLUMNS.map(|(label, _)| (label, None)));
@@ -111,11 +114,32 @@ fn summary(scene: &Scene) -> String {
     )
 }
 
+/// The share of the VMs' time in which none waited for CPU.
+fn score(scene: &Scene) -> Tile {
+    const LABEL: &str = "Score";
+    let score = scene.stored.status.score.as_ref().map(|scores| scores.cluster).unwrap_or_default();
+    let Some(hour) = score.hour else {
+        return Tile::new(
+            LABEL,
+            Tone::Muted,
+            "Not known",
+            "An installed descheduler works it out from Prometheus.",
+        );
+    };
+    let longer = [("day", score.day), ("week", score.week)];
+    let longer: String =
+        longer.iter().filter_map(|(span, it)| Some(format!(", {}% in the {span}", (*it)?))).collect();
+    let tone = if hour >= GOOD_SCORE { Tone::Good } else { Tone::Warn };
+    let detail = format!("of VM time had no contention in the last hour{longer}.");
+    Tile::new(LABEL, tone, format_args!("{hour}%"), detail).leading_to("/vms?sort=wait")
+}
+
 fn mode(scene: &Scene) -> Tile {
     let (mode, detail) = match &scene.home {
         None if scene.is_saved => ("Snapshot", "Plans are previews. Nothing can be changed from here."),
         None => ("Not installed", "No descheduler was found, so nothing moves."),
         Some(home) if home.is_automatic => ("Automatic", "No pause or window holds all moves."),
+        Some(home) if home.is_occasional => ("Scheduled", "It moves workloads whenever its Job runs."),
         Some(_) => ("Predictive", "It plans, and moves nothing."),
     };
     let Some(hold) = scene.hold() else { return Tile::new("Mode", Tone::Plain, mode, detail) };
@@ -131,10 +155,10 @@ fn mode(scene: &Scene) -> Tile {
 
 async fn survival(visit: &Visit) -> Tile {
     const LABEL: &str = "If a host fails";
-    let reply = capacity::ask(visit, capacity::Supposition::default()).await;
-    let tile = match reply.answer() {
-        Some(it) if it.is_yes => Tile::new(LABEL, Tone::Good, "Enough room", &it.page.verdict),
-        Some(it) => Tile::new(LABEL, Tone::Bad, "Too little room", &it.page.verdict),
+    let tile = match capacity::verdict(visit).await {
+        Some(it) if it.tone == Tone::Good => Tile::new(LABEL, it.tone, "Has room", &it),
+        Some(it) if it.tone == Tone::Bad => Tile::new(LABEL, it.tone, "No room", &it),
+        Some(it) => Tile::new(LABEL, Tone::Warn, "Not proven", &it),
         None => Tile::new(LABEL, Tone::Muted, "Not known yet", "It is being worked out."),
     };
     tile.leading_to("/capacity")

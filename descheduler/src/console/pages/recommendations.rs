@@ -17,6 +17,7 @@ const MOST_PLANNED: usize = 50;
 #[template(path = "console/recommendations.html")]
 struct Recommendations {
     pause: Option<Button>,
+    is_known: bool,
     held: Vec<MoveCard>,
     pager: Pager,
     /// Those that wait for approval and that the descheduler has not published.
@@ -68,6 +69,7 @@ pub async fn show(visit: &Visit) -> Shown {
     let planned: Vec<&Move> = scene.planned().filter(|planned| sight.moves_of(planned)).collect();
     let page = Recommendations {
         pause: if sight.every_name() { Some(overview::pause_button(visit).await) } else { None },
+        is_known: scene.plan.is_some() || scene.stored.status.last_cycle.is_some(),
         held,
         pager,
         unlisted,
@@ -113,7 +115,7 @@ impl MoveCard {
             card.waits.push(Remark::new(Tone::Good, format_args!("Approved until {}", moment(until))));
             let off = visit.off(Action::Withdraw).await;
             card.button = Some(Button::post(visit, "Withdraw", format_args!("{address}/withdraw"), off));
-        } else if recommended.needs_approval {
+        } else if visit.scene.waits_for_approval(recommended) {
             card.waits.push(Remark::new(Tone::Warn, "Waits for approval"));
             let options = &[("1h", "1 hour"), ("12h", "12 hours"), ("1d", "1 day"), ("7d", "7 days")];
             let length = Choice { label: "For", name: "for", options, chosen: "1h".to_owned() };

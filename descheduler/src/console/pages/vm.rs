@@ -3,8 +3,10 @@
 use anyhow::{Context, Result};
 use askama::Template;
 use descheduler_core::model::Key;
+use descheduler_core::preview::past::Subject;
 use descheduler_core::preview::{VmEntry, explain, explain_pending};
 
+use super::past::{self, Past};
 use super::recommendations::MoveCard;
 use super::{Shown, history, vms};
 use crate::console::actions::Action;
@@ -30,6 +32,7 @@ struct Vm<'a> {
     fate: Remark,
     level: Button,
     tiles: Vec<Tile>,
+    past: Past,
     card: Option<MoveCard>,
     explanation: Option<Answered>,
     moves: String,
@@ -57,6 +60,7 @@ pub async fn show(visit: &Visit, vm: &VmEntry) -> Shown {
         fate: vms::fate(visit, vm),
         level,
         tiles: tiles(vm),
+        past: past::of(visit, Subject::Vm(vm.key.clone())).await?,
         card: card(visit, vm).await,
         explanation,
         moves: visit.draw(&moves)?,

@@ -2,6 +2,7 @@
 
 use askama::Template;
 use descheduler_core::model::{HostState, Level};
+use descheduler_core::plan::HeldBy;
 use descheduler_core::preview::VmEntry;
 
 use super::Shown;
@@ -116,7 +117,7 @@ pub fn fate(visit: &Visit, vm: &VmEntry) -> Remark {
     }
     if let Some(it) = scene.recommendations().find(|it| is_its(&it.planned.pod)) {
         let target = to(it.planned.target.as_deref());
-        return match (scene.waits_for_approval(it), it.needs_approval) {
+        return match (scene.waits_for_approval(it), it.hold.held_by == HeldBy::Level) {
             (true, _) => told(Tone::Warn, format!("Should move{target}, and waits for approval")),
             (false, true) => told(Tone::Cool, format!("Approved to move{target}")),
             (false, false) => told(Tone::Cool, format!("Should move{target}, but {}", it.hold)),
