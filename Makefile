@@ -53,7 +53,7 @@ test-e2e: build tools ## Run the tests on the local cluster; SUITES="pods vms" p
 test-kubevirt: export E2E_KUBEVIRT_BIN = $(abspath $(KUBEVIRT_BIN))
 test-kubevirt: export E2E_KUBEVIRT_INSTALL = $(abspath $(KUBEVIRT_INSTALL))
 test-kubevirt: build tools ## Run the VM tests on KubeVirt's own programs, from KUBEVIRT_BIN and KUBEVIRT_INSTALL
-	$(if $(and $(KUBEVIRT_BIN),$(KUBEVIRT_INSTALL)),,$(error Set KUBEVIRT_BIN and KUBEVIRT_INSTALL; see docs/testing.md))
+	$(if $(and $(KUBEVIRT_BIN),$(KUBEVIRT_INSTALL)),,$(error Set KUBEVIRT_BIN and KUBEVIRT_INSTALL; see e2e/README.md))
 	@$(CARGO) test --quiet --workspace --test vms -- --list $(STAND_IN_ONLY) \
 		| sed -n 's/\(.*\): test$$/test \1 ... skipped, needs the stand-in/p'
 	$(CARGO) test --workspace --test vms -- --skip $(STAND_IN_ONLY)

@@ -1,4 +1,4 @@
-# Building what is released, and installing it. docs/install.md explains the targets and their settings.
+# Building what is released, and installing it. docs/install.md explains the targets.
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 GIT_COMMIT ?= $(shell git rev-parse HEAD 2>/dev/null)

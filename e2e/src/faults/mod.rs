@@ -2,7 +2,7 @@
 //!
 //! Two replicas of a standalone descheduler evict pods and migrate VMs. Beside them the operator runs a
 //! third, whose mode keeps changing, and a tenant makes mischief.
-//! Safety is judged afterwards, from records that are not the product's.
+//! Safety is judged afterwards, from records that are not the product's. The README here lists the rules.
 
 mod admissions;
 mod churn;
