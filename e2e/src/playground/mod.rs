@@ -68,7 +68,7 @@ pub struct Console {
 pub async fn serve_console(cluster: &Cluster, kubeconfig: &str) -> Result<Console> {
     let sandbox = cluster.sandbox();
     let mut command = sandbox.command(crate::paths::binary("descheduler")?);
-    command.args(["ui", "--kubeconfig", kubeconfig, "--prometheus-url", &cluster.prometheus().url()]);
+    command.args(["ui", "--kubeconfig", kubeconfig, "--prometheus-url", cluster.prometheus().url()]);
     let process = sandbox.start(&format!("ui-{}", sandbox.next_number()), &mut command, sandbox.address())?;
     let address = process.logged("/?token=").await?.trim().to_owned();
     Ok(Console { address, _process: process })

@@ -154,7 +154,7 @@ async fn an_approver_approves_and_withdraws(desk: &mut Desk<'_>) -> Result<()> {
     desk.browser.shows("Approved until").await?;
     ensure!(desk.cluster.list("moveapprovals", OPERATOR_NAMESPACE).await?.len() == 1);
     for verb in ["create", "delete"] {
-        ensure!(writers(desk.cluster, verb, "moveapprovals")? == [approver.user.clone()]);
+        ensure!(writers(desk.cluster, verb, "moveapprovals")? == [approver.user.as_str()]);
     }
     desk.browser.press("Log out").await.map(drop)
 }
