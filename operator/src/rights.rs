@@ -194,6 +194,7 @@ mod tests {
             "patch nodes",
             "create leases",
             "delete moveapprovals",
+            "patch moveapprovals/status",
         ];
         assert_eq!(unnamed, expected);
     }

@@ -11,30 +11,17 @@ pub fn length_of_time(text: &str) -> Result<SignedDuration, &'static str> {
     parse_words(text).filter(|length| length.as_secs() > 0).ok_or("write a time such as 30m, 4h or 7d")
 }
 
-/// The zone that `TZ` names, or else the system's, or else UTC.
-pub fn local_zone() -> TimeZone {
-    let named = std::env::var("TZ").ok().map(|name| name.trim_start_matches(':').to_owned());
-    if let Some(zone) =
-        named.as_ref().and_then(|name| TimeZone::get(name).or_else(|_| TimeZone::posix(name)).ok())
-    {
-        return zone;
-    }
-    let file = named.unwrap_or_else(|| "/etc/localtime".to_owned());
-    let link = std::fs::read_link(&file).unwrap_or_default();
-    let name = link.to_str().and_then(|path| path.split_once("zoneinfo/")).map_or("local", |(_, name)| name);
-    std::fs::read(&file).ok().and_then(|data| TimeZone::tzif(name, &data).ok()).unwrap_or(TimeZone::UTC)
-}
-
 /// A time as people type it, counted back from `now`.
 pub fn past_time(text: &str, now: Timestamp) -> Result<Timestamp, &'static str> {
-    parse_time(text, &now.to_zoned(local_zone())).ok_or(
+    parse_time(text, &now.to_zoned(TimeZone::system())).ok_or(
         "write a time such as 02:00, 'yesterday 02:00', '2026-01-31 02:00', 12h or 2026-01-31T12:00:00Z",
     )
 }
 
 /// A date means its start. Without an offset, it is in the local zone.
 pub fn date_and_time(text: &str) -> Result<Timestamp, &'static str> {
-    let local = |_| text.trim().parse::<DateTime>()?.to_zoned(local_zone()).map(|time| time.timestamp());
+    let local =
+        |_| text.trim().parse::<DateTime>()?.to_zoned(TimeZone::system()).map(|time| time.timestamp());
     let time = text.trim().parse().or_else(local);
     time.map_err(|_| "write a time such as 2027-01-04, '2027-01-04 08:00' or 2027-01-04T08:00:00Z")
 }

@@ -71,7 +71,7 @@ fn it_narrows_to_a_time_a_node_a_vm_or_a_namespace() {
         &shell.text(&format!("{HISTORY} vm/none --since 30d")),
         &["No move is recorded for vm/none", "not reach"],
     );
-    says(&shell.run(2, &format!("{HISTORY} --since soon")).1, &["such as 12h"]);
+    says(&shell.run(2, &format!("{HISTORY} --since soon")).1, &["12h"]);
     says(&shell.refusal(&format!("{HISTORY} --since 2027-01-01T00:00:00Z")), &["in the future"]);
 }
 

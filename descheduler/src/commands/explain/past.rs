@@ -9,10 +9,11 @@ use descheduler_core::{
     record::Logbook,
 };
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 use super::{Args, Type, find, tenant};
 use crate::{
-    commands::{Exit, input, live::Live, output::Console, words::local_zone},
+    commands::{Exit, input, live::Live, output::Console},
     measure, report, watch,
 };
 
@@ -60,7 +61,8 @@ pub async fn run(
     let source = reach.source(live, &policy, Some(&named));
     let past = measure::recall(&source, &question, &cluster, policy.cpu_limit(), &logbook).await;
     let past = past.map_err(|error| reach.advising(error, &named))?;
-    console.present(&args.presentation, &past, || report::past(&live.address(), &past, &local_zone()))?;
+    console
+        .present(&args.presentation, &past, || report::past(&live.address(), &past, &TimeZone::system()))?;
     Ok(Exit::Done)
 }
 
