@@ -25,6 +25,7 @@ pub fn means_a_policy(file: &str) -> Result<String> {
 #[test]
 fn no_example_lies_outside_the_folders_that_are_tested() -> Result<()> {
     let mut folders = examples("")?;
+    folders.retain(|name| !name.ends_with("README.md"));
     folders.sort();
     assert_eq!(
         folders,

@@ -241,6 +241,7 @@ impl Descheduler {
             ("kubevirt.io", "virtualmachineinstances", &read[..]),
             ("kubevirt.io", "virtualmachines", &read),
             ("kubevirt.io", "kubevirts", &read),
+            ("migrations.kubevirt.io", "migrationpolicies", &read),
             (
                 "kubevirt.io",
                 "virtualmachineinstancemigrations",
