@@ -120,7 +120,9 @@ impl<'a> Life<'a> {
             HostEvent::Drain => self.drain(name, usage, now),
             HostEvent::Fail => {
                 self.draining.remove(name);
-                let vms: Vec<Key> = self.launchers_on(name).iter().filter_map(|pod| pod.vm()).collect();
+                let mut launchers = self.launchers_on(name);
+                launchers.sort_by_key(|pod| Reverse((pod.requests().memory, pod.requests().cpu)));
+                let vms: Vec<Key> = launchers.iter().filter_map(|pod| pod.vm()).collect();
                 self.stop(&vms.iter().collect());
                 self.start(&vms.into_iter().map(|vm| (vm, None)).collect::<Vec<_>>(), usage, now);
                 self.clear_of_pods(name, now);
@@ -130,12 +132,8 @@ impl<'a> Life<'a> {
         }
     }
 
-    /// The largest first.
     fn launchers_on(&self, host: &Name) -> Vec<&Pod> {
-        let is_there = |pod: &&Pod| pod.runs_vm() && pod.node.as_ref() == Some(host);
-        let mut launchers: Vec<&Pod> = self.scenario.cluster.pods().filter(is_there).collect();
-        launchers.sort_by_key(|pod| Reverse((pod.requests().memory, pod.requests().cpu)));
-        launchers
+        self.scenario.cluster.pods().filter(|pod| pod.runs_vm() && pod.node.as_ref() == Some(host)).collect()
     }
 
     fn stop(&mut self, vms: &BTreeSet<&Key>) {

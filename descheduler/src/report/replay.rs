@@ -75,8 +75,8 @@ fn assumed_of_events(places: bool) -> [String; 2] {
     } else {
         "Placement is off. A VM starts where it really did if that is known and fits, or else on the emptiest host."
     };
-    let drains = "A drain or a failure moves all of a host's VMs at once, the largest first and outside the caps. \
-                  Those do not count as migrations.";
+    let drains = "A drain takes all of a host's VMs at once, by name and outside the caps. After a failure the \
+                  largest restart first. Those do not count as migrations.";
     [landing, drains].map(String::from)
 }
 
