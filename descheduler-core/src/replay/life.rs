@@ -14,7 +14,7 @@ use super::events::{Event, Happening, HostEvent};
 use crate::{
     model::{
         Cluster, Drained, Ground, Initiator, Key, LastMigration, Migration, MigrationPhase, Name, Node, Pod,
-        Taint, Vm,
+        Taint, Update, Vm,
     },
     placement::Fit,
     placing::{Placer, Unplaced},
@@ -108,6 +108,10 @@ impl<'a> Life<'a> {
         match event {
             HostEvent::Outdated => node.taints.push(Taint::outdated()),
             HostEvent::Cordon => node.cordoned = true,
+            // That is an update at work, under which the moves that can wait do so.
+            HostEvent::Drain if node.awaits_update() => {
+                (node.cordoned, node.maintenance.update) = (true, Some(Update::Working));
+            }
             HostEvent::Drain => node.taints.push(Taint::drain()),
             HostEvent::Fail => (node.ready, node.down_since) = (false, Some(now)),
             HostEvent::Back => node = given.in_service(),

@@ -58,7 +58,7 @@ async fn balance(narrator: &Narrator, cluster: &Cluster) -> Result<()> {
         .await?;
     let second_pod = cluster.workload().await?;
     ensure!(second_pod.name() != first_pod.name(), "the workload did not roll");
-    narrator.say("The workload has rolled, and now aims for 30% on each node instead of 50%.");
+    narrator.say("The descheduler has rolled, and now aims for 30% on each node instead of 50%.");
     recommendations(narrator, cluster, cautious + 1).await?;
     second_pod.cycles(1).await?;
     ensure!(cluster.evictions()?.is_empty(), "Predictive mode evicted: {:?}", cluster.evictions()?);
