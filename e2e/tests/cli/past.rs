@@ -59,9 +59,11 @@ fn each_planted_incident_gets_its_verdict() -> Result<()> {
         for part in ["The host was the cause", &format!("{typed} JST"), "Asia/Tokyo (UTC+09:00)"] {
             says(&said, part);
         }
-        only_its_own_host_is_read(cluster).await?;
+        let asked = selectors_of_an_explanation(cluster).await?;
         a_tenant_sees_no_other(kubevirt, cluster).await?;
-        scores_count_the_one_bad_hour(cluster).await
+        scores_count_the_one_bad_hour(cluster).await?;
+        // Last, as the VMs that it adds would count in the score.
+        none_reads_other_hosts(cluster, &asked).await
     })
 }
 
@@ -77,14 +79,18 @@ fn selectors(query: &str) -> Vec<&str> {
     starts.map(selector).collect()
 }
 
-async fn only_its_own_host_is_read(cluster: &Cluster) -> Result<()> {
+async fn selectors_of_an_explanation(cluster: &Cluster) -> Result<Vec<String>> {
     let prometheus = cluster.prometheus();
     prometheus.log_queries().await?;
     let line = format!("explain vm/vms/db --at 390m --prometheus-url {}", prometheus.url());
     descheduler(cluster, &line)?.exits(0).await?;
     let logged = prometheus.logged_queries()?;
-    let asked: Vec<&str> =
-        logged.iter().flat_map(|entry| selectors(text(&entry["params"]["query"]))).collect();
+    let asked = logged.iter().flat_map(|entry| selectors(text(&entry["params"]["query"])));
+    Ok(asked.map(String::from).collect())
+}
+
+async fn none_reads_other_hosts(cluster: &Cluster, asked: &[String]) -> Result<()> {
+    let prometheus = cluster.prometheus();
     let (mut batch, then) = (Batch::new(), Timestamp::now() - 400 * MINUTE);
     for host in (0..1000).map(|index| format!("far-{index}")) {
         let samples: Vec<_> =
