@@ -230,16 +230,27 @@ impl Live<'_> {
         }))
     }
 
-    /// Follows `--policy-config-file` of a Deployment, CronJob or Job to the ConfigMap behind it.
+    /// Follows `--policy-config-file` of a Deployment, CronJob or Job, or else of a pod, to the ConfigMap behind it.
     async fn standalone(&self, denied: &mut Vec<&str>) -> Result<Option<Installation>> {
         let mut found = BTreeMap::new();
+        let mut keep = |object: &Value, pod_spec: &str, is_lasting: bool| {
+            if let Some(runner) = Runner::of(object, pod_spec, is_lasting) {
+                found.entry(runner.config_map.to_string()).or_insert(runner);
+            }
+        };
+        let mut hidden = Vec::new();
         for (api, resource, pod_spec) in RUNNERS {
-            let keep = |object: Value| {
-                if let Some(runner) = Runner::of(&object, pod_spec, resource == "deployments") {
-                    found.entry(runner.config_map.to_string()).or_insert(runner);
-                }
-            };
-            self.each(api, resource, denied, keep).await?;
+            self.each(api, resource, &mut hidden, |it| keep(&it, pod_spec, resource == "deployments"))
+                .await?;
+        }
+        // Whoever may move pods may list them, and a descheduler that runs has one.
+        if !hidden.is_empty() {
+            let is_lasting = |pod: &Value| pod["metadata"]["ownerReferences"][0]["kind"] != "Job";
+            let mut pods = Vec::new();
+            self.each("/api/v1", "pods", &mut pods, |pod| keep(&pod, "/spec", is_lasting(&pod))).await?;
+            if !pods.is_empty() {
+                denied.extend(hidden);
+            }
         }
         let Some((name, Runner { config_map, key, status, activity, interval, pod })) = only(found)? else {
             return Ok(None);
