@@ -88,6 +88,8 @@ lint: $(LINTERS_STAMP) ## Check generated files, formatting, lints and types
 	$(VENV)/ruff format --check --no-cache --config scripts/ruff.toml .
 	$(VENV)/ruff check --no-cache --config scripts/ruff.toml .
 	$(VENV)/mypy --strict --cache-dir target/mypy $$(git ls-files '*.py')
+	DENO_NO_UPDATE_CHECK=1 $(VENV)/deno lint --quiet $$(git ls-files '*.js')
+	DENO_NO_UPDATE_CHECK=1 $(VENV)/deno check --quiet --no-remote --no-lock descheduler/templates/console/console.js
 
 $(VENV)/pip:
 	$(PYTHON) -m venv $(E2E_TOOLS)/venv

@@ -18,7 +18,9 @@ FLOORS = {"migrations": 100, "drained": 535, "overloadedPercent": 0.14}
 def main(benchmark: str, descheduler: str, *given: str) -> None:
     seeds = given or ("0",)
     with ThreadPoolExecutor(cpu_count()) as pool:
-        jobs = [pool.submit(score, benchmark, descheduler, name, seed) for name in SCENARIOS for seed in seeds]
+        jobs = [
+            pool.submit(score, benchmark, descheduler, name, seed) for name in SCENARIOS for seed in seeds
+        ]
     runs = [job.result() for job in jobs]
     figures = {
         "migrations": sum(run["migrations"] for run in runs) / len(seeds),

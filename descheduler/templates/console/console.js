@@ -1,5 +1,8 @@
 // Keeps the page up to date. It asks for its own address again and again, and changes only what differs, so
 // that focus, open rows and half-filled forms stay as they are.
+// @ts-check
+/// <reference lib="dom" />
+/// <reference lib="dom.iterable" />
 "use strict";
 
 const PERIOD_MS = 600;
@@ -11,19 +14,23 @@ let isLeaving = false;
 // The content security policy forbids style attributes, but lets a script set the same.
 function applyStyles() {
   for (const element of document.querySelectorAll("[data-style]")) {
-    element.style.cssText = element.dataset.style;
+    if (element instanceof HTMLElement || element instanceof SVGElement) {
+      element.style.cssText = element.dataset.style ?? "";
+    }
   }
 }
 
 // A form for another action is another element, so that a key press never lands on a button that has changed.
+/** @type {(old: Node, fresh: Node) => boolean} */
 function isSame(old, fresh) {
   if (old.nodeName !== fresh.nodeName) return false;
-  if (old.nodeType !== Node.ELEMENT_NODE) return true;
+  if (!(old instanceof Element && fresh instanceof Element)) return true;
   return ["id", "action"].every((name) => old.getAttribute(name) === fresh.getAttribute(name));
 }
 
+/** @type {(old: Node, fresh: Node) => void} */
 function update(old, fresh) {
-  if (old.nodeType !== Node.ELEMENT_NODE) {
+  if (!(old instanceof Element && fresh instanceof Element)) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
@@ -35,7 +42,8 @@ function update(old, fresh) {
   }
   let place = old.firstChild;
   for (const child of [...fresh.childNodes]) {
-    const match = child.id ? [...old.children].find((it) => it.id === child.id) : place;
+    const id = child instanceof Element ? child.id : "";
+    const match = id ? [...old.children].find((it) => it.id === id) : place;
     if (!match || !isSame(match, child)) {
       old.insertBefore(child, place);
       continue;
@@ -48,14 +56,17 @@ function update(old, fresh) {
   while (place) place = remove(place);
 }
 
+/** @type {(node: ChildNode) => ChildNode | null} */
 function remove(node) {
   const next = node.nextSibling;
   node.remove();
   return next;
 }
 
+/** @type {(why: string) => void} */
 function showLost(why) {
   const banner = document.getElementById("lost");
+  if (!banner?.firstChild) return;
   if (banner.firstChild.textContent !== why) banner.firstChild.textContent = why;
   banner.hidden = !why;
   document.body.classList.toggle("lost", Boolean(why));
@@ -88,10 +99,14 @@ async function follow() {
 
 addEventListener("beforeunload", () => (isLeaving = true));
 addEventListener("pageshow", () => (isLeaving = false));
-addEventListener("change", ({ target }) => target.closest("[data-submit-on-change]")?.requestSubmit());
+addEventListener("change", ({ target }) => {
+  const form = target instanceof Element && target.closest("[data-submit-on-change]");
+  if (form instanceof HTMLFormElement) form.requestSubmit();
+});
 addEventListener("keydown", (event) => {
   const find = document.getElementById("find");
-  if (event.key === "/" && find && !event.target.matches("input, select")) {
+  const isTyping = event.target instanceof Element && event.target.matches("input, select");
+  if (event.key === "/" && find && !isTyping) {
     event.preventDefault();
     find.focus();
   }
