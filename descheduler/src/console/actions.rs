@@ -64,6 +64,9 @@ impl Visit {
                 "Only a descheduler in Automatic mode empties a host. Run `descheduler evacuate {}` instead.",
                 host.name
             )),
+            Action::StartMaintenance(_) if scene.stored.status.last_cycle.is_none() => {
+                Err("The descheduler has not finished a cycle, so nothing would empty the host.".to_owned())
+            }
             Action::StartMaintenance(host) if host.state == HostState::Down => {
                 Err("No VM can migrate from a host that is down.".to_owned())
             }
@@ -108,9 +111,9 @@ impl Visit {
     pub fn order(&self, host: &HostEntry) -> Order {
         Order {
             node: host.name.clone(),
-            is_partial: self.fields.has("partial"),
-            overrides: self.fields.has("override"),
-            delete_emptydir_data: self.fields.has("delete-emptydir-data"),
+            is_partial: self.fields.is_on("partial"),
+            overrides: self.fields.is_on("override"),
+            delete_emptydir_data: self.fields.is_on("delete-emptydir-data"),
         }
     }
 }

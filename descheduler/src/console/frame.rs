@@ -183,7 +183,7 @@ impl Visit {
         let scene = &self.scene;
         let mut remarks = Vec::new();
         let mut remark = |tone, what: &str, why: Option<&String>| match why {
-            Some(why) if self.sight.every_name() => {
+            Some(why) if self.sight.every_name() || scene.is_one_namespace => {
                 remarks.push(Remark::new(tone, format_args!("{what}: {}.", why.trim_end_matches('.'))));
             }
             Some(_) => remarks.push(Remark::new(tone, format_args!("{what}."))),

@@ -19,6 +19,11 @@ impl Fields {
         !self.get(name).is_empty()
     }
 
+    /// Whether a switch is on. Anything but a plain yes leaves it off.
+    pub fn is_on(&self, name: &str) -> bool {
+        ["on", "true", "yes", "1"].iter().any(|yes| self.get(name).eq_ignore_ascii_case(yes))
+    }
+
     /// An empty value takes the field away.
     pub fn with(mut self, name: &str, value: impl ToString) -> Self {
         self.0.retain(|(key, _)| key != name);

@@ -126,7 +126,9 @@ impl Overview {
         let mode = self.mode;
         let (tone, doing) = match (&self.published.paused, &self.published.last_cycle) {
             (Some(_), _) => (Tone::Bad, "but paused"),
-            (_, None) => (Tone::Warn, "but it has not finished a cycle"),
+            (_, None) => {
+                (Tone::Warn, "but it has not finished a cycle; if that lasts, run `descheduler doctor`")
+            }
             (_, Some(cycle)) if self.is_overdue(cycle) => {
                 (Tone::Bad, "but a cycle is overdue, so what follows may be out of date")
             }

@@ -81,5 +81,5 @@ fn request(fields: &Fields) -> Result<RollRequest, Refusal> {
         given => given.parse::<u16>().ok().filter(|hosts| *hosts > 0),
     };
     let at_once = at_once.ok_or_else(|| Refusal::bad_request("A turn takes one host or more."))?.into();
-    Ok(RollRequest { hosts, at_once, delete_emptydir_data: fields.has("delete-emptydir-data") })
+    Ok(RollRequest { hosts, at_once, delete_emptydir_data: fields.is_on("delete-emptydir-data") })
 }
