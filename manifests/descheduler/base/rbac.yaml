@@ -144,6 +144,13 @@ rules:
   - virtualmachineinstances/evacuate/cancel
   verbs:
   - update
+- apiGroups:
+  - operator.openshift.io
+  resources:
+  - kubedeschedulers
+  verbs:
+  - get
+  - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
