@@ -12,12 +12,15 @@ EARLIER_DESCHEDULER ?=
 
 bench_test = E2E_BIN_DIR=$(abspath $(BINARIES)) $(CARGO) test --workspace --test $(1) -- --ignored --nocapture bench_$(2)
 
-.PHONY: bench bench-week bench-packing bench-room bench-roll bench-balance bench-plan bench-console bench-growth bench-scale bench-fleet bench-placement bench-operator
+.PHONY: bench bench-week bench-life bench-packing bench-room bench-roll bench-balance bench-plan bench-console bench-growth bench-scale bench-fleet bench-placement bench-operator
 
-bench: bench-week bench-packing bench-room bench-roll bench-balance bench-plan bench-console bench-growth bench-scale bench-fleet bench-placement bench-operator ## Run every benchmark; GO_DESCHEDULER=PATH adds the Go one
+bench: bench-week bench-life bench-packing bench-room bench-roll bench-balance bench-plan bench-console bench-growth bench-scale bench-fleet bench-placement bench-operator ## Run every benchmark; GO_DESCHEDULER=PATH adds the Go one
 
 bench-week: static
 	$(PYTHON) scripts/check_week.py $(BENCH_DATA)/tools/week_bench.py $(BINARIES)/descheduler $(BENCH_SEEDS)
+
+bench-life: static
+	$(PYTHON) scripts/check_life.py $(BENCH_DATA)/tools/life_bench.py $(BINARIES)/descheduler $(BENCH_SEEDS)
 
 bench-packing: static
 	$(PYTHON) scripts/bench_packing.py $(BENCH_DATA)/tools/week_bench.py $(BINARIES)/descheduler $(BENCH_SEEDS)
@@ -48,7 +51,7 @@ bench-fleet: static tools
 	$(call bench_test,scale,fleet)
 
 bench-placement: static tools
-	$(CARGO) test --release --package descheduler --lib -- --ignored --nocapture bench_placement
+	$(CARGO) test --profile dist --package descheduler --lib -- --ignored --nocapture bench_placement
 	$(call bench_test,placement,placement)
 
 bench-operator: static tools
