@@ -142,10 +142,14 @@ impl Contention {
         )
     }
 
+    /// Its CPU in percent, now or at the week's peak, whichever is higher.
+    pub fn highest_share(&self, host: &Host) -> f64 {
+        self.peak(host).0.max(self.cpu_share(host))
+    }
+
     /// Whether it is this share of itself below the limit, now and all week, and is not short of memory.
     pub fn has_margin(&self, host: &Host, margin: f64) -> bool {
-        self.cpu_share(host).max(self.peak(host).0) <= 100.0 * (self.limit - margin)
-            && !host.is_short_of_memory()
+        self.highest_share(host) <= 100.0 * (self.limit - margin) && !host.is_short_of_memory()
     }
 }
 

@@ -87,6 +87,11 @@ pub(crate) enum EvictionStrategy {
 }
 
 impl EvictionStrategy {
+    /// Whether KubeVirt keeps the VM running under an eviction even if it cannot migrate it.
+    pub fn holds_on(self) -> bool {
+        matches!(self, Self::LiveMigrate | Self::External)
+    }
+
     pub fn migrates(self) -> bool {
         matches!(self, Self::LiveMigrate | Self::LiveMigrateIfPossible)
     }

@@ -4,7 +4,7 @@ use super::Unplaced;
 use crate::{
     forecast::Basis,
     framework::{Draft, NodeId, PodId, Purpose, Rank},
-    load::{Goal, Objective, change},
+    load::{Goal, change},
     model::Ground,
     placement::{Misfit, Misfits},
     reason::Cause,
@@ -57,8 +57,8 @@ impl Choice {
             return format!("{name} has the most room by requests, though its load is not known");
         };
         let contention = load.contention();
-        let [before, after] = [host, &host.shifted(&guest.weight(), 1.0)]
-            .map(|host| contention.peak(host).0.max(contention.cpu_share(host)));
+        let [before, after] =
+            [host, &host.shifted(&guest.weight(), 1.0)].map(|host| contention.highest_share(host));
         let peak = change(before, after);
         format!("{name} suits it best: with {basis}, that host's CPU peak over the week goes {peak}")
     }

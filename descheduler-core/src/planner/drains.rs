@@ -9,9 +9,7 @@ use jiff::SignedDuration;
 use super::Input;
 use crate::{
     framework::{Draft, Leavers, Mover, NodeId, PodId, Request, guards, some_of},
-    model::{
-        Cluster, Drainer, EvictionStrategy, Ground, HostState, Key, MigrationPhase, Name, Order, Pod, Vm,
-    },
+    model::{Cluster, Drainer, Ground, HostState, Key, MigrationPhase, Name, Order, Pod, Vm},
     plan::{DrainState, NodeDrain, Pause, Severity, Strategy, StuckVm, Workload},
     rearrange::{Effort, Goal},
     reason::{Cause, Reason},
@@ -98,8 +96,7 @@ fn drains(input: &Input<'_>, draft: &Draft<'_>) -> Vec<Drain> {
 }
 
 fn refuses_eviction(cluster: &Cluster, vm: &Vm) -> bool {
-    matches!(cluster.eviction_strategy(vm), EvictionStrategy::LiveMigrate | EvictionStrategy::External)
-        && guards::migrates_when_evicted(cluster, vm).is_err()
+    cluster.eviction_strategy(vm).holds_on() && guards::migrates_when_evicted(cluster, vm).is_err()
 }
 
 /// Whether someone else has evicted a VM that is on a node, or that has not moved since it left.

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{
     framework::guards,
     layout::{NodeId, PodId},
-    model::{Cluster, Drained, EvictionStrategy, HostPod, Key, Kind, Level, Name, Pod},
+    model::{Cluster, Drained, HostPod, Key, Kind, Level, Name, Pod},
     placement::Fit,
     plan::Workload,
     planner::Input,
@@ -325,10 +325,7 @@ fn evict(simulation: &mut Simulation<'_>, id: PodId) -> Fate {
             };
             if let Err(reason) = guards::migrates_when_evicted(cluster, vm) {
                 // KubeVirt refuses the eviction, or takes it and never migrates.
-                let holds_on = matches!(
-                    cluster.eviction_strategy(vm),
-                    EvictionStrategy::LiveMigrate | EvictionStrategy::External
-                );
+                let holds_on = cluster.eviction_strategy(vm).holds_on();
                 return if holds_on || reason.cause == Cause::VmNameTooLong {
                     Fate::Blocks { reason }
                 } else {

@@ -199,7 +199,7 @@ impl<'g, 'a> HostCheck<'g, 'a> {
                 let (contention, filled) = (load.contention(), host.shifted(weight, 1.0));
                 let price = contention.price(Aggressiveness::Moderate, host, Evidence::Guessed);
                 let barred = if contention.bar(host, weight).is_some() { price } else { 0.0 };
-                let peak = contention.peak(&filled).0.max(contention.cpu_share(&filled));
+                let peak = contention.highest_share(&filled);
                 (contention.burden(host, weight) + barred, price, peak)
             }
             None => {

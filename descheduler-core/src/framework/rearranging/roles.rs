@@ -9,7 +9,7 @@ use crate::{
         gate::{HostCheck, check_drainable},
     },
     layout::{Layout, PodId},
-    model::{Budget, Drained, EvictionStrategy, Ground, HostPod},
+    model::{Budget, Drained, Ground, HostPod},
     rearrange::{Freedom, Goal, Miss, name_of},
     reason::{Cause, Reason},
 };
@@ -172,10 +172,7 @@ fn freedom_under_others(draft: &Draft<'_>, id: PodId, leavers: Leavers) -> Resul
     let (cluster, pod) = (draft.layout().cluster(), draft.layout().pod(id));
     let Some(vm) = pod.vm().and_then(|key| cluster.vm(&key)) else { return Ok(Freedom::Fixture) };
     if leavers == Leavers::Drained {
-        let holds_on = matches!(
-            cluster.eviction_strategy(vm),
-            EvictionStrategy::LiveMigrate | EvictionStrategy::External
-        );
+        let holds_on = cluster.eviction_strategy(vm).holds_on();
         match check_drainable(draft, id) {
             Err(reason) if reason.cause.lasts() && holds_on => return Err(reason),
             Err(reason)

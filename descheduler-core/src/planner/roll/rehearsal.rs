@@ -192,7 +192,7 @@ impl<'a> Rehearsal<'a> {
         let is_stopped_by_drain = match reason.cause {
             Cause::NoOwner => true,
             Cause::VmNotMigratable | Cause::VmEvictionStrategy => {
-                !matches!(strategy, Some(EvictionStrategy::LiveMigrate | EvictionStrategy::External))
+                !strategy.is_some_and(EvictionStrategy::holds_on)
             }
             _ => false,
         };

@@ -3,7 +3,6 @@
 use super::{PeakLoad, Survival};
 use crate::{
     framework::{Draft, NodeId, percent, rounded},
-    load::Objective,
     reserve::{Question, Standing},
 };
 
@@ -13,7 +12,7 @@ pub(super) fn peak(draft: &Draft<'_>, hosts: &[NodeId]) -> Option<PeakLoad> {
     let (contention, is_measured) = (load.contention(), load.is_known());
     let share = |node: NodeId| {
         if is_measured {
-            return load.host(node).map(|host| contention.peak(host).0.max(contention.cpu_share(host)));
+            return load.host(node).map(|host| contention.highest_share(host));
         }
         let (taken, all) = (layout.requested(node), &layout.node(node).allocatable);
         Some(percent(taken.cpu as f64, all.cpu as f64).max(percent(taken.memory as f64, all.memory as f64)))
