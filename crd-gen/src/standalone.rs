@@ -5,7 +5,7 @@ use anyhow::Result;
 use descheduler_core::resource::approval_definition;
 use descheduler_operator::{
     approver_guard,
-    builders::{self, named, workload_labels},
+    builders::{self, descheduler_labels, named},
     rights, taint_guard,
 };
 use k8s_openapi::{
@@ -43,12 +43,12 @@ pub fn files() -> Result<Vec<File>> {
         vec![grants.account()],
         grants.in_cluster(
             "descheduler-cluster-role",
-            [rights::workload_cluster_rules(), vec![see_pauses]].concat(),
+            [rights::descheduler_cluster_rules(), vec![see_pauses]].concat(),
         ),
-        grants.in_namespace("descheduler-role", rights::workload_namespace_rules()),
+        grants.in_namespace("descheduler-role", rights::descheduler_namespace_rules()),
     ];
     let harvester = Grants { account: "descheduler", ..grants };
-    let addon = harvester.in_cluster("descheduler-rs", rights::workload_cluster_rules());
+    let addon = harvester.in_cluster("descheduler-rs", rights::descheduler_cluster_rules());
     let status = ConfigMap { metadata: named(STATUS, NAMESPACE), ..Default::default() };
     let mut files = crate::placement::files(&grants)?;
     files.extend([
@@ -82,7 +82,7 @@ fn chart() -> Value {
 /// The chart's templates grant each part where it is needed, and fill in the release's names.
 fn chart_rights() -> Value {
     let on = |resource: &str| {
-        let mut rules = rights::workload_namespace_rules();
+        let mut rules = rights::descheduler_namespace_rules();
         rules.retain(|rule| {
             rule.resources.iter().flatten().any(|named| named.split('/').next() == Some(resource))
         });
@@ -129,7 +129,7 @@ fn deployment() -> Deployment {
         "--leader-elect=true",
         "--leader-elect-resource-namespace=$(POD_NAMESPACE)",
     ];
-    let metadata = ObjectMeta { labels: workload_labels(), ..named("descheduler", NAMESPACE) };
+    let metadata = ObjectMeta { labels: descheduler_labels(), ..named("descheduler", NAMESPACE) };
     Deployment { metadata, spec: builders::deployment(template("Always", &flags)), status: None }
 }
 
@@ -138,12 +138,12 @@ fn template(restart_policy: &str, more_flags: &[&str]) -> PodTemplateSpec {
     let flags = [&["--policy-config-file=/policy-dir/policy.yaml", "--v=3", &status], more_flags].concat();
     let (args, port) = (flags.into_iter().map(Into::into).collect(), IntOrString::String("https".into()));
     let policy = builders::config_map_volume("policy-volume", POLICY, None);
-    let mut container = builders::workload_container("descheduler", IMAGE, args, port);
+    let mut container = builders::descheduler_container("descheduler", IMAGE, args, port);
     container.env = Some(vec![builders::pod_namespace()]);
     container.volume_mounts = Some(vec![builders::read_only(&policy, "/policy-dir".into())]);
-    let pod = builders::workload_pod(ACCOUNT, container, vec![policy]);
+    let pod = builders::descheduler_pod(ACCOUNT, container, vec![policy]);
     builders::template(
-        workload_labels(),
+        descheduler_labels(),
         None,
         PodSpec { restart_policy: Some(restart_policy.into()), ..pod },
     )

@@ -1,4 +1,4 @@
-//! What the workload stores in its status ConfigMap, for the operator, the CLI and its own next start.
+//! What the descheduler stores in its status ConfigMap, for the operator, the CLI and its own next start.
 
 use std::{collections::BTreeMap, num::NonZeroUsize};
 

@@ -46,7 +46,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     (
         "descheduler",
         &[
-            "commands", "workload", "console", "webhook", "engine", "act", "recorder", "measure", "watch",
+            "commands", "daemon", "console", "webhook", "engine", "act", "recorder", "measure", "watch",
             "tell", "api", "report", "flags",
         ],
     ),

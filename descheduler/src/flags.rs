@@ -1,4 +1,4 @@
-//! The workload's flags: all of the Go descheduler's, and a few of our own.
+//! The descheduler's flags: all of the Go descheduler's, and a few of our own.
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;

@@ -19,6 +19,7 @@ mod act;
 mod api;
 mod commands;
 mod console;
+mod daemon;
 mod engine;
 mod flags;
 mod measure;
@@ -27,7 +28,6 @@ mod report;
 mod tell;
 mod watch;
 mod webhook;
-mod workload;
 
 use std::process::ExitCode;
 
@@ -73,7 +73,7 @@ fn program() -> clap::Command {
     commands::grammar::complete(Cli::command())
 }
 
-/// Runs the workload or the command that the process's arguments name.
+/// Runs the descheduler, or the command that the process's arguments name.
 pub fn main(registry: Registry) -> ExitCode {
     let program = program();
     let words = commands::grammar::command_first(&program, std::env::args_os().collect());
@@ -81,6 +81,6 @@ pub fn main(registry: Registry) -> ExitCode {
     let Cli { command, flags } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     match command {
         Some(command) => command.run(program, &registry),
-        None => workload::main(flags, registry),
+        None => daemon::main(flags, registry),
     }
 }

@@ -6,8 +6,10 @@ use k8s_openapi::{
 };
 use kube::api::ObjectMeta;
 
-use crate::{catalog::kinds, facts::Labels, pod::WORKLOAD_PORT};
+use crate::{catalog::kinds, facts::Labels};
 
+/// Where the descheduler serves its probes and metrics.
+pub(crate) const DESCHEDULER_PORT: u16 = 10258;
 pub const REQUIRED_SCC: (&str, &str) = ("openshift.io/required-scc", "restricted-v2");
 /// GKE refuses it outside `kube-system`.
 pub const CRITICAL: &str = "system-cluster-critical";
@@ -44,27 +46,23 @@ pub fn template(labels: Option<Labels>, annotations: Option<Labels>, pod: PodSpe
     }
 }
 
-pub fn workload_labels() -> Option<Labels> {
+pub fn descheduler_labels() -> Option<Labels> {
     map([("app", "descheduler")])
 }
 
-pub fn workload_pod(account: &str, container: Container, volumes: Vec<Volume>) -> PodSpec {
+pub fn descheduler_pod(account: &str, container: Container, volumes: Vec<Volume>) -> PodSpec {
     let priority_class_name = Some(CRITICAL.into());
     PodSpec { priority_class_name, volumes: Some(volumes), ..pod(account, container) }
 }
 
-pub fn workload_container(name: &str, image: &str, args: Vec<String>, probed: IntOrString) -> Container {
+pub fn descheduler_container(name: &str, image: &str, args: Vec<String>, probed: IntOrString) -> Container {
     Container {
         args: Some(args),
         liveness_probe: probe("/healthz", probed, 30, Some(10)),
-        resources: workload_resources(),
-        ..container(name, image, "/bin/descheduler", WORKLOAD_PORT)
+        // Covers about 4,000 nodes; docs/performance.md has the measurements.
+        resources: requests("50m", "128Mi"),
+        ..container(name, image, "/bin/descheduler", DESCHEDULER_PORT)
     }
-}
-
-/// Covers about 4,000 nodes; docs/performance.md has the measurements.
-pub(crate) fn workload_resources() -> Option<ResourceRequirements> {
-    requests("50m", "128Mi")
 }
 
 /// With a [`container`], it meets the `restricted` Pod Security Standard.
@@ -91,12 +89,12 @@ pub fn container(name: &str, image: &str, program: &str, port: u16) -> Container
     }
 }
 
-pub(crate) fn pod_security() -> PodSecurityContext {
+fn pod_security() -> PodSecurityContext {
     let seccomp_profile = Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None });
     PodSecurityContext { run_as_non_root: Some(true), seccomp_profile, ..Default::default() }
 }
 
-pub(crate) fn container_security() -> SecurityContext {
+fn container_security() -> SecurityContext {
     SecurityContext {
         allow_privilege_escalation: Some(false),
         read_only_root_filesystem: Some(true),

@@ -14,7 +14,6 @@ mod facts;
 mod finding;
 mod intent;
 mod metrics;
-pub mod pod;
 mod process;
 mod psi;
 mod reconcile;

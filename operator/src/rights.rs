@@ -15,7 +15,7 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use crate::catalog::{self, Id, Kind, kinds};
 
 pub(crate) const MONITORING_VIEW: &str = "cluster-monitoring-view";
-pub(crate) const WORKLOAD_LEASE: &str = "descheduler";
+pub(crate) const DESCHEDULER_LEASE: &str = "descheduler";
 
 const READ: &[&str] = &["get", "list", "watch"];
 
@@ -35,17 +35,17 @@ pub fn operator_cluster_rules() -> Vec<PolicyRule> {
         on(kinds::ADMISSION_POLICY, &["create"]),
         on(kinds::ADMISSION_BINDING, &["create"]),
     ];
-    [own, on_catalog(false), workload_cluster_rules(), taint_rules()].concat()
+    [own, on_catalog(false), descheduler_cluster_rules(), taint_rules()].concat()
 }
 
 /// The operator's rights in its own namespace.
 pub fn operator_namespace_rules() -> Vec<PolicyRule> {
     let own = vec![named(&[OPERATOR_LEASE], leases(&["get", "patch"]))];
-    [own, on_catalog(true), workload_namespace_rules(), operand_rules(), scrape_rules()].concat()
+    [own, on_catalog(true), descheduler_namespace_rules(), operand_rules(), scrape_rules()].concat()
 }
 
 /// The descheduler's rights in the whole cluster, with every feature but soft taints.
-pub fn workload_cluster_rules() -> Vec<PolicyRule> {
+pub fn descheduler_cluster_rules() -> Vec<PolicyRule> {
     [observe_rules(), move_rules()].concat()
 }
 
@@ -75,7 +75,7 @@ pub fn certificate_rules() -> Vec<PolicyRule> {
 }
 
 /// The descheduler's rights on its Lease, its status ConfigMap and approvals.
-pub fn workload_namespace_rules() -> Vec<PolicyRule> {
+pub fn descheduler_namespace_rules() -> Vec<PolicyRule> {
     granting(rights::at_home())
 }
 
@@ -105,7 +105,7 @@ fn granting(rights: Vec<Right>) -> Vec<PolicyRule> {
 
 fn only_object(purpose: Purpose) -> Option<&'static str> {
     match purpose {
-        Purpose::HoldLease => Some(WORKLOAD_LEASE),
+        Purpose::HoldLease => Some(DESCHEDULER_LEASE),
         Purpose::KeepStatus => Some(catalog::REPORT.name),
         Purpose::RegisterWebhook | Purpose::KeepCertificate => Some(catalog::WEBHOOK.name),
         Purpose::WatchOverOperator => Some(OPERATOR_LEASE),

@@ -82,7 +82,7 @@ fn policy(text: &str) {
     }
 }
 
-/// The operator never hands its workload a policy that the workload refuses.
+/// The operator never hands the descheduler a policy that it refuses.
 fn resource(text: &str) {
     let resource =
         serde_saphyr::from_str(text).ok().and_then(|value| KubeDescheduler::from_value(value).ok());

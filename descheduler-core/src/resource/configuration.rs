@@ -1,4 +1,4 @@
-//! Checks a spec, and turns it into the workload's policy and flags.
+//! Checks a spec, and turns it into the descheduler's policy and flags.
 
 use serde_json::Value;
 
@@ -24,7 +24,7 @@ const VM_INTERVAL_SECONDS: i32 = 300;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Configuration {
     pub policy: Document,
-    /// The workload's flags, less those that depend on how it is deployed.
+    /// The descheduler's flags, less those that depend on how it is deployed.
     pub flags: Vec<String>,
     /// What the policy asks Prometheus for each node's load.
     pub query: Option<Query>,

@@ -1,7 +1,7 @@
 //! The named queries as arithmetic on node_exporter's own series.
 //!
 //! Their PromQL needs the recording rules, an `instance` that is the node's name, and two scrapes a
-//! minute. Where it lacks one of those, the workload reads those series and works the score out here.
+//! minute. Where it lacks one of those, the descheduler reads those series and works the score out here.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! What `evacuate` writes to a node. The workload has no right to do any of it.
+//! What `evacuate` writes to a node. The descheduler has no right to do any of it.
 
 use descheduler_core::{
     model::{ROLL, RollMark, Stage},

@@ -24,7 +24,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 pub struct Recorder {
     client: Client,
     config_map: Key,
-    /// The command whose moves these are. `None` in the workload.
+    /// The command whose moves these are. `None` in the descheduler.
     command: Option<&'static str>,
     /// What is not known to be stored.
     news: Vec<News>,

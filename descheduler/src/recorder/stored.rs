@@ -41,7 +41,7 @@ impl StoredMoves {
         self.packed().map(|ByteString(bytes)| Logbook::unpack(bytes)).transpose()
     }
 
-    /// The workload's own short history. It mends a damaged status by itself.
+    /// The descheduler's own short history. It mends a damaged status by itself.
     pub fn history(&self) -> History {
         self.decoded_status().unwrap_or_default().history
     }

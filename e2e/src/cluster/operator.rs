@@ -31,7 +31,7 @@ impl Cluster {
     }
 
     /// The process of the descheduler that the operator runs, once its rollout is complete.
-    pub async fn workload(&self) -> Result<Process> {
+    pub async fn descheduler_process(&self) -> Result<Process> {
         self.process_of(&format!("{OPERATOR_NAMESPACE}/descheduler")).await
     }
 
@@ -41,7 +41,7 @@ impl Cluster {
     }
 
     /// What the operator's descheduler has stored in its status ConfigMap.
-    pub async fn workload_status(&self) -> Result<Value> {
+    pub async fn descheduler_status(&self) -> Result<Value> {
         let stored = self.get("configmaps", &format!("{OPERATOR_NAMESPACE}/descheduler-status")).await?;
         serde_json::from_str(text(&stored["data"]["status.json"])).context("no status is stored")
     }

@@ -44,7 +44,7 @@ async fn install(narrator: &Narrator, cluster: &Cluster) -> Result<()> {
     narrator.say("Three hosts have 32 GiB each. The descheduler's cycles are an hour apart:");
     narrator.quote(&serde_saphyr::to_string(&spec)?);
     cluster.configure(spec).await?;
-    cluster.workload().await.map(drop)
+    cluster.descheduler_process().await.map(drop)
 }
 
 /// Only `n1` has room for `db`, until `small` has gone from `n2` to `n3`. `scene` ends each VM's name.

@@ -51,13 +51,13 @@ async fn balance(narrator: &Narrator, cluster: &Cluster) -> Result<()> {
     narrator.quote(&serde_saphyr::to_string(&spec)?);
     cluster.configure(spec).await?;
     let cautious = recommendations(narrator, cluster, 1).await?;
-    let first_pod = cluster.workload().await?;
+    let first_pod = cluster.descheduler_process().await?;
 
     narrator.act("Tighten the thresholds");
     patch(narrator, cluster, json!({"profileCustomizations": {"devLowNodeUtilizationThresholds": "Low"}}))
         .await?;
-    let second_pod = cluster.workload().await?;
-    ensure!(second_pod.name() != first_pod.name(), "the workload did not roll");
+    let second_pod = cluster.descheduler_process().await?;
+    ensure!(second_pod.name() != first_pod.name(), "the descheduler did not roll");
     narrator.say("The descheduler has rolled, and now aims for 30% on each node instead of 50%.");
     recommendations(narrator, cluster, cautious + 1).await?;
     second_pod.cycles(1).await?;
@@ -73,8 +73,8 @@ async fn balance(narrator: &Narrator, cluster: &Cluster) -> Result<()> {
         Ok(())
     })
     .await?;
-    let workload = cluster.workload().await?;
-    workload.cycles(1).await?;
+    let descheduler = cluster.descheduler_process().await?;
+    descheduler.cycles(1).await?;
     cluster.rolled_out("shop/web").await?;
     let evicted = cluster.evictions()?.len();
     narrator.say(&format!("{evicted} pods were evicted, and the scheduler placed their replacements."));
@@ -82,7 +82,7 @@ async fn balance(narrator: &Narrator, cluster: &Cluster) -> Result<()> {
     ensure!(bars.iter().all(|bar| bar.share < MEDIUM_TARGET), "a node is still crowded");
 
     narrator.act("See that it rests");
-    workload.cycles(3).await?;
+    descheduler.cycles(3).await?;
     ensure!(cluster.evictions()?.len() == evicted, "evictions went on in a balanced cluster");
     narrator.say("Three more cycles have evicted nothing.");
     narrator.kubectl(cluster, &["-n", OPERATOR_NAMESPACE, "get", "kubedescheduler"]).await.map(drop)
@@ -103,7 +103,7 @@ pub(crate) async fn recommendations(
     at_least: usize,
 ) -> Result<usize> {
     let moves = eventually(&format!("{at_least} or more moves are recommended"), async || {
-        let status = cluster.workload_status().await?;
+        let status = cluster.descheduler_status().await?;
         let moves = status["lastCycle"]["moves"].items();
         ensure!(status["dryRun"] == true && moves.len() >= at_least, "{status:#}");
         Ok(moves.to_vec())

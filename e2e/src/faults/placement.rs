@@ -76,7 +76,7 @@ pub async fn soak(seed: u64, duration: Duration) -> Result<Report> {
 }
 
 async fn survive(kubevirt: &KubeVirt, trouble: Trouble, report: &mut Report) -> Result<()> {
-    let (cluster, descheduler) = (kubevirt.cluster(), kubevirt.cluster().workload().await?);
+    let (cluster, descheduler) = (kubevirt.cluster(), kubevirt.cluster().descheduler_process().await?);
     report.troubles += 1;
     let mut start = async || {
         report.started += VMS_AT_ONCE;
@@ -87,7 +87,7 @@ async fn survive(kubevirt: &KubeVirt, trouble: Trouble, report: &mut Report) -> 
     for attempt in 0.. {
         ensure!(attempt < 10, "no VM has met the fault");
         match trouble {
-            Trouble::Killed => drop(cluster.workload().await?.stop(Signal::KILL).await?),
+            Trouble::Killed => drop(cluster.descheduler_process().await?.stop(Signal::KILL).await?),
             Trouble::Frozen => descheduler.signal(Signal::STOP)?,
             Trouble::BadCertificate => spoil_certificate(cluster).await?,
         }

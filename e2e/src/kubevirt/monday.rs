@@ -61,7 +61,7 @@ pub fn spec(cluster: &Cluster, mode: &str) -> Value {
 /// Waits until the API server reaches the operator's descheduler, and that is ready to choose.
 pub async fn is_placing(cluster: &Cluster) -> Result<()> {
     eventually("the descheduler chooses hosts", async || {
-        let descheduler = cluster.workload().await?;
+        let descheduler = cluster.descheduler_process().await?;
         // The log goes on across a restart.
         let logs = descheduler.logs();
         let [choosing, left, started] =
@@ -159,7 +159,7 @@ async fn rush(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
     let hottest =
         cluster.load().nodes().iter().map(|it| it.used.cores / it.capacity.cores).fold(0.0, f64::max);
     if rush.on_chosen_host < 95 || hottest >= 0.9 {
-        let page = cluster.workload().await?.get(Process::SECURE_PORT, "/metrics").await?;
+        let page = cluster.descheduler_process().await?.get(Process::SECURE_PORT, "/metrics").await?;
         let answers: Vec<_> =
             page.lines().filter(|line| line.starts_with("descheduler_placement_answers")).collect();
         bail!("the hottest is at {hottest}: {rush:?}\n{}", answers.join("\n"));

@@ -115,7 +115,7 @@ async fn look_ahead(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
     let cluster = kubevirt.cluster();
     narrator.act("Move a VM only when it would otherwise wait");
     patch(narrator, cluster, json!({"mode": "Predictive", "deschedulingIntervalSeconds": 1})).await?;
-    cluster.workload().await?;
+    cluster.descheduler_process().await?;
 
     let placement = kubevirt.placement().await?;
     let on = |node: &'static str| placement.iter().filter(move |(_, at)| *at == node).map(|(vm, _)| vm);
@@ -164,7 +164,7 @@ async fn look_ahead(narrator: &Narrator, kubevirt: &KubeVirt) -> Result<()> {
 
 /// The last cycle, if it began after `since`, classed the nodes and planned this many moves.
 async fn last_cycle(cluster: &Cluster, since: Timestamp, moves: usize) -> Result<Value> {
-    let cycle = cluster.workload_status().await?["lastCycle"].take();
+    let cycle = cluster.descheduler_status().await?["lastCycle"].take();
     let fresh = serde_json::from_value::<Timestamp>(cycle["time"].clone())? > since;
     let classed = cycle["nodes"].as_object().is_some_and(|classes| !classes.is_empty());
     ensure!(fresh && classed && cycle["planned"] == moves, "{cycle:#}");
@@ -173,7 +173,7 @@ async fn last_cycle(cluster: &Cluster, since: Timestamp, moves: usize) -> Result
 
 /// Waits until a cycle under the present policy has planned this many moves.
 async fn planned(cluster: &Cluster, moves: usize) -> Result<Value> {
-    cluster.workload().await?;
+    cluster.descheduler_process().await?;
     let since = Timestamp::now();
     eventually(&format!("a cycle plans {moves} moves"), async || last_cycle(cluster, since, moves).await)
         .await

@@ -36,7 +36,7 @@ fn a_sound_installation_passes_and_each_fault_is_named() -> Result<()> {
         let account = doctor_account(cluster).await?;
         kubevirt.start([Vm::new("vms", "pinned").on("n2").not_migratable()]).await?;
         cluster.configure(one_hot_node(kubevirt, cluster).await?).await?;
-        cluster.workload().await?.logged("Number of evictions/requests").await?;
+        cluster.descheduler_process().await?.logged("Number of evictions/requests").await?;
         cluster.reports("Degraded", "False").await?;
         let doctor = |flags: &str| anyhow::Ok(descheduler(cluster, &format!("doctor{flags}"))?.by(&account));
 

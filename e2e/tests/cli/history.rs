@@ -1,11 +1,11 @@
-//! `history`: what commands add to it while the workload runs, and the events on a VM.
+//! `history`: what commands add to it while the descheduler runs, and the events on a VM.
 
 use crate::fixture::*;
 
 async fn preview_every(cluster: &Cluster, seconds: u32) -> Result<()> {
     let profiles = ["AffinityAndTaints", "EvictPodsWithLocalStorage"];
     cluster.configure(json!({"profiles": profiles, "deschedulingIntervalSeconds": seconds})).await?;
-    cluster.workload().await?.cycles(1).await.map(drop)
+    cluster.descheduler_process().await?.cycles(1).await.map(drop)
 }
 
 /// Each VM's move as `VM origin outcome`, in order of name. Our own pods may have been on an emptied node.
@@ -20,7 +20,7 @@ async fn listed(cluster: &Cluster, arguments: &str) -> Result<Vec<String>> {
 }
 
 #[test]
-fn commands_write_it_side_by_side_with_the_workload() -> Result<()> {
+fn commands_write_it_side_by_side_with_the_descheduler() -> Result<()> {
     on_cluster(async |kubevirt, cluster| {
         let limits = json!({"parallelMigrationsPerCluster": 9, "parallelOutboundMigrationsPerNode": 9});
         kubevirt.configure(json!({"migrations": limits})).await?;

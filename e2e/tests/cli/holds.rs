@@ -15,7 +15,7 @@ fn a_command_that_writes_refuses_when_it_cannot_see_the_resource_and_obeys_it_wh
         cluster.write_file("plan.json", plan.to_string())?;
         let freeze = json!({"name": "audit", "effect": "Deny", "until": "2100-01-01T00:00:00Z"});
         cluster.configure(json!({"profiles": ["AffinityAndTaints"], "windows": [freeze]})).await?;
-        cluster.workload().await?;
+        cluster.descheduler_process().await?;
 
         // With `apps` it finds the operator's Deployment and its policy, which say nothing of a pause.
         for (name, more) in [("blind", "policy"), ("half-blind", "apps")] {

@@ -27,7 +27,7 @@ fn another_user_can_be_impersonated_and_names_are_completed() -> Result<()> {
 fn status_shows_the_mode_a_pause_and_a_closed_host() -> Result<()> {
     on_cluster(async |_, cluster| {
         cluster.configure(json!({"profiles": ["AffinityAndTaints"], "mode": "Automatic"})).await?;
-        cluster.workload().await?;
+        cluster.descheduler_process().await?;
         cluster.kubectl(&["cordon", "n2"]).await?;
         descheduler(cluster, "pause --for 1d --reason storage")?.exits(0).await?;
         eventually("it shows a cycle", async || {

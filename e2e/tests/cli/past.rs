@@ -177,7 +177,8 @@ async fn scores_count_the_one_bad_hour(cluster: &Cluster) -> Result<()> {
         Ok(score)
     })
     .await?;
-    let metric = cluster.workload().await?.metric("descheduler_score_ratio", &[("window", "1d")]).await?;
+    let metric =
+        cluster.descheduler_process().await?.metric("descheduler_score_ratio", &[("window", "1d")]).await?;
     ensure!(is_near(&of_cluster["day"], 100.0 * metric), "{metric}");
     let answer = descheduler(cluster, "explain vm/vms/db")?.json(0).await?;
     ensure!(

@@ -11,7 +11,7 @@ async fn one_automatic_cycle(cluster: &Cluster, mut spec: Value) -> Result<()> {
     spec["mode"] = json!("Automatic");
     cluster.configure(spec).await?;
     eventually("an Automatic cycle has ended", async || {
-        let status = cluster.workload_status().await?;
+        let status = cluster.descheduler_status().await?;
         ensure!(status["dryRun"] == false && status["lastCycle"].is_object(), "{status:#}");
         Ok(())
     })

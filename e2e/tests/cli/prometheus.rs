@@ -107,7 +107,10 @@ fn a_password_a_tenant_and_a_proxy_come_from_the_resource_or_from_flags() -> Res
             Ok(())
         })
         .await?;
-        assert!(!tunnels.lock().unwrap().is_empty() && !cluster.workload().await?.logs().contains("hush"));
+        assert!(
+            !tunnels.lock().unwrap().is_empty()
+                && !cluster.descheduler_process().await?.logs().contains("hush")
+        );
         for line in ["snapshot", "plan -o json", "plan -o html"] {
             let saved = descheduler(cluster, line)?.exits(0).await?;
             assert!(

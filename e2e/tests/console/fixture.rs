@@ -35,9 +35,9 @@ pub async fn install(cluster: &Cluster) -> Result<String> {
     });
     cluster.configure(spec).await?;
     eventually("the console listens", async || {
-        let workload = cluster.workload().await?;
-        workload.get(PORT, "/login").await?;
-        Ok(format!("https://{}:{PORT}", workload.address()))
+        let descheduler = cluster.descheduler_process().await?;
+        descheduler.get(PORT, "/login").await?;
+        Ok(format!("https://{}:{PORT}", descheduler.address()))
     })
     .await
 }

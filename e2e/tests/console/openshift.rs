@@ -127,9 +127,9 @@ async fn install_with_a_route(cluster: &Cluster) -> Result<String> {
     eventually("the Route's host is registered and linked", async || {
         cluster.get("oauthclients", NAME).await?;
         ensure!(cluster.get("consolelinks", NAME).await?["spec"]["href"] == format!("https://{HOST}/"));
-        let workload = cluster.workload().await?;
-        ensure!(workload.get(PORT, "/login").await?.contains("Log in with OpenShift"));
-        Ok(format!("https://{}:{PORT}", workload.address()))
+        let descheduler = cluster.descheduler_process().await?;
+        ensure!(descheduler.get(PORT, "/login").await?.contains("Log in with OpenShift"));
+        Ok(format!("https://{}:{PORT}", descheduler.address()))
     })
     .await
 }
@@ -185,7 +185,7 @@ fn on_openshift_the_clusters_own_login_lets_a_user_in_as_themselves() -> Result<
                 reply.body
             );
         }
-        ensure!(!cluster.workload().await?.logs().contains(&tenant.token));
+        ensure!(!cluster.descheduler_process().await?.logs().contains(&tenant.token));
 
         cluster.configure(json!({"profiles": ["AffinityAndTaints"]})).await?;
         eventually("nothing of the console is left", async || {

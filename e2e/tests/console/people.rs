@@ -117,7 +117,7 @@ async fn a_tenant_sees_only_its_own(desk: &mut Desk<'_>) -> Result<()> {
     let own = desk.open("/vms/shop/web").await?;
     ensure!(own.contains("You may not create moveapprovals"), "{own}");
     desk.browser.picture("tenant").await?;
-    let id = &desk.cluster.workload_status().await?["lastCycle"]["recommendations"][0]["id"];
+    let id = &desk.cluster.descheduler_status().await?["lastCycle"]["recommendations"][0]["id"];
     ensure!(desk.forge(&format!("/recommendations/{}/approve", text(id)), "for=1h").await? == 403);
     ensure!(desk.forge("/resume", "").await? == 403);
     ensure!(desk.forge("/vms/bank/vault/level", "level=Disabled").await? == 404);

@@ -31,7 +31,7 @@ fn unmanaged_is_hands_off_and_removed_takes_everything_away() -> Result<()> {
         set_taints(cluster, "n1", json!([soft_taint()])).await?;
         edit(cluster, json!({"mode": "Automatic"})).await?;
         assert_eq!(policy(cluster).await?, json!({"mine": true}));
-        assert!(workload_args(cluster).await?.contains(&"--dry-run=true".to_owned()));
+        assert!(descheduler_args(cluster).await?.contains(&"--dry-run=true".to_owned()));
         has_taints(cluster, "n1", &[soft_taint()]).await?;
 
         let resource = edit(cluster, json!({"managementState": "Removed"})).await?;
@@ -86,15 +86,15 @@ fn deletion_removes_taints_and_cluster_scoped_objects_but_no_namesake() -> Resul
         cluster.configure(for_vms(cluster, "Automatic", "query:vector(0)")).await?;
         running(cluster).await?;
         // A frozen descheduler cannot tidy up after itself.
-        let workload = cluster.workload().await?;
-        workload.signal(Signal::STOP)?;
+        let descheduler = cluster.descheduler_process().await?;
+        descheduler.signal(Signal::STOP)?;
         set_taints(cluster, "n1", json!([soft_taint()])).await?;
         assert!(managed(cluster).await?.contains("openshift-descheduler-operand-taints"));
 
         cluster.delete("kubedeschedulers", &own("cluster")).await?;
         has_taints(cluster, "n1", &[]).await?;
-        cluster.get("clusterrolebindings", WORKLOAD_ACCOUNT).await?;
-        workload.stop(Signal::KILL).await?;
+        cluster.get("clusterrolebindings", DESCHEDULER_ACCOUNT).await?;
+        descheduler.stop(Signal::KILL).await?;
         nothing_is_left(cluster).await?;
         cluster.get("roles", &own("prometheus-k8s")).await?;
         cluster.delete("leases", &own("descheduler")).await
@@ -136,7 +136,7 @@ fn an_api_that_arrives_later_gets_its_objects() -> Result<()> {
         let monitor = exists(cluster, "servicemonitors", &own("kube-descheduler")).await?;
         assert_eq!(monitor["spec"]["endpoints"][0]["tlsConfig"], json!({"insecureSkipVerify": true}));
         assert!(monitor["spec"]["endpoints"][0]["bearerTokenFile"].is_string());
-        cluster.workload().await?.get(Process::SECURE_PORT, "/metrics").await?;
+        cluster.descheduler_process().await?.get(Process::SECURE_PORT, "/metrics").await?;
 
         cluster.delete("customresourcedefinitions", definition.name()).await?;
         gone(cluster, "customresourcedefinitions", definition.name()).await?;

@@ -11,7 +11,7 @@ fn the_platforms_prometheus_is_found_trusted_and_given_its_objects() -> Result<(
         cluster.configure(json!({"profiles": ["KubeVirtRelieveAndMigrate"]})).await?;
         let url = policy(cluster).await?["metricsProviders"][0]["prometheus"]["url"].take();
         assert_eq!(url, "https://thanos-querier.openshift-monitoring.svc:9091");
-        let args = workload_args(cluster).await?;
+        let args = descheduler_args(cluster).await?;
         for arg in
             ["--prometheus-ca-file=/prometheus-ca/service-ca.crt", "--tls-cert-file=/certs-dir/tls.crt"]
         {
@@ -60,12 +60,12 @@ fn the_platforms_prometheus_is_found_trusted_and_given_its_objects() -> Result<(
 }
 
 #[test]
-fn the_tls_profile_reaches_the_workload_and_the_rest_of_the_spec_stays_as_written() -> Result<()> {
+fn the_tls_profile_reaches_the_descheduler_and_the_rest_of_the_spec_stays_as_written() -> Result<()> {
     on_openshift(async |cluster, _| {
         let mut written = cluster.configure(simple("Predictive")).await?["spec"].take();
         cluster.apply(setting("APIServer", json!({"tlsSecurityProfile": {"type": "Modern"}}))).await?;
-        eventually("the workload is told", async || {
-            ensure!(workload_args(cluster).await?.contains(&"--tls-min-version=VersionTLS13".to_owned()));
+        eventually("the descheduler is told", async || {
+            ensure!(descheduler_args(cluster).await?.contains(&"--tls-min-version=VersionTLS13".to_owned()));
             Ok(())
         })
         .await?;
@@ -83,7 +83,7 @@ fn a_scheduler_conflict_stops_the_descheduler_until_it_is_cured() -> Result<()> 
         cluster.apply(setting("Scheduler", json!({}))).await?;
         let resource = cluster.configure(json!({"profiles": ["CompactAndScale"]})).await?;
         assert!(text(&resource["status"]["warnings"][0]).contains("works against"), "{resource:#}");
-        let replicas = async || anyhow::Ok(workload_deployment(cluster).await?["spec"]["replicas"].take());
+        let replicas = async || anyhow::Ok(descheduler_deployment(cluster).await?["spec"]["replicas"].take());
         assert_eq!(replicas().await?, 1);
 
         cluster.apply(setting("Scheduler", json!({"profile": "LowNodeUtilization"}))).await?;

@@ -10,16 +10,16 @@ fn a_settled_operator_writes_nothing_and_ignores_heartbeats() -> Result<()> {
     on_plain(async |cluster| {
         cluster.configure(simple("Automatic")).await?;
         running(cluster).await?;
-        let (operator, workload) = (cluster.operator().await?, cluster.workload().await?);
-        workload.cycles(1).await?;
+        let (operator, descheduler) = (cluster.operator().await?, cluster.descheduler_process().await?);
+        descheduler.cycles(1).await?;
         cluster.forget_audit();
-        workload.cycles(2).await?;
+        descheduler.cycles(2).await?;
         assert!(operator_writes(cluster)?.is_empty(), "{:#?}", operator_writes(cluster)?);
 
         edit(cluster, json!({"deschedulingIntervalSeconds": 3600})).await?;
         running(cluster).await?;
         // The policy is the same, so until then the status may show the old pod's cycle.
-        cluster.workload().await?.logged("Number of evictions/requests").await?;
+        cluster.descheduler_process().await?.logged("Number of evictions/requests").await?;
         let passes = at_rest(&operator).await?;
         cluster.forget_audit();
         cluster.kubelet().heartbeat().await?;
@@ -130,12 +130,12 @@ fn nothing_is_stopped_on_half_a_picture() -> Result<()> {
 
         assert!(reason(cluster, "Degraded", "CannotWatch").await?.contains("forbidden"));
         assert!(operator.get(OPERATOR_PORT, "/readyz").await.is_err());
-        assert_eq!(workload_deployment(cluster).await?["spec"]["replicas"], 1);
+        assert_eq!(descheduler_deployment(cluster).await?["spec"]["replicas"], 1);
 
         cluster.service_account("default", "blind", rules).await?;
         cluster.reports("TargetConfigControllerDegraded", "False").await?;
         operator.get(OPERATOR_PORT, "/readyz").await?;
-        assert_eq!(workload_deployment(cluster).await?["metadata"]["generation"], 1);
+        assert_eq!(descheduler_deployment(cluster).await?["metadata"]["generation"], 1);
         edit(cluster, json!({"mode": "Automatic"})).await.map(drop)
     })
 }
@@ -149,12 +149,12 @@ fn a_standby_acts_only_once_the_leader_has_gone() -> Result<()> {
             cluster.start_as(&account, "descheduler-operator", &["--operand-image=descheduler:next"])?;
         standby.logged("Attempting to acquire").await?;
         edit(cluster, json!({"logLevel": "Trace"})).await?;
-        assert_eq!(workload_args(cluster).await?.last().context("no args")?, "-v=6");
+        assert_eq!(descheduler_args(cluster).await?.last().context("no args")?, "-v=6");
         assert_eq!(reconciles(&standby).await?, 0);
 
         scale_operator(cluster, 0).await?;
         eventually("the standby has applied its image", async || {
-            let pod = workload_deployment(cluster).await?["spec"]["template"]["spec"].take();
+            let pod = descheduler_deployment(cluster).await?["spec"]["template"]["spec"].take();
             ensure!(pod["containers"][0]["image"] == "descheduler:next");
             Ok(())
         })

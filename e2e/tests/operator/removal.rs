@@ -16,7 +16,7 @@ async fn orphan(cluster: &Cluster) -> Result<Process> {
     has_taints(cluster, "n2", &[soft_taint()]).await?;
     running(cluster).await?;
     scale_operator(cluster, 0).await?;
-    cluster.workload().await
+    cluster.descheduler_process().await
 }
 
 async fn set_mode(cluster: &Cluster, mode: &str) -> Result<()> {
@@ -33,7 +33,7 @@ async fn set_finalizers(cluster: &Cluster, names: &[&str]) -> Result<()> {
 #[test]
 fn without_an_operator_the_mode_and_a_deletion_still_hold_and_the_status_owns_up() -> Result<()> {
     on_plain(async |cluster| {
-        let workload = orphan(cluster).await?;
+        let descheduler = orphan(cluster).await?;
         set_mode(cluster, "Predictive").await?;
         has_taints(cluster, "n2", &[]).await?;
         misplace_a_pod(cluster).await?;
@@ -49,14 +49,14 @@ fn without_an_operator_the_mode_and_a_deletion_still_hold_and_the_status_owns_up
         // Someone else's finalizer keeps the resource, and with it the descheduler's pod.
         set_finalizers(cluster, &["example.com/backup"]).await?;
         cluster.delete("kubedeschedulers", &own("cluster")).await?;
-        let paused = workload.logged("is being deleted").await;
+        let paused = descheduler.logged("is being deleted").await;
         set_finalizers(cluster, &[]).await.and(paused)?;
         assert_eq!(cluster.find("kubedeschedulers", &own("cluster")).await?, None);
-        workload.exited().await?;
+        descheduler.exited().await?;
         has_taints(cluster, "n2", &[]).await?;
 
         // An operator that comes back finds the rest.
-        cluster.get("clusterrolebindings", WORKLOAD_ACCOUNT).await?;
+        cluster.get("clusterrolebindings", DESCHEDULER_ACCOUNT).await?;
         scale_operator(cluster, 1).await?;
         nothing_is_left(cluster).await
     })

@@ -38,13 +38,18 @@ async fn is_refused(cluster: &Cluster, args: &[&str], message: &str) -> Result<(
 fn only_in_automatic_mode_may_the_descheduler_move_anything() -> Result<()> {
     on_openshift(async |cluster, _| {
         let may_move = async |expected| {
-            may(cluster, WORKLOAD_ACCOUNT, "create pods --subresource=eviction", expected).await?;
-            may(cluster, WORKLOAD_ACCOUNT, "create virtualmachineinstancemigrations.kubevirt.io", expected)
-                .await?;
-            may(cluster, WORKLOAD_ACCOUNT, "patch nodes", expected).await
+            may(cluster, DESCHEDULER_ACCOUNT, "create pods --subresource=eviction", expected).await?;
+            may(
+                cluster,
+                DESCHEDULER_ACCOUNT,
+                "create virtualmachineinstancemigrations.kubevirt.io",
+                expected,
+            )
+            .await?;
+            may(cluster, DESCHEDULER_ACCOUNT, "patch nodes", expected).await
         };
         cluster.configure(for_vms(cluster, "Predictive", "query:vector(0)")).await?;
-        may(cluster, WORKLOAD_ACCOUNT, "list pods", true).await?;
+        may(cluster, DESCHEDULER_ACCOUNT, "list pods", true).await?;
         may_move(false).await?;
         for stop in [json!({"mode": "Predictive"}), json!({"evictionLimits": {"total": -1}})] {
             edit(cluster, json!({"mode": "Automatic"})).await?;

@@ -49,7 +49,7 @@ fn a_bad_spec_stops_evictions_and_is_named_in_status() -> Result<()> {
             assert_eq!((text(&condition["status"]), text(&condition["reason"])), ("True", "InvalidSpec"));
             assert!(text(&condition["message"]).contains(r#""kube-system" is a protected"#), "{condition}");
         }
-        assert_eq!(workload_deployment(cluster).await?["spec"]["replicas"], 0);
+        assert_eq!(descheduler_deployment(cluster).await?["spec"]["replicas"], 0);
         status_has(cluster, "/mode", Value::Null).await?;
         misplace_a_pod(cluster).await?;
         assert!(cluster.evictions()?.is_empty());
@@ -76,7 +76,7 @@ fn an_openshift_namespace_made_later_is_protected() -> Result<()> {
             Ok(())
         })
         .await?;
-        cluster.workload().await?.cycles(1).await?;
+        cluster.descheduler_process().await?.cycles(1).await?;
         assert!(cluster.evictions()?.iter().all(|eviction| eviction.namespace == "shop"));
         Ok(())
     })
@@ -121,7 +121,7 @@ fn the_one_evictor_rolls_on_content_and_on_nothing_else() -> Result<()> {
     on_plain(async |cluster| {
         cluster.configure(simple("Automatic")).await?;
         running(cluster).await?;
-        let first = workload_deployment(cluster).await?;
+        let first = descheduler_deployment(cluster).await?;
         assert_eq!(first["spec"]["strategy"]["rollingUpdate"]["maxSurge"], 0);
         let holder = async || {
             let lease = cluster.get("leases", &own("descheduler")).await?;
@@ -133,7 +133,7 @@ fn the_one_evictor_rolls_on_content_and_on_nothing_else() -> Result<()> {
         cluster.patch("configmaps", &own("cluster"), json!({"metadata": {"labels": {"team": "a"}}})).await?;
         edit(cluster, json!({"operatorLogLevel": "Debug", "managementState": "Force"})).await?;
         cluster.operator().await?.logged("Finished a pass").await?;
-        assert_eq!(workload_deployment(cluster).await?["spec"], first["spec"]);
+        assert_eq!(descheduler_deployment(cluster).await?["spec"], first["spec"]);
 
         edit(cluster, json!({"evictionLimits": {"total": 3}})).await?;
         running(cluster).await?;
@@ -147,17 +147,19 @@ fn the_one_evictor_rolls_on_content_and_on_nothing_else() -> Result<()> {
 fn changed_and_deleted_objects_are_repaired() -> Result<()> {
     on_plain(async |cluster| {
         cluster.configure(simple("Predictive")).await?;
-        let (policy_before, args_before) = (policy(cluster).await?, workload_args(cluster).await?);
+        let (policy_before, args_before) = (policy(cluster).await?, descheduler_args(cluster).await?);
         cluster.patch("configmaps", &own("cluster"), json!({"data": {"policy.yaml": "{}"}})).await?;
-        cluster.patch("clusterroles", WORKLOAD_ACCOUNT, json!({"rules": []})).await?;
+        cluster.patch("clusterroles", DESCHEDULER_ACCOUNT, json!({"rules": []})).await?;
         cluster.delete("services", &own("metrics")).await?;
         let no_args = r#"[{"op": "remove", "path": "/spec/template/spec/containers/0/args"}]"#;
         cluster
             .kubectl(&["patch", "deploy/descheduler", "-n", OPERATOR_NAMESPACE, "--type=json", "-p", no_args])
             .await?;
         eventually("all is as it was", async || {
-            ensure!(policy(cluster).await? == policy_before && workload_args(cluster).await? == args_before);
-            ensure!(!cluster.get("clusterroles", WORKLOAD_ACCOUNT).await?["rules"].items().is_empty());
+            ensure!(
+                policy(cluster).await? == policy_before && descheduler_args(cluster).await? == args_before
+            );
+            ensure!(!cluster.get("clusterroles", DESCHEDULER_ACCOUNT).await?["rules"].items().is_empty());
             cluster.get("services", &own("metrics")).await.map(drop)
         })
         .await
@@ -250,7 +252,7 @@ fn a_refused_rollout_stops_the_old_descheduler_and_is_retried() -> Result<()> {
             .await?;
             cluster.apply(resource(simple("Predictive"))).await?;
             ensure!(reason(cluster, "Degraded", "RequestFailed").await?.contains("change freeze"));
-            ensure!(workload_deployment(cluster).await?["spec"]["replicas"] == 0);
+            ensure!(descheduler_deployment(cluster).await?["spec"]["replicas"] == 0);
             ensure!(cluster.kube_descheduler().await?["status"]["observedGeneration"] == 1);
             Ok(())
         };

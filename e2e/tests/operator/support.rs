@@ -3,7 +3,7 @@ use e2e::machine_config::{self, MachineConfigs, open_definition};
 use e2e::prelude::*;
 
 pub const OPERATOR_ACCOUNT: &str = "openshift-descheduler";
-pub const WORKLOAD_ACCOUNT: &str = "openshift-descheduler-operand";
+pub const DESCHEDULER_ACCOUNT: &str = "openshift-descheduler-operand";
 pub const GUARD: &str = "openshift-descheduler-guard";
 pub const OPERATOR_PORT: u16 = 8443;
 pub const SOFT_TAINT: &str = "nodeutilization.descheduler.openshift.io/appropriate";
@@ -140,7 +140,7 @@ pub async fn reason(cluster: &Cluster, condition: &str, reason: &str) -> Result<
     .await
 }
 
-/// Waits until the spec is rolled out, and the workload has reported a cycle.
+/// Waits until the spec is rolled out, and the descheduler has reported a cycle.
 pub async fn running(cluster: &Cluster) -> Result<Value> {
     eventually("the spec is running", async || {
         let resource = cluster.observed().await?;
@@ -163,12 +163,12 @@ pub async fn gone(cluster: &Cluster, resource: &str, key: &str) -> Result<()> {
     .await
 }
 
-pub async fn workload_deployment(cluster: &Cluster) -> Result<Value> {
+pub async fn descheduler_deployment(cluster: &Cluster) -> Result<Value> {
     cluster.get("deployments", &own("descheduler")).await
 }
 
-pub async fn workload_args(cluster: &Cluster) -> Result<Vec<String>> {
-    let mut deployment = workload_deployment(cluster).await?;
+pub async fn descheduler_args(cluster: &Cluster) -> Result<Vec<String>> {
+    let mut deployment = descheduler_deployment(cluster).await?;
     Ok(serde_json::from_value(deployment["spec"]["template"]["spec"]["containers"][0]["args"].take())?)
 }
 

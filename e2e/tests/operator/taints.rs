@@ -31,7 +31,7 @@ fn our_accounts_can_change_our_taints_and_nothing_else_on_a_node() -> Result<()>
         let (hard, soft) = (taint("gpu", "NoSchedule"), taint("gpu", "PreferNoSchedule"));
         set_taints(cluster, "n1", json!([hard, soft])).await?;
         let taints = |taints: Value| json!({"spec": {"taints": taints}});
-        for name in [WORKLOAD_ACCOUNT, OPERATOR_ACCOUNT] {
+        for name in [DESCHEDULER_ACCOUNT, OPERATOR_ACCOUNT] {
             let nodes = Api::<Node>::all(cluster.account(OPERATOR_NAMESPACE, name).await?.client().await?);
             let attempt = async |patch| {
                 nodes.patch("n1", &PatchParams::default().dry_run(), &Patch::Merge(patch)).await

@@ -78,11 +78,11 @@ fn objects_are_adopted_in_place_once_the_go_descheduler_has_gone() -> Result<()>
                 with(own_object("v1", "ConfigMap", "cluster"), json!({"data": {"policy.yaml": "go: 1"}})),
             ),
             ("deployments", go_deployment("descheduler", "descheduler", "openshift-descheduler")),
-            ("serviceaccounts", own_object("v1", "ServiceAccount", WORKLOAD_ACCOUNT)),
+            ("serviceaccounts", own_object("v1", "ServiceAccount", DESCHEDULER_ACCOUNT)),
             (
                 "clusterroles",
                 with(
-                    cluster_scoped(own_object(RBAC, "ClusterRole", WORKLOAD_ACCOUNT)),
+                    cluster_scoped(own_object(RBAC, "ClusterRole", DESCHEDULER_ACCOUNT)),
                     json!({"metadata": {"ownerReferences": [owner]}}),
                 ),
             ),
@@ -115,7 +115,7 @@ fn objects_are_adopted_in_place_once_the_go_descheduler_has_gone() -> Result<()>
         scale_operator(cluster, 1).await?;
         assert!(reason(cluster, "Progressing", "TakingOver").await?.contains(go.name()));
         at_rest(&cluster.operator().await?).await?;
-        assert_eq!(workload_deployment(cluster).await?["spec"]["replicas"], 0);
+        assert_eq!(descheduler_deployment(cluster).await?["spec"]["replicas"], 0);
         assert_eq!(policy(cluster).await?, json!({"go": 1}));
 
         cluster.patch("pods", &go.key(), linger(Value::Null)).await?;
@@ -128,7 +128,7 @@ fn objects_are_adopted_in_place_once_the_go_descheduler_has_gone() -> Result<()>
             assert!(!["policy-volume", "configmaps/cluster"].iter().any(|it| spec.contains(it)), "{spec}");
         }
         // With their owner beside ours, the garbage collector would never take it.
-        let role = cluster.get("clusterroles", WORKLOAD_ACCOUNT).await?;
+        let role = cluster.get("clusterroles", DESCHEDULER_ACCOUNT).await?;
         let owners: Vec<_> =
             role["metadata"]["ownerReferences"].items().iter().map(|it| &it["kind"]).collect();
         assert_eq!(owners, ["Namespace"]);

@@ -28,7 +28,7 @@ async fn nothing_is_left(cluster: &Cluster) -> Result<()> {
 async fn a_burst_lands_where_chosen_and_turning_it_off_leaves_nothing() -> Result<()> {
     let kubevirt = monday::story(&Narrator::default()).await?;
     let cluster = kubevirt.cluster();
-    let descheduler = cluster.workload().await?;
+    let descheduler = cluster.descheduler_process().await?;
     eventually("the metric has every landing", async || {
         let agreed =
             descheduler.metric("descheduler_placement_landings_total", &[("host", "Chosen")]).await?;
@@ -90,7 +90,10 @@ async fn starts_a_vm_though_a_policy_refuses_our_patch(kubevirt: &KubeVirt) -> R
     .await?;
     kubevirt.start([Vm::new(NAMESPACE, "refused-once")]).await?;
     let retries = [("outcome", "Retry")];
-    ensure!(cluster.workload().await?.metric("descheduler_placement_answers_total", &retries).await? >= 1.0);
+    ensure!(
+        cluster.descheduler_process().await?.metric("descheduler_placement_answers_total", &retries).await?
+            >= 1.0
+    );
     Ok(())
 }
 

@@ -39,20 +39,20 @@ async fn evicting(cluster: &Cluster) -> Result<Process> {
     cluster.reset().await?;
     cluster.configure(automatic()).await?;
     evicted(cluster, &bait(cluster, "shop", "control").await?).await?;
-    cluster.workload().await
+    cluster.descheduler_process().await
 }
 
 #[test]
 fn a_bad_spec_stops_evictions_and_is_named_in_status() -> Result<()> {
     CLUSTER.run(async |cluster| {
-        let workload = evicting(cluster).await?;
+        let descheduler = evicting(cluster).await?;
         let mut spec = automatic();
         spec["profileCustomizations"] = json!({"namespaces": {"included": ["shop", "kube-system"]}});
         cluster.configure(spec).await?;
 
         let degraded = cluster.reports("Degraded", "True").await?;
         assert!(text(&degraded["message"]).contains("kube-system"), "{degraded}");
-        workload.exited().await?;
+        descheduler.exited().await?;
         let pod = bait(cluster, "shop", "web").await?;
         consistently("nothing is evicted", Duration::from_secs(2), async || never_asked_for(cluster, &pod))
             .await?;
@@ -68,10 +68,10 @@ fn a_bad_spec_stops_evictions_and_is_named_in_status() -> Result<()> {
 #[test]
 fn an_openshift_namespace_made_later_is_protected() -> Result<()> {
     CLUSTER.run(async |cluster| {
-        let workload = evicting(cluster).await?;
+        let descheduler = evicting(cluster).await?;
         let protected = bait(cluster, "openshift-x", "web").await?;
         evicted(cluster, &bait(cluster, "openshiftx", "web").await?).await?;
-        workload.cycles(1).await?;
+        descheduler.cycles(1).await?;
         never_asked_for(cluster, &protected)
     })
 }
@@ -79,12 +79,12 @@ fn an_openshift_namespace_made_later_is_protected() -> Result<()> {
 #[test]
 fn a_pod_under_a_spent_budget_stays_and_does_not_stall_the_cycle() -> Result<()> {
     CLUSTER.run(async |cluster| {
-        let workload = evicting(cluster).await?;
+        let descheduler = evicting(cluster).await?;
         cluster.apply(budget("shop", "a-guarded", 1)).await?;
         // Its name puts it ahead of the other in the cycle.
         let guarded = bait(cluster, "shop", "a-guarded").await?;
         evicted(cluster, &bait(cluster, "shop", "b-free").await?).await?;
-        workload.cycles(2).await?;
+        descheduler.cycles(2).await?;
         assert!(cluster.running_pods("shop").await?.iter().any(|pod| pod.key() == guarded));
 
         cluster.delete("poddisruptionbudgets", "shop/a-guarded").await?;
@@ -107,9 +107,9 @@ fn a_switch_back_to_predictive_stops_evictions() -> Result<()> {
         .await?;
 
         let pod = bait(cluster, "shop", "web").await?;
-        let workload = cluster.workload().await?;
-        workload.logged(&pod).await?;
-        workload.cycles(2).await?;
+        let descheduler = cluster.descheduler_process().await?;
+        descheduler.logged(&pod).await?;
+        descheduler.cycles(2).await?;
         never_asked_for(cluster, &pod)
     })
 }

@@ -1,4 +1,4 @@
-//! The workload's CPU and memory on large clusters, against the real API server. `make bench` runs this.
+//! The descheduler's CPU and memory on large clusters, against the real API server. `make bench` runs this.
 //!
 //! `BENCH_DATA` is the folder with the cluster generator and the policy. `BENCH_NODES` lists the sizes.
 //! `GO_DESCHEDULER`, if set, is measured too, at the sizes in `BENCH_PEER_NODES`. `EARLIER_DESCHEDULER`

@@ -38,7 +38,9 @@ fn an_approval_may_name_just_the_vm_and_says_what_became_of_it() -> Result<()> {
             .await?;
         event(cluster, NAMESPACE, "licensed", "MoveNeedsApproval").await?;
         cluster.reports("VMRulesMet", "False").await?;
-        ensure!(cluster.workload().await?.metric("descheduler_vms_breaking_rules", &[]).await? == 1.0);
+        ensure!(
+            cluster.descheduler_process().await?.metric("descheduler_vms_breaking_rules", &[]).await? == 1.0
+        );
         kubevirt.migrate(NAMESPACE, "other", Some("n3")).await?;
 
         let held = cluster.kube_descheduler().await?["status"]["heldMoves"][0].take();

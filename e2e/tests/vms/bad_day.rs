@@ -29,7 +29,7 @@ async fn install(cluster: &Cluster) -> Result<Process> {
         "pod": {"nodeSelector": {"kubernetes.io/hostname": "n3"}},
     });
     cluster.configure(spec).await?;
-    let descheduler = cluster.workload().await?;
+    let descheduler = cluster.descheduler_process().await?;
     eventually("the first cycle has run", async || {
         ensure!(cycles(&descheduler).await? == 1.0, "it has not");
         Ok(())

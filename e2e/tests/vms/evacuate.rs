@@ -208,7 +208,7 @@ fn beside_automatic_mode_the_command_leaves_the_moves_to_the_descheduler() -> Re
         ensure!(results["nodes"][0]["state"] == "Empty" && migrations(&results["moves"]) == 2, "{said}");
         ensure_landings(kubevirt, &[("small", "n3"), ("big", "n2")]).await?;
 
-        let history = cluster.workload_status().await?["history"].take();
+        let history = cluster.descheduler_status().await?["history"].take();
         ensure!(migrations(&history["moves"]) == 2, "{history:#}");
         let node = cluster.get("nodes", "n1").await?;
         ensure!(node["metadata"]["annotations"][EVACUATE].is_null() && is_cordoned(cluster).await?);
@@ -231,7 +231,7 @@ fn a_run_ends_well_although_another_has_removed_the_annotation_first() -> Result
         kubevirt.set_fault("db", None);
         cluster.descheduler(&["evacuate", "n1", "--yes"]).await?;
         eventually("the descheduler no longer reports on the node", async || {
-            ensure!(cluster.workload_status().await?["evacuations"].items().is_empty());
+            ensure!(cluster.descheduler_status().await?["evacuations"].items().is_empty());
             Ok(())
         })
         .await?;

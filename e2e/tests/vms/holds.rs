@@ -13,7 +13,7 @@ async fn install(cluster: &Cluster, interval: u32, more: Value) -> Result<Proces
         json!({"profiles": profiles, "mode": "Automatic", "deschedulingIntervalSeconds": interval});
     e2e::builders::merge(&mut spec, more);
     cluster.configure(spec).await?;
-    cluster.workload().await
+    cluster.descheduler_process().await
 }
 
 /// Waits until `kubectl get kubedescheduler` shows this.
@@ -51,11 +51,11 @@ fn a_manual_vm_moves_once_it_is_approved_and_the_pause_is_over() -> Result<()> {
         );
 
         // Neither the descheduler nor anyone in another namespace can approve.
-        let workload =
+        let descheduler =
             format!("--as=system:serviceaccount:{OPERATOR_NAMESPACE}:openshift-descheduler-operand");
         let may = async |verb| {
             cluster
-                .kubectl(&["auth", "can-i", verb, "moveapprovals", "-n", OPERATOR_NAMESPACE, &workload])
+                .kubectl(&["auth", "can-i", verb, "moveapprovals", "-n", OPERATOR_NAMESPACE, &descheduler])
                 .await
         };
         ensure!(may("watch").await.is_ok() && may("create").await.is_err() && may("patch").await.is_err());
@@ -91,7 +91,7 @@ fn a_manual_vm_moves_once_it_is_approved_and_the_pause_is_over() -> Result<()> {
 fn a_pause_stops_a_cycle_within_two_seconds_and_without_a_rollout() -> Result<()> {
     with_kubevirt(async |_, cluster| {
         cluster.deploy_on(&["n1"], deployment(NAMESPACE, "web").replicas(40)).await?;
-        let workload = install(cluster, 1, json!({})).await?;
+        let descheduler = install(cluster, 1, json!({})).await?;
         taint(cluster, "n1").await?;
         let evicted = async |least: usize| {
             eventually(&format!("{least} pods are evicted"), async || {
@@ -109,7 +109,7 @@ fn a_pause_stops_a_cycle_within_two_seconds_and_without_a_rollout() -> Result<()
             "{table}"
         );
         held_move(cluster, "Pause").await?;
-        ensure!(workload.metric("descheduler_held", &[("held_by", "Pause")]).await? == 1.0);
+        ensure!(descheduler.metric("descheduler_held", &[("held_by", "Pause")]).await? == 1.0);
         let evictions = cluster.evictions()?;
         ensure!(
             evictions.len() < 40 && evictions.iter().all(|it| it.received < paused + Duration::from_secs(2))
@@ -117,7 +117,7 @@ fn a_pause_stops_a_cycle_within_two_seconds_and_without_a_rollout() -> Result<()
 
         cluster.descheduler(&["resume"]).await?;
         evicted(evictions.len() + 1).await?;
-        ensure!(workload.exit_status().is_none(), "it was rolled out");
+        ensure!(descheduler.exit_status().is_none(), "it was rolled out");
         install(cluster, 1, json!({"evictionLimits": {"total": 0}})).await?;
         shows(cluster, "the limit of moves for a cycle is 0").await.map(drop)
     })

@@ -82,7 +82,7 @@ fn every_job_page_can_be_followed() -> Result<()> {
             "prometheus": {"url": cluster.prometheus().url()},
         });
         cluster.configure(spec).await?;
-        cluster.workload().await?;
+        cluster.descheduler_process().await?;
         for page in ["slow-vm.md", "capacity.md", "drs.md", "upgrading-hosts.md", "failed-host.md"] {
             follow(kubevirt, page).await?;
         }
@@ -101,7 +101,7 @@ fn every_job_page_can_be_followed() -> Result<()> {
         // That window would hold the evacuations if the test ran at night.
         cluster.patch("kubedeschedulers", &resource.key(), json!({"spec": {"windows": []}})).await?;
         cluster.observed().await?;
-        cluster.workload().await?;
+        cluster.descheduler_process().await?;
         follow(kubevirt, "patching.md").await?;
         let record = kubevirt.settled().await?;
         ensure!(record.of("web").count() > 0, "the round should have moved it: {record:#?}");

@@ -83,12 +83,12 @@ impl Facts {
         self.pools.is_served() && self.machine_configs.is_served()
     }
 
-    /// What a workload last wrote, if it can be read.
+    /// What a descheduler last wrote, if it can be read.
     pub fn report(&self) -> Option<Report> {
         Report::from_json(self.read::<ConfigMap>(catalog::REPORT)?.data?.get(status::DATA_KEY)?).ok()
     }
 
-    /// The newest `count` moves of the workload and of commands, if they can be read.
+    /// The newest `count` moves of the descheduler and of commands, if they can be read.
     pub fn logbook(&self, count: usize) -> Option<Logbook> {
         let packed =
             ByteString::deserialize(&self.object(catalog::REPORT)?["binaryData"][record::KEY]).ok()?;

@@ -32,7 +32,7 @@ const SCRAPE_DELAY: SignedDuration = SignedDuration::from_mins(2);
 pub struct Inputs<'a> {
     pub setup: &'a Setup,
     pub facts: &'a Facts,
-    /// From the workload that runs `setup`.
+    /// From the descheduler that runs `setup`.
     pub report: Option<&'a Report>,
     /// The spec is as Red Hat's operator left it, which never rebooted anything.
     pub inherited: bool,
@@ -112,7 +112,7 @@ pub fn decide(inputs: &Inputs) -> Decision {
     }
 }
 
-/// Goes by the series that the workload finds in Prometheus.
+/// Goes by the series that the descheduler finds in Prometheus.
 fn by_series(inputs: &Inputs, reason: &'static str, remedy: &str) -> Decision {
     if let Some(why) = inputs.dropped_series() {
         return Decision::new(Truth::False, Finding::new("SeriesDropped", why));

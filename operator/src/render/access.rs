@@ -18,7 +18,7 @@ pub fn parts(setup: &Setup, facts: &Facts) -> Vec<(Id, Value)> {
         (catalog::ACCOUNT, json!({})),
         (catalog::CLUSTER_ROLE, role(rights::observe_rules())),
         (catalog::CLUSTER_ROLE_BINDING, bind(catalog::CLUSTER_ROLE)),
-        (catalog::ROLE, role([rights::workload_namespace_rules(), rights::operand_rules()].concat())),
+        (catalog::ROLE, role([rights::descheduler_namespace_rules(), rights::operand_rules()].concat())),
         (catalog::ROLE_BINDING, bind(catalog::ROLE)),
     ];
     if facts.is_openshift() && setup.reads_prometheus() {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    builders::workload_labels,
+    builders::descheduler_labels,
     catalog::{self, Id},
     facts::Facts,
 };
@@ -13,7 +13,7 @@ pub const SERVING_SECRET: &str = "descheduler-console-serving-cert";
 
 pub fn parts(facts: &Facts) -> Vec<(Id, Value)> {
     let mut service = json!({"spec": {
-        "selector": workload_labels(),
+        "selector": descheduler_labels(),
         "ports": [{"name": "console", "port": PORT, "targetPort": PORT, "protocol": "TCP"}],
     }});
     if facts.is_openshift() {

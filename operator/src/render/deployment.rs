@@ -12,10 +12,9 @@ use kube::api::ObjectMeta;
 
 use super::{Inputs, console, uses_service_ca};
 use crate::{
-    builders::{self, CRITICAL, REQUIRED_SCC, config_map_volume, workload_labels},
+    builders::{self, CRITICAL, DESCHEDULER_PORT, REQUIRED_SCC, config_map_volume, descheduler_labels},
     catalog,
-    pod::WORKLOAD_PORT,
-    rights::WORKLOAD_LEASE,
+    rights::DESCHEDULER_LEASE,
 };
 
 pub const SERVING_SECRET: &str = "kube-descheduler-serving-cert";
@@ -29,15 +28,16 @@ struct Mount<'a> {
 }
 
 pub fn body(inputs: &Inputs) -> Deployment {
-    let (mounts, port) = (mounts(inputs), || Int(WORKLOAD_PORT.into()));
-    let mut container = builders::workload_container(CONTAINER, inputs.image, args(inputs, &mounts), port());
+    let (mounts, port) = (mounts(inputs), || Int(DESCHEDULER_PORT.into()));
+    let mut container =
+        builders::descheduler_container(CONTAINER, inputs.image, args(inputs, &mounts), port());
     let volumes: Vec<Volume> = mounts.into_iter().map(|mount| mount.volume).collect();
     container.volume_mounts =
         volumes.iter().map(|it| Some(builders::read_only(it, format!("/{}", it.name)))).collect();
     container.readiness_probe = builders::probe("/healthz", port(), 5, None);
     container.ports.iter_mut().flatten().for_each(|port| port.protocol = Some("TCP".into()));
 
-    let pod = customized(builders::workload_pod(catalog::ACCOUNT.name, container, volumes), inputs);
+    let pod = customized(builders::descheduler_pod(catalog::ACCOUNT.name, container, volumes), inputs);
     // Without that priority the descheduler could evict itself.
     let opt_out = (pod.priority_class_name.as_deref() != Some(CRITICAL)).then_some(OPT_OUT);
     let annotations = inputs.setup.revision.annotations().into_iter().chain([REQUIRED_SCC]).chain(opt_out);
@@ -49,10 +49,10 @@ pub fn body(inputs: &Inputs) -> Deployment {
     let spec = DeploymentSpec {
         revision_history_limit: Some(2),
         strategy: Some(DeploymentStrategy { type_: Some("RollingUpdate".into()), rolling_update }),
-        ..builders::deployment(builders::template(workload_labels(), annotations, pod))
+        ..builders::deployment(builders::template(descheduler_labels(), annotations, pod))
     };
     Deployment {
-        metadata: ObjectMeta { labels: workload_labels(), ..Default::default() },
+        metadata: ObjectMeta { labels: descheduler_labels(), ..Default::default() },
         spec,
         status: None,
     }
@@ -133,7 +133,7 @@ fn args(Inputs { setup, facts, .. }: &Inputs, mounts: &[Mount]) -> Vec<String> {
         format!("--resource={namespace}/{}", descheduler_core::resource::NAME),
         "--leader-elect=true".to_owned(),
         format!("--leader-elect-resource-namespace={namespace}"),
-        format!("--leader-elect-resource-name={WORKLOAD_LEASE}"),
+        format!("--leader-elect-resource-name={DESCHEDULER_LEASE}"),
         "--leader-elect-lease-duration=30s".to_owned(),
         "--leader-elect-renew-deadline=20s".to_owned(),
         "--leader-elect-retry-period=2s".to_owned(),

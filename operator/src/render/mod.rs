@@ -41,7 +41,7 @@ pub struct Inputs<'a> {
 /// In the order in which to apply them. Those whose API the cluster lacks are left out.
 pub fn objects(inputs: &Inputs) -> Vec<Object> {
     let Inputs { setup, facts, .. } = inputs;
-    // The workload fills in its report.
+    // The descheduler fills in its report.
     let mut parts =
         vec![(catalog::POLICY, data([("policy.yaml", &setup.policy_text)])), (catalog::REPORT, json!({}))];
     let own: Vec<_> = psi::own_configs(facts).map(|name| (name, "created")).collect();
@@ -79,7 +79,7 @@ fn data(entries: impl IntoIterator<Item = (impl ToString, impl ToString)>) -> Va
     json!(ConfigMap { data: map(entries), ..Default::default() })
 }
 
-/// Whether the workload talks to OpenShift's own Prometheus, whose certificate the service CA signs.
+/// Whether the descheduler talks to OpenShift's own Prometheus, whose certificate the service CA signs.
 fn uses_service_ca(setup: &Setup, facts: &Facts) -> bool {
     let own_ca = setup.spec.prometheus.as_ref().is_some_and(|it| it.ca_config_map.is_some());
     let in_cluster = setup.spec.prometheus.as_ref().is_none_or(|it| it.url.contains(".svc"));

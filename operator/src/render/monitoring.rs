@@ -9,11 +9,10 @@ use serde_json::{Value, json};
 
 use super::{access, deployment::SERVING_SECRET};
 use crate::{
-    builders::{map, workload_labels},
+    builders::{DESCHEDULER_PORT, descheduler_labels, map},
     catalog::{self, Id},
     facts::Facts,
     intent::Setup,
-    pod::WORKLOAD_PORT,
     rights, rules,
 };
 
@@ -47,15 +46,15 @@ fn service(facts: &Facts) -> Service {
     let annotations = certificate.filter(|_| facts.is_openshift());
     let port = ServicePort {
         name: Some("https".into()),
-        port: WORKLOAD_PORT.into(),
-        target_port: Some(IntOrString::Int(WORKLOAD_PORT.into())),
+        port: DESCHEDULER_PORT.into(),
+        target_port: Some(IntOrString::Int(DESCHEDULER_PORT.into())),
         protocol: Some("TCP".into()),
         ..Default::default()
     };
     Service {
-        metadata: ObjectMeta { labels: workload_labels(), annotations, ..Default::default() },
+        metadata: ObjectMeta { labels: descheduler_labels(), annotations, ..Default::default() },
         spec: Some(ServiceSpec {
-            selector: workload_labels(),
+            selector: descheduler_labels(),
             ports: Some(vec![port]),
             ..Default::default()
         }),
@@ -74,7 +73,7 @@ fn service_monitor(facts: &Facts) -> Value {
         json!({"insecureSkipVerify": true})
     };
     json!({"spec": {
-        "selector": {"matchLabels": workload_labels()},
+        "selector": {"matchLabels": descheduler_labels()},
         "namespaceSelector": {"matchNames": [facts.namespace]},
         "endpoints": [{
             "port": "https",

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::access::{binding, role};
 use crate::{
-    builders::{map, workload_labels},
+    builders::{descheduler_labels, map},
     catalog::{self, Id},
     rights,
 };
@@ -51,7 +51,7 @@ pub fn service() -> Service {
         protocol: Some("TCP".into()),
         ..Default::default()
     };
-    let spec = ServiceSpec { selector: workload_labels(), ports: Some(vec![port]), ..Default::default() };
+    let spec = ServiceSpec { selector: descheduler_labels(), ports: Some(vec![port]), ..Default::default() };
     Service { spec: Some(spec), ..Default::default() }
 }
 

@@ -20,7 +20,7 @@ pub fn health_alerts() -> Value {
         Alert {
             name: "DeschedulerNoCycle",
             page: "troubleshooting.md#1-is-it-running-and-allowed-to-move-anything",
-            // `absent` also covers a workload that is not running at all.
+            // `absent` also covers a descheduler that is not running at all.
             expr: format!(
                 "absent(time() - descheduler_last_cycle_timestamp_seconds \
                  < 2 * descheduler_cycle_interval_seconds + 60) unless on () {PAUSED} == 1"

@@ -35,7 +35,7 @@ pub fn compose(old: &Status, outcome: &Outcome, rollout: &Rollout) -> Vec<Condit
     let fault = config_fault.clone().or_else(|| match (outcome.intent, &progress) {
         (Intent::LeaveAlone, _) => None,
         (_, Some(progress)) => stall(old, outcome, rollout, progress),
-        (Intent::Run(setup), None) => workload_fault(old, outcome, setup),
+        (Intent::Run(setup), None) => descheduler_fault(old, outcome, setup),
         (_, None) => None,
     });
     let psi = outcome.psi.map_or_else(
@@ -141,7 +141,7 @@ fn stall(old: &Status, outcome: &Outcome, rollout: &Rollout, progress: &Finding)
     })
 }
 
-fn workload_fault(old: &Status, outcome: &Outcome, setup: &Setup) -> Option<Finding> {
+fn descheduler_fault(old: &Status, outcome: &Outcome, setup: &Setup) -> Option<Finding> {
     if let Some(pause) = outcome.report.and_then(|report| report.paused.as_ref()) {
         // That one is by design, and ends by itself.
         return (pause.reason != PauseReason::NodesUpdating).then(|| Finding::new("Paused", &pause.message));

@@ -1,4 +1,4 @@
-//! The summary of the workload's report.
+//! The summary of the descheduler's report.
 
 use descheduler_core::{
     plan::{self, Flight},

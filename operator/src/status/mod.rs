@@ -29,7 +29,7 @@ pub struct Outcome<'a> {
     pub intent: &'a Intent,
     pub facts: &'a Facts,
     pub generation: Option<i64>,
-    /// From the workload that runs the intent.
+    /// From the descheduler that runs the intent.
     pub report: Option<&'a Report>,
     pub psi: Option<&'a psi::Decision>,
     /// What kept the pass from finishing, and will pass by itself.

@@ -127,7 +127,7 @@ impl Record {
 }
 
 impl Origin {
-    /// Of a move that the workload made.
+    /// Of a move that the descheduler made.
     fn of(made: &Move) -> Self {
         // It makes a move outside its policy's profiles only for a node that it was told to empty.
         match &made.approval {

@@ -1,6 +1,6 @@
 //! Every move of the last weeks and what came of it, for people to read. No decision reads it.
 //!
-//! The workload and the commands all write to one logbook. Each reads it, adds its own news, and stores it
+//! The descheduler and the commands all write to one logbook. Each reads it, adds its own news, and stores it
 //! unless another has done so meanwhile.
 
 mod entry;
@@ -76,7 +76,7 @@ impl Logbook {
         }
     }
 
-    /// Takes what it lacks from the workload's short history. That has the moves of a release without a
+    /// Takes what it lacks from the descheduler's short history. That has the moves of a release without a
     /// logbook, and those of a process that was killed before it could write here.
     pub fn adopt(&mut self, history: &History) {
         // A move is stored as requested before it is sent, so it may never happen.
@@ -88,7 +88,7 @@ impl Logbook {
         }
     }
 
-    /// Reads off the cluster how those moves ended that the workload's `history` does not follow, such as
+    /// Reads off the cluster how those moves ended that the descheduler's `history` does not follow, such as
     /// the moves of a command that did not wait.
     pub fn observe(&mut self, history: &History, cluster: &Cluster, now: Timestamp) {
         let is_followed =

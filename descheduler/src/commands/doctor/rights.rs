@@ -91,7 +91,7 @@ impl Display for Right {
 pub async fn check(live: &Live<'_>, setup: &Setup, view: &View) -> Vec<Finding> {
     let mut findings = of_caller(&live.client, view).await;
     if let Some(installation) = &setup.installation {
-        findings.extend(of_workload(live, installation, &setup.settings.policy, view).await);
+        findings.extend(of_descheduler(live, installation, &setup.settings.policy, view).await);
     }
     findings
 }
@@ -132,7 +132,7 @@ async fn of_caller(client: &Client, view: &View) -> Vec<Finding> {
     findings
 }
 
-async fn of_workload(
+async fn of_descheduler(
     live: &Live<'_>,
     installation: &Installation,
     policy: &Policy,
