@@ -41,14 +41,14 @@ pub(super) fn measure(next: &Move, journal: &mut Journal, basis: &Cluster, live:
     };
     let mut balancers = live.policy.document().profiles.iter().flat_map(|it| &it.plugins.balance.enabled);
     let balances = balancers.any(|name| **name == *next.strategy);
-    let subject = Subject { next, pod, balances, basis, live: live.cluster };
+    let subject = NextMove { next, pod, balances, basis, live: live.cluster };
     match subject.by_settings().max(subject.by_vms(journal)).max(subject.by_pods(journal)) {
         Drift::Room if subject.plainly_has_room(journal) => Drift::Harmless,
         drift => drift,
     }
 }
 
-struct Subject<'a> {
+struct NextMove<'a> {
     next: &'a Move,
     pod: &'a Pod,
     /// Whether its strategy weighs nodes against each other, and does not just find fault with the pod.
@@ -57,7 +57,7 @@ struct Subject<'a> {
     live: &'a Cluster,
 }
 
-impl Subject<'_> {
+impl NextMove<'_> {
     fn by_settings(&self) -> Drift {
         let Self { basis, live, pod, .. } = *self;
         let mut nodes = live.nodes.changes_since(&basis.nodes);

@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(Default)]
 pub(super) struct Journal {
-    entries: Vec<Entry>,
+    entries: Vec<SentMove>,
     by_workload: HashMap<Workload, Vec<usize>>,
     /// The UIDs of the pods that we set moving.
     leaving: HashSet<Name>,
@@ -25,7 +25,7 @@ pub(super) struct Journal {
     replacements: HashMap<Name, usize>,
 }
 
-struct Entry {
+struct SentMove {
     made: Move,
     /// The pod as it was, unless nothing will take its place.
     pod: Option<Pod>,
@@ -42,7 +42,7 @@ impl Journal {
         let pod = planned_on.pod(&made.pod).filter(|_| made.is_replaced()).cloned();
         self.by_workload.entry(made.workload.clone()).or_default().push(self.entries.len());
         self.leaving.insert(made.uid.clone());
-        self.entries.push(Entry { made, pod, replacement: None });
+        self.entries.push(SentMove { made, pod, replacement: None });
     }
 
     pub fn has_moved(&self, uid: &Name) -> bool {
@@ -56,7 +56,7 @@ impl Journal {
     /// The pods whose replacements are booked on a node and not placed yet.
     pub fn expected_on<'j>(&'j self, node: &'j Name) -> impl Iterator<Item = &'j Pod> {
         let is_expected =
-            move |it: &&Entry| it.replacement.is_none() && it.made.target.as_ref() == Some(node);
+            move |it: &&SentMove| it.replacement.is_none() && it.made.target.as_ref() == Some(node);
         self.entries.iter().filter(is_expected).filter_map(|entry| entry.pod.as_ref())
     }
 
@@ -85,7 +85,7 @@ impl Journal {
         let mut cluster = live.cluster.clone();
         let mut moves = Vec::with_capacity(self.entries.len());
         let mut assumed = Vec::new();
-        for Entry { made, pod, replacement } in &self.entries {
+        for SentMove { made, pod, replacement } in &self.entries {
             let runs = |pod: &Pod| pod.uid == made.uid && !pod.terminating;
             // The planner follows a VM by itself, and books a pod that still runs on its target.
             let is_booked = pod.as_ref().is_some_and(Pod::runs_vm)
@@ -105,7 +105,7 @@ impl Journal {
         let assumed = assumed.iter().map(|(made, pod)| (&made.uid, &pod.key)).collect();
         let usage = self.shift(live.usage, &cluster, &assumed);
         ask(Input::new(live.policy, &cluster, &usage, live.history, live.now)
-            .with_agenda(live.agenda)
+            .with_scope(live.scope)
             .after(&moves)
             .refusing(&refusals))
     }
@@ -118,7 +118,7 @@ impl Journal {
         assumed: &HashMap<&Name, &Key>,
     ) -> Cow<'u, Usage> {
         let mut usage = Cow::Borrowed(measured);
-        for Entry { made, replacement, .. } in &self.entries {
+        for SentMove { made, replacement, .. } in &self.entries {
             let successor = replacement.as_ref().or(assumed.get(&made.uid).copied());
             if let Some(weight) = measured.pod_metrics.get(&made.pod) {
                 let landing =
@@ -138,7 +138,7 @@ impl Journal {
     }
 }
 
-impl Entry {
+impl SentMove {
     fn waits_for_a_node(&self) -> bool {
         self.pod.is_some() && self.replacement.is_none()
     }

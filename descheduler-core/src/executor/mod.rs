@@ -48,7 +48,7 @@ pub enum Next {
 }
 
 /// Where the moves come from once the cluster has changed.
-enum Origin {
+enum MoveSource {
     /// The policy's strategies are run again. This is the latest plan, less its moves.
     Strategies(Box<Plan>),
     /// The moves were approved on this snapshot, so they can be dropped but not replaced.
@@ -56,7 +56,7 @@ enum Origin {
 }
 
 pub struct Executor {
-    origin: Origin,
+    source: MoveSource,
     /// The moves still to make, by step.
     queue: VecDeque<Move>,
     /// The snapshot on which those were planned or verified.
@@ -106,21 +106,27 @@ impl Executor {
     pub fn new(mut plan: Plan, planned_on: &Cluster) -> Self {
         let (moves, taints) = (std::mem::take(&mut plan.evictions), plan.taints.clone());
         let (emptied, predicted) = (Some(being_emptied(&plan)), plan.nodes.clone());
-        let mut executor =
-            Self { emptied, predicted, ..Self::of(Origin::Strategies(Box::new(plan)), moves, planned_on) };
+        let mut executor = Self {
+            emptied,
+            predicted,
+            ..Self::of(MoveSource::Strategies(Box::new(plan)), moves, planned_on)
+        };
         executor.announce_taints(taints);
         executor
     }
 
     /// For moves that someone has approved. Their fit is checked, but not their reason.
     pub fn approved(moves: Vec<Move>, cluster: &Cluster) -> Self {
-        Self { is_outdated: true, ..Self::of(Origin::Approved(Box::new(cluster.clone())), moves, cluster) }
+        Self {
+            is_outdated: true,
+            ..Self::of(MoveSource::Approved(Box::new(cluster.clone())), moves, cluster)
+        }
     }
 
-    fn of(origin: Origin, moves: Vec<Move>, basis: &Cluster) -> Self {
+    fn of(source: MoveSource, moves: Vec<Move>, basis: &Cluster) -> Self {
         let queue = by_step(moves);
         Self {
-            origin,
+            source,
             step: queue.front().map_or(1, |first| first.step),
             queue,
             basis: basis.clone(),
@@ -272,12 +278,12 @@ impl Executor {
     /// The cycle as one plan: the nodes as it found them, the moves made and still to make, and what the
     /// latest plan keeps. `None` for approved moves.
     pub fn plan(&self) -> Option<Plan> {
-        let Origin::Strategies(plan) = &self.origin else { return None };
+        let MoveSource::Strategies(plan) = &self.source else { return None };
         Some(Plan { evictions: self.made().chain(self.remaining()).cloned().collect(), ..Plan::clone(plan) })
     }
 
     fn can_replan(&self) -> bool {
-        matches!(self.origin, Origin::Strategies(_))
+        matches!(self.source, MoveSource::Strategies(_))
     }
 
     fn done(&self) -> Next {
@@ -286,9 +292,9 @@ impl Executor {
 
     /// Whether the first move of the queue may be sent. If not, it is dropped or the queue is outdated.
     fn holds(&mut self, head: &Move, live: &Input<'_>) -> bool {
-        let checked_on = match &self.origin {
-            Origin::Strategies(_) => &self.basis,
-            Origin::Approved(approved_on) => approved_on,
+        let checked_on = match &self.source {
+            MoveSource::Strategies(_) => &self.basis,
+            MoveSource::Approved(approved_on) => approved_on,
         };
         let emptied = self.emptied.as_deref().unwrap_or_default();
         // A window may close, and an approval expire, in a cluster that stays the same.
@@ -402,7 +408,7 @@ impl Executor {
         self.awaited.retain(is_there);
         (self.step, self.broken) = (1, None);
         self.announce_taints(fresh.taints);
-        if let Origin::Strategies(plan) = &mut self.origin {
+        if let MoveSource::Strategies(plan) = &mut self.source {
             let recommended = plan.recommendations.iter().map(|it| &it.planned);
             let listed: BTreeSet<_> = self.journal.moves().chain(recommended).map(|it| &it.pod).collect();
             fresh.kept.retain(|kept| !listed.contains(&kept.pod) && kept.reason != too_new);

@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Sub};
 
-use super::{Amount, Forecaster, Subject, usable};
+use super::{Amount, Forecaster, PodFacts, usable};
 use crate::model::{Node, Pod};
 
 /// A history is averaged down to at most this many periods, so that its step hardly matters.
@@ -42,7 +42,7 @@ pub(crate) enum Evidence {
 impl<'a> Forecaster<'a> {
     /// Huge pages are no part of it: their pool is taken from its node whether or not they are used.
     pub fn demand(&self, pod: &'a Pod, node: &Node) -> (Demand, Evidence) {
-        let Subject { vm, history, most_cores, most_bytes } = self.subject(pod, node);
+        let PodFacts { vm, history, most_cores, most_bytes } = self.subject(pod, node);
         let (reserved_cores, reserved_bytes) =
             (pod.requests().cpu as f64 / 1000.0, pod.requests().memory as f64);
         let cpu = history.and_then(|history| self.series(&history.cpu, |cores| cores <= most_cores));

@@ -16,7 +16,7 @@ const MOST_VCPUS: f32 = 512.0;
 
 /// What a forecast rests on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Basis {
+pub(crate) enum ForecastBasis {
     Measured,
     Remembered,
     Pool,
@@ -25,7 +25,7 @@ pub(crate) enum Basis {
     Nothing,
 }
 
-impl fmt::Display for Basis {
+impl fmt::Display for ForecastBasis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Measured => "its measured load",
@@ -40,11 +40,11 @@ impl fmt::Display for Basis {
 
 impl<'a> Forecaster<'a> {
     /// For a launcher on `node`, or on one like it.
-    pub fn expected(&self, pod: &'a Pod, node: &Node) -> (Demand, Pattern<'a>, Basis) {
+    pub fn expected(&self, pod: &'a Pod, node: &Node) -> (Demand, Pattern<'a>, ForecastBasis) {
         let ((demand, evidence), key) = (self.demand(pod, node), pod.vm());
         let vm = key.as_ref().and_then(|key| self.cluster.vm(key));
         if evidence != Evidence::Guessed || vm.is_some_and(|vm| vm.dedicated_cpus) {
-            return (demand, self.pattern(pod, node, &demand, evidence), Basis::Measured);
+            return (demand, self.pattern(pod, node, &demand, evidence), ForecastBasis::Measured);
         }
         // The pod can reach us before its VirtualMachineInstance does.
         let ratio = self.cluster.kubevirt().cpu_allocation_ratio.unwrap_or(KubeVirt::CPU_ALLOCATION_RATIO);
@@ -53,7 +53,7 @@ impl<'a> Forecaster<'a> {
         let vcpus = vm.map_or(by_requests.round(), |vm| vm.vcpus as f32).clamp(1.0, MOST_VCPUS);
 
         let remembered =
-            key.and_then(|key| self.remembered(&key, vcpus)).map(|week| (week, Basis::Remembered));
+            key.and_then(|key| self.remembered(&key, vcpus)).map(|week| (week, ForecastBasis::Remembered));
         let (week, basis) = remembered.unwrap_or_else(|| self.estimated(pod, vcpus));
         let at_this_hour: Vec<f32> = week.0.iter().copied().step_by(SLOTS_A_DAY).collect();
         let cores = at_this_hour.iter().sum::<f32>() / at_this_hour.len() as f32;
@@ -74,7 +74,7 @@ impl<'a> Forecaster<'a> {
         Some(Week(std::array::from_fn(|slot| known[slot].unwrap_or(by_hour[slot % SLOTS_A_DAY]))))
     }
 
-    fn estimated(&self, pod: &Pod, vcpus: f32) -> (Week, Basis) {
+    fn estimated(&self, pod: &Pod, vcpus: f32) -> (Week, ForecastBasis) {
         let (cluster, namespace) = (self.cluster, &pod.key.namespace);
         let pool = cluster.machine(pod).and_then(|machine| machine.controller.as_ref());
         let is_in_pool =
@@ -85,10 +85,10 @@ impl<'a> Forecaster<'a> {
             self.mean_week(alike, FEWEST_LIKE)
         };
         let of_all = || self.mean_week(cluster.vms().step_by(cluster.vms.len() / (2 * MOST_LIKE) + 1), 1);
-        let (each, basis) = (of_pool.map(|week| (week, Basis::Pool)))
-            .or_else(|| Some((of_size()?, Basis::SameSize)))
-            .or_else(|| Some((of_all()?, Basis::AllVms)))
-            .unwrap_or((Week(Week::IDLE.0.map(|_| UNKNOWN_SHARE)), Basis::Nothing));
+        let (each, basis) = (of_pool.map(|week| (week, ForecastBasis::Pool)))
+            .or_else(|| Some((of_size()?, ForecastBasis::SameSize)))
+            .or_else(|| Some((of_all()?, ForecastBasis::AllVms)))
+            .unwrap_or((Week(Week::IDLE.0.map(|_| UNKNOWN_SHARE)), ForecastBasis::Nothing));
         (Week(each.0.map(|cores| cores * vcpus)), basis)
     }
 

@@ -7,7 +7,7 @@ mod week;
 
 pub(crate) use amount::Amount;
 pub(crate) use demand::{Demand, Evidence, PERIODS};
-pub(crate) use expected::Basis;
+pub(crate) use expected::ForecastBasis;
 use jiff::Timestamp;
 pub(crate) use week::{Pattern, SLOTS_A_DAY, Week, peak_of};
 
@@ -28,7 +28,7 @@ pub(crate) struct Forecaster<'a> {
 }
 
 /// What is known of a pod.
-struct Subject<'a> {
+struct PodFacts<'a> {
     vm: Option<&'a Vm>,
     history: Option<&'a WorkloadHistory>,
     /// A sample above these cannot be true, and is taken for a gap.
@@ -46,14 +46,14 @@ impl<'a> Forecaster<'a> {
         usable(self.usage.of_workload(pod)?.cpu_wait)
     }
 
-    fn subject(&self, pod: &'a Pod, node: &Node) -> Subject<'a> {
+    fn subject(&self, pod: &'a Pod, node: &Node) -> PodFacts<'a> {
         let vm = pod.vm().and_then(|key| self.cluster.vm(&key));
         // QEMU's own threads and buffers come on top of what the guest has, so these leave much to spare.
         let vcpus =
             vm.map(|vm| (i64::from(vm.vcpus) * 1000).max(vm.size.requests.cpu).max(vm.size.limits.cpu));
         let memory =
             vm.map(|vm| vm.size.guest_memory.max(vm.size.requests.memory)).filter(|bytes| *bytes > 0);
-        Subject {
+        PodFacts {
             vm,
             history: self.usage.of_workload(pod),
             most_cores: 2.0 * vcpus.unwrap_or(node.capacity.cpu) as f64 / 1000.0 + 2.0,

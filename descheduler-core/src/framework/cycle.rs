@@ -5,8 +5,8 @@ use std::{cmp::Ordering, fmt::Display, rc::Rc};
 use foldhash::HashSet;
 
 use super::{
-    Aim, Draft, Eviction, Finding, Focus, Gate, Observation, Pipeline, Point, Purpose, Scope, Stop, Verdict,
-    View, draft::Choice,
+    Aim, Draft, Eviction, Focus, Gate, NodeFinding, Observation, Pipeline, Point, Purpose, Scope, Stop,
+    Verdict, View, draft::Decision,
 };
 use crate::{
     layout::{Layout, NodeId, PodId},
@@ -248,7 +248,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
         let purpose = self.purpose_of(&eviction);
         let target = self.decide(id, &mut eviction, purpose)?;
         let (profile, strategy, reason) = (&self.pipeline.name, &self.strategy, eviction.reason);
-        self.draft.commit(id, target, Choice { profile, strategy, purpose, reason });
+        self.draft.commit(id, target, Decision { profile, strategy, purpose, reason });
         Ok(target)
     }
 
@@ -286,7 +286,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
     }
 
     /// Reports how the strategy judged the nodes. The first report of a cycle goes into the plan.
-    pub(crate) fn report(&mut self, findings: impl IntoIterator<Item = (NodeId, Finding)>) {
+    pub(crate) fn report(&mut self, findings: impl IntoIterator<Item = (NodeId, NodeFinding)>) {
         self.draft.findings.get_or_insert_with(|| findings.into_iter().collect());
     }
 

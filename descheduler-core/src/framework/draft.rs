@@ -10,15 +10,15 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::{
-    Aim, Appraisal, Finding, Guardrails, Mover, Observation, Permits, Purpose, Stance, View,
+    Aim, Appraisal, Guardrails, HoldMode, Mover, NodeFinding, Observation, Permits, Purpose, View,
     gate::{Predictor, Promise},
     kept::KeptPods,
     reserve::ReserveCheck,
 };
 use crate::{
-    forecast::{Basis, Forecaster},
+    forecast::{ForecastBasis, Forecaster},
     layout::{Layout, NodeId, PodId},
-    load::{Guest, Limits, Load, Reading},
+    load::{Guest, Limits, Load, LoadInput},
     model::{Cluster, Level, Name, Pod, PodSpec, Resources, Updates},
     placement::{Constraints, Fit},
     plan::{
@@ -43,7 +43,7 @@ pub(crate) struct Facts<'a> {
     pub refused: &'a BTreeMap<Name, Reason>,
     /// The moves that were sent earlier in this cycle.
     pub sent: &'a [Move],
-    pub stance: Stance<'a>,
+    pub hold_mode: HoldMode<'a>,
 }
 
 pub(crate) struct Draft<'a> {
@@ -66,7 +66,7 @@ pub(crate) struct Draft<'a> {
     /// No strategy has judged the nodes, which is no reason to take their taints away.
     pub keeps_taints: bool,
     /// From the first strategy that classes nodes.
-    pub(super) findings: Option<BTreeMap<NodeId, Finding>>,
+    pub(super) findings: Option<BTreeMap<NodeId, NodeFinding>>,
     pub focus: Option<Focus>,
     pub(super) promises: HashMap<NodeId, Vec<Promise<'a>>>,
     pub updates: Updates<'a>,
@@ -88,7 +88,7 @@ pub(crate) struct Draft<'a> {
 }
 
 /// Who chose a move, and why.
-pub(crate) struct Choice<'c> {
+pub(crate) struct Decision<'c> {
     pub profile: &'c Name,
     pub strategy: &'c Strategy,
     pub purpose: Purpose,
@@ -170,7 +170,7 @@ impl<'a> Draft<'a> {
                 })
             };
             let reading =
-                Reading { usage, now, limits: guardrails.limits, expects_new_vms: self.expects_new_vms };
+                LoadInput { usage, now, limits: guardrails.limits, expects_new_vms: self.expects_new_vms };
             Rc::new(Load::survey(self.layout(), self.first_shift, &self.nodes, reading, is_movable))
         })
     }
@@ -187,12 +187,12 @@ impl<'a> Draft<'a> {
 
     /// Takes in a launcher that is being created, with the load that it is expected to bring. Any room that was
     /// kept for its VM is now its own.
-    pub fn welcome(&mut self, pod: &'a Pod) -> Option<(PodId, Basis)> {
+    pub fn add_newcomer(&mut self, pod: &'a Pod) -> Option<(PodId, ForecastBasis)> {
         drop(self.load());
-        let id = self.simulation.welcome(pod)?;
+        let id = self.simulation.add_newcomer(pod)?;
         let forecaster = Forecaster::new(self.facts.cluster, self.facts.usage, self.facts.now);
         let (guest, basis) = Guest::expected(self.layout(), id, &forecaster);
-        Rc::make_mut(&mut self.load.get_mut().as_mut()?.0).welcome(guest);
+        Rc::make_mut(&mut self.load.get_mut().as_mut()?.0).add_newcomer(guest);
         for promises in self.promises.values_mut() {
             promises.retain(|promise| promise.pod.vm() != pod.vm());
         }
@@ -215,13 +215,13 @@ impl<'a> Draft<'a> {
     }
 
     /// Starts a move that the gate has admitted.
-    pub(super) fn commit(&mut self, id: PodId, target: Option<NodeId>, choice: Choice<'_>) {
+    pub(super) fn commit(&mut self, id: PodId, target: Option<NodeId>, decision: Decision<'_>) {
         let layout = self.layout();
         let (pod, node) = (layout.pod(id), layout.node(layout.home(id)));
         let target_node = target.map(|target| layout.node(target));
         let approval = self.permits.approval(pod).filter(|it| it.allows(target_node.map(|to| &*to.name)));
         // Left to the scheduler, an approved VM could land anywhere.
-        let is_aimed = choice.purpose.is_aimed || self.permits.level(pod) == Level::Manual;
+        let is_aimed = decision.purpose.is_aimed || self.permits.level(pod) == Level::Manual;
         let can_aim = is_aimed && target_node.is_some_and(|target| target.hostname().is_some());
         let planned = Move {
             id: Move::id_of(pod, &node.name, target_node.map(|target| &*target.name)),
@@ -238,10 +238,10 @@ impl<'a> Draft<'a> {
             },
             finished: pod.is_finished(),
             loses_local_data: pod.spec.local_volume.is_some() && !pod.runs_vm() && !pod.is_finished(),
-            profile: choice.profile.clone(),
-            strategy: choice.strategy.clone(),
-            ground: Some(choice.purpose.ground),
-            reason: self.reason_for(id, target, &choice),
+            profile: decision.profile.clone(),
+            strategy: decision.strategy.clone(),
+            ground: Some(decision.purpose.ground),
+            reason: self.reason_for(id, target, &decision),
             approval: approval.map(|it| it.key.name.to_string()),
         };
         // Only a VM whose node is being emptied gets this far with such a copy.
@@ -255,17 +255,18 @@ impl<'a> Draft<'a> {
     }
 
     /// The strategy's reason, and the preferred rule that a higher aim makes the move break.
-    fn reason_for(&self, id: PodId, target: Option<NodeId>, choice: &Choice<'_>) -> String {
-        if let Some(target) = target.filter(|_| choice.purpose.aim.is_some_and(|aim| aim < Aim::Preferences))
+    fn reason_for(&self, id: PodId, target: Option<NodeId>, decision: &Decision<'_>) -> String {
+        if let Some(target) =
+            target.filter(|_| decision.purpose.aim.is_some_and(|aim| aim < Aim::Preferences))
         {
             let appraisal = self.appraise(id);
             if appraisal.loss(Aim::Preferences, target) > 0
                 && let Some(rule) = appraisal.most_harmed(Aim::Preferences, target)
             {
-                return format!("{}; the move breaks {rule}", choice.reason);
+                return format!("{}; the move breaks {rule}", decision.reason);
             }
         }
-        choice.reason.to_string()
+        decision.reason.to_string()
     }
 
     /// Records why a pod stays. The first reason given stands.

@@ -11,14 +11,14 @@ use crate::{
 
 type Suits<'e> = &'e dyn Fn(&Layout<'_>, NodeId) -> bool;
 /// Which nodes suit, and what is wrong with the others.
-pub(super) type Condition<'e> = (Suits<'e>, &'static str);
+pub(super) type TargetFilter<'e> = (Suits<'e>, &'static str);
 
 /// A request to move one pod. What it says about targets applies only where fit is checked.
 pub struct Eviction<'e> {
     pub(super) scope: &'e Scope,
     pub(super) reason: &'e dyn Display,
     pub(super) among: Among<'e>,
-    pub(super) condition: Option<Condition<'e>>,
+    pub(super) condition: Option<TargetFilter<'e>>,
     pub(super) checks_fit: bool,
     pub(super) aimed: bool,
     /// `None` leaves it to the kind of strategy.

@@ -26,13 +26,13 @@ pub use draft::some_of;
 pub(crate) use draft::{Draft, Facts, Focus};
 pub use eviction::{Eviction, Stop, Verdict};
 pub(crate) use gate::{
-    Aim, Appraisal, Gate, Mover, Objections, Permits, Purpose, Rank, Stance, Upheld, guards,
+    Aim, Appraisal, Gate, HoldMode, Mover, Objections, Permits, Purpose, Rank, Upheld, guards,
 };
 pub(crate) use observation::{Measure, Observation};
 pub(crate) use pipeline::{Balancer, Guardrails, NO_PLUGINS, Pipeline};
 pub(crate) use rearranging::{Found, Leavers, Request};
 pub use registry::{Needs, Point, Registry, Roles, Setup};
-pub use report::Finding;
+pub use report::NodeFinding;
 pub use scope::{Namespaces, Scope};
 pub use view::View;
 

@@ -7,12 +7,12 @@ use crate::{
     layout::NodeId,
     load::{Goal, Overload, percent, rounded},
     model::{HostState, Node, Resources},
-    plan::{Basis, Class, Load, LoadLimits, NodeReport, SoftTaint, TaintChange},
+    plan::{Basis, Class, LoadLimits, NodeReport, NodeShares, SoftTaint, TaintChange},
 };
 
 /// How a strategy judged one node.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Finding {
+pub enum NodeFinding {
     Requests(Class),
     /// Measured CPU and memory, in percent.
     Usage {
@@ -29,7 +29,7 @@ pub enum Finding {
     },
 }
 
-impl Finding {
+impl NodeFinding {
     fn class(self) -> Class {
         match self {
             Self::Requests(class)
@@ -41,17 +41,18 @@ impl Finding {
 }
 
 impl Draft<'_> {
-    fn finding(&self, node: NodeId) -> Option<Finding> {
+    fn finding(&self, node: NodeId) -> Option<NodeFinding> {
         let finding = self.findings.as_ref()?.get(&node).copied()?;
-        let Finding::Load(class) = finding else { return Some(finding) };
+        let NodeFinding::Load(class) = finding else { return Some(finding) };
         let shares = |load: &crate::load::Load<'_>| {
             load.host(node).map(|host| [load.objective().cpu_share(host), host.memory_share(&host.load)])
         };
-        Some(Finding::Usage { class, before: shares(self.load_before())?, after: shares(&self.load())? })
+        Some(NodeFinding::Usage { class, before: shares(self.load_before())?, after: shares(&self.load())? })
     }
 
     fn is_overloaded(&self, node: NodeId) -> bool {
-        let Some(Finding::Load(_)) = self.findings.as_ref().and_then(|findings| findings.get(&node)) else {
+        let Some(NodeFinding::Load(_)) = self.findings.as_ref().and_then(|findings| findings.get(&node))
+        else {
             return false;
         };
         let load = self.load_before();
@@ -66,15 +67,15 @@ impl Draft<'_> {
             let mut before = load(&self.requested_before(id), node);
             let mut after = load(self.layout().requested(id), node);
             let basis = match self.finding(id) {
-                None | Some(Finding::Requests(_) | Finding::Load(_)) => Basis::Requests,
-                Some(Finding::Usage { before: was, after: will_be, .. }) => {
+                None | Some(NodeFinding::Requests(_) | NodeFinding::Load(_)) => Basis::Requests,
+                Some(NodeFinding::Usage { before: was, after: will_be, .. }) => {
                     (before.requested_memory, after.requested_memory) =
                         (Some(before.memory), Some(after.memory));
                     [before.cpu, before.memory] = was.map(rounded);
                     [after.cpu, after.memory] = will_be.map(rounded);
                     Basis::Usage
                 }
-                Some(Finding::Score { score, .. }) => {
+                Some(NodeFinding::Score { score, .. }) => {
                     before.score = Some(rounded(score));
                     after.score = before.score.filter(|_| !touched.contains(&node.name));
                     Basis::Score
@@ -85,7 +86,7 @@ impl Draft<'_> {
                 limits: None,
                 name: node.name.clone(),
                 state: Some(self.layout().state(id)),
-                class: self.finding(id).map(Finding::class),
+                class: self.finding(id).map(NodeFinding::class),
                 is_overloaded: self.is_overloaded(id),
                 basis,
                 before,
@@ -114,7 +115,7 @@ impl Draft<'_> {
 
     /// What the load-aware balancer's class rests on, beside the present load.
     fn add_balancers_view(&self, node: NodeId, report: &mut NodeReport) {
-        if !matches!(self.findings.as_ref().and_then(|all| all.get(&node)), Some(Finding::Load(_))) {
+        if !matches!(self.findings.as_ref().and_then(|all| all.get(&node)), Some(NodeFinding::Load(_))) {
             return;
         }
         let (before, after, limits) = (self.load_before(), self.load(), self.facts.guardrails.limits);
@@ -129,7 +130,7 @@ impl Draft<'_> {
 
     /// A node that was not classed, for whatever reason, loses its taints: nothing maintains them.
     pub(super) fn taint_changes(&self) -> Vec<TaintChange> {
-        let class = |node| self.finding(node).map(Finding::class);
+        let class = |node| self.finding(node).map(NodeFinding::class);
         let any_idle = self.nodes.iter().any(|node| class(*node) == Some(Class::Underutilized));
         // With measured use the plan knows which node suits a move, and other idle ones may not.
         let planned = self.moves.iter().map(|made| &made.target);
@@ -139,7 +140,7 @@ impl Draft<'_> {
             .collect();
         let change = |id| {
             let node = self.layout().node(id);
-            let steers = !booked.is_empty() && matches!(self.finding(id), Some(Finding::Usage { .. }));
+            let steers = !booked.is_empty() && matches!(self.finding(id), Some(NodeFinding::Usage { .. }));
             let taints = match class(id) {
                 Some(Class::Overutilized) => SoftTaint::ALL.to_vec(),
                 // Any other taint could outvote the host that is chosen for a VM.
@@ -157,14 +158,14 @@ impl Draft<'_> {
     }
 }
 
-fn load(requested: &Resources, node: &Node) -> Load {
+fn load(requested: &Resources, node: &Node) -> NodeShares {
     let share = |amount: fn(&Resources) -> i64| {
         rounded(percent(amount(requested) as f64, amount(&node.allocatable) as f64))
     };
-    Load {
+    NodeShares {
         cpu: share(|of| of.cpu),
         memory: share(|of| of.memory),
         pods: share(|of| of.pods),
-        ..Load::default()
+        ..NodeShares::default()
     }
 }

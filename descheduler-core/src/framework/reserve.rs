@@ -7,7 +7,7 @@ use crate::{
     model::{HostState, Resources},
     plan::Failover,
     reason::{Cause, Reason},
-    reserve::{Question, Reserve, Standing},
+    reserve::{Reserve, ReserveQuery, ReserveState},
 };
 
 /// Each costs a rehearsal, so a workload that the reserve has refused this many hosts is refused them all.
@@ -18,7 +18,7 @@ pub(super) struct ReserveCheck<'a> {
     /// Made when first needed.
     reserve: Option<Reserve<'a>>,
     /// How it stood after this many moves of the cycle.
-    standing: Option<(usize, Standing)>,
+    reserve_state: Option<(usize, ReserveState)>,
     /// What it has refused in this cycle. The gate offers those hosts no more, so a strategy tries the next.
     vetoes: HashMap<PodId, Vec<NodeId>>,
 }
@@ -33,10 +33,10 @@ impl<'a> Draft<'a> {
     /// The state of the reserve once the moves under way have landed. `None` if the policy asks for none.
     pub fn failover(&mut self) -> Option<Failover> {
         let hosts = Some(self.facts.guardrails.failover_hosts).filter(|hosts| *hosts > 0)?;
-        let (missing, unproven) = match self.present_standing() {
-            Standing::Holds => (None, None),
-            Standing::Unproven(why) => (None, Some(why.to_owned())),
-            Standing::Missing(lost) => (Some(self.describe_loss(&lost)), None),
+        let (missing, unproven) = match self.present_reserve_state() {
+            ReserveState::Holds => (None, None),
+            ReserveState::Unproven(why) => (None, Some(why.to_owned())),
+            ReserveState::Missing(lost) => (Some(self.describe_loss(&lost)), None),
         };
         Some(Failover { hosts, missing, unproven })
     }
@@ -49,31 +49,32 @@ impl<'a> Draft<'a> {
 
     /// What the reserve would say to these moves together. Nothing may be pretended meanwhile.
     pub fn try_reserve(&mut self, moves: &[(PodId, NodeId)]) -> Result<(), Reason> {
-        let before = self.present_standing();
-        if self.facts.guardrails.failover_hosts == 0 || matches!(before, Standing::Missing(_)) {
+        let before = self.present_reserve_state();
+        if self.facts.guardrails.failover_hosts == 0 || matches!(before, ReserveState::Missing(_)) {
             return Ok(());
         }
         let start = self.simulation.checkpoint();
         for &(pod, target) in moves {
             self.simulation.relocate(pod, target);
         }
-        let after = self.standing(&[], &[]);
+        let after = self.reserve_state(&[], &[]);
         self.simulation.rollback(start);
         let why = match after {
-            Standing::Missing(lost) => self.describe_loss(&lost),
-            Standing::Unproven(why) if before == Standing::Holds => {
+            ReserveState::Missing(lost) => self.describe_loss(&lost),
+            ReserveState::Unproven(why) if before == ReserveState::Holds => {
                 format!("it would not be proven, as {why}")
             }
-            Standing::Unproven(_) | Standing::Holds => return Ok(()),
+            ReserveState::Unproven(_) | ReserveState::Holds => return Ok(()),
         };
         Err(Cause::FailoverReserve.with(why))
     }
 
-    fn present_standing(&mut self) -> Standing {
-        let known = self.reserve.standing.take().filter(|(moves, _)| *moves == self.moves.len());
-        let standing = known.map_or_else(|| self.standing(&[], &[]), |(_, standing)| standing);
-        self.reserve.standing = Some((self.moves.len(), standing.clone()));
-        standing
+    fn present_reserve_state(&mut self) -> ReserveState {
+        let known = self.reserve.reserve_state.take().filter(|(moves, _)| *moves == self.moves.len());
+        let reserve_state =
+            known.map_or_else(|| self.reserve_state(&[], &[]), |(_, reserve_state)| reserve_state);
+        self.reserve.reserve_state = Some((self.moves.len(), reserve_state.clone()));
+        reserve_state
     }
 
     /// Whether the reserve would hold with a newcomer on this host.
@@ -83,9 +84,9 @@ impl<'a> Draft<'a> {
         }
         let before = self.simulation.checkpoint();
         self.simulation.settle(newcomer, host);
-        let standing = self.standing(&[], &[]);
+        let reserve_state = self.reserve_state(&[], &[]);
         self.simulation.rollback(before);
-        standing == Standing::Holds
+        reserve_state == ReserveState::Holds
     }
 
     fn describe_loss(&self, lost: &[NodeId]) -> String {
@@ -99,25 +100,33 @@ impl<'a> Draft<'a> {
 
     /// How the reserve would stand once every move has landed, without the hosts that are `switched_off`, and
     /// with new VMs `booked` on others. It holds if the policy asks for none.
-    pub fn standing(&mut self, switched_off: &[NodeId], booked: &[(NodeId, &Resources)]) -> Standing {
+    pub fn reserve_state(
+        &mut self,
+        switched_off: &[NodeId],
+        booked: &[(NodeId, &Resources)],
+    ) -> ReserveState {
         let count = self.facts.guardrails.failover_hosts as usize;
         if count == 0 {
-            return Standing::Holds;
+            return ReserveState::Holds;
         }
         let hosts = self.nodes.clone();
-        self.ask_reserve(Question { hosts: &hosts, count, switched_off, samples: true }, booked)
+        self.ask_reserve(ReserveQuery { hosts: &hosts, count, switched_off, samples: true }, booked)
     }
 
-    /// As [`Self::standing`], for any hosts and any count, whatever the policy asks for.
-    pub fn ask_reserve(&mut self, question: Question<'_>, booked: &[(NodeId, &Resources)]) -> Standing {
+    /// As [`Self::reserve_state`], for any hosts and any count, whatever the policy asks for.
+    pub fn ask_reserve(
+        &mut self,
+        question: ReserveQuery<'_>,
+        booked: &[(NodeId, &Resources)],
+    ) -> ReserveState {
         self.load_before();
         let start = self.simulation.checkpoint();
         self.simulation.finish_all();
         let mut reserve = self.reserve.reserve.take().unwrap_or_else(|| self.new_reserve());
-        let standing = reserve.check_with(&mut self.simulation, question, booked);
+        let reserve_state = reserve.check_with(&mut self.simulation, question, booked);
         self.reserve.reserve = Some(reserve);
         self.simulation.rollback(start);
-        standing
+        reserve_state
     }
 
     /// No move may be under way.
@@ -135,7 +144,7 @@ impl<'a> Draft<'a> {
         self.load_before();
         let start = self.simulation.checkpoint();
         self.simulation.finish_all();
-        let outage = self.new_reserve().stage(self.layout()).lose(&mut self.simulation, &[]);
+        let outage = self.new_reserve().rehearsal(self.layout()).lose(&mut self.simulation, &[]);
         self.simulation.rollback(start);
         for (subject, node) in outage.restarted {
             let requests = &subject.spec(self.layout()).requests;

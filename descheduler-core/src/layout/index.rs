@@ -5,7 +5,7 @@ use std::{cell::OnceCell, sync::Arc};
 use foldhash::HashMap;
 
 use super::{
-    Layout, Namespace, NodeId, PodId,
+    Layout, NamespaceIndex, NodeId, PodId,
     selectors::{Label, SelectorIndex, labels_of},
 };
 use crate::model::{Key, Mount, Name, Pod, PodTerm, Requirement, Selector};
@@ -84,7 +84,7 @@ impl<'a> Layout<'a> {
         self.namespace(namespace).map(|found| self.labelled_in(found, selector)).unwrap_or_default()
     }
 
-    fn namespace(&self, name: &Name) -> Option<&Namespace<'a>> {
+    fn namespace(&self, name: &Name) -> Option<&NamespaceIndex<'a>> {
         self.namespace_places.get(&**name).map(|index| &self.namespaces[*index])
     }
 
@@ -148,7 +148,7 @@ impl<'a> Layout<'a> {
     }
 
     /// The unfinished pods that match, wherever they are.
-    fn labelled_in(&self, namespace: &Namespace<'a>, selector: &Selector) -> Vec<PodId> {
+    fn labelled_in(&self, namespace: &NamespaceIndex<'a>, selector: &Selector) -> Vec<PodId> {
         let all = || namespace.pods.clone().map(PodId);
         let index = namespace.labels.0.get_or_init(|| {
             let mut index = HashMap::<_, Vec<_>>::default();

@@ -47,12 +47,12 @@ impl PodId {
 /// if it has a target, books its replacement there under the same id.
 pub struct Layout<'a> {
     cluster: &'a Cluster,
-    hosts: Vec<Host<'a>>,
+    hosts: Vec<NodeEntry<'a>>,
     host_ids: HashMap<&'a str, NodeId>,
     /// The bound pods by namespace and name, and then the newcomers.
-    residents: Vec<Resident<'a>>,
+    residents: Vec<PodEntry<'a>>,
     bound: usize,
-    namespaces: Vec<Namespace<'a>>,
+    namespaces: Vec<NamespaceIndex<'a>>,
     namespace_places: HashMap<&'a str, usize>,
     anti_affinity: TermIndex<'a, ()>,
     /// Preferred terms with their weights, and required affinity without one.
@@ -85,7 +85,7 @@ pub(crate) struct Shift {
     pub to: Option<NodeId>,
 }
 
-struct Host<'a> {
+struct NodeEntry<'a> {
     node: &'a Node,
     pods: Vec<PodId>,
     requested: Resources,
@@ -100,7 +100,7 @@ struct Host<'a> {
     stage: Option<Stage>,
 }
 
-struct Resident<'a> {
+struct PodEntry<'a> {
     pod: &'a Pod,
     position: Position<'a>,
     // Copied from the pod, so that a pass over all residents need not read any.
@@ -108,7 +108,7 @@ struct Resident<'a> {
     runs_vm: bool,
 }
 
-struct Namespace<'a> {
+struct NamespaceIndex<'a> {
     name: &'a Name,
     pods: Range<u32>,
     labels: LabelIndex<'a>,
@@ -118,7 +118,7 @@ struct Namespace<'a> {
 
 impl<'a> Layout<'a> {
     pub(crate) fn new(cluster: &'a Cluster) -> Self {
-        let empty = |node: &'a Node| Host {
+        let empty = |node: &'a Node| NodeEntry {
             node,
             pods: Vec::new(),
             requested: Resources::default(),
@@ -129,7 +129,7 @@ impl<'a> Layout<'a> {
             drainer: cluster.drainer(node),
             stage: node.stage(),
         };
-        let hosts: Vec<Host> = cluster.nodes().map(empty).collect();
+        let hosts: Vec<NodeEntry> = cluster.nodes().map(empty).collect();
         let mut layout = Self {
             cluster,
             host_ids: hosts.iter().zip(0..).map(|(host, id)| (&*host.node.name, NodeId(id))).collect(),
@@ -169,7 +169,7 @@ impl<'a> Layout<'a> {
         let id = self.residents.len() as u32;
         match self.namespaces.last_mut().filter(|last| *last.name == pod.key.namespace) {
             Some(namespace) => namespace.pods.end = id + 1,
-            None => self.namespaces.push(Namespace {
+            None => self.namespaces.push(NamespaceIndex {
                 name: &pod.key.namespace,
                 pods: id..id + 1,
                 labels: LabelIndex::default(),
@@ -178,20 +178,20 @@ impl<'a> Layout<'a> {
             }),
         }
         let position = Position { home, at: Some(home), spec: &pod.spec, held: None };
-        self.residents.push(Resident { pod, position, finished: pod.is_finished(), runs_vm: pod.runs_vm() });
+        self.residents.push(PodEntry { pod, position, finished: pod.is_finished(), runs_vm: pod.runs_vm() });
         self.hosts[home.index()].pods.push(PodId(id));
         self.count_room(PodId(id), 1);
     }
 
     /// Takes in a pod that is being created, as yet on no node. `None` if there is no node at all.
-    pub(crate) fn welcome(&mut self, pod: &'a Pod) -> Option<PodId> {
+    pub(crate) fn add_newcomer(&mut self, pod: &'a Pod) -> Option<PodId> {
         // Every position has a home, but `origin` tells nobody of this one.
         let position = Position { home: self.nodes().next()?, at: None, spec: &pod.spec, held: None };
-        self.residents.push(Resident { pod, position, finished: false, runs_vm: pod.runs_vm() });
+        self.residents.push(PodEntry { pod, position, finished: false, runs_vm: pod.runs_vm() });
         Some(PodId(self.residents.len() as u32 - 1))
     }
 
-    /// The pods that were welcomed. They are few, and in no index.
+    /// The pods that are being created. They are few, and in no index.
     pub(crate) fn newcomers(&self) -> impl Iterator<Item = PodId> + use<> {
         (self.bound as u32..self.residents.len() as u32).map(PodId)
     }
@@ -204,7 +204,7 @@ impl<'a> Layout<'a> {
     /// Adds a pod's requests to the nodes that it is on, or with a `sign` of -1 subtracts them.
     fn count_room(&mut self, pod: PodId, sign: i64) {
         let count = if sign > 0 { Resources::add } else { Resources::subtract };
-        let Resident { position, finished: false, .. } = self.residents[pod.index()] else { return };
+        let PodEntry { position, finished: false, .. } = self.residents[pod.index()] else { return };
         if let Some(host) = position.at.map(|node| &mut self.hosts[node.index()]) {
             count(&mut host.requested, &position.spec.requests);
             count(&mut host.reserved, &position.spec.requests);

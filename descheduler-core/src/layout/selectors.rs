@@ -6,12 +6,12 @@ use crate::model::{Pod, Requirement, Selector};
 
 pub(super) type Label<'a> = (&'a str, &'a str);
 /// A namespace and a label. `None` stands for any.
-type Shelf<'a> = (Option<&'a str>, Option<Label<'a>>);
+type Bucket<'a> = (Option<&'a str>, Option<Label<'a>>);
 
 /// Things with a selector, each filed under a label that a pod must have to match it.
 pub(super) struct SelectorIndex<'a, T> {
     things: Vec<T>,
-    shelves: HashMap<Shelf<'a>, Vec<usize>>,
+    buckets: HashMap<Bucket<'a>, Vec<usize>>,
 }
 
 impl<'a, T: Copy> SelectorIndex<'a, T> {
@@ -20,16 +20,16 @@ impl<'a, T: Copy> SelectorIndex<'a, T> {
     where
         Reach: Iterator<Item = (Option<&'a str>, &'a Selector)>,
     {
-        let mut mentions = HashMap::<Shelf<'a>, usize>::default();
+        let mut mentions = HashMap::<Bucket<'a>, usize>::default();
         for (namespace, selector) in things.iter().flat_map(|thing| reach(*thing)) {
             for label in selector.anchors().flat_map(labels_of) {
                 *mentions.entry((namespace, Some(label))).or_default() += 1;
             }
         }
-        let mut shelves = HashMap::<_, Vec<_>>::default();
+        let mut buckets = HashMap::<_, Vec<_>>::default();
         for (number, thing) in things.iter().enumerate() {
             for (namespace, selector) in reach(*thing) {
-                let mut file = |label| shelves.entry((namespace, label)).or_default().push(number);
+                let mut file = |label| buckets.entry((namespace, label)).or_default().push(number);
                 // All the apps of a chart share some labels, which would tell none of them apart.
                 let crowd = |anchor: &&'a Requirement| {
                     labels_of(anchor)
@@ -42,16 +42,16 @@ impl<'a, T: Copy> SelectorIndex<'a, T> {
                 }
             }
         }
-        Self { things, shelves }
+        Self { things, buckets }
     }
 
     /// All that match the pod and some that do not, in the order in which they were given.
     pub fn candidates(&self, pod: &Pod) -> Vec<T> {
-        let (index, mut numbers): (&HashMap<Shelf<'_>, _>, Vec<usize>) = (&self.shelves, Vec::new());
+        let (index, mut numbers): (&HashMap<Bucket<'_>, _>, Vec<usize>) = (&self.buckets, Vec::new());
         if !index.is_empty() {
             for label in pod.labels.iter().map(|(key, value)| Some((&**key, &**value))).chain([None]) {
-                let shelves = [(Some(&*pod.key.namespace), label), (None, label)];
-                numbers.extend(shelves.iter().filter_map(|shelf| index.get(shelf)).flatten());
+                let buckets = [(Some(&*pod.key.namespace), label), (None, label)];
+                numbers.extend(buckets.iter().filter_map(|bucket| index.get(bucket)).flatten());
             }
         }
         numbers.sort_unstable();

@@ -19,8 +19,8 @@ pub(crate) use self::{
     contention::Contention,
     host::{Guest, Host, MEMORY_CEILING, NEGLIGIBLE_OVERCOMMIT, Weight, change},
     objective::{Objective, Overload},
-    price::Effort,
-    survey::{BUSY, MEMORY_PRESSURE, Reading, staleness},
+    price::MoveCost,
+    survey::{BUSY, LoadInput, MEMORY_PRESSURE, staleness},
 };
 pub use self::{objective::Goal, price::Aggressiveness};
 pub(crate) use crate::forecast::SLOTS_A_DAY;
@@ -83,8 +83,8 @@ impl<'a> Load<'a> {
         self.guests.get(&pod).or_else(newcomer)
     }
 
-    /// Takes in the pod that the layout has just welcomed.
-    pub fn welcome(&mut self, guest: Guest<'a>) {
+    /// Takes in the pod that the layout has just added.
+    pub fn add_newcomer(&mut self, guest: Guest<'a>) {
         self.places.resize(guest.id.index() + 1, None);
         self.newcomers.push(Rc::new(guest));
     }

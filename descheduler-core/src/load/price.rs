@@ -10,7 +10,7 @@ const COSTLY_DIRTY_RATE: f64 = 200.0 * 1024.0 * 1024.0;
 const RESTART: f64 = 2.0;
 
 /// What makes one move dearer than another.
-pub(crate) struct Effort {
+pub(crate) struct MoveCost {
     pub restarts: bool,
     pub bytes: f64,
     pub dirty_rate: f64,
@@ -25,7 +25,7 @@ pub enum Aggressiveness {
     Aggressive,
 }
 
-impl Effort {
+impl MoveCost {
     /// The price of this move, where that of the cheapest is 1.
     pub fn factor(&self) -> f64 {
         let copying = 1.0 + self.bytes / COSTLY_BYTES + self.dirty_rate / COSTLY_DIRTY_RATE;

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Contention, Evenness, Goal, Guest, Host, Limits, Load, percent};
 use crate::{
-    forecast::{Basis, Demand, Evidence, Forecaster, usable},
+    forecast::{Demand, Evidence, ForecastBasis, Forecaster, usable},
     layout::{Layout, NodeId, PodId},
     record::after,
     usage::Usage,
@@ -35,7 +35,7 @@ pub(crate) fn staleness(usage: &Usage, now: Timestamp) -> Option<SignedDuration>
 }
 
 /// What a load is read from, and how.
-pub(crate) struct Reading<'a> {
+pub(crate) struct LoadInput<'a> {
     pub usage: &'a Usage,
     pub now: Timestamp,
     pub limits: Limits,
@@ -50,7 +50,7 @@ impl<'a> Load<'a> {
         layout: &Layout<'a>,
         shifts: usize,
         nodes: &[NodeId],
-        Reading { usage, now, limits, expects_new_vms }: Reading<'a>,
+        LoadInput { usage, now, limits, expects_new_vms }: LoadInput<'a>,
         is_movable: impl Fn(PodId) -> bool,
     ) -> Self {
         let is_measured = !(usage.vms.is_empty() && usage.pods.is_empty() && usage.nodes.is_empty());
@@ -223,7 +223,7 @@ impl<'a> Survey<'_, 'a> {
 
 impl<'a> Guest<'a> {
     /// A VM that is about to start, has only just started, or is about to be migrated.
-    pub fn expected(layout: &Layout<'a>, id: PodId, forecaster: &Forecaster<'a>) -> (Self, Basis) {
+    pub fn expected(layout: &Layout<'a>, id: PodId, forecaster: &Forecaster<'a>) -> (Self, ForecastBasis) {
         let (pod, host) = (layout.pod(id), layout.home(id));
         let (demand, pattern, basis) = forecaster.expected(pod, layout.node(host));
         let bytes = demand.memory.level + pod.requests().hugepages() as f64;

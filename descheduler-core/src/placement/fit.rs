@@ -3,7 +3,8 @@
 use std::{cell::OnceCell, rc::Rc};
 
 use super::{
-    Misfit, Misfits, Newcomer, affinity::Neighbours, shortlist::Distinctions, spread::Skews, volumes::Storage,
+    Misfit, Misfits, Newcomer, affinity::Neighbours, shortlist::Distinctions, spread::SpreadLimits,
+    volumes::Storage,
 };
 use crate::{
     layout::{Derived, Layout, NodeId, PodId, Targets},
@@ -18,7 +19,7 @@ pub(crate) struct Fit<'l, 'a> {
     pub(super) id: Option<PodId>,
     pub(super) newcomer: Newcomer<'a>,
     /// Worked out only once some node has passed the cheap filters.
-    surroundings: OnceCell<(Neighbours<'a>, Skews<'a>, Storage<'a>)>,
+    surroundings: OnceCell<(Neighbours<'a>, SpreadLimits<'a>, Storage<'a>)>,
     derived: Option<Rc<Derived>>,
 }
 
@@ -81,7 +82,7 @@ impl<'l, 'a> Fit<'l, 'a> {
     }
 
     /// Whether no other pod keeps it off a node. Those that it has to be near may well come along.
-    pub fn is_welcome(&self, id: NodeId) -> bool {
+    pub fn has_no_conflict(&self, id: NodeId) -> bool {
         self.objections_of_company(id)
             .all(|it| matches!(it, Misfit::PodAffinity { .. } | Misfit::AttachLimit { .. }))
     }
@@ -166,11 +167,11 @@ impl<'l, 'a> Fit<'l, 'a> {
         spec.requests.others().next().is_some() || !spec.host_ports.is_empty() || !storage.is_empty()
     }
 
-    fn surroundings(&self) -> &(Neighbours<'a>, Skews<'a>, Storage<'a>) {
+    fn surroundings(&self) -> &(Neighbours<'a>, SpreadLimits<'a>, Storage<'a>) {
         self.surroundings.get_or_init(|| {
             (
                 Neighbours::of(self.layout, self.newcomer),
-                Skews::of(self.layout, self.newcomer),
+                SpreadLimits::of(self.layout, self.newcomer),
                 Storage::of(self.layout, self.newcomer.pod, self.id.map(|id| self.layout.home(id))),
             )
         })

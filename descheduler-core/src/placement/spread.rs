@@ -9,9 +9,9 @@ use crate::{
 };
 
 /// How many matching pods each domain has, and may have, under each hard constraint.
-pub(super) struct Skews<'a>(Vec<Skew<'a>>);
+pub(super) struct SpreadLimits<'a>(Vec<SpreadLimit<'a>>);
 
-struct Skew<'a> {
+struct SpreadLimit<'a> {
     key: &'a Name,
     topology: Rc<Topology>,
     /// By domain.
@@ -20,7 +20,7 @@ struct Skew<'a> {
     most: usize,
 }
 
-impl<'a> Skews<'a> {
+impl<'a> SpreadLimits<'a> {
     pub fn of(layout: &Layout<'a>, newcomer: Newcomer<'a>) -> Self {
         let (Newcomer { pod, departed, .. }, rules) = (newcomer, &newcomer.spec.rules);
         let hard = || rules.spread.iter().filter(|spread| spread.when == Unsatisfiable::DoNotSchedule);
@@ -42,7 +42,7 @@ impl<'a> Skews<'a> {
                 counts.iter().copied().min().filter(|_| counts.len() >= spread.min_domains).unwrap_or(0);
             let itself = spread.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels));
             let most = spread.max_skew.saturating_add(least) - usize::from(itself);
-            Skew { key: &spread.topology_key, topology, counts, most }
+            SpreadLimit { key: &spread.topology_key, topology, counts, most }
         });
         Self(skews.collect())
     }

@@ -2,7 +2,7 @@
 
 use super::Unplaced;
 use crate::{
-    forecast::Basis,
+    forecast::ForecastBasis,
     framework::{Draft, NodeId, PodId, Purpose, Rank},
     load::{Goal, change},
     model::Ground,
@@ -17,7 +17,7 @@ const MOST_TRIED_FOR_RESERVE: usize = 4;
 /// A VM starts whatever we think, so nothing binds it that could not bind one that has to leave its host.
 const PURPOSE: Purpose = Purpose { ground: Ground::Leaving, aim: None, is_aimed: true };
 
-pub(super) struct Choice {
+pub(super) struct HostChoice {
     pub host: NodeId,
     pub shortlist: Vec<NodeId>,
     is_planned: bool,
@@ -33,7 +33,7 @@ struct Candidate {
     node: NodeId,
 }
 
-impl Choice {
+impl HostChoice {
     pub fn of(draft: &mut Draft<'_>, id: PodId, planned: Option<NodeId>) -> Result<Self, Unplaced> {
         if let Some(host) =
             planned.filter(|host| draft.gate(None).hosts_for(id, PURPOSE).check_fit(*host).is_ok())
@@ -48,7 +48,7 @@ impl Choice {
     }
 
     /// Before the newcomer is settled.
-    pub fn describe(&self, draft: &Draft<'_>, id: PodId, basis: Basis) -> String {
+    pub fn describe(&self, draft: &Draft<'_>, id: PodId, basis: ForecastBasis) -> String {
         let (name, load) = (&draft.layout().node(self.host).name, draft.load());
         if self.is_planned {
             return format!("{name} is where the descheduler planned to move it");

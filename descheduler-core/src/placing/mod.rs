@@ -9,9 +9,9 @@ mod choice;
 pub use booking::Booking;
 use foldhash::HashMap;
 
-use self::choice::Choice;
+use self::choice::HostChoice;
 use crate::{
-    forecast::Basis,
+    forecast::ForecastBasis,
     framework::{Draft, NodeId, PodId},
     model::{Key, Name, Pod},
     planner::{Input, keep_room, pause},
@@ -78,7 +78,7 @@ impl<'a> Placer<'a> {
     pub fn book(&mut self, booking: &'a Booking) {
         if self.standstill.is_none()
             && let Some(host) = self.draft.layout().find_node(&booking.host)
-            && let Some((id, _)) = self.welcome(&booking.pod)
+            && let Some((id, _)) = self.add_newcomer(&booking.pod)
         {
             self.draft.simulation.settle(id, host);
         }
@@ -90,8 +90,8 @@ impl<'a> Placer<'a> {
         let vm = pod.vm().filter(|_| pod.runs_vm()).ok_or(Unplaced::NoLauncher)?;
         self.draft.permits.check_level(pod).map_err(Unplaced::Refused)?;
         let planned = self.planned_target(&vm);
-        let (id, basis) = self.welcome(pod).ok_or(Unplaced::UnknownLoad)?;
-        let choice = Choice::of(&mut self.draft, id, planned)?;
+        let (id, basis) = self.add_newcomer(pod).ok_or(Unplaced::UnknownLoad)?;
+        let choice = HostChoice::of(&mut self.draft, id, planned)?;
         let reason = choice.describe(&self.draft, id, basis);
         self.draft.simulation.settle(id, choice.host);
 
@@ -103,8 +103,8 @@ impl<'a> Placer<'a> {
     }
 
     /// The newcomer takes the place of whatever stood for its VM: a launcher, or an earlier try that was refused.
-    fn welcome(&mut self, pod: &'a Pod) -> Option<(PodId, Basis)> {
-        let (vm, (id, basis)) = (pod.vm()?, self.draft.welcome(pod)?);
+    fn add_newcomer(&mut self, pod: &'a Pod) -> Option<(PodId, ForecastBasis)> {
+        let (vm, (id, basis)) = (pod.vm()?, self.draft.add_newcomer(pod)?);
         if let Some(launcher) = self.running_launcher(&vm) {
             self.draft.simulation.hand_over(launcher);
         }

@@ -329,9 +329,9 @@ pub struct NodeReport {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limits: Option<LoadLimits>,
     pub basis: Basis,
-    pub before: Load,
+    pub before: NodeShares,
     /// A move without a target leaves its node and arrives nowhere.
-    pub after: Load,
+    pub after: NodeShares,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -372,7 +372,7 @@ pub struct LoadLimits {
 
 /// Percentages of a node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Load {
+pub struct NodeShares {
     pub cpu: f64,
     pub memory: f64,
     pub pods: f64,

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
 
-use super::{Agenda, Input, run};
+use super::{Input, PlanScope, run};
 use crate::{
-    framework::{Permits, Stance},
+    framework::{HoldMode, Permits},
     model::{Dimensions, Name},
     plan::{EvacuationState, Move, Plan, Recommendation, Severity},
 };
@@ -19,21 +19,21 @@ pub(super) fn recommend(input: &Input<'_>, plan: &mut Plan, were_holds_felt: boo
     let permits = Permits::new(input.facts());
     // A cap may have ended a strategy before it came to the workloads that are held.
     let is_capped =
-        permits.stance == Stance::Approved || plan.kept.iter().any(|kept| kept.reason.cause.is_cap());
+        permits.hold_mode == HoldMode::Approved || plan.kept.iter().any(|kept| kept.reason.cause.is_cap());
     let is_evacuating = plan.evacuations.iter().any(|it| it.state == EvacuationState::Emptying);
-    let strategies_ran = input.agenda.runs_strategies() && plan.paused.is_none() && !is_evacuating;
+    let strategies_ran = input.scope.runs_strategies() && plan.paused.is_none() && !is_evacuating;
     if !strategies_ran || !(were_holds_felt || is_capped && permits.may_restrict_any()) {
         return;
     }
     let mut supposed: Vec<Move> = input.sent.iter().chain(&plan.evictions).cloned().collect();
-    let mut suppose = |stance| {
-        let input = Input { stance, ..input.with_agenda(Agenda::Cycle).after(&supposed) };
+    let mut suppose = |hold_mode| {
+        let input = Input { hold_mode, ..input.with_scope(PlanScope::Cycle).after(&supposed) };
         let (found, _) = run(&input, input.draft(None));
         supposed.extend(found.evictions.iter().cloned());
         found
     };
     if is_capped {
-        suppose(Stance::Uncapped);
+        suppose(HoldMode::Uncapped);
     }
     // Load wavers, and with it the best of several good targets. An admin needs time to read and approve.
     let is_held = |it: &&Move| input.cluster.pod(&it.pod).is_some_and(|pod| permits.is_restricted(pod));
@@ -44,8 +44,8 @@ pub(super) fn recommend(input: &Input<'_>, plan: &mut Plan, were_holds_felt: boo
     let approved = aimed.map(|(pod, approval)| (&pod.key, approval.target.clone()));
     let standing: BTreeMap<_, _> = earlier.chain(approved).collect();
     let mut moves =
-        if standing.is_empty() { Vec::new() } else { suppose(Stance::Repeat(&standing)).evictions };
-    let advised = suppose(Stance::Advise);
+        if standing.is_empty() { Vec::new() } else { suppose(HoldMode::Repeat(&standing)).evictions };
+    let advised = suppose(HoldMode::Advise);
     moves.extend(advised.evictions);
 
     let recommendation = |planned: Move| {

@@ -11,7 +11,7 @@ use crate::{
     framework::{Draft, Leavers, Mover, NodeId, PodId, Request, guards, some_of},
     model::{Cluster, Drainer, Ground, HostState, Key, MigrationPhase, Name, Order, Pod, Vm},
     plan::{DrainState, NodeDrain, Pause, Severity, Strategy, StuckVm, Workload},
-    rearrange::{Effort, Goal},
+    rearrange::{Effort, SearchGoal},
     reason::{Cause, Reason},
 };
 
@@ -58,7 +58,7 @@ fn hindrance(input: &Input<'_>, paused: Option<&Pause>) -> Option<String> {
     Some(format!("No VM may make room, as {hold}. End that, or add a host or shut VMs down."))
 }
 
-struct Drain {
+struct ForeignDrain {
     node: NodeId,
     /// `None` if the node is cordoned, and nothing shows whether anyone drains it.
     by: Option<Drainer>,
@@ -66,12 +66,12 @@ struct Drain {
 }
 
 /// Those that still have VMs. A node that we were asked to empty too is an evacuation of ours.
-fn drains(input: &Input<'_>, draft: &Draft<'_>) -> Vec<Drain> {
+fn drains(input: &Input<'_>, draft: &Draft<'_>) -> Vec<ForeignDrain> {
     let (layout, cluster, mut drains) = (draft.layout(), input.cluster, BTreeMap::new());
     for node in layout.nodes().filter(|id| layout.node(*id).ready && Order::of(layout.node(*id)).is_none()) {
         let by = layout.drainer(node);
         if by.is_some() || layout.state(node) == HostState::Closed {
-            drains.insert(node, Drain { node, by, vms: Vec::new() });
+            drains.insert(node, ForeignDrain { node, by, vms: Vec::new() });
         }
     }
     if drains.is_empty() {
@@ -116,7 +116,7 @@ fn has_seen_evictions(input: &Input<'_>, node: &Name) -> bool {
 }
 
 /// What one search has found for all the drains.
-struct Prospects {
+struct DrainOutlook {
     staying: BTreeMap<PodId, Reason>,
     /// The moves of ours that have to come first.
     way: Option<String>,
@@ -127,14 +127,14 @@ struct Prospects {
 fn help(
     input: &Input<'_>,
     draft: &mut Draft<'_>,
-    drains: &[Drain],
+    drains: &[ForeignDrain],
     movers: &[Mover<'_>],
     strategy: Option<&Strategy>,
     hindrance: Option<String>,
 ) {
     let nodes: Vec<NodeId> = drains.iter().map(|drain| drain.node).collect();
     let answer = draft.rearrange(&Request {
-        goal: Goal::Empty(&nodes),
+        goal: SearchGoal::Empty(&nodes),
         leavers: Leavers::Drained,
         leave_behind: true,
         movers,
@@ -142,14 +142,14 @@ fn help(
         effort: Effort::CYCLE,
     });
     let found = answer.found.unwrap_or_default();
-    let mut prospects =
-        Prospects { staying: answer.staying, way: draft.describe_way(&found, &nodes), hindrance };
-    if prospects.way.is_some() {
-        prospects.staying.extend(holding_every_slot(draft));
+    let mut outlook =
+        DrainOutlook { staying: answer.staying, way: draft.describe_way(&found, &nodes), hindrance };
+    if outlook.way.is_some() {
+        outlook.staying.extend(holding_every_slot(draft));
     } else {
         for &id in drains.iter().flat_map(|drain| &drain.vms) {
             if let Some(reason) = keeps_failing(input, draft.layout().pod(id)) {
-                prospects.staying.entry(id).or_insert(reason);
+                outlook.staying.entry(id).or_insert(reason);
             }
         }
     }
@@ -159,7 +159,7 @@ fn help(
         draft.make_way(&found, &nodes, movers, strategy, &format!("it makes room for the drain of {names}"));
     }
     for drain in drains {
-        let report = report(draft, drain, &prospects);
+        let report = report(draft, drain, &outlook);
         let NodeDrain { node, by, message, .. } = &report;
         let (severity, note) = match report.state {
             DrainState::Suspected => (Severity::Warning, format!("{node} is cordoned: {message}")),
@@ -200,16 +200,16 @@ fn keeps_failing(input: &Input<'_>, launcher: &Pod) -> Option<Reason> {
     (failures >= FAILURES).then(|| Cause::BackedOff.with(format_args!("{failures} migrations failed{why}")))
 }
 
-fn report(draft: &Draft<'_>, drain: &Drain, prospects: &Prospects) -> NodeDrain {
+fn report(draft: &Draft<'_>, drain: &ForeignDrain, outlook: &DrainOutlook) -> NodeDrain {
     let layout = draft.layout();
     let mut stuck = Vec::new();
     for &id in &drain.vms {
-        if let Some((reason, vm)) = prospects.staying.get(&id).zip(layout.pod(id).vm()) {
-            stuck.push(stuck_vm(vm, reason, prospects.hindrance.as_deref()));
+        if let Some((reason, vm)) = outlook.staying.get(&id).zip(layout.pod(id).vm()) {
+            stuck.push(stuck_vm(vm, reason, outlook.hindrance.as_deref()));
         }
     }
     let left = drain.vms.len();
-    let (state, message) = match (&stuck[..], &prospects.way) {
+    let (state, message) = match (&stuck[..], &outlook.way) {
         ([StuckVm { vm, why, remedy, .. }, others @ ..], _) => {
             let others = some_of(others.iter().map(|it| &it.vm)).map(|names| format!("; nor can {names}"));
             let obstacle = format!("VM {vm} cannot leave, as {why}{}. {remedy}", others.unwrap_or_default());

@@ -15,11 +15,11 @@ use std::collections::BTreeMap;
 
 pub use crate::model::{EVACUATE, Order};
 pub use advice::approved_moves;
-pub use evacuation::{Agenda, Foresight, foresee};
+pub use evacuation::{EvacuationPlan, PlanScope, plan_evacuation};
 use jiff::Timestamp;
 pub use mobility::{KubeVirtSettings, Mobility, Staying, mobility};
 pub(crate) use rearrangement::rearrange_within;
-pub use rearrangement::{Rearranged, Rearrangement, Verdict, rearrange};
+pub use rearrangement::{Feasibility, Rearranged, Rearrangement, rearrange};
 pub(crate) use recheck::{check_permits, emptied_by, verify_approved};
 pub use recheck::{recheck, verify};
 pub use roll::{
@@ -28,7 +28,7 @@ pub use roll::{
 pub use size::{Batch, Size};
 
 use crate::{
-    framework::{Cycle, Draft, Facts, Observation, Pipeline, Point, Stance, Stop},
+    framework::{Cycle, Draft, Facts, HoldMode, Observation, Pipeline, Point, Stop},
     model::{Cluster, Kind, Name, Pod},
     plan::{Move, Pause, PauseReason, Plan, Recommendation, Severity, VmWithoutRoom},
     plugins::MAKE_ROOM,
@@ -53,9 +53,9 @@ pub struct Input<'a> {
     pub now: Timestamp,
     refused: &'a Refusals,
     sent: &'a [Move],
-    pub(crate) agenda: Agenda<'a>,
+    pub(crate) scope: PlanScope<'a>,
     emptied: Option<&'a [Name]>,
-    stance: Stance<'a>,
+    hold_mode: HoldMode<'a>,
     standing: &'a [Recommendation],
 }
 
@@ -75,15 +75,15 @@ impl<'a> Input<'a> {
             now,
             refused: &NO_REFUSALS,
             sent: &[],
-            agenda: Agenda::Cycle,
+            scope: PlanScope::Cycle,
             emptied: None,
-            stance: Stance::Heed,
+            hold_mode: HoldMode::Heed,
             standing: &[],
         }
     }
 
-    pub fn with_agenda(self, agenda: Agenda<'a>) -> Self {
-        Self { agenda, ..self }
+    pub fn with_scope(self, scope: PlanScope<'a>) -> Self {
+        Self { scope, ..self }
     }
 
     /// The last plan's recommendations. One that is still worth its price keeps its target, and so its id.
@@ -93,7 +93,7 @@ impl<'a> Input<'a> {
 
     /// For a question that is not about this very moment, or moves that an admin wants whatever the time.
     pub(crate) fn at_any_time(self) -> Self {
-        Self { stance: Stance::AnyTime, ..self }
+        Self { hold_mode: HoldMode::AnyTime, ..self }
     }
 
     /// For planning again after a refusal. With all else the same, the moves before the refused one
@@ -118,10 +118,13 @@ impl<'a> Input<'a> {
     }
 
     pub(crate) fn facts(&self) -> Facts<'a> {
-        let Self { policy, cluster, usage, history, now, refused, sent, stance, .. } = *self;
-        let stance =
-            if (self.agenda, stance) == (Agenda::Approved, Stance::Heed) { Stance::Approved } else { stance };
-        Facts { guardrails: &policy.guardrails, cluster, usage, history, now, refused, sent, stance }
+        let Self { policy, cluster, usage, history, now, refused, sent, hold_mode, .. } = *self;
+        let hold_mode = if (self.scope, hold_mode) == (PlanScope::Approved, HoldMode::Heed) {
+            HoldMode::Approved
+        } else {
+            hold_mode
+        };
+        Facts { guardrails: &policy.guardrails, cluster, usage, history, now, refused, sent, hold_mode }
     }
 }
 
@@ -187,10 +190,11 @@ pub(crate) fn run_strategies(input: &Input<'_>, draft: &mut Draft<'_>) -> Option
     }
     draft.failover = draft.failover();
     let paused = pause(input);
-    let is_evacuating = !input.stance.is_hypothetical() && evacuation::advance(input, draft, paused.as_ref());
-    let runs_strategies = !is_evacuating && input.agenda.runs_strategies();
+    let is_evacuating =
+        !input.hold_mode.is_hypothetical() && evacuation::advance(input, draft, paused.as_ref());
+    let runs_strategies = !is_evacuating && input.scope.runs_strategies();
     draft.keeps_taints |= !runs_strategies;
-    if !input.agenda.makes_room() {
+    if !input.scope.makes_room() {
         return paused;
     }
     drains::advance(input, draft, paused.as_ref(), is_evacuating);

@@ -10,7 +10,7 @@ use crate::{
     model::{Cluster, Drained, Ground, Key, Kind, Name, Pod},
     placement::Fit,
     plan::{Note, Plan, Severity, Strategy},
-    rearrange::{Effort, Goal, Miss, name_of},
+    rearrange::{Effort, Miss, SearchGoal, name_of},
     reason::{Cause, Reason},
 };
 
@@ -32,7 +32,7 @@ pub struct Rearranged {
     /// It has no move unless the goal is reached. Its `kept` are the workloads that stay on a node which was to
     /// be emptied or, in packing, the first of each node that keeps it in use.
     pub plan: Plan,
-    pub verdict: Verdict,
+    pub verdict: Feasibility,
     /// The nodes that were to be emptied, or that packing leaves without workloads.
     pub emptied: Vec<Name>,
     /// The node that fits the pending workload afterwards.
@@ -41,7 +41,7 @@ pub struct Rearranged {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "verdict", content = "why", rename_all = "camelCase")]
-pub enum Verdict {
+pub enum Feasibility {
     Reached,
     /// No sequence of moves reaches the goal now. The text follows "because".
     Impossible(String),
@@ -90,9 +90,9 @@ pub(crate) fn rearrange_within(input: &Input<'_>, goal: &Rearrangement, effort: 
         Rearrangement::Pack => planning.pack(),
     };
     let (verdict, found) = match found {
-        Ok(found) => (Verdict::Reached, found),
-        Err(Miss { is_proven: true, why, .. }) => (Verdict::Impossible(why), Found::default()),
-        Err(Miss { why, .. }) => (Verdict::NoneFound(why), Found::default()),
+        Ok(found) => (Feasibility::Reached, found),
+        Err(Miss { is_proven: true, why, .. }) => (Feasibility::Impossible(why), Found::default()),
+        Err(Miss { why, .. }) => (Feasibility::NoneFound(why), Found::default()),
     };
     let name = |node: NodeId| draft.layout().node(node).name.clone();
     let (emptied, place) = (found.emptied.into_iter().map(name).collect(), found.place.map(name));
@@ -146,7 +146,7 @@ impl<'s, 'a> Planning<'s, 'a> {
 
         // A host pod may serve any workload of its node, so it goes only after all of them.
         let has_departures = layout.pods().any(|id| layout.has_moved(id) && nodes.contains(&layout.home(id)));
-        let goal = Goal::Empty(&nodes);
+        let goal = SearchGoal::Empty(&nodes);
         let answer =
             self.draft.rearrange(&Request { leave_behind, ..self.request(goal, Ground::MakingRoom) });
         let mut occupied = BTreeSet::new();
@@ -166,8 +166,8 @@ impl<'s, 'a> Planning<'s, 'a> {
         if let Some(place) = place.and_then(|name| self.draft.layout().find_node(name)) {
             return Ok(Found { place: Some(place), ..Found::default() });
         }
-        let found = self.draft.rearrange(&self.request(Goal::Fit(pod), Ground::MakingRoom)).found?;
-        self.start_steps(Goal::Fit(pod), &found, &format!("fit {}", name_of(pod)))?;
+        let found = self.draft.rearrange(&self.request(SearchGoal::Fit(pod), Ground::MakingRoom)).found?;
+        self.start_steps(SearchGoal::Fit(pod), &found, &format!("fit {}", name_of(pod)))?;
         Ok(found)
     }
 
@@ -225,7 +225,7 @@ impl<'s, 'a> Planning<'s, 'a> {
         let layout = self.draft.layout();
         let nodes: Vec<NodeId> =
             self.draft.nodes.iter().copied().filter(|node| !layout.is_opaque(*node)).collect();
-        let answer = self.draft.rearrange(&self.request(Goal::Pack(&nodes), Ground::Optional));
+        let answer = self.draft.rearrange(&self.request(SearchGoal::Pack(&nodes), Ground::Optional));
         let mut told = BTreeSet::new();
         for (id, reason) in answer.staying {
             if told.insert(self.draft.layout().home(id)) {
@@ -233,7 +233,7 @@ impl<'s, 'a> Planning<'s, 'a> {
             }
         }
         let found = answer.found?;
-        self.start_steps(Goal::Pack(&nodes), &found, "pack the cluster")?;
+        self.start_steps(SearchGoal::Pack(&nodes), &found, "pack the cluster")?;
         Ok(found)
     }
 
@@ -242,7 +242,7 @@ impl<'s, 'a> Planning<'s, 'a> {
     }
 
     /// Puts the steps into the draft. `purpose` follows "to".
-    fn start_steps(&mut self, goal: Goal<'_, 'a>, found: &Found, purpose: &str) -> Result<(), Miss> {
+    fn start_steps(&mut self, goal: SearchGoal<'_, 'a>, found: &Found, purpose: &str) -> Result<(), Miss> {
         let draft = &mut *self.draft;
         let start = draft.simulation.checkpoint();
         found.emptied.iter().for_each(|node| draft.simulation.cordon(*node));
@@ -253,11 +253,11 @@ impl<'s, 'a> Planning<'s, 'a> {
                 let (node, is_emptied) = (&draft.layout().node(home).name, found.emptied.contains(&home));
                 let (strategy, reason) = match goal {
                     _ if !is_emptied => (Strategy::MakeRoom, format!("makes room on {node}, to {purpose}")),
-                    Goal::Pack(_) => (Strategy::Pack, format!("empties {node}, to {purpose}")),
+                    SearchGoal::Pack(_) => (Strategy::Pack, format!("empties {node}, to {purpose}")),
                     _ => (Strategy::Empty, format!("{node} is to be emptied")),
                 };
                 let ground = match goal {
-                    Goal::Pack(_) => Ground::Optional,
+                    SearchGoal::Pack(_) => Ground::Optional,
                     _ if is_emptied => Ground::Leaving,
                     _ => Ground::MakingRoom,
                 };
@@ -300,7 +300,7 @@ impl<'s, 'a> Planning<'s, 'a> {
         }
     }
 
-    fn request<'r>(&self, goal: Goal<'r, 'a>, ground: Ground) -> Request<'r, 'a>
+    fn request<'r>(&self, goal: SearchGoal<'r, 'a>, ground: Ground) -> Request<'r, 'a>
     where
         's: 'r,
     {

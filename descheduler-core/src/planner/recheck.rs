@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Input, evacuation, pause};
 use crate::{
-    framework::{Cycle, Draft, Eviction, NO_PLUGINS, Permits, PodId, Purpose, Scope, Stance, guards},
+    framework::{Cycle, Draft, Eviction, HoldMode, NO_PLUGINS, Permits, PodId, Purpose, Scope, guards},
     model::{Cluster, Drained, Ground, Name, Pod},
     plan::{Method, Move, Strategy},
     reason::{Cause, Reason},
@@ -42,7 +42,7 @@ pub(crate) fn check_permits(input: &Input<'_>, planned: &Move) -> Result<(), Rea
         return Ok(());
     };
     let (mut permits, emptied) = (Permits::new(input.facts()), input.emptied.unwrap_or_default());
-    permits.stance = stance_on(input, planned, emptied, permits.stance);
+    permits.hold_mode = hold_mode_of(input, planned, emptied, permits.hold_mode);
     if planned.strategy == Strategy::Empty && planned.is_rearranging() && emptied.contains(&planned.node) {
         return permits.check_time(pod);
     }
@@ -51,9 +51,14 @@ pub(crate) fn check_permits(input: &Input<'_>, planned: &Move) -> Result<(), Rea
     permits.check_target(pod, planned.target.as_deref())
 }
 
-fn stance_on<'a>(input: &Input<'_>, planned: &Move, emptied: &[Name], usual: Stance<'a>) -> Stance<'a> {
+fn hold_mode_of<'a>(
+    input: &Input<'_>,
+    planned: &Move,
+    emptied: &[Name],
+    usual: HoldMode<'a>,
+) -> HoldMode<'a> {
     let is_urgent = || evacuation::orders(input).iter().any(|it| it.overrides && emptied.contains(&it.node));
-    if planned.is_rearranging() && is_urgent() { Stance::AnyTime } else { usual }
+    if planned.is_rearranging() && is_urgent() { HoldMode::AnyTime } else { usual }
 }
 
 /// Whether each of some moves, made in this order and step by step, passes every guard, filter, budget, cap and
@@ -118,10 +123,10 @@ fn rehearse(
 ) -> Vec<Result<(), Reason>> {
     cordon(draft, emptied);
     let (movers, mut step, mut moved) = (input.policy.movers(), None, BTreeSet::new());
-    let usual = draft.permits.stance;
+    let usual = draft.permits.hold_mode;
     let check = |planned: &Move| {
         same_pod(input, planned)?;
-        draft.permits.stance = stance_on(input, planned, emptied, usual);
+        draft.permits.hold_mode = hold_mode_of(input, planned, emptied, usual);
         let find = |name: &Name| {
             draft.layout().find_node(name).ok_or_else(|| Cause::Stale.with(format_args!("{name} is gone")))
         };

@@ -8,8 +8,8 @@ use crate::{
         some_of,
     },
     model::{Ground, Selector},
-    rearrange::{Effort, Goal},
-    reserve::Standing,
+    rearrange::{Effort, SearchGoal},
+    reserve::ReserveState,
 };
 
 pub(super) const NAME: &str = "RestoreFailoverReserve";
@@ -32,14 +32,14 @@ pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
 
 impl Balance for Restorer {
     fn balance(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
-        let Standing::Missing(lost) = cycle.draft.standing(&[], &[]) else { return Ok(()) };
+        let ReserveState::Missing(lost) = cycle.draft.reserve_state(&[], &[]) else { return Ok(()) };
         // Room for what needs a host already is made on a higher ground.
         if lost.is_empty() {
             return Ok(());
         }
         // A plan to empty those hosts first gathers the room that their VMs would need.
         let request = Request {
-            goal: Goal::Empty(&lost),
+            goal: SearchGoal::Empty(&lost),
             leavers: Leavers::Restarted,
             leave_behind: true,
             movers: &cycle.mover(&self.scope),
@@ -56,7 +56,7 @@ impl Balance for Restorer {
         // Moves that only pass the danger on to another host would never end.
         let restores = cycle.once_landed(|cycle| {
             gathering.iter().flatten().for_each(|(pod, target)| cycle.pretend(*pod, *target));
-            cycle.draft.standing(&[], &[]) == Standing::Holds
+            cycle.draft.reserve_state(&[], &[]) == ReserveState::Holds
         });
         let names = some_of(lost.iter().map(|node| &cycle.layout().node(*node).name)).unwrap_or_default();
         let reason =

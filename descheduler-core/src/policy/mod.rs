@@ -40,7 +40,7 @@ pub struct Policy {
 impl Policy {
     /// Reads YAML or JSON. Among several documents, exactly one must be a policy.
     pub fn parse(text: &str, registry: &Registry) -> Result<Self, PolicyError> {
-        let source = source::Source::read(text)?;
+        let source = source::PolicyText::read(text)?;
         let (document, mut warnings) = source.document().map_err(|problem| source.locate(problem))?;
         let policy =
             compile::compile(document, registry, &mut warnings).map_err(|problem| source.locate(problem))?;

@@ -42,14 +42,14 @@ impl fmt::Display for PolicyError {
     }
 }
 
-pub(super) struct Source<'t> {
+pub(super) struct PolicyText<'t> {
     text: &'t str,
     /// Which of the file's documents is the policy.
     position: usize,
     value: Value,
 }
 
-impl<'t> Source<'t> {
+impl<'t> PolicyText<'t> {
     pub fn read(text: &'t str) -> Result<Self, PolicyError> {
         let refuse = |line, message: String| PolicyError { line, problem: Problem::new("", message) };
         if text.len() > MAX_POLICY_BYTES {

@@ -11,10 +11,10 @@ use crate::{
     model::{HostState, Key, Name, Resources},
     placement::{Fit, Misfits},
     plan::{Note, Severity},
-    planner::{Input, Rearrangement, Size, Verdict, gaps, rearrange_within},
+    planner::{Feasibility, Input, Rearrangement, Size, gaps, rearrange_within},
     rearrange::Effort,
     reason::{Cause, Reason},
-    reserve::{Question, Reserve, Stage, Standing, Subject},
+    reserve::{LossRehearsal, Reserve, ReserveQuery, ReserveState, Restartable},
     simulation::Simulation,
 };
 
@@ -108,7 +108,7 @@ pub fn capacity(input: &Input<'_>) -> Capacity {
     });
     found.largest_after_rearranging = shape.largest(found.largest_now.clone(), |size| {
         let found = rearrange_within(&input.at_any_time(), &Rearrangement::FitSize(size.into()), EFFORT);
-        let node = found.place.filter(|_| found.verdict == Verdict::Reached)?;
+        let node = found.place.filter(|_| found.verdict == Feasibility::Reached)?;
         Some(Largest { size, node, moves: found.plan.evictions.len() })
     });
     found
@@ -124,34 +124,34 @@ fn rehearse_failures(input: &Input<'_>) -> (Capacity, Shape) {
     draft.load_before();
     draft.simulation.finish_all();
     let (load, mut reserve) = (draft.load(), draft.new_reserve());
-    let stage = reserve.stage(draft.layout());
-    let hosts: Vec<NodeId> = draft.nodes.iter().copied().filter(|host| !stage.is_gone(*host)).collect();
+    let rehearsal = reserve.rehearsal(draft.layout());
+    let hosts: Vec<NodeId> = draft.nodes.iter().copied().filter(|host| !rehearsal.is_gone(*host)).collect();
     let layout = draft.layout();
-    let absent = layout.nodes().filter(|host| stage.is_gone(*host)).map(|host| AbsentHost {
+    let absent = layout.nodes().filter(|host| rehearsal.is_gone(*host)).map(|host| AbsentHost {
         name: layout.node(host).name.clone(),
         state: layout.state(host),
         vms: layout.running_on(host).filter(|pod| layout.runs_vm(*pod)).count(),
     });
     let absent = absent.collect();
     let mut barred = BTreeMap::<_, Vec<_>>::new();
-    for subject in stage.barred() {
+    for subject in rehearsal.barred() {
         barred.entry(subject.host(layout)).or_default().push(why_barred(layout, *subject));
     }
-    let usable = stage.usable_hosts(layout);
+    let usable = rehearsal.usable_hosts(layout);
     let (shape, zones) = (Shape::of(input, layout, &usable), zones(layout, &hosts));
     let load = FailoverLoad::of(&load, &usable);
 
-    let mut rehearsal =
-        Rehearsal { simulation: &mut draft.simulation, stage, usable, barred, load: load.as_ref() };
-    let present = rehearsal.stage.lose(rehearsal.simulation, &[]);
-    let without_place = stranded(rehearsal.simulation.layout(), present.stranded);
+    let mut failures =
+        Failures { simulation: &mut draft.simulation, rehearsal, usable, barred, load: load.as_ref() };
+    let present = failures.rehearsal.lose(failures.simulation, &[]);
+    let without_place = stranded(failures.simulation.layout(), present.stranded);
     let mut each = Vec::new();
     for &host in &hosts {
-        let name = &rehearsal.simulation.layout().node(host).name;
-        each.push(rehearsal.failure(name, &[host]));
+        let name = &failures.simulation.layout().node(host).name;
+        each.push(failures.failure(name, &[host]));
     }
-    let zones = zones.into_iter().map(|(zone, lost)| rehearsal.failure(zone, &lost)).collect();
-    let left_out = rehearsal.barred.into_values().flatten().collect();
+    let zones = zones.into_iter().map(|(zone, lost)| failures.failure(zone, &lost)).collect();
+    let left_out = failures.barred.into_values().flatten().collect();
 
     let mut tolerance = Tolerance { hosts: 0, is_exhaustive: true, too_many: Vec::new(), peak_cpu: None };
     if without_place.is_empty() {
@@ -189,7 +189,7 @@ fn zones<'a>(layout: &Layout<'a>, hosts: &[NodeId]) -> BTreeMap<&'a Name, Vec<No
     zones
 }
 
-fn why_barred<'a>(layout: &Layout<'a>, subject: Subject<'a>) -> Stranded {
+fn why_barred<'a>(layout: &Layout<'a>, subject: Restartable<'a>) -> Stranded {
     let (fit, mut misfits) = (subject.fit(layout), Misfits::default());
     for node in layout.nodes().filter(|node| Some(*node) != subject.host(layout)) {
         if let Some(misfit) = fit.objections(node).next().or_else(|| fit.check(node).err()) {
@@ -199,20 +199,20 @@ fn why_barred<'a>(layout: &Layout<'a>, subject: Subject<'a>) -> Stranded {
     Stranded { pod: subject.pod(layout).key.clone(), reason: Cause::NoFit.with(misfits) }
 }
 
-fn stranded<'a>(layout: &Layout<'a>, all: Vec<(Subject<'a>, Reason)>) -> Vec<Stranded> {
+fn stranded<'a>(layout: &Layout<'a>, all: Vec<(Restartable<'a>, Reason)>) -> Vec<Stranded> {
     all.into_iter()
         .map(|(subject, reason)| Stranded { pod: subject.pod(layout).key.clone(), reason })
         .collect()
 }
 
 /// Those that have run, and so have a load.
-fn arrivals(restarted: &[(Subject<'_>, NodeId)]) -> Vec<(PodId, NodeId)> {
+fn arrivals(restarted: &[(Restartable<'_>, NodeId)]) -> Vec<(PodId, NodeId)> {
     restarted.iter().filter_map(|(subject, node)| Some((subject.id()?, *node))).collect()
 }
 
-struct Rehearsal<'r, 'a> {
+struct Failures<'r, 'a> {
     simulation: &'r mut Simulation<'a>,
-    stage: Stage<'r, 'a>,
+    rehearsal: LossRehearsal<'r, 'a>,
     /// The hosts that count as room.
     usable: Vec<NodeId>,
     /// By their host.
@@ -220,10 +220,10 @@ struct Rehearsal<'r, 'a> {
     load: Option<&'r FailoverLoad<'r, 'a>>,
 }
 
-impl Rehearsal<'_, '_> {
+impl Failures<'_, '_> {
     /// `lost` is sorted.
     fn failure(&mut self, name: &Name, lost: &[NodeId]) -> Failure {
-        let outage = self.stage.lose(self.simulation, lost);
+        let outage = self.rehearsal.lose(self.simulation, lost);
         let layout = self.simulation.layout();
         let is_lost = |host: &NodeId| lost.binary_search(host).is_ok();
         let barred: Vec<Stranded> =
@@ -259,19 +259,19 @@ fn find_tolerance<'a>(
     hosts: &[NodeId],
 ) -> Tolerance {
     let mut ask =
-        |count, samples| reserve.check(simulation, Question { hosts, count, switched_off: &[], samples });
+        |count, samples| reserve.check(simulation, ReserveQuery { hosts, count, switched_off: &[], samples });
     let (mut proven, mut too_many) = (0, hosts.len() + 1);
     while proven + 1 < too_many {
         // Small sets are quick to try, and the answer is most often small.
         let count = (2 * proven).clamp(1, proven.midpoint(too_many));
         match ask(count, false) {
-            Standing::Holds => proven = count,
-            Standing::Unproven(_) | Standing::Missing(_) => too_many = count,
+            ReserveState::Holds => proven = count,
+            ReserveState::Unproven(_) | ReserveState::Missing(_) => too_many = count,
         }
     }
     let (is_exhaustive, lost) = match ask(proven + 1, true) {
-        Standing::Missing(lost) => (true, lost),
-        Standing::Holds | Standing::Unproven(_) => (proven == hosts.len(), Vec::new()),
+        ReserveState::Missing(lost) => (true, lost),
+        ReserveState::Holds | ReserveState::Unproven(_) => (proven == hosts.len(), Vec::new()),
     };
     let too_many = lost.into_iter().map(|host| simulation.layout().node(host).name.clone()).collect();
     Tolerance { hosts: proven, is_exhaustive, too_many, peak_cpu: None }

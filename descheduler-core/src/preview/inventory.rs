@@ -107,9 +107,9 @@ pub fn inventory(input: &Input<'_>) -> Inventory {
     }
 
     let permits = Permits::new(input.facts());
-    let mut residents = HashMap::<&Name, Vec<Resident<'_>>>::default();
+    let mut residents = HashMap::<&Name, Vec<HostedPod<'_>>>::default();
     for pod in cluster.pods().filter(|pod| !pod.is_finished()) {
-        let mut resident = Resident { pod, vm: None, is_running: true };
+        let mut resident = HostedPod { pod, vm: None, is_running: true };
         if let Some(index) = pod.vm().and_then(|key| inventory.vm_index(&key)) {
             let vm = &mut inventory.vms[index];
             resident.is_running = vm.node.is_none() || vm.node == pod.node;
@@ -135,7 +135,7 @@ pub fn inventory(input: &Input<'_>) -> Inventory {
 }
 
 /// A pod that holds room on a node.
-struct Resident<'a> {
+struct HostedPod<'a> {
     pod: &'a Pod,
     /// Its VM's place in the inventory.
     vm: Option<usize>,
@@ -164,7 +164,7 @@ fn vm_entry(vm: &Vm) -> VmEntry {
 fn host_entry<'a>(
     input: &Input<'a>,
     node: &Node,
-    residents: &[Resident<'a>],
+    residents: &[HostedPod<'a>],
     vms: &mut [VmEntry],
 ) -> HostEntry {
     let forecaster = Forecaster::new(input.cluster, input.usage, input.now);
@@ -174,7 +174,7 @@ fn host_entry<'a>(
         used = Some(Amounts { cores: rest.present_cpu(), bytes: rest.last_memory });
         week = forecaster.unexplained_pattern(node, &rest).week();
     }
-    for Resident { pod, vm, is_running } in residents {
+    for HostedPod { pod, vm, is_running } in residents {
         requested.add(Amounts::of(pod.requests()));
         let mut vm = vm.map(|index| &mut vms[index]);
         if let Some(vm) = vm.as_mut().filter(|vm| vm.size.bytes == 0.0) {

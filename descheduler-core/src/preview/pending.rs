@@ -8,7 +8,7 @@ use crate::{
     model::{Key, Name},
     placement::Fit,
     plan::{Move, Note, Workload},
-    planner::{Input, Rearrangement, Verdict, rearrange},
+    planner::{Feasibility, Input, Rearrangement, rearrange},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -20,7 +20,7 @@ pub struct Pending {
     pub nodes: Vec<NodeVerdict>,
     /// Whether room can be made for it.
     #[serde(flatten)]
-    pub verdict: Verdict,
+    pub verdict: Feasibility,
     /// The moves that would make it, and where.
     pub evictions: Vec<Move>,
     pub place: Option<Name>,

@@ -65,10 +65,11 @@ pub fn remove_nodes<'n>(
     nodes.sort_unstable();
     nodes.dedup();
     let mut reserve = Reserve::new(simulation.layout(), None);
-    let mut stage = reserve.stage(simulation.layout());
-    let outage = stage.lose_only(&mut simulation, &nodes);
+    let mut rehearsal = reserve.rehearsal(simulation.layout());
+    let outage = rehearsal.lose_only(&mut simulation, &nodes);
     let layout = simulation.layout();
-    let barred = stage.barred().iter().filter(|it| it.host(layout).is_some_and(|host| nodes.contains(&host)));
+    let barred =
+        rehearsal.barred().iter().filter(|it| it.host(layout).is_some_and(|host| nodes.contains(&host)));
 
     *cluster = before.clone();
     for pod in before.pods().filter(|pod| pod.node.iter().any(is_gone)) {

@@ -1,28 +1,29 @@
 //! The search for a short sequence of moves that reaches a goal on a full cluster.
 //!
-//! The board is a model in plain numbers, on which a try costs microseconds. Its answer is only a sketch, which
-//! the gate then has to bear out. The search is deterministic, and is bounded by the work that it has done.
+//! It tries answers on an [`Assignment`], a model in plain numbers on which a try costs microseconds. Its
+//! answer is only a sketch, which the gate then has to bear out. The search is deterministic, and is bounded
+//! by the work that it has done.
 
-mod board;
-mod dice;
+mod assignment;
+mod eligibility;
 mod improve;
 mod order;
 mod packing;
 mod proof;
+mod rng;
 mod settle;
-mod welcome;
 
 use std::fmt;
 
-pub(crate) use self::welcome::Bans;
-use self::{board::Board, improve::Search};
+pub(crate) use self::eligibility::Bans;
+use self::{assignment::Assignment, improve::LocalSearch};
 use crate::{
     layout::{Layout, NodeId, PodId},
     model::Pod,
 };
 
 #[derive(Clone, Copy)]
-pub(crate) enum Goal<'g, 'a> {
+pub(crate) enum SearchGoal<'g, 'a> {
     /// Nothing that may move is left on these nodes.
     Empty(&'g [NodeId]),
     /// Some node fits this pod, which is on none.
@@ -98,7 +99,7 @@ impl Miss {
     }
 }
 
-/// An answer that holds on the board.
+/// An answer that holds on the assignment.
 #[derive(Clone)]
 pub(crate) struct Sketch {
     /// In an order in which they can be made one after another. No pod moves twice.
@@ -112,31 +113,35 @@ pub(crate) struct Sketch {
 /// No move may be under way in the layout.
 pub(crate) fn sketch<'l, 'a>(
     layout: &'l Layout<'a>,
-    goal: Goal<'_, 'a>,
+    goal: SearchGoal<'_, 'a>,
     terms: &'l Terms<'l>,
     bans: &'l Bans,
     effort: Effort,
 ) -> Result<Sketch, Miss> {
-    let newcomer = if let Goal::Fit(pod) = goal { Some(pod) } else { None };
-    let mut search = Search::new(Board::new(layout, terms, newcomer, bans), effort);
+    let newcomer = if let SearchGoal::Fit(pod) = goal { Some(pod) } else { None };
+    let mut search = LocalSearch::new(Assignment::new(layout, terms, newcomer, bans), effort);
     let emptied = match goal {
-        Goal::Pack(nodes) => search.pack(nodes),
-        Goal::Empty(nodes) => {
-            let homeless = nodes.iter().flat_map(|node| search.board.close(node.index())).collect();
+        SearchGoal::Pack(nodes) => search.pack(nodes),
+        SearchGoal::Empty(nodes) => {
+            let homeless = nodes.iter().flat_map(|node| search.assignment.close(node.index())).collect();
             search.house(homeless)?;
             nodes.to_vec()
         }
-        Goal::Fit(_) => {
-            search.house(Vec::from_iter(search.board.newcomer()))?;
+        SearchGoal::Fit(_) => {
+            search.house(Vec::from_iter(search.assignment.newcomer()))?;
             Vec::new()
         }
     };
-    let (order, board) = (search.orderer.order(&search.board).unwrap_or_default(), &search.board);
-    let node_of = |guest: usize| board.guests[guest].at.map(|host| board.hosts[host].node);
+    let (order, assignment) =
+        (search.orderer.order(&search.assignment).unwrap_or_default(), &search.assignment);
+    let node_of = |guest: usize| assignment.guests[guest].at.map(|host| assignment.hosts[host].node);
     Ok(Sketch {
-        moves: order.into_iter().filter_map(|guest| board.guests[guest].pod.zip(node_of(guest))).collect(),
+        moves: order
+            .into_iter()
+            .filter_map(|guest| assignment.guests[guest].pod.zip(node_of(guest)))
+            .collect(),
         emptied,
-        place: board.newcomer().and_then(node_of),
+        place: assignment.newcomer().and_then(node_of),
     })
 }
 

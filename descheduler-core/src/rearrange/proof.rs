@@ -2,7 +2,7 @@
 
 use super::{
     Freedom, Miss,
-    board::{Board, Size, UNUSED_MEMORY, shift},
+    assignment::{Assignment, Size, UNUSED_MEMORY, shift},
     name_of,
 };
 use crate::{
@@ -13,29 +13,31 @@ use crate::{
 const NOT_OFFERED: Misfit<'static> = Misfit::Unsuitable("ruled out by the policy");
 
 /// An error if the lifted guests cannot all have a place, whatever else moves.
-pub(super) fn check(board: &Board<'_, '_>, homeless: &[usize]) -> Result<(), Miss> {
-    let cleared: Vec<Size> = (0..board.hosts.len()).map(|host| room_when_cleared(board, host)).collect();
+pub(super) fn check(assignment: &Assignment<'_, '_>, homeless: &[usize]) -> Result<(), Miss> {
+    let cleared: Vec<Size> =
+        (0..assignment.hosts.len()).map(|host| room_when_cleared(assignment, host)).collect();
     for &guest in homeless {
         let mut misfits = Misfits::default();
-        let is_ruled_out =
-            |host| lasting_misfit(board, guest, host, &cleared[host]).map(|it| misfits.count(it)).is_some();
-        if (0..board.hosts.len()).all(is_ruled_out) {
-            let name = name_of(board.welcome.pod(guest));
+        let is_ruled_out = |host| {
+            lasting_misfit(assignment, guest, host, &cleared[host]).map(|it| misfits.count(it)).is_some()
+        };
+        if (0..assignment.hosts.len()).all(is_ruled_out) {
+            let name = name_of(assignment.eligibility.pod(guest));
             return Err(Miss::proven(format_args!(
                 "no node can take {name}, whatever else moves ({misfits})"
             ))
-            .blaming(board.guests[guest].pod));
+            .blaming(assignment.guests[guest].pod));
         }
     }
-    for (index, resource) in board.resources.iter().enumerate() {
+    for (index, resource) in assignment.resources.iter().enumerate() {
         let needed =
-            homeless.iter().map(|guest| board.guests[*guest].size[index]).fold(0, i64::saturating_add);
+            homeless.iter().map(|guest| assignment.guests[*guest].size[index]).fold(0, i64::saturating_add);
         // A node that takes no pods gives no room. On the others, moves only pass room around.
-        let open = board.hosts.iter().filter(|host| host.is_open);
+        let open = assignment.hosts.iter().filter(|host| host.is_open);
         let free = open.map(|host| host.free[index].max(0)).fold(0, i64::saturating_add);
         if needed > free {
             let largest =
-                homeless.iter().map(|guest| &board.guests[*guest]).max_by_key(|guest| guest.size[index]);
+                homeless.iter().map(|guest| &assignment.guests[*guest]).max_by_key(|guest| guest.size[index]);
             let (needed, free) = (amount(resource, needed), amount(resource, free));
             return Err(Miss::proven(format_args!(
                 "it takes {needed}, and the nodes that can take pods have {free} free in all"
@@ -47,19 +49,19 @@ pub(super) fn check(board: &Board<'_, '_>, homeless: &[usize]) -> Result<(), Mis
 }
 
 /// What rules out each node for a guest, before any move.
-pub(super) fn misfits(board: &Board<'_, '_>, guest: usize) -> String {
+pub(super) fn misfits(assignment: &Assignment<'_, '_>, guest: usize) -> String {
     let mut misfits = Misfits::default();
-    for (index, host) in board.hosts.iter().enumerate() {
-        let by_terms = || board.welcome.loss_by_terms(guest, index).is_none().then_some(NOT_OFFERED);
-        let misfit = board.welcome.fit(guest).check(host.node).err().or_else(by_terms);
+    for (index, host) in assignment.hosts.iter().enumerate() {
+        let by_terms = || assignment.eligibility.loss_by_terms(guest, index).is_none().then_some(NOT_OFFERED);
+        let misfit = assignment.eligibility.fit(guest).check(host.node).err().or_else(by_terms);
         misfits.count(misfit.unwrap_or(Misfit::Unsuitable("has room that others need too")));
     }
     misfits.to_string()
 }
 
-fn room_when_cleared(board: &Board<'_, '_>, host: usize) -> Size {
-    let mut room = board.hosts[host].free;
-    let guests = board.hosts[host].guests.iter().map(|guest| &board.guests[*guest]);
+fn room_when_cleared(assignment: &Assignment<'_, '_>, host: usize) -> Size {
+    let mut room = assignment.hosts[host].free;
+    let guests = assignment.hosts[host].guests.iter().map(|guest| &assignment.guests[*guest]);
     guests
         .filter(|guest| guest.freedom == Freedom::Free)
         .for_each(|it| shift(&mut room, it.size_on(host), 1));
@@ -67,28 +69,29 @@ fn room_when_cleared(board: &Board<'_, '_>, host: usize) -> Size {
 }
 
 fn lasting_misfit<'b>(
-    board: &'b Board<'_, '_>,
+    assignment: &'b Assignment<'_, '_>,
     guest: usize,
     host: usize,
     room: &Size,
 ) -> Option<Misfit<'b>> {
-    if board.guests[guest].home == Some(host) {
+    if assignment.guests[guest].home == Some(host) {
         return Some(Misfit::SameNode);
     }
     let by_room = || {
-        let size = &board.guests[guest].size;
+        let size = &assignment.guests[guest].size;
         let lacks = |index: &usize| size[*index] > room[*index].max(0);
-        (0..board.resources.len())
+        (0..assignment.resources.len())
             .find(lacks)
-            .map(|index| Misfit::Insufficient(board.resources[index].as_str()))
+            .map(|index| Misfit::Insufficient(assignment.resources[index].as_str()))
     };
     let by_rival = || {
-        let mut near = board.rivals_near(guest, host, |rival| board.guests[rival].at);
-        let staying = near.find(|rival| board.guests[*rival].freedom != Freedom::Free)?;
-        Some(Misfit::AntiAffinity { peer: &board.welcome.pod(staying).key })
+        let mut near = assignment.rivals_near(guest, host, |rival| assignment.guests[rival].at);
+        let staying = near.find(|rival| assignment.guests[*rival].freedom != Freedom::Free)?;
+        Some(Misfit::AntiAffinity { peer: &assignment.eligibility.pod(staying).key })
     };
-    let by_terms = || board.welcome.loss_by_terms(guest, host).is_none().then_some(NOT_OFFERED);
-    let by_filters = board.welcome.fit(guest).objections(board.hosts[host].node).find(Misfit::lasts);
+    let by_terms = || assignment.eligibility.loss_by_terms(guest, host).is_none().then_some(NOT_OFFERED);
+    let by_filters =
+        assignment.eligibility.fit(guest).objections(assignment.hosts[host].node).find(Misfit::lasts);
     by_filters.or_else(by_terms).or_else(by_room).or_else(by_rival)
 }
 

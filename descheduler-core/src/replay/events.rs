@@ -22,11 +22,11 @@ pub struct Events {
 #[serde(try_from = "Written")]
 pub struct Event {
     pub time: Timestamp,
-    pub what: Happening,
+    pub what: EventKind,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Happening {
+pub enum EventKind {
     /// `on` is where it really started, if that is known.
     Start {
         vm: Key,
@@ -62,10 +62,10 @@ impl TryFrom<Written> for Event {
     type Error = &'static str;
 
     fn try_from(it: Written) -> Result<Self, Self::Error> {
-        let of_host = |name: Option<Name>, event| Some(Happening::Host(name?, event));
+        let of_host = |name: Option<Name>, event| Some(EventKind::Host(name?, event));
         let given = [
-            it.start.map(|vm| Happening::Start { vm, on: None }),
-            it.stop.map(Happening::Stop),
+            it.start.map(|vm| EventKind::Start { vm, on: None }),
+            it.stop.map(EventKind::Stop),
             of_host(it.outdated, HostEvent::Outdated),
             of_host(it.cordon, HostEvent::Cordon),
             of_host(it.drain, HostEvent::Drain),
@@ -96,12 +96,12 @@ impl Events {
         for &(index, event) in &ordered {
             let fault = match &event.what {
                 _ if event.time < from => format!("it comes before the replay starts, at {from}"),
-                Happening::Start { vm, .. } | Happening::Stop(vm) if !is_known(vm) => unknown(vm),
-                Happening::Start { vm, .. } if !off.remove(vm) => {
+                EventKind::Start { vm, .. } | EventKind::Stop(vm) if !is_known(vm) => unknown(vm),
+                EventKind::Start { vm, .. } if !off.remove(vm) => {
                     format!("{vm} is running then; stop it first, or list it under off")
                 }
-                Happening::Stop(vm) if !off.insert(vm) => format!("{vm} is off already"),
-                Happening::Host(name, _) if cluster.node(name).is_none() => {
+                EventKind::Stop(vm) if !off.insert(vm) => format!("{vm} is off already"),
+                EventKind::Host(name, _) if cluster.node(name).is_none() => {
                     format!("the cluster has no node {name}")
                 }
                 _ => continue,

@@ -10,7 +10,7 @@ use std::{
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::events::{Event, Happening, HostEvent};
+use super::events::{Event, EventKind, HostEvent};
 use crate::{
     model::{
         Cluster, Drained, Ground, Initiator, Key, LastMigration, Migration, MigrationPhase, Name, Node, Pod,
@@ -83,9 +83,9 @@ impl<'a> Life<'a> {
             let (mut starts, mut stops) = (Vec::new(), BTreeSet::new());
             for event in burst {
                 match &event.what {
-                    Happening::Start { vm, on } => starts.push((vm.clone(), on.clone())),
-                    Happening::Stop(vm) => drop(stops.insert(vm)),
-                    Happening::Host(name, event) => self.befall(name, *event, usage, now),
+                    EventKind::Start { vm, on } => starts.push((vm.clone(), on.clone())),
+                    EventKind::Stop(vm) => drop(stops.insert(vm)),
+                    EventKind::Host(name, event) => self.befall(name, *event, usage, now),
                 }
             }
             self.stop(&stops);

@@ -9,7 +9,7 @@ mod score;
 use std::{borrow::Cow, collections::BTreeMap};
 
 pub use actual::{Arrival, Arrived, recount, rewind};
-pub use events::{Event, Events, Happening, HostEvent};
+pub use events::{Event, EventKind, Events, HostEvent};
 use jiff::{SignedDuration, Timestamp};
 pub use life::Landing;
 pub use score::{HostLoad, Score};

@@ -7,8 +7,8 @@
 
 use super::{
     amounts::{Amounts, UNCOVERED},
-    stage::Stage,
-    stock::Class,
+    rehearsal::LossRehearsal,
+    table::WorkloadClass,
 };
 use crate::layout::NodeId;
 
@@ -16,26 +16,27 @@ use crate::layout::NodeId;
 const MARGIN: f64 = 1e-6;
 
 /// The workloads for which the bound fails if any `count` of `hosts` do. All others can restart after these.
-pub(super) fn doubtful(stage: &Stage<'_, '_>, hosts: &[NodeId], count: usize) -> Vec<usize> {
-    let displaced = most_displaced(stage, hosts, count);
-    let classes = stage.stock.classes.iter().filter(|class| !is_sure(stage, class, &displaced, count));
+pub(super) fn doubtful(rehearsal: &LossRehearsal<'_, '_>, hosts: &[NodeId], count: usize) -> Vec<usize> {
+    let displaced = most_displaced(rehearsal, hosts, count);
+    let classes =
+        rehearsal.table.classes.iter().filter(|class| !is_sure(rehearsal, class, &displaced, count));
     classes.flat_map(|class| class.members.iter().copied()).collect()
 }
 
 /// In each dimension, the most that can be looking for room at once.
-fn most_displaced(stage: &Stage<'_, '_>, hosts: &[NodeId], count: usize) -> Amounts {
-    let stock = stage.stock;
-    let mut total = Amounts::zero(stock.dimensions.len());
-    for host in stock.hosts.iter().filter(|host| stage.is_gone(host.id)) {
+fn most_displaced(rehearsal: &LossRehearsal<'_, '_>, hosts: &[NodeId], count: usize) -> Amounts {
+    let table = rehearsal.table;
+    let mut total = Amounts::zero(table.dimensions.len());
+    for host in table.hosts.iter().filter(|host| rehearsal.is_gone(host.id)) {
         total.shift(&host.carried, 1);
     }
     // Pending VMs come after all that run, and only bookings after them.
-    for workload in &stock.workloads[stock.by_pod.len()..] {
+    for workload in &table.workloads[table.by_pod.len()..] {
         total.shift(&workload.need, i64::from(workload.host.is_none()));
     }
     for (dimension, total) in total.0.iter_mut().enumerate() {
         let mut carried: Vec<i64> =
-            hosts.iter().map(|it| stock.hosts[it.index()].carried.0[dimension]).collect();
+            hosts.iter().map(|it| table.hosts[it.index()].carried.0[dimension]).collect();
         if count < carried.len() {
             carried.select_nth_unstable_by(count, |a, b| b.cmp(a));
         }
@@ -44,18 +45,23 @@ fn most_displaced(stage: &Stage<'_, '_>, hosts: &[NodeId], count: usize) -> Amou
     total
 }
 
-fn is_sure(stage: &Stage<'_, '_>, class: &Class, displaced: &Amounts, count: usize) -> bool {
+fn is_sure(
+    rehearsal: &LossRehearsal<'_, '_>,
+    class: &WorkloadClass,
+    displaced: &Amounts,
+    count: usize,
+) -> bool {
     if class.ties.is_intricate {
         return false;
     }
-    let (need, reach) = (&class.need.0, &stage.stock.reaches[class.reach]);
+    let (need, reach) = (&class.need.0, &rehearsal.table.reaches[class.reach]);
     let dimensions: Vec<usize> = (0..need.len()).filter(|it| *it != UNCOVERED && need[*it] > 0).collect();
     let removed = (count + class.ties.closed_hosts) as f64;
     let (mut prices, mut dearest) = (0.0, 0.0_f64);
     // By dimension, the most in prices that what is displaced can pay.
     let mut purses = vec![0.0_f64; need.len()];
-    for node in stage.roomiest(&class.need).filter(|node| reach[node.index()]) {
-        let room = &stage.room(node).0;
+    for node in rehearsal.roomiest(&class.need).filter(|node| reach[node.index()]) {
+        let room = &rehearsal.room(node).0;
         if dimensions.iter().any(|it| room[*it] < need[*it]) {
             continue;
         }

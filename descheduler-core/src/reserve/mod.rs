@@ -1,22 +1,22 @@
 //! Whether a cluster has the room to lose any few of its hosts. `capacity` and `failoverHosts` both ask here.
 //!
 //! ```text
-//! stock: room and needs as numbers ─▶ bound: who surely finds room ─▶ sets: the losses that ─▶ stage: rehearses
-//!        (follows the moves)                 whichever hosts fail           matter to the rest        each loss
+//! table: room and needs as numbers ─▶ bound: who surely finds room ─▶ sets: the losses that ─▶ rehearsal
+//!        (follows the moves)                 whichever hosts fail           matter to the rest
 //! ```
 //!
 //! The reserve holds only if the bound or a rehearsal covers every set of hosts.
 
 mod amounts;
 mod bound;
+mod rehearsal;
 mod sets;
-mod stage;
-mod stock;
 mod survey;
+mod table;
 mod ties;
 
-use self::{sets::Losses, stock::Stock};
-pub(crate) use self::{stage::Stage, stock::Subject};
+pub(crate) use self::{rehearsal::LossRehearsal, table::Restartable};
+use self::{sets::LossSets, table::ResourceTable};
 use crate::{
     layout::{Layout, NodeId},
     load::Load,
@@ -25,7 +25,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum ReserveState {
     Holds,
     /// No fatal loss was found, but there may be one. The text says why that is not known.
     Unproven(&'static str),
@@ -34,7 +34,7 @@ pub(crate) enum Standing {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Question<'q> {
+pub(crate) struct ReserveQuery<'q> {
     /// Any `count` of these may fail.
     pub hosts: &'q [NodeId],
     pub count: usize,
@@ -46,7 +46,7 @@ pub(crate) struct Question<'q> {
 
 /// It serves one simulation, and no move may be under way there when it is made or asked.
 pub(crate) struct Reserve<'a> {
-    stock: Stock<'a>,
+    table: ResourceTable<'a>,
     /// What was fatal for one move is the likeliest to be so for the next.
     last_fatal: Option<Vec<NodeId>>,
 }
@@ -54,26 +54,26 @@ pub(crate) struct Reserve<'a> {
 impl<'a> Reserve<'a> {
     /// Who has no other possible host is decided here, so that no later move can excuse a workload.
     pub fn new(layout: &Layout<'a>, load: Option<&Load<'a>>) -> Self {
-        Self { stock: survey::take_stock(layout, load), last_fatal: None }
+        Self { table: survey::build_table(layout, load), last_fatal: None }
     }
 
     /// For rehearsing single losses.
-    pub fn stage(&mut self, layout: &Layout<'a>) -> Stage<'_, 'a> {
-        self.stock.follow(layout);
-        Stage::new(&self.stock, layout, &[])
+    pub fn rehearsal(&mut self, layout: &Layout<'a>) -> LossRehearsal<'_, 'a> {
+        self.table.follow(layout);
+        LossRehearsal::new(&self.table, layout, &[])
     }
 
-    pub fn check(&mut self, simulation: &mut Simulation<'a>, question: Question<'_>) -> Standing {
-        self.stock.follow(simulation.layout());
-        let mut stage = Stage::new(&self.stock, simulation.layout(), question.switched_off);
+    pub fn check(&mut self, simulation: &mut Simulation<'a>, question: ReserveQuery<'_>) -> ReserveState {
+        self.table.follow(simulation.layout());
+        let mut rehearsal = LossRehearsal::new(&self.table, simulation.layout(), question.switched_off);
         let mut hosts: Vec<NodeId> =
-            question.hosts.iter().copied().filter(|it| !stage.is_gone(*it)).collect();
+            question.hosts.iter().copied().filter(|it| !rehearsal.is_gone(*it)).collect();
         hosts.sort_unstable();
         let count = question.count.min(hosts.len());
-        let losses = Losses::new(&stage, bound::doubtful(&stage, &hosts, count), &hosts, count);
+        let losses = LossSets::new(&rehearsal, bound::doubtful(&rehearsal, &hosts, count), &hosts, count);
 
         let mut is_fatal = |simulation: &mut Simulation<'a>, lost: &Vec<NodeId>| {
-            !stage.survives(simulation, lost, losses.displaced_by(lost))
+            !rehearsal.survives(simulation, lost, losses.displaced_by(lost))
         };
         let is_possible =
             |lost: &&Vec<NodeId>| lost.len() <= count && lost.iter().all(|it| hosts.contains(it));
@@ -91,11 +91,11 @@ impl<'a> Reserve<'a> {
             Some(mut lost) => {
                 lost.sort_unstable();
                 self.last_fatal = Some(lost.clone());
-                Standing::Missing(lost)
+                ReserveState::Missing(lost)
             }
-            None if !is_complete => Standing::Unproven("there are too many sets of hosts to try"),
-            None if self.stock.is_partial => Standing::Unproven("some pods are not in view"),
-            None => Standing::Holds,
+            None if !is_complete => ReserveState::Unproven("there are too many sets of hosts to try"),
+            None if self.table.is_partial => ReserveState::Unproven("some pods are not in view"),
+            None => ReserveState::Holds,
         }
     }
 
@@ -103,27 +103,27 @@ impl<'a> Reserve<'a> {
     pub fn check_with(
         &mut self,
         simulation: &mut Simulation<'a>,
-        question: Question<'_>,
+        question: ReserveQuery<'_>,
         booked: &[(NodeId, &Resources)],
-    ) -> Standing {
+    ) -> ReserveState {
         let layout = simulation.layout();
-        self.stock.follow(layout);
-        // The layout has given these their room already, but no stock knows of their needs.
+        self.table.follow(layout);
+        // The layout has given these their room already, but the table knows nothing of their needs.
         let newcomers: Vec<_> =
             layout.newcomers().filter_map(|id| Some((id, layout.location(id)?))).collect();
         for &(id, node) in &newcomers {
-            self.stock.book(node, &layout.replacement(id).requests);
-            self.stock.read_room(layout, node);
+            self.table.book(node, &layout.replacement(id).requests);
+            self.table.read_room(layout, node);
         }
         for (node, requests) in booked {
-            self.stock.book(*node, requests);
+            self.table.book(*node, requests);
         }
         let standing = self.check(simulation, question);
         for _ in 0..booked.len() + newcomers.len() {
-            self.stock.cancel_booking();
+            self.table.cancel_booking();
         }
         for (_, node) in newcomers {
-            self.stock.read_room(simulation.layout(), node);
+            self.table.read_room(simulation.layout(), node);
         }
         standing
     }

@@ -4,8 +4,8 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
     amounts::{Amounts, CPU, MEMORY},
-    stage::Stage,
-    stock::{Stock, Subject},
+    rehearsal::LossRehearsal,
+    table::{ResourceTable, Restartable},
     ties::rivals,
 };
 use crate::{
@@ -18,8 +18,8 @@ const MOST_RESTARTS: f64 = 100_000.0;
 /// For how many of the smallest pools a loss is sampled.
 const POOLS_SAMPLED: usize = 16;
 
-pub(super) struct Losses<'s, 'a> {
-    stock: &'s Stock<'a>,
+pub(super) struct LossSets<'s, 'a> {
+    table: &'s ResourceTable<'a>,
     count: usize,
     /// The doubtful workloads that need a host already.
     homeless: Vec<usize>,
@@ -37,7 +37,7 @@ pub(super) struct Losses<'s, 'a> {
 
 /// Hosts with the same profile can stand in for each other in any set.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Profile<'s> {
+struct HostProfile<'s> {
     /// First, so that hosts without workloads sort last.
     workloads: Reverse<Vec<(usize, &'s Amounts)>>,
     /// Set for one that is like no other.
@@ -47,29 +47,34 @@ struct Profile<'s> {
     domains: Vec<Option<Option<&'s Name>>>,
 }
 
-impl<'s, 'a> Losses<'s, 'a> {
-    pub fn new(stage: &Stage<'s, 'a>, doubtful: Vec<usize>, hosts: &[NodeId], count: usize) -> Self {
-        let stock = stage.stock;
+impl<'s, 'a> LossSets<'s, 'a> {
+    pub fn new(
+        rehearsal: &LossRehearsal<'s, 'a>,
+        doubtful: Vec<usize>,
+        hosts: &[NodeId],
+        count: usize,
+    ) -> Self {
+        let table = rehearsal.table;
         let (mut homeless, mut residents) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         let (mut reaches, mut is_intricate, mut has_ties) = (Vec::new(), false, false);
         for workload in doubtful {
-            match stock.workloads[workload].host {
-                _ if stage.is_homeless(workload) => homeless.push(workload),
+            match table.workloads[workload].host {
+                _ if rehearsal.is_homeless(workload) => homeless.push(workload),
                 Some(host) if hosts.binary_search(&host).is_ok() => {
                     residents.entry(host).or_default().push(workload)
                 }
                 _ => continue,
             }
-            let class = stock.class_of(workload);
+            let class = table.class_of(workload);
             reaches.push(class.reach);
             is_intricate |= class.ties.is_intricate;
             has_ties |= class.ties.are_any();
         }
         reaches.sort_unstable();
         reaches.dedup();
-        let mut reaches: Vec<&[bool]> = reaches.into_iter().map(|reach| &*stock.reaches[reach]).collect();
+        let mut reaches: Vec<&[bool]> = reaches.into_iter().map(|reach| &*table.reaches[reach]).collect();
         reaches.sort_by_cached_key(|reach| reach.iter().filter(|allows| **allows).count());
-        let is_open: Vec<bool> = stock.hosts.iter().map(|host| stage.is_open(host.id)).collect();
+        let is_open: Vec<bool> = table.hosts.iter().map(|host| rehearsal.is_open(host.id)).collect();
         let matters = |host: &NodeId| {
             is_intricate
                 || residents.contains_key(host)
@@ -77,7 +82,7 @@ impl<'s, 'a> Losses<'s, 'a> {
         };
         let hosts: Vec<NodeId> = hosts.iter().copied().filter(matters).collect();
         let count = count.min(hosts.len());
-        Self { stock, count, homeless, residents, reaches, is_intricate, has_ties, hosts, is_open }
+        Self { table, count, homeless, residents, reaches, is_intricate, has_ties, hosts, is_open }
     }
 
     /// The doubtful workloads that need a host after a loss.
@@ -115,23 +120,23 @@ impl<'s, 'a> Losses<'s, 'a> {
 
     /// The hosts in groups that are alike, those with doubtful workloads first.
     fn alike(&self, layout: &Layout<'a>) -> Vec<Vec<NodeId>> {
-        let (stock, is_unique) = (self.stock, self.unique_hosts(layout));
-        let mut groups = BTreeMap::<Profile<'_>, Vec<NodeId>>::new();
+        let (table, is_unique) = (self.table, self.unique_hosts(layout));
+        let mut groups = BTreeMap::<HostProfile<'_>, Vec<NodeId>>::new();
         for &host in &self.hosts {
             let residents = self.residents.get(&host).into_iter().flatten();
             let mut workloads: Vec<_> =
-                residents.map(|it| (stock.class_of(*it).reach, &stock.workloads[*it].need)).collect();
+                residents.map(|it| (table.class_of(*it).reach, &table.workloads[*it].need)).collect();
             workloads.sort_unstable();
             // Where each host is a domain of its own, only having the label tells them apart.
             let domain = |(key, size): (&&Name, &usize)| {
                 layout.node(host).labels.get(key).map(|value| (*size > 1).then_some(value))
             };
-            let profile = Profile {
+            let profile = HostProfile {
                 workloads: Reverse(workloads),
                 id: is_unique[host.index()].then_some(host),
-                room: self.is_open[host.index()].then_some(&stock.hosts[host.index()].room),
+                room: self.is_open[host.index()].then_some(&table.hosts[host.index()].room),
                 reaches: self.reaches.iter().map(|reach| reach[host.index()]).collect(),
-                domains: stock.domain_sizes.iter().filter(|_| self.has_ties).map(domain).collect(),
+                domains: table.domain_sizes.iter().filter(|_| self.has_ties).map(domain).collect(),
             };
             groups.entry(profile).or_default().push(host);
         }
@@ -142,10 +147,10 @@ impl<'s, 'a> Losses<'s, 'a> {
 
     /// By node, whether rules between workloads set it apart.
     fn unique_hosts(&self, layout: &Layout<'a>) -> Vec<bool> {
-        let mut is_unique = vec![self.is_intricate; self.stock.hosts.len()];
+        let mut is_unique = vec![self.is_intricate; self.table.hosts.len()];
         let all = self.homeless.iter().chain(self.residents.values().flatten());
-        let tied = all.filter(|it| self.stock.class_of(**it).ties.are_any());
-        let tied: Vec<Subject<'a>> = tied.filter_map(|it| self.stock.workloads[*it].subject).collect();
+        let tied = all.filter(|it| self.table.class_of(**it).ties.are_any());
+        let tied: Vec<Restartable<'a>> = tied.filter_map(|it| self.table.workloads[*it].subject).collect();
         for host in tied.iter().filter_map(|subject| subject.host(layout)) {
             is_unique[host.index()] = true;
         }
@@ -163,15 +168,15 @@ impl<'s, 'a> Losses<'s, 'a> {
         let mut sets = Vec::new();
         for reach in self.reaches.iter().take(POOLS_SAMPLED).chain(self.reaches.last()) {
             for dimension in [MEMORY, CPU] {
-                let is_of_pool = |it: &&usize| self.stock.reaches[self.stock.class_of(**it).reach] == *reach;
+                let is_of_pool = |it: &&usize| self.table.reaches[self.table.class_of(**it).reach] == *reach;
                 let workloads = self.residents.values().flatten().filter(is_of_pool);
                 let largest =
-                    workloads.map(|it| &self.stock.workloads[*it]).max_by_key(|it| it.need.0[dimension]);
+                    workloads.map(|it| &self.table.workloads[*it]).max_by_key(|it| it.need.0[dimension]);
                 let of_largest = largest.and_then(|it| it.host);
                 for counts_carried in [true, false] {
                     let mut hosts = self.hosts.clone();
                     hosts.sort_by_key(|id| {
-                        let host = &self.stock.hosts[id.index()];
+                        let host = &self.table.hosts[id.index()];
                         let carried = if counts_carried { host.carried.0[dimension] } else { 0 };
                         let size = host.room.0[dimension].saturating_add(carried);
                         Reverse((!counts_carried && Some(*id) == of_largest, reach[id.index()], size))

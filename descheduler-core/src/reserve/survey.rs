@@ -1,4 +1,4 @@
-//! Takes stock of a layout: who counts, what each needs, and which hosts will do.
+//! Builds the table of a layout: who counts, what each needs, and which hosts will do.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     amounts::{Amounts, Dimension, UNCOVERED, UNLIMITED, USED},
-    stock::{Class, Host, MemoryUse, Stock, Subject, Workload},
+    table::{HostRoom, MemoryUse, ResourceTable, Restartable, WorkloadClass, WorkloadNeed},
     ties::TieSurvey,
 };
 use crate::{
@@ -19,16 +19,17 @@ use crate::{
     placement::attachments,
 };
 
-pub(super) fn take_stock<'a>(layout: &Layout<'a>, load: Option<&Load<'a>>) -> Stock<'a> {
+pub(super) fn build_table<'a>(layout: &Layout<'a>, load: Option<&Load<'a>>) -> ResourceTable<'a> {
     let cluster = layout.cluster();
     let restored: Vec<Node> = layout.nodes().map(|id| cluster.restored(layout.node(id))).collect();
-    let bound = layout.running().filter(|id| needs_a_host(layout, *id)).map(Subject::Bound);
-    let subjects: Vec<Subject<'a>> = bound.chain(cluster.pending_vms().map(Subject::Pending)).collect();
+    let bound = layout.running().filter(|id| needs_a_host(layout, *id)).map(Restartable::Bound);
+    let subjects: Vec<Restartable<'a>> =
+        bound.chain(cluster.pending_vms().map(Restartable::Pending)).collect();
     let dimensions = dimensions(layout, &subjects);
     let zero = Amounts::zero(dimensions.len());
-    let mut stock = Stock {
+    let mut table = ResourceTable {
         dimensions,
-        hosts: layout.nodes().map(|id| Host { id, room: zero.clone(), carried: zero.clone() }).collect(),
+        hosts: layout.nodes().map(|id| HostRoom { id, room: zero.clone(), carried: zero.clone() }).collect(),
         workloads: Vec::new(),
         by_pod: HashMap::default(),
         classes: Vec::new(),
@@ -40,10 +41,10 @@ pub(super) fn take_stock<'a>(layout: &Layout<'a>, load: Option<&Load<'a>>) -> St
         shifts_seen: layout.shifts().len(),
     };
     for id in layout.nodes() {
-        stock.read_room(layout, id);
+        table.read_room(layout, id);
     }
     if let Some(load) = load {
-        read_memory(&mut stock, layout, load);
+        read_memory(&mut table, layout, load);
     }
 
     let mut tie_survey = TieSurvey::new(layout, &subjects);
@@ -51,23 +52,28 @@ pub(super) fn take_stock<'a>(layout: &Layout<'a>, load: Option<&Load<'a>>) -> St
     for subject in subjects {
         let (pod, host, ties) = (subject.pod(layout), subject.host(layout), tie_survey.ties(subject));
         let reach = reaches
-            .entry(Likeness::of(layout, subject, ties.is_intricate))
-            .or_insert_with(|| Reach::survey(&mut stock, layout, subject, &restored));
+            .entry(ReachKey::of(layout, subject, ties.is_intricate))
+            .or_insert_with(|| Reach::survey(&mut table, layout, subject, &restored));
         if !has_other_host(layout, subject, &reach.possible, ties.are_any()) {
-            stock.barred.push(subject);
+            table.barred.push(subject);
             continue;
         }
         let volumes: Vec<_> = attachments(cluster, pod).collect();
-        let mut need = stock.need(&subject.spec(layout).requests, &volumes);
+        let mut need = table.need(&subject.spec(layout).requests, &volumes);
         let class = *classes.entry((reach.index, ties, need.clone())).or_insert_with(|| {
-            stock.classes.push(Class { reach: reach.index, ties, need: zero.clone(), members: Vec::new() });
-            stock.classes.len() - 1
+            table.classes.push(WorkloadClass {
+                reach: reach.index,
+                ties,
+                need: zero.clone(),
+                members: Vec::new(),
+            });
+            table.classes.len() - 1
         });
-        stock.add_use(&mut need, subject.id());
-        stock.add(Workload { subject: Some(subject), host, need, class });
+        table.add_use(&mut need, subject.id());
+        table.add(WorkloadNeed { subject: Some(subject), host, need, class });
     }
-    stock.domain_sizes = tie_survey.domain_sizes;
-    stock
+    table.domain_sizes = tie_survey.domain_sizes;
+    table
 }
 
 /// Whether something would start elsewhere in its place.
@@ -87,25 +93,25 @@ fn needs_a_host(layout: &Layout<'_>, id: PodId) -> bool {
 /// `possible` are the hosts that its node rules and volumes allow when all are up.
 fn has_other_host<'a>(
     layout: &Layout<'a>,
-    subject: Subject<'a>,
+    subject: Restartable<'a>,
     possible: &[NodeId],
     has_ties: bool,
 ) -> bool {
     let mut others = possible.iter().copied().filter(|node| Some(*node) != subject.host(layout));
-    if let Subject::Pending(pod) = subject {
+    if let Restartable::Pending(pod) = subject {
         // Or anyone could end the reserve for good, by asking for a VM that no host could hold.
         let fit = subject.fit(layout);
         return others
-            .any(|node| layout.node(node).allocatable.covers(pod.requests()) && fit.is_welcome(node));
+            .any(|node| layout.node(node).allocatable.covers(pod.requests()) && fit.has_no_conflict(node));
     }
     if !has_ties {
         return others.next().is_some();
     }
     let fit = subject.fit(layout);
-    others.any(|node| fit.is_welcome(node))
+    others.any(|node| fit.has_no_conflict(node))
 }
 
-fn dimensions<'a>(layout: &Layout<'a>, subjects: &[Subject<'a>]) -> Vec<Dimension> {
+fn dimensions<'a>(layout: &Layout<'a>, subjects: &[Restartable<'a>]) -> Vec<Dimension> {
     let wanted: HashSet<&str> =
         subjects.iter().flat_map(|it| it.spec(layout).requests.others()).map(|(name, _)| name).collect();
     let mut wanted = Vec::from_iter(wanted);
@@ -125,7 +131,7 @@ fn dimensions<'a>(layout: &Layout<'a>, subjects: &[Subject<'a>]) -> Vec<Dimensio
     Dimension::COMMON.into_iter().chain(others).collect()
 }
 
-fn read_memory<'a>(stock: &mut Stock<'a>, layout: &Layout<'a>, load: &Load<'a>) {
+fn read_memory<'a>(table: &mut ResourceTable<'a>, layout: &Layout<'a>, load: &Load<'a>) {
     let bytes = |amount: f64| (amount as i64).clamp(-UNLIMITED, UNLIMITED);
     let use_of = |id| {
         load.guest(id).map_or_else(MemoryUse::default, |guest| MemoryUse {
@@ -135,7 +141,7 @@ fn read_memory<'a>(stock: &mut Stock<'a>, layout: &Layout<'a>, load: &Load<'a>) 
         })
     };
     let mut is_overcommitted = false;
-    for Host { id, room, .. } in &mut stock.hosts {
+    for HostRoom { id, room, .. } in &mut table.hosts {
         let guests = || layout.running_on(*id).filter_map(|pod| load.guest(pod)).map(|guest| guest.demand);
         let demand = match load.host(*id) {
             Some(host) => host.load,
@@ -148,11 +154,11 @@ fn read_memory<'a>(stock: &mut Stock<'a>, layout: &Layout<'a>, load: &Load<'a>) 
         is_overcommitted |= room.0[UNCOVERED] < 0;
     }
     if is_overcommitted {
-        stock.memory = layout.pods().map(use_of).collect();
+        table.memory = layout.pods().map(use_of).collect();
         return;
     }
     // Requests alone decide then, and hosts that differ only in their use are alike.
-    for host in &mut stock.hosts {
+    for host in &mut table.hosts {
         (host.room.0[USED], host.room.0[UNCOVERED]) = (0, 0);
     }
 }
@@ -167,7 +173,7 @@ fn reach_of_plain_vm(layout: &Layout<'_>) -> Vec<bool> {
 }
 
 struct Reach {
-    /// Among the stock's.
+    /// Among the table's.
     index: usize,
     /// The hosts that would do when all are up.
     possible: Vec<NodeId>,
@@ -175,9 +181,9 @@ struct Reach {
 
 impl Reach {
     fn survey<'a>(
-        stock: &mut Stock<'a>,
+        table: &mut ResourceTable<'a>,
         layout: &Layout<'a>,
-        subject: Subject<'a>,
+        subject: Restartable<'a>,
         restored: &[Node],
     ) -> Self {
         let fit = subject.fit(layout);
@@ -185,9 +191,9 @@ impl Reach {
             layout.nodes().filter(|id| fit.suits(*id, &restored[id.index()])).collect();
         let allows = |id: NodeId| possible.binary_search(&id).is_ok() && fit.suits(id, layout.node(id));
         let allowed: Vec<bool> = layout.nodes().map(allows).collect();
-        let index = stock.reaches.iter().position(|known| *known == allowed).unwrap_or_else(|| {
-            stock.reaches.push(allowed);
-            stock.reaches.len() - 1
+        let index = table.reaches.iter().position(|known| *known == allowed).unwrap_or_else(|| {
+            table.reaches.push(allowed);
+            table.reaches.len() - 1
         });
         Self { index, possible }
     }
@@ -195,7 +201,7 @@ impl Reach {
 
 /// All that a workload's reach depends on, so that it is worked out once for all that are alike.
 #[derive(PartialEq, Eq, Hash)]
-struct Likeness<'a> {
+struct ReachKey<'a> {
     rules: *const NodeRules,
     /// A VM's own rules and CPU, which decide what a restart frees it of.
     vm: Option<(*const NodeRules, &'a [Requirement])>,
@@ -204,8 +210,8 @@ struct Likeness<'a> {
     key: Option<&'a Key>,
 }
 
-impl<'a> Likeness<'a> {
-    fn of(layout: &Layout<'a>, subject: Subject<'a>, is_intricate: bool) -> Self {
+impl<'a> ReachKey<'a> {
+    fn of(layout: &Layout<'a>, subject: Restartable<'a>, is_intricate: bool) -> Self {
         let (cluster, pod) = (layout.cluster(), subject.pod(layout));
         let mut volumes = Vec::new();
         for mount in pod.spec.mounts.iter() {
@@ -218,8 +224,9 @@ impl<'a> Likeness<'a> {
             }
         }
         let has_own_storage = !pod.spec.mounts.is_empty() || !pod.spec.device_claims.is_empty();
-        let is_unique = has_own_storage && (is_intricate || matches!(subject, Subject::Pending(_)));
-        let vm = pod.vm().and_then(|key| cluster.vm(&key)).filter(|_| matches!(subject, Subject::Bound(_)));
+        let is_unique = has_own_storage && (is_intricate || matches!(subject, Restartable::Pending(_)));
+        let vm =
+            pod.vm().and_then(|key| cluster.vm(&key)).filter(|_| matches!(subject, Restartable::Bound(_)));
         Self {
             rules: Arc::as_ptr(&subject.spec(layout).rules.node),
             vm: vm.map(|vm| (Arc::as_ptr(&vm.rules.node), &*vm.cpu_labels)),

@@ -2,14 +2,14 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::stock::Subject;
+use super::table::Restartable;
 use crate::{
     layout::{Layout, NodeId, PodId},
     model::{Key, Mount, Name, Pod, PodTerm, Sharing, Unsatisfiable},
 };
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(super) struct Ties {
+pub(super) struct TieSummary {
     /// The most hosts that anti-affinity can close to it, wherever the others go.
     pub closed_hosts: usize,
     /// Only a rehearsal can tell where it may go, as with a spread rule, an affinity or a host port.
@@ -18,7 +18,7 @@ pub(super) struct Ties {
     pub follows: bool,
 }
 
-impl Ties {
+impl TieSummary {
     pub fn are_any(self) -> bool {
         self.closed_hosts > 0 || self.is_intricate
     }
@@ -33,16 +33,17 @@ pub(super) struct TieSurvey<'l, 'a> {
 }
 
 impl<'l, 'a> TieSurvey<'l, 'a> {
-    pub fn new(layout: &'l Layout<'a>, subjects: &[Subject<'a>]) -> Self {
+    pub fn new(layout: &'l Layout<'a>, subjects: &[Restartable<'a>]) -> Self {
         let terms: HashSet<&PodTerm> =
             subjects.iter().flat_map(|it| it.spec(layout).rules.affinity.iter()).collect();
         let followed =
             terms.into_iter().flat_map(|term| layout.selected_by(term)).map(|(id, _)| id).collect();
-        let pending = subjects.iter().filter(|it| matches!(it, Subject::Pending(_))).map(|it| it.pod(layout));
+        let pending =
+            subjects.iter().filter(|it| matches!(it, Restartable::Pending(_))).map(|it| it.pod(layout));
         Self { layout, pending: pending.collect(), followed, domain_sizes: HashMap::default() }
     }
 
-    pub fn ties(&mut self, subject: Subject<'a>) -> Ties {
+    pub fn ties(&mut self, subject: Restartable<'a>) -> TieSummary {
         let layout = self.layout;
         let (pod, spec) = (subject.pod(layout), subject.spec(layout));
         let mut all: HashSet<(&Key, &'a Name)> = rivals(layout, subject)
@@ -54,13 +55,13 @@ impl<'l, 'a> TieSurvey<'l, 'a> {
         }
         let follows = !spec.rules.affinity.is_empty();
         let is_intricate = follows
-            || matches!(subject, Subject::Bound(id) if self.followed.contains(&id))
+            || matches!(subject, Restartable::Bound(id) if self.followed.contains(&id))
             || spec.rules.spread.iter().any(|spread| spread.when == Unsatisfiable::DoNotSchedule)
             || !spec.host_ports.is_empty()
             || !spec.device_claims.is_empty()
             || spec.mounts.iter().any(|mount| is_contested(layout, pod, mount));
         let closed_hosts = all.into_iter().map(|(_, topology)| self.domain_size(topology)).sum();
-        Ties { closed_hosts, is_intricate, follows }
+        TieSummary { closed_hosts, is_intricate, follows }
     }
 
     fn domain_size(&mut self, key: &'a Name) -> usize {
@@ -94,7 +95,7 @@ pub(super) struct Rival<'a> {
     pub topology: &'a Name,
 }
 
-pub(super) fn rivals<'a>(layout: &Layout<'a>, subject: Subject<'a>) -> Vec<Rival<'a>> {
+pub(super) fn rivals<'a>(layout: &Layout<'a>, subject: Restartable<'a>) -> Vec<Rival<'a>> {
     let mut all = Vec::new();
     for term in subject.spec(layout).rules.anti_affinity.iter() {
         all.extend(layout.present_for(term).map(|(pod, node)| Rival {
@@ -106,14 +107,14 @@ pub(super) fn rivals<'a>(layout: &Layout<'a>, subject: Subject<'a>) -> Vec<Rival
     for (pod, node, term) in layout.repelling(subject.pod(layout)) {
         all.push(Rival { pod, node, topology: &term.topology_key });
     }
-    all.retain(|rival| !matches!(subject, Subject::Bound(id) if id == rival.pod));
+    all.retain(|rival| !matches!(subject, Restartable::Bound(id) if id == rival.pod));
     all
 }
 
 /// The topology keys in which a workload and a pending pod must be apart.
 fn keys_apart<'a>(
     layout: &Layout<'a>,
-    subject: Subject<'a>,
+    subject: Restartable<'a>,
     pending: &'a Pod,
 ) -> impl Iterator<Item = &'a Name> {
     let (cluster, pod) = (layout.cluster(), subject.pod(layout));
@@ -126,7 +127,7 @@ fn keys_apart<'a>(
 /// Whether a pending pod, which no layout holds, keeps a workload off `node` by starting on `taken`.
 pub(super) fn clashes<'a>(
     layout: &Layout<'a>,
-    (subject, node): (Subject<'a>, NodeId),
+    (subject, node): (Restartable<'a>, NodeId),
     (pending, taken): (&'a Pod, NodeId),
 ) -> bool {
     let is_shared = |key: &Name| {

@@ -60,28 +60,28 @@ pub(crate) struct Ledger<'a> {
     cluster: &'a Cluster,
     budgets: Budgets<'a>,
     kubevirt: KubeVirt,
-    by_node: Counts<Name>,
-    by_namespace: Counts<Name>,
-    by_owner: Counts<Workload>,
-    migrations_by_node: Counts<Name>,
+    by_node: Counter<Name>,
+    by_namespace: Counter<Name>,
+    by_owner: Counter<Workload>,
+    migrations_by_node: Counter<Name>,
     /// By the budget's namespace and name.
-    disruptions: Counts<(Name, Name)>,
+    disruptions: Counter<(Name, Name)>,
     /// By namespace.
     target_pods: HashMap<Name, Vec<&'a PodSpec>>,
 }
 
-struct Counts<K> {
+struct Counter<K> {
     total: usize,
     each: HashMap<K, usize>,
 }
 
-impl<K> Default for Counts<K> {
+impl<K> Default for Counter<K> {
     fn default() -> Self {
         Self { total: 0, each: HashMap::default() }
     }
 }
 
-impl<K: Eq + Hash> Counts<K> {
+impl<K: Eq + Hash> Counter<K> {
     fn add(&mut self, key: K, change: isize) {
         self.total = self.total.saturating_add_signed(change);
         let count = self.each.entry(key).or_default();
@@ -99,11 +99,11 @@ impl<'a> Ledger<'a> {
             cluster,
             budgets: Budgets::new(cluster),
             kubevirt: cluster.kubevirt(),
-            by_node: Counts::default(),
-            by_namespace: Counts::default(),
-            by_owner: Counts::default(),
-            migrations_by_node: Counts::default(),
-            disruptions: Counts::default(),
+            by_node: Counter::default(),
+            by_namespace: Counter::default(),
+            by_owner: Counter::default(),
+            migrations_by_node: Counter::default(),
+            disruptions: Counter::default(),
             target_pods: HashMap::default(),
         };
         // A VM or a migration that cannot be read may be under way, so it takes a slot.

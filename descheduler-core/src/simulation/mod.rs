@@ -257,8 +257,8 @@ impl<'a> Simulation<'a> {
     }
 
     /// Takes in a pod that is being created.
-    pub fn welcome(&mut self, pod: &'a Pod) -> Option<PodId> {
-        self.layout.welcome(pod)
+    pub fn add_newcomer(&mut self, pod: &'a Pod) -> Option<PodId> {
+        self.layout.add_newcomer(pod)
     }
 
     pub fn settle(&mut self, newcomer: PodId, node: NodeId) {

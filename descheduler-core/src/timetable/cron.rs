@@ -7,7 +7,7 @@ use croner::{
 };
 
 /// One of cron's five fields.
-struct Field {
+struct CronField {
     first: u8,
     last: u8,
     /// Of its values in order, if they have names.
@@ -17,12 +17,12 @@ struct Field {
 const MONTHS: [&str; 12] =
     ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"];
 const WEEKDAYS: [&str; 7] = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"];
-const FIELDS: [Field; 5] = [
-    Field { first: 0, last: 59, names: &[] },
-    Field { first: 0, last: 23, names: &[] },
-    Field { first: 1, last: 31, names: &[] },
-    Field { first: 1, last: 12, names: &MONTHS },
-    Field { first: 0, last: 6, names: &WEEKDAYS },
+const FIELDS: [CronField; 5] = [
+    CronField { first: 0, last: 59, names: &[] },
+    CronField { first: 0, last: 23, names: &[] },
+    CronField { first: 1, last: 31, names: &[] },
+    CronField { first: 1, last: 12, names: &MONTHS },
+    CronField { first: 0, last: 6, names: &WEEKDAYS },
 ];
 
 pub fn parse(text: &str) -> Result<Cron, CronError> {
@@ -48,7 +48,7 @@ fn standard(text: &str) -> String {
     fields.join(" ")
 }
 
-impl Field {
+impl CronField {
     /// `None` if the term needs no change, or cannot be understood.
     fn rewrite(&self, term: &str) -> Option<String> {
         let Self { first, last, names } = self;

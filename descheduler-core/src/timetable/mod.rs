@@ -12,8 +12,8 @@ pub use window::{Window, WindowEffect};
 
 use self::{
     hours::State,
-    search::{Opening, Search, Selection},
-    window::Rule,
+    search::{Opening, Selection, WindowSearch},
+    window::WindowRule,
 };
 use crate::{
     model::{Cluster, Pod, Suspension},
@@ -26,17 +26,17 @@ const _: () = assert!(MAX_WINDOWS <= Selection::BITS as usize);
 
 #[derive(Clone, Default)]
 pub(crate) struct Timetable {
-    rules: Vec<Rule>,
+    rules: Vec<WindowRule>,
     pause: Option<Suspension>,
     /// That of the KubeDescheduler when it was read, for a cluster that does not show it.
     pub copied_pause: Option<Suspension>,
 }
 
 /// A [`Timetable`] at one moment.
-pub(crate) struct Moment<'t> {
+pub(crate) struct TimeHolds<'t> {
     now: Timestamp,
     pause: Option<&'t Suspension>,
-    windows: Search<'t>,
+    windows: WindowSearch<'t>,
 }
 
 impl Timetable {
@@ -45,7 +45,8 @@ impl Timetable {
             return Err(Problem::new("windows", format!("there may be at most {MAX_WINDOWS}")));
         }
         let rule = |(index, window): (usize, &Window)| {
-            Rule::new(window).map_err(|problem| problem.under(&Path::default().key("windows").index(index)))
+            WindowRule::new(window)
+                .map_err(|problem| problem.under(&Path::default().key("windows").index(index)))
         };
         let rules = windows.iter().enumerate().map(rule).collect::<Result<_, _>>()?;
         Ok(Self { rules, pause, copied_pause: None })
@@ -56,18 +57,18 @@ impl Timetable {
     }
 
     /// Of the policy's pause and the KubeDescheduler's, the longer counts.
-    pub fn at<'t>(&'t self, cluster: &'t Cluster, now: Timestamp) -> Moment<'t> {
+    pub fn at<'t>(&'t self, cluster: &'t Cluster, now: Timestamp) -> TimeHolds<'t> {
         let other =
             if cluster.switches.len() > 0 { cluster.suspension() } else { self.copied_pause.as_ref() };
         let pause = self.pause.iter().chain(other).filter(|it| now < it.until).max_by_key(|it| it.until);
-        Moment { now, pause, windows: Search::new(&self.rules) }
+        TimeHolds { now, pause, windows: WindowSearch::new(&self.rules) }
     }
 
     /// For each window that selects no workload, and each set of windows that never lets its workloads move.
     pub fn warnings(&self, cluster: &Cluster, now: Timestamp) -> Vec<String> {
-        let search = Search::new(&self.rules);
-        let for_all = search.select(Rule::selects_all);
-        let selections: BTreeSet<Selection> = if self.rules.iter().all(Rule::selects_all) {
+        let search = WindowSearch::new(&self.rules);
+        let for_all = search.select(WindowRule::selects_all);
+        let selections: BTreeSet<Selection> = if self.rules.iter().all(WindowRule::selects_all) {
             [for_all].into()
         } else {
             cluster.pods().map(|pod| search.select(|rule| rule.selects(cluster, pod))).collect()
@@ -93,7 +94,7 @@ impl Timetable {
     }
 }
 
-impl Moment<'_> {
+impl TimeHolds<'_> {
     /// Whether it could hold no workload at all.
     pub fn is_blank(&self) -> bool {
         self.pause.is_none() && self.windows.rules().is_empty()
@@ -120,7 +121,8 @@ impl Moment<'_> {
         // An Allow window for some lets those move, but it cannot hold the others.
         let has_hours =
             self.windows.rules().iter().any(|it| it.effect == WindowEffect::Allow && it.selects_all());
-        let counts = |rule: &Rule| rule.selects_all() || (has_hours && rule.effect == WindowEffect::Allow);
+        let counts =
+            |rule: &WindowRule| rule.selects_all() || (has_hours && rule.effect == WindowEffect::Allow);
         self.paused().or_else(capped).or_else(|| self.shut(self.windows.select(counts), SignedDuration::ZERO))
     }
 

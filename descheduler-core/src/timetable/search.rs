@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{WindowEffect, hours::State, window::Rule};
+use super::{WindowEffect, hours::State, window::WindowRule};
 
 /// A search passes this many openings and closings, which is over a year of daily ones.
 const MOST_STEPS: usize = 400;
@@ -29,27 +29,31 @@ pub(super) enum Opening {
 }
 
 /// Remembers what it works out, as all workloads ask about the same few times.
-pub(super) struct Search<'t> {
-    rules: &'t [Rule],
+pub(super) struct WindowSearch<'t> {
+    rules: &'t [WindowRule],
     states: RefCell<HashMap<(usize, Timestamp), State>>,
     openings: RefCell<HashMap<(Selection, Timestamp, SignedDuration), Opening>>,
 }
 
-impl<'t> Search<'t> {
-    pub fn new(rules: &'t [Rule]) -> Self {
+impl<'t> WindowSearch<'t> {
+    pub fn new(rules: &'t [WindowRule]) -> Self {
         Self { rules, states: RefCell::default(), openings: RefCell::default() }
     }
 
-    pub fn rules(&self) -> &'t [Rule] {
+    pub fn rules(&self) -> &'t [WindowRule] {
         self.rules
     }
 
-    pub fn select(&self, counts: impl Fn(&Rule) -> bool) -> Selection {
+    pub fn select(&self, counts: impl Fn(&WindowRule) -> bool) -> Selection {
         self.rules.iter().enumerate().filter(|(_, rule)| counts(rule)).map(|(index, _)| 1 << index).sum()
     }
 
     /// Each selected window, as it is at `time`.
-    pub fn states(&self, selection: Selection, time: Timestamp) -> impl Iterator<Item = (&'t Rule, State)> {
+    pub fn states(
+        &self,
+        selection: Selection,
+        time: Timestamp,
+    ) -> impl Iterator<Item = (&'t WindowRule, State)> {
         let selected = self.rules.iter().enumerate().filter(move |(index, _)| selection >> index & 1 == 1);
         selected.map(move |(index, rule)| {
             (rule, *self.states.borrow_mut().entry((index, time)).or_insert_with(|| rule.hours.at(time)))
@@ -76,7 +80,7 @@ impl<'t> Search<'t> {
     pub fn obstacle(&self, selection: Selection, time: Timestamp, lasts: SignedDuration) -> Option<Obstacle> {
         let end = time.checked_add(lasts).unwrap_or(Timestamp::MAX);
         let denials = self.states(selection, time).filter(|(rule, _)| rule.effect == WindowEffect::Deny);
-        let denials = denials.filter_map(|(Rule { name, .. }, state)| match state {
+        let denials = denials.filter_map(|(WindowRule { name, .. }, state)| match state {
             State::Open { until } => Some(Obstacle { until, why: format!("the window {name} denies moves") }),
             State::Shut { opens, closes } if opens < end => Some(Obstacle {
                 until: closes,
@@ -90,9 +94,10 @@ impl<'t> Search<'t> {
     /// Where there are `Allow` windows, one or another must be open from a move's start to its end.
     fn outside_allowed(&self, selection: Selection, start: Timestamp, end: Timestamp) -> Option<Obstacle> {
         let allowing = selection & self.select(|rule| rule.effect == WindowEffect::Allow);
-        let (mut time, mut last_open) = (start, None::<&Rule>);
+        let (mut time, mut last_open) = (start, None::<&WindowRule>);
         for _ in 0..MOST_STEPS {
-            let (mut longest, mut soonest) = (None::<(Timestamp, &Rule)>, None::<(Timestamp, &Rule)>);
+            let (mut longest, mut soonest) =
+                (None::<(Timestamp, &WindowRule)>, None::<(Timestamp, &WindowRule)>);
             for (rule, state) in self.states(allowing, time) {
                 match state {
                     State::Open { until } if longest.is_none_or(|(other, _)| until > other) => {

@@ -53,7 +53,7 @@ pub enum WindowEffect {
 
 /// A valid [`Window`].
 #[derive(Clone)]
-pub(super) struct Rule {
+pub(super) struct WindowRule {
     pub name: Name,
     pub effect: WindowEffect,
     pub hours: Hours,
@@ -61,7 +61,7 @@ pub(super) struct Rule {
     selector: Selector,
 }
 
-impl Rule {
+impl WindowRule {
     pub fn new(window: &Window) -> Result<Self, Problem> {
         if window.name.trim().is_empty() {
             return Err(Problem::new("name", "must not be empty"));

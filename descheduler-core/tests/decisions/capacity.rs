@@ -3,7 +3,7 @@
 use descheduler_core::{
     Input,
     model::{Key, Kind},
-    planner::{EVACUATE, Rearranged, Rearrangement, Verdict, rearrange},
+    planner::{EVACUATE, Feasibility, Rearranged, Rearrangement, rearrange},
     policy::Policy,
     preview::{Capacity, add_node, capacity, explain_pending, remove_nodes},
 };
@@ -70,7 +70,7 @@ fn a_pending_vm_is_told_what_would_help() {
     let explain = |gib| {
         let scene = scene(2, &[("a", "n1", 30), ("b", "n2", 40)]).and([waiting("new", gib)]);
         let found = explain_pending(&scene.input(&Policy::default()), &Key::from("shop/new")).unwrap();
-        (found.verdict == Verdict::Reached, found.evictions.len(), found.node_to_copy.is_some())
+        (found.verdict == Feasibility::Reached, found.evictions.len(), found.node_to_copy.is_some())
     };
     assert_eq!([50, 90, 101].map(explain), [(true, 0, true), (true, 1, true), (false, 0, false)]);
 }
@@ -188,7 +188,9 @@ fn fit(scene: &Scene, batch: &str) -> Rearranged {
 fn several_new_vms_fit_in_the_gaps_and_in_those_that_moves_make() {
     let scene = scene(4, &[("a", "n1", 30), ("b", "n2", 30), ("c", "n3", 30)]);
     let moves = |batch| {
-        Some(fit(&scene, batch)).filter(|it| it.verdict == Verdict::Reached).map(|it| it.plan.evictions.len())
+        Some(fit(&scene, batch))
+            .filter(|it| it.verdict == Feasibility::Reached)
+            .map(|it| it.plan.evictions.len())
     };
     assert_eq!(
         ["9x1c,30Gi", "10x1c,30Gi", "2x1c,80Gi", "4x1c,80Gi"].map(moves),
@@ -203,7 +205,7 @@ fn several_new_vms_fit_in_the_gaps_and_in_those_that_moves_make() {
 
 #[test]
 fn a_new_vm_gets_neither_a_dead_hosts_room_nor_a_node_that_it_does_not_select() {
-    let fits = |scene: Scene| fit(&scene, "1c,65Gi").verdict == Verdict::Reached;
+    let fits = |scene: Scene| fit(&scene, "1c,65Gi").verdict == Feasibility::Reached;
     assert!(fits(three_of_40()) && !fits(three_of_40().and([down(node("n3"))])));
     let selecting = |selectors| {
         let settings = json!({"configuration": {"developerConfiguration": {"nodeSelectors": selectors}}});

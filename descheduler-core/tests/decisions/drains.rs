@@ -3,7 +3,7 @@
 use descheduler_core::{
     model::{Drainer, Kind},
     plan::{DrainState, Method, Plan},
-    planner::Agenda,
+    planner::PlanScope,
     reason::Cause,
     status::Status,
 };
@@ -47,7 +47,7 @@ fn draining() -> Scene {
 }
 
 fn step(scene: &Scene, policy: &Value) -> Plan {
-    descheduler_core::plan(&scene.input(&parse(policy)).with_agenda(Agenda::Urgent))
+    descheduler_core::plan(&scene.input(&parse(policy)).with_scope(PlanScope::Urgent))
 }
 
 #[test]

@@ -4,7 +4,7 @@ use descheduler_core::{
     executor::{Answer, Attempt, Executor, Next},
     model::Kind,
     plan::{EvacuationState as State, Move, Plan},
-    planner::{Agenda, EVACUATE, Order},
+    planner::{EVACUATE, Order, PlanScope},
 };
 use serde_json::{Value, json};
 
@@ -88,7 +88,7 @@ fn no_strategy_fills_the_room_until_the_node_is_empty_or_cannot_be() {
     let empty = Scene::of(nodes(3)).and([asked("true")]).and(web());
     assert_eq!(moves(&empty.plan(&everything)), ["web-1"]);
     let between_cycles =
-        descheduler_core::plan(&empty.input(&parse(&everything)).with_agenda(Agenda::Annotated));
+        descheduler_core::plan(&empty.input(&parse(&everything)).with_scope(PlanScope::Annotated));
     assert_eq!(moves(&between_cycles), NOTHING);
     let blocked = empty.and(unmigratable("stuck")).plan(&everything);
     assert_eq!((moves(&blocked), state(&blocked)), (vec!["web-1".to_owned()], State::Blocked));
@@ -220,14 +220,14 @@ fn an_opted_out_vm_leaves_through_a_changing_cluster_until_the_annotation_goes()
 }
 
 #[test]
-fn nodes_named_on_the_command_line_are_the_whole_agenda_when_it_plans_again() {
+fn nodes_named_on_the_command_line_are_the_whole_scope_when_it_plans_again() {
     let (mut scene, policy) = (roomy(cordoned("n1")).and([pod("web-1", "n2")]), parse(&evict_all(json!({}))));
     let orders =
         [Order { node: "n1".into(), is_partial: false, overrides: false, delete_emptydir_data: false }];
-    let plan = descheduler_core::plan(&scene.input(&policy).with_agenda(Agenda::Nodes(&orders)));
+    let plan = descheduler_core::plan(&scene.input(&policy).with_scope(PlanScope::Nodes(&orders)));
     assert_eq!(moves(&plan), ["a>n2"]);
     let mut executor = Executor::new(plan, scene.store.cluster());
     scene = scene.and([cordoned("n2"), node("n3")]);
-    executor.next(&scene.input(&policy).with_agenda(Agenda::Nodes(&orders)));
+    executor.next(&scene.input(&policy).with_scope(PlanScope::Nodes(&orders)));
     assert_eq!(moves(&executor.plan().unwrap()), ["a>n3"]);
 }

@@ -5,7 +5,7 @@ use descheduler_core::{
     framework::Registry,
     model::{Access, Kind},
     plan::{EvacuationState, HeldBy, Method, Move, Plan},
-    planner::{Agenda, EVACUATE, Rearrangement, Verdict, rearrange},
+    planner::{EVACUATE, Feasibility, PlanScope, Rearrangement, rearrange},
     policy::Policy,
     reason::Cause,
     resource::Spec,
@@ -211,7 +211,7 @@ fn a_cycle_for_approved_moves_makes_no_other() {
     let approval = approval(&scene.plan(&everything()).recommendations[0].planned);
     let (scene, policy) = (scene.and([approval, pod("web", "n1")]), parse(&everything()));
     assert_eq!(
-        moves(&descheduler_core::plan(&scene.input(&policy).with_agenda(Agenda::Approved))),
+        moves(&descheduler_core::plan(&scene.input(&policy).with_scope(PlanScope::Approved))),
         ["db>n2"]
     );
 }
@@ -458,7 +458,7 @@ fn a_plan_for_a_goal_is_made_in_a_pause_but_not_carried_out() {
         &scene.input(&policy),
         &Rearrangement::Empty { nodes: vec!["n1".into()], leave_behind: false, delete_emptydir_data: false },
     );
-    assert_eq!((found.verdict, moves(&found.plan).len()), (Verdict::Reached, 1));
+    assert_eq!((found.verdict, moves(&found.plan).len()), (Feasibility::Reached, 1));
     assert!(notes(&found.plan).contains("moves are paused, until"), "{}", notes(&found.plan));
     let next = Executor::approved(found.plan.evictions, scene.store.cluster()).next(&scene.input(&policy));
     assert!(matches!(&next, Next::Skip(_, reason) if reason.cause == Cause::Paused), "{next:?}");

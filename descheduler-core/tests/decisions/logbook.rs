@@ -15,8 +15,8 @@ use sha2::{Digest, Sha256};
 
 use crate::build::*;
 
-const PROMETHEUS: Instrument = Instrument { remembers: true, span: SignedDuration::from_mins(5) };
-const METRICS_API: Instrument = Instrument { remembers: false, ..PROMETHEUS };
+const PROMETHEUS: LoadSource = LoadSource { remembers: true, span: SignedDuration::from_mins(5) };
+const METRICS_API: LoadSource = LoadSource { remembers: false, ..PROMETHEUS };
 
 /// The VM `db` of 2 vCPUs and 8 GiB has been asked to go from `n1` to `n2`.
 fn begun() -> (Scene, Entry) {
@@ -50,7 +50,7 @@ fn holding(entry: Entry) -> Logbook {
 fn measure(
     logbook: &mut Logbook,
     scene: &Scene,
-    with: Instrument,
+    with: LoadSource,
     now: Timestamp,
     cpu: f64,
 ) -> Vec<Timestamp> {

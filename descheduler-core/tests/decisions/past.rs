@@ -2,8 +2,8 @@
 
 use descheduler_core::{
     preview::past::{
-        Course, Finding, HostCourse, Inquiry, Past, Question, Subject, Surroundings, Unanswerable, VmCourse,
-        When,
+        Finding, HostSeries, Inquiry, Past, PastSeries, Question, Subject, Surroundings, Unanswerable,
+        VmSeries, When,
     },
     record::Logbook,
 };
@@ -16,23 +16,23 @@ fn question(when: When) -> Question {
 }
 
 /// A VM of four vCPUs on `n1`, with the same figures all the time.
-fn steady(question: &Question, [cores, wait, cpu, memory]: [Option<f32>; 4]) -> Course {
+fn steady(question: &Question, [cores, wait, cpu, memory]: [Option<f32>; 4]) -> PastSeries {
     let periods = question.periods().unwrap();
     let all = |sample| vec![sample; periods.count];
-    let vm = VmCourse {
+    let vm = VmSeries {
         cores: [("n1".into(), all(cores))].into(),
         wait: all(wait),
         vcpus: all(Some(4.0)),
         bytes: all(None),
     };
-    let host = HostCourse { cpu: all(cpu), memory: all(memory), vms: all(cpu), ..HostCourse::default() };
-    Course { periods, vm, hosts: [("n1".into(), host)].into() }
+    let host = HostSeries { cpu: all(cpu), memory: all(memory), vms: all(cpu), ..HostSeries::default() };
+    PastSeries { periods, vm, hosts: [("n1".into(), host)].into() }
 }
 
-fn answer(question: &Question, course: &Course, logbook: &Logbook) -> Past {
-    Inquiry::new(question, course, logbook, 90.0).unwrap().conclude(
+fn answer(question: &Question, series: &PastSeries, logbook: &Logbook) -> Past {
+    Inquiry::new(question, series, logbook, 90.0).unwrap().conclude(
         Surroundings::default(),
-        course.periods,
+        series.periods,
         None,
     )
 }
@@ -59,16 +59,16 @@ fn the_host_is_blamed_only_on_evidence_and_cleared_only_on_evidence() {
 #[test]
 fn a_time_is_taken_roughly_but_a_gap_is_never_filled_from_beside_it() {
     let (at, logbook) = (question(When::At(minute(-600))), Logbook::new(minute(0)));
-    let mut course = steady(&at, [Some(2.0), Some(0.0), Some(0.95), Some(0.5)]);
+    let mut series = steady(&at, [Some(2.0), Some(0.0), Some(0.95), Some(0.5)]);
     let index = |minutes| at.periods().unwrap().index_of(minute(minutes)).unwrap();
-    course.vm.wait[index(-580)] = Some(0.3);
-    assert_eq!(answer(&at, &course, &logbook).focus.finding, Finding::Calm);
-    course.vm.wait[index(-590)] = Some(0.3);
-    assert_eq!(answer(&at, &course, &logbook).focus.time, minute(-590));
-    course.vm.cores.get_mut("n1").unwrap()[index(-600)] = None;
-    assert_eq!(answer(&at, &course, &logbook).focus.finding, Finding::NotRunning);
-    course.hosts.get_mut("n1").unwrap().vms[index(-600)] = None;
-    assert_eq!(answer(&at, &course, &logbook).focus.finding, Finding::NoData);
+    series.vm.wait[index(-580)] = Some(0.3);
+    assert_eq!(answer(&at, &series, &logbook).focus.finding, Finding::Calm);
+    series.vm.wait[index(-590)] = Some(0.3);
+    assert_eq!(answer(&at, &series, &logbook).focus.time, minute(-590));
+    series.vm.cores.get_mut("n1").unwrap()[index(-600)] = None;
+    assert_eq!(answer(&at, &series, &logbook).focus.finding, Finding::NotRunning);
+    series.hosts.get_mut("n1").unwrap().vms[index(-600)] = None;
+    assert_eq!(answer(&at, &series, &logbook).focus.finding, Finding::NoData);
     assert_eq!(question(When::At(minute(1))).periods(), Err(Unanswerable::Future));
     assert_eq!(question(When::Since(minute(-50_000))).periods(), Err(Unanswerable::TooLong));
 }

@@ -4,7 +4,7 @@ use descheduler_core::{
     executor::{Answer, Attempt, Executor, Next},
     model::{Key, Kind},
     plan::Move,
-    planner::{Rearranged, Rearrangement, Verdict, rearrange},
+    planner::{Feasibility, Rearranged, Rearrangement, rearrange},
     policy::Policy,
     reason::Cause,
     verify,
@@ -59,7 +59,7 @@ fn steps(found: &Rearranged) -> Vec<String> {
 #[track_caller]
 fn impossible(found: Rearranged) -> String {
     assert_eq!(moves(&found.plan), NOTHING);
-    let Verdict::Impossible(why) = found.verdict else { panic!("{:?}", found.verdict) };
+    let Feasibility::Impossible(why) = found.verdict else { panic!("{:?}", found.verdict) };
     why
 }
 
@@ -122,7 +122,7 @@ fn room_is_made_a_step_ahead() {
     let found = ask(&crowded(), &emptying("n1"));
     assert_eq!(
         (steps(&found), &found.verdict),
-        (vec!["1:small>n3".into(), "2:big>n2".into()], &Verdict::Reached)
+        (vec!["1:small>n3".into(), "2:big>n2".into()], &Feasibility::Reached)
     );
     assert_eq!(found.plan.nodes.iter().map(|node| node.after.memory).collect::<Vec<_>>(), [0.0, 95.0, 95.0]);
 }
@@ -133,7 +133,7 @@ fn a_nodes_own_vms_leave_despite_an_opt_out_but_no_other_does() {
     assert_eq!(steps(&ask(&own, &emptying("n1"))).len(), 2);
     let other = own.and(opted_out(sized("small", "n2", 20)));
     assert!(
-        matches!(ask(&other, &emptying("n1")).verdict, Verdict::NoneFound(why) if why.contains("VM shop/big"))
+        matches!(ask(&other, &emptying("n1")).verdict, Feasibility::NoneFound(why) if why.contains("VM shop/big"))
     );
 }
 
@@ -143,9 +143,12 @@ fn only_what_the_policys_balancer_could_move_makes_room() {
         rearrange(&crowded().input(&parse(&policy("LoadAwareRebalance", args, evictor))), &emptying("n1"))
             .verdict
     };
-    assert_eq!(verdict(json!({}), json!({"labelSelector": app_selector("small")})), Verdict::Reached);
-    assert_ne!(verdict(json!({}), json!({"labelSelector": app_selector("big")})), Verdict::Reached);
-    assert_ne!(verdict(json!({"evictableNamespaces": {"exclude": ["shop"]}}), json!({})), Verdict::Reached);
+    assert_eq!(verdict(json!({}), json!({"labelSelector": app_selector("small")})), Feasibility::Reached);
+    assert_ne!(verdict(json!({}), json!({"labelSelector": app_selector("big")})), Feasibility::Reached);
+    assert_ne!(
+        verdict(json!({"evictableNamespaces": {"exclude": ["shop"]}}), json!({})),
+        Feasibility::Reached
+    );
 }
 
 #[test]
@@ -188,7 +191,7 @@ fn impossible_is_said_only_with_a_proof() {
     // The room is there, but only if `b` and `c` could trade places.
     let swap =
         scene(3, &[("a", "n1", 30), ("b", "n2", 50), ("x", "n2", 35), ("c", "n3", 35), ("y", "n3", 50)]);
-    assert!(matches!(ask(&swap, &emptying("n1")).verdict, Verdict::NoneFound(_)));
+    assert!(matches!(ask(&swap, &emptying("n1")).verdict, Feasibility::NoneFound(_)));
 }
 
 #[test]
@@ -380,7 +383,7 @@ proptest! {
 #[test]
 fn a_node_is_not_emptied_of_a_vm_out_of_view_or_against_a_budget_that_never_opens() {
     let unseen = scene(2, &[]).and([vmi("unseen", "n1")]);
-    assert!(matches!(ask(&unseen, &emptying("n1")).verdict, Verdict::Impossible(_)));
+    assert!(matches!(ask(&unseen, &emptying("n1")).verdict, Feasibility::Impossible(_)));
 
     let causes = |pod: Value, expected: u32| {
         let budget = budget("web", 0).status(json!({"desiredHealthy": 1, "expectedPods": expected}));

@@ -2,7 +2,7 @@
 
 use descheduler_core::{
     model::{HostState, ROLL, RollMark, Stage},
-    planner::{Hosts, MaxUnavailable, Order, Pool, Roll, RollRequest, Survival, foresee, roll},
+    planner::{Hosts, MaxUnavailable, Order, Pool, Roll, RollRequest, Survival, plan_evacuation, roll},
     policy::Policy,
     reason::Cause,
 };
@@ -102,7 +102,7 @@ fn a_live_evacuation_heeds_the_marks_and_packs_the_finished_hosts() {
     let states = ["n2", "n3"].map(|name| cluster.host_state(cluster.node(name).unwrap()));
     assert_eq!(states, [HostState::Outdated, HostState::Ready]);
     let orders = [Order { node: "n1".into(), ..Order::default() }];
-    assert_eq!(moves(&foresee(&scene.input(&Policy::default()), &orders).plan), ["a>n4"]);
+    assert_eq!(moves(&plan_evacuation(&scene.input(&Policy::default()), &orders).plan), ["a>n4"]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use descheduler_core::{
     framework::Registry,
     model::Name,
     plan::Plan,
-    planner::{Batch, Rearrangement, Verdict, rearrange},
+    planner::{Batch, Feasibility, Rearrangement, rearrange},
     preview::{drain_together, look_ahead_each},
     resource::Spec,
 };
@@ -92,7 +92,7 @@ struct Goal {
 #[derive(Serialize)]
 struct GoalAnswer<'a> {
     #[serde(flatten)]
-    verdict: &'a Verdict,
+    verdict: &'a Feasibility,
     emptied: &'a [Name],
     place: &'a Option<Name>,
     #[serde(flatten)]
@@ -163,7 +163,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         let answer =
             GoalAnswer { verdict: &found.verdict, emptied: &found.emptied, place: &found.place, saved };
         let shown = console.present(&presentation, &answer, || report::rearranged(&situation, &goal, &found));
-        return even_unread(shown, if found.verdict == Verdict::Reached { Exit::Done } else { Exit::No });
+        return even_unread(shown, if found.verdict == Feasibility::Reached { Exit::Done } else { Exit::No });
     }
     if !drain.is_empty() {
         let nodes: Vec<&str> = drain.iter().map(|node| node_name(node)).collect();

@@ -31,7 +31,7 @@ pub struct Viewer {
     pub client: Option<Client>,
     /// Every form carries it, and no other site can know it.
     pub form_secret: String,
-    verdicts: Mutex<HashMap<Right, Verdict>>,
+    verdicts: Mutex<HashMap<Right, Feasibility>>,
     /// What came of their last action, until they have seen it.
     message: Mutex<Option<String>>,
 }
@@ -46,7 +46,7 @@ pub struct Right {
 }
 
 #[derive(Clone, Copy)]
-struct Verdict {
+struct Feasibility {
     is_allowed: bool,
     given: Instant,
     ask_again: Instant,
@@ -163,13 +163,13 @@ impl Viewer {
         let verdict = match (answer, known) {
             (Ok(is_allowed), _) => {
                 let lifetime = if is_allowed { TRUSTED_FOR } else { denied_for };
-                Verdict { is_allowed, given: now, ask_again: now + lifetime }
+                Feasibility { is_allowed, given: now, ask_again: now + lifetime }
             }
             (Err(error), Some(known))
                 if error.code().is_none_or(|code| code >= 429)
                     && known.given.elapsed() < TRUSTED_IN_AN_OUTAGE_FOR =>
             {
-                Verdict { ask_again: now + TRUSTED_FOR, ..known }
+                Feasibility { ask_again: now + TRUSTED_FOR, ..known }
             }
             (Err(error), _) => return Err(error),
         };

@@ -9,7 +9,7 @@ use descheduler_core::executor::Counts;
 use descheduler_core::framework::Point;
 use descheduler_core::model::Cluster;
 use descheduler_core::plan::{Move, Pause, PauseReason, Plan};
-use descheduler_core::planner::Agenda;
+use descheduler_core::planner::PlanScope;
 use descheduler_core::policy::Policy;
 use descheduler_core::preview::{broken_rules, drain_blockers};
 use descheduler_core::record::{History, Record};
@@ -49,7 +49,7 @@ pub struct Controller {
 
 /// What is told of a round once it is over.
 pub struct Cycle {
-    agenda: Agenda<'static>,
+    scope: PlanScope<'static>,
     started: Instant,
     trace: CycleTrace,
     /// Each profile's strategies, in the order in which they ran.
@@ -61,23 +61,23 @@ impl Task<'static> for Controller {
         if self.runs_once() && self.schedule.has_begun() {
             return Ok(Work::Done);
         }
-        let Some(agenda) = self.schedule.take_due(Instant::now()) else {
+        let Some(scope) = self.schedule.take_due(Instant::now()) else {
             return Ok(Work::Sleep(self.schedule.next_work()));
         };
-        if agenda == Agenda::Cycle {
+        if scope == PlanScope::Cycle {
             self.inputs.node_events.mark_unchanged();
         }
         self.cycle = Some(Cycle {
-            agenda,
+            scope,
             started: Instant::now(),
             trace: self.traces.cycle(),
             strategies: Vec::new(),
         });
         let stop = engine.actuator.stop.clone();
-        match stop.run_until_cancelled(self.prepare(engine, agenda)).await {
-            Some(Ok((policy, cluster))) => Ok(Work::Plan { policy, cluster, agenda }),
+        match stop.run_until_cancelled(self.prepare(engine, scope)).await {
+            Some(Ok((policy, cluster))) => Ok(Work::Plan { policy, cluster, scope }),
             Some(Err(pause)) => {
-                stop.run_until_cancelled(self.pause(engine, pause, agenda)).await;
+                stop.run_until_cancelled(self.pause(engine, pause, scope)).await;
                 self.end_cycle(engine).await;
                 Ok(if self.runs_once() { Work::Done } else { Work::Sleep(Instant::now()) })
             }
@@ -86,7 +86,7 @@ impl Task<'static> for Controller {
     }
 
     fn plan(&mut self, input: Input<'_>, reporter: &mut Reporter) -> Plan {
-        let Some(cycle) = self.cycle.as_mut().filter(|cycle| cycle.agenda.runs_strategies()) else {
+        let Some(cycle) = self.cycle.as_mut().filter(|cycle| cycle.scope.runs_strategies()) else {
             let started = Instant::now();
             let plan = plan(&input);
             self.schedule.planned_step_in(started.elapsed(), Instant::now());
@@ -124,7 +124,7 @@ impl Task<'static> for Controller {
     }
 
     async fn wait(&mut self, engine: &mut Engine, round: &Round<'static>, wait: &Wait) -> bool {
-        if round.agenda.runs_strategies()
+        if round.scope.runs_strategies()
             && let Some(plan) = engine.state().plan.clone()
         {
             self.summarize(engine, &plan, round.executor.counts(), wait.fault.clone());
@@ -149,8 +149,8 @@ impl Task<'static> for Controller {
         cut_short: Option<String>,
     ) -> Result<()> {
         let Some(plan) = engine.state().plan.clone() else { return Ok(()) };
-        let Round { policy, agenda, executor } = round;
-        if agenda.runs_strategies() {
+        let Round { policy, scope, executor } = round;
+        if scope.runs_strategies() {
             let mut made: Vec<Move> = executor.made().cloned().collect();
             if self.flags.dry_run {
                 made.clone_from(&plan.evictions);
@@ -209,7 +209,7 @@ impl Controller {
     async fn prepare(
         &mut self,
         engine: &mut Engine,
-        agenda: Agenda<'_>,
+        scope: PlanScope<'_>,
     ) -> Result<(Rc<Policy>, Cluster), Pause> {
         self.show_health(engine);
         let restored = self.publisher.restore(&mut engine.history).await;
@@ -220,10 +220,10 @@ impl Controller {
         let policy = policy?;
         restored?;
         self.inputs.see_deletions(&engine.cache, self.flags.max_view_age).await?;
-        if agenda == Agenda::Cycle || self.inputs.is_usage_old() {
+        if scope == PlanScope::Cycle || self.inputs.is_usage_old() {
             self.measure(engine, &policy).await?;
         }
-        if agenda.runs_strategies() && !self.flags.dry_run {
+        if scope.runs_strategies() && !self.flags.dry_run {
             self.answer_approvals(engine, &policy).await;
             delete_expired_approvals(engine).await;
             engine.actuator.maintain_taints(policy.document().soft_tainter, &engine.cache.last_seen()).await;
@@ -231,10 +231,10 @@ impl Controller {
         engine.follow(self).await;
         let cluster = self.inputs.snapshot(&mut engine.cache).await?;
         self.triggers = triggers(&cluster);
-        if agenda.runs_strategies() {
+        if scope.runs_strategies() {
             self.publisher.status.broken_rules = broken_rules(&cluster);
         }
-        if agenda.runs_strategies() && self.flags.report_drain_blockers {
+        if scope.runs_strategies() && self.flags.report_drain_blockers {
             self.publisher.status.drain_blockers = drain_blockers(&cluster);
         }
         Ok((policy, cluster))
@@ -249,11 +249,11 @@ impl Controller {
         Ok(())
     }
 
-    async fn pause(&mut self, engine: &mut Engine, pause: Pause, agenda: Agenda<'_>) {
+    async fn pause(&mut self, engine: &mut Engine, pause: Pause, scope: PlanScope<'_>) {
         // A mismatch lasts only as long as a rollout.
         let will_last = pause.reason != PauseReason::PolicyMismatch;
         // The API server often falters in an upgrade, and each time would otherwise bring a whole cycle early.
-        let owes_only_a_step = agenda == Agenda::Urgent && pause.reason == PauseReason::StaleView;
+        let owes_only_a_step = scope == PlanScope::Urgent && pause.reason == PauseReason::StaleView;
         self.triggers = triggers(&engine.cache.last_seen());
         self.suspend_progress(engine, &pause);
         self.publisher.set_paused(Some(pause));
@@ -273,7 +273,7 @@ impl Controller {
     async fn end_cycle(&mut self, engine: &mut Engine) {
         self.show_standstill(engine);
         engine.actuator.stop.clone().run_until_cancelled(self.publish(engine)).await;
-        if let Some(cycle) = self.cycle.take().filter(|cycle| cycle.agenda.runs_strategies()) {
+        if let Some(cycle) = self.cycle.take().filter(|cycle| cycle.scope.runs_strategies()) {
             engine
                 .reporter
                 .metrics

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use descheduler_core::planner::Agenda;
+use descheduler_core::planner::PlanScope;
 use tokio::time::Instant;
 
 use crate::engine::TICK;
@@ -51,14 +51,14 @@ impl Schedule {
     }
 
     /// What is due, which then counts as begun. Approved moves and steps do not put the next whole cycle off.
-    pub fn take_due(&mut self, now: Instant) -> Option<Agenda<'static>> {
+    pub fn take_due(&mut self, now: Instant) -> Option<PlanScope<'static>> {
         if self.due() <= now {
             self.cycle_started(now);
-            Some(Agenda::Cycle)
+            Some(PlanScope::Cycle)
         } else if self.approved.take().is_some() {
-            Some(Agenda::Approved)
+            Some(PlanScope::Approved)
         } else {
-            self.step.take_if(|step| *step <= now).map(|_| Agenda::Urgent)
+            self.step.take_if(|step| *step <= now).map(|_| PlanScope::Urgent)
         }
     }
 
@@ -153,12 +153,12 @@ mod tests {
     fn a_step_is_taken_when_it_is_due_and_does_not_put_the_cycle_off() {
         let (start, hour) = (Instant::now(), Duration::from_secs(3600));
         let mut schedule = Schedule::new(hour, TICK, TICK, start);
-        assert_eq!(schedule.take_due(start), Some(Agenda::Cycle));
+        assert_eq!(schedule.take_due(start), Some(PlanScope::Cycle));
         schedule.step_after(Some(TICK), start);
         assert_eq!(schedule.take_due(start), None);
-        assert_eq!(schedule.take_due(start + TICK), Some(Agenda::Urgent));
+        assert_eq!(schedule.take_due(start + TICK), Some(PlanScope::Urgent));
         assert_eq!(schedule.take_due(start + TICK), None);
-        assert_eq!(schedule.take_due(start + hour), Some(Agenda::Cycle));
+        assert_eq!(schedule.take_due(start + hour), Some(PlanScope::Cycle));
     }
 
     #[test]

@@ -24,7 +24,7 @@ use descheduler_core::Input;
 use descheduler_core::executor::{Attempt, Executor, Fault, Next};
 use descheduler_core::model::{Cluster, Name};
 use descheduler_core::plan::{Move, Plan};
-use descheduler_core::planner::Agenda;
+use descheduler_core::planner::PlanScope;
 use descheduler_core::policy::Policy;
 use descheduler_core::record::History;
 use descheduler_core::usage::Usage;
@@ -95,7 +95,7 @@ pub struct Options {
 pub struct Round<'a> {
     pub policy: Rc<Policy>,
     /// What a new plan would be for.
-    pub agenda: Agenda<'a>,
+    pub scope: PlanScope<'a>,
     pub executor: Executor,
 }
 
@@ -119,12 +119,12 @@ impl Engine {
     pub async fn run<'a>(&mut self, task: &mut impl Task<'a>) -> Result<()> {
         while !self.is_stopping() {
             let mut round = match task.next(self).await? {
-                Work::Plan { policy, cluster, agenda } => {
-                    let executor = self.plan(task, &policy, cluster, agenda);
-                    Round { policy, agenda, executor }
+                Work::Plan { policy, cluster, scope } => {
+                    let executor = self.plan(task, &policy, cluster, scope);
+                    Round { policy, scope, executor }
                 }
                 Work::Make { policy, executor } => {
-                    Round { policy, agenda: Agenda::Cycle, executor: *executor }
+                    Round { policy, scope: PlanScope::Cycle, executor: *executor }
                 }
                 Work::Sleep(until) => {
                     self.sleep(task, until).await;
@@ -195,7 +195,7 @@ impl Engine {
         task: &mut impl Task<'a>,
         policy: &Policy,
         cluster: Cluster,
-        agenda: Agenda<'a>,
+        scope: PlanScope<'a>,
     ) -> Executor {
         // A large cluster's plan is too big to hold twice.
         self.publish(|state| {
@@ -204,7 +204,7 @@ impl Engine {
         });
         let state = self.state();
         let input = Input::new(policy, &state.cluster, &state.usage, &self.history, Timestamp::now());
-        Executor::new(task.plan(input.with_agenda(agenda), &mut self.reporter), &state.cluster)
+        Executor::new(task.plan(input.with_scope(scope), &mut self.reporter), &state.cluster)
     }
 
     /// Does as the executor says. Returns what cut the round short, if anything did.
@@ -273,8 +273,8 @@ impl Engine {
         question: impl FnOnce(&mut Executor, &Input<'_>) -> T,
     ) -> Result<T, Fault> {
         let cluster = self.cache.snapshot().map_err(|pause| Fault::Unavailable(pause.message))?;
-        let Round { policy, agenda, executor } = round;
-        Ok(self.ask(policy, &cluster, |input| question(executor, &input.with_agenda(*agenda))))
+        let Round { policy, scope, executor } = round;
+        Ok(self.ask(policy, &cluster, |input| question(executor, &input.with_scope(*scope))))
     }
 
     async fn answered<'a>(

@@ -7,7 +7,7 @@ use descheduler_core::Input;
 use descheduler_core::executor::{Attempt, Executor};
 use descheduler_core::model::Cluster;
 use descheduler_core::plan::{Move, Plan};
-use descheduler_core::planner::Agenda;
+use descheduler_core::planner::PlanScope;
 use descheduler_core::policy::Policy;
 use descheduler_core::reason::Reason;
 use descheduler_core::record::{History, Record, Stuck};
@@ -24,7 +24,7 @@ pub enum Work<'a> {
     Plan {
         policy: Rc<Policy>,
         cluster: Cluster,
-        agenda: Agenda<'a>,
+        scope: PlanScope<'a>,
     },
     /// Carry out moves that were planned earlier.
     Make {

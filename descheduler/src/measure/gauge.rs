@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use descheduler_core::model::{Cluster, Name};
 use descheduler_core::policy::Policy;
-use descheduler_core::record::Instrument;
+use descheduler_core::record::LoadSource;
 use descheduler_core::usage::Reading;
 use jiff::{SignedDuration, Timestamp};
 use kube::Client;
@@ -45,9 +45,9 @@ impl Gauge {
         reads_it.then(|| Self { source: GaugeSource::MetricsApi(client.clone()), span })
     }
 
-    pub fn instrument(&self) -> Instrument {
+    pub fn load_source(&self) -> LoadSource {
         let remembers = matches!(self.source, GaugeSource::Prometheus(_));
-        Instrument { remembers, span: SignedDuration::from_secs(self.span) }
+        LoadSource { remembers, span: SignedDuration::from_secs(self.span) }
     }
 
     /// Adds to `readings` until it meets an error.

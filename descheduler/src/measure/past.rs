@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use descheduler_core::model::{Cluster, Key, Name};
 use descheduler_core::preview::past::{
-    Course, HostCourse, Inquiry, Past, Periods, Question, Stance, Subject, Surroundings, VmCourse,
+    DeschedulerState, HostSeries, Inquiry, Past, PastSeries, Periods, Question, Subject, Surroundings,
+    VmSeries,
 };
 use descheduler_core::record::Logbook;
 use descheduler_core::score::PERIOD_SECONDS;
@@ -34,9 +35,9 @@ pub async fn recall(
 ) -> Result<Past> {
     let periods = question.periods()?;
     let prometheus = source.connect().await?.commenting("explain");
-    let course = Reader { prometheus: &prometheus, periods }.course(&question.subject, cluster).await?;
+    let series = Reader { prometheus: &prometheus, periods }.series(&question.subject, cluster).await?;
     let inquiry =
-        Inquiry::new(question, &course, logbook, cpu_limit).context("no period has ended since then")?;
+        Inquiry::new(question, &series, logbook, cpu_limit).context("no period has ended since then")?;
 
     let focus = inquiry.focus();
     let around = Reader { prometheus: &prometheus, periods: question.around(focus.time) };
@@ -44,7 +45,7 @@ pub async fn recall(
         Some(host) => around.neighbours(host, question.only_namespace.as_deref()).await?,
         None => Surroundings::default(),
     };
-    surroundings.descheduler = stance(&prometheus, focus.time).await?;
+    surroundings.descheduler = descheduler_state(&prometheus, focus.time).await?;
     let score = match &question.subject {
         Subject::Vm(vm) => Some(score_of(&prometheus, vm, question.now).await?),
         Subject::Node(_) => None,
@@ -76,47 +77,48 @@ impl Reader<'_> {
         Ok(all)
     }
 
-    async fn course(&self, subject: &Subject, cluster: &Cluster) -> Result<Course, api::Error> {
-        let mut course = Course { periods: self.periods, vm: VmCourse::default(), hosts: BTreeMap::new() };
+    async fn series(&self, subject: &Subject, cluster: &Cluster) -> Result<PastSeries, api::Error> {
+        let mut series =
+            PastSeries { periods: self.periods, vm: VmSeries::default(), hosts: BTreeMap::new() };
         match subject {
             Subject::Vm(key) => {
                 let filter = Filter::vm(key);
                 let mut vms = BTreeMap::new();
                 self.add_cores(&filter, &mut vms).await?;
-                course.vm = VmCourse {
+                series.vm = VmSeries {
                     wait: self.one(&filter.vm_wait()).await?,
                     vcpus: self.one(&filter.vcpus()).await?,
                     bytes: self.one(&filter.vm_bytes()).await?,
                     ..vms.remove(key).unwrap_or_default()
                 };
-                for node in course.vm.cores.keys() {
+                for node in series.vm.cores.keys() {
                     let vms = self.one(&Filter::on(node).vms_reported()).await?;
-                    course.hosts.insert(node.clone(), HostCourse { vms, ..self.host(node, cluster).await? });
+                    series.hosts.insert(node.clone(), HostSeries { vms, ..self.host(node, cluster).await? });
                 }
             }
             Subject::Node(node) => {
                 let worst_wait = self.one(&format!("max({})", Filter::on(node).vm_wait())).await?;
-                course
+                series
                     .hosts
-                    .insert(node.clone(), HostCourse { worst_wait, ..self.host(node, cluster).await? });
+                    .insert(node.clone(), HostSeries { worst_wait, ..self.host(node, cluster).await? });
             }
         }
-        Ok(course)
+        Ok(series)
     }
 
-    async fn host(&self, node: &str, cluster: &Cluster) -> Result<HostCourse, api::Error> {
+    async fn host(&self, node: &str, cluster: &Cluster) -> Result<HostSeries, api::Error> {
         let mut instances = Vec::new();
         self.each(&instances_named(node), |labels, _| instances.push(labels.instance.into_owned())).await?;
         let exporter = Filter::exporter_of(node, &instances, cluster);
-        Ok(HostCourse {
+        Ok(HostSeries {
             cpu: self.one(&exporter.host_cpu()).await?,
             memory: self.one(&exporter.host_memory()).await?,
             memory_pressure: self.one(&exporter.host_memory_pressure()).await?,
-            ..HostCourse::default()
+            ..HostSeries::default()
         })
     }
 
-    async fn add_cores(&self, filter: &Filter, vms: &mut BTreeMap<Key, VmCourse>) -> Result<(), api::Error> {
+    async fn add_cores(&self, filter: &Filter, vms: &mut BTreeMap<Key, VmSeries>) -> Result<(), api::Error> {
         let on_series = |labels: Labels<'_>, samples| {
             let vm = vms.entry(key(&labels, &labels.name)).or_default();
             join(vm.cores.entry(Name::from(&*labels.node)).or_default(), samples);
@@ -138,7 +140,7 @@ impl Reader<'_> {
         };
         self.each(&filter.pod_cores(), on_pod).await?;
 
-        let came_or_went = |vm: &VmCourse| vm.cores.values().flatten().any(Option::is_none);
+        let came_or_went = |vm: &VmSeries| vm.cores.values().flatten().any(Option::is_none);
         let visitors = found.vms.iter().filter(|(_, vm)| came_or_went(vm)).take(MOST_VISITORS);
         let visitors: Vec<Key> = visitors.map(|(key, _)| key.clone()).collect();
         if !visitors.is_empty() {
@@ -161,7 +163,10 @@ fn join(all: &mut Samples, more: Samples) {
 }
 
 /// From the descheduler's own series, at the end of the period that starts then.
-async fn stance(prometheus: &Prometheus, start: Timestamp) -> Result<Option<Stance>, api::Error> {
+async fn descheduler_state(
+    prometheus: &Prometheus,
+    start: Timestamp,
+) -> Result<Option<DeschedulerState>, api::Error> {
     let ask = async |series: &str, label: &str| {
         let query = format!(r#"label_replace(max by ({label}) ({series}), "name", "$1", "{label}", "(.*)")"#);
         let mut values = BTreeMap::new();
@@ -171,7 +176,7 @@ async fn stance(prometheus: &Prometheus, start: Timestamp) -> Result<Option<Stan
         prometheus.query(&query, Some(start.as_second() + PERIOD_SECONDS), on_sample).await.map(|()| values)
     };
     let Some(dry_run) = ask("descheduler_dry_run", "job").await?.into_values().min() else { return Ok(None) };
-    Ok(Some(Stance {
+    Ok(Some(DeschedulerState {
         was_predictive: dry_run > 0,
         paused: ask("descheduler_paused > 0", "reason").await?.into_keys().next(),
         held_by: ask("descheduler_held > 0", "held_by").await?.into_keys().next(),

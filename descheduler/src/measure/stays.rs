@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use descheduler_core::model::{Key, Name};
-use descheduler_core::replay::{Arrival, Arrived, Event, Events, Happening, HostEvent};
+use descheduler_core::replay::{Arrival, Arrived, Event, EventKind, Events, HostEvent};
 use jiff::Timestamp;
 
 use super::archive::{STEP_SECONDS, Steps};
@@ -37,8 +37,8 @@ impl Whereabouts {
         {
             if cordon.end > replayed.start {
                 let event = if self.was_emptied(node, cordon) { HostEvent::Drain } else { HostEvent::Cordon };
-                add(cordon.start, Happening::Host(node.clone(), event));
-                add(cordon.end, Happening::Host(node.clone(), HostEvent::Back));
+                add(cordon.start, EventKind::Host(node.clone(), event));
+                add(cordon.end, EventKind::Host(node.clone(), HostEvent::Back));
             }
         }
         for (vm, stays) in &self.stays {
@@ -55,11 +55,11 @@ impl Whereabouts {
                 };
                 arrivals.push(Arrival { time: time(stay.start), vm: vm.clone(), node: node.clone(), by });
                 if by == Arrived::Start {
-                    add(stay.start, Happening::Start { vm: vm.clone(), on: Some(node.clone()) });
+                    add(stay.start, EventKind::Start { vm: vm.clone(), on: Some(node.clone()) });
                 }
                 let next = stays.get(index + 1).map(|(_, next)| next.start);
                 if next.map_or(stay.end + UNSETTLED_STEPS < replayed.end, |next| next > stay.end) {
-                    add(stay.end, Happening::Stop(vm.clone()));
+                    add(stay.end, EventKind::Stop(vm.clone()));
                 }
             }
         }
@@ -97,9 +97,9 @@ mod tests {
         let (arrivals, events) = seen.tell(&(10..100));
         let word = |event: &Event| {
             let what = match &event.what {
-                Happening::Start { .. } => "Start".to_owned(),
-                Happening::Stop(_) => "Stop".to_owned(),
-                Happening::Host(_, event) => format!("{event:?}"),
+                EventKind::Start { .. } => "Start".to_owned(),
+                EventKind::Stop(_) => "Stop".to_owned(),
+                EventKind::Host(_, event) => format!("{event:?}"),
             };
             format!("{what} {}", event.time.as_second() / STEP_SECONDS)
         };

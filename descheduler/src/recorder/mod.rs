@@ -66,7 +66,7 @@ impl Recorder {
         }
         self.join().await;
         let rest = match (self.news.is_empty(), &self.failure) {
-            (true, _) => gauge.as_ref().map_or(PERIOD, |it| PERIOD.min(it.instrument().span.unsigned_abs())),
+            (true, _) => gauge.as_ref().map_or(PERIOD, |it| PERIOD.min(it.load_source().span.unsigned_abs())),
             (false, Some(_)) => RETRY_AFTER,
             (false, None) => Duration::ZERO,
         };

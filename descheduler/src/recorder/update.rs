@@ -34,14 +34,14 @@ impl Update {
         let logbook = self.update(add_news).await?;
 
         let Some((cluster, gauge)) = self.cluster.as_ref().zip(self.gauge.as_ref()) else { return Ok(()) };
-        let (instrument, now, mut readings) = (gauge.instrument(), Timestamp::now(), Readings::new());
-        let times = logbook.unmeasured(instrument, now).into_iter().rev().take(MAX_READINGS).collect();
+        let (load_source, now, mut readings) = (gauge.load_source(), Timestamp::now(), Readings::new());
+        let times = logbook.unmeasured(load_source, now).into_iter().rev().take(MAX_READINGS).collect();
         drop(logbook);
         if let Err(err) = gauge.read(times, cluster, &mut readings).await {
             debug!(err = format!("{err:#}"), "Cannot measure the hosts of a move yet");
         }
         if !readings.is_empty() {
-            self.update(|logbook, _| logbook.measured(instrument, &readings, cluster, now)).await?;
+            self.update(|logbook, _| logbook.measured(load_source, &readings, cluster, now)).await?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use descheduler_core::{
     model::Cluster,
     plan::{Evacuation, EvacuationState as State},
-    planner::{Foresight, Order},
+    planner::{EvacuationPlan, Order},
     reason::Cause,
 };
 use serde::Serialize;
@@ -28,8 +28,13 @@ pub struct Results {
     pub moves: Vec<Entry>,
 }
 
-pub fn evacuation_plan(address: &str, cluster: &Cluster, orders: &[Order], foresight: &Foresight) -> Page {
-    let Foresight { plan, obstacle, hold, .. } = foresight;
+pub fn evacuation_plan(
+    address: &str,
+    cluster: &Cluster,
+    orders: &[Order],
+    evacuation: &EvacuationPlan,
+) -> Page {
+    let EvacuationPlan { plan, obstacle, hold, .. } = evacuation;
     let names = listed(orders.iter().map(|order| order.node.to_string()));
     let stuck = plan.kept.iter().filter(|kept| kept.reason.cause.lasts());
     let stuck = listed(stuck.map(|kept| workloads::name(cluster, &kept.pod)));

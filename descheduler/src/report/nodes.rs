@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use descheduler_core::{
     model::HostState,
-    plan::{Basis, Class, Load, Move, NodeReport},
+    plan::{Basis, Class, Move, NodeReport, NodeShares},
 };
 
 use super::{
@@ -21,7 +21,7 @@ const CPU_IN_USE: &str = "CPU in use";
 const MEMORY_IN_USE: &str = "Memory in use";
 const WEEKLY_PEAK: &str = "CPU at its weekly peak";
 
-type Measure = fn(&Load) -> Option<f64>;
+type Measure = fn(&NodeShares) -> Option<f64>;
 const SCORE: Measure = |load| load.score;
 const CPU: Measure = |load| Some(load.cpu);
 const PEAK_CPU: Measure = |load| load.peak_cpu;
@@ -48,7 +48,7 @@ fn measures(nodes: &[NodeReport]) -> [(&'static str, Measure); 2] {
     }
 }
 
-fn highest<'a>(loads: impl Iterator<Item = &'a Load>, measure: Measure) -> f64 {
+fn highest<'a>(loads: impl Iterator<Item = &'a NodeShares>, measure: Measure) -> f64 {
     loads.filter_map(measure).fold(0.0, f64::max)
 }
 

@@ -3,7 +3,7 @@
 use descheduler_core::{
     model::{Cluster, Name},
     plan::{Move, Plan},
-    planner::{Rearranged, Rearrangement, Verdict},
+    planner::{Feasibility, Rearranged, Rearrangement},
 };
 
 use super::{
@@ -110,8 +110,10 @@ fn verdict(
         _ => format!("{}, in {},", workloads::summary(plan.evictions.iter()), count(last_step(plan), "step")),
     };
     let (tone, text) = match (verdict, goal) {
-        (Verdict::Impossible(why), _) => (Tone::Bad, format!("It is impossible to {aim}, because {why}.")),
-        (Verdict::NoneFound(why), _) => {
+        (Feasibility::Impossible(why), _) => {
+            (Tone::Bad, format!("It is impossible to {aim}, because {why}."))
+        }
+        (Feasibility::NoneFound(why), _) => {
             (Tone::Bad, format!("No way to {aim} was found, although there may be one: {why}."))
         }
         (_, Rearrangement::Pack) if emptied.is_empty() => (Tone::Warn, "No node can be emptied.".to_owned()),

@@ -27,7 +27,7 @@ pub(crate) struct Promise<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
     pub rules_lost: i64,
-    pub standing: Standing,
+    pub round_impact: RoundImpact,
     /// What it adds to the host's cost over the week, with a second migration if the host is outdated.
     pub cost: i64,
     pub fullness: i64,
@@ -35,7 +35,7 @@ pub(crate) struct Rank {
 
 /// In a round of maintenance, what a host would mean for a VM. Outside one, every host is `Fine`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Standing {
+pub(crate) enum RoundImpact {
     Fine,
     MovesAgain,
     Overloaded,
@@ -217,13 +217,13 @@ impl<'g, 'a> HostCheck<'g, 'a> {
             cost += price;
         }
         let memory = share(requested.memory, spec.requests.memory, all.memory);
-        let (standing, fullness) = if self.is_in_round() {
+        let (round_impact, fullness) = if self.is_in_round() {
             // The tightest gap leaves most for the turns to come.
-            (self.standing(node, is_outdated), layout.free_memory(node))
+            (self.round_impact(node, is_outdated), layout.free_memory(node))
         } else {
-            (Standing::Fine, millionths(cpu + memory))
+            (RoundImpact::Fine, millionths(cpu + memory))
         };
-        Rank { rules_lost: self.rules_lost(node), standing, cost: millionths(cost), fullness }
+        Rank { rules_lost: self.rules_lost(node), round_impact, cost: millionths(cost), fullness }
     }
 
     /// Whether it is a VM that a round of maintenance is moving off its host.
@@ -232,12 +232,12 @@ impl<'g, 'a> HostCheck<'g, 'a> {
         layout.runs_vm(self.id) && layout.stage(layout.home(self.id)) == Some(Stage::Emptying)
     }
 
-    fn standing(&self, node: NodeId, is_outdated: bool) -> Standing {
+    fn round_impact(&self, node: NodeId, is_outdated: bool) -> RoundImpact {
         let load = self.load();
         match load.host(node).zip(self.weight()) {
-            Some((host, weight)) if !load.contention().has_headroom(host, weight) => Standing::Overloaded,
-            _ if is_outdated => Standing::MovesAgain,
-            _ => Standing::Fine,
+            Some((host, weight)) if !load.contention().has_headroom(host, weight) => RoundImpact::Overloaded,
+            _ if is_outdated => RoundImpact::MovesAgain,
+            _ => RoundImpact::Fine,
         }
     }
 

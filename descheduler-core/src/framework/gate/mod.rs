@@ -20,10 +20,10 @@ mod target;
 pub(crate) use self::{
     aims::{Aim, Appraisal, Objections, Upheld},
     host::{HostCheck, Rank},
-    permits::{Permits, Stance},
+    permits::{HoldMode, Permits},
 };
 pub(super) use self::{
-    host::{Promise, Standing},
+    host::{Promise, RoundImpact},
     target::Predictor,
 };
 use super::{Draft, NO_PLUGINS, NodeId, Pipeline, PodId, Scope};
@@ -143,7 +143,7 @@ impl<'g, 'a> Gate<'g, 'a> {
         let (draft, layout) = (self.draft, self.draft.layout());
         let (pod, ledger, caps) = (layout.pod(id), draft.simulation.ledger(), draft.facts.guardrails.caps);
         ledger.check_budgets(pod)?;
-        if draft.permits.stance.is_hypothetical() {
+        if draft.permits.hold_mode.is_hypothetical() {
             ledger.check_uncapped(caps, draft.moves.len())?;
         } else {
             ledger.check_caps(caps, pod, &layout.node(layout.home(id)).name)?;

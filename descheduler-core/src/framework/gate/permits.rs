@@ -11,12 +11,12 @@ use crate::{
     model::{AUTOMATION, Approval, Approved, Key, Kind, Level, Name, Pod},
     plan::{HeldBy, Hold, Move},
     reason::{Cause, Reason},
-    timetable::Moment,
+    timetable::TimeHolds,
 };
 
 /// Which holds a plan heeds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum Stance<'a> {
+pub(crate) enum HoldMode<'a> {
     #[default]
     Heed,
     /// Levels bind, but windows and a pause do not.
@@ -31,7 +31,7 @@ pub(crate) enum Stance<'a> {
     Advise,
 }
 
-impl Stance<'_> {
+impl HoldMode<'_> {
     pub fn is_hypothetical(self) -> bool {
         matches!(self, Self::Uncapped | Self::Repeat(_) | Self::Advise)
     }
@@ -39,8 +39,8 @@ impl Stance<'_> {
 
 pub(crate) struct Permits<'a> {
     facts: Facts<'a>,
-    pub stance: Stance<'a>,
-    moment: Moment<'a>,
+    pub hold_mode: HoldMode<'a>,
+    time_holds: TimeHolds<'a>,
     pub copies: Copies<'a>,
     /// Few namespaces have a level, so this spares each pod a search among all.
     namespace_levels: HashMap<&'a Name, Level>,
@@ -63,8 +63,8 @@ impl<'a> Permits<'a> {
         }
         Self {
             facts,
-            stance: facts.stance,
-            moment: guardrails.timetable.at(cluster, now),
+            hold_mode: facts.hold_mode,
+            time_holds: guardrails.timetable.at(cluster, now),
             copies: Copies::new(cluster, facts.usage, now),
             namespace_levels: levels.chain(unreadable).collect(),
             approvals,
@@ -125,11 +125,11 @@ impl<'a> Permits<'a> {
 
     /// The window or the pause that keeps a workload now.
     pub fn time_hold(&self, pod: &Pod) -> Option<Hold> {
-        if self.moment.is_blank() {
+        if self.time_holds.is_blank() {
             return None;
         }
         let lasts = self.copies.estimate(pod).map_or(SignedDuration::ZERO, |copy| copy.lasts);
-        self.moment.hold(self.facts.cluster, pod, lasts)
+        self.time_holds.hold(self.facts.cluster, pod, lasts)
     }
 
     pub fn check_copy(&self, pod: &Pod) -> Result<(), Reason> {
@@ -153,7 +153,8 @@ impl<'a> Permits<'a> {
 
     /// Whether there is a window or a pause, and it counts.
     pub fn heeds_any_time(&self) -> bool {
-        !self.moment.is_blank() && matches!(self.stance, Stance::Heed | Stance::Approved | Stance::Uncapped)
+        !self.time_holds.is_blank()
+            && matches!(self.hold_mode, HoldMode::Heed | HoldMode::Approved | HoldMode::Uncapped)
     }
 
     pub fn check_time(&self, pod: &Pod) -> Result<(), Reason> {
@@ -166,38 +167,38 @@ impl<'a> Permits<'a> {
     /// Whether a workload may move now, at least to one target.
     pub fn check_holds(&self, pod: &Pod) -> Result<(), Reason> {
         self.check_time(pod)?;
-        match (self.stance, self.level(pod)) {
-            (Stance::Repeat(_) | Stance::Advise, _) => Ok(()),
+        match (self.hold_mode, self.level(pod)) {
+            (HoldMode::Repeat(_) | HoldMode::Advise, _) => Ok(()),
             (_, Level::Manual) => {
                 self.were_felt.set(true);
                 self.approval(pod).map(drop).ok_or_else(|| Cause::Manual.into())
             }
-            (Stance::Approved, _) => Err(Cause::OutOfScope.with("this early cycle is for approved moves")),
+            (HoldMode::Approved, _) => Err(Cause::OutOfScope.with("this early cycle is for approved moves")),
             _ => Ok(()),
         }
     }
 
     /// Whether a workload that has passed [`Self::check_holds`] may go to this target.
     pub fn check_target(&self, pod: &Pod, target: Option<&str>) -> Result<(), Reason> {
-        let may_go = match self.stance {
-            Stance::Heed | Stance::Approved | Stance::AnyTime | Stance::Uncapped => {
+        let may_go = match self.hold_mode {
+            HoldMode::Heed | HoldMode::Approved | HoldMode::AnyTime | HoldMode::Uncapped => {
                 !self.lacks_approval(pod, target)
             }
-            Stance::Repeat(moves) => moves.get(&pod.key).is_some_and(|only| only.as_deref() == target),
-            Stance::Advise => self.is_restricted(pod),
+            HoldMode::Repeat(moves) => moves.get(&pod.key).is_some_and(|only| only.as_deref() == target),
+            HoldMode::Advise => self.is_restricted(pod),
         };
         if may_go { Ok(()) } else { Err(Cause::Manual.with("another target was approved")) }
     }
 
     /// The one node to which a VM may be aimed, if there is only one.
     pub fn only_target(&self, pod: &Pod) -> Option<&'a Name> {
-        let target = match self.stance {
+        let target = match self.hold_mode {
             _ if !pod.runs_vm() => return None,
-            Stance::Heed | Stance::Approved | Stance::AnyTime | Stance::Uncapped => {
+            HoldMode::Heed | HoldMode::Approved | HoldMode::AnyTime | HoldMode::Uncapped => {
                 &self.approval(pod)?.target
             }
-            Stance::Repeat(moves) => moves.get(&pod.key)?,
-            Stance::Advise => return None,
+            HoldMode::Repeat(moves) => moves.get(&pod.key)?,
+            HoldMode::Advise => return None,
         };
         target.as_ref()
     }
@@ -210,7 +211,7 @@ impl<'a> Permits<'a> {
     /// A quick look, for which a cluster that uses none of this pays little.
     pub fn may_restrict_any(&self) -> bool {
         let (cluster, manual) = (self.facts.cluster, Some(Level::Manual));
-        !self.moment.is_blank()
+        !self.time_holds.is_blank()
             || self.facts.guardrails.default_level == Level::Manual
             || self.namespace_levels.values().any(|level| *level == Level::Manual)
             || cluster.machines.values().any(|machine| machine.level == manual)

@@ -4,10 +4,10 @@ use super::{Aim, Gate, HostCheck, Purpose};
 use crate::{
     framework::{
         Eviction,
-        eviction::{Among, Condition},
+        eviction::{Among, TargetFilter},
     },
     layout::{NodeId, PodId, Targets},
-    placement::{Hopeless, Misfit, Misfits, Scheduler, Scoring, Steering},
+    placement::{Misfit, Misfits, NoFitCache, Scheduler, Scoring, Steering},
     reason::{Cause, Reason},
 };
 
@@ -18,12 +18,12 @@ pub(crate) struct Predictor<'a> {
     /// Every node, ranked when first needed.
     anywhere: Option<Targets>,
     pub scheduler: Scheduler,
-    hopeless: Hopeless<'a>,
+    no_fit_cache: NoFitCache<'a>,
 }
 
 impl Predictor<'_> {
     pub fn new(scoring: Scoring) -> Self {
-        Self { anywhere: None, scheduler: Scheduler::new(scoring), hopeless: Hopeless::default() }
+        Self { anywhere: None, scheduler: Scheduler::new(scoring), no_fit_cache: NoFitCache::default() }
     }
 }
 
@@ -64,10 +64,10 @@ impl<'a> Gate<'_, 'a> {
         // This is quick, and spares a prediction for each pod that has nowhere to go.
         let emptiest = match among {
             Among::AllNodes => {
-                let Predictor { anywhere, hopeless, .. } = &mut *self.draft.predictor.borrow_mut();
+                let Predictor { anywhere, no_fit_cache, .. } = &mut *self.draft.predictor.borrow_mut();
                 let anywhere = anywhere.get_or_insert_with(|| Targets::new(layout, layout.nodes()));
                 let mut search = || hosts.fit.emptiest(anywhere, suits);
-                if condition.is_none() { hopeless.spare(&hosts.fit, search)? } else { search()? }
+                if condition.is_none() { no_fit_cache.spare(&hosts.fit, search)? } else { search()? }
             }
             Among::Ranked(targets) => hosts.fit.emptiest(targets, suits)?,
             Among::Only(node) => {
@@ -130,7 +130,7 @@ impl<'a> Gate<'_, 'a> {
 
 fn suits<'a>(
     hosts: &HostCheck<'_, 'a>,
-    condition: Option<Condition<'_>>,
+    condition: Option<TargetFilter<'_>>,
     node: NodeId,
 ) -> Result<(), Misfit<'a>> {
     let layout = hosts.layout();

@@ -5,9 +5,9 @@
 
 use std::cmp::Reverse;
 
-use super::{Found, Request, roles::Roles, steps};
+use super::{Found, Request, roles::PodRoles, steps};
 use crate::{
-    framework::{Draft, NodeId, PodId, gate::Standing},
+    framework::{Draft, NodeId, PodId, gate::RoundImpact},
     layout::Layout,
     model::{Resources, Stage},
     rearrange::{Freedom, Sketch},
@@ -17,7 +17,7 @@ use crate::{
 const ENOUGH_HOSTS: usize = 48;
 
 #[derive(Default)]
-struct Placement {
+struct TurnMoves {
     moves: Vec<(PodId, NodeId)>,
     /// Less is better.
     drawbacks: Drawbacks,
@@ -37,7 +37,7 @@ impl<'a> Draft<'a> {
     /// others would have to make room. The nodes stay cordoned.
     pub fn empty_at_once(&mut self, nodes: &[NodeId], request: &Request<'_, 'a>) -> Option<usize> {
         nodes.iter().for_each(|node| self.simulation.cordon(*node));
-        let roles = Roles::of_leavers(self, request);
+        let roles = PodRoles::of_leavers(self, request);
         let moves = best_placement(self, nodes, &roles)?.moves;
         moves.iter().for_each(|(pod, target)| self.simulation.relocate(*pod, *target));
         let layout = self.layout();
@@ -50,7 +50,7 @@ pub(super) fn find<'a>(
     draft: &mut Draft<'a>,
     nodes: &[NodeId],
     request: &Request<'_, 'a>,
-    roles: &Roles<'_>,
+    roles: &PodRoles<'_>,
 ) -> Option<Found> {
     let present = draft.simulation.checkpoint();
     draft.simulation.finish_all();
@@ -60,7 +60,7 @@ pub(super) fn find<'a>(
     steps::arrange(draft, sketch, request.goal, roles).ok()
 }
 
-fn best_placement(draft: &mut Draft<'_>, nodes: &[NodeId], roles: &Roles<'_>) -> Option<Placement> {
+fn best_placement(draft: &mut Draft<'_>, nodes: &[NodeId], roles: &PodRoles<'_>) -> Option<TurnMoves> {
     let layout = draft.layout();
     let mut leavers: Vec<PodId> = nodes.iter().flat_map(|node| layout.running_on(*node)).collect();
     leavers.retain(|pod| roles.freedom[pod.index()] == Freedom::WithNode);
@@ -78,15 +78,15 @@ fn best_placement(draft: &mut Draft<'_>, nodes: &[NodeId], roles: &Roles<'_>) ->
 }
 
 /// Gives each its best host in turn, but sends the first `to_spill` bytes to hosts that are yet to come.
-fn place(draft: &mut Draft<'_>, leavers: &[PodId], roles: &Roles<'_>, to_spill: i64) -> Option<Placement> {
-    let (start, mut placement) = (draft.simulation.checkpoint(), Placement::default());
+fn place(draft: &mut Draft<'_>, leavers: &[PodId], roles: &PodRoles<'_>, to_spill: i64) -> Option<TurnMoves> {
+    let (start, mut placement) = (draft.simulation.checkpoint(), TurnMoves::default());
     for (index, &pod) in leavers.iter().enumerate() {
         let choose = |spills| best_target(draft, roles, pod, &leavers[index + 1..], spills);
         let spill = if placement.spilled < to_spill { choose(true) } else { None };
         let Some(target) = spill.or_else(|| choose(false)) else { break };
         let rank = roles.hosts_for(draft, pod).rank(target);
         placement.drawbacks.rules_lost += rank.rules_lost;
-        placement.drawbacks.overloads += usize::from(rank.standing == Standing::Overloaded);
+        placement.drawbacks.overloads += usize::from(rank.round_impact == RoundImpact::Overloaded);
         if draft.layout().runs_vm(pod) && is_to_come(draft.layout(), target) {
             placement.drawbacks.second_moves += 1;
             placement.spilled =
@@ -101,7 +101,7 @@ fn place(draft: &mut Draft<'_>, leavers: &[PodId], roles: &Roles<'_>, to_spill: 
 
 fn best_target(
     draft: &Draft<'_>,
-    roles: &Roles<'_>,
+    roles: &PodRoles<'_>,
     pod: PodId,
     later: &[PodId],
     spills: bool,
@@ -127,7 +127,10 @@ fn best_target(
         let (rank, splits_group) = (hosts.rank(node), !layout.has_room(node, &for_group));
         let merit = (rank.rules_lost, splits_group, rank, node);
         let (rules_lost, splits_group, rank, _) = *best.insert(best.map_or(merit, |best| merit.min(best)));
-        if ranked >= ENOUGH_HOSTS && rules_lost <= 0 && !splits_group && rank.standing != Standing::Overloaded
+        if ranked >= ENOUGH_HOSTS
+            && rules_lost <= 0
+            && !splits_group
+            && rank.round_impact != RoundImpact::Overloaded
         {
             break;
         }

@@ -9,7 +9,7 @@ use crate::{
     framework::{Cycle, Draft, Mover, NodeId, Scope},
     model::{Ground, Name, Pod},
     plan::{Severity, Strategy},
-    rearrange::{Effort, Goal, name_of},
+    rearrange::{Effort, SearchGoal, name_of},
 };
 
 /// For how many pods a cycle searches. They share its effort.
@@ -81,7 +81,7 @@ impl<'a> Draft<'a> {
         let effort = Effort((2 * Effort::CYCLE.0 / (pods.len() as u64 + 1)).max(Effort::LEAST.0));
         let has_made_room = self.view.has_lately_made_room(strategy);
         for pod in pods {
-            let (goal, ground, name) = (Goal::Fit(pod), Ground::MakingRoom, name_of(pod));
+            let (goal, ground, name) = (SearchGoal::Fit(pod), Ground::MakingRoom, name_of(pod));
             let request =
                 Request { goal, leavers: Leavers::Ours, leave_behind: false, movers, ground, effort };
             let teller = Some(strategy.clone().into());

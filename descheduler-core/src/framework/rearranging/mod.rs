@@ -1,7 +1,7 @@
 //! Reaches a goal that takes several moves on a full cluster.
 //!
 //! ```text
-//! gate: who may move ─▶ sketch, on the board ─▶ the best targets ─▶ steps, each admitted by the gate
+//! gate: who may move ─▶ a sketch, in plain numbers ─▶ the best targets ─▶ steps, each admitted by the gate
 //!                             ▲                                                    │
 //!                             └─────────────── the targets that it refused ────────┘
 //! ```
@@ -14,13 +14,13 @@ mod targets;
 
 use std::{cell::Cell, collections::BTreeMap};
 
-use self::roles::Roles;
-use super::{Aim, Draft, Mover, NodeId, PodId, Purpose, Scope, draft::Choice};
+use self::roles::PodRoles;
+use super::{Aim, Draft, Mover, NodeId, PodId, Purpose, Scope, draft::Decision};
 use crate::{
     load::Load,
     model::{Drained, Ground, Name},
     plan::Strategy,
-    rearrange::{self, Bans, Effort, Goal, Losses, Miss, Sketch, Terms, UsedMemory},
+    rearrange::{self, Bans, Effort, Losses, Miss, SearchGoal, Sketch, Terms, UsedMemory},
     reason::{Cause, Reason},
 };
 
@@ -29,7 +29,7 @@ const ROUNDS: u64 = 6;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'r, 'a> {
-    pub goal: Goal<'r, 'a>,
+    pub goal: SearchGoal<'r, 'a>,
     pub leavers: Leavers,
     /// Whether those that cannot leave stay, where otherwise the goal is missed.
     pub leave_behind: bool,
@@ -59,7 +59,7 @@ pub(crate) struct Found {
     pub place: Option<NodeId>,
 }
 
-pub(crate) struct Answer {
+pub(crate) struct SearchResult {
     pub found: Result<Found, Miss>,
     /// Why workloads stay on the nodes that were to be emptied or packed.
     pub staying: BTreeMap<PodId, Reason>,
@@ -67,16 +67,16 @@ pub(crate) struct Answer {
 
 impl<'a> Draft<'a> {
     /// Looks for moves that reach a goal once those under way have landed, and makes none.
-    pub fn rearrange(&mut self, request: &Request<'_, 'a>) -> Answer {
+    pub fn rearrange(&mut self, request: &Request<'_, 'a>) -> SearchResult {
         let start = self.simulation.checkpoint();
-        if let Goal::Empty(nodes) = request.goal {
+        if let SearchGoal::Empty(nodes) = request.goal {
             nodes.iter().for_each(|node| self.simulation.cordon(*node));
             if let Some(answer) = self.rearrange_for_round(nodes, request) {
                 self.simulation.rollback(start);
                 return answer;
             }
         }
-        let mut roles = Roles::survey(self, request);
+        let mut roles = PodRoles::survey(self, request);
         let mut request = *request;
         let found = loop {
             if let Some(miss) = roles.blocker(self.layout(), &request) {
@@ -90,26 +90,26 @@ impl<'a> Draft<'a> {
             }
         };
         self.simulation.rollback(start);
-        Answer { found, staying: roles.staying }
+        SearchResult { found, staying: roles.staying }
     }
 
     /// `None` unless the nodes are in a round of maintenance, and nobody need make room.
-    fn rearrange_for_round(&mut self, nodes: &[NodeId], request: &Request<'_, 'a>) -> Option<Answer> {
+    fn rearrange_for_round(&mut self, nodes: &[NodeId], request: &Request<'_, 'a>) -> Option<SearchResult> {
         if request.leavers != Leavers::Ours || nodes.iter().any(|node| self.layout().stage(*node).is_none()) {
             return None;
         }
-        let roles = Roles::of_leavers(self, request);
+        let roles = PodRoles::of_leavers(self, request);
         if roles.blocker(self.layout(), request).is_some() {
             return None;
         }
         let start = self.simulation.checkpoint();
         let found = direct::find(self, nodes, request, &roles);
         self.simulation.rollback(start);
-        Some(Answer { found: Ok(found?), staying: roles.staying })
+        Some(SearchResult { found: Ok(found?), staying: roles.staying })
     }
 
     /// A preferred rule is broken to make room only if there is no other way.
-    fn search(&mut self, request: &Request<'_, 'a>, roles: &mut Roles<'_>) -> Result<Found, Miss> {
+    fn search(&mut self, request: &Request<'_, 'a>, roles: &mut PodRoles<'_>) -> Result<Found, Miss> {
         let is_for_reserve = request.leavers == Leavers::Restarted;
         roles.aim = if is_for_reserve { Aim::Reserve } else { Aim::Load };
         let was_outranked = Cell::new(false);
@@ -124,7 +124,7 @@ impl<'a> Draft<'a> {
     fn search_until_admitted(
         &mut self,
         request: &Request<'_, 'a>,
-        roles: &Roles<'_>,
+        roles: &PodRoles<'_>,
         was_outranked: &Cell<bool>,
     ) -> Result<Found, Miss> {
         let (present, mut bans, mut round) = (self.simulation.checkpoint(), Bans::default(), 0);
@@ -157,8 +157,8 @@ impl<'a> Draft<'a> {
 
     fn sketch(
         &self,
-        goal: Goal<'_, 'a>,
-        roles: &Roles<'_>,
+        goal: SearchGoal<'_, 'a>,
+        roles: &PodRoles<'_>,
         bans: &Bans,
         effort: Effort,
         was_outranked: &Cell<bool>,
@@ -227,7 +227,7 @@ impl<'a> Draft<'a> {
             (Strategy::Plugin(_), Some(mover)) => mover.pipeline.name.clone(),
             _ => Name::default(),
         };
-        self.commit(id, target, Choice { profile: &profile, strategy, purpose, reason: &reason });
+        self.commit(id, target, Decision { profile: &profile, strategy, purpose, reason: &reason });
         Ok(())
     }
 }

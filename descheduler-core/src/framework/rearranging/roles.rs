@@ -10,11 +10,11 @@ use crate::{
     },
     layout::{Layout, PodId},
     model::{Budget, Drained, Ground, HostPod},
-    rearrange::{Freedom, Goal, Miss, name_of},
+    rearrange::{Freedom, Miss, SearchGoal, name_of},
     reason::{Cause, Reason},
 };
 
-pub(super) struct Roles<'r> {
+pub(super) struct PodRoles<'r> {
     /// By pod.
     pub freedom: Vec<Freedom>,
     /// By pod, the strategy under which it may move. A workload that has to leave needs none.
@@ -28,7 +28,7 @@ pub(super) struct Roles<'r> {
     pub aim: Aim,
 }
 
-impl<'r> Roles<'r> {
+impl<'r> PodRoles<'r> {
     /// Asks once the moves under way have landed, as each step waits for room under the caps.
     pub fn survey(draft: &mut Draft<'_>, request: &Request<'r, '_>) -> Self {
         Self::new(draft, request, true)
@@ -43,7 +43,7 @@ impl<'r> Roles<'r> {
         let layout = draft.layout();
         let is_moving: Vec<bool> = layout.pods().map(|id| layout.has_moved(id)).collect();
         let mut is_emptied = vec![false; layout.nodes().count()];
-        if let Goal::Empty(nodes) | Goal::Pack(nodes) = request.goal {
+        if let SearchGoal::Empty(nodes) | SearchGoal::Pack(nodes) = request.goal {
             nodes.iter().for_each(|node| is_emptied[node.index()] = true);
         }
         let start = draft.simulation.checkpoint();
@@ -66,11 +66,13 @@ impl<'r> Roles<'r> {
             let role = match request.goal {
                 _ if !is_emptied && !others_may_move => Ok((Freedom::Pinned, None)),
                 _ if node.is_none() || pod.fixture().is_some() => Ok((Freedom::Fixture, None)),
-                Goal::Empty(_) if is_emptied && request.leavers != Leavers::Ours => {
+                SearchGoal::Empty(_) if is_emptied && request.leavers != Leavers::Ours => {
                     freedom_under_others(draft, id, request.leavers).map(|freedom| (freedom, None))
                 }
                 _ if is_moving[id.index()] => Err(Cause::Moving.into()),
-                Goal::Empty(_) if is_emptied => freedom_to_leave(draft, id).map(|freedom| (freedom, None)),
+                SearchGoal::Empty(_) if is_emptied => {
+                    freedom_to_leave(draft, id).map(|freedom| (freedom, None))
+                }
                 _ if pod.runs_vm() => by_mover(Freedom::Free),
                 _ if is_emptied && draft.layout().cluster().drained(pod) != Drained::Moves => {
                     Err(Cause::NoFit.with("it belongs to its node"))
@@ -87,7 +89,7 @@ impl<'r> Roles<'r> {
             roles.freedom.push(freedom);
             roles.movers.push(mover);
         }
-        if let (Goal::Empty(nodes), Leavers::Ours) = (request.goal, request.leavers) {
+        if let (SearchGoal::Empty(nodes), Leavers::Ours) = (request.goal, request.leavers) {
             for (id, reason) in draft.simulation.clashing_host_pods(nodes) {
                 roles.freedom[id.index()] = Freedom::Pinned;
                 roles.staying.entry(id).or_insert(reason);
@@ -99,7 +101,7 @@ impl<'r> Roles<'r> {
 
     /// Why nodes cannot be emptied, whatever a search might find.
     pub fn blocker(&self, layout: &Layout<'_>, request: &Request<'_, '_>) -> Option<Miss> {
-        let must_all_leave = matches!(request.goal, Goal::Empty(_)) && !request.leave_behind;
+        let must_all_leave = matches!(request.goal, SearchGoal::Empty(_)) && !request.leave_behind;
         let (id, reason) = self.staying.first_key_value().filter(|_| must_all_leave)?;
         let others = match self.staying.len() - 1 {
             0 => String::new(),

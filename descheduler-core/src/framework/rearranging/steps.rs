@@ -2,12 +2,12 @@
 
 use foldhash::HashSet;
 
-use super::{Found, roles::Roles};
+use super::{Found, roles::PodRoles};
 use crate::{
     framework::Draft,
     layout::{NodeId, PodId},
     placement::{Fit, Misfit, Misfits},
-    rearrange::{Goal, Miss, Sketch, name_of},
+    rearrange::{Miss, SearchGoal, Sketch, name_of},
     reason::Reason,
 };
 
@@ -19,7 +19,7 @@ pub(super) struct Refusal {
 
 struct Arranger<'s, 'a> {
     draft: &'s mut Draft<'a>,
-    roles: &'s Roles<'s>,
+    roles: &'s PodRoles<'s>,
     pending: Vec<(PodId, NodeId)>,
 }
 
@@ -27,8 +27,8 @@ struct Arranger<'s, 'a> {
 pub(super) fn arrange<'a>(
     draft: &mut Draft<'a>,
     Sketch { moves, emptied, place }: Sketch,
-    goal: Goal<'_, 'a>,
-    roles: &Roles<'_>,
+    goal: SearchGoal<'_, 'a>,
+    roles: &PodRoles<'_>,
 ) -> Result<Found, Refusal> {
     emptied.iter().for_each(|node| draft.simulation.cordon(*node));
     let mut arranger = Arranger { draft, roles, pending: moves };
@@ -51,7 +51,7 @@ pub(super) fn arrange<'a>(
     }
     steps.retain(|step| !step.is_empty());
 
-    if let (Goal::Fit(pod), Some(place)) = (goal, place) {
+    if let (SearchGoal::Fit(pod), Some(place)) = (goal, place) {
         let fit = Fit::pending(draft.layout(), pod);
         if let Err(misfit) = fit.check(place) {
             let miss = Miss::unproven(format_args!(
@@ -89,7 +89,7 @@ impl Arranger<'_, '_> {
         step
     }
 
-    /// Starts the moves whose targets a rule refuses that the board does not follow, towards others.
+    /// Starts the moves whose targets a rule refuses that the assignment does not follow, towards others.
     fn start_anywhere(&mut self, reserved: Option<NodeId>) -> Vec<(PodId, NodeId)> {
         let mut step = Vec::new();
         for (pod, planned) in std::mem::take(&mut self.pending) {

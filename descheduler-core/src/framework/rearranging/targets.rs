@@ -1,11 +1,11 @@
 //! Gives each move of a sketch the best host that keeps the sketch whole.
 //!
-//! The board fills the tightest gaps, as that leaves most for the others. Once every workload has a place, rules
+//! The search fills the tightest gaps, as that leaves most for the others. Once every workload has a place, rules
 //! and load decide.
 
 use foldhash::HashMap;
 
-use super::roles::Roles;
+use super::roles::PodRoles;
 use crate::{
     framework::Draft,
     layout::{NodeId, PodId},
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// No move may be under way, and the simulation ends as it was. `None` if no target was changed.
-pub(super) fn improve(draft: &mut Draft<'_>, sketch: &Sketch, roles: &Roles<'_>) -> Option<Sketch> {
+pub(super) fn improve(draft: &mut Draft<'_>, sketch: &Sketch, roles: &PodRoles<'_>) -> Option<Sketch> {
     let mut best: Option<Sketch> = None;
     // The second pass uses the room that the first has left.
     for _ in 0..2 {
@@ -32,7 +32,11 @@ pub(super) fn improve(draft: &mut Draft<'_>, sketch: &Sketch, roles: &Roles<'_>)
 }
 
 /// Lands the moves one after another. `None` if an earlier choice leaves a later move no host.
-fn choose_targets(draft: &mut Draft<'_>, sketch: &Sketch, roles: &Roles<'_>) -> Option<Vec<(PodId, NodeId)>> {
+fn choose_targets(
+    draft: &mut Draft<'_>,
+    sketch: &Sketch,
+    roles: &PodRoles<'_>,
+) -> Option<Vec<(PodId, NodeId)>> {
     let mut moves = busiest_first(draft, sketch);
     let mut later = Later::default();
     for &(pod, target) in &moves {
@@ -76,7 +80,7 @@ fn busiest_first(draft: &Draft<'_>, sketch: &Sketch) -> Vec<(PodId, NodeId)> {
 
 fn best_target(
     draft: &Draft<'_>,
-    roles: &Roles<'_>,
+    roles: &PodRoles<'_>,
     (pod, planned): (PodId, NodeId),
     later: &Later,
     place: Option<NodeId>,

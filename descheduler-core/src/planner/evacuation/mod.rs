@@ -3,15 +3,15 @@
 //! Nothing is remembered between steps: each plan searches afresh from the cluster as it is. So a failed
 //! migration, a new pod and a restart of ours are all the same case.
 
-mod foresight;
+mod search;
 
 use jiff::SignedDuration;
 
-use self::foresight::ours;
-pub use self::foresight::{Foresight, foresee};
+use self::search::ours;
+pub use self::search::{EvacuationPlan, plan_evacuation};
 use super::Input;
 use crate::{
-    framework::{Draft, Stance, some_of},
+    framework::{Draft, HoldMode, some_of},
     model::{Drained, Fixture, Kind, Name, Order, Pod},
     plan::{Evacuation, EvacuationState as State, Kept, Move, Pause, Severity, Strategy},
     rearrange::name_of,
@@ -24,7 +24,7 @@ const PLACING: SignedDuration = SignedDuration::from_mins(1);
 
 /// What a plan is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Agenda<'a> {
+pub enum PlanScope<'a> {
     /// The annotated nodes and, unless one is being emptied, the policy's strategies.
     Cycle,
     /// The same, but the strategies make only moves that were approved.
@@ -37,7 +37,7 @@ pub enum Agenda<'a> {
     Nodes(&'a [Order]),
 }
 
-impl Agenda<'_> {
+impl PlanScope<'_> {
     pub fn runs_strategies(self) -> bool {
         matches!(self, Self::Cycle | Self::Approved)
     }
@@ -48,9 +48,9 @@ impl Agenda<'_> {
 }
 
 pub(super) fn orders(input: &Input<'_>) -> Vec<Order> {
-    match input.agenda {
-        Agenda::Nodes(orders) => orders.to_vec(),
-        Agenda::Cycle | Agenda::Approved | Agenda::Urgent | Agenda::Annotated => {
+    match input.scope {
+        PlanScope::Nodes(orders) => orders.to_vec(),
+        PlanScope::Cycle | PlanScope::Approved | PlanScope::Urgent | PlanScope::Annotated => {
             input.cluster.nodes().filter_map(Order::of).collect()
         }
     }
@@ -59,19 +59,19 @@ pub(super) fn orders(input: &Input<'_>) -> Vec<Order> {
 /// Starts the next step, and reports on each node. Returns whether the strategies must wait, as they could
 /// fill the room that is being cleared.
 pub(super) fn advance(input: &Input<'_>, draft: &mut Draft<'_>, paused: Option<&Pause>) -> bool {
-    let mut round = Round { input, draft, open: Vec::new() };
+    let mut evacuator = Evacuator { input, draft, open: Vec::new() };
     for order in orders(input) {
-        round.admit(order, paused);
+        evacuator.admit(order, paused);
     }
-    if !matches!(input.agenda, Agenda::Nodes(_)) {
+    if !matches!(input.scope, PlanScope::Nodes(_)) {
         for node in input.cluster.nodes() {
             if let Err(why) = Order::read(node) {
-                round.report(&node.name, State::Blocked, why);
+                evacuator.report(&node.name, State::Blocked, why);
             }
         }
     }
-    round.plan_urgent();
-    round.plan();
+    evacuator.plan_urgent();
+    evacuator.plan();
 
     draft.evacuations.sort_by(|a, b| a.node.cmp(&b.node));
     for Evacuation { node, state, message, .. } in draft.evacuations.clone() {
@@ -86,14 +86,14 @@ pub(super) fn advance(input: &Input<'_>, draft: &mut Draft<'_>, paused: Option<&
     holds
 }
 
-struct Round<'r, 'i, 'a> {
+struct Evacuator<'r, 'i, 'a> {
     input: &'r Input<'i>,
     draft: &'r mut Draft<'a>,
     /// The orders that there is no report on yet.
     open: Vec<Order>,
 }
 
-impl Round<'_, '_, '_> {
+impl Evacuator<'_, '_, '_> {
     /// Reports on a node at once, unless that takes a search.
     fn admit(&mut self, order: Order, paused: Option<&Pause>) {
         let (cluster, name) = (self.input.cluster, &order.node);
@@ -130,10 +130,10 @@ impl Round<'_, '_, '_> {
     /// The nodes that override windows go first and alone, so that no other shares their licence.
     fn plan_urgent(&mut self) {
         let (urgent, others) = std::mem::take(&mut self.open).into_iter().partition(|order| order.overrides);
-        let usual = std::mem::replace(&mut self.draft.permits.stance, Stance::AnyTime);
+        let usual = std::mem::replace(&mut self.draft.permits.hold_mode, HoldMode::AnyTime);
         self.open = urgent;
         self.plan();
-        (self.draft.permits.stance, self.open) = (usual, others);
+        (self.draft.permits.hold_mode, self.open) = (usual, others);
         if self.draft.evacuations.iter().any(|it| it.state == State::Emptying) {
             for Order { node, .. } in std::mem::take(&mut self.open) {
                 self.report(&node, State::Waiting, "a node whose annotation says override goes first");
@@ -143,32 +143,32 @@ impl Round<'_, '_, '_> {
 
     fn plan(&mut self) {
         while !self.open.is_empty() {
-            let foresight = foresee(self.input, &self.open);
-            let plan = &foresight.plan;
+            let evacuation = plan_evacuation(self.input, &self.open);
+            let plan = &evacuation.plan;
             for kept in &plan.kept {
                 if let Some(id) = self.draft.layout().find_pod(&kept.pod) {
                     self.draft.keep(id, &Name::default(), &Strategy::Empty, kept.reason.clone());
                 }
             }
-            if self.give_up_on_hopeless(&foresight) {
+            if self.give_up_on_hopeless(&evacuation) {
                 continue;
             }
             let holdup = self.start_step(&plan.evictions);
             for Order { node, .. } in std::mem::take(&mut self.open) {
-                let (state, message) = self.judge(&node, &foresight, holdup.as_deref());
+                let (state, message) = self.judge(&node, &evacuation, holdup.as_deref());
                 self.report(&node, state, message);
             }
         }
     }
 
     /// A host that cannot be emptied is not worth its migrations, unless the admin says so.
-    fn give_up_on_hopeless(&mut self, foresight: &Foresight) -> bool {
-        let (orders, kept) = (std::mem::take(&mut self.open), &foresight.plan.kept);
+    fn give_up_on_hopeless(&mut self, evacuation: &EvacuationPlan) -> bool {
+        let (orders, kept) = (std::mem::take(&mut self.open), &evacuation.plan.kept);
         for order in &orders {
             let stuck = || kept.iter().filter(|kept| kept.node == order.node && kept.reason.cause.lasts());
             let lacks_only_room = stuck().all(|kept| kept.reason.cause == Cause::NoRoom);
             match self.describe(stuck()).filter(|_| !order.is_partial) {
-                Some(_) if lacks_only_room && let Some((state, why)) = foresight.delay() => {
+                Some(_) if lacks_only_room && let Some((state, why)) = evacuation.delay() => {
                     self.report(&order.node, state, why);
                 }
                 Some(stuck) => {
@@ -233,8 +233,8 @@ impl Round<'_, '_, '_> {
         holdup.filter(|_| is_still)
     }
 
-    fn judge(&self, node: &Name, foresight: &Foresight, holdup: Option<&str>) -> (State, String) {
-        let Foresight { plan, obstacle, .. } = foresight;
+    fn judge(&self, node: &Name, evacuation: &EvacuationPlan, holdup: Option<&str>) -> (State, String) {
+        let EvacuationPlan { plan, obstacle, .. } = evacuation;
         let kept = || plan.kept.iter().filter(|kept| kept.node == *node);
         let is_stuck = |pod: &Pod| kept().any(|kept| kept.pod == pod.key && kept.reason.cause.lasts());
         let has_vms_to_move = self.occupants(node).any(|pod| pod.runs_vm() && !is_stuck(pod));
@@ -242,12 +242,12 @@ impl Round<'_, '_, '_> {
             return (State::NotCordoned, "no VM that can leave is left, so cordon it now".to_owned());
         }
         if let Some(obstacle) = obstacle {
-            return foresight.delay().unwrap_or_else(|| (State::Blocked, obstacle.clone()));
+            return evacuation.delay().unwrap_or_else(|| (State::Blocked, obstacle.clone()));
         }
         if let Some(holdup) = holdup {
             return (State::Waiting, holdup.to_owned());
         }
-        if let Some(delay) = foresight.delay().filter(|_| plan.evictions.is_empty()) {
+        if let Some(delay) = evacuation.delay().filter(|_| plan.evictions.is_empty()) {
             return delay;
         }
         let is_cordoned = self.is_cordoned(node);

@@ -10,7 +10,7 @@ use crate::{
     framework::{Draft, Leavers, NodeId, Request},
     layout::Layout,
     model::{Ground, Resources, Stage},
-    rearrange::{Effort, Goal},
+    rearrange::{Effort, SearchGoal},
 };
 
 /// How many choices are played ahead, and how far. By then the finished hosts usually have room to spare.
@@ -99,7 +99,7 @@ impl Chooser {
         let states: Vec<_> = nodes.iter().map(|node| (*node, layout.state(*node))).collect();
         nodes.iter().for_each(|node| draft.simulation.set_stage(*node, Some(Stage::Emptying)));
         let request = Request {
-            goal: Goal::Empty(nodes),
+            goal: SearchGoal::Empty(nodes),
             leavers: Leavers::Ours,
             leave_behind: true,
             movers: &[],

@@ -3,7 +3,7 @@
 use super::{PeakLoad, Survival};
 use crate::{
     framework::{Draft, NodeId, percent, rounded},
-    reserve::{Question, Standing},
+    reserve::{ReserveQuery, ReserveState},
 };
 
 /// `hosts` are those that remain.
@@ -30,14 +30,14 @@ pub(super) fn peak(draft: &Draft<'_>, hosts: &[NodeId]) -> Option<PeakLoad> {
 
 /// Whether any one of `hosts` could fail.
 pub(super) fn survival(draft: &mut Draft<'_>, hosts: &[NodeId]) -> Survival {
-    match draft.ask_reserve(Question { hosts, count: 1, switched_off: &[], samples: true }, &[]) {
-        Standing::Missing(lost) => {
+    match draft.ask_reserve(ReserveQuery { hosts, count: 1, switched_off: &[], samples: true }, &[]) {
+        ReserveState::Missing(lost) => {
             // With no host named, some workload lacks a place already, and any loss is too much.
             let lost = if lost.is_empty() { hosts } else { &lost };
             Survival::NotSurvived(lost.iter().map(|node| draft.layout().node(*node).name.clone()).collect())
         }
-        Standing::Unproven(_) => Survival::NotProven,
-        Standing::Holds => Survival::Survived,
+        ReserveState::Unproven(_) => Survival::NotProven,
+        ReserveState::Holds => Survival::Survived,
     }
 }
 
@@ -47,9 +47,9 @@ pub(super) fn spare_hosts(draft: &mut Draft<'_>, hosts: &[NodeId]) -> usize {
     while spare + 1 < too_many {
         // Small counts are the likely ones, and the quickest to try.
         let count = (2 * spare + 1).min(spare.midpoint(too_many));
-        match draft.ask_reserve(Question { hosts, count, switched_off: &[], samples: false }, &[]) {
-            Standing::Holds => spare = count,
-            Standing::Missing(_) | Standing::Unproven(_) => too_many = count,
+        match draft.ask_reserve(ReserveQuery { hosts, count, switched_off: &[], samples: false }, &[]) {
+            ReserveState::Holds => spare = count,
+            ReserveState::Missing(_) | ReserveState::Unproven(_) => too_many = count,
         }
     }
     spare

@@ -13,7 +13,7 @@ use crate::{
     duration::roughly,
     forecast::Evidence,
     framework::{
-        Balance, Cycle, Finding, Measure, Namespaces, Observation, Problem, Roles, Scope, Setup, Stop,
+        Balance, Cycle, Measure, Namespaces, NodeFinding, Observation, Problem, Roles, Scope, Setup, Stop,
         some_of,
     },
     load::{Aggressiveness, Goal, Limits, Load, Overload, staleness},
@@ -154,6 +154,6 @@ fn classify(cycle: &mut Cycle<'_, '_>, Search { load, objective, .. }: &Search<'
     let count = |wanted| classes.iter().filter(|(_, class)| *class == wanted).count();
     let (underutilized, overutilized) = (count(Class::Underutilized), count(Class::Overutilized));
     cycle.observe(Observation::ClassTotals { underutilized, overutilized });
-    cycle.report(classes.into_iter().map(|(node, class)| (node, Finding::Load(class))));
+    cycle.report(classes.into_iter().map(|(node, class)| (node, NodeFinding::Load(class))));
     overutilized
 }

@@ -10,7 +10,7 @@ use crate::{
     framework::{Cycle, Eviction, NodeId, PodId, Stop, Verdict},
     load::{Guest, Host, Objective, Overload, SLOTS_A_DAY},
     plan::Severity,
-    reserve::Standing,
+    reserve::ReserveState,
 };
 
 /// A host is packed only up to this share of itself below its CPU limit.
@@ -94,7 +94,7 @@ impl<'a> Packing<'_> {
             cycle.pretend(vm, target);
             moves.push((vm, target));
         }
-        (cycle.draft.standing(&[host], &[]) == Standing::Holds).then_some(moves)
+        (cycle.draft.reserve_state(&[host], &[]) == ReserveState::Holds).then_some(moves)
     }
 
     fn make(
@@ -133,7 +133,7 @@ pub(super) fn spare_hosts(cycle: &mut Cycle<'_, '_>) -> Vec<NodeId> {
     let vacant: Vec<NodeId> = load.hosts().filter(is_vacant).map(|host| host.id).collect();
     let mut spare = Vec::new();
     if load.hosts().all(|host| load.contention().overload(host) < Overload::Real)
-        && cycle.draft.standing(&[], &[]) == Standing::Holds
+        && cycle.draft.reserve_state(&[], &[]) == ReserveState::Holds
     {
         add_spare(cycle, &vacant, &mut spare);
     }
@@ -143,7 +143,7 @@ pub(super) fn spare_hosts(cycle: &mut Cycle<'_, '_>) -> Vec<NodeId> {
 /// Adds each of `hosts` that the reserve can do without. It needs few of them, so they are tried by halves.
 fn add_spare(cycle: &mut Cycle<'_, '_>, hosts: &[NodeId], spare: &mut Vec<NodeId>) {
     spare.extend(hosts);
-    if cycle.draft.standing(spare, &[]) == Standing::Holds {
+    if cycle.draft.reserve_state(spare, &[]) == ReserveState::Holds {
         return;
     }
     spare.truncate(spare.len() - hosts.len());

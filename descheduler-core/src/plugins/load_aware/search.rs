@@ -9,7 +9,7 @@ use super::{LoadAware, clearing::Clearing};
 use crate::{
     forecast::usable,
     framework::{Aim, Cycle, Eviction, NodeId, PodId, Purpose, Stop, Verdict},
-    load::{Effort, Goal, Guest, Host, Load, Objective, Overload, Weight, millionths},
+    load::{Goal, Guest, Host, Load, MoveCost, Objective, Overload, Weight, millionths},
     model::Ground,
     plan::Severity,
     reason::{Cause, Reason},
@@ -172,7 +172,7 @@ impl<'s, 'a> Search<'s, 'a> {
     pub fn price(&self, cycle: &Cycle<'_, '_>, source: &Host, guest: &Guest<'_>) -> f64 {
         let (pod, view) = (cycle.layout().pod(guest.id), cycle.view());
         let vm = pod.vm().and_then(|key| view.cluster.vm(&key));
-        let effort = Effort {
+        let move_cost = MoveCost {
             restarts: vm.is_none(),
             bytes: guest.bytes,
             dirty_rate: cycle
@@ -185,7 +185,7 @@ impl<'s, 'a> Search<'s, 'a> {
                 None => view.recent_landings(&pod.workload(), RECENT).min(1),
             },
         };
-        self.objective.price(self.plugin.aggressiveness, source, guest.evidence) * effort.factor()
+        self.objective.price(self.plugin.aggressiveness, source, guest.evidence) * move_cost.factor()
     }
 
     /// That of a move off this host.

@@ -13,7 +13,7 @@ use self::{
     args::Thresholds,
     gauge::{Amounts, Source},
     receivers::Receivers,
-    survey::Survey,
+    survey::UtilizationSurvey,
 };
 use crate::{
     framework::{Balance, Cycle, Eviction, Layout, NodeId, Observation, PodId, Scope, Stop},
@@ -22,7 +22,7 @@ use crate::{
 };
 
 // Most pods of a crowded cluster stay for one of these, and so share its text.
-static UNWELCOME: LazyLock<Reason> =
+static UNTOLERATED: LazyLock<Reason> =
     LazyLock::new(|| Cause::NoFit.with("each receiving node has a taint that it does not tolerate"));
 static TOO_HEAVY: LazyLock<Reason> = LazyLock::new(|| {
     Cause::NoFit.with("it would take each receiving node that it may use over its target utilization")
@@ -58,7 +58,7 @@ impl Utilization {
     fn sides(
         &self,
         cycle: &Cycle<'_, '_>,
-        survey: &Survey<'_>,
+        survey: &UtilizationSurvey<'_>,
     ) -> Result<(Vec<NodeId>, Vec<NodeId>), String> {
         let idle = survey.nodes(Class::Underutilized);
         if idle.is_empty() {
@@ -97,7 +97,7 @@ impl Utilization {
     fn unload<'a>(
         &self,
         cycle: &mut Cycle<'_, 'a>,
-        survey: &mut Survey<'_>,
+        survey: &mut UtilizationSurvey<'_>,
         receivers: &mut Receivers<'a>,
         source: NodeId,
         emptied: &[bool],
@@ -170,7 +170,7 @@ impl Utilization {
     fn weigh<'a>(
         &self,
         cycle: &Cycle<'_, 'a>,
-        survey: &Survey<'_>,
+        survey: &UtilizationSurvey<'_>,
         receivers: &mut Receivers<'a>,
         id: PodId,
     ) -> Result<Amounts, Reason> {
@@ -179,8 +179,8 @@ impl Utilization {
             return Err(Cause::OutOfScope.with("it requests none of the resources in thresholds"));
         }
         let prospects = receivers.prospects(cycle.layout(), &cycle.layout().rules(id).node);
-        if !prospects.are_welcome {
-            return Err(UNWELCOME.clone());
+        if !prospects.are_tolerant {
+            return Err(UNTOLERATED.clone());
         }
         let weight = survey.scale.weigh(cycle, id).ok_or(Cause::NoUsage)?;
         if cycle.checks_fit() && !cycle.is_explaining(id) && !prospects.have_room_for(&weight, survey) {
@@ -189,7 +189,7 @@ impl Utilization {
         Ok(weight)
     }
 
-    fn rebalance(&self, cycle: &mut Cycle<'_, '_>, survey: &mut Survey<'_>) -> Result<(), Stop> {
+    fn rebalance(&self, cycle: &mut Cycle<'_, '_>, survey: &mut UtilizationSurvey<'_>) -> Result<(), Stop> {
         let (sources, nodes) = match self.sides(cycle, survey) {
             Ok(sides) => sides,
             Err(why) => {
@@ -221,7 +221,7 @@ impl Utilization {
 
 impl Balance for Utilization {
     fn balance(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
-        let mut survey = Survey::take(self, cycle)?;
+        let mut survey = UtilizationSurvey::take(self, cycle)?;
         let outcome = self.rebalance(cycle, &mut survey);
         cycle.report(survey.findings());
         outcome

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{gauge::Amounts, survey::Survey};
+use super::{gauge::Amounts, survey::UtilizationSurvey};
 use crate::{
     framework::{Layout, NodeId, Targets},
     model::{NodeRules, Toleration},
@@ -22,7 +22,7 @@ pub(super) struct Receivers<'a> {
 /// What the receivers offer to the pods that have the same tolerations.
 pub(super) struct Prospects {
     /// Whether on some receiver they tolerate every taint, `PreferNoSchedule` included.
-    pub are_welcome: bool,
+    pub are_tolerant: bool,
     /// The receivers that no taint bars them from.
     nodes: Vec<NodeId>,
     /// The lightest weights that none of those has room for. They only fill, so that stays true.
@@ -30,7 +30,7 @@ pub(super) struct Prospects {
 }
 
 impl<'a> Receivers<'a> {
-    pub fn new(layout: &Layout<'a>, survey: &Survey<'_>, nodes: Vec<NodeId>) -> Self {
+    pub fn new(layout: &Layout<'a>, survey: &UtilizationSurvey<'_>, nodes: Vec<NodeId>) -> Self {
         let targets = Targets::new(layout, nodes.iter().copied());
         Self { targets, room: survey.room(&nodes), nodes, prospects: HashMap::default() }
     }
@@ -43,15 +43,15 @@ impl<'a> Receivers<'a> {
         self.prospects.entry(&rules.tolerations).or_insert_with(|| {
             let mut nodes = self.nodes.clone();
             nodes.retain(|node| rules.barred_by(layout.node(*node)).is_none());
-            let welcomes =
+            let is_tolerated =
                 |node: &NodeId| layout.node(*node).taints.iter().all(|taint| rules.tolerates(taint));
-            Prospects { are_welcome: nodes.iter().any(welcomes), nodes, too_heavy: Vec::new() }
+            Prospects { are_tolerant: nodes.iter().any(is_tolerated), nodes, too_heavy: Vec::new() }
         })
     }
 }
 
 impl Prospects {
-    pub fn have_room_for(&mut self, weight: &Amounts, survey: &Survey<'_>) -> bool {
+    pub fn have_room_for(&mut self, weight: &Amounts, survey: &UtilizationSurvey<'_>) -> bool {
         let within =
             |light: &Amounts, heavy: &Amounts| light.iter().zip(heavy).all(|(light, heavy)| light <= heavy);
         if self.too_heavy.iter().any(|known| within(known, weight)) {

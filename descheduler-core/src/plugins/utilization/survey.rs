@@ -5,7 +5,7 @@ use super::{
     gauge::{Amounts, Gauge, Scale, Source},
 };
 use crate::{
-    framework::{Cycle, Finding, Measure, NodeId, Observation, Stop, percent, some_of},
+    framework::{Cycle, Measure, NodeFinding, NodeId, Observation, Stop, percent, some_of},
     model::ResourceName,
     plan::{Class, Severity},
     simulation::Totals,
@@ -14,7 +14,7 @@ use crate::{
 /// In points: far below any real difference, and far above the rounding of a mean.
 const EPSILON: f64 = 1e-9;
 
-pub(super) struct Survey<'p> {
+pub(super) struct UtilizationSurvey<'p> {
     pub scale: Scale<'p>,
     /// The nodes that have a sample, by name.
     pub classes: Vec<(NodeId, Class)>,
@@ -27,7 +27,7 @@ pub(super) struct Survey<'p> {
     before: Vec<[f64; 2]>,
 }
 
-impl<'p> Survey<'p> {
+impl<'p> UtilizationSurvey<'p> {
     pub fn take(plugin: &'p Utilization, cycle: &mut Cycle<'_, '_>) -> Result<Self, Stop> {
         let scale = Scale::new(&plugin.source, plugin.low.keys());
         let nodes = cycle.nodes();
@@ -169,15 +169,17 @@ impl<'p> Survey<'p> {
         (0..self.high.len()).map(room).collect()
     }
 
-    pub fn findings(&self) -> impl Iterator<Item = (NodeId, Finding)> {
+    pub fn findings(&self) -> impl Iterator<Item = (NodeId, NodeFinding)> {
         self.classes.iter().filter_map(|&(node, class)| {
             let gauge = self.gauges.get(node)?;
             let finding = match self.scale.source {
-                Source::Requests => Finding::Requests(class),
-                Source::Metrics => {
-                    Finding::Usage { class, before: self.before[node.index()], after: cpu_and_memory(gauge) }
-                }
-                Source::Query(_) => Finding::Score { class, score: gauge.percent(0) },
+                Source::Requests => NodeFinding::Requests(class),
+                Source::Metrics => NodeFinding::Usage {
+                    class,
+                    before: self.before[node.index()],
+                    after: cpu_and_memory(gauge),
+                },
+                Source::Query(_) => NodeFinding::Score { class, score: gauge.percent(0) },
             };
             Some((node, finding))
         })

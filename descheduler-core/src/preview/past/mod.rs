@@ -1,17 +1,17 @@
 //! What it was like for a VM or a node at some past time, and whether the host was to blame.
 //!
-//! An answer takes two looks. [`Course`] has the subject and its hosts over the whole time, and shows which
+//! An answer takes two looks. [`PastSeries`] has the subject and its hosts over the whole time, and shows which
 //! period matters. Only for that period are the [`Surroundings`] fetched.
 
-mod course;
 mod question;
+mod series;
 
 use std::collections::BTreeMap;
 
-pub use course::{Course, Finding, HostCourse, Moment, VmCourse};
 use jiff::Timestamp;
 pub use question::{Periods, Question, Subject, Unanswerable, When};
 use serde::Serialize;
+pub use series::{Finding, HostSeries, Moment, PastSeries, VmSeries};
 
 use crate::{
     model::{Key, Name},
@@ -26,17 +26,17 @@ const MOST_NEIGHBOURS: usize = 10;
 #[derive(Debug, Default)]
 pub struct Surroundings {
     /// The VMs of the host, with their time on other hosts too if they came or went.
-    pub vms: BTreeMap<Key, VmCourse>,
+    pub vms: BTreeMap<Key, VmSeries>,
     /// The cores of the host's busy ordinary pods.
     pub pods: BTreeMap<Key, Samples>,
     /// `None` if Prometheus has no series of the descheduler for that time.
-    pub descheduler: Option<Stance>,
+    pub descheduler: Option<DeschedulerState>,
 }
 
 /// What the descheduler said of itself at one time, for the whole cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Stance {
+pub struct DeschedulerState {
     pub was_predictive: bool,
     /// The reason for which it had paused itself.
     pub paused: Option<String>,
@@ -63,7 +63,7 @@ pub struct Past {
     pub neighbours: Vec<Neighbour>,
     /// Those of the subject, and those to and from its host, oldest first.
     pub migrations: Vec<Migrated>,
-    pub descheduler: Option<Stance>,
+    pub descheduler: Option<DeschedulerState>,
     /// Of a VM, up to now.
     pub score: Option<Score>,
     /// Every period from before the time that was asked about until after it.
@@ -135,15 +135,20 @@ pub struct Inquiry<'a> {
 }
 
 impl<'a> Inquiry<'a> {
-    /// `None` if the course has no period.
-    pub fn new(question: &'a Question, course: &Course, logbook: &Logbook, cpu_limit: f64) -> Option<Self> {
-        let periods = course.periods;
+    /// `None` if the series have no period.
+    pub fn new(
+        question: &'a Question,
+        series: &PastSeries,
+        logbook: &Logbook,
+        cpu_limit: f64,
+    ) -> Option<Self> {
+        let periods = series.periods;
         let mut migrations: Vec<Migrated> = logbook.entries().iter().map(Migrated::recorded).collect();
         migrations.retain(|it| it.overlaps(periods.start_of(0), periods.start_of(periods.count)));
         if let Subject::Vm(key) = &question.subject {
-            add_unrecorded(&mut migrations, key, &course.vm, periods);
+            add_unrecorded(&mut migrations, key, &series.vm, periods);
         }
-        let course = course.moments(&question.subject, &migrations, cpu_limit);
+        let course = series.moments(&question.subject, &migrations, cpu_limit);
         let focus = focus(question, &course)?.clone();
         Some(Self { question, cpu_limit, migrations, course, focus })
     }
@@ -211,7 +216,7 @@ fn focus<'c>(question: &Question, course: &'c [Moment]) -> Option<&'c Moment> {
 }
 
 /// Adds the changes of host that a VM's series show, and that nobody recorded.
-fn add_unrecorded(migrations: &mut Vec<Migrated>, key: &Key, vm: &VmCourse, periods: Periods) {
+fn add_unrecorded(migrations: &mut Vec<Migrated>, key: &Key, vm: &VmSeries, periods: Periods) {
     for index in 1..periods.count {
         let (Some(from), Some(to)) = (vm.host(index - 1), vm.host(index)) else { continue };
         let (before, after) = (periods.start_of(index - 1), periods.start_of(index + 1));
@@ -240,15 +245,15 @@ fn neighbours(question: &Question, focus: &Moment, others: &Surroundings, around
     let vms = vms.filter_map(|(key, vm)| Some((key, vm.cores.get(host)?, Some(vm))));
     let mut neighbours = Vec::new();
     for (key, samples, vm) in vms.chain(others.pods.iter().map(|(key, samples)| (key, samples, None))) {
-        let Some(cores) = course::sample(samples, index).filter(|_| question.may_name(key)) else { continue };
+        let Some(cores) = series::sample(samples, index).filter(|_| question.may_name(key)) else { continue };
         let mut all: Vec<f32> = samples.iter().map(|sample| sample.unwrap_or(0.0)).collect();
         all.sort_by(f32::total_cmp);
         neighbours.push(Neighbour {
             name: key.clone(),
             is_vm: vm.is_some(),
-            cores: course::hundredths(cores),
-            usual_cores: course::hundredths(all[(all.len() - 1) / 2].into()),
-            wait_percent: vm.and_then(|vm| course::percent(&vm.wait, index)),
+            cores: series::hundredths(cores),
+            usual_cores: series::hundredths(all[(all.len() - 1) / 2].into()),
+            wait_percent: vm.and_then(|vm| series::percent(&vm.wait, index)),
         });
     }
     // What it uses, and its rise once more.

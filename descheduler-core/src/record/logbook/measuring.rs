@@ -18,14 +18,14 @@ const LATENESS: SignedDuration = SignedDuration::from_mins(10);
 
 /// What a source of load can tell.
 #[derive(Clone, Copy, Debug)]
-pub struct Instrument {
+pub struct LoadSource {
     /// Whether it can be asked about the past.
     pub remembers: bool,
     /// The time that a reading averages over. The one after a move is taken this long after its end.
     pub span: SignedDuration,
 }
 
-impl Instrument {
+impl LoadSource {
     /// The times of the readings before and after a move, as far as those are missing and can be had `now`.
     fn due(self, entry: &Entry, now: Timestamp) -> [Option<Timestamp>; 2] {
         let (started, settled) = (entry.record.started, entry.record.ended.map(|end| after(end, self.span)));
@@ -49,21 +49,21 @@ impl Instrument {
 
 impl Logbook {
     /// The times for which the hosts' load is wanted.
-    pub fn unmeasured(&self, instrument: Instrument, now: Timestamp) -> BTreeSet<Timestamp> {
-        self.recent(now).iter().flat_map(|entry| instrument.due(entry, now)).flatten().collect()
+    pub fn unmeasured(&self, load_source: LoadSource, now: Timestamp) -> BTreeSet<Timestamp> {
+        self.recent(now).iter().flat_map(|entry| load_source.due(entry, now)).flatten().collect()
     }
 
     /// Takes the `readings` of all hosts, by the times that [`Self::unmeasured`] gave for the same `now`.
     pub fn measured(
         &mut self,
-        instrument: Instrument,
+        load_source: LoadSource,
         readings: &BTreeMap<Timestamp, BTreeMap<Name, Reading>>,
         cluster: &Cluster,
         now: Timestamp,
     ) {
         let is_recent = |entry: &&mut Entry| now.duration_since(entry.record.started) <= FOLLOWED_FOR;
         for entry in self.entries.iter_mut().filter(is_recent) {
-            let [before, after] = instrument.due(entry, now).map(|time| {
+            let [before, after] = load_source.due(entry, now).map(|time| {
                 let hosts = readings.get(&time?)?;
                 let share = |host: &Name| Some((host.clone(), share(hosts.get(host)?, cluster, host)?));
                 Some(entry.hosts().filter_map(share).collect())

@@ -10,7 +10,7 @@ mod stored;
 
 pub use entry::{Entry, Origin, Prediction, Share};
 use jiff::{SignedDuration, Timestamp};
-pub use measuring::Instrument;
+pub use measuring::LoadSource;
 pub use stored::{KEY, MAX_BYTES, MAX_ENTRIES, Unreadable};
 
 pub use crate::model::Dimensions;

@@ -14,7 +14,7 @@ use clap::ValueHint::FilePath;
 use descheduler_core::{
     Input,
     framework::Registry,
-    planner::{Agenda, mobility},
+    planner::{PlanScope, mobility},
     usage::Usage,
 };
 use jiff::Timestamp;
@@ -67,7 +67,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     history.observe(cluster, time);
     let input = Input::new(policy, cluster, &usage, &history, time);
     let vms = mobility(&input);
-    let urgent = descheduler_core::plan(&input.with_agenda(Agenda::Urgent));
+    let urgent = descheduler_core::plan(&input.with_scope(PlanScope::Urgent));
 
     console.working("Checking");
     let findings = [

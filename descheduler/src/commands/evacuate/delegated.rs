@@ -7,7 +7,7 @@ use descheduler_core::{
     model::Key,
     plan,
     plan::{Evacuation, EvacuationState as State},
-    planner::{Agenda, Order},
+    planner::{Order, PlanScope},
     record::History,
     status::Status,
 };
@@ -93,7 +93,7 @@ impl Delegation {
         reported.retain(|it| job.orders.iter().any(|order| order.node == it.node));
         if reported.len() < job.orders.len() {
             // Another run may have seen a node empty first and removed its annotation, which ends the reports.
-            for seen in own_view(engine, job, Agenda::Nodes(job.orders)).unwrap_or_default() {
+            for seen in own_view(engine, job, PlanScope::Nodes(job.orders)).unwrap_or_default() {
                 if seen.state == State::Empty && !reported.iter().any(|it| it.node == seen.node) {
                     reported.push(seen);
                 }
@@ -114,8 +114,8 @@ impl Delegation {
 
         // The status may date from an earlier request, so an ending counts only if we see it too. Whether a
         // node is blocked depends on all that are annotated, and whether it is empty on none.
-        let agenda = if job.is_done() { Agenda::Nodes(job.orders) } else { Agenda::Annotated };
-        let Some(seen) = own_view(engine, job, agenda) else {
+        let scope = if job.is_done() { PlanScope::Nodes(job.orders) } else { PlanScope::Annotated };
+        let Some(seen) = own_view(engine, job, scope) else {
             return Ok(Some("the view is out of date".into()));
         };
         let is_seen = |it: &&Evacuation| seen.iter().any(|own| own.node == it.node && own.state == it.state);
@@ -142,7 +142,7 @@ impl Delegation {
 }
 
 /// `None` while our view is out of date.
-fn own_view(engine: &mut Engine, job: &Job<'_>, agenda: Agenda<'_>) -> Option<Vec<Evacuation>> {
+fn own_view(engine: &mut Engine, job: &Job<'_>, scope: PlanScope<'_>) -> Option<Vec<Evacuation>> {
     let cluster = snapshot(engine).ok()?;
-    Some(engine.ask(&job.moves.policy, &cluster, |input| plan(&input.with_agenda(agenda)).evacuations))
+    Some(engine.ask(&job.moves.policy, &cluster, |input| plan(&input.with_scope(scope)).evacuations))
 }

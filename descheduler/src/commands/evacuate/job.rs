@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use descheduler_core::{
     model::{Cluster, Key, Name},
     plan::{Evacuation, EvacuationState as State},
-    planner::{Agenda, Order},
+    planner::{Order, PlanScope},
     policy::Policy,
     record::Record,
 };
@@ -154,7 +154,7 @@ impl<'a> Job<'a> {
             return self.give_up(&format!("{node} has been uncordoned"));
         }
         self.moves.console.working("Emptying");
-        Work::Plan { policy: Rc::clone(&self.moves.policy), cluster, agenda: Agenda::Nodes(self.orders) }
+        Work::Plan { policy: Rc::clone(&self.moves.policy), cluster, scope: PlanScope::Nodes(self.orders) }
     }
 
     fn give_up(&self, why: &str) -> Work<'a> {

@@ -15,7 +15,7 @@ use std::{
 use anyhow::{Result, ensure};
 use descheduler_core::{
     framework::Registry,
-    planner::{EVACUATE, Foresight, Order, foresee},
+    planner::{EVACUATE, EvacuationPlan, Order, plan_evacuation},
     policy::Policy,
     reason::Cause,
 };
@@ -134,21 +134,21 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         return roll::run(&args, &round, engine, &evacuator, &live).await;
     }
 
-    let mut foresight = first_plan(&mut engine, &policy, &orders, console).await?;
+    let mut evacuation = first_plan(&mut engine, &policy, &orders, console).await?;
     // Neither --yes nor a script's piped answer gives data up.
     let may_ask = !args.yes && !args.dry_run && io::stdin().is_terminal();
-    if may_ask && may_delete_data(&foresight, console)? {
+    if may_ask && may_delete_data(&evacuation, console)? {
         for order in &mut orders {
             order.delete_emptydir_data = true;
         }
-        foresight = first_plan(&mut engine, &policy, &orders, console).await?;
+        evacuation = first_plan(&mut engine, &policy, &orders, console).await?;
     }
-    let is_stuck = !args.partial && foresight.plan.kept.iter().any(|kept| kept.reason.cause.lasts());
-    let is_possible = foresight.obstacle.is_none() && !is_stuck;
-    let page = || report::evacuation_plan(&live.address(), &cluster, &orders, &foresight);
+    let is_stuck = !args.partial && evacuation.plan.kept.iter().any(|kept| kept.reason.cause.lasts());
+    let is_possible = evacuation.obstacle.is_none() && !is_stuck;
+    let page = || report::evacuation_plan(&live.address(), &cluster, &orders, &evacuation);
     if args.dry_run || !is_possible {
         let exit = if is_possible { Exit::Done } else { Exit::No };
-        return even_unread(console.present(&args.presentation, &foresight, page), exit);
+        return even_unread(console.present(&args.presentation, &evacuation, page), exit);
     }
     console.preview(&page());
     let listed = Vec::from_iter(names).join(", ");
@@ -180,9 +180,9 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
 }
 
 /// Lists the pods that would lose data, and asks. It is false if there is none.
-fn may_delete_data(foresight: &Foresight, console: &Console) -> Result<bool> {
+fn may_delete_data(evacuation: &EvacuationPlan, console: &Console) -> Result<bool> {
     let pods: Vec<_> =
-        foresight.plan.kept.iter().filter(|kept| kept.reason.cause == Cause::EmptyDir).collect();
+        evacuation.plan.kept.iter().filter(|kept| kept.reason.cause == Cause::EmptyDir).collect();
     if pods.is_empty() {
         return Ok(false);
     }
@@ -197,14 +197,14 @@ async fn first_plan(
     policy: &Policy,
     orders: &[Order],
     console: &Console,
-) -> Result<Foresight> {
+) -> Result<EvacuationPlan> {
     let patience = Instant::now() + SETTLING;
     loop {
         console.working("Planning");
         let cluster = snapshot(engine)?;
-        let foresight = engine.ask(policy, &cluster, |input| foresee(&input, orders));
-        if foresight.obstacle.is_none() || !foresight.is_settling || Instant::now() >= patience {
-            return Ok(foresight);
+        let evacuation = engine.ask(policy, &cluster, |input| plan_evacuation(&input, orders));
+        if evacuation.obstacle.is_none() || !evacuation.is_settling || Instant::now() >= patience {
+            return Ok(evacuation);
         }
         sleep(PERIOD).await;
     }

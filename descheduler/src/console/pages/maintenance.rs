@@ -1,7 +1,7 @@
 //! The plan that empties a host, and the button that sets it going.
 
 use askama::Template;
-use descheduler_core::planner::{Order, foresee};
+use descheduler_core::planner::{Order, plan_evacuation};
 use descheduler_core::preview::HostEntry;
 
 use super::Shown;
@@ -44,8 +44,8 @@ pub async fn show(visit: &Visit, host: &HostEntry) -> Shown {
 
 fn work_out(scene: &Scene, order: Order) -> Answer {
     let (situation, orders) = (&scene.situation, [order]);
-    let foresight = foresee(&situation.input(), &orders);
-    let is_stuck = !orders[0].is_partial && foresight.plan.kept.iter().any(|kept| kept.reason.cause.lasts());
-    let page = report::evacuation_plan(&situation.origin, &situation.cluster, &orders, &foresight);
-    Answer { page, is_yes: foresight.obstacle.is_none() && !is_stuck }
+    let evacuation = plan_evacuation(&situation.input(), &orders);
+    let is_stuck = !orders[0].is_partial && evacuation.plan.kept.iter().any(|kept| kept.reason.cause.lasts());
+    let page = report::evacuation_plan(&situation.origin, &situation.cluster, &orders, &evacuation);
+    Answer { page, is_yes: evacuation.obstacle.is_none() && !is_stuck }
 }

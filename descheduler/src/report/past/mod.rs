@@ -3,7 +3,7 @@
 mod verdict;
 
 use descheduler_core::{
-    preview::past::{Finding, Migrated, Moment, Neighbour, Past, Stance, Subject, When},
+    preview::past::{DeschedulerState, Finding, Migrated, Moment, Neighbour, Past, Subject, When},
     reason::Cause,
     score::{CONTENDED, PERIOD_SECONDS},
 };
@@ -179,7 +179,7 @@ fn descheduler(past: &Past, zone: &TimeZone) -> Vec<Block> {
         );
     }
     match &past.descheduler {
-        Some(stance) => lines.extend(hindrances(stance)),
+        Some(descheduler_state) => lines.extend(hindrances(descheduler_state)),
         None => lines.push(
             "Prometheus has none of its metrics for then, so what kept it from acting is not known."
                 .to_owned(),
@@ -188,18 +188,24 @@ fn descheduler(past: &Past, zone: &TimeZone) -> Vec<Block> {
     lines.into_iter().map(|line| Block::Text(line.into())).collect()
 }
 
-fn hindrances(stance: &Stance) -> Vec<String> {
+fn hindrances(descheduler_state: &DeschedulerState) -> Vec<String> {
     let mut lines = Vec::new();
-    if stance.was_predictive {
+    if descheduler_state.was_predictive {
         lines.push("It was in Predictive mode, in which it moves nothing.".to_owned());
     }
-    lines
-        .extend(stance.paused.iter().map(|reason| format!("It had paused itself, for the reason {reason}.")));
-    lines.extend(stance.held_by.iter().map(|by| format!("A {} held every move.", by.to_lowercase())));
-    if stance.moves_to_approve > 0 {
+    lines.extend(
+        descheduler_state
+            .paused
+            .iter()
+            .map(|reason| format!("It had paused itself, for the reason {reason}.")),
+    );
+    lines.extend(
+        descheduler_state.held_by.iter().map(|by| format!("A {} held every move.", by.to_lowercase())),
+    );
+    if descheduler_state.moves_to_approve > 0 {
         lines.push(format!(
             "In the whole cluster, {} waited for approval.",
-            count(stance.moves_to_approve, "move")
+            count(descheduler_state.moves_to_approve, "move")
         ));
     }
     let why = |(name, workloads): (&String, &usize)| {
@@ -210,10 +216,10 @@ fn hindrances(stance: &Stance) -> Vec<String> {
             cause.map_or(name.as_str(), |cause| cause.summary())
         )
     };
-    if !stance.kept.is_empty() {
+    if !descheduler_state.kept.is_empty() {
         lines.push(format!(
             "In the whole cluster, its last cycle held back {}.",
-            listed(stance.kept.iter().map(why))
+            listed(descheduler_state.kept.iter().map(why))
         ));
     }
     if lines.is_empty() {

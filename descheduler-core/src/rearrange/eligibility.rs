@@ -25,12 +25,12 @@ pub(crate) type Bans = HashSet<(Option<PodId>, NodeId)>;
 type Domains = Rc<[Option<usize>]>;
 
 /// A guest with which another may not share a domain.
-pub(super) struct Rival {
+pub(super) struct RivalGuest {
     pub guest: usize,
     domains: Domains,
 }
 
-impl Rival {
+impl RivalGuest {
     /// Whether the rule keeps the two from being on these hosts.
     pub fn divides(&self, host: usize, other: usize) -> bool {
         self.domains[host].is_some() && self.domains[host] == self.domains[other]
@@ -42,7 +42,7 @@ struct Filters<'l, 'a> {
     losses: Option<Losses<'l>>,
 }
 
-pub(super) struct Welcome<'l, 'a> {
+pub(super) struct Eligibility<'l, 'a> {
     pub layout: &'l Layout<'a>,
     terms: &'l Terms<'l>,
     bans: &'l Bans,
@@ -50,13 +50,13 @@ pub(super) struct Welcome<'l, 'a> {
     guests: Vec<(Option<PodId>, &'a Pod)>,
     nodes: Vec<NodeId>,
     filters: Vec<OnceCell<Box<Filters<'l, 'a>>>>,
-    rivals: Vec<OnceCell<Vec<Rival>>>,
+    rivals: Vec<OnceCell<Vec<RivalGuest>>>,
     domains: RefCell<HashMap<&'a Name, Domains>>,
     losses: RefCell<HashMap<(u32, u32), Option<i64>>>,
     work: Cell<u64>,
 }
 
-impl<'l, 'a> Welcome<'l, 'a> {
+impl<'l, 'a> Eligibility<'l, 'a> {
     pub fn new(
         layout: &'l Layout<'a>,
         terms: &'l Terms<'l>,
@@ -102,7 +102,7 @@ impl<'l, 'a> Welcome<'l, 'a> {
         *self.losses.borrow_mut().entry((guest as u32, host as u32)).or_insert_with(|| {
             self.work.set(self.work.get() + FILTER_WORK);
             let ((id, pod), node) = (self.guests[guest], self.nodes[host]);
-            // The board follows rivals itself, and a spread changes with each move.
+            // The assignment follows rivals itself, and a spread changes with each move.
             let stands = |misfit| match misfit {
                 Misfit::AntiAffinity { peer } | Misfit::RepelledBy { peer } => *peer == pod.key,
                 Misfit::Spread { .. } => false,
@@ -125,7 +125,7 @@ impl<'l, 'a> Welcome<'l, 'a> {
         })
     }
 
-    pub fn rivals(&self, guest: usize) -> &[Rival] {
+    pub fn rivals(&self, guest: usize) -> &[RivalGuest] {
         self.rivals[guest].get_or_init(|| {
             let (layout, (id, pod)) = (self.layout, self.guests[guest]);
             let rules = id.map_or(&pod.spec.rules, |id| layout.rules(id));
@@ -145,7 +145,7 @@ impl<'l, 'a> Welcome<'l, 'a> {
             rivals.retain(|(rival, _)| *rival != guest);
             rivals.sort_unstable();
             rivals.dedup();
-            rivals.into_iter().map(|(guest, key)| Rival { guest, domains: self.domains(key) }).collect()
+            rivals.into_iter().map(|(guest, key)| RivalGuest { guest, domains: self.domains(key) }).collect()
         })
     }
 

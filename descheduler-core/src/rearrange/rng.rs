@@ -1,10 +1,10 @@
-//! Chance that comes out the same in every run.
+//! Random numbers that come out the same in every run.
 
 /// SplitMix64.
 #[derive(Default)]
-pub(super) struct Dice(u64);
+pub(super) struct Rng(u64);
 
-impl Dice {
+impl Rng {
     /// At least 0, and below 1.
     pub fn share(&mut self) -> f64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);

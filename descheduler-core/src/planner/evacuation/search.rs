@@ -10,7 +10,8 @@ use crate::{
     model::{Name, Order, Pod},
     plan::{EvacuationState, Plan, Strategy, Workload},
     planner::{
-        Input, Rearranged, Rearrangement, Refusals, Verdict, rearrange_within, rearrangement::keeping_data,
+        Feasibility, Input, Rearranged, Rearrangement, Refusals, rearrange_within,
+        rearrangement::keeping_data,
     },
     rearrange::Effort,
     reason::Cause,
@@ -25,7 +26,7 @@ const SETTLING: SignedDuration = SignedDuration::from_secs(15);
 
 /// Every step that an evacuation has still to take.
 #[derive(Serialize)]
-pub struct Foresight {
+pub struct EvacuationPlan {
     /// Its `kept` are the workloads that cannot leave now.
     #[serde(flatten)]
     pub plan: Plan,
@@ -39,7 +40,7 @@ pub struct Foresight {
     pub is_settling: bool,
 }
 
-pub fn foresee(input: &Input<'_>, orders: &[Order]) -> Foresight {
+pub fn plan_evacuation(input: &Input<'_>, orders: &[Order]) -> EvacuationPlan {
     let nodes: Vec<Name> = orders.iter().map(|order| order.node.clone()).collect();
     let mut refusals = worn_out(input, &nodes);
     refusals.extend(input.refused.clone());
@@ -50,26 +51,26 @@ pub fn foresee(input: &Input<'_>, orders: &[Order]) -> Foresight {
     let input = if orders.iter().all(|order| order.overrides) { input.at_any_time() } else { input };
     let goal = Rearrangement::Empty { nodes, leave_behind: true, delete_emptydir_data: true };
     let Rearranged { plan, verdict, .. } = rearrange_within(&input, &goal, Effort::FULL);
-    let lacks_room = verdict != Verdict::Reached || without_room(&plan) > 0;
+    let lacks_room = verdict != Feasibility::Reached || without_room(&plan) > 0;
     let hold = lacks_room.then(|| hold_on_room(&input, &goal, &plan)).flatten();
     let obstacle = match verdict {
         _ if hold.is_some() => None,
-        Verdict::Reached => {
+        Feasibility::Reached => {
             let is_needed = |node: &Name| orders.iter().any(|order| order.node == *node && !order.is_partial);
             let stuck =
                 plan.kept.iter().find(|kept| kept.reason.cause == Cause::NoRoom && is_needed(&kept.node));
             let why = stuck.and_then(|kept| kept.reason.detail.as_ref());
             why.map(|why| format!("no order of the moves that are allowed will do, because {why}"))
         }
-        Verdict::Impossible(why) => {
+        Feasibility::Impossible(why) => {
             Some(format!("no order of the moves that are allowed will do, because {why}"))
         }
-        Verdict::NoneFound(why) => Some(format!("no order of moves was found: {why}")),
+        Feasibility::NoneFound(why) => Some(format!("no order of moves was found: {why}")),
     };
-    Foresight { plan, is_settling: lacks_room && is_settling(&input), obstacle, hold }
+    EvacuationPlan { plan, is_settling: lacks_room && is_settling(&input), obstacle, hold }
 }
 
-impl Foresight {
+impl EvacuationPlan {
     /// What a node that lacks room is to say, if time alone may bring that room.
     pub(super) fn delay(&self) -> Option<(EvacuationState, String)> {
         match &self.hold {

@@ -4,7 +4,7 @@ use std::{array::from_fn, cell::Cell, collections::BTreeSet};
 
 use super::{
     Freedom, Terms,
-    welcome::{Bans, Welcome},
+    eligibility::{Bans, Eligibility},
 };
 use crate::{
     layout::{Layout, NodeId, PodId},
@@ -28,7 +28,7 @@ pub(super) fn shift(total: &mut Size, size: &Size, sign: i64) {
     total.iter_mut().zip(size).for_each(|(total, size)| *total = total.saturating_add(sign * size));
 }
 
-pub(super) struct Guest {
+pub(super) struct GuestRow {
     /// `None` for the newcomer, as is its home.
     pub pod: Option<PodId>,
     pub home: Option<usize>,
@@ -45,7 +45,7 @@ pub(super) struct Guest {
     copied: i64,
 }
 
-impl Guest {
+impl GuestRow {
     pub fn has_moved(&self) -> bool {
         self.at != self.home
     }
@@ -55,7 +55,7 @@ impl Guest {
     }
 }
 
-pub(super) struct Host {
+pub(super) struct HostRow {
     pub node: NodeId,
     pub capacity: Size,
     pub free: Size,
@@ -70,7 +70,7 @@ pub(super) struct Host {
 
 /// Less is better, and each field outranks those after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Score {
+pub(super) struct Cost {
     pub moves: usize,
     copied: i64,
     preferences: i64,
@@ -78,15 +78,15 @@ pub(super) struct Score {
 
 enum Undo {
     Place(usize, Option<usize>),
-    Door(usize, bool),
+    Open(usize, bool),
 }
 
 /// Guests are numbered as the layout's pods are, with the newcomer last, and hosts as its nodes.
-pub(super) struct Board<'l, 'a> {
-    pub guests: Vec<Guest>,
-    pub hosts: Vec<Host>,
+pub(super) struct Assignment<'l, 'a> {
+    pub guests: Vec<GuestRow>,
+    pub hosts: Vec<HostRow>,
     pub resources: Vec<ResourceName>,
-    pub welcome: Welcome<'l, 'a>,
+    pub eligibility: Eligibility<'l, 'a>,
     /// The guests that are not at home, lifted ones too, and each one's place in that list.
     moved: Vec<usize>,
     slots: Vec<usize>,
@@ -94,7 +94,7 @@ pub(super) struct Board<'l, 'a> {
     work: Cell<u64>,
 }
 
-impl<'l, 'a> Board<'l, 'a> {
+impl<'l, 'a> Assignment<'l, 'a> {
     pub fn new(
         layout: &'l Layout<'a>,
         terms: &'l Terms<'l>,
@@ -126,7 +126,7 @@ impl<'l, 'a> Board<'l, 'a> {
                 capacity[UNUSED_MEMORY_PLACE] =
                     layout.node(node).capacity.memory.max(used.free[node.index()]);
             }
-            Host {
+            HostRow {
                 node,
                 capacity,
                 free,
@@ -136,9 +136,9 @@ impl<'l, 'a> Board<'l, 'a> {
                 is_open: !layout.is_closed(node),
             }
         };
-        let mut hosts: Vec<Host> = layout.nodes().map(host).collect();
+        let mut hosts: Vec<HostRow> = layout.nodes().map(host).collect();
         let spare = |index: usize| -> f64 {
-            let of = |host: &Host| host.free[index].max(host.capacity[index] / 100) as f64;
+            let of = |host: &HostRow| host.free[index].max(host.capacity[index] / 100) as f64;
             hosts.iter().filter(|host| host.is_open).map(of).sum::<f64>().max(1.0)
         };
         let spare: [f64; RESOURCES] = from_fn(spare);
@@ -146,12 +146,12 @@ impl<'l, 'a> Board<'l, 'a> {
             let shares = (0..RESOURCES).rev().map(|index| (index, size[index] as f64 / spare[index]));
             let (key, bulk) = shares.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
             let (pod, home, at, freedom) = (None, None, None, Freedom::WithNode);
-            Guest { pod, home, at, freedom, size, held: size, key, bulk, copied: 0 }
+            GuestRow { pod, home, at, freedom, size, held: size, key, bulk, copied: 0 }
         };
         let resident = |id: PodId| {
             let (pod, wanted) = (layout.pod(id), &layout.replacement(id).requests);
             let home = layout.location(id).filter(|_| !pod.is_finished()).map(NodeId::index);
-            Guest {
+            GuestRow {
                 pod: Some(id),
                 home,
                 at: home,
@@ -161,7 +161,7 @@ impl<'l, 'a> Board<'l, 'a> {
                 ..guest(size_of(id, wanted))
             }
         };
-        let guests: Vec<Guest> =
+        let guests: Vec<GuestRow> =
             layout.pods().map(resident).chain(newcomer.map(|pod| guest(size(pod.requests())))).collect();
         for (index, guest) in guests.iter().enumerate() {
             let Some(host) = guest.home.map(|home| &mut hosts[home]) else { continue };
@@ -171,7 +171,7 @@ impl<'l, 'a> Board<'l, 'a> {
             }
         }
         Self {
-            welcome: Welcome::new(layout, terms, newcomer, bans),
+            eligibility: Eligibility::new(layout, terms, newcomer, bans),
             slots: vec![0; guests.len()],
             guests,
             hosts,
@@ -195,7 +195,7 @@ impl<'l, 'a> Board<'l, 'a> {
     }
 
     pub fn work(&self) -> u64 {
-        self.work.get() + self.welcome.work()
+        self.work.get() + self.eligibility.work()
     }
 
     /// Whether it has to be somewhere other than its home.
@@ -215,7 +215,7 @@ impl<'l, 'a> Board<'l, 'a> {
         host: usize,
         place: impl Fn(usize) -> Option<usize>,
     ) -> impl Iterator<Item = usize> {
-        let rivals = self.welcome.rivals(guest);
+        let rivals = self.eligibility.rivals(guest);
         self.spend(rivals.len());
         let is_home = self.guests[guest].home == Some(host);
         rivals.iter().filter_map(move |rival| {
@@ -228,7 +228,7 @@ impl<'l, 'a> Board<'l, 'a> {
 
     /// How much worse a guest's preferred rules are met on a host. `None` if it may not be there.
     pub fn loss(&self, guest: usize, host: usize) -> Option<i64> {
-        if self.guests[guest].home == Some(host) { Some(0) } else { self.welcome.loss(guest, host) }
+        if self.guests[guest].home == Some(host) { Some(0) } else { self.eligibility.loss(guest, host) }
     }
 
     /// Whether everything but room allows a guest on a host.
@@ -237,10 +237,10 @@ impl<'l, 'a> Board<'l, 'a> {
             && self.loss(guest, host).is_some()
     }
 
-    pub fn score(&self) -> Score {
+    pub fn cost(&self) -> Cost {
         self.spend(4 * self.moved.len());
         let loss = |guest: &usize| self.loss(*guest, self.guests[*guest].at?);
-        Score {
+        Cost {
             moves: self.moved.len(),
             copied: self.moved.iter().map(|guest| self.guests[*guest].copied).fold(0, i64::saturating_add),
             preferences: self.moved.iter().filter_map(loss).sum(),
@@ -255,7 +255,7 @@ impl<'l, 'a> Board<'l, 'a> {
 
     /// Lifts and returns the guests of a host, which takes no more.
     pub fn close(&mut self, host: usize) -> Vec<usize> {
-        self.set_door(host, false);
+        self.set_open(host, false);
         let guests = self.hosts[host].guests.clone();
         guests.iter().for_each(|guest| self.place(*guest, None));
         guests
@@ -263,7 +263,7 @@ impl<'l, 'a> Board<'l, 'a> {
 
     /// Opens a closed host, and brings its own guests back.
     pub fn reopen(&mut self, host: usize) {
-        self.set_door(host, true);
+        self.set_open(host, true);
         for guest in self.hosts[host].natives.clone() {
             self.place(guest, Some(host));
         }
@@ -291,13 +291,13 @@ impl<'l, 'a> Board<'l, 'a> {
         {
             match undo {
                 Undo::Place(guest, host) => self.set(guest, host),
-                Undo::Door(host, is_open) => self.hosts[host].is_open = is_open,
+                Undo::Open(host, is_open) => self.hosts[host].is_open = is_open,
             }
         }
     }
 
-    fn set_door(&mut self, host: usize, is_open: bool) {
-        self.journal.push(Undo::Door(host, self.hosts[host].is_open));
+    fn set_open(&mut self, host: usize, is_open: bool) {
+        self.journal.push(Undo::Open(host, self.hosts[host].is_open));
         self.hosts[host].is_open = is_open;
     }
 

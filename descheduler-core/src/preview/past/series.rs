@@ -18,15 +18,15 @@ const FLAT_OUT: f64 = 0.9;
 
 /// What Prometheus has of the subject and its hosts. All samples cover `periods`.
 #[derive(Debug)]
-pub struct Course {
+pub struct PastSeries {
     pub periods: Periods,
     /// Empty if the subject is a node.
-    pub vm: VmCourse,
-    pub hosts: BTreeMap<Name, HostCourse>,
+    pub vm: VmSeries,
+    pub hosts: BTreeMap<Name, HostSeries>,
 }
 
 #[derive(Debug, Default)]
-pub struct VmCourse {
+pub struct VmSeries {
     /// By host. In the period of a migration, two have a sample.
     pub cores: BTreeMap<Name, Samples>,
     /// The share of the time that its vCPUs waited, from 0 to 1.
@@ -37,7 +37,7 @@ pub struct VmCourse {
 
 /// All but `vms` are shares from 0 to 1.
 #[derive(Debug, Default)]
-pub struct HostCourse {
+pub struct HostSeries {
     pub cpu: Samples,
     pub memory: Samples,
     pub memory_pressure: Samples,
@@ -86,7 +86,7 @@ pub struct Moment {
     pub host_memory_pressure_percent: Option<f64>,
 }
 
-impl VmCourse {
+impl VmSeries {
     /// Where it was at the end of a period.
     pub fn host(&self, index: usize) -> Option<&Name> {
         let present = self.cores.iter().filter(|(_, samples)| sample(samples, index).is_some());
@@ -98,7 +98,7 @@ impl VmCourse {
     }
 }
 
-impl Course {
+impl PastSeries {
     pub(super) fn moments(&self, subject: &Subject, migrations: &[Migrated], cpu_limit: f64) -> Vec<Moment> {
         let indexes = 0..self.periods.count;
         let key = match subject {

@@ -12,16 +12,16 @@ use crate::{
 };
 
 /// A pod's node rules by their address, its requests and its node.
-type Likeness<'a> = (*const NodeRules, &'a Resources, NodeId);
+type CacheKey<'a> = (*const NodeRules, &'a Resources, NodeId);
 
 #[derive(Default)]
-pub(crate) struct Hopeless<'a> {
+pub(crate) struct NoFitCache<'a> {
     /// That of the layout on which the reasons were found.
     revision: usize,
-    reasons: HashMap<Likeness<'a>, Reason>,
+    reasons: HashMap<CacheKey<'a>, Reason>,
 }
 
-impl<'a> Hopeless<'a> {
+impl<'a> NoFitCache<'a> {
     /// The answer of `search`, which must try every node, and put each to `fit` before anything else.
     pub fn spare(
         &mut self,

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::{
     amounts::{Amounts, CPU, MEMORY},
-    stock::{Stock, Subject},
+    table::{ResourceTable, Restartable},
     ties::clashes,
 };
 use crate::{
@@ -21,26 +21,26 @@ const RETRIES: usize = 3;
 /// What becomes of the workloads that need a host.
 #[derive(Default)]
 pub(crate) struct Outage<'a> {
-    pub restarted: Vec<(Subject<'a>, NodeId)>,
-    pub stranded: Vec<(Subject<'a>, Reason)>,
+    pub restarted: Vec<(Restartable<'a>, NodeId)>,
+    pub stranded: Vec<(Restartable<'a>, Reason)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Choice {
+enum HostOrder {
     /// As the scheduler tends to choose.
     Roomiest,
     Tightest,
 }
 
 /// A host's free memory and CPU, and its index.
-type Rank = (i64, i64, usize);
+type RoomKey = (i64, i64, usize);
 
-pub(crate) struct Stage<'s, 'a> {
-    pub(super) stock: &'s Stock<'a>,
+pub(crate) struct LossRehearsal<'s, 'a> {
+    pub(super) table: &'s ResourceTable<'a>,
     /// By node.
     rooms: Vec<Amounts>,
     /// The hosts that take workloads.
-    open: BTreeSet<Rank>,
+    open: BTreeSet<RoomKey>,
     /// By node, whether it takes workloads before any loss.
     is_open: Vec<bool>,
     /// By node, whether its workloads need another host already.
@@ -50,8 +50,8 @@ pub(crate) struct Stage<'s, 'a> {
 }
 
 /// One attempt to place some workloads.
-struct Attempt<'a> {
-    choice: Choice,
+struct Trial<'a> {
+    choice: HostOrder,
     /// Whether some rule is about other workloads, so that the layout has to show where they are.
     has_ties: bool,
     /// Whether it goes on after a workload has found no place, and says why.
@@ -61,8 +61,8 @@ struct Attempt<'a> {
     stranded: Vec<(usize, Reason)>,
 }
 
-impl<'s, 'a> Stage<'s, 'a> {
-    pub(super) fn new(stock: &'s Stock<'a>, layout: &Layout<'a>, switched_off: &[NodeId]) -> Self {
+impl<'s, 'a> LossRehearsal<'s, 'a> {
+    pub(super) fn new(table: &'s ResourceTable<'a>, layout: &Layout<'a>, switched_off: &[NodeId]) -> Self {
         let is_away = |id| matches!(layout.state(id), HostState::Down | HostState::Leaving);
         let mut is_gone: Vec<bool> = layout.nodes().map(is_away).collect();
         for node in switched_off {
@@ -71,10 +71,12 @@ impl<'s, 'a> Stage<'s, 'a> {
         let takes_workloads =
             |id: NodeId| !is_gone[id.index()] && !layout.is_closed(id) && !layout.is_opaque(id);
         let is_open: Vec<bool> = layout.nodes().map(takes_workloads).collect();
-        let rooms = stock.hosts.iter().map(|host| host.room.clone()).collect();
-        let mut stage = Self { stock, rooms, open: BTreeSet::new(), is_open, is_gone, residents: Vec::new() };
-        stage.open = layout.nodes().filter(|id| stage.is_open(*id)).map(|id| stage.rank(id)).collect();
-        stage
+        let rooms = table.hosts.iter().map(|host| host.room.clone()).collect();
+        let mut rehearsal =
+            Self { table, rooms, open: BTreeSet::new(), is_open, is_gone, residents: Vec::new() };
+        rehearsal.open =
+            layout.nodes().filter(|id| rehearsal.is_open(*id)).map(|id| rehearsal.rank(id)).collect();
+        rehearsal
     }
 
     /// Whether it is down, leaving or switched off.
@@ -87,21 +89,21 @@ impl<'s, 'a> Stage<'s, 'a> {
     }
 
     /// Those that have no other possible host even when all are up.
-    pub fn barred(&self) -> &'s [Subject<'a>] {
-        &self.stock.barred
+    pub fn barred(&self) -> &'s [Restartable<'a>] {
+        &self.table.barred
     }
 
     /// The open hosts that some VM could use or, where there is no VM, some workload.
     pub fn usable_hosts(&self, layout: &Layout<'a>) -> Vec<NodeId> {
-        let workloads = || self.stock.workloads.iter();
+        let workloads = || self.table.workloads.iter();
         let vms = workloads().filter(|it| it.subject.is_some_and(|it| it.pod(layout).runs_vm()));
         let mut classes: BTreeSet<usize> = vms.map(|it| it.class).collect();
         if classes.is_empty() {
             classes = workloads().map(|it| it.class).collect();
         }
-        let reaches: BTreeSet<usize> = classes.into_iter().map(|it| self.stock.classes[it].reach).collect();
+        let reaches: BTreeSet<usize> = classes.into_iter().map(|it| self.table.classes[it].reach).collect();
         let is_usable =
-            |id: NodeId| reaches.is_empty() || reaches.iter().any(|it| self.stock.reaches[*it][id.index()]);
+            |id: NodeId| reaches.is_empty() || reaches.iter().any(|it| self.table.reaches[*it][id.index()]);
         layout.nodes().filter(|id| self.is_open(*id) && is_usable(*id)).collect()
     }
 
@@ -123,7 +125,7 @@ impl<'s, 'a> Stage<'s, 'a> {
         if self.residents.is_empty() {
             // The one list more is of those that need a host already.
             self.residents = vec![Vec::new(); self.rooms.len() + 1];
-            for (index, workload) in self.stock.workloads.iter().enumerate() {
+            for (index, workload) in self.table.workloads.iter().enumerate() {
                 if let Some(host) = workload.host {
                     self.residents[host.index()].push(index);
                 }
@@ -141,19 +143,11 @@ impl<'s, 'a> Stage<'s, 'a> {
         lost: &[NodeId],
         workloads: Vec<usize>,
     ) -> Outage<'a> {
-        let attempt = self.rehearse(simulation, lost, workloads, true);
-        let subject = |workload: usize| self.stock.workloads[workload].subject;
+        let trial = self.rehearse(simulation, lost, workloads, true);
+        let subject = |workload: usize| self.table.workloads[workload].subject;
         Outage {
-            restarted: attempt
-                .placed
-                .into_iter()
-                .filter_map(|(it, node)| Some((subject(it)?, node)))
-                .collect(),
-            stranded: attempt
-                .stranded
-                .into_iter()
-                .filter_map(|(it, why)| Some((subject(it)?, why)))
-                .collect(),
+            restarted: trial.placed.into_iter().filter_map(|(it, node)| Some((subject(it)?, node))).collect(),
+            stranded: trial.stranded.into_iter().filter_map(|(it, why)| Some((subject(it)?, why))).collect(),
         }
     }
 
@@ -167,8 +161,8 @@ impl<'s, 'a> Stage<'s, 'a> {
     }
 
     pub(super) fn is_homeless(&self, workload: usize) -> bool {
-        let workload = &self.stock.workloads[workload];
-        matches!(workload.subject, Some(Subject::Pending(_)))
+        let workload = &self.table.workloads[workload];
+        matches!(workload.subject, Some(Restartable::Pending(_)))
             || workload.host.is_some_and(|it| self.is_gone(it))
     }
 
@@ -178,73 +172,73 @@ impl<'s, 'a> Stage<'s, 'a> {
 
     /// The open hosts that have the memory for `need`, those with the most first.
     pub(super) fn roomiest(&self, need: &Amounts) -> impl DoubleEndedIterator<Item = NodeId> {
-        self.open.range((need.0[MEMORY], i64::MIN, 0)..).rev().map(|(.., index)| self.stock.hosts[*index].id)
+        self.open.range((need.0[MEMORY], i64::MIN, 0)..).rev().map(|(.., index)| self.table.hosts[*index].id)
     }
 
-    fn rank(&self, node: NodeId) -> Rank {
+    fn rank(&self, node: NodeId) -> RoomKey {
         let room = &self.room(node).0;
         (room[MEMORY].max(0), room[CPU], node.index())
     }
 
-    /// Places the largest first. The stage and the simulation end as they were.
+    /// Places the largest first. The rooms and the simulation end as they were.
     fn rehearse(
         &mut self,
         simulation: &mut Simulation<'a>,
         lost: &[NodeId],
         mut workloads: Vec<usize>,
         is_thorough: bool,
-    ) -> Attempt<'a> {
-        let stock = self.stock;
+    ) -> Trial<'a> {
+        let table = self.table;
         workloads
-            .sort_by_key(|it| (stock.class_of(*it).ties.follows, Reverse(&stock.workloads[*it].need), *it));
-        let has_ties = workloads.iter().any(|it| stock.class_of(*it).ties.are_any());
-        let closed: Vec<Rank> =
+            .sort_by_key(|it| (table.class_of(*it).ties.follows, Reverse(&table.workloads[*it].need), *it));
+        let has_ties = workloads.iter().any(|it| table.class_of(*it).ties.are_any());
+        let closed: Vec<RoomKey> =
             lost.iter().map(|node| self.rank(*node)).filter(|it| self.open.contains(it)).collect();
         for rank in &closed {
             self.open.remove(rank);
         }
-        let attempt = simulation.without_trace(|simulation| {
+        let trial = simulation.without_trace(|simulation| {
             if has_ties {
-                let gone = stock.hosts.iter().map(|host| host.id).filter(|id| self.is_gone(*id));
+                let gone = table.hosts.iter().map(|host| host.id).filter(|id| self.is_gone(*id));
                 gone.chain(lost.iter().copied()).for_each(|node| simulation.fail(node));
             }
             let mut run = |workloads: &[usize], choice, is_thorough| {
                 let (placed, pending, stranded) = Default::default();
-                let mut attempt = Attempt { choice, has_ties, is_thorough, placed, pending, stranded };
-                self.attempt(simulation, workloads, &mut attempt);
-                attempt
+                let mut trial = Trial { choice, has_ties, is_thorough, placed, pending, stranded };
+                self.trial(simulation, workloads, &mut trial);
+                trial
             };
-            let (mut order, mut attempt) = (workloads.clone(), run(&workloads, Choice::Roomiest, false));
+            let (mut order, mut trial) = (workloads.clone(), run(&workloads, HostOrder::Roomiest, false));
             for _ in 0..RETRIES {
-                let Some(&(unlucky, _)) = attempt.stranded.first() else { return attempt };
-                if attempt.choice == Choice::Tightest {
+                let Some(&(unlucky, _)) = trial.stranded.first() else { return trial };
+                if trial.choice == HostOrder::Tightest {
                     order.sort_by_key(|it| *it != unlucky);
                 }
-                attempt = run(&order, Choice::Tightest, false);
+                trial = run(&order, HostOrder::Tightest, false);
             }
-            if is_thorough && !attempt.stranded.is_empty() {
-                run(&workloads, Choice::Tightest, true)
+            if is_thorough && !trial.stranded.is_empty() {
+                run(&workloads, HostOrder::Tightest, true)
             } else {
-                attempt
+                trial
             }
         });
         self.open.extend(closed);
-        attempt
+        trial
     }
 
-    fn attempt(&mut self, simulation: &mut Simulation<'a>, workloads: &[usize], attempt: &mut Attempt<'a>) {
-        let (stock, start) = (self.stock, simulation.checkpoint());
-        let mut needs = workloads.iter().map(|it| &stock.workloads[*it].need);
+    fn trial(&mut self, simulation: &mut Simulation<'a>, workloads: &[usize], trial: &mut Trial<'a>) {
+        let (table, start) = (self.table, simulation.checkpoint());
+        let mut needs = workloads.iter().map(|it| &table.workloads[*it].need);
         let Some(mut least) = needs.next().cloned() else { return };
         needs.for_each(|need| least.combine(need, i64::min));
         // Hosts that can take none of these any more, and that no search need look at again.
         let mut full = Vec::new();
         for &index in workloads {
-            let workload = &stock.workloads[index];
-            let Some(target) = self.find_host(simulation.layout(), index, attempt) else {
-                let reason = self.explain(simulation.layout(), index, attempt, &full);
-                attempt.stranded.push((index, reason));
-                if attempt.is_thorough {
+            let workload = &table.workloads[index];
+            let Some(target) = self.find_host(simulation.layout(), index, trial) else {
+                let reason = self.explain(simulation.layout(), index, trial, &full);
+                trial.stranded.push((index, reason));
+                if trial.is_thorough {
                     continue;
                 }
                 break;
@@ -256,24 +250,24 @@ impl<'s, 'a> Stage<'s, 'a> {
             } else {
                 full.push(target);
             }
-            attempt.placed.push((index, target));
-            match workload.subject.filter(|_| attempt.has_ties) {
-                Some(Subject::Bound(id)) => simulation.restart(id, target),
-                Some(Subject::Pending(pod)) => attempt.pending.push((pod, target)),
+            trial.placed.push((index, target));
+            match workload.subject.filter(|_| trial.has_ties) {
+                Some(Restartable::Bound(id)) => simulation.restart(id, target),
+                Some(Restartable::Pending(pod)) => trial.pending.push((pod, target)),
                 None => {}
             }
         }
-        for &(index, target) in &attempt.placed {
+        for &(index, target) in &trial.placed {
             self.open.remove(&self.rank(target));
-            self.rooms[target.index()].shift(&stock.workloads[index].need, 1);
+            self.rooms[target.index()].shift(&table.workloads[index].need, 1);
             self.open.insert(self.rank(target));
         }
         simulation.rollback(start);
     }
 
-    fn find_host(&self, layout: &Layout<'a>, index: usize, attempt: &Attempt<'a>) -> Option<NodeId> {
-        let (workload, class) = (&self.stock.workloads[index], self.stock.class_of(index));
-        let reach = &self.stock.reaches[class.reach];
+    fn find_host(&self, layout: &Layout<'a>, index: usize, trial: &Trial<'a>) -> Option<NodeId> {
+        let (workload, class) = (&self.table.workloads[index], self.table.class_of(index));
+        let reach = &self.table.reaches[class.reach];
         let tied =
             workload.subject.filter(|_| class.ties.are_any()).map(|subject| (subject, subject.fit(layout)));
         let will_do = |node: &NodeId| {
@@ -281,32 +275,32 @@ impl<'s, 'a> Stage<'s, 'a> {
                 && self.room(*node).shortage(&workload.need).is_none()
                 && tied.as_ref().is_none_or(|(subject, fit)| {
                     fit.objections(*node).next().is_none()
-                        && !attempt.pending.iter().any(|pending| clashes(layout, (*subject, *node), *pending))
+                        && !trial.pending.iter().any(|pending| clashes(layout, (*subject, *node), *pending))
                 })
         };
-        match attempt.choice {
-            Choice::Roomiest => self.roomiest(&workload.need).find(will_do),
-            Choice::Tightest => self.roomiest(&workload.need).rfind(will_do),
+        match trial.choice {
+            HostOrder::Roomiest => self.roomiest(&workload.need).find(will_do),
+            HostOrder::Tightest => self.roomiest(&workload.need).rfind(will_do),
         }
     }
 
     /// What each host that is left has against a workload.
-    fn explain(&self, layout: &Layout<'a>, index: usize, attempt: &Attempt<'a>, full: &[NodeId]) -> Reason {
-        let (stock, workload, class) = (self.stock, &self.stock.workloads[index], self.stock.class_of(index));
-        let Some(subject) = workload.subject.filter(|_| attempt.is_thorough) else {
+    fn explain(&self, layout: &Layout<'a>, index: usize, trial: &Trial<'a>, full: &[NodeId]) -> Reason {
+        let (table, workload, class) = (self.table, &self.table.workloads[index], self.table.class_of(index));
+        let Some(subject) = workload.subject.filter(|_| trial.is_thorough) else {
             return Cause::NoFit.into();
         };
-        let is_alike = |other: usize| stock.workloads[other].class == workload.class && !class.ties.are_any();
-        if let Some((_, reason)) = attempt.stranded.last().filter(|(other, _)| is_alike(*other)) {
+        let is_alike = |other: usize| table.workloads[other].class == workload.class && !class.ties.are_any();
+        if let Some((_, reason)) = trial.stranded.last().filter(|(other, _)| is_alike(*other)) {
             return reason.clone();
         }
         let (fit, mut misfits) = (subject.fit(layout), Misfits::default());
-        let mut hosts: Vec<NodeId> = self.open.iter().map(|(.., index)| stock.hosts[*index].id).collect();
+        let mut hosts: Vec<NodeId> = self.open.iter().map(|(.., index)| table.hosts[*index].id).collect();
         hosts.extend(full);
         for node in hosts {
             let shortage =
-                self.room(node).shortage(&workload.need).filter(|_| stock.reaches[class.reach][node.index()]);
-            let misfit = shortage.map(|dimension| Misfit::Insufficient(stock.dimensions[dimension].name()));
+                self.room(node).shortage(&workload.need).filter(|_| table.reaches[class.reach][node.index()]);
+            let misfit = shortage.map(|dimension| Misfit::Insufficient(table.dimensions[dimension].name()));
             let misfit = misfit.or_else(|| fit.objections(node).next());
             misfits.count(
                 misfit.unwrap_or(Misfit::Unsuitable("is taken by a pending VM that it must be apart from")),

@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     amounts::{Amounts, Dimension, MEMORY, UNCOVERED, UNLIMITED, USED},
-    ties::Ties,
+    ties::TieSummary,
 };
 use crate::{
     layout::{Layout, NodeId, PodId},
@@ -14,13 +14,13 @@ use crate::{
 
 /// Something that needs a host.
 #[derive(Clone, Copy)]
-pub(crate) enum Subject<'a> {
+pub(crate) enum Restartable<'a> {
     Bound(PodId),
     /// The launcher of a VM that waits to start.
     Pending(&'a Pod),
 }
 
-impl<'a> Subject<'a> {
+impl<'a> Restartable<'a> {
     pub fn id(self) -> Option<PodId> {
         match self {
             Self::Bound(id) => Some(id),
@@ -55,24 +55,24 @@ impl<'a> Subject<'a> {
     }
 }
 
-pub(super) struct Workload<'a> {
+pub(super) struct WorkloadNeed<'a> {
     /// `None` for a booking, of which only the requests are known.
-    pub subject: Option<Subject<'a>>,
+    pub subject: Option<Restartable<'a>>,
     pub host: Option<NodeId>,
     pub need: Amounts,
     pub class: usize,
 }
 
 /// Workloads with the same requests, for which the same hosts will do.
-pub(super) struct Class {
+pub(super) struct WorkloadClass {
     pub reach: usize,
-    pub ties: Ties,
+    pub ties: TieSummary,
     /// The most that any member needs.
     pub need: Amounts,
     pub members: Vec<usize>,
 }
 
-pub(super) struct Host {
+pub(super) struct HostRoom {
     pub id: NodeId,
     pub room: Amounts,
     /// What its workloads would need elsewhere.
@@ -88,17 +88,17 @@ pub(super) struct MemoryUse {
     pub counted_by: Option<NodeId>,
 }
 
-pub(super) struct Stock<'a> {
+pub(super) struct ResourceTable<'a> {
     pub dimensions: Vec<Dimension>,
     /// By node.
-    pub hosts: Vec<Host>,
-    pub workloads: Vec<Workload<'a>>,
+    pub hosts: Vec<HostRoom>,
+    pub workloads: Vec<WorkloadNeed<'a>>,
     pub by_pod: HashMap<PodId, usize>,
-    pub classes: Vec<Class>,
+    pub classes: Vec<WorkloadClass>,
     /// Each says by node whether rules and volumes allow it. The first is that of a VM without any.
     pub reaches: Vec<Vec<bool>>,
     /// Those that have no other possible host even when all are up. They do not count.
-    pub barred: Vec<Subject<'a>>,
+    pub barred: Vec<Restartable<'a>>,
     /// By pod. It is empty unless memory is overcommitted.
     pub memory: Vec<MemoryUse>,
     /// For each topology key that keeps workloads apart, how many hosts its largest domain has.
@@ -108,7 +108,7 @@ pub(super) struct Stock<'a> {
     pub shifts_seen: usize,
 }
 
-impl<'a> Stock<'a> {
+impl<'a> ResourceTable<'a> {
     pub fn follow(&mut self, layout: &Layout<'a>) {
         let mut changed = HashSet::default();
         for shift in layout.shifts().iter().skip(self.shifts_seen) {
@@ -179,14 +179,14 @@ impl<'a> Stock<'a> {
         }
     }
 
-    pub fn add(&mut self, workload: Workload<'a>) {
+    pub fn add(&mut self, workload: WorkloadNeed<'a>) {
         let class = &mut self.classes[workload.class];
         class.need.combine(&workload.need, i64::max);
         class.members.push(self.workloads.len());
         if let Some(node) = workload.host {
             self.hosts[node.index()].carried.shift(&workload.need, 1);
         }
-        if let Some(Subject::Bound(pod)) = workload.subject {
+        if let Some(Restartable::Bound(pod)) = workload.subject {
             self.by_pod.insert(pod, self.workloads.len());
         }
         self.workloads.push(workload);
@@ -196,21 +196,26 @@ impl<'a> Stock<'a> {
         let mut need = self.need(requests, &[]);
         self.add_use(&mut need, None);
         self.hosts[node.index()].room.shift(&need, -1);
-        self.classes.push(Class { reach: 0, ties: Ties::default(), need: need.clone(), members: Vec::new() });
-        self.add(Workload { subject: None, host: Some(node), need, class: self.classes.len() - 1 });
+        self.classes.push(WorkloadClass {
+            reach: 0,
+            ties: TieSummary::default(),
+            need: need.clone(),
+            members: Vec::new(),
+        });
+        self.add(WorkloadNeed { subject: None, host: Some(node), need, class: self.classes.len() - 1 });
     }
 
     /// Undoes the last [`Self::book`].
     pub fn cancel_booking(&mut self) {
         self.classes.pop();
-        if let Some(Workload { host: Some(node), need, .. }) = self.workloads.pop() {
+        if let Some(WorkloadNeed { host: Some(node), need, .. }) = self.workloads.pop() {
             let host = &mut self.hosts[node.index()];
             host.room.shift(&need, 1);
             host.carried.shift(&need, -1);
         }
     }
 
-    pub fn class_of(&self, workload: usize) -> &Class {
+    pub fn class_of(&self, workload: usize) -> &WorkloadClass {
         &self.classes[self.workloads[workload].class]
     }
 }
