@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use descheduler_operator::{
-    builders::named,
+    builders::{admission_policy, named},
     placement::{self, NAME},
     rights, webhook_guard,
 };
@@ -18,10 +18,6 @@ pub fn files(grants: &Grants<'_>) -> Result<Vec<File>> {
 }
 
 fn objects(grants: &Grants<'_>) -> Vec<Value> {
-    let admission = |kind: &str, spec: Value| {
-        let metadata = named(NAME, None);
-        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec})
-    };
     // An overlay may choose another namespace, and cannot rewrite this.
     let guard = webhook_guard(&format!("system:serviceaccount:[^:]+:{}", grants.account));
     let (mut secret, mut service) = (placement::secret(), placement::service());
@@ -30,16 +26,8 @@ fn objects(grants: &Grants<'_>) -> Vec<Value> {
     service.metadata = named(NAME, grants.namespace);
     webhook.metadata = named(NAME, None);
 
-    let mut objects = vec![
-        admission("ValidatingAdmissionPolicy", guard),
-        admission(
-            "ValidatingAdmissionPolicyBinding",
-            json!({"policyName": NAME, "validationActions": ["Deny"]}),
-        ),
-        json!(secret),
-        json!(service),
-        json!(webhook),
-    ];
+    let mut objects = Vec::from(admission_policy(NAME, guard));
+    objects.extend([json!(secret), json!(service), json!(webhook)]);
     objects.extend(grants.in_namespace(NAME, rights::certificate_rules()));
     objects.extend(grants.in_cluster(NAME, rights::webhook_rules()));
     objects

@@ -32,18 +32,12 @@ const STATUS: &str = descheduler_core::status::CONFIG_MAP;
 
 pub fn files() -> Result<Vec<File>> {
     let grants = Grants { account: ACCOUNT, namespace: NAMESPACE, binding_suffix: "-binding" };
-    // A Job that runs `apply` or `evacuate` under this account must see whether an operator has paused moves.
-    let see_pauses = k8s_openapi::api::rbac::v1::PolicyRule {
-        api_groups: Some(vec!["operator.openshift.io".to_owned()]),
-        resources: Some(vec!["kubedeschedulers".to_owned()]),
-        verbs: vec!["get".to_owned(), "list".to_owned()],
-        ..Default::default()
-    };
+
     let rbac = [
         vec![grants.account()],
         grants.in_cluster(
             "descheduler-cluster-role",
-            [rights::descheduler_cluster_rules(), vec![see_pauses]].concat(),
+            [rights::descheduler_cluster_rules(), rights::pause_rules()].concat(),
         ),
         grants.in_namespace("descheduler-role", rights::descheduler_namespace_rules()),
     ];

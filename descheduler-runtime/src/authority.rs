@@ -4,9 +4,10 @@
 //! the previous pair serves on until clients have had time to learn of the new authority.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,
@@ -159,13 +160,13 @@ pub struct Presented(Mutex<Option<Arc<CertifiedKey>>>);
 impl Presented {
     pub fn set(&self, certificates: &Certificates, now: Timestamp) {
         let key = certificates.to_serve(now).certified_key().map(Arc::new);
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = key;
+        *self.0.lock() = key;
     }
 }
 
 impl ResolvesServerCert for Presented {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.lock().clone()
     }
 }
 

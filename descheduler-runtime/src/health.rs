@@ -1,7 +1,9 @@
 //! What the process tells its probes.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 /// Two separate facts. A *problem*, such as an unreachable API server, fails `/readyz` and is
 /// named by `/healthz`, which still passes because a restart would not cure it. A *missed
@@ -26,20 +28,20 @@ pub(crate) enum Condition {
 impl Health {
     /// Names what keeps the process from its work, or clears that with `None`.
     pub fn set_problem(&self, problem: Option<String>) {
-        self.state().problem = problem;
+        self.0.lock().problem = problem;
     }
 
     pub(crate) fn set_lease_problem(&self, problem: Option<String>) {
-        self.state().lease_problem = problem;
+        self.0.lock().lease_problem = problem;
     }
 
     /// Promises to call this again within `limit`.
     pub fn expect_progress_within(&self, limit: Duration) {
-        self.state().deadline = Instant::now().checked_add(limit);
+        self.0.lock().deadline = Instant::now().checked_add(limit);
     }
 
     pub(crate) fn condition(&self) -> Condition {
-        let state = self.state();
+        let state = self.0.lock();
         if state.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             return Condition::Stuck;
         }
@@ -49,10 +51,6 @@ impl Health {
             .or(state.lease_problem.as_ref())
             .cloned()
             .map_or(Condition::Well, Condition::Unwell)
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

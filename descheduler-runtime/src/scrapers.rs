@@ -1,7 +1,6 @@
 //! Asks the API server whether a scraper's token may `get` the path `/metrics`, and remembers the answer.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
@@ -10,6 +9,7 @@ use k8s_openapi::api::authorization::v1::{
 };
 use kube::api::PostParams;
 use kube::{Api, Client};
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::time::timeout;
 use tracing::{info, warn};
@@ -44,7 +44,7 @@ impl Scrapers {
             return false;
         }
         let fingerprint = Sha256::digest(token).into();
-        if let Some(is_allowed) = self.verdicts().recall(&fingerprint, Instant::now()) {
+        if let Some(is_allowed) = self.verdicts.lock().recall(&fingerprint, Instant::now()) {
             return is_allowed;
         }
         let answer = match timeout(REVIEW_TIMEOUT, self.review(token)).await {
@@ -55,7 +55,7 @@ impl Scrapers {
             warn!(err, "Cannot check a scraper's login, so it gets no series that name workloads");
             false
         });
-        self.verdicts().remember(fingerprint, is_allowed, Instant::now());
+        self.verdicts.lock().remember(fingerprint, is_allowed, Instant::now());
         is_allowed
     }
 
@@ -85,10 +85,6 @@ impl Scrapers {
             );
         }
         Ok(is_allowed)
-    }
-
-    fn verdicts(&self) -> MutexGuard<'_, Verdicts> {
-        self.verdicts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

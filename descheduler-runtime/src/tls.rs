@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -130,6 +131,11 @@ impl Tls {
     }
 }
 
+/// The certificates in a PEM bundle that can be read, as kube takes them.
+pub fn certificates_in(pem: &[u8]) -> Vec<Vec<u8>> {
+    CertificateDer::pem_slice_iter(pem).flatten().map(|der| der.to_vec()).collect()
+}
+
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but it is what kube links")]
 pub(crate) fn ring_provider() -> CryptoProvider {
     ring::default_provider()
@@ -194,7 +200,7 @@ impl Certificate {
 
     /// Halfway through a rotation the files do not match, and the last good pair serves on.
     fn current(&self) -> Arc<CertifiedKey> {
-        let mut last_good = self.last_good.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last_good = self.last_good.lock();
         match self.files.as_ref().map(KeyPair::load) {
             Some(Ok(key)) => *last_good = Arc::new(key),
             Some(Err(err)) => debug!(%err, "Keeping the previous serving certificate"),

@@ -5,6 +5,7 @@ use k8s_openapi::{
     apimachinery::pkg::{api::resource::Quantity, util::intstr::IntOrString},
 };
 use kube::api::ObjectMeta;
+use serde_json::{Value, json};
 
 use crate::{catalog::kinds, facts::Labels};
 
@@ -32,6 +33,13 @@ pub fn binding(kind: &str, role: &str, account: &str, namespace: Option<&str>) -
     rbac::RoleBinding { role_ref, subjects: Some(vec![subject]), ..Default::default() }
 }
 
+/// A ValidatingAdmissionPolicy, and the binding that enforces it.
+pub fn admission_policy(name: &str, spec: Value) -> [Value; 2] {
+    let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+    [object("ValidatingAdmissionPolicy", spec), object("ValidatingAdmissionPolicyBinding", binding)]
+}
+
 /// One replica, selected by all of its labels.
 pub fn deployment(template: PodTemplateSpec) -> DeploymentSpec {
     let mut spec = DeploymentSpec { replicas: Some(1), template, ..Default::default() };
@@ -48,6 +56,18 @@ pub fn template(labels: Option<Labels>, annotations: Option<Labels>, pod: PodSpe
 
 pub fn descheduler_labels() -> Option<Labels> {
     map([("app", "descheduler")])
+}
+
+/// Leads to one port of the descheduler's pod.
+pub(crate) fn descheduler_service(port_name: &str, port: i32) -> ServiceSpec {
+    let port = ServicePort {
+        name: Some(port_name.into()),
+        port,
+        target_port: Some(IntOrString::Int(port)),
+        protocol: Some("TCP".into()),
+        ..Default::default()
+    };
+    ServiceSpec { selector: descheduler_labels(), ports: Some(vec![port]), ..Default::default() }
 }
 
 pub fn descheduler_pod(account: &str, container: Container, volumes: Vec<Volume>) -> PodSpec {

@@ -59,6 +59,11 @@ pub fn move_rules() -> Vec<PolicyRule> {
     granting(rights::to_move())
 }
 
+/// What a command also needs to move anything under the descheduler's account.
+pub fn pause_rules() -> Vec<PolicyRule> {
+    granting(rights::to_see_pauses())
+}
+
 /// What soft taints need. Grant it only behind [`crate::taint_guard`].
 pub fn taint_rules() -> Vec<PolicyRule> {
     granting(rights::to_taint())

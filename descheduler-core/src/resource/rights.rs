@@ -74,6 +74,12 @@ pub fn to_move() -> Vec<Right> {
     ]
 }
 
+/// In the whole cluster, for a Job that runs `apply` or `evacuate`: an operator's resource may pause moves.
+pub fn to_see_pauses() -> Vec<Right> {
+    let resource = Kind::KubeDescheduler;
+    vec![Purpose::Watch(resource).needs_on(&["get", "list"], resource)]
+}
+
 /// Grant these only behind an admission policy that narrows them to the soft taints.
 pub fn to_taint() -> Vec<Right> {
     vec![Purpose::Taint.needs_on(&["patch"], Kind::Node)]

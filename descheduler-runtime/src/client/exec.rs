@@ -4,11 +4,12 @@
 
 use std::io::{self, IsTerminal};
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use kube::config::{AuthInfo, ExecConfig, ExecInteractiveMode};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -55,7 +56,7 @@ impl Plugin {
 
     /// Blocks while the plugin runs, which may wait for a person.
     pub fn credential(&self) -> Result<Arc<Credential>, Error> {
-        let mut held = self.held();
+        let mut held = self.held.lock();
         held.take_if(|it| it.expiration_timestamp.is_some_and(|end| end <= Timestamp::now()));
         if let Some(credential) = &*held {
             return Ok(Arc::clone(credential));
@@ -67,11 +68,7 @@ impl Plugin {
 
     /// Has the next request ask the plugin again, unless another has already done so.
     pub fn forget(&self, refused: &Arc<Credential>) {
-        self.held().take_if(|held| Arc::ptr_eq(held, refused));
-    }
-
-    fn held(&self) -> MutexGuard<'_, Option<Arc<Credential>>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+        self.held.lock().take_if(|held| Arc::ptr_eq(held, refused));
     }
 
     fn run(&self, program: &str) -> Result<Credential, Fault> {

@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 
 use kube::Config;
 use kube::config::{ExecAuthCluster, Kubeconfig, KubeconfigError};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 
 use super::{oidc, proxy};
+use crate::tls::certificates_in;
 
 /// Merges the files in `KUBECONFIG`, or reads `~/.kube/config`. A file that does not exist is skipped.
 pub fn read_usual() -> Result<Kubeconfig, KubeconfigError> {
@@ -56,10 +55,7 @@ pub fn resolve(file: &Kubeconfig, context: &str) -> Result<Config, KubeconfigErr
     if let Some(namespace) = context.namespace.as_ref().filter(|name| !name.is_empty()) {
         config.default_namespace.clone_from(namespace);
     }
-    config.root_cert = loaded
-        .certificate_authority_data
-        .as_ref()
-        .map(|pem| CertificateDer::pem_slice_iter(pem).flatten().map(|der| der.to_vec()).collect());
+    config.root_cert = loaded.certificate_authority_data.as_deref().map(certificates_in);
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
     config.disable_compression = cluster.disable_compression.unwrap_or_default();
     config.tls_server_name = cluster.tls_server_name.clone().filter(|name| !name.is_empty());

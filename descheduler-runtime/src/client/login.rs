@@ -1,13 +1,14 @@
 //! Makes clients that share one login, so that a process asks a plugin or an OIDC issuer only once.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use http::header::AUTHORIZATION;
 use http::{HeaderValue, Request, StatusCode};
 use kube::client::Body;
 use kube::config::AuthProviderConfig;
 use kube::{Client, Config};
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::task::spawn_blocking;
 use tower::{BoxError, service_fn};
@@ -28,7 +29,7 @@ impl<T> Shared<T> {
     }
 
     fn get(&self, key: String, make: impl FnOnce() -> kube::Result<T>) -> kube::Result<Arc<T>> {
-        let mut logins = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut logins = self.0.lock();
         let login = logins.get(&key).cloned().map_or_else(|| make().map(Arc::new), Ok)?;
         logins.insert(key, Arc::clone(&login));
         Ok(login)
@@ -102,7 +103,7 @@ struct Session {
 impl Session {
     fn current(&self) -> kube::Result<(Arc<Credential>, Client)> {
         let credential = self.plugin.credential().map_err(|error| kube::Error::Service(error.into()))?;
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.last.lock();
         if let Some(same) = last.as_ref().filter(|(used, _)| Arc::ptr_eq(used, &credential)) {
             return Ok(same.clone());
         }

@@ -14,8 +14,6 @@ use http::{Request, Uri, request};
 use jiff::Timestamp;
 use kube::Config;
 use kube::config::Kubeconfig;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
@@ -23,6 +21,7 @@ use tokio::task::spawn_blocking;
 
 use super::token_store::TokenStore;
 use super::{describe, for_calls, proxy_for};
+use crate::tls::certificates_in;
 
 pub const PROVIDER: &str = "oidc";
 /// Our own entries among a login's settings, as nothing else of a [`Config`] says where it came from.
@@ -170,7 +169,7 @@ impl Issuer {
         } else {
             return Ok(None);
         };
-        Ok(Some(CertificateDer::pem_slice_iter(&pem).flatten().map(|der| der.to_vec()).collect()))
+        Ok(Some(certificates_in(&pem)))
     }
 }
 

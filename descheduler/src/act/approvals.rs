@@ -1,4 +1,4 @@
-//! Writes what became of an approval.
+//! Writes what became of an approval, and deletes it once it is spent.
 
 use descheduler_core::model::{ApprovalStatus, Key, Kind};
 use descheduler_core::resource::WRONG_APPROVER;
@@ -20,6 +20,11 @@ impl Actuator {
             .map(drop)
     }
 
+    pub async fn delete_approval(&mut self, approval: &Key) -> Result<(), api::Error> {
+        self.throttle.wait().await;
+        api::delete(&self.client, &api::key_path(Kind::MoveApproval, approval), &json!({})).await
+    }
+
     /// Whether an admission policy checks who an approval says gave it. A dry run with a wrong name shows that.
     pub async fn is_approver_checked(&mut self, approval: &Key, claimed: &str) -> bool {
         self.throttle.wait().await;
@@ -31,11 +36,5 @@ impl Actuator {
 }
 
 fn status_path(approval: &Key) -> String {
-    let kind = Kind::MoveApproval;
-    api::object_path(
-        &format!("/apis/{}", kind.api_version()),
-        &approval.namespace,
-        kind.plural(),
-        &approval.name,
-    ) + "/status"
+    api::key_path(Kind::MoveApproval, approval) + "/status"
 }

@@ -24,7 +24,8 @@ pub struct LongerPause {
 pub async fn approve(client: &Client, namespace: &str, planned: &Move, expires: Timestamp) -> Result<()> {
     let spec = ApprovalSpec {
         vm: None,
-        approved_by: user_name(client).await,
+        // As the API server knows the user. An admission policy may then vouch for it.
+        approved_by: api::review::user_name(client).await.ok().flatten(),
         id: Some(planned.id.to_string()),
         pod: Some(planned.pod.to_string()),
         target: planned.target.as_deref().map(str::to_owned),
@@ -43,20 +44,9 @@ pub async fn approve(client: &Client, namespace: &str, planned: &Move, expires: 
     }
 }
 
-/// As the API server knows the user. An admission policy may then vouch for it.
-async fn user_name(client: &Client) -> Option<String> {
-    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-    let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
-    let answer = api::write(client, Method::POST, path, &review).await.ok()?;
-    let answer: Value = serde_json::from_slice(&answer).ok()?;
-    answer["status"]["userInfo"]["username"].as_str().map(str::to_owned)
-}
-
 pub async fn withdraw(client: &Client, approval: &Key) -> Result<()> {
-    match api::write(client, Method::DELETE, &path(Kind::MoveApproval, approval), &json!({})).await {
-        Err(error) if error.code() != Some(404) => Err(error).context("cannot withdraw the approval"),
-        _ => Ok(()),
-    }
+    let path = api::key_path(Kind::MoveApproval, approval);
+    api::delete(client, &path, &json!({})).await.context("cannot withdraw the approval")
 }
 
 /// `kind` is that of a VirtualMachine or of an instance. `None` takes its own level away.
@@ -66,7 +56,7 @@ pub async fn set_level(client: &Client, kind: Kind, vm: &Key, level: Option<Leve
         "labels": {AUTOMATION: level.map(|level| level.to_string())},
         "annotations": {AUTOMATION: null},
     }});
-    let written = api::write(client, Method::PATCH, &path(kind, vm), &patch).await;
+    let written = api::write(client, Method::PATCH, &api::key_path(kind, vm), &patch).await;
     written.map(drop).with_context(|| format!("cannot set the level of {vm}"))
 }
 
@@ -80,7 +70,7 @@ pub async fn pause(
     let name = Key::new(namespace, NAME);
     let mut attempt = 1;
     let spec = loop {
-        let resource = api::get::<Value>(client, &path(Kind::KubeDescheduler, &name)).await;
+        let resource = api::get::<Value>(client, &api::key_path(Kind::KubeDescheduler, &name)).await;
         let resource = resource.with_context(|| format!("cannot read KubeDescheduler {name}"))?;
         let present = resource["spec"]["pausedUntil"].as_str().and_then(|text| text.parse().ok());
         if let Some(later) = present.filter(|present| until < *present) {
@@ -112,15 +102,11 @@ pub async fn resume(client: &Client, namespace: &str) -> Result<Value> {
 }
 
 async fn change(client: &Client, name: &Key, patch: &Value) -> Result<Value> {
-    let reply = api::write(client, Method::PATCH, &path(Kind::KubeDescheduler, name), patch).await;
+    let reply = api::write(client, Method::PATCH, &api::key_path(Kind::KubeDescheduler, name), patch).await;
     let reply = reply.with_context(|| format!("cannot change KubeDescheduler {name}"))?;
     Ok(serde_json::from_slice::<Value>(&reply)?["spec"].take())
 }
 
 fn is_conflict(error: &anyhow::Error) -> bool {
     error.downcast_ref::<api::Error>().is_some_and(|error| error.code() == Some(409))
-}
-
-fn path(kind: Kind, key: &Key) -> String {
-    api::object_path(&format!("/apis/{}", kind.api_version()), &key.namespace, kind.plural(), &key.name)
 }

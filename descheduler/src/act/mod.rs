@@ -10,7 +10,7 @@ mod taints;
 
 use std::time::Duration;
 
-use descheduler_core::model::{Cluster, Key, Name};
+use descheduler_core::model::{Cluster, Name};
 use descheduler_core::plan::SoftTaint;
 use descheduler_core::record::Stuck;
 use descheduler_runtime::health::Health;
@@ -71,11 +71,6 @@ impl Actuator {
             requests::abort(&self.client, migration, uid).await?;
         }
         Ok(())
-    }
-
-    pub async fn delete_approval(&mut self, approval: &Key) -> Result<(), api::Error> {
-        self.throttle.wait().await;
-        requests::delete_approval(&self.client, approval).await
     }
 
     /// Takes the soft taints on, or removes them and lets go once `cluster` shows none.

@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 
 use crate::api;
 
-const KUBEVIRT: &str = "/apis/kubevirt.io/v1";
-const MIGRATIONS: &str = "virtualmachineinstancemigrations";
+const MIGRATION: Kind = Kind::VirtualMachineInstanceMigration;
 /// KubeVirt ranks evictions that name this requester below node drains.
 const REQUESTER: &str = "sigs.k8s.io/descheduler";
 /// The API server makes every UID itself, and makes only UUIDs.
@@ -22,7 +21,7 @@ pub async fn evict(
     method: Method,
     grace_seconds: Option<u32>,
 ) -> Result<(), api::Error> {
-    let path = api::object_path("/api/v1", &made.pod.namespace, "pods", &made.pod.name) + "/eviction";
+    let path = api::key_path(Kind::Pod, &made.pod) + "/eviction";
     api::write(client, http::Method::POST, &path, &eviction(made, method, grace_seconds)).await.map(drop)
 }
 
@@ -57,7 +56,7 @@ pub async fn migrate(client: &Client, made: &Move, name: &str, hostname: &str) -
         "spec": {"vmiName": made.workload.name, "addedNodeSelector": {"kubernetes.io/hostname": hostname}},
     });
     // Otherwise a KubeVirt before 1.6 would drop the selector, and the VM would land anywhere.
-    let path = api::collection_path(KUBEVIRT, &made.pod.namespace, MIGRATIONS) + "?fieldValidation=Strict";
+    let path = api::kind_path(MIGRATION, &made.pod.namespace) + "?fieldValidation=Strict";
     api::write(client, http::Method::POST, &path, &migration).await.map(drop)
 }
 
@@ -74,23 +73,8 @@ pub fn cannot_aim(error: &api::Error) -> bool {
 
 /// Deleting an unfinished migration aborts it.
 pub async fn abort(client: &Client, migration: &Key, uid: &str) -> Result<(), api::Error> {
-    let path = api::object_path(KUBEVIRT, &migration.namespace, MIGRATIONS, &migration.name);
     let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid}});
-    delete(client, &path, &options).await
-}
-
-pub async fn delete_approval(client: &Client, approval: &Key) -> Result<(), api::Error> {
-    let kind = Kind::MoveApproval;
-    let api = format!("/apis/{}", kind.api_version());
-    let path = api::object_path(&api, &approval.namespace, kind.plural(), &approval.name);
-    delete(client, &path, &json!({})).await
-}
-
-async fn delete(client: &Client, path: &str, options: &serde_json::Value) -> Result<(), api::Error> {
-    match api::write(client, http::Method::DELETE, path, options).await {
-        Err(err) if err.code() != Some(404) => Err(err),
-        _ => Ok(()),
-    }
+    api::delete(client, &api::key_path(MIGRATION, migration), &options).await
 }
 
 /// Clears the mark by which KubeVirt would try for ever to move `vm` off `node`. KubeVirt has this

@@ -3,6 +3,7 @@
 //! kube's typed calls hold a whole page in memory and fail it for one bad object, so we use its
 //! client for the connection and read the replies ourselves.
 
+pub mod review;
 mod split;
 mod throttle;
 
@@ -10,7 +11,7 @@ use std::error::Error as _;
 use std::time::Duration;
 
 use bytes::Bytes;
-use descheduler_core::model::Kind;
+use descheduler_core::model::{Key, Kind};
 use descheduler_runtime::client::describe;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
 use http::{Method, Request};
@@ -122,16 +123,17 @@ pub fn collection_path(api: &str, namespace: &str, resource: &str) -> String {
     }
 }
 
-/// Where a kind is listed. Anyone might create one of our own kinds in another namespace than `home`.
-pub fn kind_path(kind: Kind, home: &str) -> String {
-    if Kind::OWN.contains(&kind) {
-        collection_path(&format!("/apis/{}", kind.api_version()), home, kind.plural())
-    } else {
-        kind.path()
-    }
+/// Where a namespace's objects of a kind are listed. An empty namespace stands for all.
+pub fn kind_path(kind: Kind, namespace: &str) -> String {
+    let root = if kind.group().is_empty() { "api" } else { "apis" };
+    collection_path(&format!("/{root}/{}", kind.api_version()), namespace, kind.plural())
 }
 
-fn escape(segment: &str) -> String {
+pub fn key_path(kind: Kind, key: &Key) -> String {
+    format!("{}/{}", kind_path(kind, &key.namespace), escape(&key.name))
+}
+
+pub fn escape(segment: &str) -> String {
     form_urlencoded::byte_serialize(segment.as_bytes()).collect()
 }
 
@@ -168,6 +170,14 @@ async fn read(body: Body) -> Result<Bytes, Error> {
 /// Writes once. A `PATCH` is a merge patch.
 pub async fn write(client: &Client, method: Method, path: &str, body: &Value) -> Result<Bytes, Error> {
     within(CALL_TIMEOUT, async { read(open(client, method, path, Some(body)).await?).await }).await
+}
+
+/// An object that is gone already is no error.
+pub async fn delete(client: &Client, path: &str, options: &Value) -> Result<(), Error> {
+    match write(client, Method::DELETE, path, options).await {
+        Err(error) if error.code() != Some(404) => Err(error),
+        _ => Ok(()),
+    }
 }
 
 pub async fn get<T: DeserializeOwned>(client: &Client, path: &str) -> Result<T, Error> {

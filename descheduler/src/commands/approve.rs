@@ -50,9 +50,7 @@ pub async fn run(args: Args, console: &Console) -> Result<Exit> {
     let live = Live::connect(&args.connection, console).await?;
     let installation = live.installation().await?;
     let origin = installation.origin();
-    let name = installation.status.as_ref().with_context(|| {
-        format!("the descheduler of {origin} publishes no recommendations; run it with --status-configmap")
-    })?;
+    let name = installation.require_status("publishes no recommendations")?;
     let status = tell::status::read(&live.client, name).await;
     let status = status.with_context(|| format!("cannot read ConfigMap {name}"))?;
     let cycle = status.and_then(|status| status.last_cycle);

@@ -42,9 +42,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     let live = Live::connect(&args.connection, console).await?;
     let installation = live.installation().await?;
     let origin = installation.origin();
-    let name = installation.status.as_ref().with_context(|| {
-        format!("the descheduler of {origin} publishes no status; run it with --status-configmap")
-    })?;
+    let name = installation.require_status("publishes no status")?;
     let published = tell::status::read(&live.client, name).await;
     let published = published.with_context(|| format!("cannot read ConfigMap {name}"))?.unwrap_or_default();
     let now = Timestamp::now();

@@ -1,17 +1,17 @@
 //! Works out, in the background and one at a time, the answers that would hold a page up.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 
 use super::Console;
 use super::scene::Scene;
-use super::viewer::lock;
 use super::visit::Visit;
 use crate::report::page::Page;
 
@@ -88,7 +88,7 @@ impl Reply {
 impl Progress {
     /// Returns whether to go on.
     pub fn report(&self, done: usize, of: usize) -> bool {
-        *lock(&self.step) = Step { done, of };
+        *self.step.lock() = Step { done, of };
         !self.is_cancelled.load(Ordering::Relaxed)
     }
 }
@@ -124,7 +124,7 @@ impl Questions {
         let is_current =
             |outcome: &Outcome| matches!(kind, Kind::Rehearsal) || outcome.version >= visit.scene.version;
         let started = {
-            let mut entries = lock(&self.entries);
+            let mut entries = self.entries.lock();
             let entry = entry(&mut entries, &name);
             let is_due =
                 |outcome: &Arc<Outcome>| !is_current(outcome) && outcome.rests_until <= Instant::now();
@@ -136,10 +136,10 @@ impl Questions {
             tokio::spawn(work_out(console, kind, name.clone(), work, Arc::clone(&progress)));
             let _ = timeout(PATIENCE, progress.ended.notified()).await;
         }
-        let entries = lock(&self.entries);
+        let entries = self.entries.lock();
         let entry = entries.get(&name);
         let outcome = entry.and_then(|entry| entry.outcome.clone());
-        let step = entry.and_then(|entry| Some(lock(&entry.running.as_ref()?.step).clone()));
+        let step = entry.and_then(|entry| Some(entry.running.as_ref()?.step.lock().clone()));
         Reply {
             is_final: outcome.as_deref().is_some_and(is_current),
             outcome,
@@ -148,16 +148,16 @@ impl Questions {
     }
 
     pub fn outcome(&self, name: &str) -> Option<Arc<Outcome>> {
-        lock(&self.entries).get(name)?.outcome.clone()
+        self.entries.lock().get(name)?.outcome.clone()
     }
 
     /// Also stops the work on it.
     pub fn forget(&self, name: &str) {
-        lock(&self.entries).remove(name);
+        self.entries.lock().remove(name);
     }
 
     pub fn forget_unwanted(&self) {
-        lock(&self.entries).retain(|_, entry| entry.asked.elapsed() < UNWANTED_AFTER);
+        self.entries.lock().retain(|_, entry| entry.asked.elapsed() < UNWANTED_AFTER);
     }
 }
 
@@ -188,7 +188,7 @@ async fn work_out(console: Arc<Console>, kind: Kind, name: String, work: Work, p
     let least_rest = Duration::from_secs(if matches!(kind, Kind::Past) { 30 } else { 1 });
     let rests_until = Instant::now() + least_rest.max(started.elapsed() * REST_FACTOR);
 
-    let mut entries = lock(&console.questions.entries);
+    let mut entries = console.questions.entries.lock();
     if let Some(entry) = entries.get_mut(&name).filter(|_| !progress.is_cancelled.load(Ordering::Relaxed)) {
         entry.running = None;
         entry.outcome = Some(Arc::new(Outcome { result, time, version, rests_until }));

@@ -2,6 +2,8 @@
 
 use descheduler_core::model::Key;
 
+use crate::api::escape;
+
 #[derive(Clone, Default)]
 pub struct Fields(Vec<(String, String)>);
 
@@ -55,10 +57,6 @@ pub fn segments(path: &str) -> Vec<String> {
 pub fn own(wanted: &str) -> &str {
     let is_plain = wanted.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
     if is_plain && wanted.starts_with('/') && !wanted.starts_with("//") { wanted } else { "/" }
-}
-
-fn escape(segment: &str) -> String {
-    form_urlencoded::byte_serialize(segment.as_bytes()).collect()
 }
 
 #[cfg(test)]

@@ -2,19 +2,18 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use descheduler_core::model::{Key, Kind, Name};
 use descheduler_core::reason::for_tenant;
 use futures::{StreamExt, TryStreamExt, stream};
-use http::Method;
 use kube::Client;
-use serde_json::{Value, json};
+use parking_lot::Mutex;
 
 use super::guard::new_secret;
 use super::scene::Scene;
 use crate::api;
+use crate::api::review::{self, ResourceAttributes};
 
 /// A right that is taken away stops counting within this time.
 const TRUSTED_FOR: Duration = Duration::from_secs(20);
@@ -89,9 +88,7 @@ impl Viewer {
 
     /// Asks the API server whose login this is.
     pub async fn identify(client: Client) -> Result<Self, api::Error> {
-        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let status = submit(&client, "/apis/authentication.k8s.io/v1/selfsubjectreviews", &review).await?;
-        match status["userInfo"]["username"].as_str() {
+        match api::within(REVIEW_TIMEOUT, review::user_name(&client)).await?.as_deref() {
             None | Some("" | "system:anonymous") => {
                 Err(api::Error::Status { code: 401, message: "the login names nobody".to_owned() })
             }
@@ -110,11 +107,11 @@ impl Viewer {
     }
 
     pub(super) fn tell(&self, message: String) {
-        *lock(&self.message) = Some(message);
+        *self.message.lock() = Some(message);
     }
 
     pub(super) fn take_message(&self) -> Option<String> {
-        lock(&self.message).take()
+        self.message.lock().take()
     }
 
     pub(super) async fn sight(&self, scene: &Scene) -> Result<Sight, api::Error> {
@@ -154,11 +151,13 @@ impl Viewer {
 
     async fn check(&self, right: Right, denied_for: Duration) -> Result<bool, api::Error> {
         let Some(client) = &self.client else { return Ok(false) };
-        let known = lock(&self.verdicts).get(&right).copied();
+        let known = self.verdicts.lock().get(&right).copied();
         if let Some(known) = known.filter(|known| Instant::now() < known.ask_again) {
             return Ok(known.is_allowed);
         }
-        let answer = review(client, &right).await;
+        let Right { verb, group, resource, ref object } = right;
+        let asked = ResourceAttributes { verb, group, resource, object };
+        let answer = api::within(REVIEW_TIMEOUT, review::may(client, None, asked)).await;
         let now = Instant::now();
         let verdict = match (answer, known) {
             (Ok(is_allowed), _) => {
@@ -173,34 +172,9 @@ impl Viewer {
             }
             (Err(error), _) => return Err(error),
         };
-        lock(&self.verdicts).insert(right, verdict);
+        self.verdicts.lock().insert(right, verdict);
         Ok(verdict.is_allowed)
     }
-}
-
-async fn review(client: &Client, right: &Right) -> Result<bool, api::Error> {
-    let Right { verb, group, resource, object } = right;
-    let review = json!({
-        "apiVersion": "authorization.k8s.io/v1",
-        "kind": "SelfSubjectAccessReview",
-        "spec": {"resourceAttributes": {
-            "verb": verb, "group": group, "resource": resource,
-            "namespace": object.namespace, "name": object.name,
-        }},
-    });
-    let status = submit(client, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review).await?;
-    Ok(status["allowed"] == true)
-}
-
-/// Returns the review's status.
-async fn submit(client: &Client, path: &str, review: &Value) -> Result<Value, api::Error> {
-    let reply = api::within(REVIEW_TIMEOUT, api::write(client, Method::POST, path, review)).await?;
-    let mut reply: Value = serde_json::from_slice(&reply).map_err(api::Error::malformed)?;
-    Ok(reply.get_mut("status").map(Value::take).unwrap_or_default())
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Sight {

@@ -171,6 +171,13 @@ impl Tile {
         Self { label, value: Remark::new(tone, value), detail: inert(detail), meter: None, url: None }
     }
 
+    pub fn metered(label: &'static str, meter: Meter, detail: String) -> Self {
+        Self {
+            meter: Some(meter),
+            ..Self::new(label, Tone::Plain, format_args!("{:.0}%", meter.now), detail)
+        }
+    }
+
     pub fn leading_to(self, url: &str) -> Self {
         Self { url: Some(url.to_owned()), ..self }
     }

@@ -54,9 +54,9 @@ impl Controller {
         if is_resting || cluster.approvals().next().is_none() {
             return;
         }
-        let (state, history) = (engine.state(), engine.history.clone());
-        let input = Input::new(policy, &cluster, &state.usage, &history, Timestamp::now());
-        let mut all = approval_news(&input, state.plan.as_deref());
+
+        let input = Input::new(policy, &cluster, &engine.usage, &engine.history, Timestamp::now());
+        let mut all = approval_news(&input, engine.plan.as_deref());
         for news in all.iter_mut().filter(|news| self.flags.dry_run && news.state == ApprovalState::Waiting) {
             "nothing moves until the descheduler is in Automatic mode".clone_into(&mut news.message);
         }

@@ -62,7 +62,7 @@ pub async fn start_console(
 
 impl Controller {
     /// Cycles may be an hour apart, and a page should not show the load of an hour ago.
-    pub(super) async fn measure_for_console(&mut self, engine: &Engine) {
+    pub(super) async fn measure_for_console(&mut self, engine: &mut Engine) {
         let policy = self.inputs.policy_file.last_valid().filter(|policy| policy.needs().history);
         if let Some(policy) = policy.filter(|_| self.console.is_some() && self.inputs.is_usage_old()) {
             // The pages say so if the view is stale.
@@ -72,16 +72,16 @@ impl Controller {
 
     pub(super) fn supply_console(&mut self, engine: &Engine) {
         let Some(supply) = &mut self.console else { return };
-        let (state, policy) = (engine.state(), self.inputs.policy_file.last_valid());
+        let policy = self.inputs.policy_file.last_valid();
         let new_policy = policy.filter(|new| supply.policy.as_ref().is_none_or(|old| !Rc::ptr_eq(old, new)));
         supply.findings.send_if_modified(|findings| {
-            let new_plan = state
+            let new_plan = engine
                 .plan
                 .as_ref()
                 .filter(|new| findings.plan.as_ref().is_none_or(|old| !Arc::ptr_eq(old, new)));
             let is_new =
-                new_policy.is_some() || new_plan.is_some() || !Arc::ptr_eq(&findings.usage, &state.usage);
-            findings.usage = Arc::clone(&state.usage);
+                new_policy.is_some() || new_plan.is_some() || !Arc::ptr_eq(&findings.usage, &engine.usage);
+            findings.usage = Arc::clone(&engine.usage);
             if let Some(plan) = new_plan {
                 findings.plan = Some(Arc::clone(plan));
             }

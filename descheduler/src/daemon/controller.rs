@@ -125,7 +125,7 @@ impl Task<'static> for Controller {
 
     async fn wait(&mut self, engine: &mut Engine, round: &Round<'static>, wait: &Wait) -> bool {
         if round.scope.runs_strategies()
-            && let Some(plan) = engine.state().plan.clone()
+            && let Some(plan) = engine.plan.clone()
         {
             self.summarize(engine, &plan, round.executor.counts(), wait.fault.clone());
         }
@@ -148,7 +148,7 @@ impl Task<'static> for Controller {
         round: Round<'static>,
         cut_short: Option<String>,
     ) -> Result<()> {
-        let Some(plan) = engine.state().plan.clone() else { return Ok(()) };
+        let Some(plan) = engine.plan.clone() else { return Ok(()) };
         let Round { policy, scope, executor } = round;
         if scope.runs_strategies() {
             let mut made: Vec<Move> = executor.made().cloned().collect();
@@ -240,8 +240,8 @@ impl Controller {
         Ok((policy, cluster))
     }
 
-    pub(super) async fn measure(&mut self, engine: &Engine, policy: &Policy) -> Result<(), Pause> {
-        engine.set_usage(self.inputs.measure(policy, &engine.cache.snapshot()?).await);
+    pub(super) async fn measure(&mut self, engine: &mut Engine, policy: &Policy) -> Result<(), Pause> {
+        engine.usage = self.inputs.measure(policy, &engine.cache.snapshot()?).await.into();
         self.inputs.collector.report(&mut self.publisher.status);
         if self.inputs.collector.failure().is_some() {
             engine.reporter.metrics.counters.usage_errors.inc();

@@ -33,7 +33,7 @@ pub fn start_webhook(flags: &Flags, api: &Client, policy: Option<&Policy>) -> Re
 
 impl Controller {
     /// VMs start between cycles too, so their hosts' load cannot wait for the next one.
-    pub(super) async fn measure_for_webhook(&mut self, engine: &Engine) {
+    pub(super) async fn measure_for_webhook(&mut self, engine: &mut Engine) {
         let policy = self.inputs.policy_file.last_valid().filter(|policy| policy.places_vms());
         if let Some(policy) = policy.filter(|_| self.webhook.is_some() && self.inputs.is_usage_old()) {
             // A stale view stops the webhook too.
@@ -58,7 +58,7 @@ impl Controller {
         };
         Some(Basis {
             policy: self.inputs.policy_file.last_valid()?.as_ref().clone(),
-            usage: engine.state().usage.clone(),
+            usage: engine.usage.clone(),
             measured: self.inputs.measured?.into_std(),
             history: engine.history.clone(),
             view: Box::new(engine.cache.viewer()),

@@ -15,7 +15,6 @@ impl Engine {
     /// Brings the history up to date. It needs no policy, so moves are seen through in a pause too.
     pub async fn follow<'a>(&mut self, task: &mut impl Task<'a>) {
         let Ok(cluster) = self.cache.snapshot() else { return };
-        self.publish(|state| state.cluster = cluster.clone());
         let now = Timestamp::now();
         for record in self.history.observe(&cluster, now) {
             self.ended(task, &record, &cluster).await;

@@ -29,7 +29,6 @@ use descheduler_core::policy::Policy;
 use descheduler_core::record::History;
 use descheduler_core::usage::Usage;
 use jiff::Timestamp;
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
@@ -48,23 +47,6 @@ const LANDING_PERIOD: Duration = Duration::from_secs(1);
 /// How many faults in a row are waited out when somebody is waiting for the process to end.
 const FEW_RETRIES: u32 = 3;
 
-/// What the engine knows, as one value.
-#[derive(Clone, Default)]
-pub struct State {
-    /// As of the last plan, or the last look at the moves under way.
-    pub cluster: Cluster,
-    pub usage: Arc<Usage>,
-    /// The latest round's, with the moves that were really made. It is `None` from a round's start until the
-    /// round waits or ends.
-    pub plan: Option<Arc<Plan>>,
-}
-
-// Servers read it on other threads.
-const _: () = {
-    const fn is_shareable<T: Send + Sync>() {}
-    is_shareable::<State>();
-};
-
 pub struct Engine {
     pub cache: Cache,
     pub actuator: Actuator,
@@ -73,8 +55,10 @@ pub struct Engine {
     pub recorder: Option<Recorder>,
     /// Read before each move.
     pub source: Option<PolicySource>,
-    /// Whoever serves requests beside the engine subscribes to this.
-    pub state: watch::Sender<Arc<State>>,
+    pub usage: Arc<Usage>,
+    /// The latest round's, with the moves that were really made. It is `None` from a round's start until the
+    /// round waits or ends.
+    pub plan: Option<Arc<Plan>>,
     pub options: Options,
     /// The stuck moves, by pod UID, that we failed to cancel, and when we last tried.
     uncancellable: BTreeMap<Name, Instant>,
@@ -109,7 +93,8 @@ impl Engine {
             history: History::default(),
             recorder: None,
             source: None,
-            state: watch::Sender::default(),
+            usage: Arc::default(),
+            plan: None,
             uncancellable: BTreeMap::new(),
             failed_to_aim: None,
         }
@@ -120,7 +105,7 @@ impl Engine {
         while !self.is_stopping() {
             let mut round = match task.next(self).await? {
                 Work::Plan { policy, cluster, scope } => {
-                    let executor = self.plan(task, &policy, cluster, scope);
+                    let executor = self.make_plan(task, &policy, cluster, scope);
                     Round { policy, scope, executor }
                 }
                 Work::Make { policy, executor } => {
@@ -146,17 +131,9 @@ impl Engine {
         self.actuator.stop.is_cancelled()
     }
 
-    pub fn state(&self) -> Arc<State> {
-        Arc::clone(&self.state.borrow())
-    }
-
-    pub fn set_usage(&self, usage: Usage) {
-        self.publish(|state| state.usage = Arc::new(usage));
-    }
-
     /// Puts a question to the planner, about `cluster` at this moment.
     pub fn ask<T>(&self, policy: &Policy, cluster: &Cluster, question: impl FnOnce(Input<'_>) -> T) -> T {
-        question(Input::new(policy, cluster, &self.state().usage, &self.history, Timestamp::now()))
+        question(Input::new(policy, cluster, &self.usage, &self.history, Timestamp::now()))
     }
 
     /// Follows the moves under way until this time.
@@ -180,17 +157,11 @@ impl Engine {
         stop.run_until_cancelled(tick).await;
     }
 
-    fn publish(&self, change: impl FnOnce(&mut State)) {
-        let mut state = State::clone(&self.state());
-        change(&mut state);
-        self.state.send_replace(Arc::new(state));
+    fn publish_plan(&mut self, round: &Round<'_>) {
+        self.plan = round.executor.plan().map(Arc::new);
     }
 
-    fn publish_plan(&self, round: &Round<'_>) {
-        self.publish(|state| state.plan = round.executor.plan().map(Arc::new));
-    }
-
-    fn plan<'a>(
+    fn make_plan<'a>(
         &mut self,
         task: &mut impl Task<'a>,
         policy: &Policy,
@@ -198,13 +169,9 @@ impl Engine {
         scope: PlanScope<'a>,
     ) -> Executor {
         // A large cluster's plan is too big to hold twice.
-        self.publish(|state| {
-            state.cluster = cluster;
-            state.plan = None;
-        });
-        let state = self.state();
-        let input = Input::new(policy, &state.cluster, &state.usage, &self.history, Timestamp::now());
-        Executor::new(task.plan(input.with_scope(scope), &mut self.reporter), &state.cluster)
+        self.plan = None;
+        let input = Input::new(policy, &cluster, &self.usage, &self.history, Timestamp::now());
+        Executor::new(task.plan(input.with_scope(scope), &mut self.reporter), &cluster)
     }
 
     /// Does as the executor says. Returns what cut the round short, if anything did.

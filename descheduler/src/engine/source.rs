@@ -55,7 +55,7 @@ impl PolicySource {
     }
 }
 
-/// The descheduler's rights let it list the resource, but not get it.
+/// It is listed into a store, which judges it as the watch's store does, also if it is gone.
 async fn read_resource(client: &Client, name: &Key) -> Result<Value, Obstacle> {
     let mut resource = Value::Null;
     let keep = |_, json: &str| {

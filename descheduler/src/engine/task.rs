@@ -75,7 +75,7 @@ pub trait Task<'a> {
     /// Returns whether the round goes on. If so, it has called [`Engine::wait`].
     async fn wait(&mut self, engine: &mut Engine, round: &Round<'a>, wait: &Wait) -> bool;
 
-    /// The round is over, and its plan is in [`Engine::state`].
+    /// The round is over, and its plan is in [`Engine::plan`].
     async fn finish(
         &mut self,
         engine: &mut Engine,

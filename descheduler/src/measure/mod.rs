@@ -124,10 +124,6 @@ impl UsageCollector {
         }
     }
 
-    pub fn usage(&self) -> &Usage {
-        self.without_samples.as_ref().unwrap_or(&self.usage)
-    }
-
     /// Notes what the last [`UsageCollector::measure`] found out about the monitoring.
     pub fn report(&self, status: &mut Status) {
         status.pressure = self.pressure.clone();
@@ -183,7 +179,7 @@ impl UsageCollector {
         }
         let lacks_present = policy.needs().history && !window::has_present(&self.usage);
         self.without_samples = lacks_present.then(|| window::without_samples(&self.usage));
-        self.usage()
+        self.without_samples.as_ref().unwrap_or(&self.usage)
     }
 
     /// Takes the samples that are due between cycles, since `metrics.k8s.io` remembers nothing.

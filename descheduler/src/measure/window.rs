@@ -127,10 +127,13 @@ fn has(samples: &Samples, slot: usize) -> bool {
 
 /// All of `usage` that is not in the window.
 pub fn without_samples(usage: &Usage) -> Usage {
-    let mut rest = Usage::default();
-    (rest.queries, rest.problems) = (usage.queries.clone(), usage.problems.clone());
-    (rest.node_metrics, rest.pod_metrics) = (usage.node_metrics.clone(), usage.pod_metrics.clone());
-    rest
+    Usage {
+        queries: usage.queries.clone(),
+        problems: usage.problems.clone(),
+        node_metrics: usage.node_metrics.clone(),
+        pod_metrics: usage.pod_metrics.clone(),
+        ..Usage::default()
+    }
 }
 
 pub fn clear(usage: &mut Usage, slot: usize) {

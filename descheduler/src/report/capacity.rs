@@ -67,10 +67,7 @@ pub fn capacity(situation: &Situation, answer: &Capacity) -> Page {
             };
             [plain(when)].into_iter().chain(cells).collect()
         });
-    page.section(
-        "The largest VM that fits",
-        [Block::Table(Table::new(&["When", "Size", "On", "Moves"], fits))],
-    );
+    page.table("The largest VM that fits", Table::new(&["When", "Size", "On", "Moves"], fits));
     page.section("If a host fails", [failures("Host", hosts)]);
     page.section("If a zone fails", [failures("Zone", zones)]);
     let row = |without: &str, it: &Stranded| {
@@ -102,7 +99,7 @@ fn verdict(Capacity { hosts, tolerance, without_place, .. }: &Capacity) -> Span 
             return bad(format!("The cluster has too little room already: there is none for {workloads}."));
         }
         (0, 0) if tolerance.is_exhaustive => {
-            let names = listed(tolerance.too_many.iter().map(ToString::to_string));
+            let names = listed(&tolerance.too_many);
             return bad(format!("The cluster has too little room to lose {names}."));
         }
         (0, 0) => {

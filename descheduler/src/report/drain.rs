@@ -8,7 +8,7 @@ use descheduler_core::{
 
 use super::{
     Situation, figure, listed, new_page, number,
-    page::{Block, Cell, Page, Span, Table, Tone},
+    page::{Cell, Page, Span, Table, Tone},
     plain,
     text::count,
     toned, workloads,
@@ -35,14 +35,14 @@ pub fn drain(situation: &Situation, drain: &Drain) -> Page {
         rows.push([name].into_iter().chain(cells).collect());
     }
 
-    let node = listed(drain.nodes.iter().map(ToString::to_string));
+    let node = listed(&drain.nodes);
     let verdict = if drain.is_clear() {
         Span::new(
             Tone::Good,
             format_args!("Yes, {node} can be drained: {} would move.", count(moving.len(), "workload")),
         )
     } else if !drain.down.is_empty() {
-        let down = listed(drain.down.iter().map(ToString::to_string));
+        let down = listed(&drain.down);
         Span::new(
             Tone::Bad,
             format_args!("No, a drain of {node} would never end: nothing can leave {down} while it is down."),
@@ -83,10 +83,10 @@ pub fn drain(situation: &Situation, drain: &Drain) -> Page {
         let remedy = toned(Tone::Muted, "Move it first, and then drain.");
         vec![toned(Tone::Strong, workloads::name(&situation.cluster, pod)), why, remedy]
     });
-    page.section("Must go first", [Block::Table(Table::new(&troubles, first))]);
-    page.section("Would block the drain", [Block::Table(Table::new(&troubles, blocking))]);
-    page.section("Would be stopped", [Block::Table(Table::new(&troubles, stopped))]);
-    page.section("Would move", [Block::Table(Table::new(&["Workload", "How", "Room on"], moving))]);
-    page.section("Would stay", [Block::Table(Table::new(&["Workload", "Why"], staying).at_a_glance(5))]);
+    page.table("Must go first", Table::new(&troubles, first));
+    page.table("Would block the drain", Table::new(&troubles, blocking));
+    page.table("Would be stopped", Table::new(&troubles, stopped));
+    page.table("Would move", Table::new(&["Workload", "How", "Room on"], moving));
+    page.table("Would stay", Table::new(&["Workload", "Why"], staying).at_a_glance(5));
     page
 }

@@ -35,7 +35,7 @@ pub fn evacuation_plan(
     evacuation: &EvacuationPlan,
 ) -> Page {
     let EvacuationPlan { plan, obstacle, hold, .. } = evacuation;
-    let names = listed(orders.iter().map(|order| order.node.to_string()));
+    let names = listed(orders.iter().map(|order| &order.node));
     let stuck = plan.kept.iter().filter(|kept| kept.reason.cause.lasts());
     let stuck = listed(stuck.map(|kept| workloads::name(cluster, &kept.pod)));
     let summary = Some(workloads::summary(plan.evictions.iter())).filter(|summary| !summary.is_empty());
@@ -66,9 +66,7 @@ pub fn evacuation_plan(
             Span::new(Tone::Warn, format_args!("It will wait, unless you pass --override: {why}"))
         }),
     );
-    let facts = vec![("Cluster", address.into())];
-    let mut page =
-        Page { title: "Descheduler evacuation".into(), verdict, facts, notices, ..Page::default() };
+    let mut page = Page { notices, ..Page::new("Descheduler evacuation", verdict, address) };
     page.section("Moves", steps(cluster, &plan.evictions));
     page.section("Cannot leave now", workloads::kept(cluster, &plan.kept));
     page.section("Already under way", [workloads::flights(&plan.in_flight)]);
@@ -80,14 +78,12 @@ pub fn evacuation_results(address: &str, Results { is_done, nodes, moves }: &Res
     let unfinished = nodes.iter().filter(|node| node.state != State::Empty);
     let notices: Vec<Span> =
         unfinished.map(|it| Span::new(Tone::Bad, format_args!("{}: {}", it.node, it.message))).collect();
-    let (names, made) = (listed(nodes.iter().map(|it| it.node.to_string())), count(moves.len(), "move"));
+    let (names, made) = (listed(nodes.iter().map(|it| &it.node)), count(moves.len(), "move"));
     let verdict = match is_done {
         true => Span::new(Tone::Good, format_args!("Empty and cordoned, after {made}: {names}.")),
         false => Span::new(Tone::Bad, format_args!("Not empty, after {made}.")),
     };
-    let facts = vec![("Cluster", address.into())];
-    let mut page =
-        Page { title: "Descheduler evacuation".into(), verdict, facts, notices, ..Page::default() };
+    let mut page = Page { notices, ..Page::new("Descheduler evacuation", verdict, address) };
     page.section("Moves", moves::table(moves));
     page
 }

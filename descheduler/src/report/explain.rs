@@ -15,7 +15,7 @@ use super::{
     Situation, held, listed, new_page, nodes, notices,
     page::{Block, Page, Span, Table, Tone},
     plain,
-    text::count,
+    text::{count, to_target},
     time, toned, workloads,
 };
 
@@ -52,7 +52,7 @@ pub fn workload(situation: &Situation, it: &Explanation) -> Page {
         page.section("What keeps it", obstacles(it));
     }
     let backoffs = it.backoffs.iter().map(|it| vec![plain(&it.node), plain(time(it.until)), plain(&it.why)]);
-    page.section("Left alone for now", [Block::Table(Table::new(&["On", "Until", "Why"], backoffs))]);
+    page.table("Left alone for now", Table::new(&["On", "Until", "Why"], backoffs));
     page.section("Its load", it.load.iter().flat_map(|report| load(situation, &it.node, report)));
     page.section("Its node", judgement(situation, &it.node, it.node_report.as_ref()));
     page.section("Other nodes", [other_nodes(&it.nodes)]);
@@ -66,21 +66,20 @@ fn verdict(situation: &Situation, name: &str, it: &Explanation) -> Span {
         return Span::new(Tone::Bad, format_args!("{name} holds up any drain of {node}: {}.", stuck.why));
     }
     if let Some(made) = &it.planned {
-        let to = made.target.as_ref().map(|target| format!(" to {target}")).unwrap_or_default();
+        let to = to_target(made.target.as_deref());
         let verb = if made.finished { "be cleaned up" } else { workloads::action(made) };
         let loss = if made.loses_local_data { ", without its local data" } else { "" };
         return Span::new(Tone::Strong, format_args!("{name} would {verb} from {node}{to}{loss}."));
     }
     if let Some(recommended) = &it.recommended {
-        let to =
-            recommended.planned.target.as_ref().map(|target| format!(" to {target}")).unwrap_or_default();
+        let to = to_target(recommended.planned.target.as_deref());
         return Span::new(
             Tone::Warn,
             format_args!("{name} should move from {node}{to}, but {}.", recommended.hold),
         );
     }
     if let Some(flight) = &it.in_flight {
-        let to = flight.target.as_ref().map(|target| format!(" to {target}")).unwrap_or_default();
+        let to = to_target(flight.target.as_deref());
         return Span::new(Tone::Strong, format_args!("{name} is already moving from {node}{to}."));
     }
     let obstacles: Option<Vec<&Reason>> =
@@ -206,7 +205,7 @@ fn outside(node: Option<&Node>) -> &'static str {
 
 fn judgement(situation: &Situation, name: &Name, report: Option<&NodeReport>) -> Vec<Block> {
     let Some(node) = situation.cluster.node(name) else { return Vec::new() };
-    let taints = listed(node.taints.iter().map(ToString::to_string));
+    let taints = listed(node.taints.iter());
     let remarks = [
         report
             .is_none()

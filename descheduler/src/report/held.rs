@@ -36,8 +36,8 @@ pub fn waiting(cluster: &str, waiting: &Waiting) -> Page {
         (0, approved) => Span::new(Tone::Good, format_args!("Approved: {}.", count(approved, "move"))),
         (open, _) => Span::new(Tone::Strong, format_args!("Waiting for approval: {}.", count(open, "move"))),
     };
-    let facts = vec![("Cluster", cluster.into()), ("Recommended", time(waiting.time).into())];
-    let mut page = Page { title: "Descheduler recommendations".into(), verdict, facts, ..Page::default() };
+    let mut page = Page::new("Descheduler recommendations", verdict, cluster);
+    page.facts.push(("Recommended", time(waiting.time).into()));
     page.section("Moves", [table(entries.iter().map(|it| (&it.recommended, it.approved_until)))]);
     page
 }

@@ -140,8 +140,8 @@ pub fn history(cluster: &str, scope: &str, answer: &Answer<'_>) -> Page {
         None => "when it was begun",
     };
     let reach = format!("reaches back to {}, {limit}", time(*reaches_back_to));
-    let facts = vec![("Cluster", cluster.into()), ("History", reach.into())];
-    let mut page = Page { title: "Descheduler history".into(), verdict, facts, ..Page::default() };
+    let mut page = Page::new("Descheduler history", verdict, cluster);
+    page.facts.push(("History", reach.into()));
     if let Some(namespace) = only_namespace {
         let notice = format!(
             "Your rights reach only the namespace {namespace}, so these are the migrations that KubeVirt still \

@@ -64,12 +64,12 @@ pub use self::{
 
 /// A page that opens with what it rests on.
 fn new_page(title: impl Display, verdict: Span, situation: &Situation) -> Page {
-    let mut facts = vec![("Cluster", situation.origin.as_str().into())];
+    let mut page = Page::new(title, verdict, &situation.origin);
     if !situation.settings.origin.is_empty() {
-        facts.push(("Policy", situation.settings.origin.as_str().into()));
+        page.facts.push(("Policy", situation.settings.origin.as_str().into()));
     }
-    facts.push(("Time", time(situation.now).into()));
-    Page { title: title.to_string().into(), verdict, facts, ..Page::default() }
+    page.facts.push(("Time", time(situation.now).into()));
+    page
 }
 
 /// A verdict that leads with the hosts that are down, if any is.
@@ -120,8 +120,8 @@ fn toned(tone: Tone, text: impl Display) -> Cell {
 }
 
 /// `a`, `a and b`, `a, b and c`.
-fn listed(items: impl IntoIterator<Item = String>) -> String {
-    let mut items: Vec<String> = items.into_iter().collect();
+fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
     let last = items.pop().unwrap_or_default();
     if items.is_empty() { last } else { format!("{} and {last}", items.join(", ")) }
 }

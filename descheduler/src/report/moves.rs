@@ -75,9 +75,8 @@ pub fn entries(cluster: &str, planned: Timestamp, entries: &[Entry]) -> Page {
     };
     let age = Timestamp::now().duration_since(planned).as_mins().max(0).unsigned_abs() as usize;
     let age = if age < 120 { count(age, "minute") } else { count(age / 60, "hour") };
-    let facts =
-        vec![("Cluster", cluster.into()), ("Planned", format!("{}, {age} ago", time(planned)).into())];
-    let mut page = Page { title: "Descheduler moves".into(), verdict, facts, ..Page::default() };
+    let mut page = Page::new("Descheduler moves", verdict, cluster);
+    page.facts.push(("Planned", format!("{}, {age} ago", time(planned)).into()));
     page.section("Moves", table(entries));
     page
 }

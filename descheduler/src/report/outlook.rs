@@ -9,7 +9,7 @@ use jiff::SignedDuration;
 
 use super::{
     Situation, figure, new_page, nodes, notices, number,
-    page::{Block, Cell, Page, Span, Table, Tone},
+    page::{Cell, Page, Span, Table, Tone},
     plain,
     plan::{at_rest, describe},
     text::count,
@@ -77,7 +77,7 @@ impl Outlook {
             page.figures[0] = figure("Moves", number(self.moves), format!("{listed} are listed"));
         }
         let table = Table::new(&["Cycle", "Time", "Moves", "Held back", "Busiest node"], self.cycles);
-        page.section("Cycles", [Block::Table(table)]);
+        page.table("Cycles", table);
         page
     }
 

@@ -45,9 +45,8 @@ pub fn own_vm(origin: &str, answer: &OwnAnswer<'_>) -> Page {
             format_args!("{name} runs on {node}, and none of its own settings keeps it there."),
         ),
     };
-    let mut facts = vec![("Cluster", origin.into())];
-    facts.extend(vm.size.map(|size| ("Size", size.to_string().into())));
-    let mut page = Page { title: name.into(), verdict, facts, ..Page::default() };
+    let mut page = Page::new(name, verdict, origin);
+    page.facts.extend(vm.size.map(|size| ("Size", size.to_string().into())));
     page.notices.push(Span::new(
         Tone::Muted,
         "Your rights reach only this namespace, so the hosts' load and the next cycle's plan are left out",
@@ -60,9 +59,9 @@ pub fn own_vm(origin: &str, answer: &OwnAnswer<'_>) -> Page {
     page.section("Its rules", vm.rules.iter().map(|rule| format!("It {rule}.")).chain(later).map(say));
     page.section("Its score", score.iter().map(score_line).map(say));
     let row = |it: &Told| vec![plain(time(it.time)), plain(&it.reason), plain(&it.message)];
-    page.section(
+    page.table(
         "What the descheduler said",
-        [Block::Table(Table::new(&["When", "Event", "Message"], events.iter().map(row)))],
+        Table::new(&["When", "Event", "Message"], events.iter().map(row)),
     );
     page.section("Its migrations, newest first (UTC)", [history::table(moves)]);
     page

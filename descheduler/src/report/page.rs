@@ -21,6 +21,21 @@ pub struct Page {
 }
 
 impl Page {
+    /// `cluster` is its address, or the name of its file.
+    pub fn new(title: impl Display, verdict: Span, cluster: &str) -> Self {
+        Self {
+            title: title.to_string().into(),
+            verdict,
+            facts: vec![("Cluster", cluster.into())],
+            ..Self::default()
+        }
+    }
+
+    /// Adds a section of one table, unless that has no rows.
+    pub fn table(&mut self, title: impl Into<Span>, table: Table) {
+        self.section(title, [Block::Table(table)]);
+    }
+
     /// Adds a section, unless it would be empty.
     pub fn section(&mut self, title: impl Into<Span>, blocks: impl IntoIterator<Item = Block>) {
         let has_content = |block: &Block| !matches!(block, Block::Table(table) if table.rows.is_empty());

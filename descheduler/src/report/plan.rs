@@ -4,7 +4,7 @@ use descheduler_core::plan::{DrainState, Move, NodeReport, Plan, Severity};
 
 use super::{
     Situation, after_dead_hosts, figure, held, new_page, nodes, notices, number,
-    page::{Block, Page, Span, Table, Tone},
+    page::{Page, Span, Table, Tone},
     plain,
     text::count,
     workloads,
@@ -29,16 +29,13 @@ pub fn plan(situation: &Situation, plan: &Plan) -> Page {
         page.notices.push(Span::new(Tone::Warn, format_args!("The failover reserve is not proven: {why}")));
     }
     if !plan.spare_nodes.is_empty() {
-        let hosts = super::listed(plan.spare_nodes.iter().map(ToString::to_string));
+        let hosts = super::listed(&plan.spare_nodes);
         page.notices
             .push(Span::new(Tone::Good, format_args!("Without VMs, and free to be switched off: {hosts}")));
     }
     let down =
         plan.vms_without_room.iter().map(|it| vec![plain(format_args!("vm/{}", it.vm)), plain(&it.message)]);
-    page.section(
-        "Down for want of room",
-        [Block::Table(Table::new(&["VM", "Outlook"], down).at_a_glance(10))],
-    );
+    page.table("Down for want of room", Table::new(&["VM", "Outlook"], down).at_a_glance(10));
     describe(&mut page, situation, &plan.nodes, ("#", &moves), plan);
     page.section("Already under way", [workloads::flights(&plan.in_flight)]);
     let taints = plan.taints.iter().map(|change| {
@@ -47,7 +44,7 @@ pub fn plan(situation: &Situation, plan: &Plan) -> Page {
         vec![plain(&change.node), plain(keys.as_deref().unwrap_or("none"))]
     });
     let taints = Table::new(&["Node", "Soft taints afterwards"], taints).at_a_glance(5);
-    page.section("Soft taints that would change", [Block::Table(taints)]);
+    page.table("Soft taints that would change", taints);
     page
 }
 

@@ -50,7 +50,7 @@ pub fn rearranged(situation: &Situation, goal: &Rearrangement, answer: &Rearrang
     page.section(kept, workloads::kept(&situation.cluster, &plan.kept));
     if emptied.len() > MOST_NAMED {
         let rows = emptied.iter().map(|node| vec![plain(node)]);
-        page.section("Left without workloads", [Block::Table(Table::new(&["Node"], rows).at_a_glance(20))]);
+        page.table("Left without workloads", Table::new(&["Node"], rows).at_a_glance(20));
     }
     page.section(nodes::title(&plan.nodes), [nodes::table(&plan.nodes, &plan.evictions)]);
     page.section("Already under way", [workloads::flights(&plan.in_flight)]);
@@ -93,11 +93,7 @@ fn aim(situation: &Situation, goal: &Rearrangement) -> String {
 }
 
 fn named(nodes: &[Name]) -> String {
-    if nodes.len() > MOST_NAMED {
-        count(nodes.len(), "node")
-    } else {
-        listed(nodes.iter().map(Name::to_string))
-    }
+    if nodes.len() > MOST_NAMED { count(nodes.len(), "node") } else { listed(nodes) }
 }
 
 fn verdict(

@@ -130,7 +130,7 @@ pub fn replay(
     let runs =
         actual.map(|actual| ("What happened", actual)).into_iter().chain([("With this policy", replay)]);
     page.section("CPU of each host", [Block::Timeline(timeline(replay, &runs.collect::<Vec<_>>()))]);
-    page.section("Moves that it would have made", [Block::Table(moves(replay))]);
+    page.table("Moves that it would have made", moves(replay));
     let real_moves = actual.map(|actual| Block::Table(moves(actual)));
     page.section("Where starting and drained VMs landed", landings(replay));
     page.section("Migrations that happened", real_moves);

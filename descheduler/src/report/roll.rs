@@ -18,6 +18,7 @@ use super::{
     toned, workloads,
 };
 
+const TITLE: &str = "A round of maintenance";
 /// More hosts than this are counted, and not named.
 const MOST_NAMED: usize = 4;
 
@@ -32,14 +33,14 @@ pub struct Progress {
 }
 
 pub fn rehearsed(situation: &Situation, roll: &Roll) -> Page {
-    let mut page = new_page("A round of maintenance", verdict(roll), situation);
+    let mut page = new_page(TITLE, verdict(roll), situation);
     describe(&mut page, &situation.cluster, roll);
     page
 }
 
 /// What `evacuate --roll` is about to do.
 pub fn proposed(address: &str, cluster: &Cluster, roll: &Roll) -> Page {
-    let mut page = live_page(address, verdict(roll));
+    let mut page = Page::new(TITLE, verdict(roll), address);
     describe(&mut page, cluster, roll);
     page
 }
@@ -53,12 +54,12 @@ pub fn results(address: &str, roll: &Roll, progress: &Progress) -> Page {
         }
         Some(why) => Span::new(Tone::Bad, format_args!("Stopped with {done} of {hosts} done, as {why}.")),
     };
-    let mut page = live_page(address, verdict);
+    let mut page = Page::new(TITLE, verdict, address);
     if progress.stopped_because.is_none() {
         page.notices.extend(afterwards(roll));
     }
     let row = |(node, stage): (&Name, &Stage)| vec![plain(node), state(*stage)];
-    page.section("Hosts", [Block::Table(Table::new(&["Host", "State"], progress.hosts.iter().map(row)))]);
+    page.table("Hosts", Table::new(&["Host", "State"], progress.hosts.iter().map(row)));
     page.section("Moves", moves::table(&progress.moves));
     page
 }
@@ -73,16 +74,7 @@ pub fn length(seconds: u64) -> String {
 }
 
 pub fn named(nodes: &[Name]) -> String {
-    if nodes.len() > MOST_NAMED {
-        count(nodes.len(), "host")
-    } else {
-        listed(nodes.iter().map(Name::to_string))
-    }
-}
-
-fn live_page(address: &str, verdict: Span) -> Page {
-    let facts = vec![("Cluster", address.into())];
-    Page { title: "A round of maintenance".into(), verdict, facts, ..Page::default() }
+    if nodes.len() > MOST_NAMED { count(nodes.len(), "host") } else { listed(nodes) }
 }
 
 fn state(stage: Stage) -> Cell {
@@ -147,8 +139,8 @@ fn describe(page: &mut Page, cluster: &Cluster, roll: &Roll) {
     page.figures.push(figure("Time", length(roll.seconds()), "plus the patching"));
     page.section("Blockers", blockers(cluster, &roll.blockers));
     page.section("Timeline", [Block::Schedule(schedule(roll))]);
-    page.section("Turns", [Block::Table(turns(roll))]);
-    page.section("Moves", [Block::Table(moves_by_turn(roll))]);
+    page.table("Turns", turns(roll));
+    page.table("Moves", moves_by_turn(roll));
 }
 
 fn afterwards(roll: &Roll) -> Option<Span> {
@@ -213,7 +205,7 @@ fn turns(roll: &Roll) -> Table {
         };
         vec![
             toned(Tone::Muted, index),
-            toned(Tone::Strong, listed(turn.nodes.iter().map(Name::to_string))),
+            toned(Tone::Strong, listed(&turn.nodes)),
             plain(turn.evictions.len()),
             plain(length(turn.seconds)),
             peak.unwrap_or_default(),

@@ -9,7 +9,7 @@ use super::{
     Situation, figure, listed, new_page, number,
     page::{Block, Cell, Group, Page, Span, Table, Tone},
     plain,
-    text::count,
+    text::{count, to_target},
     toned,
     workloads::sentence,
 };
@@ -41,7 +41,7 @@ pub fn rules(situation: &Situation, book: &RuleBook) -> Page {
     page.section("Required rules that are broken", broken(true).map(group));
     page.section("Preferred rules that are not met", broken(false).map(group));
     let table = Table::new(&["Holds", "VMs", "Rule"], book.rules.iter().map(row));
-    page.section("All rules", [Block::Table(table.at_a_glance(50))]);
+    page.table("All rules", table.at_a_glance(50));
     page
 }
 
@@ -130,15 +130,15 @@ fn group(rule: &RuleReport) -> Block {
 }
 
 fn remedy(remedy: &Remedy) -> Cell {
-    let to = |target: &Option<_>| target.as_ref().map(|target| format!(" to {target}")).unwrap_or_default();
     match remedy {
-        Remedy::Moves { target } => {
-            toned(Tone::Good, format_args!("In Automatic mode the next cycle migrates it{}.", to(target)))
-        }
+        Remedy::Moves { target } => toned(
+            Tone::Good,
+            format_args!("In Automatic mode the next cycle migrates it{}.", to_target(target.as_deref())),
+        ),
         Remedy::UnderWay => toned(Tone::Good, "It is migrating now."),
         Remedy::OtherMoves { vm } => plain(format_args!("It stays, as vm/{vm} is to move first.")),
         Remedy::Waits { target, why } => {
-            toned(Tone::Warn, format_args!("It should migrate{}, but {why}.", to(target)))
+            toned(Tone::Warn, format_args!("It should migrate{}, but {why}.", to_target(target.as_deref())))
         }
         Remedy::Kept { reason } => toned(Tone::Warn, format_args!("It stays: {reason}.")),
         Remedy::Paused { why } => {

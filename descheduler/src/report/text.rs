@@ -39,6 +39,11 @@ pub fn shell_word(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
+/// ` to worker-3`, or nothing if the target is not known.
+pub fn to_target(target: Option<&str>) -> String {
+    target.map(|target| format!(" to {target}")).unwrap_or_default()
+}
+
 /// `1 move`, `1,200 moves`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(number as u64), if number == 1 { "" } else { "s" })

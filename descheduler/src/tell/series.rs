@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use descheduler_core::model::Name;
+use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
@@ -52,7 +52,7 @@ impl<const N: usize> BoundedCounters<N> {
     }
 
     pub fn inc(&self, values: [Name; N]) {
-        let state = &mut *self.state();
+        let state = &mut *self.state.lock();
         state.clock += 1;
         let series = state.series.entry(values).or_default();
         *series = Series { count: series.count + 1, touched: state.clock };
@@ -62,15 +62,11 @@ impl<const N: usize> BoundedCounters<N> {
             state.series.retain(|_, series| series.touched >= oldest_kept);
         }
     }
-
-    fn state(&self) -> MutexGuard<'_, State<N>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl<const N: usize> Collector for BoundedCounters<N> {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let state = self.state();
+        let state = self.state.lock();
         // The encoder puts `_total` after a counter's name, so the twin goes untyped.
         for kind in std::iter::once(MetricType::Counter).chain(self.has_twin.then_some(MetricType::Unknown)) {
             let mut family = encoder.encode_descriptor(self.name, self.help, None, kind)?;
@@ -94,7 +90,7 @@ mod tests {
             counters.inc(["busy".into()]);
             counters.inc([node.to_string().into()]);
         }
-        let series = &counters.state().series;
+        let series = &counters.state.lock().series;
         assert_eq!(series.len(), MAX_SERIES + 11 - DROPPED_AT_ONCE);
         assert_eq!(series[&["busy".into()]].count, MAX_SERIES as u64 + 10);
         let has = |node: usize| series.contains_key(&[node.to_string().into()]);

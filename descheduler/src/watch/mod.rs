@@ -11,13 +11,14 @@ mod view;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use descheduler_core::Store;
 use descheduler_core::model::{Cluster, Kind, Name};
 use descheduler_core::plan::{Pause, PauseReason};
 use kube::{Client, Config};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
@@ -92,13 +93,27 @@ impl Cache {
     /// Watches these kinds too, and waits until each has been listed or has failed to be.
     pub async fn follow(&mut self, kinds: impl IntoIterator<Item = Kind>) {
         for kind in kinds {
-            if let Entry::Vacant(new) = self.shared.state().kinds.entry(kind) {
-                new.insert(Freshness::default());
-                self.reflectors.spawn(
-                    Reflector::new(kind, api::kind_path(kind, &self.home), Arc::clone(&self.shared)).run(),
-                );
-            }
+            self.start_watching(kind, list_path(kind, &self.home));
         }
+        self.until_all_tried().await;
+    }
+
+    /// The same, for one namespace.
+    pub async fn follow_in(&mut self, namespace: &str, kinds: &[Kind]) {
+        for &kind in kinds {
+            self.start_watching(kind, api::kind_path(kind, namespace));
+        }
+        self.until_all_tried().await;
+    }
+
+    fn start_watching(&mut self, kind: Kind, path: String) {
+        if let Entry::Vacant(new) = self.shared.state.lock().kinds.entry(kind) {
+            new.insert(Freshness::default());
+            self.reflectors.spawn(Reflector::new(kind, path, Arc::clone(&self.shared)).run());
+        }
+    }
+
+    async fn until_all_tried(&self) {
         let is_tried = |kind: &Freshness| kind.proven.is_some() || kind.failure.is_some();
         self.until(|state| state.kinds.values().all(is_tried)).await;
     }
@@ -116,15 +131,15 @@ impl Cache {
 
     /// The cluster as last seen, however long ago.
     pub fn last_seen(&self) -> Cluster {
-        self.shared.state().store.cluster().clone()
+        self.shared.state.lock().store.cluster().clone()
     }
 
     pub fn check(&self) -> Result<(), Pause> {
-        self.shared.state().check(self.shared.max_age)
+        self.shared.state.lock().check(self.shared.max_age)
     }
 
     pub fn age(&self) -> Option<Duration> {
-        self.shared.state().proven().map(|proven| proven.elapsed())
+        self.shared.state.lock().proven().map(|proven| proven.elapsed())
     }
 
     /// Completes once [`Cache::check`] passes.
@@ -151,21 +166,22 @@ impl Cache {
 
     async fn until(&self, condition: impl Fn(&State) -> bool) {
         let mut changes = self.shared.changes.subscribe();
-        while !condition(&self.shared.state()) {
+        while !condition(&self.shared.state.lock()) {
             // The sender lives as long as `self`.
             let _ = changes.changed().await;
         }
     }
 }
 
+/// Anyone might create one of our own kinds in another namespace than `home`.
+fn list_path(kind: Kind, home: &str) -> String {
+    api::kind_path(kind, if Kind::OWN.contains(&kind) { home } else { "" })
+}
+
 impl Shared {
     fn snapshot(&self) -> Result<Cluster, Pause> {
-        let state = self.state();
+        let state = self.state.lock();
         state.check(self.max_age).map(|()| state.store.cluster().clone())
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

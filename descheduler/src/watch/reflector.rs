@@ -37,7 +37,7 @@ pub async fn read_once(
 ) -> anyhow::Result<Cluster> {
     let mut store = Store::default();
     for kind in kinds {
-        let path = api::kind_path(kind, home);
+        let path = super::list_path(kind, home);
         let listed = api::list(client, &path, |json| {
             let json = text(json);
             // The store remembers what it cannot decode, and the plan says so.
@@ -128,7 +128,7 @@ impl Reflector {
 
     async fn list(&mut self) -> Result<(), api::Error> {
         let (kind, started) = (self.kind, Instant::now());
-        self.shared.state().store.begin_relist(kind);
+        self.shared.state.lock().store.begin_relist(kind);
         let mut count = 0_usize;
         let listed = api::list(&self.shared.client, &self.path, |json| {
             count += 1;
@@ -137,7 +137,7 @@ impl Reflector {
         .await;
         match listed {
             Ok(version) => {
-                self.shared.state().store.finish_relist(kind);
+                self.shared.state.lock().store.finish_relist(kind);
                 info!(v = 3, resource = kind.resource(), count, "Listed objects");
                 (self.version, self.was_interrupted) = (Some(version), false);
                 self.readable = Some(started);
@@ -147,7 +147,7 @@ impl Reflector {
                 // A restarting API server says 403 and 404 for a moment, so those must last.
                 let has_lasted = self.readable.is_none_or(|at| at.elapsed() > self.shared.max_age);
                 let access = denied_access(kind, &error).filter(|_| has_lasted).ok_or(error)?;
-                self.shared.state().store.set_access(kind, access);
+                self.shared.state.lock().store.set_access(kind, access);
                 self.prove(started);
                 sleep(self.round()).await;
             }
@@ -245,7 +245,7 @@ impl Reflector {
         change: fn(&mut Store, Kind, &str) -> Result<Applied, DecodeError>,
         json: &str,
     ) -> Option<String> {
-        let result = change(&mut self.shared.state().store, self.kind, json);
+        let result = change(&mut self.shared.state.lock().store, self.kind, json);
         match result {
             Ok(applied) => {
                 // In the first list every node is new to us, but not to the cluster.
@@ -263,13 +263,18 @@ impl Reflector {
     }
 
     fn prove(&self, at: Instant) {
-        self.shared.state().kinds.insert(self.kind, super::Freshness { proven: Some(at), failure: None });
+        self.shared
+            .state
+            .lock()
+            .kinds
+            .insert(self.kind, super::Freshness { proven: Some(at), failure: None });
         self.shared.changes.send_replace(());
     }
 
     fn fail(&self, err: &api::Error) {
         self.shared.metrics.count_watch_error(self.kind);
-        let previous = self.shared.state().kinds.entry(self.kind).or_default().failure.replace(err.clone());
+        let previous =
+            self.shared.state.lock().kinds.entry(self.kind).or_default().failure.replace(err.clone());
         let is_news = previous.is_none() && err.code() != Some(GONE);
         warn!(v = if is_news { 0 } else { 3 }, resource = self.kind.resource(), %err, "Cannot watch a resource");
         self.shared.changes.send_replace(());

@@ -131,13 +131,13 @@ async fn neither_a_silent_watch_nor_one_that_ends_early_proves_anything() {
     let (server, cache) = Server::viewing(Kind::Node).await;
     server.list(200, page(&["a"], "7", "")).await;
     let first = server.watch_from("7").await;
-    let listed = cache.shared.state().proven();
+    let listed = cache.shared.state.lock().proven();
     first.answer(200, "").await;
     let mut silent = Vec::new();
     while cache.check().is_ok() {
         silent.push(server.watch_from("7").await.answer(200, "").await);
     }
-    assert_eq!(cache.shared.state().proven(), listed);
+    assert_eq!(cache.shared.state.lock().proven(), listed);
     assert_eq!(cache.snapshot().unwrap_err().reason, PauseReason::StaleView);
 
     let healthy = async {

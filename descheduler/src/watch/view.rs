@@ -1,14 +1,12 @@
 //! The cache as others than its owner see it.
 
-use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
-use descheduler_core::model::{Cluster, Kind};
+use descheduler_core::model::Cluster;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use super::{Cache, Freshness, Reflector, Shared};
-use crate::api;
+use super::{Cache, Shared};
 
 pub struct View {
     shared: Arc<Shared>,
@@ -29,20 +27,6 @@ impl Cache {
         let shared = Arc::clone(&self.shared);
         View { changes: shared.changes.subscribe(), shared, runtime: Handle::current() }
     }
-
-    /// As [`Cache::follow`], for one namespace.
-    pub async fn follow_in(&mut self, namespace: &str, kinds: &[Kind]) {
-        for &kind in kinds {
-            if let Entry::Vacant(new) = self.shared.state().kinds.entry(kind) {
-                new.insert(Freshness::default());
-                let whole = kind.path();
-                let group = whole.rsplit_once('/').map_or("", |(group, _)| group);
-                let path = api::collection_path(group, namespace, kind.plural());
-                self.reflectors.spawn(Reflector::new(kind, path, Arc::clone(&self.shared)).run());
-            }
-        }
-        self.follow([]).await;
-    }
 }
 
 impl View {
@@ -55,7 +39,7 @@ impl View {
         self.changes.mark_unchanged();
         let shared = Arc::clone(&self.shared);
         let seen = self.runtime.spawn(async move {
-            let state = shared.state();
+            let state = shared.state.lock();
             let doubt = state.check(shared.max_age).err().map(|pause| pause.message);
             Seen { cluster: state.store.cluster().clone(), doubt }
         });

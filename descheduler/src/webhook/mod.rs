@@ -19,7 +19,7 @@ mod server;
 mod tests;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result};
@@ -95,8 +95,4 @@ impl Webhook {
     pub fn recent(&self) -> Vec<PlacedVm> {
         self.placers.recent()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

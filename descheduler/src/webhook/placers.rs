@@ -4,7 +4,7 @@
 //! once it is built, while the one before it answers meanwhile. The [`Ledger`] carries bookings between them.
 
 use std::io;
-use std::sync::{Arc, Mutex, Weak, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -17,13 +17,13 @@ use descheduler_core::record::History;
 use descheduler_core::status::PlacedVm;
 use descheduler_core::usage::Usage;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 use typed_arena::Arena;
 
 use super::landings::{self, Landings};
 use super::ledger::{Launch, Ledger};
-use super::lock;
 use super::review::{Choice, HOSTNAME, Skip};
 
 const POLL: Duration = Duration::from_millis(250);
@@ -89,19 +89,19 @@ impl Placers {
     }
 
     pub fn set_basis(&self, basis: Option<Basis>) {
-        *lock(&self.basis) = basis.map(Arc::new);
+        *self.basis.lock() = basis.map(Arc::new);
     }
 
     pub fn recent(&self) -> Vec<PlacedVm> {
-        lock(&self.landings).recent.iter().cloned().collect()
+        self.landings.lock().recent.iter().cloned().collect()
     }
 
     /// Chooses a host for a launcher, and books it there.
     pub async fn choose(&self, pod: Pod) -> Result<Choice, Skip> {
-        let basis = lock(&self.basis).clone().ok_or(Skip::Standby)?;
+        let basis = self.basis.lock().clone().ok_or(Skip::Standby)?;
         basis.check()?;
         let launch = basis.launch_of(&pod).await?;
-        let current = lock(&self.current).clone()?;
+        let current = self.current.lock().clone()?;
         if current.as_of.elapsed() > MAX_PLACER_AGE {
             return Err(Skip::Stale);
         }
@@ -112,7 +112,7 @@ impl Placers {
     }
 
     fn refresh(&self) -> Result<(), Skip> {
-        let basis = lock(&self.basis).clone().ok_or(Skip::Standby)?;
+        let basis = self.basis.lock().clone().ok_or(Skip::Standby)?;
         let cluster = (basis.view)().ok_or(Skip::Stale)?;
         self.follow_landings(&cluster);
         basis.check()?;
@@ -120,19 +120,19 @@ impl Placers {
         if hold.is_some_and(|hold| hold.held_by == HeldBy::Pause) {
             return Err(Skip::Paused);
         }
-        if lock(&self.current).as_ref().is_ok_and(|current| Instant::now() < current.replace_at) {
+        if self.current.lock().as_ref().is_ok_and(|current| Instant::now() < current.replace_at) {
             return Ok(());
         }
         let next = self.build(basis)?;
-        *lock(&self.current) = Ok(next);
+        *self.current.lock() = Ok(next);
         Ok(())
     }
 
     fn follow_landings(&self, cluster: &Cluster) {
-        let entries = lock(&self.ledger).entries();
+        let entries = self.ledger.lock().entries();
         for ended in landings::ended(entries, cluster, self.is_dry_run) {
-            lock(&self.ledger).remove(&ended.entry);
-            lock(&self.landings).tell(ended, cluster);
+            self.ledger.lock().remove(&ended.entry);
+            self.landings.lock().tell(ended, cluster);
         }
     }
 
@@ -183,7 +183,7 @@ fn keep_fresh(placers: &Weak<Placers>) {
     while let Some(placers) = placers.upgrade() {
         let outcome = placers.refresh();
         if let Err(skip) = outcome {
-            *lock(&placers.current) = Err(skip);
+            *placers.current.lock() = Err(skip);
         }
         match outcome {
             _ if outcome == last => {}
@@ -204,7 +204,7 @@ fn answer_from(
 ) {
     let now = Timestamp::now();
     let (mut known, bookings) = {
-        let ledger = lock(ledger);
+        let ledger = ledger.lock();
         (ledger.last_number(), ledger.bookings_after(0))
     };
     let booked: Vec<Booking> = bookings.filter(|booking| !booking.is_settled(cluster, now)).collect();
@@ -221,7 +221,7 @@ fn answer_from(
         if reply.is_closed() {
             continue;
         }
-        let mut ledger = lock(ledger);
+        let mut ledger = ledger.lock();
         for booking in ledger.bookings_after(known) {
             placer.book(later_bookings.alloc(booking));
         }

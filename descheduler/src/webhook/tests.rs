@@ -16,6 +16,7 @@ use descheduler_core::{Input, Store, launcher_from, plan};
 use http::StatusCode;
 use http_body_util::{BodyExt, Full};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::review::{Choice, HOSTNAME, Request};
@@ -121,13 +122,13 @@ impl Fixture {
             usage: Arc::clone(&self.usage),
             measured: Instant::now(),
             history: History::default(),
-            view: Box::new(move || Some(lock(&store).cluster().clone())),
+            view: Box::new(move || Some(store.lock().cluster().clone())),
             hold: None,
         }
     }
 
     fn apply(&self, kind: Kind, object: &Value) {
-        lock(&self.store).apply(kind, &object.to_string()).unwrap();
+        self.store.lock().apply(kind, &object.to_string()).unwrap();
     }
 
     /// Creates a VM, and returns its launcher.
@@ -292,7 +293,7 @@ async fn bench_placement_answers() {
         ((host * 31 + slot * 17) % 40) as f64 / if host.is_multiple_of(5) { 6.0 } else { 16.0 }
     };
     let fixture = Fixture::new(1000, 20, cores, false);
-    let (cluster, policy, history) = (lock(&fixture.store).cluster().clone(), policy(""), History::default());
+    let (cluster, policy, history) = (fixture.store.lock().cluster().clone(), policy(""), History::default());
     let input = || Input::new(&policy, &cluster, &fixture.usage, &history, Timestamp::now());
 
     let (pods, before) = (typed_arena::Arena::new(), thread_cpu_time());

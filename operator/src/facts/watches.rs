@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fmt::Debug,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -16,6 +16,7 @@ use kube::{
     core::DynamicResourceScope,
     runtime::watcher::{self, Config, Event, watcher},
 };
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tracing::{debug, warn};
 
@@ -97,7 +98,7 @@ impl Watches {
     }
 
     pub fn snapshot(&self) -> Facts {
-        self.lock().facts.clone()
+        self.shared.lock().facts.clone()
     }
 
     /// Notes our own write, in `snapshot` and for the next pass, which may come before the watch shows it.
@@ -109,7 +110,7 @@ impl Watches {
         name: &str,
         written: T,
     ) {
-        let mut shared = self.lock();
+        let mut shared = self.shared.lock();
         let (ours, latest) = (mirror(snapshot), mirror(&mut shared.facts));
         let unchanged = latest.is_unchanged_since(ours);
         ours.put(name.to_owned(), written);
@@ -130,7 +131,7 @@ impl Watches {
         T: Clone + PartialEq + Send + Sync + 'static,
     {
         let namespace = {
-            let facts = &mut self.lock().facts;
+            let facts = &mut self.shared.lock().facts;
             mirror(facts).load = Load::Pending;
             facts.namespace.clone()
         };
@@ -201,16 +202,12 @@ impl Watches {
     }
 
     fn update(&self, change: impl FnOnce(&mut Facts) -> bool) {
-        let mut shared = self.lock();
+        let mut shared = self.shared.lock();
         if change(&mut shared.facts) {
             shared.health.set_problem(shared.facts.failure().map(|why| why.message));
             // A full channel means that a pass is due anyway.
             let _ = shared.changes.try_send(());
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Shared> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

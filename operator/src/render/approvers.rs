@@ -6,6 +6,8 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use serde_json::{Value, json};
 
+use crate::builders::admission_policy;
+
 const NAME: &str = "descheduler-approvers";
 pub(super) const IS_APPROVAL: &str = "request.resource.resource == 'moveapprovals'";
 
@@ -14,10 +16,7 @@ pub fn approver_guard() -> [Value; 2] {
     let mut policy =
         ValidatingAdmissionPolicySpec { failure_policy: Some("Fail".into()), ..Default::default() };
     add_to(&mut policy);
-    let binding = json!({"policyName": NAME, "validationActions": ["Deny"]});
-    [("ValidatingAdmissionPolicy", json!(policy)), ("ValidatingAdmissionPolicyBinding", binding)].map(|(kind, spec)| {
-        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": NAME}, "spec": spec})
-    })
+    admission_policy(NAME, json!(policy))
 }
 
 /// The schema keeps the spec from changing, and the status may only repeat its name.

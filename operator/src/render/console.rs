@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    builders::descheduler_labels,
+    builders::descheduler_service,
     catalog::{self, Id},
     facts::Facts,
 };
@@ -12,10 +12,7 @@ pub const PORT: u16 = 8443;
 pub const SERVING_SECRET: &str = "descheduler-console-serving-cert";
 
 pub fn parts(facts: &Facts) -> Vec<(Id, Value)> {
-    let mut service = json!({"spec": {
-        "selector": descheduler_labels(),
-        "ports": [{"name": "console", "port": PORT, "targetPort": PORT, "protocol": "TCP"}],
-    }});
+    let mut service = json!({"spec": descheduler_service("console", PORT.into())});
     if facts.is_openshift() {
         service["metadata"]["annotations"]["service.beta.openshift.io/serving-cert-secret-name"] =
             SERVING_SECRET.into();

@@ -1,15 +1,12 @@
 //! What Prometheus needs to scrape the descheduler and to compute each node's load.
 
-use k8s_openapi::{
-    api::core::v1::{Service, ServicePort, ServiceSpec},
-    apimachinery::pkg::util::intstr::IntOrString,
-};
+use k8s_openapi::api::core::v1::Service;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::{access, deployment::SERVING_SECRET};
 use crate::{
-    builders::{DESCHEDULER_PORT, descheduler_labels, map},
+    builders::{DESCHEDULER_PORT, descheduler_labels, descheduler_service, map},
     catalog::{self, Id},
     facts::Facts,
     intent::Setup,
@@ -44,20 +41,10 @@ pub fn parts(setup: &Setup, facts: &Facts) -> Vec<(Id, Value)> {
 fn service(facts: &Facts) -> Service {
     let certificate = map([("service.beta.openshift.io/serving-cert-secret-name", SERVING_SECRET)]);
     let annotations = certificate.filter(|_| facts.is_openshift());
-    let port = ServicePort {
-        name: Some("https".into()),
-        port: DESCHEDULER_PORT.into(),
-        target_port: Some(IntOrString::Int(DESCHEDULER_PORT.into())),
-        protocol: Some("TCP".into()),
-        ..Default::default()
-    };
+
     Service {
         metadata: ObjectMeta { labels: descheduler_labels(), annotations, ..Default::default() },
-        spec: Some(ServiceSpec {
-            selector: descheduler_labels(),
-            ports: Some(vec![port]),
-            ..Default::default()
-        }),
+        spec: Some(descheduler_service("https", DESCHEDULER_PORT.into())),
         status: None,
     }
 }

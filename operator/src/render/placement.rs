@@ -6,15 +6,15 @@ use k8s_openapi::{
             MutatingWebhook, MutatingWebhookConfiguration, RuleWithOperations, ServiceReference,
             WebhookClientConfig,
         },
-        core::v1::{Secret, Service, ServicePort, ServiceSpec},
+        core::v1::{Secret, Service},
     },
-    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 use serde_json::{Value, json};
 
 use super::access::{binding, role};
 use crate::{
-    builders::{descheduler_labels, map},
+    builders::{descheduler_service, map},
     catalog::{self, Id},
     rights,
 };
@@ -44,15 +44,7 @@ pub fn secret() -> Secret {
 }
 
 pub fn service() -> Service {
-    let port = ServicePort {
-        name: Some("webhook".into()),
-        port: PORT,
-        target_port: Some(IntOrString::Int(PORT)),
-        protocol: Some("TCP".into()),
-        ..Default::default()
-    };
-    let spec = ServiceSpec { selector: descheduler_labels(), ports: Some(vec![port]), ..Default::default() };
-    Service { spec: Some(spec), ..Default::default() }
+    Service { spec: Some(descheduler_service("webhook", PORT)), ..Default::default() }
 }
 
 pub fn webhook(namespace: &str) -> MutatingWebhookConfiguration {

@@ -40,7 +40,6 @@ pub fn mirror(report: &Report, old: &Status, status: &mut Status) {
     let recent = pending.filter(|record| record.started >= cycle.time).map(|record| &record.made);
     let unlisted: Vec<_> = recent.filter(|made| !is_listed(made)).map(planned).collect();
 
-    let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
     let mut last = LastCycle {
         moves: count(if report.dry_run { cycle.planned } else { cycle.started }),
         to_approve: cycle.to_approve.map(|moves| count(moves.get())),
@@ -67,10 +66,12 @@ pub fn mirror(report: &Report, old: &Status, status: &mut Status) {
 }
 
 fn evacuation(reported: &plan::Evacuation) -> Evacuation {
-    let mut shown = Evacuation::default();
-    (shown.node, shown.state) = (line(&reported.node), line(reported.state));
-    (shown.left, shown.message) = (i64::try_from(reported.left).unwrap_or(i64::MAX), line(&reported.message));
-    shown
+    Evacuation {
+        node: line(&reported.node),
+        state: line(reported.state),
+        left: count(reported.left),
+        message: line(&reported.message),
+    }
 }
 
 fn drain(reported: &plan::NodeDrain) -> Drain {
@@ -78,7 +79,7 @@ fn drain(reported: &plan::NodeDrain) -> Drain {
         node: line(&reported.node),
         by: line(reported.by),
         state: line(reported.state),
-        left: i64::try_from(reported.left).unwrap_or(i64::MAX),
+        left: count(reported.left),
         message: line(&reported.message),
     }
 }
@@ -109,12 +110,16 @@ fn planned(planned: &plan::Move) -> Move {
 }
 
 fn held(plan::Recommendation { planned, hold, needs_approval, .. }: &plan::Recommendation) -> HeldMove {
-    let mut shown = HeldMove::default();
-    (shown.id, shown.workload, shown.pod) = (line(&planned.id), line(&planned.workload), line(&planned.pod));
-    (shown.node, shown.target) = (line(&planned.node), planned.target.as_ref().map(line));
-    (shown.reason, shown.held_by, shown.needs_approval) =
-        (line(&planned.reason), line(hold.held_by), *needs_approval);
-    shown
+    HeldMove {
+        id: line(&planned.id),
+        workload: line(&planned.workload),
+        pod: line(&planned.pod),
+        node: line(&planned.node),
+        target: planned.target.as_ref().map(line),
+        reason: line(&planned.reason),
+        held_by: line(hold.held_by),
+        needs_approval: *needs_approval,
+    }
 }
 
 fn flying(flight: &Flight) -> Move {
@@ -124,16 +129,24 @@ fn flying(flight: &Flight) -> Move {
 }
 
 pub fn past(entry: &Entry) -> PastMove {
-    let (record, mut shown) = (&entry.record, PastMove::default());
-    (shown.started, shown.ended) = (time(record.started), record.ended.and_then(time));
-    (shown.workload, shown.reason) = (line(&record.made.workload), line(&record.made.reason));
-    (shown.node, shown.target) = (line(&record.made.node), entry.target().map(line));
-    shown.outcome = ending(record).unwrap_or_else(|| "under way".to_owned());
-    shown.origin = entry
-        .approver
-        .as_ref()
-        .map_or_else(|| line(&entry.origin), |user| line(format!("approved by {user}")));
-    shown
+    let record = &entry.record;
+    PastMove {
+        started: time(record.started),
+        ended: record.ended.and_then(time),
+        workload: line(&record.made.workload),
+        node: line(&record.made.node),
+        target: entry.target().map(line),
+        reason: line(&record.made.reason),
+        outcome: ending(record).unwrap_or_else(|| "under way".to_owned()),
+        origin: match &entry.approver {
+            Some(user) => line(format!("approved by {user}")),
+            None => line(&entry.origin),
+        },
+    }
+}
+
+fn count(count: usize) -> i64 {
+    i64::try_from(count).unwrap_or(i64::MAX)
 }
 
 /// The API keeps whole seconds.

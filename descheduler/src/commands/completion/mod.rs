@@ -160,10 +160,7 @@ fn values<'m>(matches: &'m ArgMatches, id: &str) -> Vec<&'m str> {
 }
 
 async fn keys(live: &Live<'_>, kind: Kind, namespace: &str) -> Result<Vec<Key>, api::Error> {
-    let path = match namespace {
-        "" => kind.path(),
-        _ => api::collection_path(&format!("/apis/{}", kind.api_version()), namespace, kind.plural()),
-    };
+    let path = api::kind_path(kind, namespace);
     let mut keys = Vec::new();
     let keep = |json: &[u8]| {
         if let Ok(object) = serde_json::from_slice::<Value>(json) {

@@ -1,6 +1,4 @@
 //! What the caller and the installed descheduler may do.
-//!
-//! An access review is a question that is sent by POST. The API server answers it, and stores nothing.
 
 use std::fmt::{self, Display};
 
@@ -15,16 +13,15 @@ use descheduler_core::{
 use descheduler_runtime::lease::OPERATOR_LEASE;
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::Client;
-use serde_json::{Value, json};
 
 use super::{Finding, Level, Setup, View};
+use crate::api::review::{self, ResourceAttributes};
 use crate::{
     api,
     commands::live::{Activity, Installation, Live, Pod},
     measure::reads_metrics_api,
 };
 
-const REVIEWS: &str = "/apis/authorization.k8s.io/v1";
 const REVIEWS_AT_ONCE: usize = 8;
 const READ: &[&str] = &["list", "watch"];
 const UNPLACED: &str = "it chooses no host for a VM that starts";
@@ -306,7 +303,8 @@ async fn lacking(
     let narrow = async |right: Right| {
         let mut verbs = Vec::new();
         for verb in &right.verbs {
-            if !may(client, account, verb, &right).await? {
+            let Right { group, resource, ref object, .. } = right;
+            if !review::may(client, account, ResourceAttributes { verb, group, resource, object }).await? {
                 verbs.push(*verb);
             }
         }
@@ -314,24 +312,4 @@ async fn lacking(
     };
     let answers: Vec<_> = stream::iter(rights).map(narrow).buffered(REVIEWS_AT_ONCE).try_collect().await?;
     Ok(answers.into_iter().flatten().collect())
-}
-
-async fn may(client: &Client, account: Option<&Key>, verb: &str, right: &Right) -> Result<bool, api::Error> {
-    let (resource, subresource) = right.resource.split_once('/').unwrap_or((right.resource, ""));
-    let mut spec = json!({"resourceAttributes": {
-        "verb": verb, "group": right.group, "resource": resource, "subresource": subresource,
-        "namespace": right.object.namespace, "name": right.object.name,
-    }});
-    if let Some(Key { namespace, name }) = account {
-        spec["user"] = json!(format!("system:serviceaccount:{namespace}:{name}"));
-        spec["groups"] = json!([
-            "system:authenticated",
-            "system:serviceaccounts",
-            format!("system:serviceaccounts:{namespace}")
-        ]);
-    }
-    let path = format!("{REVIEWS}/{}subjectaccessreviews", if account.is_some() { "" } else { "self" });
-    let answer = api::write(client, http::Method::POST, &path, &json!({"spec": spec})).await?;
-    let answer: Value = serde_json::from_slice(&answer).map_err(api::Error::malformed)?;
-    Ok(answer["status"]["allowed"] == true)
 }

@@ -116,7 +116,7 @@ impl<'a> Task<'a> for Job<'a> {
     }
 
     async fn finish(&mut self, engine: &mut Engine, _: Round<'a>, _: Option<String>) -> Result<()> {
-        let evacuations = engine.state().plan.as_ref().map(|plan| plan.evacuations.clone());
+        let evacuations = engine.plan.as_ref().map(|plan| plan.evacuations.clone());
         self.update(engine, evacuations.unwrap_or_default()).await?;
         let is_waiting = self.all_nodes(|state| !matches!(state, State::Emptying | State::NotCordoned));
         // On a large cluster the rest is at least as long as the step took.
@@ -140,7 +140,8 @@ impl<'a> Job<'a> {
         if let Err(Obstacle::Forbidden(why)) = engine.check_source(&self.moves.policy).await {
             return self.give_up(&why);
         }
-        self.meter.refresh(engine, &engine.cache.last_seen()).await;
+        let last_seen = engine.cache.last_seen();
+        self.meter.refresh(engine, &last_seen).await;
         engine.follow(self).await;
         let cluster = match engine.cache.snapshot() {
             Ok(cluster) => cluster,

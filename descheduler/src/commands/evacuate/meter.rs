@@ -26,9 +26,9 @@ impl<'a> Meter<'a> {
     }
 
     /// Measures, unless it has just done so.
-    pub async fn refresh(&self, engine: &Engine, cluster: &Cluster) {
+    pub async fn refresh(&self, engine: &mut Engine, cluster: &Cluster) {
         if Instant::now() >= self.due.get() {
-            engine.set_usage(self.prometheus.measure(self.live, &self.policy, cluster).await);
+            engine.usage = self.prometheus.measure(self.live, &self.policy, cluster).await.into();
             self.due.set(Instant::now() + INTERVAL);
         }
     }

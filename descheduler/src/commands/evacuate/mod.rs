@@ -127,7 +127,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         None => Rc::clone(&policy),
     };
     let meter = Meter::new(&live, &prometheus, measured);
-    meter.refresh(&engine, &cluster).await;
+    meter.refresh(&mut engine, &cluster).await;
     let evacuator =
         Evacuator { policy: Rc::clone(&policy), delegate, meter: &meter, patience: args.wait, console };
     if args.rolling.roll {

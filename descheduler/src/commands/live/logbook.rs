@@ -17,10 +17,7 @@ impl Live<'_> {
             let left = StoredMoves::read(&self.client, &name).await;
             return left.with_context(|| format!("found no descheduler, and no history of moves in {name}"));
         };
-        let name = installation.status.as_ref().with_context(|| {
-            let origin = installation.origin();
-            format!("the descheduler of {origin} keeps no history; run it with --status-configmap")
-        })?;
+        let name = installation.require_status("keeps no history")?;
         StoredMoves::read(&self.client, name).await.with_context(|| format!("cannot read ConfigMap {name}"))
     }
 

@@ -3,6 +3,7 @@
 mod installation;
 mod logbook;
 mod monitoring;
+mod runner;
 mod tenant;
 
 use std::{cell::OnceCell, path::PathBuf};
@@ -17,8 +18,9 @@ use kube::{Client, Config};
 use serde_json::Value;
 
 pub use self::{
-    installation::{Activity, Installation, NotInstalled, Pod, items, text},
+    installation::{Installation, NotInstalled},
     monitoring::{Monitoring, Reach},
+    runner::{Activity, Pod},
 };
 use super::{output::Console, saved::without_secrets};
 use crate::{api, tell, watch};
@@ -123,4 +125,12 @@ impl<'a> Live<'a> {
     async fn get(&self, api: &str, namespace: &str, resource: &str, name: &str) -> Result<Value, api::Error> {
         api::get(&self.client, &api::object_path(api, namespace, resource, name)).await
     }
+}
+
+pub fn items(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }

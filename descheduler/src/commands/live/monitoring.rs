@@ -10,7 +10,7 @@ use descheduler_core::{
     policy::{BasicAuth, Policy, Prometheus, PrometheusClient, web_url},
     usage::Usage,
 };
-use rustls::pki_types::{CertificateDer, pem::PemObject};
+use descheduler_runtime::tls::certificates_in;
 
 use super::Live;
 use crate::{
@@ -125,8 +125,8 @@ impl Platform {
             live.get("/api/v1", "openshift-config-managed", "configmaps", "default-ingress-cert").await;
         let bundle = bundle.unwrap_or_default();
         let pem = bundle["data"]["ca-bundle.crt"].as_str().unwrap_or_default().as_bytes();
-        let authorities = CertificateDer::pem_slice_iter(pem).flatten().map(|der| der.to_vec()).collect();
-        Self::At { url: format!("https://{host}"), authorities }
+
+        Self::At { url: format!("https://{host}"), authorities: certificates_in(pem) }
     }
 }
 

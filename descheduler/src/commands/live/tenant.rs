@@ -12,8 +12,13 @@ use crate::{api, report::own_vm::Told, tell::CONTROLLER};
 
 impl Live<'_> {
     pub async fn is_tenant(&self) -> bool {
-        let one_pod = api::with_query(&Kind::Pod.path(), &[("limit", "1")]);
-        api::get::<serde::de::IgnoredAny>(&self.client, &one_pod)
+        self.is_forbidden(Kind::Pod).await
+    }
+
+    /// Whether listing the whole cluster's objects of this kind is refused.
+    pub async fn is_forbidden(&self, kind: Kind) -> bool {
+        let first = api::with_query(&kind.path(), &[("limit", "1")]);
+        api::get::<serde::de::IgnoredAny>(&self.client, &first)
             .await
             .is_err_and(|error| error.code() == Some(403))
     }
@@ -24,8 +29,7 @@ impl Live<'_> {
         for kind in
             [Kind::VirtualMachineInstance, Kind::VirtualMachineInstanceMigration, Kind::VirtualMachine]
         {
-            let path =
-                api::collection_path(&format!("/apis/{}", kind.api_version()), namespace, kind.plural());
+            let path = api::kind_path(kind, namespace);
             let listed = api::list(&self.client, &path, |json| {
                 drop(store.apply(kind, &String::from_utf8_lossy(json)))
             })

@@ -21,7 +21,6 @@ use super::{
     sources::{Need, Sources},
 };
 use crate::{
-    api,
     console::{self, Feed, Findings, Local, Login, Stored, Viewer},
     watch::{Cache, DEFAULT_MAX_AGE},
 };
@@ -98,7 +97,9 @@ async fn watch_over(
 
     console.working("Reading the cluster");
     let namespace = match args.namespace {
-        None if !may_list_cluster(&live).await => Some(live.config.default_namespace.clone()),
+        None if live.is_forbidden(Kind::Node).await || live.is_tenant().await => {
+            Some(live.config.default_namespace.clone())
+        }
         namespace => namespace,
     };
     let mut cache = Cache::new(&live.config, DEFAULT_MAX_AGE, Arc::default())?;
@@ -138,15 +139,4 @@ async fn watch_over(
     };
     stop.run_until_cancelled(following).await;
     Ok(Exit::Done)
-}
-
-async fn may_list_cluster(live: &Live<'_>) -> bool {
-    for kind in [Kind::Node, Kind::Pod] {
-        let listed =
-            api::get::<serde::de::IgnoredAny>(&live.client, &format!("{}?limit=1", kind.path())).await;
-        if listed.is_err_and(|error| error.code() == Some(403)) {
-            return false;
-        }
-    }
-    true
 }

@@ -10,13 +10,12 @@ use axum::response::{IntoResponse, Redirect, Response};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use descheduler_runtime::client::{for_calls, proxy_for};
+use descheduler_runtime::tls::certificates_in;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, SET_COOKIE};
 use http::request::Parts;
 use http::{Method, Request, Uri};
 use http_body_util::{BodyExt, Limited};
 use kube::{Client, Config};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -128,7 +127,7 @@ impl OAuth {
         let mut trusted = roots(&PrometheusAccess::default(), &self.cluster)?;
         let published: Value = api::get(&self.api, SERVING_CERTIFICATE).await.unwrap_or_default();
         let pem = published["data"]["ca-bundle.crt"].as_str().unwrap_or_default().as_bytes();
-        trusted.extend(CertificateDer::pem_slice_iter(pem).flatten().map(|der| der.to_vec()));
+        trusted.extend(certificates_in(pem));
         Ok(trusted)
     }
 }

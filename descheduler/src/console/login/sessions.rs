@@ -1,7 +1,7 @@
 //! The console in a cluster. Each session holds a user's own token, which only the API server judges.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use askama::Template;
@@ -11,6 +11,7 @@ use http::request::Parts;
 use http::{Method, StatusCode};
 use kube::Config;
 use kube::config::AuthInfo;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tracing::{info, warn};
 
@@ -19,7 +20,7 @@ use super::oauth::{self, OAuth};
 use crate::console::frame::{Refusal, Screen, bare};
 use crate::console::guard::{Fingerprint, cookie, fingerprint, is_same_secret, new_secret, text};
 use crate::console::url::{self, Fields};
-use crate::console::viewer::{Viewer, lock};
+use crate::console::viewer::Viewer;
 use crate::console::visit::POLL;
 
 /// With this prefix, no other host of the domain can set it.
@@ -91,7 +92,7 @@ impl Sessions {
 
     pub(super) async fn viewer(&self, head: &Parts) -> Result<Option<Arc<Viewer>>, Refusal> {
         let Some(key) = key(head) else { return Ok(None) };
-        if let Some(session) = lock(&self.open).get_mut(&key).filter(|it| it.used.elapsed() < IDLE_LIFETIME) {
+        if let Some(session) = self.open.lock().get_mut(&key).filter(|it| it.used.elapsed() < IDLE_LIFETIME) {
             session.used = Instant::now();
             return Ok(Some(Arc::clone(&session.viewer)));
         }
@@ -101,7 +102,7 @@ impl Sessions {
 
     pub(super) fn forget(&self, head: &Parts) {
         if let Some(key) = key(head) {
-            lock(&self.open).remove(&key);
+            self.open.lock().remove(&key);
         }
     }
 
@@ -146,7 +147,7 @@ impl Sessions {
 
     async fn log_out(&self, head: &Parts, fields: &Fields) -> Response {
         let ended = key(head).and_then(|key| {
-            let mut open = lock(&self.open);
+            let mut open = self.open.lock();
             is_same_secret(fields.get("secret"), &open.get(&key)?.viewer.form_secret)
                 .then(|| open.remove(&key))?
         });
@@ -175,7 +176,7 @@ impl Sessions {
     }
 
     fn keep(&self, key: Fingerprint, viewer: Viewer, issued: Option<String>) -> Arc<Viewer> {
-        let mut open = lock(&self.open);
+        let mut open = self.open.lock();
         open.retain(|_, session| session.used.elapsed() < IDLE_LIFETIME);
         let is_theirs = |session: &Session| session.viewer.name == viewer.name;
         let has_many = open.values().filter(|session| is_theirs(session)).count() >= MAX_SESSIONS_PER_USER;

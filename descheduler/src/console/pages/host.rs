@@ -95,31 +95,31 @@ fn remarks(scene: &Scene, host: &HostEntry) -> Vec<Remark> {
 }
 
 fn tiles(host: &HostEntry) -> Vec<Tile> {
-    let tile = |label, meter: Meter, detail: String| Tile {
-        meter: Some(meter),
-        ..Tile::new(label, Tone::Plain, format_args!("{:.0}%", meter.now), detail)
-    };
     let (cpu, cores) = (hosts::cpu(host), host.capacity.cores);
     let mut tiles = match host.used {
         Some(used) => vec![
-            tile("CPU", cpu, format!("{:.1} of {cores} cores in use", used.cores)),
-            tile(
+            Tile::metered("CPU", cpu, format!("{:.1} of {cores} cores in use", used.cores)),
+            Tile::metered(
                 "Memory",
                 hosts::memory(host),
                 format!("{} of {} in use", gib(used.bytes), gib(host.capacity.bytes)),
             ),
         ],
-        None => vec![tile("CPU requested", cpu, "Its use is not measured.".to_owned())],
+        None => vec![Tile::metered("CPU requested", cpu, "Its use is not measured.".to_owned())],
     };
     if let Some(peak) = cpu.peak {
         let meter = Meter { now: peak, after: None, peak: None };
         tiles.insert(
             1,
-            tile("Peak CPU", meter, format!("{}, with its present workloads", hosts::peak_label(host))),
+            Tile::metered(
+                "Peak CPU",
+                meter,
+                format!("{}, with its present workloads", hosts::peak_label(host)),
+            ),
         );
     }
     let free = gib((host.allocatable.bytes - host.requested.bytes).max(0.0));
     let detail = format!("by {} and other pods; {free} is free", count(host.vms.len(), "VM"));
-    tiles.push(tile("Memory requested", hosts::requested_memory(host), detail));
+    tiles.push(Tile::metered("Memory requested", hosts::requested_memory(host), detail));
     tiles
 }

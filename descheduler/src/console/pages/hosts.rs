@@ -114,7 +114,7 @@ pub fn state(scene: &Scene, host: &HostEntry) -> Remark {
 }
 
 /// The worst first.
-pub fn gravity(host: &HostEntry) -> f64 {
+fn gravity(host: &HostEntry) -> f64 {
     match host.state {
         HostState::Down => 4.0,
         HostState::Leaving => 3.0,

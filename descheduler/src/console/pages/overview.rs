@@ -180,15 +180,16 @@ fn totals(scene: &Scene) -> [Tile; 2] {
         all_bytes += whole.bytes;
     }
     let verb = if is_measured { "in use" } else { "requested" };
-    let tile = |label, meter: Meter, detail: String| Tile {
-        meter: Some(meter),
-        ..Tile::new(label, Tone::Plain, format_args!("{:.0}%", meter.now), detail)
-    };
+
     let of_cores =
         format!("{} of {} cores {verb}", number(cores.round() as usize), number(all_cores as usize));
     [
-        tile("CPU", Meter::new(cores, all_cores), of_cores),
-        tile("Memory", Meter::new(bytes, all_bytes), format!("{} of {} {verb}", gib(bytes), gib(all_bytes))),
+        Tile::metered("CPU", Meter::new(cores, all_cores), of_cores),
+        Tile::metered(
+            "Memory",
+            Meter::new(bytes, all_bytes),
+            format!("{} of {} {verb}", gib(bytes), gib(all_bytes)),
+        ),
     ]
 }
 

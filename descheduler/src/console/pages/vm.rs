@@ -79,14 +79,15 @@ async fn card(visit: &Visit, vm: &VmEntry) -> Option<MoveCard> {
 
 fn tiles(vm: &VmEntry) -> Vec<Tile> {
     let (cores, bytes) = (vm.size.cores, vm.size.bytes);
-    let tile = |label, meter: Meter, detail: String| Tile {
-        meter: Some(meter),
-        ..Tile::new(label, Tone::Plain, format_args!("{:.0}%", meter.now), detail)
-    };
+
     let mut tiles = match vm.used {
         Some(used) => vec![
-            tile("CPU", Meter::new(used.cores, cores), format!("{:.1} of {cores} vCPUs in use", used.cores)),
-            tile(
+            Tile::metered(
+                "CPU",
+                Meter::new(used.cores, cores),
+                format!("{:.1} of {cores} vCPUs in use", used.cores),
+            ),
+            Tile::metered(
                 "Memory",
                 Meter::new(used.bytes, bytes),
                 format!("{} of {} in use", gib(used.bytes), gib(bytes)),

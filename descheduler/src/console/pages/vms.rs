@@ -11,6 +11,7 @@ use crate::console::url;
 use crate::console::visit::Visit;
 use crate::console::widgets::{Column, Link, Meter, Pager, Remark, gib};
 use crate::report::page::Tone;
+use crate::report::text::to_target;
 
 /// From this share of their time on, waiting vCPUs are marked.
 const LONG_WAIT: f64 = 0.05;
@@ -105,7 +106,7 @@ pub fn wait(vm: &VmEntry) -> Remark {
 pub fn fate(visit: &Visit, vm: &VmEntry) -> Remark {
     let scene = &visit.scene;
     let told = |tone, text: String| Remark::new(tone, visit.sight.reason(&text, &vm.key.namespace));
-    let to = |target: Option<&str>| target.map(|target| format!(" to {target}")).unwrap_or_default();
+
     let is_its = |pod| vm.pod.as_ref() == Some(pod);
 
     let Some(node) = &vm.node else { return Remark::new(Tone::Warn, "Waits for a host") };
@@ -113,10 +114,10 @@ pub fn fate(visit: &Visit, vm: &VmEntry) -> Remark {
         return Remark::new(Tone::Bad, "Its host is down");
     }
     if let Some(migration) = &vm.migration {
-        return told(Tone::Cool, format!("Migrating{}", to(migration.target.as_deref())));
+        return told(Tone::Cool, format!("Migrating{}", to_target(migration.target.as_deref())));
     }
     if let Some(it) = scene.recommendations().find(|it| is_its(&it.planned.pod)) {
-        let target = to(it.planned.target.as_deref());
+        let target = to_target(it.planned.target.as_deref());
         return match (scene.waits_for_approval(it), it.hold.held_by == HeldBy::Level) {
             (true, _) => told(Tone::Warn, format!("Should move{target}, and waits for approval")),
             (false, true) => told(Tone::Cool, format!("Approved to move{target}")),
@@ -125,7 +126,7 @@ pub fn fate(visit: &Visit, vm: &VmEntry) -> Remark {
     }
     if let Some(planned) = scene.planned().find(|planned| is_its(&planned.pod)) {
         let verb = if scene.is_automatic() { "About to move" } else { "Would move" };
-        return told(Tone::Cool, format!("{verb}{}", to(planned.target.as_deref())));
+        return told(Tone::Cool, format!("{verb}{}", to_target(planned.target.as_deref())));
     }
     if let Some(kept) = scene.plan.iter().flat_map(|plan| &plan.kept).find(|kept| is_its(&kept.pod)) {
         return told(Tone::Plain, format!("Stays: {}", kept.reason));

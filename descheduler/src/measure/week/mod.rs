@@ -3,12 +3,13 @@
 mod ledger;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use descheduler_core::model::Cluster;
 use descheduler_core::usage::Usage;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use tracing::info;
@@ -28,12 +29,9 @@ pub type Origin = (Option<String>, BTreeMap<String, String>);
 
 pub struct Week {
     pub origin: Origin,
-    shared: Shared,
+    shared: Arc<Mutex<Progress>>,
     fetching: Option<JoinHandle<()>>,
 }
-
-#[derive(Clone)]
-struct Shared(Arc<Mutex<Progress>>);
 
 struct Progress {
     ledger: Ledger,
@@ -41,16 +39,10 @@ struct Progress {
     failure: Option<(Instant, String)>,
 }
 
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Progress> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Week {
     pub fn new(origin: Origin) -> Self {
         let progress = Progress { ledger: Ledger::new(Timestamp::now()), failure: None };
-        Self { origin, shared: Shared(Arc::new(Mutex::new(progress))), fetching: None }
+        Self { origin, shared: Arc::new(Mutex::new(progress)), fetching: None }
     }
 
     /// Whether something is missing, and it is time to fetch it.
@@ -113,7 +105,7 @@ impl Drop for Week {
 }
 
 /// Goes on until the week is whole or a piece fails.
-async fn fetch(source: &Source, cluster: &Cluster, shared: &Shared) -> anyhow::Result<()> {
+async fn fetch(source: &Source, cluster: &Cluster, shared: &Mutex<Progress>) -> anyhow::Result<()> {
     let mut archive = Archive::open(source.connect().await?, cluster).await?;
     let size = archive::slots_a_piece(cluster);
     let next = || shared.lock().ledger.next_piece(size);

@@ -29,33 +29,26 @@ pub fn past(origin: &str, past: &Past, zone: &TimeZone) -> Page {
         When::Since(time) => format!("since {}", local(time)),
     };
     let offset = focus.time.to_zoned(zone.clone()).strftime("UTC%:z").to_string();
-    let facts = vec![
-        ("Cluster", origin.into()),
-        ("Asked", asked.as_str().into()),
-        ("Zone", format!("{} ({offset})", zone.iana_name().unwrap_or("local")).into()),
-    ];
-    let title = format!("{subject} {asked}").into();
-    let mut page = Page { title, verdict: verdict::verdict(past, zone), facts, ..Page::default() };
+    let mut page = Page::new(format_args!("{subject} {asked}"), verdict::verdict(past, zone), origin);
+    page.facts.push(("Asked", asked.into()));
+    page.facts.push(("Zone", format!("{} ({offset})", zone.iana_name().unwrap_or("local")).into()));
     page.figures = readings(past).into_iter().map(|(label, value)| figure(label, value, "")).collect();
 
     page.section("Over time", [Block::Chart(chart(past, zone))]);
     let rows = readings(past).into_iter().map(|(label, value)| vec![plain(label), value.into()]);
-    page.section(
+    page.table(
         format!("The five minutes from {}", local(focus.time)),
-        [Block::Table(Table::new(&["Measure", "Value"], rows))],
+        Table::new(&["Measure", "Value"], rows),
     );
     if matches!(past.when, When::Since(_)) {
         let row = |(finding, minutes): (&Finding, &i64)| {
             vec![plain(verdict::length(*minutes)), plain(label(*finding))]
         };
-        page.section(
-            "All of that time",
-            [Block::Table(Table::new(&["For", "It was"], past.minutes.iter().rev().map(row)))],
-        );
+        page.table("All of that time", Table::new(&["For", "It was"], past.minutes.iter().rev().map(row)));
     }
     let headers = ["Workload", "Cores", "Usually", "vCPU wait"];
     let neighbours = Table::new(&headers, past.neighbours.iter().map(neighbour)).compact();
-    page.section(format!("Busiest on {} then", verdict::host(focus)), [Block::Table(neighbours)]);
+    page.table(format!("Busiest on {} then", verdict::host(focus)), neighbours);
     page.section("Migrations", [migrations(past, zone)]);
     page.section("What the descheduler did", descheduler(past, zone));
     page.section(

@@ -2,11 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::geometry::{outline, tick_format, tick_step};
 use crate::report::page::{Chart, ChartMark, Lane};
-
-const MOST_TICKS: i64 = 7;
-const HOUR: i64 = 3600;
-const DAY: i64 = 24 * HOUR;
 
 impl Chart {
     pub(super) fn columns(&self) -> usize {
@@ -38,10 +35,7 @@ impl Chart {
 
     /// Round times in the chart's zone, each with how far across it is.
     pub(super) fn ticks(&self) -> Vec<(String, String)> {
-        let least = (self.seconds() / MOST_TICKS).max(1);
-        let rounded =
-            [600, 1800, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR].into_iter().find(|step| *step >= least);
-        let step = rounded.unwrap_or((least + DAY - 1) / DAY * DAY);
+        let step = tick_step(self.seconds());
         let mut ticks = Vec::new();
         for column in 1..self.columns() as i64 {
             let Ok(time) = self.from.checked_add(SignedDuration::from_secs(column * self.step.as_secs()))
@@ -50,7 +44,7 @@ impl Chart {
             };
             let local = time.as_second() + i64::from(self.zone.to_offset(time).seconds());
             if local % step == 0 {
-                let format = if local % DAY == 0 { "%b %-d" } else { "%H:%M" };
+                let format = tick_format(local);
                 ticks.push((
                     self.across(&time),
                     time.to_zoned(self.zone.clone()).strftime(format).to_string(),
@@ -87,7 +81,6 @@ impl Lane {
     fn outline(&self, height: impl Fn(Option<f64>) -> f64) -> String {
         let heights: Vec<f64> =
             self.values.iter().map(|value| (height(*value) * 2.0).round() / 2.0).collect();
-        let runs = heights.chunk_by(|one, next| one == next).map(|run| format!("V{}h{}", run[0], run.len()));
-        format!("M0 0{}V0Z", runs.collect::<String>())
+        outline(&heights)
     }
 }

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::geometry::{outline, tick_format, tick_step};
 use crate::report::page::{Course, Span, Timeline};
 
 /// Beyond this many hosts, the most overloaded come first.
@@ -9,9 +10,6 @@ const MOST_BY_NAME: usize = 30;
 const MOST_SHOWN: usize = 200;
 /// A chart has at most this many columns, each the highest load of its time.
 const COLUMNS: usize = 336;
-const MOST_TICKS: i64 = 7;
-const HOUR: i64 = 3600;
-const DAY: i64 = 24 * HOUR;
 
 /// In units of a column across, and of a percent up.
 pub(super) struct Shape {
@@ -78,21 +76,12 @@ impl Timeline {
     /// Round times in UTC, each with how far across it is.
     pub(super) fn ticks(&self) -> Vec<(String, String)> {
         let (from, to) = (self.from.as_second(), self.to.as_second());
-        let least = ((to - from) / MOST_TICKS).max(1);
-        let rounded =
-            [600, 1800, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR].into_iter().find(|step| *step >= least);
-        let step = rounded.unwrap_or((least + DAY - 1) / DAY * DAY);
+        let step = tick_step(to - from);
         let tick = |index: i64| {
             let time = Timestamp::from_second(index * step).ok()?;
-            let format = if index * step % DAY == 0 { "%b %-d" } else { "%H:%M" };
+            let format = tick_format(index * step);
             Some((self.across(&time), time.strftime(format).to_string()))
         };
         (from.div_euclid(step) + 1..=(to - 1).div_euclid(step)).filter_map(tick).collect()
     }
-}
-
-/// An SVG path around columns of these heights.
-fn outline(heights: &[u16]) -> String {
-    let runs = heights.chunk_by(|one, next| one == next).map(|run| format!("V{}h{}", run[0], run.len()));
-    format!("M0 0{}V0Z", runs.collect::<String>())
 }
