@@ -32,7 +32,7 @@ use crate::{
     flags::duration_from,
     report::{
         self,
-        moves::{Entry, State},
+        moves::{MoveState, TrackedMove},
         text::count,
     },
 };
@@ -78,7 +78,7 @@ pub struct Args {
 
 #[derive(Serialize)]
 struct Results<'a> {
-    moves: &'a [Entry],
+    moves: &'a [TrackedMove],
 }
 
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
@@ -111,7 +111,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     };
     task.check(&mut engine)?;
 
-    let report = |entries: &[Entry]| report::entries(&live.address(), plan.time, entries);
+    let report = |entries: &[TrackedMove]| report::entries(&live.address(), plan.time, entries);
     let holding = task.holding().count();
     if holding > 0 && !args.dry_run {
         if !args.yes {
@@ -121,7 +121,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
                 return Ok(Exit::No);
             }
         }
-        for entry in task.moves.entries.iter().filter(|entry| entry.state != State::Holds) {
+        for entry in task.moves.entries.iter().filter(|entry| entry.state != MoveState::Holds) {
             console.note(report::progress(entry));
         }
         engine.actuator.stop = shutdown::on_signal()?;
@@ -131,10 +131,10 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     stop_engine(engine, console).await;
 
     let entries = task.moves.entries;
-    let is_as_asked = |entry: &Entry| match entry.state {
-        State::Holds | State::Landed(_) | State::Removed => true,
-        State::Begun => args.wait.is_zero(),
-        State::Skipped(_) | State::Refused(_) | State::Failed(_) => false,
+    let is_as_asked = |entry: &TrackedMove| match entry.state {
+        MoveState::Holds | MoveState::Landed(_) | MoveState::Removed => true,
+        MoveState::Begun => args.wait.is_zero(),
+        MoveState::Skipped(_) | MoveState::Refused(_) | MoveState::Failed(_) => false,
     };
     let exit = match (was_interrupted, entries.iter().all(is_as_asked)) {
         (true, _) => Exit::Interrupted,
@@ -163,7 +163,7 @@ impl<'a> Task<'a> for Apply<'a> {
             return Ok(Work::Make { policy: Rc::clone(&self.moves.policy), executor });
         }
         // The history does not follow a finished pod.
-        let is_followed = |entry: &Entry| entry.state == State::Begun && !entry.planned.finished;
+        let is_followed = |entry: &TrackedMove| entry.state == MoveState::Begun && !entry.planned.finished;
         if self.moves.entries.iter().any(is_followed) && self.last_sent.elapsed() < self.patience {
             Ok(Work::Sleep(Instant::now() + FOLLOWING_PERIOD))
         } else {
@@ -193,8 +193,8 @@ impl<'a> Task<'a> for Apply<'a> {
         } else {
             cut_short.as_deref().unwrap_or("the moves before it have not ended within --wait")
         };
-        for entry in self.moves.entries.iter_mut().filter(|entry| entry.state == State::Holds) {
-            entry.state = State::Skipped(why.to_owned());
+        for entry in self.moves.entries.iter_mut().filter(|entry| entry.state == MoveState::Holds) {
+            entry.state = MoveState::Skipped(why.to_owned());
             self.moves.console.note(report::progress(entry));
         }
         Ok(())
@@ -205,15 +205,15 @@ impl<'a> Task<'a> for Apply<'a> {
     }
 
     async fn tick(&mut self, engine: &mut Engine) {
-        let begun = self.moves.entries.iter().filter(|entry| entry.state == State::Begun).count();
+        let begun = self.moves.entries.iter().filter(|entry| entry.state == MoveState::Begun).count();
         self.moves.console.working(format_args!("Waiting for {} to end", count(begun, "move")));
         self.moves.record(engine).await;
     }
 }
 
 impl Apply<'_> {
-    fn holding(&self) -> impl Iterator<Item = &Entry> {
-        self.moves.entries.iter().filter(|entry| entry.state == State::Holds)
+    fn holding(&self) -> impl Iterator<Item = &TrackedMove> {
+        self.moves.entries.iter().filter(|entry| entry.state == MoveState::Holds)
     }
 
     fn executor(&self, cluster: &Cluster) -> Executor {
@@ -229,21 +229,24 @@ impl Apply<'_> {
             engine.ask(&self.moves.policy, &cluster, |input| executor.next(&input))
         {
             // Of two entries for one pod, it is the later that fails.
-            let is_this = |entry: &&mut Entry| entry.state == State::Holds && entry.planned == planned;
+            let is_this =
+                |entry: &&mut TrackedMove| entry.state == MoveState::Holds && entry.planned == planned;
             if let Some(entry) = self.moves.entries.iter_mut().rfind(is_this) {
-                entry.state = State::Skipped(reason.to_string());
+                entry.state = MoveState::Skipped(reason.to_string());
             }
         }
         Ok(())
     }
 }
 
-fn choose(moves: Vec<Move>, only: &[String], namespace: Option<&str>) -> Result<Vec<Entry>> {
-    let numbered = (1..).zip(moves).map(|(number, planned)| Entry { number, planned, state: State::Holds });
-    let mut entries: Vec<Entry> =
+fn choose(moves: Vec<Move>, only: &[String], namespace: Option<&str>) -> Result<Vec<TrackedMove>> {
+    let numbered =
+        (1..).zip(moves).map(|(number, planned)| TrackedMove { number, planned, state: MoveState::Holds });
+    let mut entries: Vec<TrackedMove> =
         numbered.filter(|entry| namespace.is_none_or(|it| *entry.planned.pod.namespace == *it)).collect();
-    let is_named =
-        |entry: &Entry, name: &String| *name == entry.number.to_string() || is_called(&entry.planned, name);
+    let is_named = |entry: &TrackedMove, name: &String| {
+        *name == entry.number.to_string() || is_called(&entry.planned, name)
+    };
     for name in only {
         match entries.iter().filter(|entry| is_named(entry, name)).count() {
             0 => bail!("--only: the plan has no move {name}"),

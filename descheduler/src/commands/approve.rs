@@ -17,7 +17,7 @@ use crate::{
     act::holds,
     report::{
         self,
-        held::{Entry, Waiting},
+        held::{Waiting, WaitingMove},
     },
     tell, watch,
 };
@@ -60,7 +60,7 @@ pub async fn run(args: Args, console: &Console) -> Result<Exit> {
         cycle.recommendations.retain(|it| *it.planned.pod.namespace == *namespace);
     }
     let given = watch::read_once(&live.client, [Kind::MoveApproval], &name.namespace, |_, _| {}).await?;
-    let entry = |recommended: Recommendation| Entry {
+    let entry = |recommended: Recommendation| WaitingMove {
         approved_until: approved_until(&recommended, &given),
         recommended,
     };
@@ -104,8 +104,8 @@ fn approved_until(recommended: &Recommendation, cluster: &Cluster) -> Option<Tim
 }
 
 /// The place of the one recommendation that a word names.
-fn choose(entries: &[Entry], word: &str) -> Result<usize> {
-    let is_named = |(_, entry): &(usize, &Entry)| {
+fn choose(entries: &[WaitingMove], word: &str) -> Result<usize> {
+    let is_named = |(_, entry): &(usize, &WaitingMove)| {
         let planned = &entry.recommended.planned;
         word.trim().eq_ignore_ascii_case(&planned.id) || is_called(planned, word)
     };

@@ -25,7 +25,7 @@ use crate::{
     recorder::Recorder,
     report::{
         self,
-        moves::{Entry, State},
+        moves::{MoveState, TrackedMove},
     },
     tell::{Events, Reporter},
     watch::{self, Cache},
@@ -99,7 +99,7 @@ pub fn check_alone(installation: Option<&Installation>, console: &Console) -> Re
 
 /// A command's moves, each of which is told as it changes.
 pub struct Moves<'a> {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<TrackedMove>,
     pub policy: Rc<Policy>,
     pub console: &'a Console,
 }
@@ -107,21 +107,23 @@ pub struct Moves<'a> {
 impl Moves<'_> {
     /// The history holds the descheduler's own moves too.
     pub fn owns(&self, record: &Record) -> bool {
-        self.position(&record.made, |state| *state == State::Begun).is_some()
+        self.position(&record.made, |state| *state == MoveState::Begun).is_some()
     }
 
     pub async fn hear(&mut self, engine: &mut Engine, event: Event<'_>) {
         match event {
             Event::Attempted(planned, attempt) => {
-                self.attempted(planned, State::after(planned, &attempt.answer))
+                self.attempted(planned, MoveState::after(planned, &attempt.answer))
             }
             Event::Skipped(planned, reason) => {
-                self.change(planned, State::Holds, State::Skipped(reason.to_string()))
+                self.change(planned, MoveState::Holds, MoveState::Skipped(reason.to_string()))
             }
-            Event::Ended(record) => self.change(&record.made, State::Begun, State::from(&record.outcome)),
+            Event::Ended(record) => {
+                self.change(&record.made, MoveState::Begun, MoveState::from(&record.outcome))
+            }
             Event::Cancelled(stuck) => {
-                let failed = State::Failed(format!("{}, so it was cancelled", stuck.why));
-                self.change(&stuck.record.made, State::Begun, failed);
+                let failed = MoveState::Failed(format!("{}, so it was cancelled", stuck.why));
+                self.change(&stuck.record.made, MoveState::Begun, failed);
             }
             Event::CannotCancel(stuck, error) => {
                 self.console.warn(format_args!("Cannot cancel the stuck migration of {}: {error}", stuck.vm));
@@ -148,11 +150,15 @@ impl Moves<'_> {
     /// Lists one more move, and returns its index.
     pub fn add(&mut self, planned: &Move) -> usize {
         let index = self.entries.len();
-        self.entries.push(Entry { number: index + 1, planned: planned.clone(), state: State::Holds });
+        self.entries.push(TrackedMove {
+            number: index + 1,
+            planned: planned.clone(),
+            state: MoveState::Holds,
+        });
         index
     }
 
-    pub fn set(&mut self, index: usize, state: State) {
+    pub fn set(&mut self, index: usize, state: MoveState) {
         let entry = &mut self.entries[index];
         if entry.state != state {
             entry.state = state;
@@ -161,20 +167,21 @@ impl Moves<'_> {
     }
 
     /// A pod that is refused again and again is listed once.
-    fn attempted(&mut self, planned: &Move, state: State) {
-        let listed = self.position(planned, |state| *state == State::Holds);
-        let listed = listed.or_else(|| self.position(planned, |state| matches!(state, State::Refused(_))));
+    fn attempted(&mut self, planned: &Move, state: MoveState) {
+        let listed = self.position(planned, |state| *state == MoveState::Holds);
+        let listed =
+            listed.or_else(|| self.position(planned, |state| matches!(state, MoveState::Refused(_))));
         let index = listed.unwrap_or_else(|| self.add(planned));
         self.set(index, state);
     }
 
-    fn change(&mut self, planned: &Move, from: State, to: State) {
+    fn change(&mut self, planned: &Move, from: MoveState, to: MoveState) {
         if let Some(index) = self.position(planned, |state| *state == from) {
             self.set(index, to);
         }
     }
 
-    fn position(&self, planned: &Move, is_in: impl Fn(&State) -> bool) -> Option<usize> {
+    fn position(&self, planned: &Move, is_in: impl Fn(&MoveState) -> bool) -> Option<usize> {
         self.entries.iter().position(|entry| entry.planned.uid == planned.uid && is_in(&entry.state))
     }
 }

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::{
     Exit, explain,
-    output::{Console, Presentation, Series, even_unread},
+    output::{Console, Presentation, StreamedList, even_unread},
     roll::{self, Rehearsal},
     saved::SavedPlan,
     sources::{Need, Sources},
@@ -196,7 +196,7 @@ fn look_ahead(
 ) -> Result<()> {
     let usual = SignedDuration::from_secs(Spec::default().interval_seconds().into());
     let interval = situation.settings.interval.unwrap_or(usual);
-    let mut data = presentation.data().map(|format| Series::new(console, format, "plans"));
+    let mut data = presentation.data().map(|format| StreamedList::new(console, format, "plans"));
     let mut outlook =
         Outlook::listing(if presentation.shows_all() && data.is_none() { usize::MAX } else { MOST_LISTED });
     let mut elsewhere = 0;

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     report::{
         Settings,
-        status::{self, Host, Mode, Overview},
+        status::{self, Mode, Overview, TroubledHost},
     },
     tell, watch,
 };
@@ -60,7 +60,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         interval_seconds: settings.as_ref().and_then(|it| it.interval).map(|it| it.as_secs()),
         held: held(&installation, settings.as_ref(), now),
         problems,
-        hosts: cluster.map(|cluster| Host::in_trouble(&cluster, &published)),
+        hosts: cluster.map(|cluster| TroubledHost::in_trouble(&cluster, &published)),
         published: published.into(),
     };
     console.present(&args.presentation, &overview, || status::page(&live.address(), origin, &overview))?;

@@ -150,7 +150,7 @@ pub async fn take(visit: &Visit) -> Result<Response, Refusal> {
 
 async fn approve(visit: &Visit, id: &str) -> Result<String, Refusal> {
     let client = visit.client_for(Action::Approve)?;
-    let mut visible = visit.scene.recommendations().filter(|it| visit.sight.moves_of(&it.planned));
+    let mut visible = visit.scene.recommendations().filter(|it| visit.visibility.moves_of(&it.planned));
     let recommended = visible.find(|it| *it.planned.id == *id && visit.scene.waits_for_approval(it));
     let recommended = recommended.ok_or_else(|| conflict("This move no longer waits for an approval."))?;
     let expires = visit.until()?;

@@ -84,10 +84,10 @@ impl Stored {
 
 pub enum Feed {
     Saved(Arc<Scene>),
-    Live(Box<Mutex<Live>>),
+    Live(Box<Mutex<LiveFeed>>),
 }
 
-pub struct Live {
+pub struct LiveFeed {
     view: View,
     findings: watch::Receiver<Findings>,
     /// The process's own. It reads the status, and never acts.
@@ -112,7 +112,7 @@ impl Feed {
 
     pub fn live(view: View, findings: watch::Receiver<Findings>, client: Client) -> Self {
         let now = Instant::now();
-        Self::Live(Box::new(Mutex::new(Live {
+        Self::Live(Box::new(Mutex::new(LiveFeed {
             view,
             findings,
             client,
@@ -142,7 +142,7 @@ impl Feed {
     }
 }
 
-impl Live {
+impl LiveFeed {
     async fn scene(&mut self) -> Arc<Scene> {
         if let Some(scene) = self.scene.as_ref().filter(|_| self.looked.elapsed() < LEAST_AGE) {
             return Arc::clone(scene);

@@ -131,11 +131,11 @@ impl Visit {
         let frame = Frame {
             title: screen.title,
             body: screen.body,
-            origin: if self.sight.every_name() { &scene.situation.origin } else { "" },
+            origin: if self.visibility.every_name() { &scene.situation.origin } else { "" },
             user: &viewer.name,
             logout_secret: self.console.login.has_sessions().then_some(&*viewer.form_secret),
             tabs: self.tabs(),
-            may_search: self.sight.any_vm(),
+            may_search: self.visibility.any_vm(),
             message: if self.is_poll { None } else { viewer.take_message() },
             remarks: self.remarks(),
             time: if scene.is_saved { moment(now) } else { clock(now) },
@@ -153,19 +153,19 @@ impl Visit {
     }
 
     fn tabs(&self) -> Vec<Tab> {
-        let (scene, sight) = (&self.scene, &self.sight);
-        let sees_moves = sight.status || sight.any_vm();
-        let waiting = scene.recommendations().filter(|it| sight.moves_of(&it.planned));
+        let (scene, visibility) = (&self.scene, &self.visibility);
+        let sees_moves = visibility.status || visibility.any_vm();
+        let waiting = scene.recommendations().filter(|it| visibility.moves_of(&it.planned));
         let waiting = waiting.filter(|it| scene.waits_for_approval(it)).count();
         let tabs = [
-            ("Overview", "/", sight.cluster),
-            ("Hosts", "/hosts", sight.cluster),
-            ("Virtual machines", "/vms", sight.any_vm()),
+            ("Overview", "/", visibility.cluster),
+            ("Hosts", "/hosts", visibility.cluster),
+            ("Virtual machines", "/vms", visibility.any_vm()),
             ("Recommendations", "/recommendations", sees_moves),
             ("History", "/history", sees_moves),
-            ("Rules", "/rules", sight.cluster),
-            ("Capacity", "/capacity", sight.cluster),
-            ("Patch round", "/rehearsal", sight.cluster),
+            ("Rules", "/rules", visibility.cluster),
+            ("Capacity", "/capacity", visibility.cluster),
+            ("Patch round", "/rehearsal", visibility.cluster),
         ];
         let section = self.path.split('/').nth(1).unwrap_or_default();
         let mut shown = Vec::new();
@@ -183,18 +183,18 @@ impl Visit {
         let scene = &self.scene;
         let mut remarks = Vec::new();
         let mut remark = |tone, what: &str, why: Option<&String>| match why {
-            Some(why) if self.sight.every_name() || scene.is_one_namespace => {
+            Some(why) if self.visibility.every_name() || scene.is_one_namespace => {
                 remarks.push(Remark::new(tone, format_args!("{what}: {}.", why.trim_end_matches('.'))));
             }
             Some(_) => remarks.push(Remark::new(tone, format_args!("{what}."))),
             None => {}
         };
         remark(Tone::Bad, "This data is stale", scene.doubt.as_ref());
-        if self.sight.every_name() {
+        if self.visibility.every_name() {
             remark(Tone::Warn, "The descheduler's settings are in doubt", scene.problem.as_ref());
             remark(Tone::Warn, "Recommendations and history may be stale", scene.stored.problem.as_ref());
         }
-        if !self.sight.cluster {
+        if !self.visibility.cluster {
             return remarks;
         }
         let old =

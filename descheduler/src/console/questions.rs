@@ -23,7 +23,7 @@ const UNWANTED_AFTER: Duration = Duration::from_secs(300);
 /// Keeping one answer fresh takes at most one part in this many of a core.
 const REST_FACTOR: u32 = 10;
 
-type Work = Box<dyn FnOnce(&Scene, &Progress) -> anyhow::Result<Answer> + Send>;
+type Computation = Box<dyn FnOnce(&Scene, &Progress) -> anyhow::Result<Answer> + Send>;
 
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -93,13 +93,13 @@ impl Progress {
     }
 }
 
-struct Entry {
+struct CachedAnswer {
     outcome: Option<Arc<Outcome>>,
     running: Option<Arc<Progress>>,
     asked: Instant,
 }
 
-impl Drop for Entry {
+impl Drop for CachedAnswer {
     fn drop(&mut self) {
         if let Some(progress) = &self.running {
             progress.is_cancelled.store(true, Ordering::Relaxed);
@@ -108,7 +108,7 @@ impl Drop for Entry {
 }
 
 pub struct Questions {
-    entries: Mutex<HashMap<String, Entry>>,
+    entries: Mutex<HashMap<String, CachedAnswer>>,
     /// One for each [`Kind`].
     turns: [Semaphore; 4],
 }
@@ -120,7 +120,7 @@ impl Default for Questions {
 }
 
 impl Questions {
-    pub async fn ask(&self, visit: &Visit, kind: Kind, name: String, work: Work) -> Reply {
+    pub async fn ask(&self, visit: &Visit, kind: Kind, name: String, work: Computation) -> Reply {
         let is_current =
             |outcome: &Outcome| matches!(kind, Kind::Rehearsal) || outcome.version >= visit.scene.version;
         let started = {
@@ -162,7 +162,7 @@ impl Questions {
 }
 
 /// A new entry takes the place of the one that was wanted longest ago.
-fn entry<'e>(entries: &'e mut HashMap<String, Entry>, name: &str) -> &'e mut Entry {
+fn entry<'e>(entries: &'e mut HashMap<String, CachedAnswer>, name: &str) -> &'e mut CachedAnswer {
     if entries.len() >= MOST_KEPT
         && !entries.contains_key(name)
         && let Some(oldest) = entries.iter().min_by_key(|(_, it)| it.asked).map(|(name, _)| name.clone())
@@ -170,12 +170,19 @@ fn entry<'e>(entries: &'e mut HashMap<String, Entry>, name: &str) -> &'e mut Ent
         entries.remove(&oldest);
     }
     let asked = Instant::now();
-    let entry = entries.entry(name.to_owned()).or_insert(Entry { outcome: None, running: None, asked });
+    let entry =
+        entries.entry(name.to_owned()).or_insert(CachedAnswer { outcome: None, running: None, asked });
     entry.asked = asked;
     entry
 }
 
-async fn work_out(console: Arc<Console>, kind: Kind, name: String, work: Work, progress: Arc<Progress>) {
+async fn work_out(
+    console: Arc<Console>,
+    kind: Kind,
+    name: String,
+    work: Computation,
+    progress: Arc<Progress>,
+) {
     let _turn = console.questions.turns[kind as usize].acquire().await;
     if !progress.report(0, 0) {
         return;

@@ -52,7 +52,7 @@ struct Feasibility {
 }
 
 /// What a viewer may be shown.
-pub struct Sight {
+pub struct Visibility {
     /// They may list nodes, and the pods and VMs of every namespace.
     pub cluster: bool,
     /// They may read the status ConfigMap, which names the moves of every namespace.
@@ -114,9 +114,9 @@ impl Viewer {
         self.message.lock().take()
     }
 
-    pub(super) async fn sight(&self, scene: &Scene) -> Result<Sight, api::Error> {
+    pub(super) async fn visibility(&self, scene: &Scene) -> Result<Visibility, api::Error> {
         if self.client.is_none() {
-            return Ok(Sight { cluster: true, status: true, namespaces: None });
+            return Ok(Visibility { cluster: true, status: true, namespaces: None });
         }
         let list = |kind| self.may(Right::in_namespace("list", kind, ""));
         let all_vms = list(Kind::VirtualMachineInstance).await?;
@@ -130,7 +130,7 @@ impl Viewer {
             None => cluster,
         };
         let namespaces = if all_vms { None } else { Some(self.own_namespaces(scene).await?) };
-        Ok(Sight { cluster, status, namespaces })
+        Ok(Visibility { cluster, status, namespaces })
     }
 
     async fn own_namespaces(&self, scene: &Scene) -> Result<BTreeSet<Name>, api::Error> {
@@ -177,7 +177,7 @@ impl Viewer {
     }
 }
 
-impl Sight {
+impl Visibility {
     pub fn vms_of(&self, namespace: &str) -> bool {
         self.namespaces.as_ref().is_none_or(|own| own.contains(namespace))
     }

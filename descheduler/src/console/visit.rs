@@ -12,7 +12,7 @@ use super::frame::Refusal;
 use super::questions::{Answer, Kind, Progress, Reply};
 use super::scene::Scene;
 use super::url::{self, Fields};
-use super::viewer::{Right, Sight, Viewer};
+use super::viewer::{Right, Viewer, Visibility};
 use crate::report::page::Page;
 use crate::report::render::html;
 
@@ -23,7 +23,7 @@ pub struct Visit {
     pub console: Arc<Console>,
     pub viewer: Arc<Viewer>,
     pub scene: Arc<Scene>,
-    pub sight: Sight,
+    pub visibility: Visibility,
     pub path: String,
     /// Those of the query, or of the form.
     pub fields: Fields,
@@ -41,12 +41,12 @@ impl Visit {
         fields: Fields,
     ) -> Result<Self, Refusal> {
         let scene = console.feed.scene().await;
-        let sight = viewer.sight(&scene).await.map_err(Refusal::of_review)?;
+        let visibility = viewer.visibility(&scene).await.map_err(Refusal::of_review)?;
         Ok(Self {
             console,
             viewer,
             scene,
-            sight,
+            visibility,
             path: head.uri.path().to_owned(),
             fields,
             is_poll: head.headers.contains_key(POLL),
@@ -74,7 +74,7 @@ impl Visit {
     }
 
     pub fn require_cluster(&self) -> Result<(), Refusal> {
-        if self.sight.cluster {
+        if self.visibility.cluster {
             return Ok(());
         }
         let why = "This page shows the whole cluster. It takes the right to list nodes, pods and \
@@ -107,11 +107,12 @@ impl Visit {
     }
 
     pub fn host_url(&self, name: &str) -> Option<String> {
-        (self.sight.cluster && self.scene.inventory.host(name).is_some()).then(|| url::host(name))
+        (self.visibility.cluster && self.scene.inventory.host(name).is_some()).then(|| url::host(name))
     }
 
     pub fn vm_url(&self, key: &Key) -> Option<String> {
-        (self.sight.vms_of(&key.namespace) && self.scene.inventory.vm(key).is_some()).then(|| url::vm(key))
+        (self.visibility.vms_of(&key.namespace) && self.scene.inventory.vm(key).is_some())
+            .then(|| url::vm(key))
     }
 
     /// A command's page as `-o html` draws it, less its heading, with links to hosts and VMs.

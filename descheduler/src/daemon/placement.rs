@@ -10,7 +10,7 @@ use crate::api::Throttle;
 use crate::engine::Engine;
 use crate::flags::Flags;
 use crate::tell::Events;
-use crate::webhook::{Basis, Settings, Skip, Webhook};
+use crate::webhook::{Basis, Skip, Webhook, WebhookSettings};
 
 pub fn start_webhook(flags: &Flags, api: &Client, policy: Option<&Policy>) -> Result<Option<Webhook>> {
     let Some(name) = flags.placement_webhook.clone() else {
@@ -20,7 +20,7 @@ pub fn start_webhook(flags: &Flags, api: &Client, policy: Option<&Policy>) -> Re
         return Ok(None);
     };
     ensure!(!flags.descheduling_interval.is_zero(), "--placement-webhook needs a --descheduling-interval");
-    let settings = Settings {
+    let settings = WebhookSettings {
         name,
         address: flags.serving.placement_address(),
         tls: flags.serving.tls()?,

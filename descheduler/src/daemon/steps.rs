@@ -22,14 +22,14 @@ const PREDICTIVE: &str = "nothing is moved in Predictive mode";
 
 /// What a plan says of the work that goes on between cycles.
 #[derive(Default)]
-struct Progress {
+struct OngoingWork {
     evacuations: Vec<Evacuation>,
     drains: Vec<NodeDrain>,
     vms_without_room: Vec<VmWithoutRoom>,
     update: Option<String>,
 }
 
-impl Progress {
+impl OngoingWork {
     /// Whatever counts on a move of ours is getting nowhere.
     fn without_moves(&mut self) {
         for evacuation in self.evacuations.iter_mut().filter(|it| it.state == EvacuationState::Emptying) {
@@ -66,7 +66,7 @@ impl Progress {
 impl Controller {
     /// Puts a plan's reports into the status, the metrics and events, and says when to look again.
     pub(super) fn show_progress(&mut self, engine: &mut Engine, plan: &Plan) {
-        let mut progress = Progress {
+        let mut progress = OngoingWork {
             evacuations: plan.evacuations.clone(),
             drains: plan.drains.clone(),
             vms_without_room: plan.vms_without_room.clone(),
@@ -88,10 +88,10 @@ impl Controller {
             evacuations.push(Evacuation::new(node, EvacuationState::Waiting, left, why));
         }
         engine.reporter.metrics.forget_overload();
-        self.show(engine, Progress { evacuations, ..Progress::default() });
+        self.show(engine, OngoingWork { evacuations, ..OngoingWork::default() });
     }
 
-    fn show(&mut self, engine: &mut Engine, progress: Progress) {
+    fn show(&mut self, engine: &mut Engine, progress: OngoingWork) {
         let rest = progress.rest().into_iter().chain(self.rest_for_room(engine)).min();
         self.schedule.step_after(rest, Instant::now());
         self.notice_triggers(engine);

@@ -13,7 +13,7 @@ use super::prometheus::Prometheus;
 use super::queries::{self, Pods};
 use super::reply::Labels;
 use super::samples::key;
-use super::window::{Resource, Subject};
+use super::window::{Consumer, Resource};
 use crate::api;
 
 /// An ordinary pod has a week of its own only where it uses more cores than this. Most never do, and their
@@ -47,12 +47,12 @@ pub struct Archive {
 pub struct Piece {
     totals: HashMap<Name, Samples>,
     /// From KubeVirt or, if that has no series, from the launchers.
-    pub vms: Vec<Series>,
-    pods: Vec<Series>,
+    pub vms: Vec<WorkloadSeries>,
+    pods: Vec<WorkloadSeries>,
 }
 
 /// What one workload used on one node.
-pub struct Series {
+pub struct WorkloadSeries {
     pub key: Key,
     pub node: Name,
     pub used: Samples,
@@ -65,7 +65,7 @@ impl Archive {
     }
 
     /// For each of the cluster's nodes that was cordoned, a sample for each step in which it was.
-    pub async fn cordons(&mut self, steps: &Steps) -> Result<Vec<Series>, api::Error> {
+    pub async fn cordons(&mut self, steps: &Steps) -> Result<Vec<WorkloadSeries>, api::Error> {
         let mut cordons = self.query(&queries::cordons(STEP_SECONDS), steps).await?;
         cordons.retain(|series| self.owners.cluster.node(&series.node).is_some());
         Ok(cordons)
@@ -78,7 +78,9 @@ impl Archive {
         steps: &Steps,
     ) -> Result<Piece, api::Error> {
         let mut totals = HashMap::<Name, Samples>::new();
-        for Series { node, used, .. } in self.query(&queries::nodes(resource, STEP_SECONDS), steps).await? {
+        for WorkloadSeries { node, used, .. } in
+            self.query(&queries::nodes(resource, STEP_SECONDS), steps).await?
+        {
             if self.owners.cluster.node(&node).is_some() {
                 merge(totals.entry(node).or_insert_with(|| gaps(steps)), &used, f32::max);
             }
@@ -89,7 +91,7 @@ impl Archive {
             for launcher in self.query(&queries::pods(Pods::Launchers, resource, STEP_SECONDS), steps).await?
             {
                 match self.owners.vm_of(&launcher.key, &launcher.node) {
-                    Some(key) => vms.push(Series { key, ..launcher }),
+                    Some(key) => vms.push(WorkloadSeries { key, ..launcher }),
                     None => pods.push(launcher),
                 }
             }
@@ -102,27 +104,32 @@ impl Archive {
         Ok(Piece { totals, vms, pods })
     }
 
-    pub fn attribute(&self, resource: Resource, purpose: Purpose, piece: Piece) -> HashMap<Subject, Samples> {
+    pub fn attribute(
+        &self,
+        resource: Resource,
+        purpose: Purpose,
+        piece: Piece,
+    ) -> HashMap<Consumer, Samples> {
         let mut attribution = Attribution::new(&self.owners, resource, purpose, piece.totals);
         // The launchers that name no VM come before the VMs, which would otherwise be taken to include them.
-        for Series { key, node, used } in &piece.pods {
+        for WorkloadSeries { key, node, used } in &piece.pods {
             attribution.add_pod(key, node, used);
         }
-        for Series { key, node, used } in &piece.vms {
+        for WorkloadSeries { key, node, used } in &piece.vms {
             attribution.add_vm(key, node, used);
         }
         attribution.finish()
     }
 
     /// Asks in as many parts as it must.
-    async fn query(&mut self, query: &str, steps: &Steps) -> Result<Vec<Series>, api::Error> {
+    async fn query(&mut self, query: &str, steps: &Steps) -> Result<Vec<WorkloadSeries>, api::Error> {
         let mut joined = BTreeMap::<(Key, Name), Samples>::new();
         let mut start = steps.start;
         while start < steps.end {
             let count = self.most_steps.min(steps.end - start);
             match self.query_part(query, start..start + count).await {
                 Ok(part) => {
-                    for Series { key, node, used } in part {
+                    for WorkloadSeries { key, node, used } in part {
                         let all = joined.entry((key, node)).or_insert_with(|| gaps(steps));
                         merge(&mut all[length(&(steps.start..start))..], &used, f32::max);
                     }
@@ -132,15 +139,15 @@ impl Archive {
                 Err(err) => return Err(err),
             }
         }
-        Ok(joined.into_iter().map(|((key, node), used)| Series { key, node, used }).collect())
+        Ok(joined.into_iter().map(|((key, node), used)| WorkloadSeries { key, node, used }).collect())
     }
 
-    async fn query_part(&self, query: &str, steps: Steps) -> Result<Vec<Series>, api::Error> {
+    async fn query_part(&self, query: &str, steps: Steps) -> Result<Vec<WorkloadSeries>, api::Error> {
         let mut series = Vec::new();
         let on_series = |labels: Labels<'_>, used| {
             let name = if labels.pod.is_empty() { &labels.name } else { &labels.pod };
             let node = self.nodes.find(&labels).unwrap_or_else(|| (*labels.node).into());
-            series.push(Series { key: key(&labels, name), node, used });
+            series.push(WorkloadSeries { key: key(&labels, name), node, used });
         };
         // A period's mean stands at its end.
         let first = (steps.start + 1) * STEP_SECONDS;

@@ -8,7 +8,7 @@ use descheduler_core::usage::{Samples, Usage};
 use super::owners::{Heir, Owners};
 use super::queries::LAUNCHER_PREFIX;
 use super::skew;
-use super::window::{self, Resource, Subject};
+use super::window::{self, Consumer, Resource};
 
 /// What the samples are for, which decides what becomes of the load of a workload that has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub struct Attribution<'a> {
     totals: HashMap<Name, Samples>,
     /// Each node's use, less that of the workloads which were on it *then*.
     rests: HashMap<Name, Samples>,
-    workloads: HashMap<Subject, Samples>,
+    workloads: HashMap<Consumer, Samples>,
     /// The VMs for which KubeVirt has series of its own.
     reported: HashSet<Key>,
 }
@@ -89,11 +89,11 @@ impl<'a> Attribution<'a> {
             self.explain(node, used);
         }
         if let Heir::Pod(heir) = heir {
-            self.credit(Subject::Pod(heir), used);
+            self.credit(Consumer::Pod(heir), used);
         }
     }
 
-    pub fn finish(self) -> HashMap<Subject, Samples> {
+    pub fn finish(self) -> HashMap<Consumer, Samples> {
         let mut all = self.workloads;
         for (node, mut rest) in self.rests {
             // Memory may fall below zero: pages that guests share, as under KSM, count in each of them.
@@ -101,7 +101,7 @@ impl<'a> Attribution<'a> {
                 skew::settle(&mut rest, &self.totals[&node]);
                 rest.iter_mut().flatten().for_each(|cores| *cores = cores.max(0.0));
             }
-            all.insert(Subject::Rest(node), rest);
+            all.insert(Consumer::Rest(node), rest);
         }
         all
     }
@@ -109,9 +109,9 @@ impl<'a> Attribution<'a> {
     /// Puts a moment into its slot of the hour.
     pub fn record(self, usage: &mut Usage, slot: usize) {
         let resource = self.resource;
-        for (subject, samples) in self.finish() {
+        for (consumer, samples) in self.finish() {
             if let [Some(value)] = samples[..] {
-                window::record(usage, subject, resource, slot, value.into());
+                window::record(usage, consumer, resource, slot, value.into());
             }
         }
     }
@@ -123,17 +123,17 @@ impl<'a> Attribution<'a> {
         }
         self.explain(vm.and_then(|vm| vm.node.as_deref()).filter(|_| node.is_empty()).unwrap_or(node), used);
         if vm.is_some() || self.purpose == Purpose::Week {
-            self.credit(Subject::Vm(key.clone()), used);
+            self.credit(Consumer::Vm(key.clone()), used);
         }
     }
 
-    fn credit(&mut self, subject: Subject, used: &[Option<f32>]) {
+    fn credit(&mut self, consumer: Consumer, used: &[Option<f32>]) {
         // Around a migration both nodes report the VM. They split its CPU time, but each holds all of its memory.
         let combine = match self.resource {
             Resource::Cpu => |one, other| one + other,
             Resource::Memory => f32::max,
         };
-        merge(self.workloads.entry(subject).or_insert_with(|| vec![None; used.len()]), used, combine);
+        merge(self.workloads.entry(consumer).or_insert_with(|| vec![None; used.len()]), used, combine);
     }
 
     /// A gap in the node's use stays one.

@@ -8,7 +8,7 @@ use descheduler_core::replay::{Arrival, Events};
 use descheduler_core::usage::{Peaks, Usage};
 use jiff::Timestamp;
 
-use super::archive::{self, Archive, STEP_SECONDS, STEPS_A_SLOT, Series, Steps};
+use super::archive::{self, Archive, STEP_SECONDS, STEPS_A_SLOT, Steps, WorkloadSeries};
 use super::attribution::{Purpose, merge};
 use super::source::Source;
 use super::stays::{Whereabouts, time};
@@ -51,8 +51,12 @@ pub async fn record(
         most / HOUR
     );
     let with_history = |steps: i64| replayed.start - steps..replayed.end;
-    let mut reel =
-        Reel::new(cluster, with_history(most.clamp(HOUR, WEEK)), with_history(HOUR), replayed.start);
+    let mut recording = PartialRecording::new(
+        cluster,
+        with_history(most.clamp(HOUR, WEEK)),
+        with_history(HOUR),
+        replayed.start,
+    );
 
     let archive = async { anyhow::Ok(Archive::open(source.connect().await?, cluster).await?) };
     let mut archive = archive.await.context("cannot use Prometheus")?;
@@ -60,18 +64,18 @@ pub async fn record(
     let pieces = |resource, all: Steps| {
         all.clone().step_by(size).map(move |start| (resource, start..all.end.min(start + size as i64)))
     };
-    let pieces: Vec<_> = pieces(Resource::Cpu, reel.cpu.clone())
-        .chain(pieces(Resource::Memory, reel.memory.clone()))
+    let pieces: Vec<_> = pieces(Resource::Cpu, recording.cpu.clone())
+        .chain(pieces(Resource::Memory, recording.memory.clone()))
         .collect();
     for (done, (resource, steps)) in pieces.iter().enumerate() {
         on_progress(done as f64 / pieces.len() as f64);
-        reel.read(&mut archive, cluster, *resource, steps).await.context("cannot use Prometheus")?;
+        recording.read(&mut archive, cluster, *resource, steps).await.context("cannot use Prometheus")?;
     }
-    reel.finish()
+    recording.finish()
 }
 
 /// A recording in the making.
-struct Reel {
+struct PartialRecording {
     usage: Usage,
     /// The steps that each kind of sample covers.
     cpu: Steps,
@@ -81,7 +85,7 @@ struct Reel {
     whereabouts: Whereabouts,
 }
 
-impl Reel {
+impl PartialRecording {
     fn new(cluster: &Cluster, cpu: Steps, memory: Steps, start: i64) -> Self {
         let mut usage = Usage::default();
         for vm in cluster.vms().filter(|vm| vm.node.is_some()) {
@@ -112,15 +116,15 @@ impl Reel {
         if resource == Resource::Cpu {
             self.follow(piece.vms.iter().filter(|series| cluster.node(&series.node).is_some()), steps);
             if steps.end > self.start {
-                for Series { node, used, .. } in archive.cordons(steps).await? {
+                for WorkloadSeries { node, used, .. } in archive.cordons(steps).await? {
                     let cordoned = steps.clone().zip(used).filter(|(_, it)| it.is_some());
                     cordoned.for_each(|(step, _)| self.whereabouts.note_cordon(&node, step));
                 }
             }
         }
         let all = if resource == Resource::Cpu { &self.cpu } else { &self.memory };
-        for (subject, used) in archive.attribute(resource, Purpose::Replay, piece) {
-            let samples = window::samples_of(&mut self.usage, subject, resource);
+        for (consumer, used) in archive.attribute(resource, Purpose::Replay, piece) {
+            let samples = window::samples_of(&mut self.usage, consumer, resource);
             samples.resize(archive::length(all), None);
             merge(&mut samples[archive::length(&(all.start..steps.start))..], &used, f32::max);
         }
@@ -128,9 +132,11 @@ impl Reel {
     }
 
     /// At each step, a VM is on the node where it used the most CPU.
-    fn follow<'s>(&mut self, vms: impl Iterator<Item = &'s Series>, steps: &Steps) {
+    fn follow<'s>(&mut self, vms: impl Iterator<Item = &'s WorkloadSeries>, steps: &Steps) {
         let mut homes = BTreeMap::<Key, Vec<Option<(f32, Name)>>>::new();
-        for Series { key, node, used } in vms.filter(|series| self.usage.vms.contains_key(&series.key)) {
+        for WorkloadSeries { key, node, used } in
+            vms.filter(|series| self.usage.vms.contains_key(&series.key))
+        {
             let homes = homes.entry(key.clone()).or_insert_with(|| vec![None; used.len()]);
             for (home, cores) in homes.iter_mut().zip(used) {
                 let here = cores.map(|cores| (cores, node.clone()));

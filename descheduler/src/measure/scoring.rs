@@ -65,13 +65,13 @@ async fn tally(
 /// Keeps the cluster's score current. Each period is asked for once.
 #[derive(Default)]
 pub struct Scorer {
-    ledger: Ledger,
-    round: JoinSet<Result<Ledger>>,
+    history: ScoreHistory,
+    round: JoinSet<Result<ScoreHistory>>,
     failed_at: Option<Instant>,
 }
 
 #[derive(Clone, Default)]
-struct Ledger {
+struct ScoreHistory {
     /// Of the Prometheus that it came from.
     url: String,
     fetched: Range<i64>,
@@ -83,11 +83,14 @@ impl Scorer {
     /// Begins a round if one is due, and does not wait for it. Returns what is known so far.
     pub fn tend(&mut self, collector: &UsageCollector, policy: &Policy, cluster: &Cluster) -> Option<Scores> {
         let url = &policy.prometheus().filter(|_| cluster.vms().next().is_some())?.url;
-        if self.ledger.url != *url {
-            *self = Self { ledger: Ledger { url: url.clone(), ..Ledger::default() }, ..Self::default() };
+        if self.history.url != *url {
+            *self = Self {
+                history: ScoreHistory { url: url.clone(), ..ScoreHistory::default() },
+                ..Self::default()
+            };
         }
         match self.round.try_join_next().map(|joined| joined?) {
-            Some(Ok(ledger)) => self.ledger = ledger,
+            Some(Ok(history)) => self.history = history,
             Some(Err(err)) => {
                 debug!(err = format!("{err:#}"), "Cannot work out the score");
                 self.failed_at = Some(Instant::now());
@@ -95,16 +98,16 @@ impl Scorer {
             None => {}
         }
         let end = Periods::number(Timestamp::now());
-        let is_whole = self.ledger.fetched == (end - PERIODS_A_WEEK..end);
+        let is_whole = self.history.fetched == (end - PERIODS_A_WEEK..end);
         if !is_whole && self.round.is_empty() && self.failed_at.is_none_or(|at| at.elapsed() > RETRY_AFTER) {
             let piece = slots_a_piece(cluster) as i64 * STEPS_A_SLOT;
-            self.round.spawn(self.ledger.clone().extend(collector.source(policy), piece, end));
+            self.round.spawn(self.history.clone().extend(collector.source(policy), piece, end));
         }
-        self.ledger.scores(end)
+        self.history.scores(end)
     }
 }
 
-impl Ledger {
+impl ScoreHistory {
     async fn extend(mut self, source: Source, piece: i64, end: i64) -> Result<Self> {
         let prometheus = source.connect().await?.commenting("score");
         let (start, has_new_period) = (end - PERIODS_A_WEEK, self.fetched.end < end);

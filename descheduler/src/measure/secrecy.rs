@@ -9,7 +9,7 @@ const SHORTEST_SECRET: usize = 6;
 
 /// The login with which Prometheus is asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Login {
+pub(super) enum Credentials {
     /// The descheduler's own token was held back.
     Withheld,
     /// A command's kubeconfig token was held back.
@@ -20,7 +20,7 @@ pub(super) enum Login {
     Given,
 }
 
-impl Login {
+impl Credentials {
     fn advice(self) -> &'static str {
         match self {
             Self::Withheld => {
@@ -46,12 +46,12 @@ impl Login {
 
 /// What each request carries.
 pub(super) struct Sent {
-    login: Login,
+    login: Credentials,
     header_values: Vec<String>,
 }
 
 impl Sent {
-    pub fn new(login: Login, client: &PrometheusClient) -> Self {
+    pub fn new(login: Credentials, client: &PrometheusClient) -> Self {
         let values = client.headers.values().map(|value| value.trim().to_owned());
         Self { login, header_values: values.filter(|value| value.len() >= SHORTEST_SECRET).collect() }
     }
@@ -88,12 +88,12 @@ mod tests {
             let error = api::Error::from_reply(code, b"bad key hunter2 at 1:10");
             Sent::new(login, &client).reword(error).to_string()
         };
-        assert_eq!(said(Login::Given, 400), "HTTP 400 bad key [a header's value] at 1:10");
+        assert_eq!(said(Credentials::Given, 400), "HTTP 400 bad key [a header's value] at 1:10");
         for (login, setting) in [
-            (Login::Withheld, "spec.prometheus.sendServiceAccountToken"),
-            (Login::WithheldByCommand, "--prometheus-send-kubeconfig-token"),
-            (Login::Own, "cluster-monitoring-view"),
-            (Login::Given, "tokenSecret"),
+            (Credentials::Withheld, "spec.prometheus.sendServiceAccountToken"),
+            (Credentials::WithheldByCommand, "--prometheus-send-kubeconfig-token"),
+            (Credentials::Own, "cluster-monitoring-view"),
+            (Credentials::Given, "tokenSecret"),
         ] {
             for message in [said(login, 401), said(login, 403)] {
                 assert!(message.contains(setting) && !message.contains("hunter2"), "{message}");

@@ -16,7 +16,7 @@ use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 
 use super::prometheus::Prometheus;
-use super::secrecy::{Login, Sent};
+use super::secrecy::{Credentials, Sent};
 use crate::api;
 
 const TOKEN_KEY: &str = "prometheusAuthToken";
@@ -83,7 +83,7 @@ impl Source {
         let (login, credentials) = self.login(&url).await?;
         let stays_here = is_loopback(&url) && config.proxy_url.is_none();
         ensure!(
-            login != Login::Own || is_https(&url) || stays_here,
+            login != Credentials::Own || is_https(&url) || stays_here,
             "the login to the cluster is never sent in clear text; use an https URL"
         );
         config.auth_info = credentials;
@@ -103,23 +103,23 @@ impl Source {
         }
     }
 
-    async fn login(&self, url: &Uri) -> anyhow::Result<(Login, AuthInfo)> {
+    async fn login(&self, url: &Uri) -> anyhow::Result<(Credentials, AuthInfo)> {
         if let Some(given) = self.login_from_files()? {
-            return Ok((Login::Given, given));
+            return Ok((Credentials::Given, given));
         }
-        let own = (Login::Own, own_login(&self.cluster.auth_info));
+        let own = (Credentials::Own, own_login(&self.cluster.auth_info));
         match self.access.own_token {
             OwnToken::Sent => return Ok(own),
-            OwnToken::Withheld => return Ok((Login::WithheldByCommand, AuthInfo::default())),
+            OwnToken::Withheld => return Ok((Credentials::WithheldByCommand, AuthInfo::default())),
             OwnToken::AsThePolicySays => {}
         }
         if let Some(given) = self.login_from_secrets().await? {
-            return Ok((Login::Given, given));
+            return Ok((Credentials::Given, given));
         }
         if self.client.send_service_account_token || is_platform_service(url) {
             return Ok(own);
         }
-        Ok((Login::Withheld, AuthInfo::default()))
+        Ok((Credentials::Withheld, AuthInfo::default()))
     }
 
     fn login_from_files(&self) -> anyhow::Result<Option<AuthInfo>> {

@@ -13,7 +13,7 @@ const SLOTS: usize = 12;
 pub const PRESENT: usize = SLOTS - 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Subject {
+pub enum Consumer {
     Pod(Key),
     Vm(Key),
     /// What is left of a node's use once its measured workloads are taken off.
@@ -153,25 +153,25 @@ pub fn clear_pressure(usage: &mut Usage) {
     }
 }
 
-pub fn record(usage: &mut Usage, subject: Subject, resource: Resource, slot: usize, value: f64) {
-    let may_be_negative = matches!(subject, Subject::Rest(_));
-    let samples = samples_of(usage, subject, resource);
+pub fn record(usage: &mut Usage, consumer: Consumer, resource: Resource, slot: usize, value: f64) {
+    let may_be_negative = matches!(consumer, Consumer::Rest(_));
+    let samples = samples_of(usage, consumer, resource);
     samples.resize(SLOTS, None);
     samples[slot] =
         Some(value as f32).filter(|value| value.is_finite() && (may_be_negative || *value >= 0.0));
 }
 
-pub fn samples_of(usage: &mut Usage, subject: Subject, resource: Resource) -> &mut Samples {
-    let (cpu, memory) = match subject {
-        Subject::Pod(key) => {
+pub fn samples_of(usage: &mut Usage, consumer: Consumer, resource: Resource) -> &mut Samples {
+    let (cpu, memory) = match consumer {
+        Consumer::Pod(key) => {
             let pod = usage.pods.entry(key).or_default();
             (&mut pod.cpu, &mut pod.memory)
         }
-        Subject::Vm(key) => {
+        Consumer::Vm(key) => {
             let vm = usage.vms.entry(key).or_default();
             (&mut vm.cpu, &mut vm.memory)
         }
-        Subject::Rest(name) => {
+        Consumer::Rest(name) => {
             let node = usage.nodes.entry(name).or_default();
             (&mut node.unexplained_cpu, &mut node.unexplained_memory)
         }
@@ -191,10 +191,10 @@ mod tests {
         let (mut window, mut usage) = (Window::new(Duration::from_secs(300)), Usage::default());
         window.advance(&mut usage, at(now));
         for (slot, time) in window.missing() {
-            record(&mut usage, Subject::Vm("a/vm".into()), Resource::Cpu, slot, time as f64);
+            record(&mut usage, Consumer::Vm("a/vm".into()), Resource::Cpu, slot, time as f64);
             window.mark_filled(slot);
         }
-        record(&mut usage, Subject::Vm("a/vm".into()), Resource::Cpu, PRESENT, now as f64);
+        record(&mut usage, Consumer::Vm("a/vm".into()), Resource::Cpu, PRESENT, now as f64);
         (window, usage)
     }
 
@@ -220,7 +220,7 @@ mod tests {
     #[test]
     fn a_silent_node_keeps_its_pressure_for_as_long_as_its_last_sample_counts() {
         let (mut window, mut usage) = fetched(9_200);
-        record(&mut usage, Subject::Rest("n1".into()), Resource::Cpu, PRESENT, 1.0);
+        record(&mut usage, Consumer::Rest("n1".into()), Resource::Cpu, PRESENT, 1.0);
         usage.nodes.get_mut("n1").unwrap().memory_pressure = Some(0.5);
         for (now, pressure) in [(9_500, Some(0.5)), (9_800, None)] {
             window.advance(&mut usage, at(now));

@@ -17,12 +17,12 @@ use super::{
 #[derive(Serialize)]
 pub struct Checkup {
     pub time: Timestamp,
-    pub findings: Vec<Entry>,
+    pub findings: Vec<TopicFinding>,
     pub vms: Mobility,
 }
 
 #[derive(Serialize)]
-pub struct Entry {
+pub struct TopicFinding {
     pub check: Topic,
     #[serde(flatten)]
     pub finding: Finding,
@@ -95,7 +95,7 @@ fn title(topic: Topic) -> &'static str {
     }
 }
 
-fn rows(entry: &Entry) -> impl Iterator<Item = Vec<Cell>> {
+fn rows(entry: &TopicFinding) -> impl Iterator<Item = Vec<Cell>> {
     let Finding { level, message, remedy, .. } = &entry.finding;
     let result = match level {
         Level::Ok => toned(Tone::Good, "ok"),

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::{
     listed,
-    moves::{self, Entry},
+    moves::{self, TrackedMove},
     nodes, notices,
     page::{Page, Span, Tone},
     rearrange::steps,
@@ -25,7 +25,7 @@ pub struct Results {
     #[serde(skip)]
     pub is_done: bool,
     pub nodes: Vec<Evacuation>,
-    pub moves: Vec<Entry>,
+    pub moves: Vec<TrackedMove>,
 }
 
 pub fn evacuation_plan(

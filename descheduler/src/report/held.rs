@@ -15,12 +15,12 @@ use super::{
 pub struct Waiting {
     /// When the descheduler made these recommendations.
     pub time: Timestamp,
-    pub recommendations: Vec<Entry>,
+    pub recommendations: Vec<WaitingMove>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Entry {
+pub struct WaitingMove {
     #[serde(flatten)]
     pub recommended: Recommendation,
     /// When its approval expires, if it has one.
@@ -29,7 +29,7 @@ pub struct Entry {
 
 pub fn waiting(cluster: &str, waiting: &Waiting) -> Page {
     let entries = &waiting.recommendations;
-    let unapproved = |it: &&Entry| it.recommended.needs_approval && it.approved_until.is_none();
+    let unapproved = |it: &&WaitingMove| it.recommended.needs_approval && it.approved_until.is_none();
     let approved = entries.iter().filter(|it| it.approved_until.is_some()).count();
     let verdict = match (entries.iter().filter(unapproved).count(), approved) {
         (0, 0) => Span::new(Tone::Good, "No move waits for approval."),

@@ -14,18 +14,18 @@ use super::{
 
 /// A move of the plan, and how far it got.
 #[derive(Debug, Serialize)]
-pub struct Entry {
+pub struct TrackedMove {
     /// Its place in the plan, from 1.
     pub number: usize,
     #[serde(rename = "move")]
     pub planned: Move,
     #[serde(flatten)]
-    pub state: State,
+    pub state: MoveState,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "result", content = "detail", rename_all = "camelCase")]
-pub enum State {
+pub enum MoveState {
     /// It passes every check, and has not been sent.
     Holds,
     Skipped(String),
@@ -40,7 +40,7 @@ pub enum State {
     Failed(String),
 }
 
-impl State {
+impl MoveState {
     pub fn after(planned: &Move, answer: &Answer) -> Self {
         match answer {
             Answer::Refused(why) => Self::Refused(why.clone()),
@@ -51,7 +51,7 @@ impl State {
     }
 }
 
-impl From<&Outcome> for State {
+impl From<&Outcome> for MoveState {
     fn from(outcome: &Outcome) -> Self {
         match outcome {
             Outcome::Landed { node } => Self::Landed(node.to_string()),
@@ -61,7 +61,7 @@ impl From<&Outcome> for State {
     }
 }
 
-pub fn entries(cluster: &str, planned: Timestamp, entries: &[Entry]) -> Page {
+pub fn entries(cluster: &str, planned: Timestamp, entries: &[TrackedMove]) -> Page {
     let words = ["still good", "landed", "removed", "under way", "skipped", "refused", "failed"];
     let counts =
         words.map(|word| (entries.iter().filter(|entry| outcome(&entry.state).1 == word).count(), word));
@@ -81,8 +81,8 @@ pub fn entries(cluster: &str, planned: Timestamp, entries: &[Entry]) -> Page {
     page
 }
 
-pub(super) fn table(entries: &[Entry]) -> Vec<Block> {
-    let row = |entry: &Entry| {
+pub(super) fn table(entries: &[TrackedMove]) -> Vec<Block> {
+    let row = |entry: &TrackedMove| {
         let made = &entry.planned;
         let name = toned(Tone::Strong, workloads::name_of(made));
         let action = workloads::action_cell(made);
@@ -101,7 +101,7 @@ pub(super) fn table(entries: &[Entry]) -> Vec<Block> {
 }
 
 /// One line for an entry whose state has just changed.
-pub fn progress(entry: &Entry) -> Span {
+pub fn progress(entry: &TrackedMove) -> Span {
     let result = result(entry);
     Span::new(
         result.tone,
@@ -109,19 +109,19 @@ pub fn progress(entry: &Entry) -> Span {
     )
 }
 
-fn result(entry: &Entry) -> Span {
+fn result(entry: &TrackedMove) -> Span {
     let (tone, word, detail) = outcome(&entry.state);
     Span::new(tone, format_args!("{word}{detail}"))
 }
 
-fn outcome(state: &State) -> (Tone, &'static str, String) {
+fn outcome(state: &MoveState) -> (Tone, &'static str, String) {
     match state {
-        State::Holds => (Tone::Plain, "still good", String::new()),
-        State::Begun => (Tone::Plain, "under way", String::new()),
-        State::Landed(node) => (Tone::Good, "landed", format!(" on {node}")),
-        State::Removed => (Tone::Good, "removed", String::new()),
-        State::Skipped(why) => (Tone::Warn, "skipped", format!(": {why}")),
-        State::Refused(why) => (Tone::Bad, "refused", format!(": {why}")),
-        State::Failed(why) => (Tone::Bad, "failed", format!(": {why}")),
+        MoveState::Holds => (Tone::Plain, "still good", String::new()),
+        MoveState::Begun => (Tone::Plain, "under way", String::new()),
+        MoveState::Landed(node) => (Tone::Good, "landed", format!(" on {node}")),
+        MoveState::Removed => (Tone::Good, "removed", String::new()),
+        MoveState::Skipped(why) => (Tone::Warn, "skipped", format!(": {why}")),
+        MoveState::Refused(why) => (Tone::Bad, "refused", format!(": {why}")),
+        MoveState::Failed(why) => (Tone::Bad, "failed", format!(": {why}")),
     }
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::{
     Situation, figure, listed,
-    moves::{self, Entry},
+    moves::{self, TrackedMove},
     new_page, notices, number,
     page::{Block, Cell, Group, Page, Slot, Span, Table, Tone},
     plain,
@@ -25,11 +25,11 @@ const MOST_NAMED: usize = 4;
 /// How far a round has got.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Progress {
+pub struct RollProgress {
     /// Why it stopped, unless it has ended.
     pub stopped_because: Option<String>,
     pub hosts: BTreeMap<Name, Stage>,
-    pub moves: Vec<Entry>,
+    pub moves: Vec<TrackedMove>,
 }
 
 pub fn rehearsed(situation: &Situation, roll: &Roll) -> Page {
@@ -45,7 +45,7 @@ pub fn proposed(address: &str, cluster: &Cluster, roll: &Roll) -> Page {
     page
 }
 
-pub fn results(address: &str, roll: &Roll, progress: &Progress) -> Page {
+pub fn results(address: &str, roll: &Roll, progress: &RollProgress) -> Page {
     let done = progress.hosts.values().filter(|stage| **stage == Stage::Done).count();
     let (hosts, made) = (count(progress.hosts.len(), "host"), count(progress.moves.len(), "move"));
     let verdict = match &progress.stopped_because {

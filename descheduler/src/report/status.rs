@@ -34,7 +34,7 @@ pub struct Overview {
     pub held: Option<Held>,
     pub problems: Vec<String>,
     /// Those in trouble, the worst first. `None` if the nodes cannot be read.
-    pub hosts: Option<Vec<Host>>,
+    pub hosts: Option<Vec<TroubledHost>>,
     #[serde(flatten)]
     pub published: Published,
 }
@@ -75,7 +75,7 @@ impl From<Status> for Published {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Host {
+pub struct TroubledHost {
     name: Name,
     state: HostState,
     /// Nothing changes until somebody steps in.
@@ -83,7 +83,7 @@ pub struct Host {
     details: Vec<String>,
 }
 
-impl Host {
+impl TroubledHost {
     pub fn in_trouble(cluster: &Cluster, status: &Status) -> Vec<Self> {
         let mut hosts: Vec<Self> = cluster.nodes().map(|node| Self::of(node, cluster, status)).collect();
         hosts.retain(|host| !host.state.is_open() || !host.details.is_empty());
@@ -230,8 +230,8 @@ fn reserve(failover: Option<&Failover>) -> Span {
     }
 }
 
-fn hosts(hosts: &[Host]) -> Block {
-    let row = |host: &Host| {
+fn hosts(hosts: &[TroubledHost]) -> Block {
+    let row = |host: &TroubledHost| {
         let tone = if host.needs_admin { Tone::Bad } else { Tone::Warn };
         vec![toned(Tone::Strong, &host.name), toned(tone, host.state), plain(host.details.join("; "))]
     };
@@ -285,7 +285,7 @@ mod tests {
             interval_seconds: Some(60),
             held: None,
             problems: Vec::new(),
-            hosts: Some(Host::in_trouble(store.cluster(), &status)),
+            hosts: Some(TroubledHost::in_trouble(store.cluster(), &status)),
             published: status.into(),
         }
     }

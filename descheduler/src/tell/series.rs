@@ -21,17 +21,17 @@ pub struct BoundedCounters<const N: usize> {
     keys: [&'static str; N],
     /// Also expose it under its bare name, without `_total`.
     has_twin: bool,
-    state: Mutex<State<N>>,
+    state: Mutex<Counts<N>>,
 }
 
 #[derive(Debug)]
-struct State<const N: usize> {
-    series: BTreeMap<[Name; N], Series>,
+struct Counts<const N: usize> {
+    series: BTreeMap<[Name; N], Count>,
     clock: u64,
 }
 
 #[derive(Debug, Default)]
-struct Series {
+struct Count {
     count: u64,
     touched: u64,
 }
@@ -43,7 +43,7 @@ impl<const N: usize> BoundedCounters<N> {
             help,
             keys,
             has_twin: false,
-            state: Mutex::new(State { series: BTreeMap::new(), clock: 0 }),
+            state: Mutex::new(Counts { series: BTreeMap::new(), clock: 0 }),
         }
     }
 
@@ -55,7 +55,7 @@ impl<const N: usize> BoundedCounters<N> {
         let state = &mut *self.state.lock();
         state.clock += 1;
         let series = state.series.entry(values).or_default();
-        *series = Series { count: series.count + 1, touched: state.clock };
+        *series = Count { count: series.count + 1, touched: state.clock };
         if state.series.len() > MAX_SERIES {
             let mut times: Vec<u64> = state.series.values().map(|series| series.touched).collect();
             let oldest_kept = *times.select_nth_unstable(DROPPED_AT_ONCE).1;

@@ -11,7 +11,7 @@ use descheduler_core::status::{MAX_LISTED, PlacedVm};
 use jiff::Timestamp;
 use tracing::info;
 
-use super::ledger::{Entry, Launch};
+use super::ledger::{Launch, PendingChoice};
 use super::metrics::{Landing, Metrics};
 use crate::tell::Events;
 
@@ -28,12 +28,12 @@ pub struct Landings {
 
 /// An entry that is over, and the host of its pod if that has one.
 pub struct Ended {
-    pub entry: Entry,
+    pub entry: PendingChoice,
     host: Option<Name>,
 }
 
 /// Outside a dry run, a pod without our annotation is one that our answer did not reach.
-pub fn ended(entries: Vec<Entry>, cluster: &Cluster, is_dry_run: bool) -> Vec<Ended> {
+pub fn ended(entries: Vec<PendingChoice>, cluster: &Cluster, is_dry_run: bool) -> Vec<Ended> {
     if entries.is_empty() {
         return Vec::new();
     }

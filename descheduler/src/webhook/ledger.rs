@@ -16,7 +16,7 @@ pub struct Launch {
 }
 
 #[derive(Clone)]
-pub struct Entry {
+pub struct PendingChoice {
     /// Counts up from 1.
     pub number: u64,
     pub launch: Launch,
@@ -27,7 +27,7 @@ pub struct Entry {
 /// It holds one entry for a VM at most, so no caller can make it larger than the cluster.
 #[derive(Default)]
 pub struct Ledger {
-    by_vm: HashMap<Name, Entry>,
+    by_vm: HashMap<Name, PendingChoice>,
     last_number: u64,
 }
 
@@ -48,18 +48,18 @@ impl Ledger {
 
     pub fn add(&mut self, launch: Launch, placement: Placement) {
         self.last_number += 1;
-        let entry = Entry { number: self.last_number, launch, placement, made: Instant::now() };
+        let entry = PendingChoice { number: self.last_number, launch, placement, made: Instant::now() };
         self.by_vm.insert(entry.launch.vm_uid.clone(), entry);
     }
 
-    pub fn remove(&mut self, entry: &Entry) {
+    pub fn remove(&mut self, entry: &PendingChoice) {
         if self.has(&entry.launch) {
             self.by_vm.remove(&entry.launch.vm_uid);
         }
     }
 
     /// The oldest first.
-    pub fn entries(&self) -> Vec<Entry> {
+    pub fn entries(&self) -> Vec<PendingChoice> {
         self.entries_after(0)
     }
 
@@ -67,7 +67,7 @@ impl Ledger {
         self.entries_after(number).into_iter().map(|entry| entry.placement.booking)
     }
 
-    fn entries_after(&self, number: u64) -> Vec<Entry> {
+    fn entries_after(&self, number: u64) -> Vec<PendingChoice> {
         let mut entries: Vec<_> = self.by_vm.values().filter(|it| it.number > number).cloned().collect();
         entries.sort_by_key(|entry| entry.number);
         entries

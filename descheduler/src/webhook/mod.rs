@@ -42,7 +42,7 @@ pub use self::review::Skip;
 use self::server::Server;
 use crate::tell::Events;
 
-pub struct Settings {
+pub struct WebhookSettings {
     /// Of its Service, its Secret and its MutatingWebhookConfiguration.
     pub name: Key,
     pub address: SocketAddr,
@@ -58,8 +58,8 @@ pub struct Webhook {
 
 impl Webhook {
     /// Serves for the rest of the process's life. It changes no pod until it has a [`Basis`].
-    pub fn start(settings: Settings, client: Client, events: Option<Events>) -> Result<Self> {
-        let Settings { name, address, tls, is_dry_run } = settings;
+    pub fn start(settings: WebhookSettings, client: Client, events: Option<Events>) -> Result<Self> {
+        let WebhookSettings { name, address, tls, is_dry_run } = settings;
         let (metrics, presented) = (Metrics::default(), Arc::new(Presented::default()));
         let placers = Placers::start(Landings::new(metrics.clone(), events), is_dry_run)?;
         let acceptor = TlsAcceptor::from(Arc::new(tls.presenting(presented.clone())?));

@@ -40,6 +40,14 @@ pub struct EvacuationPlan {
     pub is_settling: bool,
 }
 
+impl EvacuationPlan {
+    /// A partial evacuation goes ahead without the workloads that can never leave.
+    pub fn is_possible(&self, is_partial: bool) -> bool {
+        let is_stuck = self.plan.kept.iter().any(|kept| kept.reason.cause.lasts());
+        self.obstacle.is_none() && (is_partial || !is_stuck)
+    }
+}
+
 pub fn plan_evacuation(input: &Input<'_>, orders: &[Order]) -> EvacuationPlan {
     let nodes: Vec<Name> = orders.iter().map(|order| order.node.clone()).collect();
     let mut refusals = worn_out(input, &nodes);

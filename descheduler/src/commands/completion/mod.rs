@@ -32,8 +32,8 @@ pub struct Args {
 
 pub async fn run(args: Args, mut program: clap::Command, console: &Console) -> Result<Exit> {
     if !args.line.is_empty() {
-        if let Some(gap) = Gap::at_end_of(&args.line, program) {
-            let words = tokio::time::timeout(PATIENCE, gap.fill()).await??;
+        if let Some(partial) = PartialName::at_end_of(&args.line, program) {
+            let words = tokio::time::timeout(PATIENCE, partial.fill()).await??;
             console.print(words.into_iter().map(|word| word + "\n").collect::<String>())?;
         }
         return Ok(Exit::Done);
@@ -59,7 +59,7 @@ enum Wanted {
 }
 
 /// A name that is being typed.
-struct Gap {
+struct PartialName {
     wanted: Wanted,
     /// What its word has before it, such as `--drain=n1,`.
     lead: String,
@@ -68,7 +68,7 @@ struct Gap {
     connection: Connection,
 }
 
-impl Gap {
+impl PartialName {
     /// `None` unless a name in a live cluster goes there.
     fn at_end_of(line: &[String], program: clap::Command) -> Option<Self> {
         let mut words: Vec<OsString> = line.iter().map(OsString::from).collect();
@@ -178,9 +178,9 @@ mod tests {
     /// What is offered of the node `n1` and the VM `prod/db`.
     fn offered(line: &str) -> Option<String> {
         let line: Vec<String> = format!("descheduler {line}").split(' ').map(str::to_owned).collect();
-        let gap = Gap::at_end_of(&line, crate::program())?;
-        let node = gap.choose(gap.of_node("n1")).filter(|_| gap.wanted != Wanted::Vm);
-        let vm = gap.choose(gap.of_vm(&"prod/db".into())).filter(|_| gap.wanted != Wanted::Node);
+        let partial = PartialName::at_end_of(&line, crate::program())?;
+        let node = partial.choose(partial.of_node("n1")).filter(|_| partial.wanted != Wanted::Vm);
+        let vm = partial.choose(partial.of_vm(&"prod/db".into())).filter(|_| partial.wanted != Wanted::Node);
         Some(node.into_iter().chain(vm).collect::<Vec<_>>().join(" "))
     }
 

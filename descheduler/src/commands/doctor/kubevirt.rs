@@ -7,7 +7,7 @@ use descheduler_core::{
 };
 use serde_json::Value;
 
-use super::{Finding, Level, View, text};
+use super::{Finding, Level, VisibleCluster, text};
 use crate::report::text::count;
 
 /// Each release, and what is missing before it. The oldest comes first.
@@ -18,7 +18,7 @@ const RELEASES: [((u32, u32), Level, &str); 3] = [
 ];
 const WHERE: &str = "in the KubeVirt resource, or in the HyperConverged resource if that manages it";
 
-pub fn check(view: &View) -> Vec<Finding> {
+pub fn check(view: &VisibleCluster) -> Vec<Finding> {
     let Some(resource) = &view.kubevirt else {
         return vec![match view.access(Kind::KubeVirt) {
             Access::Absent => Finding::ok("KubeVirt is not installed, so there are only pods to move"),
@@ -106,7 +106,7 @@ fn of_settings(settings: &KubeVirtSettings) -> Vec<Finding> {
     findings
 }
 
-pub fn check_vms(view: &View, Mobility { running, movable, .. }: &Mobility) -> Vec<Finding> {
+pub fn check_vms(view: &VisibleCluster, Mobility { running, movable, .. }: &Mobility) -> Vec<Finding> {
     let needed = [Kind::Node, Kind::Pod, Kind::VirtualMachineInstance, Kind::PodDisruptionBudget];
     if !view.has_kubevirt() {
         return Vec::new();

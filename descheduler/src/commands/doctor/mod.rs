@@ -19,7 +19,7 @@ use descheduler_core::{
 };
 use jiff::Timestamp;
 
-use self::{setup::Setup, takeover::Takeover, view::View};
+use self::{setup::Setup, takeover::Takeover, view::VisibleCluster};
 use super::{
     Exit,
     input::{self, Source},
@@ -28,7 +28,7 @@ use super::{
 };
 use crate::report::{
     self,
-    doctor::{Checkup, Entry},
+    doctor::{Checkup, TopicFinding},
     finding::{Finding, Level, Topic},
 };
 
@@ -54,13 +54,13 @@ pub struct Args {
 pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
     let given = args.policy.as_ref().map(input::policy::read).transpose()?;
     let live = Live::connect(&args.connection, console).await?;
-    let reach = args.monitoring.find(&live).await;
-    let given = given.map(|written| written.check(reach.url(), registry, console)).transpose()?;
+    let endpoint = args.monitoring.find(&live).await;
+    let given = given.map(|written| written.check(endpoint.url(), registry, console)).transpose()?;
     let takeover = Takeover::begin(&live).await;
-    let (setup, of_setup) = Setup::find(&live, given, takeover.is_ahead(), reach.url(), registry).await;
+    let (setup, of_setup) = Setup::find(&live, given, takeover.is_ahead(), endpoint.url(), registry).await;
     let policy = &setup.settings.policy;
 
-    let view = View::read(&live).await?;
+    let view = VisibleCluster::read(&live).await?;
     let cluster = &view.cluster;
     let (time, usage) = (Timestamp::now(), Usage::default());
     let mut history = live.history(setup.installation.as_ref()).await;
@@ -74,14 +74,14 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         (Topic::Installation, [of_setup, setup.check_against(cluster)].concat()),
         (Topic::Rights, rights::check(&live, &setup, &view).await),
         (Topic::KubeVirt, kubevirt::check(&view)),
-        (Topic::Series, series::check(&live, &reach, &setup, &view, registry).await?),
+        (Topic::Series, series::check(&live, &endpoint, &setup, &view, registry).await?),
         (Topic::Vms, kubevirt::check_vms(&view, &vms)),
         (Topic::Hosts, hosts::check(cluster, &urgent, setup.is_acting())),
-        (Topic::Takeover, takeover.check(&live, reach.url(), registry).await),
+        (Topic::Takeover, takeover.check(&live, endpoint.url(), registry).await),
     ];
-    let findings = findings
-        .into_iter()
-        .flat_map(|(check, findings)| findings.into_iter().map(move |finding| Entry { check, finding }));
+    let findings = findings.into_iter().flat_map(|(check, findings)| {
+        findings.into_iter().map(move |finding| TopicFinding { check, finding })
+    });
     let checkup = Checkup { time, findings: findings.collect(), vms };
     let page = || report::doctor(&live.address(), &setup.settings.origin, &checkup);
     let shown = console.present(&args.presentation, &checkup, page);

@@ -14,7 +14,7 @@ use descheduler_runtime::lease::OPERATOR_LEASE;
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::Client;
 
-use super::{Finding, Level, Setup, View};
+use super::{Finding, Level, Setup, VisibleCluster};
 use crate::api::review::{self, ResourceAttributes};
 use crate::{
     api,
@@ -29,7 +29,7 @@ const BLIND: &str = "it cannot measure load";
 
 /// Some verbs on one resource, and what is lost without them.
 #[derive(Clone, Debug)]
-struct Right {
+struct NeededRight {
     verbs: Vec<&'static str>,
     group: &'static str,
     /// With its subresource, if it has one.
@@ -40,7 +40,7 @@ struct Right {
     loss: &'static str,
 }
 
-impl Right {
+impl NeededRight {
     fn new(verbs: &[&'static str], group: &'static str, resource: &'static str) -> Self {
         Self { verbs: verbs.to_vec(), group, resource, object: Key::global(""), level: Level::Note, loss: "" }
     }
@@ -53,7 +53,7 @@ impl Right {
         Self { level, loss, ..self }
     }
 
-    fn to_read(kind: Kind, verbs: &[&'static str], view: &View) -> Self {
+    fn to_read(kind: Kind, verbs: &[&'static str], view: &VisibleCluster) -> Self {
         let right = Self::new(verbs, kind.group(), kind.plural());
         match kind {
             _ if kind.is_essential() => right.or_else(Level::Problem, "nothing can be planned"),
@@ -68,13 +68,13 @@ impl Right {
     }
 }
 
-impl From<shipped::Right> for Right {
+impl From<shipped::Right> for NeededRight {
     fn from(right: shipped::Right) -> Self {
         Self::new(right.verbs, right.group, right.resource)
     }
 }
 
-impl Display for Right {
+impl Display for NeededRight {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { verbs, group, resource, object, .. } = self;
         write!(f, "{} {resource}", verbs.join(" or "))?;
@@ -85,7 +85,7 @@ impl Display for Right {
     }
 }
 
-pub async fn check(live: &Live<'_>, setup: &Setup, view: &View) -> Vec<Finding> {
+pub async fn check(live: &Live<'_>, setup: &Setup, view: &VisibleCluster) -> Vec<Finding> {
     let mut findings = of_caller(&live.client, view).await;
     if let Some(installation) = &setup.installation {
         findings.extend(of_descheduler(live, installation, &setup.settings.policy, view).await);
@@ -93,11 +93,11 @@ pub async fn check(live: &Live<'_>, setup: &Setup, view: &View) -> Vec<Finding> 
     findings
 }
 
-async fn of_caller(client: &Client, view: &View) -> Vec<Finding> {
+async fn of_caller(client: &Client, view: &VisibleCluster) -> Vec<Finding> {
     let hidden = Kind::ALL.iter().filter(|kind| view.access(**kind) == Access::Forbidden);
     let mut findings: Vec<Finding> = hidden
         .map(|kind| {
-            let right = Right::to_read(*kind, &["list"], view);
+            let right = NeededRight::to_read(*kind, &["list"], view);
             let message = format!("You may not {right}, so in your commands {}", right.loss);
             right.level.finding(message, "Ask for a ClusterRole with that right.")
         })
@@ -108,16 +108,19 @@ async fn of_caller(client: &Client, view: &View) -> Vec<Finding> {
     let mut to_act = Vec::new();
     for right in [shipped::to_move(), shipped::to_observe()].concat() {
         if is_for_a_move(right.purpose, view) {
-            to_act.push(Right::from(right));
+            to_act.push(NeededRight::from(right));
         }
     }
-    to_act.extend([Right::new(&["watch"], "", "pods"), Right::new(&["watch", "patch"], "", "nodes")]);
+    to_act.extend([
+        NeededRight::new(&["watch"], "", "pods"),
+        NeededRight::new(&["watch", "patch"], "", "nodes"),
+    ]);
     findings.push(match lacking(client, None, to_act).await {
         Ok(lacking) if lacking.is_empty() => {
             Finding::ok("You may move workloads, with `apply` and `evacuate`")
         }
         Ok(lacking) => {
-            let lacking: Vec<String> = lacking.iter().map(Right::to_string).collect();
+            let lacking: Vec<String> = lacking.iter().map(NeededRight::to_string).collect();
             let remedy = "Ask for these rights only if you mean to run `apply` or `evacuate`.";
             Level::Note.finding(format_args!("You may not {}", lacking.join("; ")), remedy)
         }
@@ -133,7 +136,7 @@ async fn of_descheduler(
     live: &Live<'_>,
     installation: &Installation,
     policy: &Policy,
-    view: &View,
+    view: &VisibleCluster,
 ) -> Vec<Finding> {
     let unknown = |why: &dyn Display, remedy| {
         vec![
@@ -163,7 +166,7 @@ async fn of_descheduler(
                 Some(_) => "The operator grants that once it runs this policy, so see that it is well.",
                 None => "Add that right to its roles, or install this release's chart or manifests again.",
             };
-            let finding = |right: Right| {
+            let finding = |right: NeededRight| {
                 let message =
                     format!("The descheduler's account {account} may not {right}, so {}", right.loss);
                 right.level.finding(message, remedy)
@@ -173,7 +176,7 @@ async fn of_descheduler(
     }
 }
 
-fn is_for_a_move(purpose: Purpose, view: &View) -> bool {
+fn is_for_a_move(purpose: Purpose, view: &VisibleCluster) -> bool {
     match purpose {
         Purpose::Evict | Purpose::WriteEvents => true,
         Purpose::Migrate | Purpose::CancelEvacuation => view.has_kubevirt(),
@@ -186,11 +189,11 @@ struct Needs<'a> {
     policy: &'a Policy,
     installation: &'a Installation,
     pod: &'a Pod,
-    view: &'a View,
+    view: &'a VisibleCluster,
 }
 
 impl Needs<'_> {
-    fn rights(&self) -> Vec<Right> {
+    fn rights(&self) -> Vec<NeededRight> {
         let mut offered = [shipped::to_observe(), shipped::at_home()].concat();
         offered.extend(shipped::to_register_webhook());
         offered.extend(shipped::to_keep_certificate());
@@ -201,7 +204,8 @@ impl Needs<'_> {
         if self.installation.resource().is_some() {
             offered.extend(shipped::under_operator());
         }
-        let mut rights: Vec<Right> = offered.into_iter().filter_map(|right| self.weigh(right)).collect();
+        let mut rights: Vec<NeededRight> =
+            offered.into_iter().filter_map(|right| self.weigh(right)).collect();
         rights.extend(to_query(self.policy));
         rights
     }
@@ -214,10 +218,10 @@ impl Needs<'_> {
     }
 
     /// The right with its object and what is lost without it, or `None` if it would not be used.
-    fn weigh(&self, shipped: shipped::Right) -> Option<Right> {
+    fn weigh(&self, shipped: shipped::Right) -> Option<NeededRight> {
         use Level::{Note, Problem, Warning};
 
-        let (right, purpose) = (Right::from(shipped), shipped.purpose);
+        let (right, purpose) = (NeededRight::from(shipped), shipped.purpose);
         let (status, lease) = (self.installation.status.as_ref(), self.pod.lease.as_ref());
         let at_home = |name: &str| Some(Key::new(&*status?.namespace, name));
         match purpose {
@@ -230,7 +234,7 @@ impl Needs<'_> {
                 Some(right.on(&at_home("")?).or_else(Warning, "it sees no approval"))
             }
             Purpose::Watch(kind) => (kind.is_essential() || self.policy.needs().kinds.contains(&kind))
-                .then(|| Right::to_read(kind, READ, self.view)),
+                .then(|| NeededRight::to_read(kind, READ, self.view)),
             Purpose::Measure => reads_metrics_api(self.policy).then(|| right.or_else(Problem, BLIND)),
             Purpose::WriteEvents => {
                 self.is_meant_to_move().then(|| right.or_else(Warning, "its moves leave no events"))
@@ -279,17 +283,17 @@ impl Needs<'_> {
 }
 
 /// The rights that a policy's own Prometheus calls for.
-fn to_query(policy: &Policy) -> Vec<Right> {
+fn to_query(policy: &Policy) -> Vec<NeededRight> {
     let mut rights = Vec::new();
     let token = policy.prometheus().and_then(|it| Some(&it.auth_token.as_ref()?.secret_reference));
     let login = policy.prometheus().and(policy.document().prometheus_client.basic_auth.as_ref());
     for secret in token.into_iter().chain(login.and_then(|it| it.secret_reference.as_ref())) {
         let secret = Key::new(&*secret.namespace, &*secret.name);
-        rights.push(Right::new(&["get"], "", "secrets").on(&secret));
+        rights.push(NeededRight::new(&["get"], "", "secrets").on(&secret));
     }
     if policy.prometheus().is_some_and(|it| it.url == PLATFORM_PROMETHEUS) {
         let api = Key::new("openshift-monitoring", "k8s");
-        rights.push(Right::new(&["get"], "monitoring.coreos.com", "prometheuses/api").on(&api));
+        rights.push(NeededRight::new(&["get"], "monitoring.coreos.com", "prometheuses/api").on(&api));
     }
     rights.into_iter().map(|right| right.or_else(Level::Problem, BLIND)).collect()
 }
@@ -298,17 +302,17 @@ fn to_query(policy: &Policy) -> Vec<Right> {
 async fn lacking(
     client: &Client,
     account: Option<&Key>,
-    rights: Vec<Right>,
-) -> Result<Vec<Right>, api::Error> {
-    let narrow = async |right: Right| {
+    rights: Vec<NeededRight>,
+) -> Result<Vec<NeededRight>, api::Error> {
+    let narrow = async |right: NeededRight| {
         let mut verbs = Vec::new();
         for verb in &right.verbs {
-            let Right { group, resource, ref object, .. } = right;
+            let NeededRight { group, resource, ref object, .. } = right;
             if !review::may(client, account, ResourceAttributes { verb, group, resource, object }).await? {
                 verbs.push(*verb);
             }
         }
-        Ok::<_, api::Error>((!verbs.is_empty()).then_some(Right { verbs, ..right }))
+        Ok::<_, api::Error>((!verbs.is_empty()).then_some(NeededRight { verbs, ..right }))
     };
     let answers: Vec<_> = stream::iter(rights).map(narrow).buffered(REVIEWS_AT_ONCE).try_collect().await?;
     Ok(answers.into_iter().flatten().collect())

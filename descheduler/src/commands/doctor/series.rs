@@ -4,11 +4,11 @@ use anyhow::Result;
 use descheduler_core::{framework::Registry, policy::Policy};
 use serde::de::IgnoredAny;
 
-use super::{Finding, Level, Setup, View};
+use super::{Finding, Level, Setup, VisibleCluster};
 use crate::{
     api,
     commands::{
-        live::{Live, Reach},
+        live::{Live, PrometheusEndpoint},
         sources::{Need, reading_load},
     },
     measure::{Gap, SeriesCheck, diagnose},
@@ -19,13 +19,13 @@ const NODE_METRICS: &str = "/apis/metrics.k8s.io/v1beta1/nodes?limit=1";
 
 pub async fn check(
     live: &Live<'_>,
-    reach: &Reach<'_>,
+    endpoint: &PrometheusEndpoint<'_>,
     setup: &Setup,
-    view: &View,
+    view: &VisibleCluster,
     registry: &Registry,
 ) -> Result<Vec<Finding>> {
     let usual;
-    let policy = match reach.choose(&setup.settings.policy) {
+    let policy = match endpoint.choose(&setup.settings.policy) {
         _ if setup.has_policy() => &setup.settings.policy,
         Some(named) => {
             usual = reading_load(named, &Policy::default(), Need::Load, registry)?;
@@ -42,10 +42,10 @@ pub async fn check(
         findings.push(of_metrics_api(live).await);
     }
     if let Some(named) = named {
-        match diagnose(&reach.source(live, policy, Some(named)), policy, &view.cluster).await {
+        match diagnose(&endpoint.source(live, policy, Some(named)), policy, &view.cluster).await {
             Ok(checks) => findings.extend(of_series(&checks)),
             Err(error) => findings.push(Level::Problem.finding(
-                format_args!("Cannot ask Prometheus: {:#}", reach.advising(error, named)),
+                format_args!("Cannot ask Prometheus: {:#}", endpoint.advising(error, named)),
                 "Correct its URL or login. If it answers only inside the cluster, forward its port and pass \
                  --prometheus-url.",
             )),

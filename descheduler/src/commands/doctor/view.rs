@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{api, commands::live::Live};
 
-pub struct View {
+pub struct VisibleCluster {
     pub cluster: Cluster,
     /// The KubeVirt resource, whose status the model leaves out.
     pub kubevirt: Option<Value>,
@@ -15,7 +15,7 @@ pub struct View {
     unserved: Vec<Kind>,
 }
 
-impl View {
+impl VisibleCluster {
     pub async fn read(live: &Live<'_>) -> Result<Self> {
         let mut kubevirt = None;
         let on_object = |kind, json: &str| {

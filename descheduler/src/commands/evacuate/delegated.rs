@@ -136,7 +136,7 @@ impl Delegation {
                 |index: &usize| entries[*index].planned.uid == record.made.uid && !matched.contains(index);
             let index = (0..entries.len()).find(is_this).unwrap_or_else(|| job.moves.add(&record.made));
             matched.push(index);
-            job.moves.set(index, moves::State::from(&record.outcome));
+            job.moves.set(index, moves::MoveState::from(&record.outcome));
         }
     }
 }

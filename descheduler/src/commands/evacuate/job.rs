@@ -12,7 +12,7 @@ use descheduler_core::{
 };
 use tokio::time::Instant;
 
-use super::{delegated::Delegation, meter::Meter};
+use super::{delegated::Delegation, usage::UsageRefresher};
 use crate::{
     act::nodes,
     commands::{moving::Moves, output::Console},
@@ -33,7 +33,7 @@ pub struct Evacuator<'a> {
     /// The status ConfigMap of a descheduler that moves things by itself. It must then be the one to make
     /// the moves, as it owns the caps and the cleared room.
     pub delegate: Option<&'a Key>,
-    pub meter: &'a Meter<'a>,
+    pub usage: &'a UsageRefresher<'a>,
     /// How long one evacuation may take.
     pub patience: Duration,
     pub console: &'a Console,
@@ -46,7 +46,7 @@ impl Evacuator<'_> {
             orders,
             nodes: Vec::new(),
             moves: Moves { entries: Vec::new(), policy: Rc::clone(&self.policy), console: self.console },
-            meter: self.meter,
+            usage: self.usage,
             delegation: None,
             deadline: Instant::now() + self.patience,
             next_look: Instant::now(),
@@ -73,7 +73,7 @@ pub struct Job<'a> {
     pub orders: &'a [Order],
     pub nodes: Vec<Evacuation>,
     pub moves: Moves<'a>,
-    meter: &'a Meter<'a>,
+    usage: &'a UsageRefresher<'a>,
     delegation: Option<Delegation>,
     deadline: Instant,
     next_look: Instant,
@@ -141,7 +141,7 @@ impl<'a> Job<'a> {
             return self.give_up(&why);
         }
         let last_seen = engine.cache.last_seen();
-        self.meter.refresh(engine, &last_seen).await;
+        self.usage.refresh(engine, &last_seen).await;
         engine.follow(self).await;
         let cluster = match engine.cache.snapshot() {
             Ok(cluster) => cluster,

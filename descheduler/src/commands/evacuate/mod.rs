@@ -2,8 +2,8 @@
 
 mod delegated;
 mod job;
-mod meter;
 mod roll;
+mod usage;
 
 use std::{
     collections::BTreeSet,
@@ -24,8 +24,8 @@ use tokio::time::{Instant, sleep};
 
 use self::{
     job::{Evacuator, PERIOD},
-    meter::Meter,
     roll::Rolling,
+    usage::UsageRefresher,
 };
 use super::{
     Exit,
@@ -126,10 +126,10 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         Some(named) => Rc::new(reading_load(named, &policy, Need::Week, registry)?),
         None => Rc::clone(&policy),
     };
-    let meter = Meter::new(&live, &prometheus, measured);
-    meter.refresh(&mut engine, &cluster).await;
+    let usage = UsageRefresher::new(&live, &prometheus, measured);
+    usage.refresh(&mut engine, &cluster).await;
     let evacuator =
-        Evacuator { policy: Rc::clone(&policy), delegate, meter: &meter, patience: args.wait, console };
+        Evacuator { policy: Rc::clone(&policy), delegate, usage: &usage, patience: args.wait, console };
     if args.rolling.roll {
         return roll::run(&args, &round, engine, &evacuator, &live).await;
     }
@@ -143,8 +143,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         }
         evacuation = first_plan(&mut engine, &policy, &orders, console).await?;
     }
-    let is_stuck = !args.partial && evacuation.plan.kept.iter().any(|kept| kept.reason.cause.lasts());
-    let is_possible = evacuation.obstacle.is_none() && !is_stuck;
+    let is_possible = evacuation.is_possible(args.partial);
     let page = || report::evacuation_plan(&live.address(), &cluster, &orders, &evacuation);
     if args.dry_run || !is_possible {
         let exit = if is_possible { Exit::Done } else { Exit::No };

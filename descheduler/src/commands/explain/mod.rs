@@ -122,8 +122,8 @@ async fn present(
 
 /// `None` if no Prometheus answers, which the rest of an answer can do without.
 async fn vm_score(args: &Args, live: &Live<'_>, policy: &Policy, vm: &Key) -> Option<Score> {
-    let reach = args.sources.monitoring.find(live).await;
-    let source = reach.source(live, policy, Some(&reach.choose(policy)?));
+    let endpoint = args.sources.monitoring.find(live).await;
+    let source = endpoint.source(live, policy, Some(&endpoint.choose(policy)?));
     measure::vm_score(&source, vm, Timestamp::now()).await.ok()
 }
 

@@ -26,7 +26,7 @@ pub async fn run(
     registry: &Registry,
     console: &Console,
 ) -> Result<Exit> {
-    let (now, reach) = (Timestamp::now(), args.sources.monitoring.find(live).await);
+    let (now, endpoint) = (Timestamp::now(), args.sources.monitoring.find(live).await);
     let (mut policy, only_namespace, subject, cluster, logbook);
     if live.is_tenant().await {
         let vm = tenant::own_key(args, live)?;
@@ -39,7 +39,7 @@ pub async fn run(
         let installation = live.installation_if_any().await;
         let installed = installation.as_ref().filter(|_| args.sources.policy.is_none());
         policy = installed
-            .map(|it| it.settings(reach.url(), registry, console))
+            .map(|it| it.settings(endpoint.url(), registry, console))
             .transpose()?
             .unwrap_or_default()
             .policy;
@@ -50,17 +50,17 @@ pub async fn run(
             .unwrap_or_else(|| Logbook::of_migrations(&cluster, now));
     }
     if let Some(source) = &args.sources.policy {
-        policy = input::policy::read(source)?.check(reach.url(), registry, console)?.policy;
+        policy = input::policy::read(source)?.check(endpoint.url(), registry, console)?.policy;
     }
     let question = Question { subject, when, now, only_namespace };
     question.periods()?;
-    let named = reach
+    let named = endpoint
         .choose(&policy)
         .context("the past is read from Prometheus, and none was found; pass --prometheus-url")?;
     console.working("Reading the past");
-    let source = reach.source(live, &policy, Some(&named));
+    let source = endpoint.source(live, &policy, Some(&named));
     let past = measure::recall(&source, &question, &cluster, policy.cpu_limit(), &logbook).await;
-    let past = past.map_err(|error| reach.advising(error, &named))?;
+    let past = past.map_err(|error| endpoint.advising(error, &named))?;
     console
         .present(&args.presentation, &past, || report::past(&live.address(), &past, &TimeZone::system()))?;
     Ok(Exit::Done)

@@ -19,7 +19,7 @@ use serde_json::Value;
 
 pub use self::{
     installation::{Installation, NotInstalled},
-    monitoring::{Monitoring, Reach},
+    monitoring::{Monitoring, PrometheusEndpoint},
     runner::{Activity, Pod},
 };
 use super::{output::Console, saved::without_secrets};

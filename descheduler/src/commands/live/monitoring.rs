@@ -72,7 +72,7 @@ fn proxy(text: &str) -> Result<String, &'static str> {
     PrometheusClient::proxy(text).map(|_| text.to_owned())
 }
 
-pub struct Reach<'a> {
+pub struct PrometheusEndpoint<'a> {
     flags: &'a Monitoring,
     platform: Platform,
 }
@@ -88,10 +88,10 @@ enum Platform {
 }
 
 impl Monitoring {
-    pub async fn find(&self, live: &Live<'_>) -> Reach<'_> {
+    pub async fn find(&self, live: &Live<'_>) -> PrometheusEndpoint<'_> {
         let platform =
             if self.prometheus_url.is_some() { Platform::Absent } else { Platform::find(live).await };
-        Reach { flags: self, platform }
+        PrometheusEndpoint { flags: self, platform }
     }
 }
 
@@ -130,7 +130,7 @@ impl Platform {
     }
 }
 
-impl Reach<'_> {
+impl PrometheusEndpoint<'_> {
     /// The URL for a KubeDescheduler that names none.
     pub fn url(&self) -> Option<&str> {
         match self.platform {

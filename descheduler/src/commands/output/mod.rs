@@ -1,6 +1,6 @@
 //! Data goes to standard output, and everything else to standard error.
 
-mod series;
+mod list;
 
 use std::{
     fmt::Display,
@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use indicatif::{HumanCount, ProgressBar};
 use serde::Serialize;
 
-pub use self::series::Series;
+pub use self::list::StreamedList;
 use super::Exit;
 use crate::report::{
     page::{Page, Span, Tone},

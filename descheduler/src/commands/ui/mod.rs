@@ -114,7 +114,7 @@ async fn watch_over(
         .unwrap_or_else(|| Usage { problems: vec!["it is still being read".to_owned()], ..Usage::default() });
     let findings = Findings { origin: live.address(), usage: usage.into(), ..Findings::default() };
     let observer = Observer {
-        reach: monitoring.find(&live).await,
+        endpoint: monitoring.find(&live).await,
         findings: watch::Sender::new(Findings { is_one_namespace: namespace.is_some(), ..findings }),
         live,
         given,
@@ -122,7 +122,7 @@ async fn watch_over(
     };
     let installation = observer.look_for_descheduler(&mut cache).await;
     if let Some(given) = &observer.given {
-        given.check(observer.reach.url(), registry, console)?;
+        given.check(observer.endpoint.url(), registry, console)?;
     }
 
     let feed =

@@ -11,7 +11,7 @@ use tokio::{
 
 use crate::{
     commands::{
-        live::{Activity, Installation, Live, NotInstalled, Reach},
+        live::{Activity, Installation, Live, NotInstalled, PrometheusEndpoint},
         output::Console,
         settings::Written,
         sources::{Need, reading_load},
@@ -32,7 +32,7 @@ const REST_FACTOR: u32 = 10;
 /// Does for the console what the engine does in a cluster, and moves nothing.
 pub struct Observer<'a> {
     pub live: Live<'a>,
-    pub reach: Reach<'a>,
+    pub endpoint: PrometheusEndpoint<'a>,
     /// The policy of `--policy`.
     pub given: Option<Written>,
     pub registry: &'a Registry,
@@ -71,7 +71,7 @@ impl Observer<'_> {
             let kinds = if found.resource().is_some() { Kind::OWN } else { &[Kind::MoveApproval] };
             cache.follow_in(&status.namespace, kinds).await;
         }
-        let (url, silent) = (self.reach.url(), Console::silent());
+        let (url, silent) = (self.endpoint.url(), Console::silent());
         let settings = match (&self.given, installation) {
             (Some(given), _) => given.check(url, self.registry, &silent),
             (None, Some(found)) => found.settings(url, self.registry, &silent),
@@ -87,8 +87,8 @@ impl Observer<'_> {
             findings.problem = settings.as_ref().err().map(|error| format!("{error:#}"));
             findings.settings = settings.unwrap_or_default();
             let policy = &findings.settings.policy;
-            let named = self.reach.choose(policy);
-            findings.prometheus = named.map(|named| self.reach.source(&self.live, policy, Some(&named)));
+            let named = self.endpoint.choose(policy);
+            findings.prometheus = named.map(|named| self.endpoint.source(&self.live, policy, Some(&named)));
         });
     }
 
@@ -96,11 +96,11 @@ impl Observer<'_> {
     pub async fn measure(&self, mut view: View) {
         loop {
             let policy = self.findings.borrow().settings.policy.clone();
-            let named = self.reach.choose(&policy).filter(|_| !policy.needs().peaks);
+            let named = self.endpoint.choose(&policy).filter(|_| !policy.needs().peaks);
             let reading =
                 named.and_then(|named| reading_load(named, &policy, Need::Week, self.registry).ok());
-            let mut own = self.reach.collector(&self.live, &policy);
-            let mut load = reading.map(|reading| (self.reach.collector(&self.live, &reading), reading));
+            let mut own = self.endpoint.collector(&self.live, &policy);
+            let mut load = reading.map(|reading| (self.endpoint.collector(&self.live, &reading), reading));
             let mut changes = self.findings.subscribe();
             while self.findings.borrow().settings.policy.document() == policy.document() {
                 let cluster = view.look().await.cluster;

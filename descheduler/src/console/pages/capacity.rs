@@ -18,7 +18,7 @@ const MOST_ADDED: usize = 100;
 
 #[derive(Template)]
 #[template(path = "console/capacity.html")]
-struct Capacity<'a> {
+struct CapacityPage<'a> {
     without: &'a str,
     like: &'a str,
     added: usize,
@@ -47,7 +47,7 @@ pub async fn show(visit: &Visit) -> Shown {
     };
     let answer = Answered::new(visit, &ask(visit, supposition).await)?;
     let hosts = hosts::in_order(&visit.scene).into_iter().map(|host| &*host.name).collect();
-    Screen::new("Capacity", &Capacity { without, like, added, hosts, answer })
+    Screen::new("Capacity", &CapacityPage { without, like, added, hosts, answer })
 }
 
 async fn ask(visit: &Visit, supposition: Supposition) -> Reply {

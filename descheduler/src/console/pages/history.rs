@@ -17,7 +17,7 @@ const MOST_ROWS: usize = 200;
 
 #[derive(Template)]
 #[template(path = "console/history.html")]
-struct History<'a> {
+struct HistoryPage<'a> {
     query: &'a str,
     since: Choice,
     verdict: Remark,
@@ -36,7 +36,7 @@ pub fn show(visit: &Visit) -> Shown {
         &[("", "All that is kept"), ("1h", "Hour"), ("12h", "12 hours"), ("1d", "Day"), ("7d", "Week")];
     let since = Choice { label: "Last", name: "since", options, chosen: period.to_owned() };
     let body = visit.draw(&page)?;
-    Screen::new("History", &History { query, since, verdict: Remark { span: page.verdict }, body })
+    Screen::new("History", &HistoryPage { query, since, verdict: Remark { span: page.verdict }, body })
 }
 
 /// Only the table of moves, for the page of a host or a VM.
@@ -53,7 +53,7 @@ fn page(visit: &Visit, since: Option<Timestamp>, is_wanted: impl Fn(&Entry) -> b
     for entry in logbook.entries().iter().rev() {
         let record = &entry.record;
         let is_recent = since.is_none_or(|since| record.ended.unwrap_or(record.started) >= since);
-        if is_recent && visit.sight.moves_of(&record.made) && is_wanted(entry) {
+        if is_recent && visit.visibility.moves_of(&record.made) && is_wanted(entry) {
             entries.push(as_seen(visit, entry));
         }
     }
@@ -80,11 +80,11 @@ fn page(visit: &Visit, since: Option<Timestamp>, is_wanted: impl Fn(&Entry) -> b
 /// A tenant is told neither of other namespaces nor of the hosts' load.
 fn as_seen(visit: &Visit, entry: &Entry) -> Entry {
     let mut seen = entry.clone();
-    if !visit.sight.every_name() {
+    if !visit.visibility.every_name() {
         let namespace = &entry.record.made.pod.namespace;
-        seen.record.made.reason = visit.sight.reason(&entry.record.made.reason, namespace);
+        seen.record.made.reason = visit.visibility.reason(&entry.record.made.reason, namespace);
         if let Outcome::Failed { why } = &mut seen.record.outcome {
-            *why = visit.sight.reason(why, namespace);
+            *why = visit.visibility.reason(why, namespace);
         }
         seen.approver = None;
         seen.predicted.clear();

@@ -20,7 +20,7 @@ use crate::report::text::count;
 
 #[derive(Template)]
 #[template(path = "console/host.html")]
-struct Host<'a> {
+struct HostPage<'a> {
     name: &'a str,
     state: Remark,
     buttons: Vec<Button>,
@@ -33,7 +33,7 @@ struct Host<'a> {
 
 pub async fn show(visit: &Visit, host: &HostEntry) -> Shown {
     let scene = &visit.scene;
-    let page = Host {
+    let page = HostPage {
         name: &host.name,
         state: hosts::state(scene, host),
         buttons: buttons(visit, host).await,

@@ -15,7 +15,7 @@ use crate::report::page::Tone;
 
 #[derive(Template)]
 #[template(path = "console/hosts.html")]
-struct Hosts<'a> {
+struct HostsPage<'a> {
     query: &'a str,
     sort: &'a str,
     table: HostTable,
@@ -150,5 +150,5 @@ pub fn show(visit: &Visit) -> Shown {
     let (pager, shown) = Pager::of(visit, &hosts);
     let rows = shown.iter().map(|host| HostRow::new(&visit.scene, host)).collect();
     let table = HostTable { columns: Column::all(visit, &COLUMNS), rows };
-    Screen::new("Hosts", &Hosts { query, sort, table, pager })
+    Screen::new("Hosts", &HostsPage { query, sort, table, pager })
 }

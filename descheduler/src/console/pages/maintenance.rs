@@ -45,7 +45,7 @@ pub async fn show(visit: &Visit, host: &HostEntry) -> Shown {
 fn work_out(scene: &Scene, order: Order) -> Answer {
     let (situation, orders) = (&scene.situation, [order]);
     let evacuation = plan_evacuation(&situation.input(), &orders);
-    let is_stuck = !orders[0].is_partial && evacuation.plan.kept.iter().any(|kept| kept.reason.cause.lasts());
+
     let page = report::evacuation_plan(&situation.origin, &situation.cluster, &orders, &evacuation);
-    Answer { page, is_yes: evacuation.obstacle.is_none() && !is_stuck }
+    Answer { page, is_yes: evacuation.is_possible(orders[0].is_partial) }
 }

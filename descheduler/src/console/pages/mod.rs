@@ -25,8 +25,8 @@ use super::visit::Visit;
 type Shown = Result<Screen, Refusal>;
 
 pub async fn show(visit: &Visit) -> Shown {
-    let sight = &visit.sight;
-    if !sight.status && !sight.any_vm() {
+    let visibility = &visit.visibility;
+    if !visibility.status && !visibility.any_vm() {
         let why = "You may see nothing here. Ask for the right to list virtualmachineinstances in a \
                    namespace that has some.";
         return Err(Refusal::new(StatusCode::FORBIDDEN, why));
@@ -34,8 +34,8 @@ pub async fn show(visit: &Visit) -> Shown {
     let segments = url::segments(&visit.path);
     let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
     match segments[..] {
-        [] if sight.cluster => overview::show(visit).await,
-        [] if sight.any_vm() => vms::show(visit),
+        [] if visibility.cluster => overview::show(visit).await,
+        [] if visibility.any_vm() => vms::show(visit),
         [] | ["recommendations"] => recommendations::show(visit).await,
         ["pause"] => overview::ask_about_pause(visit).await,
         ["hosts"] => hosts::show(visit),
@@ -60,7 +60,7 @@ impl Visit {
 
     /// The refusal does not tell whether somebody else has such a VM.
     pub fn vm(&self, key: &Key) -> Result<&VmEntry, Refusal> {
-        let vm = self.scene.inventory.vm(key).filter(|_| self.sight.vms_of(&key.namespace));
+        let vm = self.scene.inventory.vm(key).filter(|_| self.visibility.vms_of(&key.namespace));
         let why = || format!("No running VM that you may see is called {key}.");
         vm.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, why()))
     }

@@ -29,7 +29,7 @@ const MOST_FLIGHTS: usize = 8;
 
 #[derive(Template)]
 #[template(path = "console/overview.html")]
-struct Overview {
+struct OverviewPage {
     pause: Button,
     tiles: Vec<Tile>,
     needs: Vec<Item>,
@@ -75,7 +75,7 @@ pub async fn show(visit: &Visit) -> Shown {
     let more_flights = flights.len().saturating_sub(MOST_FLIGHTS);
     flights.truncate(MOST_FLIGHTS);
 
-    let mut page = Overview {
+    let mut page = OverviewPage {
         pause: pause_button(visit).await,
         tiles: [score(scene), mode(scene), survival].into_iter().chain(totals(scene)).collect(),
         needs,
@@ -236,7 +236,7 @@ pub async fn pause_button(visit: &Visit) -> Button {
 
 #[derive(Template)]
 #[template(path = "console/pause.html")]
-struct Pause<'a> {
+struct PausePage<'a> {
     secret: &'a str,
     length: Choice,
     off: Option<String>,
@@ -247,5 +247,5 @@ pub async fn ask_about_pause(visit: &Visit) -> Shown {
         &[("30m", "30 minutes"), ("1h", "1 hour"), ("4h", "4 hours"), ("1d", "1 day"), ("7d", "7 days")];
     let length = Choice { label: "For", name: "for", options, chosen: "1h".to_owned() };
     let off = visit.off(Action::Pause).await;
-    Screen::new("Pause moves", &Pause { secret: &visit.viewer.form_secret, length, off })
+    Screen::new("Pause moves", &PausePage { secret: &visit.viewer.form_secret, length, off })
 }

@@ -49,7 +49,7 @@ pub async fn of(visit: &Visit, subject: Subject) -> Result<Past, Refusal> {
     };
     let when = when.ok_or_else(|| Refusal::bad_request("Write a time such as 12h or 2026-01-31T12:00."))?;
     let only_namespace = match &subject {
-        Subject::Vm(vm) if !visit.sight.cluster => Some(vm.namespace.clone()),
+        Subject::Vm(vm) if !visit.visibility.cluster => Some(vm.namespace.clone()),
         _ => None,
     };
     let name = format!("past {:?}", (&subject, &only_namespace, period, at));

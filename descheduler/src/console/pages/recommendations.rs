@@ -15,7 +15,7 @@ const MOST_PLANNED: usize = 50;
 
 #[derive(Template)]
 #[template(path = "console/recommendations.html")]
-struct Recommendations {
+struct RecommendationsPage {
     pause: Option<Button>,
     is_known: bool,
     held: Vec<MoveCard>,
@@ -53,22 +53,22 @@ struct Change {
 }
 
 pub async fn show(visit: &Visit) -> Shown {
-    let (scene, sight) = (&visit.scene, &visit.sight);
+    let (scene, visibility) = (&visit.scene, &visit.visibility);
     let visible: Vec<&Recommendation> =
-        scene.recommendations().filter(|it| sight.moves_of(&it.planned)).collect();
+        scene.recommendations().filter(|it| visibility.moves_of(&it.planned)).collect();
     let (pager, shown) = Pager::of(visit, &visible);
     let mut held = Vec::new();
     for recommended in shown {
         held.push(MoveCard::held(visit, recommended).await);
     }
-    let cycle = scene.stored.status.last_cycle.as_ref().filter(|_| sight.every_name());
+    let cycle = scene.stored.status.last_cycle.as_ref().filter(|_| visibility.every_name());
     let unlisted = cycle.map_or(0, |cycle| {
         let listed = cycle.recommendations.iter().filter(|it| it.needs_approval).count();
         cycle.to_approve.map_or(0, |all| all.get().saturating_sub(listed))
     });
-    let planned: Vec<&Move> = scene.planned().filter(|planned| sight.moves_of(planned)).collect();
-    let page = Recommendations {
-        pause: if sight.every_name() { Some(overview::pause_button(visit).await) } else { None },
+    let planned: Vec<&Move> = scene.planned().filter(|planned| visibility.moves_of(planned)).collect();
+    let page = RecommendationsPage {
+        pause: if visibility.every_name() { Some(overview::pause_button(visit).await) } else { None },
         is_known: scene.plan.is_some() || scene.stored.status.last_cycle.is_some(),
         held,
         pager,
@@ -91,13 +91,13 @@ impl MoveCard {
                 None => Link::new(format_args!("pod/{}", planned.pod), None),
             },
             size: match vm {
-                Some(vm) if visit.sight.vms_of(&vm.key.namespace) => vms::size(vm),
+                Some(vm) if visit.visibility.vms_of(&vm.key.namespace) => vms::size(vm),
                 Some(_) => String::new(),
                 None if planned.loses_local_data => "restarts without its local data".to_owned(),
                 None if planned.finished => "is cleaned up".to_owned(),
                 None => "restarts".to_owned(),
             },
-            reason: sentence(&visit.sight.reason(&planned.reason, &planned.pod.namespace)),
+            reason: sentence(&visit.visibility.reason(&planned.reason, &planned.pod.namespace)),
             waits: Vec::new(),
             sides: [
                 side(visit, "From", planned, Some(&planned.node), -1.0),
@@ -124,7 +124,7 @@ impl MoveCard {
             card.button = Some(button.primary().choosing(length));
         }
         if recommended.hold.held_by != HeldBy::Level {
-            let hold = visit.sight.reason(&recommended.hold.to_string(), &planned.pod.namespace);
+            let hold = visit.visibility.reason(&recommended.hold.to_string(), &planned.pod.namespace);
             card.waits.push(Remark::new(Tone::Cool, sentence(&hold)));
         }
         card
@@ -133,7 +133,7 @@ impl MoveCard {
 
 /// `sign` is 1 for the host that gains the workload, and -1 for the one that loses it.
 fn side(visit: &Visit, role: &'static str, planned: &Move, name: Option<&str>, sign: f64) -> Side {
-    let host = name.and_then(|name| visit.scene.inventory.host(name)).filter(|_| visit.sight.cluster);
+    let host = name.and_then(|name| visit.scene.inventory.host(name)).filter(|_| visit.visibility.cluster);
     Side {
         role,
         host: name.map_or_else(|| Link::new("wherever it fits", None), |name| vms::host(visit, Some(name))),

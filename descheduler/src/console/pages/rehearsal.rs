@@ -14,7 +14,7 @@ use crate::report;
 
 #[derive(Template)]
 #[template(path = "console/rehearsal.html")]
-struct Rehearsal<'a> {
+struct RehearsalPage<'a> {
     hosts: &'a str,
     at_once: usize,
     delete_emptydir_data: bool,
@@ -25,7 +25,7 @@ struct Rehearsal<'a> {
 pub async fn show(visit: &Visit) -> Shown {
     visit.require_cluster()?;
     let request = request(&visit.fields)?;
-    let mut page = Rehearsal {
+    let mut page = RehearsalPage {
         hosts: visit.fields.get("hosts"),
         at_once: request.at_once,
         delete_emptydir_data: request.delete_emptydir_data,

@@ -12,7 +12,7 @@ use crate::report;
 
 #[derive(Template)]
 #[template(ext = "html", source = r#"<header class="heading"><h1>Rules</h1></header>{{ answer|safe }}"#)]
-struct Rules {
+struct RulesPage {
     answer: Answered,
 }
 
@@ -22,5 +22,5 @@ pub async fn show(visit: &Visit) -> Shown {
         let input = scene.situation.input();
         Ok(report::rules(&scene.situation, &rules(&input, &descheduler_core::plan(&input))).into())
     });
-    Screen::new("Rules", &Rules { answer: Answered::new(visit, &reply.await)? })
+    Screen::new("Rules", &RulesPage { answer: Answered::new(visit, &reply.await)? })
 }

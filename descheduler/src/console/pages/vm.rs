@@ -26,7 +26,7 @@ const SHOWN_OTHERWISE: [&str; 3] = ["Its move", "Its recommended move", "Its rec
 
 #[derive(Template)]
 #[template(path = "console/vm.html")]
-struct Vm<'a> {
+struct VmPage<'a> {
     key: &'a Key,
     host: Link,
     fate: Remark,
@@ -45,7 +45,7 @@ pub async fn show(visit: &Visit, vm: &VmEntry) -> Shown {
     let level =
         Button::post(visit, "Set level", format_args!("{}/level", url::vm(&vm.key)), off).choosing(choice);
     // It names the neighbours, and what is on the other hosts.
-    let explanation = match vm.pod.clone().filter(|_| visit.sight.cluster) {
+    let explanation = match vm.pod.clone().filter(|_| visit.visibility.cluster) {
         Some(pod) => {
             let name = format!("explain {pod}");
             let reply = visit.ask(Kind::Planning, name, move |scene, _| work_out(scene, &pod)).await;
@@ -54,7 +54,7 @@ pub async fn show(visit: &Visit, vm: &VmEntry) -> Shown {
         None => None,
     };
     let moves = history::excerpt(visit, |entry| entry.record.made.vm().as_ref() == Some(&vm.key));
-    let page = Vm {
+    let page = VmPage {
         key: &vm.key,
         host: vms::host(visit, vm.node.as_deref()),
         fate: vms::fate(visit, vm),

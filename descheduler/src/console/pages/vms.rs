@@ -28,7 +28,7 @@ const COLUMNS: [(&str, Option<&str>); 8] = [
 
 #[derive(Template)]
 #[template(path = "console/vms.html")]
-struct Vms<'a> {
+struct VmsPage<'a> {
     query: &'a str,
     sort: &'a str,
     table: VmTable,
@@ -105,7 +105,7 @@ pub fn wait(vm: &VmEntry) -> Remark {
 /// Why it moves or stays, by the last plan.
 pub fn fate(visit: &Visit, vm: &VmEntry) -> Remark {
     let scene = &visit.scene;
-    let told = |tone, text: String| Remark::new(tone, visit.sight.reason(&text, &vm.key.namespace));
+    let told = |tone, text: String| Remark::new(tone, visit.visibility.reason(&text, &vm.key.namespace));
 
     let is_its = |pod| vm.pod.as_ref() == Some(pod);
 
@@ -151,7 +151,7 @@ pub fn show(visit: &Visit) -> Shown {
         Some((namespace, name)) => *vm.key.namespace == *namespace && vm.key.name.contains(name),
         None => vm.key.name.contains(wanted) || *vm.key.namespace == *wanted,
     };
-    let visible = visit.scene.inventory.vms.iter().filter(|vm| visit.sight.vms_of(&vm.key.namespace));
+    let visible = visit.scene.inventory.vms.iter().filter(|vm| visit.visibility.vms_of(&vm.key.namespace));
     let table = VmTable::new(visit, visible.filter(is_wanted).collect());
-    Screen::new("Virtual machines", &Vms { query, sort, table })
+    Screen::new("Virtual machines", &VmsPage { query, sort, table })
 }

@@ -1,6 +1,6 @@
 //! The week's peaks, which are fetched in the background and joined to each cycle's usage.
 
-mod ledger;
+mod peaks;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
-use self::ledger::Ledger;
+use self::peaks::PeakHistory;
 use super::archive::{self, Archive, STEPS_A_SLOT};
 use super::attribution::Purpose;
 use super::owners::Owners;
@@ -29,28 +29,28 @@ pub type Origin = (Option<String>, BTreeMap<String, String>);
 
 pub struct Week {
     pub origin: Origin,
-    shared: Arc<Mutex<Progress>>,
+    shared: Arc<Mutex<Fetched>>,
     fetching: Option<JoinHandle<()>>,
 }
 
-struct Progress {
-    ledger: Ledger,
+struct Fetched {
+    peaks: PeakHistory,
     /// When the last fetch failed, and why.
     failure: Option<(Instant, String)>,
 }
 
 impl Week {
     pub fn new(origin: Origin) -> Self {
-        let progress = Progress { ledger: Ledger::new(Timestamp::now()), failure: None };
+        let progress = Fetched { peaks: PeakHistory::new(Timestamp::now()), failure: None };
         Self { origin, shared: Arc::new(Mutex::new(progress)), fetching: None }
     }
 
     /// Whether something is missing, and it is time to fetch it.
     pub fn is_due(&self) -> bool {
         let mut progress = self.shared.lock();
-        progress.ledger.advance(Timestamp::now());
+        progress.peaks.advance(Timestamp::now());
         let is_resting = progress.failure.as_ref().is_some_and(|(at, _)| at.elapsed() < RETRY_AFTER);
-        !self.is_fetching() && !is_resting && !progress.ledger.is_whole()
+        !self.is_fetching() && !is_resting && !progress.peaks.is_whole()
     }
 
     pub fn start_fetching(&mut self, source: Source, cluster: &Cluster) {
@@ -65,32 +65,32 @@ impl Week {
     /// Waits for the fetch to end, and tells which share of the week has come.
     pub async fn fetched(&self, mut on_progress: impl FnMut(f64)) {
         while self.is_fetching() {
-            on_progress(self.shared.lock().ledger.filled());
+            on_progress(self.shared.lock().peaks.filled());
             sleep(PROGRESS_PERIOD).await;
         }
     }
 
     /// Without Prometheus, the week is made of the samples that were just read.
     pub fn observe(&self, usage: &Usage, cluster: &Cluster) {
-        self.shared.lock().ledger.observe(usage, cluster, usage.end.unwrap_or_else(Timestamp::now));
+        self.shared.lock().peaks.observe(usage, cluster, usage.end.unwrap_or_else(Timestamp::now));
         self.admit(cluster);
     }
 
     pub fn copy_into(&self, usage: &mut Usage, cluster: &Cluster) {
-        let ledger = &mut self.shared.lock().ledger;
-        ledger.bequeath(&Owners::of(cluster));
-        ledger.copy_into(usage, cluster);
+        let peaks = &mut self.shared.lock().peaks;
+        peaks.bequeath(&Owners::of(cluster));
+        peaks.copy_into(usage, cluster);
     }
 
     pub fn problem(&self) -> Option<String> {
         let progress = self.shared.lock();
         let (_, why) = progress.failure.as_ref()?;
-        let known = (100.0 * progress.ledger.filled()).floor();
+        let known = (100.0 * progress.peaks.filled()).floor();
         Some(format!("Only {known}% of the last week's peaks could be fetched from Prometheus so far: {why}"))
     }
 
     fn admit(&self, cluster: &Cluster) {
-        self.shared.lock().ledger.admit(cluster.vms().map(|vm| &vm.key), |vm| cluster.vm(vm).is_some());
+        self.shared.lock().peaks.admit(cluster.vms().map(|vm| &vm.key), |vm| cluster.vm(vm).is_some());
     }
 
     fn is_fetching(&self) -> bool {
@@ -105,17 +105,17 @@ impl Drop for Week {
 }
 
 /// Goes on until the week is whole or a piece fails.
-async fn fetch(source: &Source, cluster: &Cluster, shared: &Mutex<Progress>) -> anyhow::Result<()> {
+async fn fetch(source: &Source, cluster: &Cluster, shared: &Mutex<Fetched>) -> anyhow::Result<()> {
     let mut archive = Archive::open(source.connect().await?, cluster).await?;
     let size = archive::slots_a_piece(cluster);
-    let next = || shared.lock().ledger.next_piece(size);
+    let next = || shared.lock().peaks.next_piece(size);
     let mut pieces = 0;
     while let Some(slots) = next() {
         let steps = slots.start * STEPS_A_SLOT..slots.end * STEPS_A_SLOT;
         let piece = archive.read(Resource::Cpu, Purpose::Week, &steps).await;
-        let piece = piece.inspect_err(|_| shared.lock().ledger.fail(slots.clone()))?;
+        let piece = piece.inspect_err(|_| shared.lock().peaks.fail(slots.clone()))?;
         let means = archive.attribute(Resource::Cpu, Purpose::Week, piece);
-        shared.lock().ledger.fill(slots, means, cluster);
+        shared.lock().peaks.fill(slots, means, cluster);
         pieces += 1;
     }
     info!(v = 1, pieces, "Fetched the week's peaks");

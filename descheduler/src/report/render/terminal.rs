@@ -46,35 +46,35 @@ impl Style {
 }
 
 pub fn render(page: &Page, style: Style, all: bool) -> String {
-    let mut screen = Screen { text: String::new(), style, all };
-    screen.line(0, &page.verdict);
-    screen.gap();
+    let mut printer = Printer { text: String::new(), style, all };
+    printer.line(0, &page.verdict);
+    printer.gap();
     let facts: Vec<_> =
         page.facts.iter().map(|(label, fact)| (Span::new(Tone::Muted, label), fact)).collect();
-    screen.columns(2, &facts.iter().map(|(label, fact)| vec![label, fact]).collect::<Vec<_>>());
-    screen.gap();
+    printer.columns(2, &facts.iter().map(|(label, fact)| vec![label, fact]).collect::<Vec<_>>());
+    printer.gap();
     for notice in &page.notices {
         let label = if notice.is_alarming() { "Warning" } else { "Note" };
-        screen.line(0, &Span::new(notice.tone, format_args!("{label}: {notice}")));
+        printer.line(0, &Span::new(notice.tone, format_args!("{label}: {notice}")));
     }
     let is_text = |block: &Block| {
         !matches!(block, Block::Pictures(_) | Block::Timeline(_) | Block::Chart(_) | Block::Schedule(_))
     };
     for section in page.sections.iter().filter(|section| section.blocks.iter().any(is_text)) {
-        screen.gap();
-        screen.line(0, &Span::new(Tone::Strong, &section.title));
-        section.blocks.iter().for_each(|block| screen.block(block));
+        printer.gap();
+        printer.line(0, &Span::new(Tone::Strong, &section.title));
+        section.blocks.iter().for_each(|block| printer.block(block));
     }
-    screen.text.trim_end().to_owned() + "\n"
+    printer.text.trim_end().to_owned() + "\n"
 }
 
-struct Screen {
+struct Printer {
     text: String,
     style: Style,
     all: bool,
 }
 
-impl Screen {
+impl Printer {
     fn gap(&mut self) {
         if !self.text.ends_with("\n\n") {
             self.text.push('\n');
@@ -160,11 +160,11 @@ mod tests {
     use super::*;
 
     fn row_on(width: Option<usize>) -> String {
-        let mut screen =
-            Screen { text: String::new(), style: Style { has_colour: false, width }, all: false };
+        let mut printer =
+            Printer { text: String::new(), style: Style { has_colour: false, width }, all: false };
         let row = ["vm/prod/db".into(), "worker-1 is hot, and the move takes its CPU from 85% to 65%".into()];
-        screen.columns(2, &[row.iter().collect()]);
-        screen.text
+        printer.columns(2, &[row.iter().collect()]);
+        printer.text
     }
 
     #[test]

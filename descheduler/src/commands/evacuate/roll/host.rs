@@ -19,7 +19,7 @@ use tokio::{
 
 use super::{
     comeback::Comeback,
-    patch::{Outcome, Patch},
+    patch::{CommandOutcome, PatchCommand},
 };
 use crate::{
     act::nodes,
@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// What all hosts of a run share.
-pub struct Session<'a> {
+pub struct RollContext<'a> {
     pub client: Client,
     pub stop: CancellationToken,
     /// How long each thing is waited for.
@@ -36,7 +36,7 @@ pub struct Session<'a> {
     pub console: &'a Console,
 }
 
-impl Session<'_> {
+impl RollContext<'_> {
     /// Rests before the next look. `awaited` follows "waiting for".
     pub async fn rest(&self, since: Instant, awaited: &str) -> Result<()> {
         ensure!(since.elapsed() < self.patience, "--wait has passed in waiting for {awaited}");
@@ -63,15 +63,15 @@ impl Session<'_> {
     }
 }
 
-pub struct Host<'a> {
+pub struct RollHost<'a> {
     pub name: Name,
     /// As we last read or wrote it.
     mark: Cell<Option<RollMark>>,
-    session: &'a Session<'a>,
+    session: &'a RollContext<'a>,
 }
 
-impl<'a> Host<'a> {
-    pub fn new(name: Name, mark: Option<RollMark>, session: &'a Session<'a>) -> Self {
+impl<'a> RollHost<'a> {
+    pub fn new(name: Name, mark: Option<RollMark>, session: &'a RollContext<'a>) -> Self {
         Self { name, mark: Cell::new(mark), session }
     }
 
@@ -136,7 +136,7 @@ impl<'a> Host<'a> {
         let (name, now) = (&self.name, Timestamp::now());
         ensure!(!self.session.stop.is_cancelled(), "it was interrupted");
         ensure!(is_cordoned(&self.read().await?), "{name} has been uncordoned");
-        let patch = Patch::of(name, now);
+        let patch = PatchCommand::of(name, now);
         let prepared = patch.prepare().context("no temporary file can be made for the command's outcome")?;
         self.advance(Stage::Patching, now).await?;
         self.session.console.note(format!("Running the command for {name}"));
@@ -146,17 +146,19 @@ impl<'a> Host<'a> {
     /// Waits for a command that this run or an earlier one has started, and marks how it ended.
     async fn follow_command(&self) -> Result<()> {
         let (name, since) = (&self.name, Instant::now());
-        let patch = self.mark.get().and_then(|mark| mark.since).map(|since| Patch::of(name, since));
+        let patch = self.mark.get().and_then(|mark| mark.since).map(|since| PatchCommand::of(name, since));
         let was_cordoned = self.mark.get().is_some_and(|mark| mark.was_cordoned);
         let patched = RollMark { stage: Stage::Patched, since: None, was_cordoned };
         self.session.console.rest();
         let status = loop {
-            let outcome = patch.as_ref().map_or(Ok(Outcome::Unknown), Patch::outcome);
+            let outcome = patch.as_ref().map_or(Ok(CommandOutcome::Unknown), PatchCommand::outcome);
             match outcome.context("the command's outcome cannot be read")? {
-                Outcome::Running => self.session.rest(since, &format!("the command for {name}")).await?,
-                Outcome::NotBegun => break None,
-                Outcome::Exited(status) => break Some(status),
-                Outcome::Unknown => bail!(
+                CommandOutcome::Running => {
+                    self.session.rest(since, &format!("the command for {name}")).await?
+                }
+                CommandOutcome::NotBegun => break None,
+                CommandOutcome::Exited(status) => break Some(status),
+                CommandOutcome::Unknown => bail!(
                     "it is not known how the patch of {name} ended; look at the host, and run \
                      `kubectl annotate node {name} --overwrite {ROLL}={patched}`, or write emptying there to patch it again"
                 ),
@@ -164,7 +166,7 @@ impl<'a> Host<'a> {
         };
         self.advance(if status == Some(0) { Stage::Patched } else { Stage::Emptying }, Timestamp::now())
             .await?;
-        patch.into_iter().for_each(Patch::forget);
+        patch.into_iter().for_each(PatchCommand::forget);
         match status {
             Some(0) => Ok(()),
             Some(status) => bail!("the command for {name} exited with {status}"),

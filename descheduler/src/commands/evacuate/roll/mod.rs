@@ -20,7 +20,7 @@ use tokio::{
     time::Instant,
 };
 
-use self::host::{Host, Session};
+use self::host::{RollContext, RollHost};
 use super::{Args, job::Evacuator};
 use crate::{
     commands::{
@@ -33,8 +33,8 @@ use crate::{
     engine::Engine,
     flags::duration_from,
     report::{
-        moves::Entry,
-        roll::{Progress, length, named, proposed, results},
+        moves::TrackedMove,
+        roll::{RollProgress, length, named, proposed, results},
     },
 };
 
@@ -80,11 +80,11 @@ pub(super) async fn run(
 
     engine.actuator.stop = shutdown::on_signal()?;
     let (client, stop) = (live.client.clone(), engine.actuator.stop.clone());
-    let session = Session { client, stop, patience: args.wait, console };
+    let session = RollContext { client, stop, patience: args.wait, console };
     let mut hosts = BTreeMap::new();
     for name in plan.turns.iter().flat_map(|turn| &turn.nodes).chain(&plan.done) {
         let mark = cluster.node(name).and_then(|node| node.roll_mark());
-        hosts.insert(name.clone(), Host::new(name.clone(), mark, &session));
+        hosts.insert(name.clone(), RollHost::new(name.clone(), mark, &session));
     }
     let mut run = Run { args, evacuator, session: &session, hosts, moves: Vec::new() };
     let ending = run.carry_out(&mut engine, &cluster, &plan).await;
@@ -97,7 +97,7 @@ pub(super) async fn run(
     if exit != Exit::Done {
         console.note("Moves and patches under way go on, and cordons stay. Run this again to carry on.");
     }
-    let progress = Progress {
+    let progress = RollProgress {
         stopped_because: ending.err().map(|error| format!("{error:#}")),
         hosts: run.hosts.values().map(|host| (host.name.clone(), host.stage())).collect(),
         moves: run.moves,
@@ -108,9 +108,9 @@ pub(super) async fn run(
 struct Run<'a> {
     args: &'a Args,
     evacuator: &'a Evacuator<'a>,
-    session: &'a Session<'a>,
-    hosts: BTreeMap<Name, Host<'a>>,
-    moves: Vec<Entry>,
+    session: &'a RollContext<'a>,
+    hosts: BTreeMap<Name, RollHost<'a>>,
+    moves: Vec<TrackedMove>,
 }
 
 impl Run<'_> {
@@ -160,7 +160,7 @@ impl Run<'_> {
         self.catch_up(engine, &orders).await?;
         let results = self.evacuator.evacuate(engine, &orders).await?;
         for entry in results.moves {
-            self.moves.push(Entry { number: self.moves.len() + 1, ..entry });
+            self.moves.push(TrackedMove { number: self.moves.len() + 1, ..entry });
         }
         if results.is_done {
             return Ok(());

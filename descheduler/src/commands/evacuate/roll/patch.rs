@@ -17,7 +17,7 @@ use tokio::process::Command;
 const WRAPPER: &str = r#"echo begun >&0 && { sh -c "$1" sh "$2" </dev/null; echo $? >&0; }"#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum CommandOutcome {
     NotBegun,
     Running,
     Exited(u8),
@@ -25,12 +25,12 @@ pub enum Outcome {
     Unknown,
 }
 
-pub struct Patch {
+pub struct PatchCommand {
     node: String,
     file: PathBuf,
 }
 
-impl Patch {
+impl PatchCommand {
     /// `since` is the time in the node's mark.
     pub fn of(node: &str, since: Timestamp) -> Self {
         let name = format!("descheduler-roll-{}-{node:.100}", since.as_nanosecond());
@@ -51,20 +51,20 @@ impl Patch {
         shell.stdin(prepared).stdout(io::stderr()).process_group(0).spawn().map(drop)
     }
 
-    pub fn outcome(&self) -> io::Result<Outcome> {
+    pub fn outcome(&self) -> io::Result<CommandOutcome> {
         let mut file = match File::open(&self.file) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Outcome::Unknown),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(CommandOutcome::Unknown),
             file => file?,
         };
         match file.try_lock_shared() {
-            Err(TryLockError::WouldBlock) => return Ok(Outcome::Running),
+            Err(TryLockError::WouldBlock) => return Ok(CommandOutcome::Running),
             locked => locked?,
         }
         let mut written = String::new();
         file.read_to_string(&mut written)?;
         Ok(match written.lines().last() {
-            None => Outcome::NotBegun,
-            Some(line) => line.parse().map_or(Outcome::Unknown, Outcome::Exited),
+            None => CommandOutcome::NotBegun,
+            Some(line) => line.parse().map_or(CommandOutcome::Unknown, CommandOutcome::Exited),
         })
     }
 

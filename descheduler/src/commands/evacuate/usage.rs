@@ -6,22 +6,22 @@ use descheduler_core::{model::Cluster, policy::Policy};
 use tokio::time::Instant;
 
 use crate::{
-    commands::live::{Live, Reach},
+    commands::live::{Live, PrometheusEndpoint},
     engine::Engine,
 };
 
 const INTERVAL: Duration = Duration::from_secs(180);
 
-pub struct Meter<'a> {
+pub struct UsageRefresher<'a> {
     live: &'a Live<'a>,
-    prometheus: &'a Reach<'a>,
+    prometheus: &'a PrometheusEndpoint<'a>,
     /// Says what to measure.
     policy: Rc<Policy>,
     due: Cell<Instant>,
 }
 
-impl<'a> Meter<'a> {
-    pub fn new(live: &'a Live<'a>, prometheus: &'a Reach<'a>, policy: Rc<Policy>) -> Self {
+impl<'a> UsageRefresher<'a> {
+    pub fn new(live: &'a Live<'a>, prometheus: &'a PrometheusEndpoint<'a>, policy: Rc<Policy>) -> Self {
         Self { live, prometheus, policy, due: Cell::new(Instant::now()) }
     }
 

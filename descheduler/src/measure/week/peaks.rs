@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::measure::archive::{BUSY_CORES, STEP_SECONDS, STEPS_A_SLOT};
 use crate::measure::owners::{Heir, Owners};
-use crate::measure::window::Subject;
+use crate::measure::window::Consumer;
 
 /// Beside a quarter as many as are running, the peaks of this many stopped VMs are kept.
 const SPARE_VMS: usize = 1000;
@@ -17,28 +17,28 @@ const SPARE_VMS: usize = 1000;
 pub type Slots = Range<i64>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
+enum SlotState {
     Missing,
     /// It waits until the missing ones have been tried.
     Failed,
     Filled,
 }
 
-pub struct Ledger {
+pub struct PeakHistory {
     /// The half hour that is not over yet.
     current: i64,
     /// Of those before it, newest first.
-    states: [State; Peaks::MOST],
-    vms: BTreeMap<Key, Entry>,
+    states: [SlotState; Peaks::MOST],
+    vms: BTreeMap<Key, PeakSeries>,
     /// Only the times at which each used more than [`BUSY_CORES`]. The others are part of its node's rest.
-    pods: BTreeMap<Key, Entry>,
-    rests: BTreeMap<Name, Entry>,
+    pods: BTreeMap<Key, PeakSeries>,
+    rests: BTreeMap<Name, PeakSeries>,
     /// How many VMs it may hold, so that a churn of short-lived ones cannot fill our memory.
     room: usize,
 }
 
 #[derive(Default)]
-struct Entry {
+struct PeakSeries {
     peaks: Peaks,
     /// Where a pod is, for when it has gone.
     node: Name,
@@ -46,7 +46,7 @@ struct Entry {
     readings: Option<Box<[(f32, f32); STEPS_A_SLOT as usize]>>,
 }
 
-impl Entry {
+impl PeakSeries {
     fn slide(&mut self, slots: i64) {
         let means = self.readings.take().into_iter().flat_map(|readings| *readings);
         let mut peak =
@@ -72,12 +72,12 @@ impl Entry {
     }
 }
 
-impl Ledger {
+impl PeakHistory {
     pub fn new(now: Timestamp) -> Self {
         let (vms, pods, rests) = Default::default();
         Self {
             current: slot_at(now),
-            states: [State::Missing; Peaks::MOST],
+            states: [SlotState::Missing; Peaks::MOST],
             vms,
             pods,
             rests,
@@ -95,7 +95,7 @@ impl Ledger {
         // What was fetched by a clock that ran ahead may have been asked for before it happened.
         let new = usize::try_from(slots).map_or(Peaks::MOST, |slots| slots.min(Peaks::MOST));
         self.states.rotate_right(new);
-        self.states[..new].fill(State::Missing);
+        self.states[..new].fill(SlotState::Missing);
         self.vms
             .values_mut()
             .chain(self.pods.values_mut())
@@ -138,32 +138,35 @@ impl Ledger {
 
     /// The share of the week, from 0 to 1, that has been fetched.
     pub fn filled(&self) -> f64 {
-        self.states.iter().filter(|state| **state == State::Filled).count() as f64 / Peaks::MOST as f64
+        self.states.iter().filter(|state| **state == SlotState::Filled).count() as f64 / Peaks::MOST as f64
     }
 
     pub fn is_whole(&self) -> bool {
-        self.states.iter().all(|state| *state == State::Filled)
+        self.states.iter().all(|state| *state == SlotState::Filled)
     }
 
     /// The newest half hours to fetch, and at most this many.
     pub fn next_piece(&mut self, most: usize) -> Option<Slots> {
-        if !self.states.contains(&State::Missing) {
-            self.states.iter_mut().filter(|it| **it == State::Failed).for_each(|it| *it = State::Missing);
+        if !self.states.contains(&SlotState::Missing) {
+            self.states
+                .iter_mut()
+                .filter(|it| **it == SlotState::Failed)
+                .for_each(|it| *it = SlotState::Missing);
         }
-        let age = self.states.iter().position(|state| *state == State::Missing)?;
-        let length = self.states[age..].iter().take(most).take_while(|it| **it == State::Missing).count();
+        let age = self.states.iter().position(|state| *state == SlotState::Missing)?;
+        let length = self.states[age..].iter().take(most).take_while(|it| **it == SlotState::Missing).count();
         let end = self.current - age as i64;
         Some(end - length as i64..end)
     }
 
     pub fn fail(&mut self, slots: Slots) {
-        self.mark(slots, State::Failed);
+        self.mark(slots, SlotState::Failed);
     }
 
     /// `means` are the five-minute means of those half hours.
-    pub fn fill(&mut self, slots: Slots, means: HashMap<Subject, Samples>, cluster: &Cluster) {
+    pub fn fill(&mut self, slots: Slots, means: HashMap<Consumer, Samples>, cluster: &Cluster) {
         let current = self.current;
-        let enter = |entry: &mut Entry, means: Samples| {
+        let enter = |entry: &mut PeakSeries, means: Samples| {
             for (slot, means) in slots.clone().zip(means.chunks(STEPS_A_SLOT as usize)) {
                 let peak = means.iter().flatten().copied().reduce(f32::max);
                 if let Some((age, peak)) = age_of(slot, current).zip(peak) {
@@ -171,22 +174,22 @@ impl Ledger {
                 }
             }
         };
-        for (subject, means) in means {
-            match subject {
-                Subject::Vm(vm) if self.vms.len() >= self.room && !self.vms.contains_key(&vm) => {}
-                Subject::Vm(vm) => enter(self.vms.entry(vm).or_default(), means),
-                Subject::Pod(pod) => enter(self.pod_entry(pod, cluster), means),
-                Subject::Rest(node) => enter(self.rests.entry(node).or_default(), means),
+        for (consumer, means) in means {
+            match consumer {
+                Consumer::Vm(vm) if self.vms.len() >= self.room && !self.vms.contains_key(&vm) => {}
+                Consumer::Vm(vm) => enter(self.vms.entry(vm).or_default(), means),
+                Consumer::Pod(pod) => enter(self.pod_entry(pod, cluster), means),
+                Consumer::Rest(node) => enter(self.rests.entry(node).or_default(), means),
             }
         }
-        self.mark(slots, State::Filled);
+        self.mark(slots, SlotState::Filled);
     }
 
     /// Takes in the latest sample of each history, which was read at `now`.
     pub fn observe(&mut self, usage: &Usage, cluster: &Cluster, now: Timestamp) {
         self.advance(now);
         let period = (now.as_second().rem_euclid(Peaks::STEP_SECONDS) / STEP_SECONDS) as usize;
-        let add = |entry: &mut Entry, cores: Option<f32>| {
+        let add = |entry: &mut PeakSeries, cores: Option<f32>| {
             if let Some(cores) = cores {
                 let (sum, count) = &mut entry.readings.get_or_insert_default()[period];
                 (*sum, *count) = (*sum + cores, *count + 1.0);
@@ -214,7 +217,7 @@ impl Ledger {
     /// Gives each history its peaks, as of the time at which the usage ends.
     pub fn copy_into(&mut self, usage: &mut Usage, cluster: &Cluster) {
         usage.end.into_iter().for_each(|end| self.advance(end));
-        let peaks = |entry: Option<&Entry>| entry.map(|entry| entry.peaks.clone()).unwrap_or_default();
+        let peaks = |entry: Option<&PeakSeries>| entry.map(|entry| entry.peaks.clone()).unwrap_or_default();
         // What a stopped VM used tells where it should start.
         for (vm, entry) in self.vms.iter().filter(|(vm, _)| cluster.may_start(vm)) {
             if entry.age().is_some() {
@@ -241,14 +244,14 @@ impl Ledger {
         }
     }
 
-    fn pod_entry(&mut self, pod: Key, cluster: &Cluster) -> &mut Entry {
+    fn pod_entry(&mut self, pod: Key, cluster: &Cluster) -> &mut PeakSeries {
         let node = node_of(&pod, cluster).cloned().unwrap_or_default();
         let entry = self.pods.entry(pod).or_default();
         entry.node = node;
         entry
     }
 
-    fn mark(&mut self, slots: Slots, state: State) {
+    fn mark(&mut self, slots: Slots, state: SlotState) {
         let current = self.current;
         slots.filter_map(|slot| age_of(slot, current)).for_each(|age| self.states[age] = state);
     }
@@ -276,10 +279,10 @@ mod tests {
     }
 
     /// In each half hour, `vm` peaks at a hundredth of that half hour's number.
-    fn fill(ledger: &mut Ledger, vm: &str, slots: Slots) {
+    fn fill(history: &mut PeakHistory, vm: &str, slots: Slots) {
         let means =
             slots.clone().flat_map(|slot| [None, Some(slot as f32 / 100.0), Some(0.0), None, None, None]);
-        ledger.fill(slots.clone(), [(Subject::Vm(vm.into()), means.collect())].into(), &Cluster::default());
+        history.fill(slots.clone(), [(Consumer::Vm(vm.into()), means.collect())].into(), &Cluster::default());
     }
 
     fn usage(vm: &str, cores: f32) -> Usage {
@@ -288,70 +291,70 @@ mod tests {
         usage
     }
 
-    fn peaks(ledger: &mut Ledger, vm: &str, now: Timestamp) -> Vec<Option<f32>> {
+    fn peaks(history: &mut PeakHistory, vm: &str, now: Timestamp) -> Vec<Option<f32>> {
         let mut usage = usage(vm, 0.0);
         usage.end = Some(now);
-        ledger.copy_into(&mut usage, &Cluster::default());
+        history.copy_into(&mut usage, &Cluster::default());
         usage.vms[&vm.into()].cpu_peaks.iter().collect()
     }
 
     #[test]
     fn the_week_is_fetched_newest_first_and_then_only_what_is_new() {
-        let (mut ledger, mut asked) = (Ledger::new(at(1000, 5)), Vec::new());
-        while let Some(slots) = ledger.next_piece(150) {
+        let (mut history, mut asked) = (PeakHistory::new(at(1000, 5)), Vec::new());
+        while let Some(slots) = history.next_piece(150) {
             asked.push(slots.clone());
-            fill(&mut ledger, "a/vm", slots);
+            fill(&mut history, "a/vm", slots);
         }
         assert_eq!(asked, [850..1000, 700..850, 664..700]);
-        let week = peaks(&mut ledger, "a/vm", at(1002, 0));
+        let week = peaks(&mut history, "a/vm", at(1002, 0));
         assert_eq!((week.len(), week[0], &week[333..]), (336, Some(6.66), &[Some(9.99), None, None][..]));
-        assert_eq!(ledger.next_piece(150), Some(1000..1002));
+        assert_eq!(history.next_piece(150), Some(1000..1002));
     }
 
     #[test]
     fn a_failed_piece_is_tried_again_after_the_others() {
-        let mut ledger = Ledger::new(at(1000, 0));
-        ledger.fail(990..1000);
-        assert_eq!(ledger.next_piece(400), Some(664..990));
-        fill(&mut ledger, "a/vm", 664..990);
-        assert_eq!(ledger.next_piece(400), Some(990..1000));
+        let mut history = PeakHistory::new(at(1000, 0));
+        history.fail(990..1000);
+        assert_eq!(history.next_piece(400), Some(664..990));
+        fill(&mut history, "a/vm", 664..990);
+        assert_eq!(history.next_piece(400), Some(990..1000));
     }
 
     #[test]
     fn a_piece_keeps_its_time_across_pauses_and_a_clock_set_back() {
-        let mut ledger = Ledger::new(at(1000, 0));
-        ledger.advance(at(1001, 0));
-        fill(&mut ledger, "a/vm", 997..1000);
-        assert_eq!(peaks(&mut ledger, "a/vm", at(1001, 0)), [Some(9.97), Some(9.98), Some(9.99), None]);
-        assert_eq!(peaks(&mut ledger, "a/vm", at(999, 0)), [Some(9.97), Some(9.98)]);
-        assert_eq!(ledger.next_piece(400), Some(663..999));
-        fill(&mut ledger, "a/vm", 998..1001);
-        assert_eq!(peaks(&mut ledger, "a/vm", at(999, 0)), [Some(9.97), Some(9.98)]);
-        assert!(peaks(&mut ledger, "a/vm", at(9000, 0)).iter().all(Option::is_none));
+        let mut history = PeakHistory::new(at(1000, 0));
+        history.advance(at(1001, 0));
+        fill(&mut history, "a/vm", 997..1000);
+        assert_eq!(peaks(&mut history, "a/vm", at(1001, 0)), [Some(9.97), Some(9.98), Some(9.99), None]);
+        assert_eq!(peaks(&mut history, "a/vm", at(999, 0)), [Some(9.97), Some(9.98)]);
+        assert_eq!(history.next_piece(400), Some(663..999));
+        fill(&mut history, "a/vm", 998..1001);
+        assert_eq!(peaks(&mut history, "a/vm", at(999, 0)), [Some(9.97), Some(9.98)]);
+        assert!(peaks(&mut history, "a/vm", at(9000, 0)).iter().all(Option::is_none));
     }
 
     #[test]
     fn our_own_readings_peak_at_their_highest_five_minute_mean() {
-        let mut ledger = Ledger::new(at(1000, 0));
+        let mut history = PeakHistory::new(at(1000, 0));
         for (second, cores) in [(0, 8.0), (100, 0.0), (300, 3.0)] {
-            ledger.observe(&usage("a/vm", cores), &Cluster::default(), at(1000, second));
+            history.observe(&usage("a/vm", cores), &Cluster::default(), at(1000, second));
         }
-        assert_eq!(peaks(&mut ledger, "a/vm", at(1000, 400)), []);
-        assert_eq!(peaks(&mut ledger, "a/vm", at(1003, 0)), [Some(4.0), None, None]);
+        assert_eq!(peaks(&mut history, "a/vm", at(1000, 400)), []);
+        assert_eq!(peaks(&mut history, "a/vm", at(1003, 0)), [Some(4.0), None, None]);
     }
 
     #[test]
     fn a_stopped_vm_keeps_its_peaks_until_those_that_stopped_later_need_the_room() {
-        let mut ledger = Ledger::new(at(1000, 0));
-        fill(&mut ledger, "a/stopped", 998..999);
-        ledger.admit([].iter(), |_| false);
-        assert_eq!(peaks(&mut ledger, "a/stopped", at(1000, 0)), [Some(9.98), None]);
+        let mut history = PeakHistory::new(at(1000, 0));
+        fill(&mut history, "a/stopped", 998..999);
+        history.admit([].iter(), |_| false);
+        assert_eq!(peaks(&mut history, "a/stopped", at(1000, 0)), [Some(9.98), None]);
 
         (0..SPARE_VMS).for_each(|number| {
-            ledger.observe(&usage(&format!("ci/{number}"), 1.0), &Cluster::default(), at(1000, 0))
+            history.observe(&usage(&format!("ci/{number}"), 1.0), &Cluster::default(), at(1000, 0))
         });
-        ledger.admit([].iter(), |_| false);
-        assert_eq!((peaks(&mut ledger, "a/stopped", at(1000, 0)), ledger.vms.len()), (vec![], SPARE_VMS));
+        history.admit([].iter(), |_| false);
+        assert_eq!((peaks(&mut history, "a/stopped", at(1000, 0)), history.vms.len()), (vec![], SPARE_VMS));
     }
 
     #[test]
@@ -362,22 +365,22 @@ mod tests {
                 .to_string()
         };
         let kind = descheduler_core::model::Kind::Pod;
-        let (mut ledger, mut usage) = (Ledger::new(at(1000, 0)), Usage::default());
+        let (mut history, mut usage) = (PeakHistory::new(at(1000, 0)), Usage::default());
         for (name, cores) in [("busy", 6.0), ("quiet", 0.2)] {
             store.apply(kind, &pod(name)).unwrap();
             usage.pods.entry(Key::new("a", name)).or_default().cpu = vec![Some(cores)];
         }
         usage.nodes.entry("n1".into()).or_default().unexplained_cpu = vec![Some(1.0)];
-        ledger.observe(&usage, store.cluster(), at(1000, 0));
+        history.observe(&usage, store.cluster(), at(1000, 0));
         usage.end = Some(at(1001, 0));
-        ledger.copy_into(&mut usage, store.cluster());
+        history.copy_into(&mut usage, store.cluster());
         let rest = |usage: &Usage| Vec::from_iter(usage.nodes["n1"].unexplained_cpu_peaks.iter());
         assert_eq!(Vec::from_iter(usage.pods[&"a/busy".into()].cpu_peaks.iter()), [Some(6.0)]);
         assert_eq!(rest(&usage), [Some(1.0)]);
 
         store.remove(kind, &pod("busy")).unwrap();
-        ledger.bequeath(&Owners::of(store.cluster()));
-        ledger.copy_into(&mut usage, store.cluster());
+        history.bequeath(&Owners::of(store.cluster()));
+        history.copy_into(&mut usage, store.cluster());
         assert_eq!(rest(&usage), [Some(7.0)]);
     }
 }

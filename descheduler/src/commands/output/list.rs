@@ -7,14 +7,14 @@ use super::{Console, Data};
 use crate::report::text::{self, inert_json};
 
 /// The object's first field is the list, which must get at least one item. One more field ends it.
-pub struct Series<'a> {
+pub struct StreamedList<'a> {
     console: &'a Console,
     format: Data,
     /// The list's key, until it has been printed.
     key: Option<&'static str>,
 }
 
-impl<'a> Series<'a> {
+impl<'a> StreamedList<'a> {
     pub fn new(console: &'a Console, format: Data, key: &'static str) -> Self {
         Self { console, format, key: Some(key) }
     }
