@@ -12,7 +12,7 @@ use crate::{
     layout::{Layout, NodeId, PodId},
     load::Load,
     model::{Ground, Name, Node, Pod, Rules},
-    placement::Constraint,
+    placement::NamespaceConstraints,
     plan::{Severity, Strategy},
     reason::{Cause, Reason},
     usage::Usage,
@@ -95,7 +95,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
     }
 
     /// A namespace's spread constraints, over the cycle's nodes.
-    pub(crate) fn constraints(&self, namespace: &'a Name) -> Rc<[Constraint<'a>]> {
+    pub(crate) fn constraints(&self, namespace: &'a Name) -> Rc<NamespaceConstraints<'a>> {
         self.draft.constraints.within(self.layout(), namespace)
     }
 

@@ -12,6 +12,7 @@ use std::ops::Range;
 pub(crate) use budgets::Budgets;
 pub(crate) use derived::Derived;
 use foldhash::HashMap;
+pub(crate) use selectors::SelectorIndex;
 pub use targets::Targets;
 pub(crate) use topology::{Domain, Topologies, Topology};
 
@@ -32,6 +33,10 @@ pub struct NodeId(u32);
 pub struct PodId(u32);
 
 impl NodeId {
+    pub(crate) fn at(index: usize) -> Self {
+        Self(index as u32)
+    }
+
     pub(crate) fn index(self) -> usize {
         self.0 as usize
     }

@@ -9,7 +9,7 @@ pub(super) type Label<'a> = (&'a str, &'a str);
 type Bucket<'a> = (Option<&'a str>, Option<Label<'a>>);
 
 /// Things with a selector, each filed under a label that a pod must have to match it.
-pub(super) struct SelectorIndex<'a, T> {
+pub(crate) struct SelectorIndex<'a, T> {
     things: Vec<T>,
     buckets: HashMap<Bucket<'a>, Vec<usize>>,
 }

@@ -96,18 +96,26 @@ impl Cluster {
             && pod.vm().and_then(|key| self.vm(&key)).is_some_and(|vm| vm.node.is_none())
     }
 
+    /// The launchers that fit no node, in the namespaces that have VMs.
+    pub(crate) fn unschedulable_launchers(&self) -> impl Iterator<Item = &Pod> {
+        let mut namespaces: Vec<&Name> = self.vms().map(|vm| &vm.key.namespace).collect();
+        namespaces.dedup();
+        let pods = namespaces.into_iter().flat_map(|namespace| self.pods.within(namespace));
+        pods.filter(|pod| pod.unschedulable_since().is_some() && pod.vm().is_some())
+    }
+
     /// The launchers that have waited to start for longer than anyone else needs to make room.
     pub fn launchers_without_room(&self, now: Timestamp) -> impl Iterator<Item = &Pod> {
         let has_waited = move |pod: &Pod| {
             pod.unschedulable_since().is_some_and(|since| now.as_second() - since >= SCHEDULING_PATIENCE)
         };
-        self.pods().filter(move |pod| has_waited(pod) && self.waits_to_start(pod))
+        self.unschedulable_launchers().filter(move |pod| has_waited(pod) && self.waits_to_start(pod))
     }
 
     /// The target pods of migrations that fit no node.
     pub fn targets_without_room(&self) -> impl Iterator<Item = &Pod> {
         let has_running_vm = |pod: &Pod| pod.vm().and_then(|key| self.vm(&key)).is_some_and(|vm| vm.running);
-        self.pods().filter(move |pod| pod.unschedulable_since().is_some() && has_running_vm(pod))
+        self.unschedulable_launchers().filter(move |pod| has_running_vm(pod))
     }
 
     /// The launchers of the VMs that have no host yet, and for which the scheduler holds no room.

@@ -67,10 +67,6 @@ impl<'a> Neighbours<'a> {
         Distinctions { keys_near_hosts, hosts: self.hosts.clone(), keys: Vec::new() }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.wanted.is_empty() && self.closed.is_empty()
-    }
-
     #[inline]
     pub fn check(&self, node: NodeId) -> Result<(), Misfit<'a>> {
         for (key, topology, domains) in &self.wanted {

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use foldhash::HashMap;
 
+use super::scores::Scores;
 use crate::{
     layout::{Layout, NodeId},
     model::PodSpec,
@@ -43,12 +44,11 @@ impl Size {
 pub(super) struct Allocation {
     scoring: Scoring,
     formula: OnceCell<Formula>,
-    by_size: HashMap<Size, Scores>,
+    by_size: HashMap<Size, Remembered>,
 }
 
-struct Scores {
-    /// `None` where there is no room.
-    by_node: Vec<Option<u16>>,
+struct Remembered {
+    scores: Scores,
     shifts_seen: usize,
 }
 
@@ -65,25 +65,25 @@ impl Allocation {
         })
     }
 
-    /// By node, its score with the pod added, or `None` if it has no room for it.
-    pub fn scores(&mut self, layout: &Layout<'_>, size: Size) -> &[Option<u16>] {
+    /// Each node's score with the pod added.
+    pub fn scores(&mut self, layout: &Layout<'_>, size: Size) -> &Scores {
         if self.by_size.len() >= MOST_SIZES && !self.by_size.contains_key(&size) {
             self.by_size.clear();
         }
         let (formula, shifts) = (self.formula(layout), layout.shifts());
         let score = |node| has_room(layout, node, size).then(|| formula.score(layout, node, size, size));
-        let afresh = || Scores { by_node: layout.nodes().map(score).collect(), shifts_seen: shifts.len() };
-        let scores = self.by_size.entry(size).or_insert_with(afresh);
-        let unseen = &shifts[scores.shifts_seen..];
-        if 2 * unseen.len() > scores.by_node.len() {
+        let afresh = || Scores::new(layout.nodes().map(score).collect());
+        let Remembered { scores, shifts_seen } = (self.by_size.entry(size))
+            .or_insert_with(|| Remembered { scores: afresh(), shifts_seen: shifts.len() });
+        let unseen = &shifts[std::mem::replace(shifts_seen, shifts.len())..];
+        if 2 * unseen.len() > layout.nodes().count() {
             *scores = afresh();
         } else {
             for &node in unseen.iter().flat_map(|shift| shift.from.iter().chain(&shift.to)) {
-                scores.by_node[node.index()] = score(node);
+                scores.set(node, score(node));
             }
-            scores.shifts_seen = shifts.len();
         }
-        &scores.by_node
+        scores
     }
 
     /// The score of the node whose figures include the pod already.

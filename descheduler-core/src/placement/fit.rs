@@ -55,8 +55,12 @@ impl<'l, 'a> Fit<'l, 'a> {
         self.id.is_none() && self.newcomer.departed.is_some()
     }
 
+    pub(super) fn home(&self) -> Option<NodeId> {
+        self.id.map(|id| self.layout.home(id))
+    }
+
     fn is_home(&self, node: NodeId) -> bool {
-        self.id.is_some_and(|id| self.layout.home(id) == node)
+        self.home() == Some(node)
     }
 
     /// What each filter has against another node, apart from its room.
@@ -134,22 +138,17 @@ impl<'l, 'a> Fit<'l, 'a> {
         neighbours.check(id)
     }
 
-    /// Keeps those that pass [`Self::check_company`], of other nodes that are known to have room for its CPU, its
-    /// memory and a pod. It skips the filters that cannot refuse this pod.
-    pub(super) fn sift(&self, nodes: &mut Vec<NodeId>) {
-        let (neighbours, skews, _) = self.surroundings();
+    /// As [`Self::check_company`], for another node that is known to have room for its CPU, its memory and a pod.
+    /// It skips the filters that cannot refuse this pod.
+    pub(super) fn passes_with_room(&self, id: NodeId) -> bool {
         if self.has_special_needs() {
-            return nodes.retain(|&id| self.check_company(id).is_ok());
+            return self.check_company(id).is_ok();
         }
-        if !skews.is_empty() {
-            nodes.retain(|&id| skews.check(self.layout, id).is_ok());
-        }
-        if !neighbours.is_empty() {
-            nodes.retain(|&id| neighbours.check(id).is_ok());
-        }
+        let (neighbours, skews, _) = self.surroundings();
+        skews.check(self.layout, id).is_ok() && neighbours.check(id).is_ok()
     }
 
-    /// What [`Self::sift`] tells nodes apart by, or `None` if that may be anything.
+    /// What [`Self::passes_with_room`] tells nodes apart by, or `None` if that may be anything.
     pub(super) fn distinctions(&self) -> Option<Distinctions> {
         (!self.has_special_needs()).then(|| {
             let keys = self.newcomer.spec.rules.spread.iter().map(|it| it.topology_key.clone()).collect();
@@ -172,7 +171,7 @@ impl<'l, 'a> Fit<'l, 'a> {
             (
                 Neighbours::of(self.layout, self.newcomer),
                 SpreadLimits::of(self.layout, self.newcomer),
-                Storage::of(self.layout, self.newcomer.pod, self.id.map(|id| self.layout.home(id))),
+                Storage::of(self.layout, self.newcomer.pod, self.home()),
             )
         })
     }

@@ -7,6 +7,7 @@ mod fit;
 mod misfit;
 mod no_fit_cache;
 mod scheduler;
+mod scores;
 mod shortlist;
 mod skew;
 mod spread;
@@ -20,7 +21,7 @@ pub(crate) use fit::Fit;
 pub(crate) use misfit::{Misfit, Misfits};
 pub(crate) use no_fit_cache::NoFitCache;
 pub(crate) use scheduler::{Scheduler, Steering};
-pub(crate) use skew::{Constraint, Constraints, Skew};
+pub(crate) use skew::{Constraint, Constraints, NamespaceConstraints, Skew};
 pub(crate) use ties::{Tie, Ties};
 pub(crate) use volumes::attachments;
 

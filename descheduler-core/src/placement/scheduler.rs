@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::{
     Fit, Ties,
     allocation::{Allocation, Scoring, Size},
+    scores::Scores,
     shortlist::{Groups, Shortlist},
     spread_score,
 };
@@ -68,24 +69,23 @@ impl Scheduler {
             self.by_rules.clear();
         }
         let candidates = self.by_rules.entry(rules.clone()).or_insert_with(|| Candidates::of(fit));
-        let home = fit.id.map(|id| layout.home(id));
+        let home = fit.home();
         let at_home =
             home.filter(|_| fit.fits_home()).map(|home| self.allocation.score_at_home(layout, home, size));
-        let mut scores = self.allocation.scores(layout, size).to_vec();
-        home.into_iter().for_each(|home| scores[home.index()] = None);
+        let scores = self.allocation.scores(layout, size);
         let steering = steering.filter(|_| !tolerates_soft_taints(rules));
         let ties = fit.id.map(|id| Ties::scored(layout, id)).unwrap_or_default();
-        let contest = Contest { fit, scores: &scores, home: home.zip(at_home), steering, ties: &ties };
+        let contest = Contest { fit, scores, home: home.zip(at_home), steering, ties: &ties };
 
         let among_all = |candidates: &Candidates| {
-            contest.winners(candidates, Shortlist::whole(fit, candidates.groups.nodes(), &scores))
+            contest.winners(candidates, Shortlist::whole(fit, candidates.groups.nodes(), scores))
         };
         let Some(mut distinctions) = fit.distinctions().filter(|_| steering.is_none()) else {
             return among_all(candidates);
         };
         ties.distinguish(layout, &mut distinctions);
         spread_score::distinguish(fit, &mut distinctions);
-        let shortlist = candidates.groups.shortlist(fit, distinctions, scores.clone());
+        let shortlist = candidates.groups.shortlist(fit, distinctions, scores);
         let winners = contest.winners(candidates, shortlist);
         debug_assert_eq!(winners, among_all(candidates));
         winners
@@ -95,8 +95,7 @@ impl Scheduler {
 /// What decides between the nodes for one pod.
 struct Contest<'c, 'a> {
     fit: &'c Fit<'c, 'a>,
-    /// By node, its score by load.
-    scores: &'c [Option<u16>],
+    scores: &'c Scores,
     /// The pod's own node and its score by load, if the replacement could come back.
     home: Option<(NodeId, u16)>,
     steering: Option<Steering<'c>>,
@@ -107,7 +106,7 @@ impl Contest<'_, '_> {
     fn winners(&self, candidates: &Candidates, Shortlist { nodes, feasible }: Shortlist) -> Vec<NodeId> {
         let Self { fit, scores, home, steering, ties } = *self;
         let (layout, feasible) = (fit.layout, feasible + usize::from(home.is_some()));
-        let totals = nodes.iter().map(|node| scores[node.index()].unwrap_or(0).into()).collect();
+        let totals = nodes.iter().map(|node| scores.of(*node).unwrap_or(0).into()).collect();
         let mut field = Field { nodes, totals };
         home.into_iter().for_each(|(home, score)| field.enter(home, score));
         if steering.is_some() || !candidates.taints.is_empty() {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::Fit;
+use super::{Fit, scores::Scores};
 use crate::{
     layout::{Layout, NodeId},
     model::{HOSTNAME_LABEL, Name},
@@ -32,11 +32,12 @@ pub(super) struct Shortlist {
 }
 
 impl Shortlist {
-    /// Every one of `nodes` that has room and passes the filters.
-    pub fn whole(fit: &Fit<'_, '_>, nodes: &[NodeId], scores: &[Option<u16>]) -> Self {
-        let mut nodes: Vec<NodeId> =
-            nodes.iter().copied().filter(|node| scores[node.index()].is_some()).collect();
-        fit.sift(&mut nodes);
+    /// Every one of `nodes`, but the pod's own, that has room and passes the filters.
+    pub fn whole(fit: &Fit<'_, '_>, nodes: &[NodeId], scores: &Scores) -> Self {
+        let mut nodes = nodes.to_vec();
+        nodes.retain(|&node| {
+            scores.of(node).is_some() && fit.home() != Some(node) && fit.passes_with_room(node)
+        });
         Self { feasible: nodes.len(), nodes }
     }
 }
@@ -47,7 +48,22 @@ pub(super) struct Groups {
     nodes: Vec<NodeId>,
     /// The nodes that the rules themselves score alike.
     undivided: Vec<Vec<NodeId>>,
-    by_keys: HashMap<Vec<Name>, Vec<Vec<NodeId>>>,
+    by_keys: HashMap<Vec<Name>, Partition>,
+}
+
+struct Partition {
+    /// By node, `None` for one that the rules do not allow.
+    group_of: Vec<Option<u32>>,
+    /// By group.
+    sizes: Vec<usize>,
+}
+
+/// What a walk from the best score down has found of one group.
+#[derive(Clone, Copy, PartialEq)]
+enum Leaders {
+    Unseen,
+    InTier(usize),
+    Refused,
 }
 
 impl Groups {
@@ -59,46 +75,74 @@ impl Groups {
         &self.nodes
     }
 
-    /// `scores` has each node's score by load, or `None` if it is out of the running.
-    pub fn shortlist(
-        &mut self,
-        fit: &Fit<'_, '_>,
-        of: Distinctions,
-        mut scores: Vec<Option<u16>>,
-    ) -> Shortlist {
+    pub fn shortlist(&mut self, fit: &Fit<'_, '_>, of: Distinctions, scores: &Scores) -> Shortlist {
         let (layout, Distinctions { mut keys, keys_near_hosts, mut hosts }) = (fit.layout, of);
         keys.extend(keys_near_hosts.into_iter().filter(|key| !names_one_node(layout, key)));
         keys.sort_unstable();
         keys.dedup();
+        let partition =
+            self.by_keys.entry(keys).or_insert_with_key(|keys| Partition::new(layout, &self.undivided, keys));
+        hosts.extend(fit.home());
         hosts.sort_unstable();
         hosts.dedup();
-        hosts.retain(|host| self.nodes.binary_search(host).is_ok());
-        let mut shortlist = Shortlist::whole(fit, &hosts, &scores);
-        hosts.iter().for_each(|host| scores[host.index()] = None);
+        hosts.retain(|host| partition.group(*host).is_some());
 
-        let groups = self.by_keys.entry(keys).or_insert_with_key(|keys| {
-            let values = |node| Vec::from_iter(keys.iter().map(|key| layout.node(node).labels.get(key)));
-            self.undivided.iter().flat_map(|group| divide(group, values)).collect()
-        });
-        let mut leaders = Vec::new();
-        for group in groups {
-            let (mut best, mut with_room) = (0, 0);
-            for (&node, score) in group.iter().filter_map(|node| Some((node, scores[node.index()]?))) {
-                with_room += 1;
-                if score >= best {
-                    if score > std::mem::replace(&mut best, score) {
-                        leaders.clear();
-                    }
-                    leaders.push(node);
-                }
-            }
-            // The filters pass all of a group or none.
-            fit.sift(&mut leaders);
-            shortlist.feasible += if leaders.is_empty() { 0 } else { with_room };
-            shortlist.nodes.append(&mut leaders);
-        }
+        let mut shortlist = Shortlist::whole(fit, &hosts, scores);
+        partition.add_leaders(&mut shortlist, fit, scores, &hosts);
         shortlist.nodes.sort();
         shortlist
+    }
+}
+
+impl Partition {
+    fn new(layout: &Layout<'_>, undivided: &[Vec<NodeId>], keys: &[Name]) -> Self {
+        let values = |node| Vec::from_iter(keys.iter().map(|key| layout.node(node).labels.get(key)));
+        let mut partition = Self { group_of: vec![None; layout.nodes().count()], sizes: Vec::new() };
+        for group in undivided.iter().flat_map(|group| divide(group, values)) {
+            for node in &group {
+                partition.group_of[node.index()] = Some(partition.sizes.len() as u32);
+            }
+            partition.sizes.push(group.len());
+        }
+        partition
+    }
+
+    fn group(&self, node: NodeId) -> Option<usize> {
+        self.group_of[node.index()].map(|group| group as usize)
+    }
+
+    /// Adds the best scored nodes of each group that passes the filters. `hosts` are sorted, and left out.
+    fn add_leaders(&self, shortlist: &mut Shortlist, fit: &Fit<'_, '_>, scores: &Scores, hosts: &[NodeId]) {
+        let mut with_room = self.sizes.clone();
+        let mut leave_out = |node| self.group(node).into_iter().for_each(|group| with_room[group] -= 1);
+        scores.without_room().for_each(&mut leave_out);
+        hosts.iter().copied().filter(|host| scores.of(*host).is_some()).for_each(leave_out);
+
+        let mut unseen = with_room.iter().filter(|count| **count > 0).count();
+        let mut leaders = vec![Leaders::Unseen; with_room.len()];
+        for (tier, nodes) in scores.tiers().enumerate() {
+            if unseen == 0 {
+                break;
+            }
+            nodes.for_each(|node| {
+                let Some(group) = self.group(node) else { return };
+                let is_beaten = ![Leaders::Unseen, Leaders::InTier(tier)].contains(&leaders[group]);
+                if is_beaten || hosts.binary_search(&node).is_ok() {
+                    return;
+                }
+                if leaders[group] == Leaders::Unseen {
+                    unseen -= 1;
+                    // The filters pass all of a group or none.
+                    if !fit.passes_with_room(node) {
+                        leaders[group] = Leaders::Refused;
+                        return;
+                    }
+                    leaders[group] = Leaders::InTier(tier);
+                    shortlist.feasible += with_room[group];
+                }
+                shortlist.nodes.push(node);
+            });
+        }
     }
 }
 

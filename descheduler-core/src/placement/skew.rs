@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
 use foldhash::{HashMap, HashSet};
 
 use crate::{
-    layout::{Domain, Layout, NodeId, PodId, Topologies, Topology},
+    layout::{Domain, Layout, NodeId, PodId, SelectorIndex, Topologies, Topology},
     model::{Name, Pod, Spread},
 };
 
@@ -34,10 +34,34 @@ impl<'a> Constraint<'a> {
     }
 }
 
+pub(crate) struct NamespaceConstraints<'a> {
+    /// Each once, in the order of the first pod that has it.
+    pub all: Vec<Constraint<'a>>,
+    /// Places in `all`.
+    index: SelectorIndex<'a, usize>,
+}
+
+impl<'a> NamespaceConstraints<'a> {
+    fn new(all: Vec<Constraint<'a>>) -> Self {
+        let index = SelectorIndex::new((0..all.len()).collect(), |place| {
+            let Constraint { namespace, spread, .. } = all[place];
+            spread.selector.iter().map(move |selector| (Some(&**namespace), selector))
+        });
+        Self { all, index }
+    }
+
+    /// The places in `all` of those that count a pod of this namespace, in order.
+    pub fn counting(&self, pod: &Pod) -> Vec<usize> {
+        let mut places = self.index.candidates(pod);
+        places.retain(|place| self.all[*place].selects(pod));
+        places
+    }
+}
+
 /// The constraints of each namespace, over a set of nodes, found when first needed.
 pub(crate) struct Constraints<'a> {
     topologies: Topologies,
-    by_namespace: RefCell<HashMap<&'a Name, Rc<[Constraint<'a>]>>>,
+    by_namespace: RefCell<HashMap<&'a Name, Rc<NamespaceConstraints<'a>>>>,
 }
 
 impl<'a> Constraints<'a> {
@@ -45,12 +69,12 @@ impl<'a> Constraints<'a> {
         Self { topologies: Topologies::over(nodes), by_namespace: RefCell::default() }
     }
 
-    /// Each once, in the order of the first pod that has it.
-    pub fn within(&self, layout: &Layout<'a>, namespace: &'a Name) -> Rc<[Constraint<'a>]> {
+    pub fn within(&self, layout: &Layout<'a>, namespace: &'a Name) -> Rc<NamespaceConstraints<'a>> {
         let find = || {
             let (mut found, mut asked, mut seen) = (Vec::new(), HashSet::default(), HashSet::default());
             let lasts = |id: &PodId| !layout.pod(*id).terminating && !layout.pod(*id).is_finished();
-            for rules in layout.pods_in(namespace).filter(lasts).map(|id| layout.rules(id)) {
+            let spreading = layout.pods_in(namespace).filter(|id| !layout.rules(*id).spread.is_empty());
+            for rules in spreading.filter(lasts).map(|id| layout.rules(id)) {
                 for spread in rules.spread.iter().filter(|it| asked.insert((*it, Arc::as_ptr(&rules.node)))) {
                     let topology = self.topologies.get(layout, spread, &rules.node, Vec::new());
                     if seen.insert((spread, Rc::as_ptr(&topology))) {
@@ -58,7 +82,7 @@ impl<'a> Constraints<'a> {
                     }
                 }
             }
-            found.into()
+            Rc::new(NamespaceConstraints::new(found))
         };
         self.by_namespace.borrow_mut().entry(namespace).or_insert_with(find).clone()
     }

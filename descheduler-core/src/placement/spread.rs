@@ -47,10 +47,6 @@ impl<'a> SpreadLimits<'a> {
         Self(skews.collect())
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     #[inline]
     pub fn check(&self, layout: &Layout<'_>, id: NodeId) -> Result<(), Misfit<'a>> {
         let broken = self.0.iter().find(|skew| {

@@ -2,7 +2,7 @@
 
 use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use serde::Deserialize;
 
 use crate::{
@@ -46,14 +46,15 @@ impl Duplicates {
 
     /// Each group that has two pods on some node, with one of its pods.
     fn crowded_groups<'a>(&self, layout: &Layout<'a>) -> BTreeMap<Group<'a>, PodId> {
-        let mut by_group = HashMap::<Group, Vec<(NodeId, PodId)>>::default();
         let placed: Vec<_> = layout.running().filter_map(|id| Some((layout.location(id)?, id))).collect();
         let are_replicas = |a: &Pod, b: &Pod| {
             Arc::ptr_eq(&a.owners, &b.owners)
                 && Arc::ptr_eq(&a.spec, &b.spec)
                 && (&a.key.namespace, a.terminating) == (&b.key.namespace, b.terminating)
         };
-        for replicas in placed.chunk_by(|a, b| are_replicas(layout.pod(a.1), layout.pod(b.1))) {
+        let runs: Vec<_> = placed.chunk_by(|a, b| are_replicas(layout.pod(a.1), layout.pod(b.1))).collect();
+        let mut by_group = HashMap::<Group, Vec<(NodeId, PodId)>>::with_capacity(runs.len());
+        for replicas in runs {
             if let Some(group) = self.group_of(layout.pod(replicas[0].1)) {
                 by_group.entry(group).or_default().extend(replicas);
             }

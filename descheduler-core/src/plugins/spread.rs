@@ -1,5 +1,7 @@
 //! `RemovePodsViolatingTopologySpreadConstraint`: brings each skew within bounds in the fewest moves.
 
+use std::rc::Rc;
+
 use foldhash::HashSet;
 use serde::Deserialize;
 
@@ -9,7 +11,7 @@ use crate::{
         Targets, Verdict,
     },
     model::{Name, Pod, Selector, Unsatisfiable},
-    placement::{Constraint, Skew},
+    placement::{Constraint, NamespaceConstraints, Skew},
     reason::Cause,
 };
 
@@ -51,10 +53,9 @@ impl Balance for TopologySpread {
         let mut namespaces: Vec<&Name> = spreading.map(|id| &layout.pod(id).key.namespace).collect();
         namespaces.dedup();
         for namespace in namespaces.into_iter().filter(|namespace| self.scope.covers_namespace(namespace)) {
-            let mut constraints = cycle.constraints(namespace).to_vec();
-            constraints.retain(|constraint| self.enforced.contains(&constraint.spread.when));
-            constraints.sort_by_key(|constraint| constraint.spread.when != Unsatisfiable::DoNotSchedule);
-            let skews = constraints.iter().map(|constraint| constraint.skew(cycle.layout())).collect();
+            let constraints = cycle.constraints(namespace);
+            let all = constraints.all.iter().map(|constraint| constraint.skew(cycle.layout())).collect();
+            let skews = Skews { enforced: &self.enforced, constraints, all };
             Solver { plugin: self, targets: &mut targets, skews, assumed: Vec::new() }.solve(cycle)?;
         }
         Ok(())
@@ -65,7 +66,7 @@ impl Balance for TopologySpread {
 struct Solver<'s, 'a> {
     plugin: &'s TopologySpread,
     targets: &'s mut Targets,
-    skews: Vec<Skew<'a>>,
+    skews: Skews<'s, 'a>,
     /// The pods that left with no target, each with a node that would suit every constraint. The scheduler
     /// is trusted to find one like it.
     assumed: Vec<(PodId, NodeId)>,
@@ -73,21 +74,21 @@ struct Solver<'s, 'a> {
 
 impl<'a> Solver<'_, 'a> {
     fn solve(&mut self, cycle: &mut Cycle<'_, 'a>) -> Result<(), Stop> {
-        for index in 0..self.skews.len() {
+        for index in self.skews.in_order(0..self.skews.all.len()) {
             let mut tried = HashSet::default();
             while self.narrow(cycle, index, &mut tried)? {}
         }
         Ok(())
     }
 
-    /// Makes one move that narrows the skew of `skews[index]`, if there is one.
+    /// Makes one move that narrows the skew of constraint `index`, if there is one.
     fn narrow(
         &mut self,
         cycle: &mut Cycle<'_, 'a>,
         index: usize,
         tried: &mut HashSet<PodId>,
     ) -> Result<bool, Stop> {
-        let skew = &self.skews[index];
+        let skew = &self.skews.all[index];
         let too_many: Vec<usize> =
             skew.levels().rev().filter(|it| skew.is_skewed(*it, skew.least())).collect();
         for count in too_many {
@@ -111,13 +112,15 @@ impl<'a> Solver<'_, 'a> {
         count: usize,
         tried: &HashSet<PodId>,
     ) -> Vec<PodId> {
-        let (layout, skew) = (cycle.layout(), &self.skews[index]);
+        let (layout, skew) = (cycle.layout(), &self.skews.all[index]);
         let members = skew.domains_with(count).flat_map(|(_, pods)| pods).copied();
         let mut pods: Vec<PodId> =
             members.filter(|id| !tried.contains(id) && !layout.has_moved(*id)).collect();
         cycle.order(&mut pods);
         pods.sort_by_cached_key(|&id| {
-            let others = others_on(&self.skews, index, layout.pod(id))
+            let others = self
+                .skews
+                .others_on(index, layout.pod(id))
                 .map(|other| other.change(layout.origin(id), None));
             (others.sum::<i64>(), skew.domain_of(layout.home(id)))
         });
@@ -125,14 +128,14 @@ impl<'a> Solver<'_, 'a> {
     }
 
     fn try_pod(&mut self, cycle: &mut Cycle<'_, 'a>, index: usize, id: PodId) -> Result<bool, Stop> {
-        let (skew, home) = (&self.skews[index], cycle.layout().home(id));
+        let (skew, home) = (&self.skews.all[index], cycle.layout().home(id));
         let (Constraint { spread, topology, .. }, Some(source)) = (&skew.constraint, skew.domain_of(home))
         else {
             return Ok(false);
         };
         let (key, fullest) = (&spread.topology_key, skew.count(source));
         let mut levels: Vec<usize> = skew.levels().filter(|level| skew.is_skewed(fullest, *level)).collect();
-        let others: Vec<&Skew> = others_on(&self.skews, index, cycle.layout().pod(id)).collect();
+        let others: Vec<&Skew> = self.skews.others_on(index, cycle.layout().pod(id)).collect();
         // Where the landing is predicted, one try serves for every level, and the gate weighs the other constraints.
         let is_predicted = cycle.checks_fit();
         levels.truncate(if is_predicted { 1 } else { levels.len() });
@@ -185,7 +188,8 @@ impl<'a> Solver<'_, 'a> {
 
     /// Reads the constraints that count a pod from the layout again.
     fn recount(&mut self, layout: &Layout<'a>, moved: PodId) {
-        for skew in self.skews.iter_mut().filter(|skew| skew.constraint.selects(layout.pod(moved))) {
+        for index in self.skews.constraints.counting(layout.pod(moved)) {
+            let skew = &mut self.skews.all[index];
             let constraint = &skew.constraint;
             let counted = self.assumed.iter().filter(|(id, _)| constraint.selects(layout.pod(*id)));
             let arrivals =
@@ -195,12 +199,27 @@ impl<'a> Solver<'_, 'a> {
     }
 }
 
-/// The constraints that count a pod, apart from `skews[index]`.
-fn others_on<'s, 'a>(
-    skews: &'s [Skew<'a>],
-    index: usize,
-    pod: &'s Pod,
-) -> impl Iterator<Item = &'s Skew<'a>> {
-    let others = skews.iter().enumerate().filter(move |(other, _)| *other != index);
-    others.map(|(_, skew)| skew).filter(|skew| skew.constraint.selects(pod))
+/// How each constraint of a namespace stands.
+struct Skews<'s, 'a> {
+    enforced: &'s [Unsatisfiable],
+    constraints: Rc<NamespaceConstraints<'a>>,
+    /// In the order of the constraints.
+    all: Vec<Skew<'a>>,
+}
+
+impl<'a> Skews<'_, 'a> {
+    /// Those of `indexes` that are enforced, the hard ones first.
+    fn in_order(&self, indexes: impl IntoIterator<Item = usize>) -> Vec<usize> {
+        let when = |index: &usize| self.all[*index].constraint.spread.when;
+        let mut indexes: Vec<usize> =
+            indexes.into_iter().filter(|it| self.enforced.contains(&when(it))).collect();
+        indexes.sort_by_key(|index| when(index) != Unsatisfiable::DoNotSchedule);
+        indexes
+    }
+
+    /// The enforced constraints that count a pod, apart from constraint `index`.
+    fn others_on(&self, index: usize, pod: &Pod) -> impl Iterator<Item = &Skew<'a>> {
+        let others = self.constraints.counting(pod).into_iter().filter(|other| *other != index);
+        self.in_order(others).into_iter().map(|other| &self.all[other])
+    }
 }

@@ -55,8 +55,7 @@ pub(super) fn find(layout: &Layout<'_>, history: &History, now: Timestamp) -> Ve
 
     let ours: HashSet<&Workload> = pending().map(|record| &record.made.workload).collect();
     let our_pods: HashSet<&Name> = pending().map(|record| &record.made.uid).collect();
-    let unschedulable: HashSet<Key> =
-        cluster.pods().filter(|pod| pod.unschedulable_since().is_some()).filter_map(Pod::vm).collect();
+    let unschedulable: HashSet<Key> = cluster.unschedulable_launchers().filter_map(Pod::vm).collect();
 
     let mut launchers = HashMap::<Key, Vec<PodId>>::default();
     let mut underway = Vec::new();

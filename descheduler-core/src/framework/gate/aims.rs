@@ -7,7 +7,7 @@ use std::{cell::OnceCell, fmt, sync::Arc};
 
 use crate::{
     layout::{Layout, NodeId, PodId},
-    model::{Ground, Key, Node, Unsatisfiable},
+    model::{Ground, Key, Node, NodeRules, Unsatisfiable},
     placement::{Constraints, Skew, Tie, Ties},
 };
 
@@ -135,6 +135,7 @@ pub(crate) struct Appraisal<'l, 'a> {
     /// `None` for a pod that is being created.
     home: Option<NodeId>,
     nodes: &'l [NodeId],
+    node_rules: &'a NodeRules,
     required: PodRules<'a>,
     preferred: PodRules<'a>,
     skews: Vec<Skew<'a>>,
@@ -157,9 +158,10 @@ impl<'l, 'a> Appraisal<'l, 'a> {
             id,
             home: layout.origin(id),
             nodes,
+            node_rules: &layout.rules(id).node,
             required: PodRules::new(layout, id, Ties::required(layout, id)),
             preferred: PodRules::new(layout, id, Ties::preferred(layout, id)),
-            skews: constraints.iter().filter(|it| it.selects(pod)).map(|it| it.skew(layout)).collect(),
+            skews: constraints.counting(pod).into_iter().map(|it| constraints.all[it].skew(layout)).collect(),
             upheld,
             objections: OnceCell::new(),
         }
@@ -169,7 +171,7 @@ impl<'l, 'a> Appraisal<'l, 'a> {
     pub fn check(&self, aim: Aim, node: NodeId) -> Result<(), Objection<'a>> {
         for measured in [Aim::Affinity, Aim::HardSpread, Aim::Preferences].into_iter().filter(|it| *it <= aim)
         {
-            let loss = self.loss(measured, node);
+            let loss = if self.has_rules(measured) { self.loss(measured, node) } else { 0 };
             if let Some(rule) = (loss > 0).then(|| self.most_harmed(measured, node)).flatten() {
                 return Err(Objection::Breaks(rule));
             }
@@ -214,6 +216,12 @@ impl<'l, 'a> Appraisal<'l, 'a> {
             || self.skews(aim).any(|skew| skew.is_crowded(home))
     }
 
+    fn has_rules(&self, aim: Aim) -> bool {
+        self.ties(aim).is_some_and(|ties| !ties.own.is_empty() || !ties.foreign.is_empty())
+            || self.skews(aim).next().is_some()
+            || aim == Aim::Preferences && !self.node_rules.preferred.is_empty()
+    }
+
     fn ties(&self, aim: Aim) -> Option<&PodRules<'a>> {
         match aim {
             Aim::Affinity => Some(&self.required),
@@ -239,7 +247,7 @@ impl<'l, 'a> Appraisal<'l, 'a> {
 
     fn other_losses(&self, aim: Aim, node: NodeId) -> impl Iterator<Item = (i64, Rule<'a>)> {
         let preference = (aim == Aim::Preferences).then(|| {
-            let weight = |node| self.layout.rules(self.id).node.preference_for(self.layout.node(node));
+            let weight = |node| self.node_rules.preference_for(self.layout.node(node));
             (POINT * (self.home.map_or(0, weight) - weight(node)), Rule::NodePreference)
         });
         preference.into_iter().chain(self.skews(aim).map(move |skew| {

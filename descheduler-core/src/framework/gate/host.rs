@@ -114,6 +114,11 @@ impl<'g, 'a> HostCheck<'g, 'a> {
     /// Whether the scheduler, the policy and the node's memory let it onto a node.
     pub fn check_fit(&self, node: NodeId) -> Result<(), Misfit<'a>> {
         self.fit.check(node)?;
+        self.check_landing(node)
+    }
+
+    /// As [`Self::check_fit`], for a node that the scheduler is known to accept.
+    pub(super) fn check_landing(&self, node: NodeId) -> Result<(), Misfit<'a>> {
         self.check_policy(node)?;
         if self.purpose.ground > Ground::MakingRoom && self.takes_promised_room(node) {
             return Err(Misfit::Unsuitable("its room is kept for a VM that needs it more"));

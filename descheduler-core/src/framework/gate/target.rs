@@ -46,7 +46,7 @@ impl<'a> Gate<'_, 'a> {
         hosts.choose(nodes.iter().copied())?;
         let favourites = self.predict(&hosts, &|node| offered[node.index()]);
         let helps =
-            |node: NodeId| if offered[node.index()] { hosts.check_fit(node) } else { Err(NOT_OFFERED) };
+            |node: NodeId| if offered[node.index()] { hosts.check_landing(node) } else { Err(NOT_OFFERED) };
         check_landings(&hosts, &favourites, helps)?;
         hosts.choose(nodes.into_iter().filter(|node| favourites.contains(node)))
     }
@@ -84,7 +84,10 @@ impl<'a> Gate<'_, 'a> {
         let favourites = self.predict(&hosts, &|node| among.offers(node));
         let helps = |node| match &*among {
             Among::Only(only) if favourites.contains(only) => Ok(()),
-            _ if among.offers(node) || *may_stray => suits(node),
+            _ if among.offers(node) || *may_stray => {
+                check_condition(&hosts, *condition, node)?;
+                hosts.check_landing(node)
+            }
             _ => Err(NOT_OFFERED),
         };
         let likeliest = Some(emptiest).filter(|it| favourites.contains(it)).or(favourites.first().copied());
@@ -133,12 +136,21 @@ fn suits<'a>(
     condition: Option<TargetFilter<'_>>,
     node: NodeId,
 ) -> Result<(), Misfit<'a>> {
+    check_condition(hosts, condition, node)?;
+    hosts.check_fit(node)
+}
+
+fn check_condition(
+    hosts: &HostCheck<'_, '_>,
+    condition: Option<TargetFilter<'_>>,
+    node: NodeId,
+) -> Result<(), Misfit<'static>> {
     let layout = hosts.layout();
     match condition {
         Some((suits, otherwise)) if node != layout.home(hosts.id) && !suits(layout, node) => {
             Err(Misfit::Unsuitable(otherwise))
         }
-        _ => hosts.check_fit(node),
+        _ => Ok(()),
     }
 }
 

@@ -170,8 +170,8 @@ impl<'l, 'a> Audit<'l, 'a> {
         let (layout, constraints) = (self.layout, &self.constraints);
         let (pod, home) = (layout.pod(id), layout.home(id));
         let skews = self.skews.entry((&pod.key.namespace, spread)).or_insert_with(|| {
-            let all = constraints.within(layout, &pod.key.namespace);
-            all.iter().filter(|it| it.spread == spread).map(|it| it.skew(layout)).collect()
+            let constraints = constraints.within(layout, &pod.key.namespace);
+            constraints.all.iter().filter(|it| it.spread == spread).map(|it| it.skew(layout)).collect()
         });
         let skew = skews.iter().find(|skew| skew.constraint.selects(pod) && skew.is_crowded(home))?;
         let own = skew.count(skew.domain_of(home)?);
