@@ -23,6 +23,8 @@ use crate::process::{Daemon, Sandbox};
 use crate::{Json, text, web};
 
 const LIVE_STEP: Duration = Duration::from_secs(1);
+/// `rate` extrapolates over a gap of 1.1 steps, and no further.
+const WIDEST_STEP_MILLIS: i64 = 1100;
 const HISTORY_STEP: Duration = Duration::from_secs(5);
 /// The end of a history that is as dense as live samples. `rate` reads low over uneven ones.
 const RECENT: Duration = Duration::from_secs(65);
@@ -65,6 +67,16 @@ struct Feed {
 }
 
 impl Feed {
+    /// Samples `now`, and the seconds that a backfill or a busy machine made it miss. A real exporter is
+    /// scraped evenly, and `rate` reads low over a range that ends in a gap.
+    fn catch_up(&mut self, load: &Load, now: i64, batch: &mut Batch) {
+        let last = self.last.unwrap_or(now);
+        let steps = (now - last) / WIDEST_STEP_MILLIS + 1;
+        for step in 1..=steps {
+            self.sample(load, last + (now - last) * step / steps, batch);
+        }
+    }
+
     fn sample(&mut self, load: &Load, time: i64, batch: &mut Batch) {
         let elapsed = time - self.last.replace(time).unwrap_or(time);
         for (labels, value) in self.exporters.sample(&load.nodes(), load.stack(), elapsed as f64 / 1000.0) {
@@ -131,7 +143,7 @@ impl Prometheus {
         loop {
             tokio::time::sleep(LIVE_STEP).await;
             let (mut feed, mut batch) = (self.0.feed.lock().await, Batch::new());
-            feed.sample(&self.0.load, Timestamp::now().as_millisecond(), &mut batch);
+            feed.catch_up(&self.0.load, Timestamp::now().as_millisecond(), &mut batch);
             // Samples taken during an outage are lost, as they would be.
             let _ = self.write(&batch).await;
         }

@@ -273,7 +273,6 @@ fn the_metrics_api_alone_is_enough() -> Result<()> {
 fn the_history_has_the_load_of_both_hosts_before_and_after_a_move() -> Result<()> {
     with_kubevirt(async |kubevirt, cluster| {
         one_hot_node(kubevirt, cluster).await?;
-        // On a busy machine the exporters skip seconds, and a rate over a shorter time comes out too low.
         let descheduler = on_prometheus(cluster).flag("--usage-step=15s").start(cluster).await?;
         let past = measured_move(cluster).await?;
         ensure!(
