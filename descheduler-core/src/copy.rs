@@ -65,7 +65,7 @@ impl<'a> Copies<'a> {
         let huge = pod.requests().hugepages() as f64;
         let most = (vm.size.guest_memory as f64).max(pod.requests().memory as f64 + huge);
         // KubeVirt counts its "GiB" in powers of ten, and rounds up.
-        let size = [vm.size.guest_memory, vm.size.requests.memory].into_iter().find(|bytes| *bytes > 0);
+        let size = vm.size.memory();
         let gigabytes = (size.map_or(most, |bytes| bytes as f64) / 1e9).ceil();
         let timeout = settings.timeout_per_gib().map(|seconds| seconds as f64 * gigabytes);
         let copy = Job {

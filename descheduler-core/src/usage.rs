@@ -84,6 +84,14 @@ pub struct Reading {
     pub memory: f64,
 }
 
+impl Reading {
+    /// Adds `other`, or with a `sign` of -1 takes it off.
+    pub(crate) fn shift(&mut self, other: Self, sign: f64) {
+        self.cpu = (self.cpu + sign * other.cpu).max(0.0);
+        self.memory = (self.memory + sign * other.memory).max(0.0);
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct WorkloadHistory {

@@ -6,7 +6,7 @@ pub(crate) mod words;
 
 use std::{fmt, str::FromStr};
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use self::{typed_time::parse_time, words::parse_words};
@@ -97,6 +97,11 @@ impl From<GoDuration> for String {
     fn from(duration: GoDuration) -> Self {
         duration.to_string()
     }
+}
+
+/// `time + wait`, or the end of time.
+pub(crate) fn after(time: Timestamp, wait: SignedDuration) -> Timestamp {
+    time.checked_add(wait).unwrap_or(Timestamp::MAX)
 }
 
 /// An age as an admin would say it, such as `3d` or `5h`.

@@ -152,10 +152,7 @@ impl NextMove<'_> {
         spec.host_ports.is_empty()
             && spec.mounts.is_empty()
             && !spec.uses_device_claims
-            && needed.cpu <= room.cpu
-            && needed.memory <= room.memory
-            && needed.pods <= room.pods
-            && needed.others().all(|(name, amount)| amount <= room.other(name))
+            && room.covers(&needed)
     }
 
     /// Whether what runs on a node bears on the move. One without a target may count on any.

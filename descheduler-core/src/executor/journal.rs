@@ -125,8 +125,7 @@ impl Journal {
                     successor.and_then(|key| cluster.pod(key)?.node.as_ref()).or(made.target.as_ref());
                 for (node, sign) in [(Some(&made.node), -1.0), (landing, 1.0)] {
                     if let Some(reading) = node.and_then(|node| usage.to_mut().node_metrics.get_mut(node)) {
-                        reading.cpu = (reading.cpu + sign * weight.cpu).max(0.0);
-                        reading.memory = (reading.memory + sign * weight.memory).max(0.0);
+                        reading.shift(*weight, sign);
                     }
                 }
             }

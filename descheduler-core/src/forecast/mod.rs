@@ -47,7 +47,7 @@ impl<'a> Forecaster<'a> {
     }
 
     fn subject(&self, pod: &'a Pod, node: &Node) -> PodFacts<'a> {
-        let vm = pod.vm().and_then(|key| self.cluster.vm(&key));
+        let vm = self.cluster.vm_of(pod);
         // QEMU's own threads and buffers come on top of what the guest has, so these leave much to spare.
         let vcpus =
             vm.map(|vm| (i64::from(vm.vcpus) * 1000).max(vm.size.requests.cpu).max(vm.size.limits.cpu));

@@ -20,7 +20,6 @@ mod what_if;
 
 use std::cmp::Ordering;
 
-pub(crate) use crate::load::{percent, rounded};
 pub use cycle::Cycle;
 pub use draft::some_of;
 pub(crate) use draft::{Draft, Facts, Focus};

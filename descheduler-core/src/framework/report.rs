@@ -62,9 +62,10 @@ impl Draft<'_> {
     pub(super) fn node_reports(&self) -> Vec<NodeReport> {
         let touched: HashSet<_> =
             self.moves.iter().flat_map(|made| made.target.iter().chain([&made.node])).collect();
+        let requested_before = self.requested_before();
         let report = |&id: &NodeId| {
             let node = self.layout().node(id);
-            let mut before = load(&self.requested_before(id), node);
+            let mut before = load(&requested_before[id.index()], node);
             let mut after = load(self.layout().requested(id), node);
             let basis = match self.finding(id) {
                 None | Some(NodeFinding::Requests(_) | NodeFinding::Load(_)) => Basis::Requests,
@@ -98,17 +99,17 @@ impl Draft<'_> {
         self.nodes.iter().map(report).collect()
     }
 
-    /// The plan counts a drained node's VMs as gone from the start, but they are still on it.
-    fn requested_before(&self, node: NodeId) -> Resources {
+    /// By node. The plan counts a drained node's VMs as gone from the start, but they are still on it.
+    fn requested_before(&self) -> Vec<Resources> {
         let layout = self.layout();
-        if layout.state(node) != HostState::Leaving {
-            return self.before[node.index()].0.clone();
+        let is_leaving = |node| layout.state(node) == HostState::Leaving;
+        let mut requested: Vec<Resources> =
+            self.before.iter().map(|(requested, _)| requested.clone()).collect();
+        for node in layout.nodes().filter(|node| is_leaving(*node)) {
+            requested[node.index()] = Resources::default();
         }
-        let mut requested = Resources::default();
-        for pod in layout.pods().filter(|pod| layout.home(*pod) == node).map(|pod| layout.pod(pod)) {
-            if !pod.is_finished() {
-                requested.add(pod.requests());
-            }
+        for id in layout.pods().filter(|id| is_leaving(layout.home(*id)) && !layout.pod(*id).is_finished()) {
+            requested[layout.home(id).index()].add(layout.pod(id).requests());
         }
         requested
     }

@@ -4,7 +4,6 @@ use foldhash::HashMap;
 
 use super::{Draft, NodeId, PodId, some_of};
 use crate::{
-    model::{HostState, Resources},
     plan::Failover,
     reason::{Cause, Reason},
     reserve::{Reserve, ReserveQuery, ReserveState},
@@ -57,7 +56,7 @@ impl<'a> Draft<'a> {
         for &(pod, target) in moves {
             self.simulation.relocate(pod, target);
         }
-        let after = self.reserve_state(&[], &[]);
+        let after = self.reserve_state(&[]);
         self.simulation.rollback(start);
         let why = match after {
             ReserveState::Missing(lost) => self.describe_loss(&lost),
@@ -71,8 +70,7 @@ impl<'a> Draft<'a> {
 
     fn present_reserve_state(&mut self) -> ReserveState {
         let known = self.reserve.reserve_state.take().filter(|(moves, _)| *moves == self.moves.len());
-        let reserve_state =
-            known.map_or_else(|| self.reserve_state(&[], &[]), |(_, reserve_state)| reserve_state);
+        let reserve_state = known.map_or_else(|| self.reserve_state(&[]), |(_, reserve_state)| reserve_state);
         self.reserve.reserve_state = Some((self.moves.len(), reserve_state.clone()));
         reserve_state
     }
@@ -84,7 +82,7 @@ impl<'a> Draft<'a> {
         }
         let before = self.simulation.checkpoint();
         self.simulation.settle(newcomer, host);
-        let reserve_state = self.reserve_state(&[], &[]);
+        let reserve_state = self.reserve_state(&[]);
         self.simulation.rollback(before);
         reserve_state == ReserveState::Holds
     }
@@ -98,32 +96,24 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// How the reserve would stand once every move has landed, without the hosts that are `switched_off`, and
-    /// with new VMs `booked` on others. It holds if the policy asks for none.
-    pub fn reserve_state(
-        &mut self,
-        switched_off: &[NodeId],
-        booked: &[(NodeId, &Resources)],
-    ) -> ReserveState {
+    /// How the reserve would stand once every move has landed, without the hosts that are `switched_off`.
+    /// It holds if the policy asks for none.
+    pub fn reserve_state(&mut self, switched_off: &[NodeId]) -> ReserveState {
         let count = self.facts.guardrails.failover_hosts as usize;
         if count == 0 {
             return ReserveState::Holds;
         }
         let hosts = self.nodes.clone();
-        self.ask_reserve(ReserveQuery { hosts: &hosts, count, switched_off, samples: true }, booked)
+        self.ask_reserve(ReserveQuery { hosts: &hosts, count, switched_off, samples: true })
     }
 
     /// As [`Self::reserve_state`], for any hosts and any count, whatever the policy asks for.
-    pub fn ask_reserve(
-        &mut self,
-        question: ReserveQuery<'_>,
-        booked: &[(NodeId, &Resources)],
-    ) -> ReserveState {
+    pub fn ask_reserve(&mut self, question: ReserveQuery<'_>) -> ReserveState {
         self.load_before();
         let start = self.simulation.checkpoint();
         self.simulation.finish_all();
         let mut reserve = self.reserve.reserve.take().unwrap_or_else(|| self.new_reserve());
-        let reserve_state = reserve.check_with(&mut self.simulation, question, booked);
+        let reserve_state = reserve.check(&mut self.simulation, question);
         self.reserve.reserve = Some(reserve);
         self.simulation.rollback(start);
         reserve_state
@@ -137,7 +127,7 @@ impl<'a> Draft<'a> {
     /// Takes the room that pending VMs, and the workloads of hosts that are down or leaving, are about to take.
     pub fn hold_room_for_homeless(&mut self) {
         let layout = self.layout();
-        let is_away = |node| matches!(layout.state(node), HostState::Down | HostState::Leaving);
+        let is_away = |node| layout.state(node).is_away();
         if !layout.nodes().any(is_away) && layout.cluster().pending_vms().next().is_none() {
             return;
         }

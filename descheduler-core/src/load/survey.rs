@@ -7,9 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Contention, Evenness, Goal, Guest, Host, Limits, Load, percent};
 use crate::{
+    duration::after,
     forecast::{Demand, Evidence, ForecastBasis, Forecaster, usable},
     layout::{Layout, NodeId, PodId},
-    record::after,
     usage::Usage,
 };
 

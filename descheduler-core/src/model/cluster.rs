@@ -37,7 +37,7 @@ pub struct Cluster {
     pub(crate) upgrades: Table<bool>,
     pub(crate) switches: Table<Switches>,
     pub(crate) approvals: Table<Approval>,
-    /// Worked out from the tables when first needed. Whoever changes a table resets it.
+    /// Worked out from the tables when first needed. Whoever changes one calls [`Self::forget_target_pods`].
     pub(crate) target_pods: TargetPods,
     pub(crate) access: BTreeMap<Kind, Access>,
     /// Objects that exist but could not be decoded, with the node of each that names one.
@@ -82,6 +82,11 @@ impl Cluster {
         self.vms.get(key)
     }
 
+    /// The VM that a launcher runs, or ran.
+    pub fn vm_of(&self, pod: &Pod) -> Option<&Vm> {
+        self.vms.get(&pod.vm()?)
+    }
+
     /// The pod in which a VM runs now.
     pub fn launcher(&self, vm: &Vm) -> Option<&Pod> {
         self.pods
@@ -93,7 +98,7 @@ impl Cluster {
     pub fn waits_to_start(&self, pod: &Pod) -> bool {
         pod.unschedulable_since().is_some()
             && pod.state.is_crowded_out != Some(false)
-            && pod.vm().and_then(|key| self.vm(&key)).is_some_and(|vm| vm.node.is_none())
+            && self.vm_of(pod).is_some_and(|vm| vm.node.is_none())
     }
 
     /// The launchers that fit no node, in the namespaces that have VMs.
@@ -114,7 +119,7 @@ impl Cluster {
 
     /// The target pods of migrations that fit no node.
     pub fn targets_without_room(&self) -> impl Iterator<Item = &Pod> {
-        let has_running_vm = |pod: &Pod| pod.vm().and_then(|key| self.vm(&key)).is_some_and(|vm| vm.running);
+        let has_running_vm = |pod: &Pod| self.vm_of(pod).is_some_and(|vm| vm.running);
         self.unschedulable_launchers().filter(move |pod| has_running_vm(pod))
     }
 
@@ -125,7 +130,7 @@ impl Cluster {
                 && pod.runs_vm()
                 && !pod.terminating
                 && pod.state.nominated_to.is_none()
-                && pod.vm().and_then(|key| self.vm(&key)).is_none_or(|vm| vm.node.is_none())
+                && self.vm_of(pod).is_none_or(|vm| vm.node.is_none())
         })
     }
 
@@ -143,6 +148,12 @@ impl Cluster {
         let mut selector = Selector::from(&self.kubevirt().node_selector);
         selector.0.extend(self.schedulers.values().take(1).flat_map(|default| default.0.clone()));
         selector
+    }
+
+    /// What admission adds to the node selector of each new pod of a namespace.
+    pub(crate) fn admitted_selector(&self, namespace: &Name) -> Option<&Selector> {
+        let of_namespace = self.namespaces.named(namespace).and_then(|it| it.node_selector.as_ref());
+        of_namespace.or_else(|| self.schedulers.values().next())
     }
 
     pub fn migrations_of(&self, vm: &Key) -> impl Iterator<Item = &Migration> {
@@ -166,6 +177,12 @@ impl Cluster {
         self.unreadable.keys().filter(move |(of, _)| *of == kind).map(|(_, key)| key)
     }
 
+    /// The pods that could not be decoded and that name a node, each with that node.
+    pub(crate) fn unreadable_pods(&self) -> impl Iterator<Item = (&Key, &Name)> {
+        let pods = self.unreadable.iter().filter(|((kind, _), _)| *kind == Kind::Pod);
+        pods.filter_map(|((_, key), node)| Some((key, node.as_ref()?)))
+    }
+
     pub(crate) fn kubevirt(&self) -> KubeVirt {
         self.kubevirts.values().next().cloned().unwrap_or_default()
     }
@@ -180,5 +197,32 @@ impl Cluster {
 
     pub(crate) fn volume_of(&self, claim: &Key) -> Option<&Volume> {
         self.volumes.named(self.claims.get(claim)?.volume.as_ref()?)
+    }
+}
+
+/// For the store, and for simulations that go on from a changed cluster.
+impl Cluster {
+    pub(crate) fn put_node(&mut self, node: Node) {
+        self.nodes.insert(Key::global(node.name.clone()), node);
+        self.forget_target_pods();
+    }
+
+    pub(crate) fn put_pod(&mut self, pod: Pod) {
+        self.pods.insert(pod.key.clone(), pod);
+        self.forget_target_pods();
+    }
+
+    pub(crate) fn put_vm(&mut self, vm: Vm) {
+        self.vms.insert(vm.key.clone(), vm);
+        self.forget_target_pods();
+    }
+
+    pub(crate) fn remove_pod(&mut self, key: &Key) {
+        self.pods.remove(key);
+        self.forget_target_pods();
+    }
+
+    pub(crate) fn forget_target_pods(&mut self) {
+        self.target_pods = TargetPods::default();
     }
 }

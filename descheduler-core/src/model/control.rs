@@ -45,6 +45,15 @@ pub(crate) struct OptOuts {
     pub prefers_no_eviction: bool,
 }
 
+impl OptOuts {
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            refuses_eviction: self.refuses_eviction || other.refuses_eviction,
+            prefers_no_eviction: self.prefers_no_eviction || other.prefers_no_eviction,
+        }
+    }
+}
+
 /// A VirtualMachine. KubeVirt copies none of its own metadata to the running instance.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Machine {
@@ -118,6 +127,12 @@ impl Cluster {
             None => self.is_unreadable(Kind::VirtualMachine, &vm).then_some(Level::Unreadable),
         };
         of_machine.or_else(|| self.vm(&vm)?.level).or(pod.marks.level)
+    }
+
+    /// Those of a VirtualMachine and of its instance together.
+    pub(crate) fn opt_outs(&self, vm: &Key) -> OptOuts {
+        let of_machine = self.machines.get(vm).map(|machine| machine.opt_outs).unwrap_or_default();
+        of_machine.or(self.vm(vm).map(|vm| vm.opt_outs).unwrap_or_default())
     }
 
     /// Whose replicas a pod is one of. For a VM that is its pool, if it has one.

@@ -19,7 +19,7 @@ impl Dimensions {
     pub fn of(cluster: &Cluster, pod: &Key) -> Option<Self> {
         let pod = cluster.pod(pod)?;
         let requests = pod.requests();
-        let Some(vm) = pod.vm().and_then(|key| cluster.vm(&key)) else {
+        let Some(vm) = cluster.vm_of(pod) else {
             return Some(Self { cpus: requests.cpu as f64 / 1000.0, memory: requests.memory });
         };
         Self::of_vm(vm).or(Some(Self { cpus: vm.vcpus.into(), memory: requests.memory }))
@@ -27,8 +27,7 @@ impl Dimensions {
 
     /// `None` if it states no memory.
     pub fn of_vm(vm: &Vm) -> Option<Self> {
-        let memory = [vm.size.guest_memory, vm.size.requests.memory].into_iter().find(|bytes| *bytes > 0)?;
-        Some(Self { cpus: vm.vcpus.into(), memory })
+        Some(Self { cpus: vm.vcpus.into(), memory: vm.size.memory()? })
     }
 }
 

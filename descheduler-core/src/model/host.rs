@@ -49,6 +49,11 @@ impl HostState {
     pub fn is_open(self) -> bool {
         matches!(self, Self::Ready | Self::Outdated)
     }
+
+    /// Whether its workloads need another host.
+    pub(crate) fn is_away(self) -> bool {
+        matches!(self, Self::Down | Self::Leaving)
+    }
 }
 
 impl fmt::Display for HostState {

@@ -1,5 +1,6 @@
 use std::{fmt, sync::Arc};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 /// Text that is shared rather than copied.
@@ -45,6 +46,11 @@ impl Key {
     /// The key of another object in the same namespace.
     pub fn sibling(&self, name: &Name) -> Self {
         Self::new(self.namespace.clone(), name.clone())
+    }
+
+    /// A UID for the object of this name that a simulation creates `now`.
+    pub(crate) fn simulated_uid(&self, now: Timestamp) -> Name {
+        format!("{}@{}", self.name, now.as_second()).into()
     }
 }
 

@@ -31,7 +31,7 @@ pub use approval::{Approval, ApprovalState, ApprovalStatus, Approved};
 pub(crate) use budget::{Budget, ClusterQuota, Quota};
 pub use cluster::{Access, Cluster};
 pub use control::{AUTOMATION, Level, Suspension};
-pub(crate) use control::{Machine, OptOuts, Switches, is_no};
+pub(crate) use control::{Machine, OptOuts, Switches, Template, is_no};
 pub use dimensions::Dimensions;
 pub use ground::{GROUND, Ground};
 pub use host::{Drainer, HostState};
@@ -53,7 +53,7 @@ pub(crate) use pod::{
     Compute, Condition, ContainerClass, ContainerState, Fixture, HostPort, Marks, PodSpec, PodState, Qos,
     Role,
 };
-pub use pod::{Owner, Phase, Pod};
+pub use pod::{Owner, PLACED_ON, Phase, Pod};
 pub use resources::{ResourceName, Resources};
 pub use roll::{ROLL, RollMark, Stage};
 pub use selector::{InvalidSelector, Selector};
@@ -72,7 +72,5 @@ pub(crate) const SYSTEM_CRITICAL: i32 = 2_000_000_000;
 pub(crate) const PLATFORM_NAMESPACES: [&str; 4] = ["kube-system", "hypershift", "openshift", "openshift-*"];
 pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
-/// Defined here for the model's use, and public as `resource::KUBEVIRT_NODE_LABEL`.
-pub(crate) const KUBEVIRT_NODE_LABEL: &str = "kubevirt.io/schedulable";
-pub(crate) use control::Template;
-pub use pod::PLACED_ON;
+/// KubeVirt sets this label to `true` on the nodes that can run virtual machines.
+pub const KUBEVIRT_NODE_LABEL: &str = "kubevirt.io/schedulable";

@@ -82,6 +82,11 @@ impl Pod {
         Workload { namespace: self.key.namespace.clone(), kind, name: name.clone() }
     }
 
+    /// As an admin knows it: a VM by its own name.
+    pub(crate) fn title(&self) -> String {
+        self.vm().map_or_else(|| format!("pod {}", self.key), |vm| format!("VM {vm}"))
+    }
+
     /// Why it is no workload: a drain leaves it alone, and it starts nowhere else if its node fails.
     pub(crate) fn fixture(&self) -> Option<Fixture> {
         match *self.role {
@@ -117,7 +122,7 @@ impl Pod {
         let refusal =
             Condition { kind: "PodScheduled".into(), status: "False".into(), reason: "Unschedulable".into() };
         Self {
-            uid: format!("{}@{}", self.key.name, now.as_second()).into(),
+            uid: self.key.simulated_uid(now),
             node: None,
             created: Some(now),
             terminating: false,

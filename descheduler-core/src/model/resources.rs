@@ -79,6 +79,11 @@ impl Resources {
             .fold(0, i64::saturating_add)
     }
 
+    /// Bytes of memory and of huge pages together.
+    pub(crate) fn all_memory(&self) -> i64 {
+        self.memory.saturating_add(self.hugepages())
+    }
+
     /// Asks for at least this many bytes of the size of huge page that it has.
     pub(crate) fn raise_hugepages(&mut self, bytes: i64) {
         for (_, amount) in self.other.iter_mut().filter(|(name, _)| name.starts_with("hugepages-")) {

@@ -71,7 +71,7 @@ impl Cluster {
         [VENDOR, FEATURE, HOST_MODEL, MIGRATABLE_MODEL]
             .iter()
             .any(|prefix| requirement.key.starts_with(prefix))
-            && pod.vm().and_then(|key| self.vm(&key)).is_some_and(|vm| !is_own(vm))
+            && self.vm_of(pod).is_some_and(|vm| !is_own(vm))
     }
 
     /// The spec of a VM's launcher if it were started afresh, and so no longer tied to its host's CPU.
@@ -99,7 +99,7 @@ fn render_all(cluster: &Cluster) -> HashMap<Key, Arc<PodSpec>> {
     let (mut rules, mut specs) = (HashSet::default(), HashSet::default());
     let mut known_rules = HashMap::default();
     let render = |launcher: &'_ Pod| {
-        let vm = cluster.vm(&launcher.vm()?)?;
+        let vm = cluster.vm_of(launcher)?;
         let source = cluster.nodes.named(launcher.node.as_ref()?)?;
         // The VMs of one node are mostly alike, and a CPU model can come to a hundred labels.
         let alike = (
@@ -212,13 +212,21 @@ fn overhead(launcher: &Compute, kubevirt: &KubeVirt, vm: &Vm) -> i64 {
         return 0;
     }
     let dedicated = if vm.dedicated_cpus { DEDICATED_OVERHEAD_MIB } else { 0 };
-    let mebibytes = FIXED_OVERHEAD_MIB
-        + VCPU_OVERHEAD_MIB * i64::from(vm.vcpus)
-        + dedicated
-        + vm.size.device_overhead_mib;
-    let page_tables = vm.size.requests.memory / 512;
-    let computed = ((mebibytes << 20) + page_tables) as f64 * kubevirt.overhead_ratio.unwrap_or(1.0);
-    launcher.overhead.max(computed as i64)
+    let more_mib = dedicated + vm.size.device_overhead_mib;
+    launcher.overhead.max(kubevirt.overhead(vm.vcpus, vm.size.requests.memory, more_mib))
+}
+
+impl KubeVirt {
+    /// What a VM's display adds to its overhead.
+    pub const DISPLAY_OVERHEAD_MIB: i64 = 32;
+
+    /// The bytes that a launcher needs beside the `memory` that its VM requests. `more_mib` is for devices and
+    /// dedicated CPUs.
+    pub fn overhead(&self, vcpus: u32, memory: i64, more_mib: i64) -> i64 {
+        let mebibytes = FIXED_OVERHEAD_MIB + VCPU_OVERHEAD_MIB * i64::from(vcpus) + more_mib;
+        let page_tables = memory / 512;
+        (((mebibytes << 20) + page_tables) as f64 * self.overhead_ratio.unwrap_or(1.0)) as i64
+    }
 }
 
 fn node_rules(cluster: &Cluster, kubevirt: &KubeVirt, vm: &Vm, launcher: &Pod, source: &Node) -> NodeRules {
@@ -228,8 +236,7 @@ fn node_rules(cluster: &Cluster, kubevirt: &KubeVirt, vm: &Vm, launcher: &Pod, s
     let is_overridden = |key: &Name| vm.rules.node.selector.0.iter().any(|own| own.key == *key);
     let cluster_wide = Selector::from(&kubevirt.node_selector).0;
     rules.selector.0.extend(cluster_wide.into_iter().filter(|requirement| !is_overridden(&requirement.key)));
-    let of_namespace = cluster.namespaces.named(&vm.key.namespace).and_then(|it| it.node_selector.as_ref());
-    let admitted = of_namespace.or_else(|| cluster.schedulers.values().next());
+    let admitted = cluster.admitted_selector(&vm.key.namespace);
     rules.selector.0.extend(admitted.into_iter().flat_map(|selector| selector.0.clone()));
     let admitted = present.tolerations.iter().filter(|found| found.key.starts_with("node.kubernetes.io/"));
     rules.tolerations = rules.tolerations.iter().chain(admitted).cloned().collect();

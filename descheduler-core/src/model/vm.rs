@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{CopySettings, Ground, Key, Labels, Level, Many, Name, Requirement, Resources, Rules};
+use super::{CopySettings, Ground, Key, Labels, Level, Many, Name, OptOuts, Requirement, Resources, Rules};
 
 pub(crate) const VM_KIND: &str = "VirtualMachineInstance";
 
@@ -23,8 +23,7 @@ pub struct Vm {
     pub(crate) eviction_strategy: Option<EvictionStrategy>,
     /// `Err` holds the reason that its `LiveMigratable` condition gives.
     pub(crate) migratable: Result<(), Name>,
-    pub(crate) prefer_no_eviction: bool,
-    pub(crate) opted_out: bool,
+    pub(crate) opt_outs: OptOuts,
     pub(crate) level: Option<Level>,
     pub(crate) labels: Labels,
     pub(crate) last_migration: Option<LastMigration>,
@@ -50,6 +49,13 @@ pub(crate) struct VmSize {
     pub overcommits_overhead: bool,
     /// What its devices add to that overhead.
     pub device_overhead_mib: i64,
+}
+
+impl VmSize {
+    /// The guest's memory in bytes, or else what the VM requests.
+    pub fn memory(&self) -> Option<i64> {
+        [self.guest_memory, self.requests.memory].into_iter().find(|bytes| *bytes > 0)
+    }
 }
 
 /// Work on a VM that a migration would break, prolong or have to wait for.
@@ -127,8 +133,6 @@ pub struct Migration {
     pub uid: Name,
     pub vm: Name,
     pub phase: MigrationPhase,
-    /// KubeVirt made it in answer to an eviction.
-    pub evacuation: bool,
     /// As we wrote it, or `Leaving` for an eviction or an update of KubeVirt.
     pub(crate) ground: Option<Ground>,
     pub(crate) created: Option<Timestamp>,
@@ -158,6 +162,11 @@ pub enum MigrationPhase {
 }
 
 impl Migration {
+    /// Whether KubeVirt made it in answer to an eviction.
+    pub fn is_evacuation(&self) -> bool {
+        self.initiator == Initiator::Eviction
+    }
+
     pub fn is_finished(&self) -> bool {
         matches!(self.phase, MigrationPhase::Succeeded | MigrationPhase::Failed)
     }
@@ -181,7 +190,6 @@ pub(crate) struct KubeVirt {
     pub overhead_ratio: Option<f64>,
 }
 
-/// KubeVirt's own defaults, which also serve while its resource cannot be read.
 impl KubeVirt {
     /// Its default of vCPUs for each requested core.
     pub const CPU_ALLOCATION_RATIO: i64 = 10;
@@ -189,6 +197,7 @@ impl KubeVirt {
     pub const MEMORY_OVERCOMMIT: i64 = 100;
 }
 
+/// KubeVirt's own defaults, which also serve while its resource cannot be read.
 impl Default for KubeVirt {
     fn default() -> Self {
         Self {

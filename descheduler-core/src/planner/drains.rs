@@ -105,7 +105,8 @@ fn has_seen_evictions(input: &Input<'_>, node: &Name) -> bool {
         let Some(last) = vm.arrived_by().filter(|last| last.source_node.as_ref() == Some(node)) else {
             return false;
         };
-        let mut evacuations = input.cluster.migrations_of(&vm.key).filter(|migration| migration.evacuation);
+        let mut evacuations =
+            input.cluster.migrations_of(&vm.key).filter(|migration| migration.is_evacuation());
         evacuations.any(|migration| last.migration_uid.as_ref() == Some(&migration.uid))
     };
     let was_ours = |vm: &Vm| {
@@ -185,12 +186,12 @@ fn holding_every_slot(draft: &Draft<'_>) -> BTreeMap<PodId, Reason> {
 
 /// Why a VM has not left, if its evacuations have failed since it last arrived anywhere.
 fn keeps_failing(input: &Input<'_>, launcher: &Pod) -> Option<Reason> {
-    let vm = input.cluster.vm(&launcher.vm()?)?;
+    let vm = input.cluster.vm_of(launcher)?;
     let in_phase =
         |phase| input.cluster.migrations_of(&vm.key).filter(move |migration| migration.phase == phase);
     let arrival = in_phase(MigrationPhase::Succeeded).filter_map(|migration| migration.created).max();
     let failures = in_phase(MigrationPhase::Failed)
-        .filter(|migration| migration.evacuation && migration.created > arrival)
+        .filter(|migration| migration.is_evacuation() && migration.created > arrival)
         .filter(|migration| {
             migration.created.is_some_and(|created| input.now.duration_since(created) < MEMORY)
         })

@@ -199,17 +199,16 @@ pub(crate) fn run_strategies(input: &Input<'_>, draft: &mut Draft<'_>) -> Option
     }
     drains::advance(input, draft, paused.as_ref(), is_evacuating);
     draft.vms_without_room = vms_without_room(input);
-    let pipelines = input.policy.pipelines.iter().filter(|_| paused.is_none() && !is_evacuating);
-    // A VM that is down comes before whatever else a strategy may want.
-    for pipeline in pipelines.clone() {
-        for (name, plugin) in pipeline.deschedule.iter().filter(|(name, _)| **name == *MAKE_ROOM) {
-            run_strategy(draft, pipeline, name, Point::Deschedule, |cycle| plugin.deschedule(cycle));
-        }
+    if paused.is_some() || is_evacuating {
+        return paused;
     }
+    let pipelines = &input.policy.pipelines;
+    // A VM that is down comes before whatever else a strategy may want.
+    make_room_for_pending(draft, pipelines);
     if !runs_strategies {
         return paused;
     }
-    for pipeline in pipelines.clone() {
+    for pipeline in pipelines {
         for (name, plugin) in pipeline.deschedule.iter().filter(|(name, _)| **name != *MAKE_ROOM) {
             run_strategy(draft, pipeline, name, Point::Deschedule, |cycle| plugin.deschedule(cycle));
         }
@@ -237,7 +236,11 @@ fn vms_without_room(input: &Input<'_>) -> Vec<VmWithoutRoom> {
 /// Makes the room that drains and pending VMs need, as a cycle would, and so notes for whom it is kept.
 pub(crate) fn keep_room(input: &Input<'_>, draft: &mut Draft<'_>) {
     drains::keep_room(input, draft);
-    for pipeline in &input.policy.pipelines {
+    make_room_for_pending(draft, &input.policy.pipelines);
+}
+
+fn make_room_for_pending(draft: &mut Draft<'_>, pipelines: &[Pipeline]) {
+    for pipeline in pipelines {
         for (name, plugin) in pipeline.deschedule.iter().filter(|(name, _)| **name == *MAKE_ROOM) {
             run_strategy(draft, pipeline, name, Point::Deschedule, |cycle| plugin.deschedule(cycle));
         }

@@ -7,10 +7,10 @@ use serde::Serialize;
 use super::{Input, Refusals, gaps, pause, size::Batch};
 use crate::{
     framework::{Draft, Found, Leavers, Mover, NodeId, Permits, PodId, Request, some_of},
-    model::{Cluster, Drained, Ground, Key, Kind, Name, Pod},
+    model::{Cluster, Drained, Ground, Key, Name, Pod},
     placement::Fit,
     plan::{Note, Plan, Severity, Strategy},
-    rearrange::{Effort, Miss, SearchGoal, name_of},
+    rearrange::{Effort, Miss, SearchGoal},
     reason::{Cause, Reason},
 };
 
@@ -55,7 +55,7 @@ pub fn rearrange(input: &Input<'_>, goal: &Rearrangement) -> Rearranged {
     let (plan, permits) = (&mut found.plan, Permits::new(input.facts()));
     if let Some(hold) = plan.evictions.iter().find_map(|it| permits.time_hold(input.cluster.pod(&it.pod)?)) {
         let message = format!("Not all of these moves could be made now, as {hold}");
-        plan.notes.push(Note { severity: Severity::Warning, strategy: None, message });
+        plan.notes.push(Note::warning(message));
     }
     found
 }
@@ -130,17 +130,13 @@ impl<'s, 'a> Planning<'s, 'a> {
         {
             return Err(Miss::proven(format_args!("{down} is down, and nothing can be moved off it")));
         }
-        let is_here = |node: &Option<Name>| node.as_ref().is_some_and(|node| names.contains(node));
-        let unreadable = layout
-            .cluster()
-            .unreadable
-            .iter()
-            .filter(|((kind, _), node)| *kind == Kind::Pod && is_here(node));
-        if let Some(pods) = some_of(unreadable.map(|((_, key), _)| key)).filter(|_| !leave_behind) {
+        let unreadable = layout.cluster().unreadable_pods().filter(|(_, node)| names.contains(node));
+        if let Some(pods) = some_of(unreadable.map(|(key, _)| key)).filter(|_| !leave_behind) {
             return Err(Miss::proven(format_args!("the pod {pods} cannot be read")));
         }
-        let unseen = layout.cluster().vms_without_pod().into_iter().filter(|vm| is_here(&vm.node));
-        if let Some(vms) = some_of(unseen.map(|vm| &vm.key)) {
+        let mut unseen = layout.cluster().vms_without_pod();
+        unseen.retain(|vm| vm.node.as_ref().is_some_and(|node| names.contains(node)));
+        if let Some(vms) = some_of(unseen.iter().map(|vm| &vm.key)) {
             return Err(Miss::proven(format_args!("VM {vms} runs there, and its pod is not in view")));
         }
 
@@ -167,7 +163,7 @@ impl<'s, 'a> Planning<'s, 'a> {
             return Ok(Found { place: Some(place), ..Found::default() });
         }
         let found = self.draft.rearrange(&self.request(SearchGoal::Fit(pod), Ground::MakingRoom)).found?;
-        self.start_steps(SearchGoal::Fit(pod), &found, &format!("fit {}", name_of(pod)))?;
+        self.start_steps(SearchGoal::Fit(pod), &found, &format!("fit {}", pod.title()))?;
         Ok(found)
     }
 
@@ -264,7 +260,7 @@ impl<'s, 'a> Planning<'s, 'a> {
                 if let Err(reason) = draft.start(id, Some(target), self.movers, ground, &strategy, &reason) {
                     draft.simulation.rollback(start);
                     draft.moves.clear();
-                    let name = name_of(draft.layout().pod(id));
+                    let name = draft.layout().pod(id).title();
                     return Err(Miss::unproven(format_args!("{name} could not move in its turn: {reason}")));
                 }
                 draft.moves.last_mut().into_iter().for_each(|made| made.step = step);

@@ -13,9 +13,6 @@ use crate::{
 
 const MIB: i64 = 1 << 20;
 const MOST_IN_BATCH: usize = 1000;
-/// What KubeVirt adds to a VM with a display, and for each of its vCPUs.
-const OVERHEAD: i64 = 260 * MIB;
-const VCPU_OVERHEAD: i64 = 8 * MIB;
 /// The shares of a VM's CPUs and memory that Harvester requests by default.
 const HARVESTER_SHARES: Shares = Shares { cpu: 0.1, memory: 100.0 / 150.0 };
 
@@ -66,7 +63,7 @@ impl Size {
     fn of_launcher(self, cluster: &Cluster) -> (i64, i64) {
         let (kubevirt, cpus) = (cluster.kubevirt(), i64::from(self.cpus));
         let shows_overhead = |pod: &Pod| {
-            let guest = pod.vm().and_then(|key| cluster.vm(&key)).map(|vm| vm.size.guest_memory);
+            let guest = cluster.vm_of(pod).map(|vm| vm.size.guest_memory);
             guest.is_some_and(|guest| guest > 0 && pod.requests().memory != guest)
         };
         let has_overhead = kubevirt.overhead_ratio.is_some()
@@ -74,12 +71,10 @@ impl Size {
             || cluster.pods().any(shows_overhead);
         let shares = Shares::of_harvester(cluster).unwrap_or_else(|| Shares::of_kubevirt(&kubevirt));
         let guest = (self.memory as f64 * shares.memory).ceil() as i64;
-        let page_tables = guest / 512;
-        let overhead =
-            (OVERHEAD + VCPU_OVERHEAD * cpus + page_tables) as f64 * kubevirt.overhead_ratio.unwrap_or(1.0);
+        let overhead = kubevirt.overhead(self.cpus, guest, KubeVirt::DISPLAY_OVERHEAD_MIB);
         (
             (1000.0 * cpus as f64 * shares.cpu).round() as i64,
-            guest.saturating_add(if has_overhead { overhead as i64 } else { 0 }),
+            guest.saturating_add(if has_overhead { overhead } else { 0 }),
         )
     }
 }

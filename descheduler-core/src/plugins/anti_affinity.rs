@@ -1,28 +1,19 @@
 //! `RemovePodsViolatingInterPodAntiAffinity`: parts pods that must not be together.
 
 use foldhash::HashMap;
-use serde::Deserialize;
 
+use super::ScopeArgs;
 use crate::{
-    framework::{
-        Aim, Cycle, Deschedule, Eviction, Layout, Namespaces, PodId, Problem, Roles, Scope, Setup, Stop,
-    },
-    model::{Name, PodTerm, Selector},
+    framework::{Aim, Cycle, Deschedule, Eviction, Layout, PodId, Problem, Roles, Scope, Setup, Stop},
+    model::{Name, PodTerm},
 };
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub(super) struct Args {
-    namespaces: Namespaces,
-    label_selector: Selector,
-}
 
 struct AntiAffinity {
     scope: Scope,
 }
 
-pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
-    Ok(Roles::default().deschedule(AntiAffinity { scope: Scope::new(args.namespaces, args.label_selector)? }))
+pub(super) fn build(args: ScopeArgs, _: &Setup) -> Result<Roles, Problem> {
+    Ok(Roles::default().deschedule(AntiAffinity { scope: args.scope()? }))
 }
 
 /// For each term, the pods that it selects by topology value. Replicas ask about the same term.

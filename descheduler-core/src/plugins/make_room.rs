@@ -1,28 +1,19 @@
 //! `MakeRoomForVirtualMachines`: migrates VMs so that one that is pending for want of room can start.
 
-use serde::Deserialize;
-
+use super::ScopeArgs;
 use crate::{
-    framework::{Cycle, Deschedule, Namespaces, Problem, Roles, Scope, Setup, Stop},
-    model::Selector,
+    framework::{Cycle, Deschedule, Problem, Roles, Scope, Setup, Stop},
     plan::Strategy,
 };
 
 pub(crate) const NAME: &str = "MakeRoomForVirtualMachines";
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub(super) struct Args {
-    namespaces: Namespaces,
-    label_selector: Selector,
-}
-
 struct RoomMaker {
     scope: Scope,
 }
 
-pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
-    let scope = Scope::new(args.namespaces, args.label_selector)?;
+pub(super) fn build(args: ScopeArgs, _: &Setup) -> Result<Roles, Problem> {
+    let scope = args.scope()?;
     Ok(Roles::default().moving(&scope.clone().of_vms()).deschedule(RoomMaker { scope }).checks_fit())
 }
 

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use serde::Deserialize;
 
+use super::ScopeArgs;
 use crate::{
     framework::{
-        Aim, Balance, Cycle, Deschedule, Eviction, Namespaces, NodeId, PodId, Problem, Purpose, Roles, Scope,
-        Setup, Stop, Verdict,
+        Aim, Balance, Cycle, Deschedule, Eviction, NodeId, PodId, Problem, Purpose, Roles, Scope, Setup,
+        Stop, Verdict,
     },
-    model::{NodeRules, Selector},
+    model::NodeRules,
     placement::breaches,
     plan::Severity,
     reason::{Cause, Reason},
@@ -18,20 +18,13 @@ use crate::{
 
 pub(crate) const NAME: &str = "MendVirtualMachineRules";
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub(super) struct Args {
-    namespaces: Namespaces,
-    label_selector: Selector,
-}
-
 #[derive(Clone)]
 struct Mender {
     scope: Scope,
 }
 
-pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
-    let mender = Mender { scope: Scope::new(args.namespaces, args.label_selector)?.of_vms() };
+pub(super) fn build(args: ScopeArgs, _: &Setup) -> Result<Roles, Problem> {
+    let mender = Mender { scope: args.scope()?.of_vms() };
     let roles = Roles { before_balancing: Some(Arc::new(mender.clone())), ..Roles::default() };
     Ok(roles.moving(&mender.scope).balance(mender).checks_fit())
 }

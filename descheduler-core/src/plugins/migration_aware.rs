@@ -4,11 +4,10 @@ use jiff::SignedDuration;
 use serde::Deserialize;
 
 use crate::{
-    duration::GoDuration,
+    duration::{GoDuration, after},
     framework::{Filter, PreEvictionFilter, Problem, Roles, Setup, View},
     model::{Pod, Vm},
     reason::{Cause, Reason},
-    record::after,
 };
 
 pub(crate) const DEFAULT_COOLDOWN: SignedDuration = SignedDuration::from_mins(15);
@@ -54,19 +53,16 @@ pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
     Ok(Roles { is_rest: true, ..Roles::default() }.filter(cooldown).pre_eviction_filter(cooldown))
 }
 
-fn vm_of<'v>(pod: &Pod, view: &View<'v>) -> Option<&'v Vm> {
-    view.cluster.vm(&pod.vm()?)
-}
-
 impl Filter for Cooldown {
     fn filter(&self, pod: &Pod, view: &View<'_>) -> Result<(), Reason> {
-        if vm_of(pod, view).is_some_and(Vm::is_copying) { Err(Cause::Moving.into()) } else { Ok(()) }
+        if view.cluster.vm_of(pod).is_some_and(Vm::is_copying) { Err(Cause::Moving.into()) } else { Ok(()) }
     }
 }
 
 impl PreEvictionFilter for Cooldown {
     fn pre_eviction_filter(&self, pod: &Pod, view: &View<'_>) -> Result<(), Reason> {
-        let Some((vm, last)) = vm_of(pod, view).and_then(|vm| Some((vm, vm.last_migration.as_ref()?))) else {
+        let Some((vm, last)) = view.cluster.vm_of(pod).and_then(|vm| Some((vm, vm.last_migration.as_ref()?)))
+        else {
             return Ok(());
         };
         let Some(ended) = last.ended else { return Ok(()) };

@@ -21,7 +21,10 @@ use std::sync::LazyLock;
 pub(crate) use self::make_room::NAME as MAKE_ROOM;
 pub(crate) use self::mend_vms::NAME as MEND_VMS;
 pub(crate) use self::migration_aware::{DEFAULT_COOLDOWN, DEFAULT_MAX_COOLDOWN};
-use crate::framework::{Pipeline, Registry};
+use crate::{
+    framework::{Namespaces, Pipeline, Problem, Registry, Scope},
+    model::Selector,
+};
 
 pub(crate) const DEFAULT_EVICTOR: &str = "DefaultEvictor";
 
@@ -49,6 +52,20 @@ impl Default for Registry {
             .register("RemovePodsViolatingTopologySpreadConstraint", spread::build)
             .register(restore_reserve::NAME, restore_reserve::build);
         registry
+    }
+}
+
+/// The arguments of a strategy that is only told whom it may move.
+#[derive(Default, serde::Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct ScopeArgs {
+    namespaces: Namespaces,
+    label_selector: Selector,
+}
+
+impl ScopeArgs {
+    fn scope(self) -> Result<Scope, Problem> {
+        Scope::new(self.namespaces, self.label_selector)
     }
 }
 

@@ -1,38 +1,29 @@
 //! `RestoreFailoverReserve`: migrates VMs so that those of a failed host would have somewhere to restart.
 
-use serde::Deserialize;
-
+use super::ScopeArgs;
 use crate::{
     framework::{
-        Aim, Balance, Cycle, Eviction, Leavers, Namespaces, Problem, Request, Roles, Scope, Setup, Stop,
-        some_of,
+        Aim, Balance, Cycle, Eviction, Leavers, Problem, Request, Roles, Scope, Setup, Stop, some_of,
     },
-    model::{Ground, Selector},
+    model::Ground,
     rearrange::{Effort, SearchGoal},
     reserve::ReserveState,
 };
 
 pub(super) const NAME: &str = "RestoreFailoverReserve";
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub(super) struct Args {
-    namespaces: Namespaces,
-    label_selector: Selector,
-}
-
 struct Restorer {
     scope: Scope,
 }
 
-pub(super) fn build(args: Args, _: &Setup) -> Result<Roles, Problem> {
-    let scope = Scope::new(args.namespaces, args.label_selector)?.of_vms();
+pub(super) fn build(args: ScopeArgs, _: &Setup) -> Result<Roles, Problem> {
+    let scope = args.scope()?.of_vms();
     Ok(Roles::default().moving(&scope).balance(Restorer { scope }).checks_fit())
 }
 
 impl Balance for Restorer {
     fn balance(&self, cycle: &mut Cycle<'_, '_>) -> Result<(), Stop> {
-        let ReserveState::Missing(lost) = cycle.draft.reserve_state(&[], &[]) else { return Ok(()) };
+        let ReserveState::Missing(lost) = cycle.draft.reserve_state(&[]) else { return Ok(()) };
         // Room for what needs a host already is made on a higher ground.
         if lost.is_empty() {
             return Ok(());
@@ -56,7 +47,7 @@ impl Balance for Restorer {
         // Moves that only pass the danger on to another host would never end.
         let restores = cycle.once_landed(|cycle| {
             gathering.iter().flatten().for_each(|(pod, target)| cycle.pretend(*pod, *target));
-            cycle.draft.reserve_state(&[], &[]) == ReserveState::Holds
+            cycle.draft.reserve_state(&[]) == ReserveState::Holds
         });
         let names = some_of(lost.iter().map(|node| &cycle.layout().node(*node).name)).unwrap_or_default();
         let reason =

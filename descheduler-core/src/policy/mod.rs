@@ -22,7 +22,7 @@ use crate::{
     strict::Problem,
 };
 
-/// The name by which the operator and its workload agree on a policy: SHA-256, in hexadecimal.
+/// The name by which the operator and the descheduler agree on a policy: SHA-256, in hexadecimal.
 pub fn content_hash(text: &str) -> String {
     format!("{:x}", Sha256::digest(text))
 }

@@ -6,11 +6,11 @@ use serde::Serialize;
 
 use super::failover_load::{FailoverLoad, Peak};
 use crate::{
-    framework::{percent, rounded},
     layout::{Layout, NodeId, PodId},
+    load::{percent, rounded},
     model::{HostState, Key, Name, Resources},
     placement::{Fit, Misfits},
-    plan::{Note, Severity},
+    plan::Note,
     planner::{Feasibility, Input, Rearrangement, Size, gaps, rearrange_within},
     rearrange::Effort,
     reason::{Cause, Reason},
@@ -163,7 +163,6 @@ fn rehearse_failures(input: &Input<'_>) -> (Capacity, Shape) {
     tolerance.peak_cpu =
         load.and_then(|load| load.without_largest(tolerance.hosts, &arrivals(&present.restarted)));
 
-    let warning = |message| Note { severity: Severity::Warning, strategy: None, message };
     let found = Capacity {
         absent,
         pending: input.cluster.pending_vms().map(|pod| pod.key.clone()).collect(),
@@ -174,7 +173,7 @@ fn rehearse_failures(input: &Input<'_>) -> (Capacity, Shape) {
         tolerance,
         largest_now: None,
         largest_after_rearranging: None,
-        notes: gaps::find(input).into_iter().map(warning).collect(),
+        notes: gaps::find(input).into_iter().map(Note::warning).collect(),
     };
     (found, shape)
 }

@@ -168,11 +168,8 @@ pub fn drain_together<'n>(cluster: &Cluster, names: &[&'n str], now: Timestamp) 
     let depart =
         |(id, fate)| Departure { pod: layout.pod(id).key.clone(), workload: layout.pod(id).workload(), fate };
     let is_drained = |node: &Name| layout.find_node(node).is_some_and(|node| nodes.contains(&node));
-    let unreadable = cluster
-        .unreadable
-        .iter()
-        .filter(|((kind, _), node)| *kind == Kind::Pod && node.iter().any(is_drained));
-    let unreadable = unreadable.map(|((_, key), _)| Departure {
+    let unreadable = cluster.unreadable_pods().filter(|(_, node)| is_drained(node));
+    let unreadable = unreadable.map(|(key, _)| Departure {
         pod: key.clone(),
         workload: Workload { namespace: key.namespace.clone(), kind: "Pod".into(), name: key.name.clone() },
         fate: Fate::Blocks { reason: Cause::Unreadable.into() },
@@ -237,7 +234,7 @@ fn hold_on(cluster: &Cluster, pod: &Pod) -> Option<String> {
         return Some(format!("its level is {level:?}"));
     }
     // Ordinary pods, the descheduler's own among them, opt out of balancing and still expect drains.
-    let vm = cluster.vm(&pod.vm()?)?;
+    let vm = cluster.vm_of(pod)?;
     if level.is_none() && cluster.allows_post_copy(vm) {
         return Some("it counts as Manual, as post-copy is allowed".to_owned());
     }

@@ -5,7 +5,8 @@ use serde::Serialize;
 use super::load::{self, LoadReport};
 use crate::{
     framework::{Cycle, Focus, Observation, Scope},
-    model::{Key, Name},
+    layout::Layout,
+    model::{Key, Name, Pod},
     placement::Fit,
     plan::{Flight, Kept, Move, NodeReport, Note, Pause, Recommendation, StuckVm, Workload},
     planner::{Input, finish_advised, run_strategies},
@@ -60,6 +61,18 @@ pub struct NodeVerdict {
     pub name: Name,
     /// `None` if the node could take the pod.
     pub ruled_out: Option<String>,
+}
+
+impl NodeVerdict {
+    /// Of every node, for a pod that has none yet.
+    pub(super) fn for_pending<'a>(layout: &Layout<'a>, pod: &'a Pod) -> Vec<Self> {
+        let fit = Fit::pending(layout, pod);
+        let verdict = |node| Self {
+            name: layout.node(node).name.clone(),
+            ruled_out: fit.check(node).err().map(|misfit| misfit.to_string()),
+        };
+        layout.nodes().map(verdict).collect()
+    }
 }
 
 /// Plans a cycle with an eye on one pod. `None` if there is no such pod on a known node.

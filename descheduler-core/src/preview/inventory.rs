@@ -144,7 +144,7 @@ struct HostedPod<'a> {
 }
 
 fn vm_entry(vm: &Vm) -> VmEntry {
-    let bytes = if vm.size.guest_memory > 0 { vm.size.guest_memory } else { vm.size.requests.memory };
+    let bytes = vm.size.memory().unwrap_or(0);
     VmEntry {
         key: vm.key.clone(),
         pod: None,

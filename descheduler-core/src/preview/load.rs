@@ -55,7 +55,7 @@ pub(super) fn report(input: &Input<'_>, draft: &Draft<'_>, id: PodId) -> Option<
         Neighbour { pod: other.key.clone(), workload: other.workload(), cpu: guest.demand.present_cpu() }
     };
     Some(LoadReport {
-        vcpus: pod.vm().and_then(|key| Some(layout.cluster().vm(&key)?.vcpus)),
+        vcpus: layout.cluster().vm_of(pod).map(|vm| vm.vcpus),
         cpu: own.map(|demand| demand.present_cpu()),
         memory: own.map(|demand| demand.last_memory + pod.requests().hugepages() as f64),
         cpu_wait: Forecaster::new(input.cluster, input.usage, input.now).cpu_wait(pod),

@@ -6,10 +6,10 @@ use jiff::SignedDuration;
 use serde::Serialize;
 
 use crate::{
+    duration::after,
     plan::{Basis, Plan},
     planner::{self, Input, run},
     reason::Cause,
-    record::after,
     simulation::Scenario,
 };
 

@@ -4,9 +4,8 @@ use serde::Serialize;
 
 use super::rules::words_of;
 use crate::{
-    model::{Cluster, Key, Level, Name},
+    model::{Cluster, Dimensions, Key, Level, Name},
     reason::{Cause, Reason},
-    record::Dimensions,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -36,11 +35,11 @@ pub fn own_vm(cluster: &Cluster, key: &Key) -> Option<OwnVm> {
             obstacles.push(Cause::VmEvictionStrategy.into());
         }
     }
-    let opt_outs = machine.map(|machine| machine.opt_outs).unwrap_or_default();
-    if opt_outs.refuses_eviction || vm.is_some_and(|vm| vm.opted_out) {
+    let opt_outs = cluster.opt_outs(key);
+    if opt_outs.refuses_eviction {
         obstacles.push(Cause::OptedOut.into());
     }
-    if opt_outs.prefers_no_eviction || vm.is_some_and(|vm| vm.prefer_no_eviction) {
+    if opt_outs.prefers_no_eviction {
         obstacles.push(Cause::PreferNoEviction.into());
     }
     match machine.and_then(|machine| machine.level).or_else(|| vm?.level) {

@@ -34,10 +34,7 @@ pub fn explain_pending(input: &Input<'_>, key: &Key) -> Option<Pending> {
     let pod = input.cluster.pod(key).filter(|pod| pod.node.is_none() && !pod.is_finished())?;
     let draft = input.draft(None);
     let (layout, fit) = (draft.layout(), Fit::pending(draft.layout(), pod));
-    let verdict = |node: NodeId| NodeVerdict {
-        name: layout.node(node).name.clone(),
-        ruled_out: fit.check(node).err().map(|misfit| misfit.to_string()),
-    };
+
     let would_do = |node: &NodeId| {
         let mut left = layout.node(*node).allocatable.clone();
         let fixtures =
@@ -58,7 +55,7 @@ pub fn explain_pending(input: &Input<'_>, key: &Key) -> Option<Pending> {
     Some(Pending {
         pod: key.clone(),
         workload: pod.workload(),
-        nodes: layout.nodes().map(verdict).collect(),
+        nodes: NodeVerdict::for_pending(layout, pod),
         verdict: found.verdict,
         evictions: found.plan.evictions,
         place: found.place,

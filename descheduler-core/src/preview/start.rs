@@ -7,10 +7,8 @@ use serde_json::json;
 
 use super::NodeVerdict;
 use crate::{
-    framework::NodeId,
     layout::Layout,
     model::{Cluster, Key, Mount, Name, Pod, PodSpec, Resources, Role, Selector, Template, Vm},
-    placement::Fit,
     placing::Placer,
     planner::{Input, Size},
 };
@@ -52,15 +50,8 @@ pub fn explain_start(input: &Input<'_>, key: &Key) -> Option<Start> {
     else {
         return Some(start);
     };
-    let layout = Layout::new(cluster);
-    let fit = Fit::pending(&layout, &pod);
-    let verdict = |node: NodeId| NodeVerdict {
-        name: layout.node(node).name.clone(),
-        ruled_out: fit.check(node).err().map(|misfit| misfit.to_string()),
-    };
-    start.nodes = layout.nodes().map(verdict).collect();
-    let shared = cluster.cluster_quotas.values().filter(|it| it.covers(cluster, &key.namespace));
-    for quota in cluster.quotas.within(&key.namespace).chain(shared.map(|it| &it.quota)) {
+    start.nodes = NodeVerdict::for_pending(&Layout::new(cluster), &pod);
+    for quota in cluster.quotas_of(&key.namespace) {
         if let Some(resource) = quota.shortage(&pod.spec, None, &[]) {
             start.reason =
                 format!("it cannot start, for want of {resource} in {} {}", quota.kind, quota.name);
@@ -80,8 +71,7 @@ fn launcher(
     Template { vm, claims, devices, page_size }: &Template,
     sized: &Vm,
 ) -> Option<Pod> {
-    let memory =
-        [sized.size.guest_memory, sized.size.requests.memory].into_iter().find(|bytes| *bytes > 0)?;
+    let memory = sized.size.memory()?;
     let plain = Size { cpus: sized.vcpus, memory }.imagine(cluster)?;
     let mut spec = PodSpec { rules: vm.rules.clone(), ..PodSpec::clone(&plain.spec) };
     let pinned = if sized.dedicated_cpus { 1000 * i64::from(sized.vcpus) } else { 0 };
@@ -98,8 +88,7 @@ fn launcher(
     spec.mounts = claims.iter().cloned().map(Mount::Claim).collect();
 
     let cluster_wide = Selector::from(&cluster.kubevirt().node_selector);
-    let of_namespace = cluster.namespaces.named(&vm.key.namespace).and_then(|it| it.node_selector.as_ref());
-    let admitted = of_namespace.or_else(|| cluster.schedulers.values().next());
+    let admitted = cluster.admitted_selector(&vm.key.namespace);
     let selectors = [&plain.spec.rules.node.selector, &cluster_wide].into_iter().chain(admitted);
     let required = selectors.flat_map(|selector| &selector.0).chain(vm.cpu_labels.iter());
     Arc::make_mut(&mut spec.rules.node).selector.0.extend(required.cloned());

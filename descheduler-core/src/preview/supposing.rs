@@ -28,14 +28,12 @@ pub fn add_node(cluster: &mut Cluster, like: &str) -> Option<Name> {
     for pod in cluster.pods().filter(is_daemon).cloned().collect::<Vec<_>>() {
         let key = pod.key.sibling(&format!("{}:{name}", pod.key.name).into());
         let uid = format!("{}:{name}", pod.uid).into();
-        cluster.pods.insert(key.clone(), Pod { key, uid, node: Some(name.clone()), ..pod });
+        cluster.put_pod(Pod { key, uid, node: Some(name.clone()), ..pod });
     }
     if let Some(limits) = cluster.csi_nodes.named(&model.name).cloned() {
         cluster.csi_nodes.insert(Key::global(name.clone()), limits);
     }
-    let node = Node { name: name.clone(), labels, ..model };
-    cluster.nodes.insert(Key::global(name.clone()), node);
-    cluster.target_pods = Default::default();
+    cluster.put_node(Node { name: name.clone(), labels, ..model });
     Some(name)
 }
 
@@ -73,9 +71,12 @@ pub fn remove_nodes<'n>(
 
     *cluster = before.clone();
     for pod in before.pods().filter(|pod| pod.node.iter().any(is_gone)) {
-        cluster.pods.remove(&pod.key);
+        cluster.remove_pod(&pod.key);
     }
-    names.iter().for_each(|name| cluster.nodes.remove(&Key::global(*name)));
+    for name in names {
+        cluster.nodes.remove(&Key::global(*name));
+    }
+    cluster.forget_target_pods();
     let pending: Vec<_> =
         outage.stranded.iter().map(|(it, _)| it).chain(barred).filter_map(|it| it.id()).collect();
     let restarted = outage
@@ -88,10 +89,10 @@ pub fn remove_nodes<'n>(
             Some(_) => old.state.clone(),
             None => Arc::new(PodState { phase: Phase::Pending, ..PodState::default() }),
         };
-        if let Some(vm) = old.vm().and_then(|key| before.vm(&key)) {
+        if let Some(vm) = before.vm_of(old) {
             let (running, last_migration, evacuating_from) = (node.is_some(), None, None);
             let vm = Vm { node: node.clone(), running, last_migration, evacuating_from, ..vm.clone() };
-            cluster.vms.insert(vm.key.clone(), vm);
+            cluster.put_vm(vm);
         }
         // A launcher may still carry the selector that aimed its last migration.
         let spec = match *old.role {
@@ -99,8 +100,7 @@ pub fn remove_nodes<'n>(
             _ => old.spec.clone(),
         };
         let transitions = if node.is_some() { old.transitions.clone() } else { Default::default() };
-        cluster.pods.insert(old.key.clone(), Pod { node, state, spec, transitions, ..old.clone() });
+        cluster.put_pod(Pod { node, state, spec, transitions, ..old.clone() });
     }
-    cluster.target_pods = Default::default();
     Ok(pending.into_iter().map(|id| layout.pod(id).key.clone()).collect())
 }

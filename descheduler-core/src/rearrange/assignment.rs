@@ -157,7 +157,7 @@ impl<'l, 'a> Assignment<'l, 'a> {
                 at: home,
                 freedom: home.map_or(Freedom::Fixture, |_| terms.freedom[id.index()]),
                 held: size_of(id, &layout.position(id).spec.requests),
-                copied: if pod.runs_vm() { wanted.memory.saturating_add(wanted.hugepages()) } else { 0 },
+                copied: if pod.runs_vm() { wanted.all_memory() } else { 0 },
                 ..guest(size_of(id, wanted))
             }
         };

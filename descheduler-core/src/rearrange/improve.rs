@@ -3,7 +3,6 @@
 use super::{
     Effort, Miss,
     assignment::Assignment,
-    name_of,
     order::Orderer,
     proof,
     rng::Rng,
@@ -59,7 +58,7 @@ impl<'l, 'a> LocalSearch<'l, 'a> {
         proof::check(&self.assignment, &homeless)?;
         self.first_answer(&homeless, self.patience()).map_err(|stuck| match stuck {
             Some(guest) => {
-                let name = name_of(self.assignment.eligibility.pod(guest));
+                let name = self.assignment.eligibility.pod(guest).title();
                 Miss::unproven(format_args!(
                     "no room could be made for {name} ({})",
                     proof::misfits(&self.assignment, guest)

@@ -144,8 +144,3 @@ pub(crate) fn sketch<'l, 'a>(
         place: assignment.newcomer().and_then(node_of),
     })
 }
-
-/// A workload as an admin knows it: a VM by its own name.
-pub(crate) fn name_of(pod: &Pod) -> String {
-    pod.vm().map_or_else(|| format!("pod {}", pod.key), |vm| format!("VM {vm}"))
-}

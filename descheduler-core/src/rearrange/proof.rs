@@ -3,7 +3,6 @@
 use super::{
     Freedom, Miss,
     assignment::{Assignment, Size, UNUSED_MEMORY, shift},
-    name_of,
 };
 use crate::{
     model::ResourceName,
@@ -22,7 +21,7 @@ pub(super) fn check(assignment: &Assignment<'_, '_>, homeless: &[usize]) -> Resu
             lasting_misfit(assignment, guest, host, &cleared[host]).map(|it| misfits.count(it)).is_some()
         };
         if (0..assignment.hosts.len()).all(is_ruled_out) {
-            let name = name_of(assignment.eligibility.pod(guest));
+            let name = assignment.eligibility.pod(guest).title();
             return Err(Miss::proven(format_args!(
                 "no node can take {name}, whatever else moves ({misfits})"
             ))

@@ -5,9 +5,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{GIB, Landing, Replay, ReplayError, ReplayedMove, playback::Playback, score::Scorer};
 use crate::{
+    duration::after,
     model::{Cluster, Key, Name, Pod, Vm},
     planner::Input,
-    record::after,
 };
 
 /// From `time` on, a VM ran on `node`.
@@ -37,13 +37,13 @@ pub fn rewind(cluster: &Cluster, arrivals: &[Arrival], from: Timestamp) -> Clust
     for pod in cluster.pods().filter(|pod| pod.runs_vm()) {
         if pod.vm().and_then(|vm| launchers.get(&vm)) == Some(&pod.key) {
             let [created, started] = [pod.created, pod.started].map(|time| time.min(Some(long_ago)));
-            earlier.pods.insert(pod.key.clone(), Pod { created, started, ..pod.clone() });
+            earlier.put_pod(Pod { created, started, ..pod.clone() });
         } else {
-            earlier.pods.remove(&pod.key);
+            earlier.remove_pod(&pod.key);
         }
     }
     for vm in cluster.vms() {
-        earlier.vms.insert(vm.key.clone(), Vm { evacuating_from: None, last_migration: None, ..vm.clone() });
+        earlier.put_vm(Vm { evacuating_from: None, last_migration: None, ..vm.clone() });
     }
     earlier.migrations = Default::default();
     let mut first = HashMap::default();
@@ -102,7 +102,7 @@ pub fn recount(input: &Input<'_>, from: Timestamp, arrivals: &[Arrival]) -> Resu
 /// The pod in which each VM runs.
 fn launchers(cluster: &Cluster) -> HashMap<Key, Key> {
     let runs = |pod: &Pod| {
-        let vm = cluster.vm(&pod.vm()?)?;
+        let vm = cluster.vm_of(pod)?;
         (pod.runs_vm() && !pod.is_finished() && vm.node == pod.node)
             .then(|| (vm.key.clone(), pod.key.clone()))
     };
@@ -113,8 +113,7 @@ fn launchers(cluster: &Cluster) -> HashMap<Key, Key> {
 fn relocate(cluster: &mut Cluster, launchers: &HashMap<Key, Key>, arrival: &Arrival) -> Option<Pod> {
     let (vm, pod) = (cluster.vm(&arrival.vm)?.clone(), cluster.pod(launchers.get(&arrival.vm)?)?.clone());
     let node = Some(arrival.node.clone());
-    cluster.vms.insert(vm.key.clone(), Vm { node: node.clone(), ..vm });
-    cluster.pods.insert(pod.key.clone(), Pod { node, ..pod.clone() });
-    cluster.target_pods = Default::default();
+    cluster.put_vm(Vm { node: node.clone(), ..vm });
+    cluster.put_pod(Pod { node, ..pod.clone() });
     Some(pod)
 }

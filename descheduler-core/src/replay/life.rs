@@ -13,8 +13,8 @@ use serde::Serialize;
 use super::events::{Event, EventKind, HostEvent};
 use crate::{
     model::{
-        Cluster, Drained, Ground, Initiator, Key, LastMigration, Migration, MigrationPhase, Name, Node, Pod,
-        Taint, Update, Vm,
+        Cluster, Drained, Ground, Initiator, Key, LastMigration, Migration, MigrationPhase, Name, Pod, Taint,
+        Update, Vm,
     },
     placement::Fit,
     placing::{Placer, Unplaced},
@@ -117,8 +117,7 @@ impl<'a> Life<'a> {
             HostEvent::Back => node = given.in_service(),
         }
         for cluster in [&mut self.hosts, &mut self.scenario.cluster] {
-            cluster.nodes.insert(Key::global(name.clone()), Node::clone(&node));
-            cluster.target_pods = Default::default();
+            cluster.put_node(node.clone());
         }
         match event {
             HostEvent::Drain => self.drain(name, usage, now),
@@ -153,10 +152,9 @@ impl<'a> Life<'a> {
                 let launcher = Pod { spec: Arc::new(before.restart_of(pod)), ..pod.clone() };
                 self.stopped.insert(vm.key.clone(), (vm.clone(), launcher));
             }
-            cluster.pods.remove(&pod.key);
+            cluster.remove_pod(&pod.key);
             cluster.vms.remove(&vm.key);
         }
-        cluster.target_pods = Default::default();
     }
 
     /// Each VM comes with the host on which it really started, if that is known.
@@ -166,7 +164,7 @@ impl<'a> Life<'a> {
             let Some((vm, pod)) = self.stopped.remove(key) else { continue };
             let (node, last_migration, evacuating_from) = (None, None, None);
             let vm = Vm { node, last_migration, evacuating_from, running: false, created: Some(now), ..vm };
-            self.scenario.cluster.vms.insert(key.clone(), vm);
+            self.scenario.cluster.put_vm(vm);
             launchers.push((pod.recreated(now), really));
         }
         let pods: Vec<&Pod> = launchers.iter().map(|(pod, _)| pod).collect();
@@ -182,7 +180,7 @@ impl<'a> Life<'a> {
                         drained: false,
                     }));
                 }
-                None => self.scenario.cluster.pods.insert(pod.key.clone(), pod.clone()),
+                None => self.scenario.cluster.put_pod(pod.clone()),
             }
         }
     }
@@ -213,8 +211,7 @@ impl<'a> Life<'a> {
     /// Migrates every VM that can go, at once and outside the caps. The others are tried again in each cycle.
     fn drain(&mut self, host: &Name, usage: &Usage, now: Timestamp) {
         let Scenario { cluster, history } = &self.scenario;
-        let can_migrate =
-            |pod: &&Pod| pod.vm().and_then(|vm| cluster.vm(&vm)).is_some_and(|vm| vm.migratable.is_ok());
+        let can_migrate = |pod: &&Pod| cluster.vm_of(pod).is_some_and(|vm| vm.migratable.is_ok());
         let (mut simulation, mut landed) = (Simulation::new(cluster, history, now), Vec::new());
         let ledger = simulation.ledger();
         let is_let = |pod: &&Pod| ledger.check_budgets(pod).and_then(|()| ledger.check_quotas(pod)).is_ok();
@@ -272,13 +269,12 @@ impl<'a> Life<'a> {
 /// Leaves the migration that a drain would have, by which a cooldown knows that it was maintenance.
 fn note_drained(cluster: &mut Cluster, key: &Key, now: Timestamp) {
     let Some(vm) = cluster.vm(key).cloned() else { return };
-    let uid: Name = format!("{}@{}", key.name, now.as_second()).into();
+    let uid = key.simulated_uid(now);
     let migration = Migration {
         key: key.clone(),
         uid: uid.clone(),
         vm: key.name.clone(),
         phase: MigrationPhase::Succeeded,
-        evacuation: true,
         initiator: Initiator::Eviction,
         state: None,
         ground: Some(Ground::Leaving),
@@ -287,5 +283,5 @@ fn note_drained(cluster: &mut Cluster, key: &Key, now: Timestamp) {
     };
     cluster.migrations.insert(key.clone(), migration);
     let last_migration = vm.last_migration.map(|last| LastMigration { migration_uid: Some(uid), ..last });
-    cluster.vms.insert(key.clone(), Vm { last_migration, ..vm });
+    cluster.put_vm(Vm { last_migration, ..vm });
 }

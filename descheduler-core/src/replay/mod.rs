@@ -17,11 +17,12 @@ use serde::Serialize;
 
 use self::{life::Life, playback::Playback, score::Scorer};
 use crate::{
+    duration::after,
     executor::{Answer, Attempt, Executor, Next},
     model::{Cluster, Key, Name, Node, Pod, Vm},
     plan::{Move, Plan, Severity},
     planner::{Input, plan_moves},
-    record::{History, after},
+    record::History,
     simulation::{Scenario, Simulation},
     strict::Problem,
 };
@@ -174,11 +175,10 @@ pub fn replay(
 
 /// A node that was down, or had not joined yet, would otherwise look like the idlest target.
 fn cordon_silent_nodes(cluster: &mut Cluster, original: &Cluster, playback: &Playback<'_>, now: Timestamp) {
-    for (key, node) in original.nodes.entries() {
+    for node in original.nodes() {
         let cordoned = node.cordoned || playback.is_silent(&node.name, now);
-        if let Some(node) = cluster.nodes.get(key).filter(|node| node.cordoned != cordoned).cloned() {
-            cluster.nodes.insert(key.clone(), Node { cordoned, ..node });
-            cluster.target_pods = Default::default();
+        if let Some(node) = cluster.node(&node.name).filter(|node| node.cordoned != cordoned).cloned() {
+            cluster.put_node(Node { cordoned, ..node });
         }
     }
 }
@@ -207,7 +207,7 @@ fn as_at(cluster: &Cluster, time: Timestamp) -> Cluster {
     let mut earlier = cluster.clone();
     let is_later = |ended: Option<Timestamp>| ended.is_some_and(|ended| ended > time);
     for vm in cluster.vms().filter(|vm| vm.last_migration.as_ref().is_some_and(|last| is_later(last.ended))) {
-        earlier.vms.insert(vm.key.clone(), Vm { last_migration: None, ..vm.clone() });
+        earlier.put_vm(Vm { last_migration: None, ..vm.clone() });
     }
     for migration in
         cluster.migrations.values().filter(|it| it.is_finished() && is_later(it.ended.or(it.created)))

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{ReplayedMove, playback::Playback};
 use crate::{
-    framework::percent,
+    load::percent,
     model::{Cluster, Name, Node, Pod},
 };
 

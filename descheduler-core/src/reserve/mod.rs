@@ -20,7 +20,6 @@ use self::{sets::LossSets, table::ResourceTable};
 use crate::{
     layout::{Layout, NodeId},
     load::Load,
-    model::Resources,
     simulation::Simulation,
 };
 
@@ -63,7 +62,7 @@ impl<'a> Reserve<'a> {
         LossRehearsal::new(&self.table, layout, &[])
     }
 
-    pub fn check(&mut self, simulation: &mut Simulation<'a>, question: ReserveQuery<'_>) -> ReserveState {
+    fn check_losses(&mut self, simulation: &mut Simulation<'a>, question: ReserveQuery<'_>) -> ReserveState {
         self.table.follow(simulation.layout());
         let mut rehearsal = LossRehearsal::new(&self.table, simulation.layout(), question.switched_off);
         let mut hosts: Vec<NodeId> =
@@ -99,13 +98,8 @@ impl<'a> Reserve<'a> {
         }
     }
 
-    /// As [`Self::check`], with new VMs on these hosts. They take room, and need some if their host fails.
-    pub fn check_with(
-        &mut self,
-        simulation: &mut Simulation<'a>,
-        question: ReserveQuery<'_>,
-        booked: &[(NodeId, &Resources)],
-    ) -> ReserveState {
+    /// Newcomers count too: they take room, and need some if their host fails.
+    pub fn check(&mut self, simulation: &mut Simulation<'a>, question: ReserveQuery<'_>) -> ReserveState {
         let layout = simulation.layout();
         self.table.follow(layout);
         // The layout has given these their room already, but the table knows nothing of their needs.
@@ -115,11 +109,9 @@ impl<'a> Reserve<'a> {
             self.table.book(node, &layout.replacement(id).requests);
             self.table.read_room(layout, node);
         }
-        for (node, requests) in booked {
-            self.table.book(*node, requests);
-        }
-        let standing = self.check(simulation, question);
-        for _ in 0..booked.len() + newcomers.len() {
+
+        let standing = self.check_losses(simulation, question);
+        for _ in &newcomers {
             self.table.cancel_booking();
         }
         for (_, node) in newcomers {

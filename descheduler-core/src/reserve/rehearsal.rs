@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     layout::{Layout, NodeId},
-    model::{HostState, Pod},
+    model::Pod,
     placement::{Misfit, Misfits},
     reason::{Cause, Reason},
     simulation::Simulation,
@@ -63,7 +63,7 @@ struct Trial<'a> {
 
 impl<'s, 'a> LossRehearsal<'s, 'a> {
     pub(super) fn new(table: &'s ResourceTable<'a>, layout: &Layout<'a>, switched_off: &[NodeId]) -> Self {
-        let is_away = |id| matches!(layout.state(id), HostState::Down | HostState::Leaving);
+        let is_away = |id| layout.state(id).is_away();
         let mut is_gone: Vec<bool> = layout.nodes().map(is_away).collect();
         for node in switched_off {
             is_gone[node.index()] = true;
@@ -252,7 +252,7 @@ impl<'s, 'a> LossRehearsal<'s, 'a> {
             }
             trial.placed.push((index, target));
             match workload.subject.filter(|_| trial.has_ties) {
-                Some(Restartable::Bound(id)) => simulation.restart(id, target),
+                Some(Restartable::Bound(id)) => simulation.settle(id, target),
                 Some(Restartable::Pending(pod)) => trial.pending.push((pod, target)),
                 None => {}
             }

@@ -83,7 +83,7 @@ fn needs_a_host(layout: &Layout<'_>, id: PodId) -> bool {
         // A dead host's launchers are deleted within minutes, but their VMs cannot restart until it is fenced.
         let is_held_up = || {
             layout.state(layout.home(id)) == HostState::Down
-                && pod.vm().and_then(|key| cluster.vm(&key)).is_some_and(|vm| vm.node == pod.node)
+                && cluster.vm_of(pod).is_some_and(|vm| vm.node == pod.node)
         };
         return !pod.terminating || is_held_up();
     }
@@ -225,8 +225,7 @@ impl<'a> ReachKey<'a> {
         }
         let has_own_storage = !pod.spec.mounts.is_empty() || !pod.spec.device_claims.is_empty();
         let is_unique = has_own_storage && (is_intricate || matches!(subject, Restartable::Pending(_)));
-        let vm =
-            pod.vm().and_then(|key| cluster.vm(&key)).filter(|_| matches!(subject, Restartable::Bound(_)));
+        let vm = cluster.vm_of(pod).filter(|_| matches!(subject, Restartable::Bound(_)));
         Self {
             rules: Arc::as_ptr(&subject.spec(layout).rules.node),
             vm: vm.map(|vm| (Arc::as_ptr(&vm.rules.node), &*vm.cpu_labels)),

@@ -8,13 +8,10 @@ use super::{
     Query, Spec, query, strategies,
 };
 use crate::{
-    model::{Namespace, PLATFORM_NAMESPACES, SYSTEM_CRITICAL},
+    model::{KUBEVIRT_NODE_LABEL, Namespace, PLATFORM_NAMESPACES, SYSTEM_CRITICAL},
     policy::{BasicAuth, Document, MetricsProvider, MetricsSource, Prometheus, PrometheusClient, web_url},
     strict::{Path, Problem},
 };
-
-/// KubeVirt sets this label to `true` on the nodes that can run virtual machines.
-pub const KUBEVIRT_NODE_LABEL: &str = crate::model::KUBEVIRT_NODE_LABEL;
 
 const DEFAULT_INTERVAL_SECONDS: i32 = 3600;
 /// An overloaded host should not wait for the hour.

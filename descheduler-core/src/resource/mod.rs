@@ -23,7 +23,7 @@ mod tests;
 
 pub use approval::{ApprovalSpec, MoveApproval, WRONG_APPROVER};
 pub use choices::*;
-pub use configuration::{Configuration, Invalid, KUBEVIRT_NODE_LABEL};
+pub use configuration::{Configuration, Invalid};
 pub use formula::{AMPLIFICATION, Dimension, Formula, PRESSURE_COUNTS_ABOVE, SATURATED_FROM, Shares};
 pub use pod::{PodResources, PodSettings};
 pub use profile::Profile;
@@ -31,6 +31,8 @@ pub use query::Query;
 pub use schema::{approval_definition, definition};
 pub use spec::*;
 pub use status::*;
+
+pub use crate::model::KUBEVIRT_NODE_LABEL;
 
 /// The only name that the resource may have.
 pub const NAME: &str = "cluster";

@@ -128,7 +128,7 @@ pub(super) fn find(layout: &Layout<'_>, history: &History, now: Timestamp) -> Ve
         } else {
             Progress::Claimed
         };
-        let is_evicted = vm.evacuating_from.is_some() || unfinished.iter().any(|it| it.evacuation);
+        let is_evicted = vm.evacuating_from.is_some() || unfinished.iter().any(|it| it.is_evacuation());
         let is_eviction = is_evicted && !ours.contains(&workload);
         let flight = Flight { workload, node, target };
         underway.push(Underway { progress, flight, source, arrival, is_vm: true, is_eviction });

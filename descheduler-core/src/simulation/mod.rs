@@ -261,13 +261,15 @@ impl<'a> Simulation<'a> {
         self.layout.add_newcomer(pod)
     }
 
-    pub fn settle(&mut self, newcomer: PodId, node: NodeId) {
-        let spec = self.layout.replacement(newcomer);
-        self.reposition(newcomer, Position { home: node, at: Some(node), spec, held: None });
+    /// Starts a newcomer, or a pod of a failed node, without a move.
+    pub fn settle(&mut self, pod: PodId, node: NodeId) {
+        let spec = self.layout.replacement(pod);
+        self.reposition(pod, Position { home: node, at: Some(node), spec, held: None });
     }
 
-    pub fn unsettle(&mut self, newcomer: PodId) {
-        self.reposition(newcomer, Position { at: None, ..self.layout.position(newcomer) });
+    /// Takes a pod off the node that it is on, or is booked on.
+    pub fn unsettle(&mut self, pod: PodId) {
+        self.reposition(pod, Position { at: None, ..self.layout.position(pod) });
     }
 
     /// A launcher gives up any room that was booked for its migration, which a newcomer takes instead.
@@ -275,7 +277,7 @@ impl<'a> Simulation<'a> {
         if !self.layout.has_moved(launcher) {
             self.depart(launcher, None, self.layout.replacement(launcher));
         }
-        self.reposition(launcher, Position { at: None, ..self.layout.position(launcher) });
+        self.unsettle(launcher);
         self.succeeded.insert(launcher);
     }
 

@@ -2,7 +2,7 @@
 
 use super::Simulation;
 use crate::{
-    layout::{NodeId, PodId, Position},
+    layout::{NodeId, PodId},
     model::Resources,
 };
 
@@ -20,14 +20,8 @@ impl Simulation<'_> {
     /// Ends every pod of a node. No move may be under way.
     pub fn fail(&mut self, node: NodeId) {
         for id in self.layout.running_on(node).collect::<Vec<_>>() {
-            self.reposition(id, Position { at: None, ..self.layout.position(id) });
+            self.unsettle(id);
         }
-    }
-
-    /// Starts a pod of a failed node on another.
-    pub fn restart(&mut self, id: PodId, target: NodeId) {
-        let spec = self.layout.replacement(id);
-        self.reposition(id, Position { home: target, at: Some(target), spec, held: None });
     }
 
     /// Takes room on a node for a pod that is still to come. No rollback gives it back.

@@ -41,11 +41,10 @@ impl Scenario {
 
     /// Runs a launcher, and its VM, on a node.
     pub fn bind(&mut self, pod: Pod, node: Name, now: Timestamp) {
-        if let Some(vm) = pod.vm().and_then(|key| self.cluster.vm(&key)).cloned() {
+        if let Some(vm) = self.cluster.vm_of(&pod).cloned() {
             // KubeVirt says whether a VM can migrate only once it has run.
             let migratable = if pod.started.is_some() { vm.migratable } else { Ok(()) };
-            let started = Vm { node: Some(node.clone()), running: true, migratable, ..vm };
-            self.cluster.vms.insert(started.key.clone(), started);
+            self.cluster.put_vm(Vm { node: Some(node.clone()), running: true, migratable, ..vm });
         }
         let ready = Condition { kind: "Ready".into(), status: "True".into(), reason: Name::default() };
         let state = PodState {
@@ -55,8 +54,7 @@ impl Scenario {
         };
         let transitions = Transitions::new([Some(now)].into_iter());
         let pod = Pod { node: Some(node), started: Some(now), state: Arc::new(state), transitions, ..pod };
-        self.cluster.pods.insert(pod.key.clone(), pod);
-        self.cluster.target_pods = Default::default();
+        self.cluster.put_pod(pod);
     }
 
     fn next_start(&self, now: Timestamp) -> Option<(Pod, Name)> {
@@ -101,7 +99,6 @@ impl Simulation<'_> {
         for id in moved {
             land(&mut cluster, &self.layout, id, now);
         }
-        cluster.target_pods = Default::default();
         for made in planned.iter().filter(|made| !made.finished) {
             if let Some(pod) = cluster.pod(&made.pod) {
                 history.foresee(made, pod.node.as_ref(), now);
@@ -118,8 +115,7 @@ impl Simulation<'_> {
             Totals::measured(layout, |node| usage.node_metrics.get(&layout.node(node).name).copied());
         load.follow(layout, |total: &mut Reading, pod, sign| {
             let weight = usage.pod_metrics.get(&layout.pod(pod).key).copied().unwrap_or_default();
-            total.cpu = (total.cpu + sign * weight.cpu).max(0.0);
-            total.memory = (total.memory + sign * weight.memory).max(0.0);
+            total.shift(weight, sign);
         });
         layout.nodes().filter_map(|node| Some((layout.node(node).name.clone(), *load.get(node)?))).collect()
     }
@@ -133,7 +129,7 @@ fn end_migrations(cluster: &mut Cluster, key: &Key, now: Timestamp) {
     if let Some(vm) = cluster.vm(key).cloned() {
         let last_migration =
             vm.last_migration.map(|last| LastMigration { ended: last.ended.or(Some(now)), ..last });
-        cluster.vms.insert(key.clone(), Vm { evacuating_from: None, last_migration, ..vm });
+        cluster.put_vm(Vm { evacuating_from: None, last_migration, ..vm });
     }
 }
 
@@ -141,20 +137,17 @@ fn end_migrations(cluster: &mut Cluster, key: &Key, now: Timestamp) {
 fn land(cluster: &mut Cluster, layout: &Layout<'_>, id: PodId, now: Timestamp) {
     let (pod, time) = (layout.pod(id), Some(now));
     let Some(node) = layout.location(id).map(|node| layout.node(node).name.clone()) else {
-        return cluster.pods.remove(&pod.key);
+        return cluster.remove_pod(&pod.key);
     };
-    let uid: Name = format!("{}@{}", pod.key.name, now.as_second()).into();
-    if let Some(vm) = pod.vm().and_then(|key| cluster.vm(&key)).cloned() {
+    let uid = pod.key.simulated_uid(now);
+    if let Some(vm) = cluster.vm_of(pod).cloned() {
         let last_migration = Some(LastMigration { started: time, ended: time, ..LastMigration::default() });
-        cluster.vms.insert(vm.key.clone(), Vm { node: Some(node.clone()), last_migration, ..vm });
+        cluster.put_vm(Vm { node: Some(node.clone()), last_migration, ..vm });
         let follows = |other: &&Pod| other.attaches_disks_to(pod);
         for attachment in layout.cluster().pods.within(&pod.key.namespace).filter(follows) {
             let owners =
                 attachment.owners.iter().map(|owner| Owner { uid: uid.clone(), ..owner.clone() }).collect();
-            cluster.pods.insert(
-                attachment.key.clone(),
-                Pod { node: Some(node.clone()), owners, ..attachment.clone() },
-            );
+            cluster.put_pod(Pod { node: Some(node.clone()), owners, ..attachment.clone() });
         }
     }
     let landed = Pod {
@@ -167,5 +160,5 @@ fn land(cluster: &mut Cluster, layout: &Layout<'_>, id: PodId, now: Timestamp) {
         state: Arc::new(PodState { containers: Many::default(), ..PodState::clone(&pod.state) }),
         ..pod.clone()
     };
-    cluster.pods.insert(pod.key.clone(), landed);
+    cluster.put_pod(landed);
 }

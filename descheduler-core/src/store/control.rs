@@ -60,8 +60,7 @@ impl Wire for WireMachine {
         let mut opt_outs = OptOuts::default();
         for annotations in metadata.annotations.iter().chain(template.and_then(|it| it.annotations.as_ref()))
         {
-            opt_outs.refuses_eviction |= annotations.evict() == Some(false);
-            opt_outs.prefers_no_eviction |= annotations.prefer_no_eviction.is_some();
+            opt_outs = opt_outs.or(annotations.opt_outs());
         }
         let template = spec.template.reduce(&metadata, pools);
         let controller = metadata.owner_references.iter().find(|owner| owner.controller);

@@ -103,7 +103,7 @@ impl Devices {
     /// By the figures of KubeVirt 1.9.
     fn overhead_mib(&self) -> i64 {
         let parts = [
-            (self.autoattach_graphics_device != Some(false), 32),
+            (self.autoattach_graphics_device != Some(false), KubeVirt::DISPLAY_OVERHEAD_MIB),
             (self.tpm.as_ref().is_some_and(|tpm| tpm.enabled != Some(false)), 53),
             (!self.gpus.is_empty() || !self.host_devices.is_empty(), 1024),
         ];
@@ -266,10 +266,9 @@ impl Wire for WireVm {
                 Some(condition) if !condition.reason.is_empty() => Err(condition.reason.clone()),
                 _ => Err("its LiveMigratable condition is not True".into()),
             },
-            opted_out: annotations.evict() == Some(false),
+            opt_outs: annotations.opt_outs(),
             level,
             labels: pools.labels(&metadata.labels),
-            prefer_no_eviction: annotations.prefer_no_eviction.is_some(),
             last_migration: status.migration_state,
             rules: placement.reduce(&metadata, pools),
             cpu_model: cpu.model(),
@@ -333,7 +332,6 @@ impl Wire for WireMigration {
             key: metadata.key(),
             vm: spec.vmi_name,
             phase: status.phase,
-            evacuation: annotations.evacuation.is_some(),
             created: metadata.creation_timestamp,
             ended: status.migration_state.as_ref().and_then(|state| state.ended).or(last_change),
             state: status.migration_state.map(Box::new),

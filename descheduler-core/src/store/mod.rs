@@ -194,7 +194,7 @@ impl Store {
 
     /// Notes that an object is about to be replaced or removed.
     fn confirm(&mut self, kind: Kind, key: &Key) {
-        self.cluster.target_pods = Default::default();
+        self.cluster.forget_target_pods();
         self.cluster.unreadable.remove(&(kind, key.clone()));
         if let Some(unconfirmed) = self.unconfirmed.get_mut(&kind) {
             unconfirmed.remove(key);

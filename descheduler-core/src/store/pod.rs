@@ -265,8 +265,7 @@ impl Spec {
     /// A launcher's largest container is the one with the VM, wherever an injected sidecar was put.
     fn compute(&self, annotations: &Annotations) -> Option<Box<Compute>> {
         let sizes = self.containers.iter().map(|container| &container.resources);
-        let size =
-            sizes.rev().max_by_key(|size| size.requests.memory.saturating_add(size.requests.hugepages()))?;
+        let size = sizes.rev().max_by_key(|size| size.requests.all_memory())?;
         let overhead = annotations.memory_overhead.as_ref().and_then(|bytes| bytes.parse::<i64>().ok());
         let overhead = overhead.unwrap_or(0).max(0);
         Some(Box::new(Compute { requests: size.requests.clone(), limits: size.limits.clone(), overhead }))

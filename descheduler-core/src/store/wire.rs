@@ -9,7 +9,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use super::pool::Pools;
 use crate::model::{
-    AUTOMATION, Cluster, Ground, Key, Labels, Level, Many, Name, Owner, Row, Rows, is_no, read_name,
+    AUTOMATION, Cluster, Ground, Key, Labels, Level, Many, Name, OptOuts, Owner, Row, Rows, is_no, read_name,
 };
 
 /// An object as the API server sends it, and how it is reduced.
@@ -163,6 +163,13 @@ impl Annotations {
     /// Any value that does not say no is a yes.
     pub fn evict(&self) -> Option<bool> {
         self.evict.as_deref().map(|value| !is_no(value))
+    }
+
+    pub fn opt_outs(&self) -> OptOuts {
+        OptOuts {
+            refuses_eviction: self.evict() == Some(false),
+            prefers_no_eviction: self.prefer_no_eviction.is_some(),
+        }
     }
 }
 

@@ -73,7 +73,7 @@ impl Hours {
             Self::Once { until, .. } if now < until => State::Open { until },
             Self::Once { .. } => State::Shut { opens: Timestamp::MAX, closes: Timestamp::MAX },
             Self::Recurring { ref schedule, ref zone, length } => {
-                let end = |start: Timestamp| start.checked_add(length).unwrap_or(Timestamp::MAX);
+                let end = |start: Timestamp| duration::after(start, length);
                 let (past, coming): (Vec<_>, _) = openings(schedule, zone, now).partition(|it| *it <= now);
                 let opens = coming.into_iter().min().unwrap_or(Timestamp::MAX);
                 match past.into_iter().max().map(end).filter(|until| now < *until) {

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{WindowEffect, hours::State, window::WindowRule};
+use crate::duration::after;
 
 /// A search passes this many openings and closings, which is over a year of daily ones.
 const MOST_STEPS: usize = 400;
@@ -78,7 +79,7 @@ impl<'t> WindowSearch<'t> {
 
     /// Of the windows that are in the way of a move at `time`, the one that is so the longest.
     pub fn obstacle(&self, selection: Selection, time: Timestamp, lasts: SignedDuration) -> Option<Obstacle> {
-        let end = time.checked_add(lasts).unwrap_or(Timestamp::MAX);
+        let end = after(time, lasts);
         let denials = self.states(selection, time).filter(|(rule, _)| rule.effect == WindowEffect::Deny);
         let denials = denials.filter_map(|(WindowRule { name, .. }, state)| match state {
             State::Open { until } => Some(Obstacle { until, why: format!("the window {name} denies moves") }),

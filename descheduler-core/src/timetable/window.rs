@@ -95,7 +95,7 @@ impl WindowRule {
 
     /// A VM has the labels of both its objects. Where they give one key two values, either may match.
     fn matches_labels(&self, cluster: &Cluster, pod: &Pod) -> bool {
-        let instance = pod.vm().and_then(|key| cluster.vm(&key)).map_or(&pod.labels, |vm| &vm.labels);
+        let instance = cluster.vm_of(pod).map_or(&pod.labels, |vm| &vm.labels);
         let machine = cluster.machine(pod).map_or(instance, |machine| &machine.labels);
         let matches = |first: &Labels, second: &Labels| {
             self.selector.0.iter().all(|it| it.accepts(first.get(&it.key).or(second.get(&it.key))))

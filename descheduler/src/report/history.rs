@@ -2,9 +2,9 @@
 
 use descheduler_core::{
     duration::GoDuration,
-    model::{Key, Name},
+    model::{Dimensions, Key, Name},
     plan::{Basis, Move},
-    record::{Dimensions, Entry, FOLLOWED_FOR, Prediction, Share},
+    record::{Entry, FOLLOWED_FOR, Prediction, Share},
 };
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;

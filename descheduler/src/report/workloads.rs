@@ -3,10 +3,10 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use descheduler_core::{
-    model::{Cluster, Key},
+    model::{Cluster, Dimensions, Key},
     plan::{Flight, Kept, Method, Move},
     reason::{Cause, Reason},
-    record::{Dimensions, Outcome, Record},
+    record::{Outcome, Record},
 };
 
 use super::{

@@ -34,11 +34,11 @@ fn check_launcher(cluster: &Cluster, pod: &Pod) -> Result<(), Reason> {
 }
 
 pub(crate) fn check_opt_outs(cluster: &Cluster, pod: &Pod, vm: &Vm) -> Result<(), Reason> {
-    let of_machine = cluster.machine(pod).map(|machine| machine.opt_outs).unwrap_or_default();
-    if vm.opted_out || of_machine.refuses_eviction {
+    let opt_outs = cluster.opt_outs(&vm.key);
+    if opt_outs.refuses_eviction {
         return Err(Cause::OptedOut.into());
     }
-    if pod.marks.prefer_no_eviction || vm.prefer_no_eviction || of_machine.prefers_no_eviction {
+    if pod.marks.prefer_no_eviction || opt_outs.prefers_no_eviction {
         return Err(Cause::PreferNoEviction.into());
     }
     Ok(())
@@ -76,7 +76,7 @@ fn check_vm(cluster: &Cluster, vm: &Vm) -> Result<(), Reason> {
 pub(crate) fn vm_run_by<'c>(cluster: &'c Cluster, pod: &Pod) -> Result<&'c Vm, Reason> {
     let same_instance =
         |vm: &&Vm| pod.owners.iter().all(|owner| &*owner.kind != VM_KIND || owner.uid == vm.uid);
-    let vm = pod.vm().and_then(|key| cluster.vm(&key)).filter(same_instance).ok_or(Cause::VmUnknown)?;
+    let vm = cluster.vm_of(pod).filter(same_instance).ok_or(Cause::VmUnknown)?;
     if !vm.running {
         Err(Cause::VmUnknown.with(format_args!("{} is not running", vm.key)))
     } else if vm.node != pod.node {

@@ -188,8 +188,7 @@ impl<'g, 'a> Gate<'g, 'a> {
     }
 
     fn has_to_rest(self, pod: &Pod, ground: Ground) -> bool {
-        let last =
-            || pod.vm().and_then(|key| self.draft.view.last_ground(self.draft.facts.cluster.vm(&key)?));
+        let last = || self.draft.view.last_ground(self.draft.facts.cluster.vm_of(pod)?);
         match ground {
             Ground::Leaving => false,
             // Or two VMs that need room could send a third to and fro.

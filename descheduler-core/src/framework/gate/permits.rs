@@ -87,7 +87,7 @@ impl<'a> Permits<'a> {
     /// A post-copy migration that fails stops its VM, so someone must have said that it may move.
     fn risks_post_copy(&self, pod: &Pod) -> bool {
         let cluster = self.facts.cluster;
-        pod.vm().and_then(|key| cluster.vm(&key)).is_some_and(|vm| cluster.allows_post_copy(vm))
+        cluster.vm_of(pod).is_some_and(|vm| cluster.allows_post_copy(vm))
     }
 
     /// Whether a workload's level lets it be recommended at all.

@@ -9,7 +9,7 @@ use super::{Found, Request, roles::PodRoles, steps};
 use crate::{
     framework::{Draft, NodeId, PodId, gate::RoundImpact},
     layout::Layout,
-    model::{Resources, Stage},
+    model::Stage,
     rearrange::{Freedom, Sketch},
 };
 
@@ -66,7 +66,7 @@ fn best_placement(draft: &mut Draft<'_>, nodes: &[NodeId], roles: &PodRoles<'_>)
     leavers.retain(|pod| roles.freedom[pod.index()] == Freedom::WithNode);
     leavers.sort_by_cached_key(|pod| {
         let requests = &layout.replacement(*pod).requests;
-        (Reverse((layout.runs_vm(*pod), memory(requests), requests.cpu)), *pod)
+        (Reverse((layout.runs_vm(*pod), requests.all_memory(), requests.cpu)), *pod)
     });
     let plain = place(draft, &leavers, roles, 0)?;
     if plain.drawbacks.second_moves < 2 {
@@ -90,7 +90,7 @@ fn place(draft: &mut Draft<'_>, leavers: &[PodId], roles: &PodRoles<'_>, to_spil
         if draft.layout().runs_vm(pod) && is_to_come(draft.layout(), target) {
             placement.drawbacks.second_moves += 1;
             placement.spilled =
-                placement.spilled.saturating_add(memory(&draft.layout().replacement(pod).requests));
+                placement.spilled.saturating_add(draft.layout().replacement(pod).requests.all_memory());
         }
         draft.simulation.relocate(pod, target);
         placement.moves.push((pod, target));
@@ -140,8 +140,4 @@ fn best_target(
 
 fn is_to_come(layout: &Layout<'_>, node: NodeId) -> bool {
     layout.stage(node).is_some_and(|stage| stage != Stage::Done)
-}
-
-fn memory(requests: &Resources) -> i64 {
-    requests.memory.saturating_add(requests.hugepages())
 }

@@ -9,7 +9,7 @@ use crate::{
     framework::{Cycle, Draft, Mover, NodeId, Scope},
     model::{Ground, Name, Pod},
     plan::{Severity, Strategy},
-    rearrange::{Effort, SearchGoal, name_of},
+    rearrange::{Effort, SearchGoal},
 };
 
 /// For how many pods a cycle searches. They share its effort.
@@ -66,7 +66,7 @@ impl<'a> Draft<'a> {
             0 => String::new(),
             more => format!(", and {more} more elsewhere"),
         };
-        Some(format!("{} has migrated to {}{others}", name_of(layout.pod(*pod)), layout.node(*target).name))
+        Some(format!("{} has migrated to {}{others}", layout.pod(*pod).title(), layout.node(*target).name))
     }
 
     /// Makes room for one of some pods that fit no node. `purpose` says what the room is for, given the node.
@@ -81,7 +81,7 @@ impl<'a> Draft<'a> {
         let effort = Effort((2 * Effort::CYCLE.0 / (pods.len() as u64 + 1)).max(Effort::LEAST.0));
         let has_made_room = self.view.has_lately_made_room(strategy);
         for pod in pods {
-            let (goal, ground, name) = (SearchGoal::Fit(pod), Ground::MakingRoom, name_of(pod));
+            let (goal, ground, name) = (SearchGoal::Fit(pod), Ground::MakingRoom, pod.title());
             let request =
                 Request { goal, leavers: Leavers::Ours, leave_behind: false, movers, ground, effort };
             let teller = Some(strategy.clone().into());

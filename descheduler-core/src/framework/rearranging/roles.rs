@@ -10,9 +10,12 @@ use crate::{
     },
     layout::{Layout, PodId},
     model::{Budget, Drained, Ground, HostPod},
-    rearrange::{Freedom, Miss, SearchGoal, name_of},
+    rearrange::{Freedom, Miss, SearchGoal},
     reason::{Cause, Reason},
 };
+
+/// Of a move that someone else makes, to any node that fits.
+const ANYWHERE: Purpose = Purpose { ground: Ground::Leaving, aim: None, is_aimed: false };
 
 pub(super) struct PodRoles<'r> {
     /// By pod.
@@ -107,7 +110,7 @@ impl<'r> PodRoles<'r> {
             0 => String::new(),
             more => format!(", and {more} more cannot either"),
         };
-        Some(Miss::proven(format_args!("{} cannot leave, as {reason}{others}", name_of(layout.pod(*id)))))
+        Some(Miss::proven(format_args!("{} cannot leave, as {reason}{others}", layout.pod(*id).title())))
     }
 
     /// A search proves nothing of the VMs that it was not allowed to try.
@@ -143,7 +146,7 @@ impl<'r> PodRoles<'r> {
         let purpose = match mover {
             Some(_) => Purpose { ground: self.ground, ..Purpose::of(self.aim) },
             None if self.is_ours(id) => Purpose::needed(Ground::Leaving, draft.layout().pod(id)),
-            None => Purpose { ground: Ground::Leaving, aim: None, is_aimed: false },
+            None => ANYWHERE,
         };
         draft.gate(mover).hosts_for(id, purpose)
     }
@@ -172,7 +175,7 @@ fn freedom_to_leave(draft: &Draft<'_>, id: PodId) -> Result<Freedom, Reason> {
 /// Only VMs count. Under a drain, one that is shut down instead of migrated needs no room.
 fn freedom_under_others(draft: &Draft<'_>, id: PodId, leavers: Leavers) -> Result<Freedom, Reason> {
     let (cluster, pod) = (draft.layout().cluster(), draft.layout().pod(id));
-    let Some(vm) = pod.vm().and_then(|key| cluster.vm(&key)) else { return Ok(Freedom::Fixture) };
+    let Some(vm) = cluster.vm_of(pod) else { return Ok(Freedom::Fixture) };
     if leavers == Leavers::Drained {
         let holds_on = cluster.eviction_strategy(vm).holds_on();
         match check_drainable(draft, id) {
@@ -189,6 +192,5 @@ fn freedom_under_others(draft: &Draft<'_>, id: PodId, leavers: Leavers) -> Resul
             draft.simulation.ledger().check_quotas(pod)?;
         }
     }
-    let anywhere = Purpose { ground: Ground::Leaving, aim: None, is_aimed: false };
-    draft.gate(None).hosts_for(id, anywhere).check_somewhere().map(|()| Freedom::WithNode)
+    draft.gate(None).hosts_for(id, ANYWHERE).check_somewhere().map(|()| Freedom::WithNode)
 }

@@ -7,7 +7,7 @@ use crate::{
     framework::Draft,
     layout::{NodeId, PodId},
     placement::{Fit, Misfit, Misfits},
-    rearrange::{Miss, SearchGoal, Sketch, name_of},
+    rearrange::{Miss, SearchGoal, Sketch},
     reason::Reason,
 };
 
@@ -56,7 +56,7 @@ pub(super) fn arrange<'a>(
         if let Err(misfit) = fit.check(place) {
             let miss = Miss::unproven(format_args!(
                 "{} would still not fit ({})",
-                name_of(pod),
+                pod.title(),
                 Misfits::from(misfit)
             ));
             let others = draft.layout().nodes().filter(|node| breaks_spread(&fit, *node));
@@ -135,7 +135,7 @@ impl Arranger<'_, '_> {
         let why =
             self.check(first, layout.nodes()).err().map(|reason| format!(": {reason}")).unwrap_or_default();
         let miss =
-            Miss::unproven(format_args!("{} could not move in its turn{why}", name_of(layout.pod(first))));
+            Miss::unproven(format_args!("{} could not move in its turn{why}", layout.pod(first).title()));
         Refusal { bans, miss: miss.blaming(Some(first)) }
     }
 }

@@ -12,9 +12,8 @@ pub use self::search::{EvacuationPlan, plan_evacuation};
 use super::Input;
 use crate::{
     framework::{Draft, HoldMode, some_of},
-    model::{Drained, Fixture, Kind, Name, Order, Pod},
+    model::{Drained, Fixture, Name, Order, Pod},
     plan::{Evacuation, EvacuationState as State, Kept, Move, Pause, Severity, Strategy},
-    rearrange::name_of,
     reason::Cause,
     record::Record,
 };
@@ -113,10 +112,9 @@ impl Evacuator<'_, '_, '_> {
             let why = format!("VM {} runs there, and its pod is not in view", vm.key);
             return self.report(name, State::Waiting, why);
         }
-        let mut unreadable = cluster.unreadable.iter();
-        let unreadable = unreadable.find(|((kind, _), on)| *kind == Kind::Pod && on.as_ref() == Some(name));
+        let unreadable = cluster.unreadable_pods().find(|(_, node)| *node == name);
         match (unreadable, paused) {
-            (Some(((_, key), _)), _) => {
+            (Some((key, _)), _) => {
                 self.report(name, State::Blocked, format_args!("the pod {key} cannot be read"));
             }
             _ if is_cordoned && self.left(name) == 0 => self.report(name, State::Empty, "it is empty"),
@@ -267,7 +265,7 @@ impl Evacuator<'_, '_, '_> {
     }
 
     fn describe<'k>(&self, mut kept: impl Iterator<Item = &'k Kept>) -> Option<String> {
-        let name = |kept: &Kept| self.input.cluster.pod(&kept.pod).map_or(kept.pod.to_string(), name_of);
+        let name = |kept: &Kept| self.input.cluster.pod(&kept.pod).map_or(kept.pod.to_string(), Pod::title);
         let first = kept.next()?;
         let others = some_of(kept.map(name)).map(|others| format!("; nor can {others}"));
         Some(format!("{} cannot leave, as {}{}", name(first), first.reason, others.unwrap_or_default()))

@@ -8,17 +8,17 @@ use serde::Serialize;
 use crate::{
     framework::Permits,
     model::{Name, Order, Pod},
-    plan::{EvacuationState, Plan, Strategy, Workload},
+    plan::{EvacuationState, Plan, Workload},
     planner::{
         Feasibility, Input, Rearranged, Rearrangement, Refusals, rearrange_within,
         rearrangement::keeping_data,
     },
     rearrange::Effort,
     reason::Cause,
-    record::{Outcome, Record},
+    record::Record,
 };
 
-/// A workload rests once it has failed to leave, or has made room, this often within [`MEMORY`].
+/// A workload rests once its move has failed this often within [`MEMORY`].
 const ATTEMPTS: usize = 3;
 const MEMORY: SignedDuration = SignedDuration::from_mins(10);
 /// How long the watches and a quota's status may take to show the room that a move has freed.
@@ -50,7 +50,7 @@ impl EvacuationPlan {
 
 pub fn plan_evacuation(input: &Input<'_>, orders: &[Order]) -> EvacuationPlan {
     let nodes: Vec<Name> = orders.iter().map(|order| order.node.clone()).collect();
-    let mut refusals = worn_out(input, &nodes);
+    let mut refusals = failing(input);
     refusals.extend(input.refused.clone());
     for order in orders.iter().filter(|order| !order.delete_emptydir_data) {
         refusals.extend(keeping_data(input.cluster, &order.node));
@@ -108,27 +108,18 @@ fn hold_on_room(input: &Input<'_>, goal: &Rearrangement, now: &Plan) -> Option<S
     })
 }
 
-/// No backoff or cooldown need hold these moves back, so this is what keeps them from going on for ever.
-fn worn_out(input: &Input<'_>, nodes: &[Name]) -> Refusals {
+/// No backoff holds back a workload that has to leave, so this is what keeps it from being tried for ever.
+fn failing(input: &Input<'_>) -> Refusals {
     let mut failures = BTreeMap::<(&Workload, &Name), Vec<&str>>::new();
-    let mut favours = BTreeMap::<&Workload, usize>::new();
     for Record { made, outcome, .. } in ours(input).filter(|it| has_ended_within(input, it, MEMORY)) {
         if let Some(why) = outcome.failure() {
             failures.entry((&made.workload, &made.node)).or_default().push(why);
-        } else if made.strategy == Strategy::MakeRoom && matches!(outcome, Outcome::Landed { .. }) {
-            *favours.entry(&made.workload).or_default() += 1;
         }
     }
     let refusal = |pod: &Pod| {
-        let (workload, node) = (pod.workload(), pod.node.as_ref()?);
-        let failures = failures.get(&(&workload, node)).filter(|all| all.len() >= ATTEMPTS);
-        let why = match failures.and_then(|all| Some((all.len(), all.last()?))) {
-            Some((count, last)) => format!("{count} tries failed, the last because {last}"),
-            None if !nodes.contains(node) && *favours.get(&workload)? >= ATTEMPTS => {
-                "it has made room often enough".to_owned()
-            }
-            None => return None,
-        };
+        let workload = pod.workload();
+        let failures = failures.get(&(&workload, pod.node.as_ref()?)).filter(|all| all.len() >= ATTEMPTS)?;
+        let why = format!("{} tries failed, the last because {}", failures.len(), failures.last()?);
         Some((pod.uid.clone(), Cause::BackedOff.with(why)))
     };
     input.cluster.pods().filter_map(refusal).collect()

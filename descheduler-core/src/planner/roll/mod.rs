@@ -14,12 +14,12 @@ pub use self::hosts::{Hosts, MaxUnavailable, Pool};
 use self::{hosts::Queue, rehearsal::Rehearsal};
 use super::{Input, Refusals, gaps, pause, rearrangement::loss_of_data};
 use crate::{
+    duration::after,
     framework::{Facts, Permits},
     load::Goal,
     model::{Key, Name, Node, Stage},
-    plan::{Move, Note, Severity, Workload},
+    plan::{Move, Note, Workload},
     reason::{Cause, Reason},
-    record::after,
 };
 
 /// What a round is to be like.
@@ -119,7 +119,7 @@ impl Roll {
     }
 
     fn warn(&mut self, message: String) {
-        self.notes.push(Note { severity: Severity::Warning, strategy: None, message });
+        self.notes.push(Note::warning(message));
     }
 }
 

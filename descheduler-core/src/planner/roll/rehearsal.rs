@@ -8,7 +8,7 @@ use crate::{
     model::{EvictionStrategy, HostPod, HostState, Name, Node, Stage},
     plan::{Move, Strategy},
     planner::{Input, rearrangement::Planning},
-    rearrange::{Effort, name_of},
+    rearrange::Effort,
     reason::{Cause, Reason},
 };
 
@@ -188,7 +188,7 @@ impl<'a> Rehearsal<'a> {
         if reason.cause == Cause::Budget && cluster.host_pod(pod) == Some(HostPod::StorageEngine) {
             return;
         }
-        let strategy = pod.vm().and_then(|key| cluster.vm(&key)).map(|vm| cluster.eviction_strategy(vm));
+        let strategy = cluster.vm_of(pod).map(|vm| cluster.eviction_strategy(vm));
         let is_stopped_by_drain = match reason.cause {
             Cause::NoOwner => true,
             Cause::VmNotMigratable | Cause::VmEvictionStrategy => {
@@ -197,7 +197,7 @@ impl<'a> Rehearsal<'a> {
             _ => false,
         };
         if self.queue.is_pool && is_stopped_by_drain {
-            return self.stopped.push(name_of(pod));
+            return self.stopped.push(pod.title());
         }
         let mut blocker = Blocker::of_host(node, reason);
         if self.is_unaided && reason.cause == Cause::NoRoom {

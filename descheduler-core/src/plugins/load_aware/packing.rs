@@ -57,7 +57,7 @@ impl<'a> Packing<'_> {
         let mut vms: Vec<PodId> =
             layout.running_on(host).filter(|pod| load.guest(*pod).is_some_and(|it| it.is_vm)).collect();
         let is_free = |id: &PodId| {
-            let vm = layout.pod(*id).vm().and_then(|key| view.cluster.vm(&key));
+            let vm = view.cluster.vm_of(layout.pod(*id));
             !layout.has_moved(*id)
                 && vm.is_some_and(|vm| view.recent_migrations(vm, SETTLING) == 0)
                 && load.guest(*id).is_some_and(Guest::is_known)
@@ -94,7 +94,7 @@ impl<'a> Packing<'_> {
             cycle.pretend(vm, target);
             moves.push((vm, target));
         }
-        (cycle.draft.reserve_state(&[host], &[]) == ReserveState::Holds).then_some(moves)
+        (cycle.draft.reserve_state(&[host]) == ReserveState::Holds).then_some(moves)
     }
 
     fn make(
@@ -133,7 +133,7 @@ pub(super) fn spare_hosts(cycle: &mut Cycle<'_, '_>) -> Vec<NodeId> {
     let vacant: Vec<NodeId> = load.hosts().filter(is_vacant).map(|host| host.id).collect();
     let mut spare = Vec::new();
     if load.hosts().all(|host| load.contention().overload(host) < Overload::Real)
-        && cycle.draft.reserve_state(&[], &[]) == ReserveState::Holds
+        && cycle.draft.reserve_state(&[]) == ReserveState::Holds
     {
         add_spare(cycle, &vacant, &mut spare);
     }
@@ -143,7 +143,7 @@ pub(super) fn spare_hosts(cycle: &mut Cycle<'_, '_>) -> Vec<NodeId> {
 /// Adds each of `hosts` that the reserve can do without. It needs few of them, so they are tried by halves.
 fn add_spare(cycle: &mut Cycle<'_, '_>, hosts: &[NodeId], spare: &mut Vec<NodeId>) {
     spare.extend(hosts);
-    if cycle.draft.reserve_state(spare, &[]) == ReserveState::Holds {
+    if cycle.draft.reserve_state(spare) == ReserveState::Holds {
         return;
     }
     spare.truncate(spare.len() - hosts.len());

@@ -171,7 +171,7 @@ impl<'s, 'a> Search<'s, 'a> {
 
     pub fn price(&self, cycle: &Cycle<'_, '_>, source: &Host, guest: &Guest<'_>) -> f64 {
         let (pod, view) = (cycle.layout().pod(guest.id), cycle.view());
-        let vm = pod.vm().and_then(|key| view.cluster.vm(&key));
+        let vm = view.cluster.vm_of(pod);
         let move_cost = MoveCost {
             restarts: vm.is_none(),
             bytes: guest.bytes,

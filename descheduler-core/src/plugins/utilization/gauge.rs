@@ -1,7 +1,8 @@
 //! How full a node is, and how much a pod weighs, by whichever source the policy names.
 
 use crate::{
-    framework::{Cycle, NodeId, PodId, percent},
+    framework::{Cycle, NodeId, PodId},
+    load::percent,
     model::{ResourceName, Resources},
     usage::Reading,
 };

@@ -5,7 +5,8 @@ use super::{
     gauge::{Amounts, Gauge, Scale, Source},
 };
 use crate::{
-    framework::{Cycle, Measure, NodeFinding, NodeId, Observation, Stop, percent, some_of},
+    framework::{Cycle, Measure, NodeFinding, NodeId, Observation, Stop, some_of},
+    load::percent,
     model::ResourceName,
     plan::{Class, Severity},
     simulation::Totals,

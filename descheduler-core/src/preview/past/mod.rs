@@ -14,6 +14,7 @@ use serde::Serialize;
 pub use series::{Finding, HostSeries, Moment, PastSeries, VmSeries};
 
 use crate::{
+    load::rounded,
     model::{Key, Name},
     record::{Entry, Logbook},
     score::{PERIOD_SECONDS, Score},
@@ -251,8 +252,8 @@ fn neighbours(question: &Question, focus: &Moment, others: &Surroundings, around
         neighbours.push(Neighbour {
             name: key.clone(),
             is_vm: vm.is_some(),
-            cores: series::hundredths(cores),
-            usual_cores: series::hundredths(all[(all.len() - 1) / 2].into()),
+            cores: rounded(cores),
+            usual_cores: rounded(all[(all.len() - 1) / 2].into()),
             wait_percent: vm.and_then(|vm| series::percent(&vm.wait, index)),
         });
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Migrated, Periods, Subject};
 use crate::{
-    load::{BUSY, MEMORY_CEILING, MEMORY_PRESSURE},
+    load::{BUSY, MEMORY_CEILING, MEMORY_PRESSURE, rounded},
     model::Name,
     score::CONTENDED,
     usage::Samples,
@@ -147,7 +147,7 @@ impl PastSeries {
     fn of_vm(&self, host: Option<&Name>, index: usize) -> Moment {
         let cores = self.vm.cores.values().filter_map(|samples| sample(samples, index));
         Moment {
-            cores: cores.reduce(|one, other| one + other).map(hundredths),
+            cores: cores.reduce(|one, other| one + other).map(rounded),
             vcpus: sample(&self.vm.vcpus, index).map(|count| count as u32),
             memory_bytes: sample(&self.vm.bytes, index).map(|bytes| bytes as u64),
             wait_percent: percent(&self.vm.wait, index),
@@ -170,7 +170,7 @@ impl PastSeries {
 
 impl Moment {
     fn waited(&self) -> Option<bool> {
-        self.wait_percent.map(|wait| wait > hundredths(100.0 * f64::from(CONTENDED)))
+        self.wait_percent.map(|wait| wait > rounded(100.0 * f64::from(CONTENDED)))
     }
 
     /// Pressure on a host that has room is one workload at its own limit.
@@ -203,9 +203,5 @@ pub(super) fn sample(samples: &Samples, index: usize) -> Option<f64> {
 }
 
 pub(super) fn percent(shares: &Samples, index: usize) -> Option<f64> {
-    sample(shares, index).map(|share| hundredths(100.0 * share))
-}
-
-pub(super) fn hundredths(amount: f64) -> f64 {
-    (amount * 100.0).round() / 100.0
+    sample(shares, index).map(|share| rounded(100.0 * share))
 }

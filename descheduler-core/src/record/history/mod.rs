@@ -7,7 +7,8 @@ pub use observe::Stuck;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Approval, Approved, Cluster, Name},
+    duration::after,
+    model::{Approval, Cluster, Name},
     plan::{Method, Move, Workload},
 };
 
@@ -102,6 +103,11 @@ impl Record {
 }
 
 impl Outcome {
+    /// With no more of `why` than is worth storing.
+    pub(super) fn failed(why: &str) -> Self {
+        Self::Failed { why: why.chars().take(MAX_FAILURE_CHARS).collect() }
+    }
+
     pub fn is_pending(&self) -> bool {
         matches!(self, Self::Requested | Self::Moving)
     }
@@ -134,11 +140,7 @@ impl History {
     /// The move that has used an approval up.
     pub(crate) fn use_of(&self, approval: &Approval) -> Option<&Record> {
         self.moves.iter().find(|Record { made, started, .. }| {
-            let is_its_move = || match &approval.subject {
-                Approved::Move { id, pod } => made.id == *id && made.pod == *pod,
-                Approved::Vm(vm) => made.vm().as_ref() == Some(vm),
-            };
-            *started >= approval.created && made.approval.is_some() && is_its_move()
+            *started >= approval.created && made.approval.is_some() && made.is_named_by(approval)
         })
     }
 
@@ -195,7 +197,7 @@ impl History {
     pub fn failed(&mut self, uid: &str, why: &str, now: Timestamp) -> Option<Record> {
         let index =
             self.moves.iter().rposition(|record| &*record.made.uid == uid && record.outcome.is_pending())?;
-        Some(self.settle(index, Outcome::Failed { why: why.chars().take(MAX_FAILURE_CHARS).collect() }, now))
+        Some(self.settle(index, Outcome::failed(why), now))
     }
 
     /// Notes a move as begun and ended at once, for looking ahead.
@@ -307,9 +309,4 @@ impl Backoff {
     fn covers(&self, made: &Move) -> bool {
         self.workload == made.workload && self.node == made.node
     }
-}
-
-/// `time + wait`, or the end of time.
-pub(crate) fn after(time: Timestamp, wait: SignedDuration) -> Timestamp {
-    time.checked_add(wait).unwrap_or(Timestamp::MAX)
 }

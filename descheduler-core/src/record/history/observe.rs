@@ -3,8 +3,11 @@
 use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 
-use super::{History, LONGEST_BACKOFF, MAX_FAILURE_CHARS, Outcome, Record, after};
-use crate::model::{Cluster, Key, Kind, Migration, MigrationPhase, Name, Pod, VM_KIND, Vm};
+use super::{History, LONGEST_BACKOFF, Outcome, Record};
+use crate::{
+    duration::after,
+    model::{Cluster, Key, Kind, Migration, MigrationPhase, Name, Pod, VM_KIND, Vm},
+};
 
 /// How long the cluster may take to show that a move was asked for. The API server ends a request in one minute.
 const START_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
@@ -48,7 +51,7 @@ impl Record {
     fn migrations<'c>(&'c self, cluster: &'c Cluster, vm: &'c Vm) -> impl Iterator<Item = &'c Migration> {
         cluster.migrations_of(&vm.key).filter(|migration| match &self.migration {
             Some(ours) => migration.key.name == *ours,
-            None => migration.evacuation && self.preceded(migration.created),
+            None => migration.is_evacuation() && self.preceded(migration.created),
         })
     }
 
@@ -96,21 +99,20 @@ impl Record {
         } else {
             "the migration never began".to_owned()
         };
-        Outcome::Failed { why: why.chars().take(MAX_FAILURE_CHARS).collect() }
+        Outcome::failed(&why)
     }
 
     /// The outcome of an eviction whose replacement has not been placed.
     fn waiting_outcome(&self, cluster: &Cluster, unplaced: bool, now: Timestamp) -> Outcome {
         let survivor =
             cluster.pod(&self.made.pod).filter(|pod| pod.uid == self.made.uid && !pod.is_finished());
-        let failed = |why: &str| Outcome::Failed { why: why.to_owned() };
         match survivor {
             Some(pod) if pod.terminating || pod.marks.evicting_in_background => Outcome::Moving,
             Some(_) if self.is_assumed(now) => Outcome::Requested,
-            Some(_) => failed("the pod was not evicted"),
+            Some(_) => Outcome::failed("the pod was not evicted"),
             None if !self.made.is_replaced() => Outcome::Gone,
             None if now < after(self.started, REPLACEMENT_PATIENCE) => Outcome::Moving,
-            None if unplaced => failed("its replacement found no node"),
+            None if unplaced => Outcome::failed("its replacement found no node"),
             None => Outcome::Gone,
         }
     }

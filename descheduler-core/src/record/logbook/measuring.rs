@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Entry, FOLLOWED_FOR, Logbook, Share, entry::tenths};
 use crate::{
+    duration::after,
     model::{Cluster, Name},
-    record::after,
     usage::Reading,
 };
 

@@ -13,7 +13,6 @@ use jiff::{SignedDuration, Timestamp};
 pub use measuring::LoadSource;
 pub use stored::{KEY, MAX_BYTES, MAX_ENTRIES, Unreadable};
 
-pub use crate::model::Dimensions;
 use crate::{
     model::Cluster,
     record::{History, Outcome, Record},

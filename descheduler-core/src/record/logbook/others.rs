@@ -3,9 +3,10 @@
 use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Dimensions, Entry, FOLLOWED_FOR, Logbook, Origin, identity};
+use super::{Entry, FOLLOWED_FOR, Logbook, Origin, identity};
 use crate::{
-    model::{Cluster, Ground, Initiator, Key, Migration, MigrationPhase, Name, VM_KIND},
+    duration::after,
+    model::{Cluster, Dimensions, Ground, Initiator, Key, Migration, MigrationPhase, Name},
     plan::{Method, Move, Strategy, Workload},
     record::{Outcome, Record},
 };
@@ -63,9 +64,7 @@ impl Logbook {
             if let Some(vm) =
                 record.made.vm().filter(|_| origin.is_ours() && record.made.method == Method::Evacuate)
             {
-                let end = record
-                    .ended
-                    .unwrap_or(record.started.saturating_add(FOLLOWED_FOR).unwrap_or(Timestamp::MAX));
+                let end = record.ended.unwrap_or(after(record.started, FOLLOWED_FOR));
                 evictions.entry(vm).or_default().push((record.started, end));
             }
         }
@@ -110,15 +109,9 @@ fn entry(migration: &Migration, cluster: &Cluster) -> Option<Entry> {
     };
     let outcome = match migration.phase {
         MigrationPhase::Succeeded => Outcome::Landed { node: state.target_node.clone()? },
-        MigrationPhase::Failed => Outcome::Failed {
-            why: state
-                .failure_reason
-                .as_deref()
-                .unwrap_or("the migration failed")
-                .chars()
-                .take(200)
-                .collect(),
-        },
+        MigrationPhase::Failed => {
+            Outcome::failed(state.failure_reason.as_deref().unwrap_or("the migration failed"))
+        }
         MigrationPhase::Running | MigrationPhase::Waiting => Outcome::Moving,
     };
     let has_stayed = migration.phase != MigrationPhase::Succeeded;
@@ -127,7 +120,7 @@ fn entry(migration: &Migration, cluster: &Cluster) -> Option<Entry> {
         step: 0,
         pod: key.sibling(state.source_pod.as_ref().unwrap_or(&key.name)),
         uid: migration.uid.clone(),
-        workload: Workload { namespace: key.namespace.clone(), kind: VM_KIND.into(), name: key.name.clone() },
+        workload: Workload::of_vm(&key),
         node: state.source_node.or_else(|| vm.filter(|_| has_stayed)?.node.clone()).unwrap_or_default(),
         target: state.target_node,
         method: if origin == Origin::Drain { Method::Evacuate } else { Method::Migrate },
