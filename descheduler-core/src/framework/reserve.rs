@@ -17,7 +17,7 @@ pub(super) struct ReserveCheck<'a> {
     /// Made when first needed.
     reserve: Option<Reserve<'a>>,
     /// How it stood after this many moves of the cycle.
-    reserve_state: Option<(usize, ReserveState)>,
+    state: Option<(usize, ReserveState)>,
     /// What it has refused in this cycle. The gate offers those hosts no more, so a strategy tries the next.
     vetoes: HashMap<PodId, Vec<NodeId>>,
 }
@@ -69,10 +69,10 @@ impl<'a> Draft<'a> {
     }
 
     fn present_reserve_state(&mut self) -> ReserveState {
-        let known = self.reserve.reserve_state.take().filter(|(moves, _)| *moves == self.moves.len());
-        let reserve_state = known.map_or_else(|| self.reserve_state(&[]), |(_, reserve_state)| reserve_state);
-        self.reserve.reserve_state = Some((self.moves.len(), reserve_state.clone()));
-        reserve_state
+        let known = self.reserve.state.take().filter(|(moves, _)| *moves == self.moves.len());
+        let state = known.map_or_else(|| self.reserve_state(&[]), |(_, state)| state);
+        self.reserve.state = Some((self.moves.len(), state.clone()));
+        state
     }
 
     /// Whether the reserve would hold with a newcomer on this host.
@@ -82,9 +82,9 @@ impl<'a> Draft<'a> {
         }
         let before = self.simulation.checkpoint();
         self.simulation.settle(newcomer, host);
-        let reserve_state = self.reserve_state(&[]);
+        let state = self.reserve_state(&[]);
         self.simulation.rollback(before);
-        reserve_state == ReserveState::Holds
+        state == ReserveState::Holds
     }
 
     fn describe_loss(&self, lost: &[NodeId]) -> String {
@@ -113,10 +113,10 @@ impl<'a> Draft<'a> {
         let start = self.simulation.checkpoint();
         self.simulation.finish_all();
         let mut reserve = self.reserve.reserve.take().unwrap_or_else(|| self.new_reserve());
-        let reserve_state = reserve.check(&mut self.simulation, question);
+        let state = reserve.check(&mut self.simulation, question);
         self.reserve.reserve = Some(reserve);
         self.simulation.rollback(start);
-        reserve_state
+        state
     }
 
     /// No move may be under way.

@@ -110,13 +110,13 @@ impl<'a> Reserve<'a> {
             self.table.read_room(layout, node);
         }
 
-        let standing = self.check_losses(simulation, question);
+        let state = self.check_losses(simulation, question);
         for _ in &newcomers {
             self.table.cancel_booking();
         }
         for (_, node) in newcomers {
             self.table.read_room(simulation.layout(), node);
         }
-        standing
+        state
     }
 }

@@ -30,7 +30,7 @@ pub struct Viewer {
     pub client: Option<Client>,
     /// Every form carries it, and no other site can know it.
     pub form_secret: String,
-    verdicts: Mutex<HashMap<Right, Feasibility>>,
+    verdicts: Mutex<HashMap<Right, Verdict>>,
     /// What came of their last action, until they have seen it.
     message: Mutex<Option<String>>,
 }
@@ -45,7 +45,7 @@ pub struct Right {
 }
 
 #[derive(Clone, Copy)]
-struct Feasibility {
+struct Verdict {
     is_allowed: bool,
     given: Instant,
     ask_again: Instant,
@@ -162,13 +162,13 @@ impl Viewer {
         let verdict = match (answer, known) {
             (Ok(is_allowed), _) => {
                 let lifetime = if is_allowed { TRUSTED_FOR } else { denied_for };
-                Feasibility { is_allowed, given: now, ask_again: now + lifetime }
+                Verdict { is_allowed, given: now, ask_again: now + lifetime }
             }
             (Err(error), Some(known))
                 if error.code().is_none_or(|code| code >= 429)
                     && known.given.elapsed() < TRUSTED_IN_AN_OUTAGE_FOR =>
             {
-                Feasibility { ask_again: now + TRUSTED_FOR, ..known }
+                Verdict { ask_again: now + TRUSTED_FOR, ..known }
             }
             (Err(error), _) => return Err(error),
         };

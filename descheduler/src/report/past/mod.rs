@@ -172,7 +172,7 @@ fn descheduler(past: &Past, zone: &TimeZone) -> Vec<Block> {
         );
     }
     match &past.descheduler {
-        Some(descheduler_state) => lines.extend(hindrances(descheduler_state)),
+        Some(state) => lines.extend(hindrances(state)),
         None => lines.push(
             "Prometheus has none of its metrics for then, so what kept it from acting is not known."
                 .to_owned(),
@@ -181,24 +181,17 @@ fn descheduler(past: &Past, zone: &TimeZone) -> Vec<Block> {
     lines.into_iter().map(|line| Block::Text(line.into())).collect()
 }
 
-fn hindrances(descheduler_state: &DeschedulerState) -> Vec<String> {
+fn hindrances(state: &DeschedulerState) -> Vec<String> {
     let mut lines = Vec::new();
-    if descheduler_state.was_predictive {
+    if state.was_predictive {
         lines.push("It was in Predictive mode, in which it moves nothing.".to_owned());
     }
-    lines.extend(
-        descheduler_state
-            .paused
-            .iter()
-            .map(|reason| format!("It had paused itself, for the reason {reason}.")),
-    );
-    lines.extend(
-        descheduler_state.held_by.iter().map(|by| format!("A {} held every move.", by.to_lowercase())),
-    );
-    if descheduler_state.moves_to_approve > 0 {
+    lines.extend(state.paused.iter().map(|reason| format!("It had paused itself, for the reason {reason}.")));
+    lines.extend(state.held_by.iter().map(|by| format!("A {} held every move.", by.to_lowercase())));
+    if state.moves_to_approve > 0 {
         lines.push(format!(
             "In the whole cluster, {} waited for approval.",
-            count(descheduler_state.moves_to_approve, "move")
+            count(state.moves_to_approve, "move")
         ));
     }
     let why = |(name, workloads): (&String, &usize)| {
@@ -209,10 +202,10 @@ fn hindrances(descheduler_state: &DeschedulerState) -> Vec<String> {
             cause.map_or(name.as_str(), |cause| cause.summary())
         )
     };
-    if !descheduler_state.kept.is_empty() {
+    if !state.kept.is_empty() {
         lines.push(format!(
             "In the whole cluster, its last cycle held back {}.",
-            listed(descheduler_state.kept.iter().map(why))
+            listed(state.kept.iter().map(why))
         ));
     }
     if lines.is_empty() {
