@@ -222,24 +222,6 @@ impl Updates<'_> {
 }
 
 impl Node {
-    /// As it would be once it is up, updated and uncordoned.
-    pub(crate) fn in_service(&self) -> Self {
-        let is_passing = |key: &str| {
-            key.starts_with("node.kubernetes.io/")
-                || key == UPDATE_TAINT
-                || DRAIN_TAINTS.iter().any(|(drain, _)| *drain == key)
-        };
-        Self {
-            taints: self.taints.iter().filter(|taint| !is_passing(&taint.key)).cloned().collect(),
-            maintenance: Maintenance { pool: self.maintenance.pool.clone(), ..Maintenance::default() },
-            cordoned: false,
-            ready: true,
-            down_since: None,
-            evacuate: None,
-            ..self.clone()
-        }
-    }
-
     /// How many `PreferNoSchedule` taints, ours too, count against a pod with these rules.
     pub(crate) fn deterrents(&self, rules: &NodeRules) -> usize {
         let deters = |taint: &Taint| taint.effect == Effect::PreferNoSchedule && !rules.tolerates(taint);

@@ -114,7 +114,7 @@ impl<'a> Life<'a> {
             }
             HostEvent::Drain => node.taints.push(Taint::drain()),
             HostEvent::Fail => (node.ready, node.down_since) = (false, Some(now)),
-            HostEvent::Back => node = given.in_service(),
+            HostEvent::Back => node = self.given.restored(given),
         }
         for cluster in [&mut self.hosts, &mut self.scenario.cluster] {
             cluster.put_node(node.clone());

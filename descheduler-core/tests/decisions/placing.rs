@@ -262,6 +262,22 @@ fn a_replay_answers_starts_drains_and_failures() {
 }
 
 #[test]
+fn a_host_that_was_cordoned_at_the_start_of_a_replay_takes_vms_once_it_is_back() {
+    let cordoned =
+        node("n3").label("kubevirt.io/schedulable", "false").with(json!({"spec": {"unschedulable": true}}));
+    let scene = Scene::of(nodes(2)).and([cordoned]).covered("db", "n3", 2.0, 40);
+    let events = [("back", "n3"), ("stop", "shop/db"), ("start", "shop/db")];
+    let events = events.map(|(verb, name)| json!({"time": minute(-20), verb: name}));
+    let events: Events = serde_json::from_value(json!({"events": events})).unwrap();
+    let script =
+        Script { from: minute(-30), interval: SignedDuration::from_mins(5), events: &events, places: false };
+
+    let replay = replay(&scene.input(&parse(&placing(json!({})))), script, &mut |_, _| {}).unwrap();
+    let targets: Vec<&str> = replay.placements.iter().map(|it| &*it.target).collect();
+    assert_eq!(targets, ["n3"]);
+}
+
+#[test]
 fn an_event_that_makes_no_sense_is_named() {
     for (event, told) in [
         (json!({"time": minute(-20), "start": "shop/db"}), "events[0]: shop/db is running then"),
