@@ -117,7 +117,9 @@ impl Subject {
     fn namespace(&self) -> &str {
         match self {
             Self::Pod { key, .. } | Self::Vm { key, .. } | Self::Approval { key, .. } => &key.namespace,
-            Self::Node(_) => "default",
+            // They name VMs of any namespace. The API server takes them only here and in `default`, which
+            // tenants often share.
+            Self::Node(_) => "kube-system",
         }
     }
 

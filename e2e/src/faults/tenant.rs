@@ -239,7 +239,7 @@ impl Evidence {
         moves
     }
 
-    /// Events and migrations, which anyone in their namespace may read.
+    /// Events and migrations, which anyone in their namespace may read. No tenant is in `kube-system`.
     pub fn names_across_namespaces(&self) -> Vec<String> {
         let marks = [
             (TENANT, TENANT.to_owned()),
@@ -249,7 +249,7 @@ impl Evidence {
             (SHOP, format!("{SHOP}/")),
         ];
         let mut leaks = Vec::new();
-        for entry in self.requests() {
+        for entry in self.requests().filter(|entry| entry.namespace != "kube-system") {
             if !["events", "virtualmachineinstancemigrations"].contains(&entry.resource.as_str()) {
                 continue;
             }

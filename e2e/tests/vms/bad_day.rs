@@ -91,8 +91,8 @@ async fn is_told_to_be_stuck(cluster: &Cluster, descheduler: &Process) -> Result
         let drain = cluster.kube_descheduler().await?["status"]["drains"][0].take();
         ensure!(drain["state"] == "Stuck" && drain["left"] == 1, "{drain}");
         ensure!(tells_all(text(&drain["message"])), "{drain}");
-        let events = cluster.list("events", "").await?;
-        for subject in ["n1", "rooted"] {
+        for (namespace, subject) in [("kube-system", "n1"), ("vms", "rooted")] {
+            let events = cluster.list("events", namespace).await?;
             let is_it = |event: &&Value| {
                 event["reason"] == "DrainStuck" && event["involvedObject"]["name"] == subject
             };
