@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use descheduler_core::Input;
-use descheduler_core::model::{Cluster, Pod};
+use descheduler_core::model::{Cluster, Name, Pod};
 use descheduler_core::placing::{Booking, Placer, Unplaced};
 use descheduler_core::plan::HeldBy;
 use descheduler_core::policy::Policy;
@@ -35,7 +35,7 @@ const MOST_SERVICE: Duration = Duration::from_secs(15);
 /// Only a placer whose successor is stuck gets this old.
 const MAX_PLACER_AGE: Duration = Duration::from_secs(60);
 const MAX_USAGE_AGE: Duration = Duration::from_secs(300);
-/// KubeVirt may see a new VM, and create its launcher, before our watch shows it.
+/// KubeVirt may see a new VM or migration, and create its launcher, before our watch shows it.
 const WATCH_LAG: Duration = Duration::from_millis(500);
 const WATCH_POLL: Duration = Duration::from_millis(2);
 
@@ -161,17 +161,20 @@ impl Basis {
         }
     }
 
-    /// Anyone who can reach our port can ask, so room is booked only for a VM that exists.
+    /// Anyone can ask, at our port or by creating a pod, so room is booked only for a start or a migration
+    /// that is really under way.
     async fn launch_of(&self, pod: &Pod) -> Result<Launch, Skip> {
         let (key, launch) = pod.vm().zip(Launch::of(pod)).ok_or(Skip::NotAVm)?;
         let asked = Instant::now();
         loop {
             let cluster = (self.view)().ok_or(Skip::Stale)?;
+            let is_migration =
+                |uid: &Name| cluster.migrations_of(&key).any(|it| it.uid == *uid && !it.is_finished());
             match cluster.vm(&key).filter(|vm| vm.uid == launch.vm_uid) {
                 Some(vm) if vm.node.is_some() && launch.migration_uid.is_none() => return Err(Skip::NotAVm),
-                Some(_) => return Ok(launch),
-                None if asked.elapsed() > WATCH_LAG => return Err(Skip::NotAVm),
-                None => drop(cluster),
+                Some(_) if launch.migration_uid.iter().all(is_migration) => return Ok(launch),
+                _ if asked.elapsed() > WATCH_LAG => return Err(Skip::NotAVm),
+                _ => drop(cluster),
             }
             tokio::time::sleep(WATCH_POLL).await;
         }

@@ -19,7 +19,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::review::{Choice, HOSTNAME, Request};
+use super::review::{Choice, HOSTNAME, MIGRATION_UID, Request};
 use super::server::MAX_BODY_BYTES;
 use super::*;
 
@@ -235,6 +235,29 @@ async fn a_pod_that_is_not_ours_to_place_passes_unchanged_and_books_nothing() {
     assert_eq!(fixture.post(review(&pod).to_string()).await.1["patchType"], "JSONPatch");
     // Something refused that pod, perhaps for our patch.
     assert_eq!(fixture.post(review(&pod).to_string()).await, unchanged);
+}
+
+#[tokio::test]
+async fn room_is_booked_only_for_a_migration_that_is_under_way() {
+    let fixture = Fixture::small(false);
+    for (uid, vm, phase) in
+        [("over", "vm-0-0", "Failed"), ("other", "vm-0-1", "Pending"), ("real", "vm-0-0", "Pending")]
+    {
+        let metadata = json!({"namespace": "vms", "name": uid, "uid": uid});
+        let migration = json!({"metadata": metadata, "spec": {"vmiName": vm}, "status": {"phase": phase}});
+        fixture.apply(Kind::VirtualMachineInstanceMigration, &migration);
+    }
+    fixture.lead().await;
+    for (uid, outcome) in [
+        ("made-up", Err(Skip::NotAVm)),
+        ("over", Err(Skip::NotAVm)),
+        ("other", Err(Skip::NotAVm)),
+        ("real", Ok(())),
+    ] {
+        let mut target = launcher("vm-0-0");
+        target["metadata"]["labels"][MIGRATION_UID] = uid.into();
+        assert_eq!(fixture.choose(&target).await.map(drop), outcome, "{uid}");
+    }
 }
 
 #[tokio::test]
