@@ -239,3 +239,18 @@ fn damage_is_told_from_a_later_version() {
     later.write_all(br#"{"version": 2} [1]"#).unwrap();
     assert!(matches!(Logbook::unpack(&later.finish().unwrap()), Err(Unreadable::Version(2))));
 }
+
+#[test]
+fn damage_loses_only_the_moves_that_cannot_be_read() {
+    let mut logbook = busy_logbook(400, 12);
+    let packed = logbook.pack().unwrap();
+    let rest = Logbook::salvage(&packed[..packed.len() / 2]).unwrap();
+    assert!(rest.entries().len() > 150 && logbook.entries().ends_with(rest.entries()));
+    assert_eq!(rest.since(), rest.entries()[0].record.started);
+
+    let mut edited = GzEncoder::new(Vec::new(), Compression::default());
+    let [first, second] = [0, 1].map(|index| json!(logbook.entries()[index]));
+    write!(edited, "{{\"version\": 1}}\n{second}\n{{\"record\n{first}\n").unwrap();
+    assert_eq!(Logbook::salvage(&edited.finish().unwrap()).unwrap().entries(), &logbook.entries()[..2]);
+    assert_eq!(Logbook::salvage(b"{}"), None);
+}

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueHint::FilePath;
 use descheduler_core::{
     model::{Key, Kind},
-    record::{Entry, Logbook},
+    record::{Entry, Logbook, Unreadable},
 };
 use jiff::Timestamp;
 
@@ -17,6 +17,7 @@ use super::{
     words::{date_and_time, past_time},
 };
 use crate::{
+    recorder::StoredMoves,
     report::{
         self,
         history::{Answer, PastMove},
@@ -70,10 +71,20 @@ struct Known {
     only_namespace: Option<String>,
 }
 
-fn from_file(source: &Source, now: Option<Timestamp>) -> Result<Known> {
+fn logbook_in(stored: &StoredMoves, now: Timestamp, console: &Console) -> Result<Logbook, Unreadable> {
+    match stored.logbook() {
+        Err(damage @ Unreadable::Damaged(_)) if let Some(rest) = stored.salvaged() => {
+            console.warn(format_args!("Moves may be missing, as {damage}"));
+            Ok(rest)
+        }
+        unpacked => Ok(unpacked?.unwrap_or_else(|| Logbook::new(now))),
+    }
+}
+
+fn from_file(source: &Source, now: Option<Timestamp>, console: &Console) -> Result<Known> {
     let (stored, snapshot) = input::logbook::read(source)?;
     let now = now.or(snapshot.as_ref().map(|snapshot| snapshot.time)).unwrap_or_else(Timestamp::now);
-    let mut logbook = stored.logbook().context(source.to_string())?.unwrap_or_else(|| Logbook::new(now));
+    let mut logbook = logbook_in(&stored, now, console).context(source.to_string())?;
     logbook.adopt(&snapshot.map_or_else(|| stored.history(), |snapshot| snapshot.history));
     Ok(Known { origin: source.to_string(), logbook, now, only_namespace: None })
 }
@@ -89,7 +100,7 @@ async fn from_cluster(args: &Args, console: &Console) -> Result<Known> {
         return Ok(Known { origin, logbook, now, only_namespace: Some(namespace.to_owned()) });
     }
     let stored = live.stored_moves().await?;
-    let mut logbook = stored.logbook().context(origin.clone())?.unwrap_or_else(|| Logbook::new(now));
+    let mut logbook = logbook_in(&stored, now, console).context(origin.clone())?;
     logbook.adopt(&stored.history());
     // The descheduler stores others' migrations only once they have ended, and within a minute.
     let migrations = watch::read_once(
@@ -104,7 +115,7 @@ async fn from_cluster(args: &Args, console: &Console) -> Result<Known> {
 
 pub async fn run(args: Args, console: &Console) -> Result<Exit> {
     let Known { origin, logbook, now, only_namespace } = match &args.cluster {
-        Some(source) => from_file(source, args.now)?,
+        Some(source) => from_file(source, args.now, console)?,
         None => from_cluster(&args, console).await?,
     };
     let since =

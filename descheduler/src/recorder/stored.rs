@@ -41,6 +41,11 @@ impl StoredMoves {
         self.packed().map(|ByteString(bytes)| Logbook::unpack(bytes)).transpose()
     }
 
+    /// What can still be read of a damaged logbook.
+    pub fn salvaged(&self) -> Option<Logbook> {
+        Logbook::salvage(&self.packed()?.0)
+    }
+
     /// The descheduler's own short history. It mends a damaged status by itself.
     pub fn history(&self) -> History {
         self.decoded_status().unwrap_or_default().history

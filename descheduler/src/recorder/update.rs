@@ -69,14 +69,35 @@ fn revise(
 ) -> anyhow::Result<(Logbook, Option<Vec<u8>>)> {
     let before = match stored.logbook() {
         Err(err @ Unreadable::Damaged(_)) => {
-            warn!(%err, "Starting the history of moves afresh");
+            warn!(%err, "Keeping the moves that can still be read");
             None
         }
         // A logbook that a later release wrote must not be overwritten.
         unpacked => unpacked?,
     };
-    let mut logbook = before.clone().unwrap_or_else(|| Logbook::new(Timestamp::now()));
+    let mut logbook =
+        before.clone().or_else(|| stored.salvaged()).unwrap_or_else(|| Logbook::new(Timestamp::now()));
     edit(&mut logbook, &stored.history());
     let packed = (before.as_ref() != Some(&logbook)).then(|| logbook.pack()).transpose()?;
     Ok((logbook, packed))
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::ByteString;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_damaged_logbook_is_stored_again_with_its_moves() {
+        let whole: StoredMoves =
+            serde_json::from_str(include_str!("../../tests/commands/fixtures/history-v1.json")).unwrap();
+        let ByteString(bytes) = whole.packed().unwrap();
+        let cut = ByteString(bytes[..bytes.len() - 4].to_vec());
+        let damaged = json!({"binaryData": {descheduler_core::record::KEY: cut}});
+        let (_, packed) = revise(&serde_json::from_value(damaged).unwrap(), |_, _| {}).unwrap();
+        let mended = Logbook::unpack(&packed.unwrap()).unwrap();
+        assert_eq!(mended.entries(), whole.logbook().unwrap().unwrap().entries());
+    }
 }

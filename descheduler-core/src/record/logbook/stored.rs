@@ -1,7 +1,7 @@
 //! The logbook in the status ConfigMap: gzipped lines of JSON. A header comes first, and then the moves from
 //! the newest on, so that the latest can be read without the rest.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use jiff::Timestamp;
@@ -54,6 +54,17 @@ impl Logbook {
         let mut entries: Vec<Entry> = text.into_iter().take(count).collect::<Result<_, _>>()?;
         entries.sort_by(|a, b| identity(&a.record).cmp(&identity(&b.record)));
         Ok(Self { since, is_full, entries })
+    }
+
+    /// The moves that can still be read in one that is damaged. `None` if there is none.
+    pub fn salvage(bytes: &[u8]) -> Option<Self> {
+        let text = BufReader::new(GzDecoder::new(bytes).take(MAX_TEXT_BYTES));
+        let lines = text.split(b'\n').map_while(Result::ok);
+        let mut entries: Vec<Entry> =
+            lines.filter_map(|line| serde_json::from_slice(&line).ok()).take(MAX_ENTRIES).collect();
+        entries.sort_by(|a, b| identity(&a.record).cmp(&identity(&b.record)));
+        entries.dedup_by(|a, b| identity(&a.record) == identity(&b.record));
+        Some(Self { since: entries.first()?.record.started, is_full: false, entries })
     }
 
     /// Drops the oldest moves until the rest fit.
