@@ -92,3 +92,18 @@ fn a_rule_that_is_only_in_the_template_or_matches_nothing_is_pointed_out() {
     let [rule] = &book(&scene.and(ruled_vm("db", "n1", &apart))).rules[..] else { panic!() };
     assert_eq!((rule.vms.len(), rule.only_in_template.len()), (1, 0));
 }
+
+#[test]
+fn a_zone_rule_is_not_known_to_hold_on_a_host_without_a_zone() {
+    let apart = pod_term("podAntiAffinity", "db", ZONE);
+    let mut scene =
+        Scene::of(nodes(2)).and(ruled_vm("db-1", "n1", &apart)).and(ruled_vm("db-2", "n2", &apart));
+    let unchecked = |scene: &Scene| {
+        (book(scene).unchecked().len(), broken_rules(scene.store.cluster()).unwrap().unreadable)
+    };
+    assert_eq!(unchecked(&scene), (2, 2));
+    scene.put(node("n1").label(ZONE, "a"));
+    assert_eq!(unchecked(&scene), (1, 1));
+    scene.put(node("n2").label(ZONE, "b"));
+    assert_eq!(unchecked(&scene), (0, 0));
+}

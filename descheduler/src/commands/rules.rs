@@ -16,7 +16,7 @@ use crate::report;
 
 const EXAMPLES: &str = "\
 Examples:
-  descheduler rules                     Does every rule hold? It exits with 3 if a required one is broken
+  descheduler rules                     Does every rule hold? It exits with 3 if a required one may not
   descheduler rules -n prod             Only the rules on one namespace's VMs
   descheduler rules -o html > rules.html";
 
@@ -50,6 +50,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     if let Some(namespace) = &args.namespace {
         book.narrow(namespace);
     }
-    let exit = if book.broken_required().next().is_some() { Exit::No } else { Exit::Done };
+    let holds = book.broken_required().next().is_none() && book.unchecked().is_empty();
+    let exit = if holds { Exit::Done } else { Exit::No };
     even_unread(console.present(&args.presentation, &book, || report::rules(&situation, &book)), exit)
 }

@@ -61,7 +61,14 @@ fn verdict(book: &RuleBook, unmet: usize) -> Span {
         _ if !book.unseen.is_empty() => {
             Span::new(Tone::Warn, "No required rule is seen to be broken, but not all could be read.")
         }
+        _ if !book.unchecked().is_empty() => Span::new(
+            Tone::Warn,
+            format_args!("A required rule cannot be checked for {}.", count(book.unchecked().len(), "VM")),
+        ),
         _ if book.rules.is_empty() => Span::new(Tone::Strong, "No running VM has a placement rule."),
+        0 if book.rules.iter().any(|rule| !rule.unchecked.is_empty()) => {
+            Span::new(Tone::Warn, "Every required rule holds, but a preferred one cannot be checked.")
+        }
         0 if book.rules.iter().any(|rule| !warnings(rule).is_empty()) => {
             Span::new(Tone::Warn, "Every rule in force holds, but see the warnings.")
         }
@@ -78,6 +85,9 @@ fn warnings(rule: &RuleReport) -> Vec<Span> {
     if let Some(why) = &rule.matches_nothing {
         let vms = names(if rule.vms.is_empty() { &rule.only_in_template } else { &rule.vms });
         warnings.push(format!("{vms} {}, but {why}", rule.words));
+    } else if !rule.unchecked.is_empty() {
+        let vms = names(&rule.unchecked);
+        warnings.push(format!("{vms} {}, but the host lacks the label that this goes by", rule.words));
     }
     if !rule.only_in_template.is_empty() {
         warnings.push(format!(
@@ -98,6 +108,9 @@ fn names(vms: &[Key]) -> String {
 fn row(rule: &RuleReport) -> Vec<Cell> {
     let holds = match rule.broken.len() {
         _ if rule.vms.is_empty() => toned(Tone::Warn, "not in force"),
+        0 if !rule.unchecked.is_empty() => {
+            toned(Tone::Warn, format_args!("unknown for {}", number(rule.unchecked.len())))
+        }
         0 => toned(Tone::Good, "yes"),
         broken => toned(
             if rule.is_required { Tone::Bad } else { Tone::Warn },

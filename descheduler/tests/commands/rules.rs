@@ -19,3 +19,13 @@ fn a_broken_required_rule_leads_the_answer_and_sets_the_exit_status() {
     shell.run(3, &format!("rules {FILES} -o json"));
     shell.run(0, &format!("rules {FILES} -n dev"));
 }
+
+#[test]
+fn a_zone_rule_among_hosts_without_zones_is_not_said_to_hold() {
+    let mut estate = Estate::of(2);
+    let term = json!({"labelSelector": {}, "topologyKey": "topology.kubernetes.io/zone"});
+    estate.edit("VirtualMachineInstance", "erp-1")["spec"]["affinity"] =
+        json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    let (text, _) = estate.saved().run(3, &format!("rules {FILES}"));
+    says(&text, &["cannot be checked for 1 VM", "no host has the label", "unknown for 1"]);
+}

@@ -17,9 +17,13 @@ pub(super) fn condition(outcome: &Outcome) -> Option<(&'static str, Truth, Findi
             (Truth::False, Finding::new("Broken", message))
         }
         (None, 0) => (Truth::True, Finding::new("Met", "every running VM meets its required rules")),
-        (None, unreadable) => {
-            (Truth::Unknown, Finding::new("Unreadable", format!("{unreadable} VM(s) cannot be read")))
-        }
+        (None, unreadable) => (
+            Truth::Unknown,
+            Finding::new(
+                "Unreadable",
+                format!("{unreadable} VM(s) cannot be checked; see: descheduler rules"),
+            ),
+        ),
     };
     Some((VM_RULES_MET, truth, finding))
 }

@@ -70,6 +70,10 @@ impl<'l, 'a> Audit<'l, 'a> {
                 continue;
             }
             report.vms.push(vm.key.clone());
+            let labels = &layout.node(layout.home(id)).labels;
+            if why.is_none() && rule.topology_key().is_some_and(|key| labels.get(key).is_none()) {
+                report.unchecked.push(vm.key.clone());
+            }
             report.broken.extend(why.map(|why| Violation {
                 vm: vm.key.clone(),
                 pod: layout.pod(id).key.clone(),
@@ -99,6 +103,7 @@ impl<'l, 'a> Audit<'l, 'a> {
                 words: rule.to_string(),
                 vms: Vec::new(),
                 broken: Vec::new(),
+                unchecked: Vec::new(),
                 matches_nothing: rule.lacking_on_hosts(layout.cluster()).or(no_workload),
                 only_in_template: Vec::new(),
             }

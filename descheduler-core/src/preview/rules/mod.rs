@@ -39,6 +39,8 @@ pub struct RuleReport {
     /// The running VMs that it binds.
     pub vms: Vec<Key>,
     pub broken: Vec<Violation>,
+    /// Those whose host lacks the label by which it tells hosts apart, so that it may or may not hold.
+    pub unchecked: Vec<Key>,
     /// Why it is probably not what its author meant.
     pub matches_nothing: Option<String>,
     /// The running VMs that have it only in their template, and that it does not bind yet.
@@ -87,9 +89,15 @@ impl RuleBook {
         for rule in &mut self.rules {
             rule.vms.retain(|vm| *vm.namespace == *namespace);
             rule.only_in_template.retain(|vm| *vm.namespace == *namespace);
+            rule.unchecked.retain(|vm| *vm.namespace == *namespace);
             rule.broken.retain(|it| *it.vm.namespace == *namespace);
         }
         self.rules.retain(|rule| !rule.vms.is_empty() || !rule.only_in_template.is_empty());
+    }
+
+    /// The VMs for which a required rule cannot be checked.
+    pub fn unchecked(&self) -> BTreeSet<&Key> {
+        self.rules.iter().filter(|rule| rule.is_required).flat_map(|rule| &rule.unchecked).collect()
     }
 
     pub fn broken_required(&self) -> impl Iterator<Item = &RuleReport> {
@@ -143,7 +151,7 @@ pub fn broken_rules(cluster: &Cluster) -> Option<BrokenRules> {
     Some(BrokenRules {
         vms: violations().map(|(_, it)| &it.vm).collect::<BTreeSet<_>>().len(),
         first: violations().take(MAX_LISTED).map(describe).collect(),
-        unreadable: cluster.unreadable_of(Kind::VirtualMachineInstance).count(),
+        unreadable: cluster.unreadable_of(Kind::VirtualMachineInstance).count() + book.unchecked().len(),
     })
 }
 

@@ -5,7 +5,8 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::model::{
-    Cluster, HOSTNAME_LABEL, NodeTerms, PodTerm, Preference, Requirement, Rules, Spread, Taint, Unsatisfiable,
+    Cluster, HOSTNAME_LABEL, Name, NodeTerms, PodTerm, Preference, Requirement, Rules, Spread, Taint,
+    Unsatisfiable,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -65,6 +66,15 @@ impl<'a> Rule<'a> {
         }
     }
 
+    /// The label by which it tells hosts apart.
+    pub fn topology_key(self) -> Option<&'a Name> {
+        match self {
+            Self::Together(term, _) | Self::Apart(term, _) => Some(&term.topology_key),
+            Self::Spread(spread) => Some(&spread.topology_key),
+            _ => None,
+        }
+    }
+
     /// What no host has, of what the rule asks of hosts.
     pub fn lacking_on_hosts(self, cluster: &Cluster) -> Option<String> {
         let mut nodes = cluster.nodes();
@@ -72,9 +82,7 @@ impl<'a> Rule<'a> {
             Self::Label(label) if !nodes.any(|node| label.matches(&node.labels)) => None,
             Self::Hosts(terms) if !nodes.any(|node| terms.matches(node)) => None,
             Self::PreferredHosts(wish) if !nodes.any(|node| wish.preference.matches(node)) => None,
-            Self::Together(term, _) | Self::Apart(term, _) => Some(&term.topology_key),
-            Self::Spread(spread) => Some(&spread.topology_key),
-            _ => return None,
+            _ => Some(self.topology_key()?),
         };
         match key {
             None => Some("it matches no host".to_owned()),
