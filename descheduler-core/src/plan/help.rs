@@ -17,7 +17,7 @@ pub struct NodeDrain {
     pub state: DrainState,
     /// The VMs that have yet to leave.
     pub left: usize,
-    /// Those that it will wait on until somebody steps in.
+    /// Those that it will wait on until somebody steps in. An ordinary pod is named only in the message.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stuck: Vec<StuckVm>,
     pub message: String,

@@ -9,7 +9,7 @@ use jiff::SignedDuration;
 use super::Input;
 use crate::{
     framework::{Draft, Leavers, Mover, NodeId, PodId, Request, guards, some_of},
-    model::{Cluster, Drainer, Ground, HostState, Key, MigrationPhase, Name, Order, Pod, Vm},
+    model::{Cluster, Drained, Drainer, Ground, HostState, Key, MigrationPhase, Name, Order, Pod, Vm},
     plan::{DrainState, NodeDrain, Pause, Severity, Strategy, StuckVm, Workload},
     rearrange::{Effort, SearchGoal},
     reason::{Cause, Reason},
@@ -63,15 +63,23 @@ struct ForeignDrain {
     /// `None` if the node is cordoned, and nothing shows whether anyone drains it.
     by: Option<Drainer>,
     vms: Vec<PodId>,
+    /// The ordinary pods that no wait would let it evict.
+    held: Vec<(PodId, Reason)>,
+    /// Whether there are others that it would evict.
+    has_free_pods: bool,
 }
 
-/// Those that still have VMs. A node that we were asked to empty too is an evacuation of ours.
+/// Those that still have VMs, or pods that hold them up.
+/// A node that we were asked to empty too is an evacuation of ours.
 fn drains(input: &Input<'_>, draft: &Draft<'_>) -> Vec<ForeignDrain> {
     let (layout, cluster, mut drains) = (draft.layout(), input.cluster, BTreeMap::new());
     for node in layout.nodes().filter(|id| layout.node(*id).ready && Order::of(layout.node(*id)).is_none()) {
         let by = layout.drainer(node);
         if by.is_some() || layout.state(node) == HostState::Closed {
-            drains.insert(node, ForeignDrain { node, by, vms: Vec::new() });
+            drains.insert(
+                node,
+                ForeignDrain { node, by, vms: Vec::new(), held: Vec::new(), has_free_pods: false },
+            );
         }
     }
     if drains.is_empty() {
@@ -84,15 +92,44 @@ fn drains(input: &Input<'_>, draft: &Draft<'_>) -> Vec<ForeignDrain> {
             drain.vms.push(id);
         }
     }
+    // KubeVirt's own taint evicts only VMs.
+    for drain in drains.values_mut().filter(|drain| drain.by != Some(Drainer::Taint)) {
+        for id in layout.running_on(drain.node) {
+            let pod = layout.pod(id);
+            // The operator of a pod that belongs to its host changes its budget as the drain goes on.
+            if pod.vm().is_some() || pod.terminating || cluster.drained(pod) != Drained::Moves {
+                continue;
+            }
+            match held_for_good(draft, pod) {
+                Some(reason) => drain.held.push((id, reason)),
+                None => drain.has_free_pods = true,
+            }
+        }
+    }
     // KubeVirt marks no VM whose eviction it refuses, so a drain that has only such VMs left looks like a cordon.
     let refuses = |id: &PodId| {
         guards::vm_run_by(cluster, layout.pod(*id)).is_ok_and(|vm| refuses_eviction(cluster, vm))
     };
-    drains.retain(|_, drain| !drain.vms.is_empty() && (drain.by.is_some() || drain.vms.iter().all(refuses)));
+    drains.retain(|_, drain| match (drain.by, &drain.vms[..]) {
+        (Some(_), []) => !drain.held.is_empty(),
+        (None, []) => !drain.held.is_empty() && !drain.has_free_pods,
+        (Some(_), _) => true,
+        (None, vms) => vms.iter().all(refuses),
+    });
     for drain in drains.values_mut().filter(|drain| drain.by.is_none()) {
         drain.by = has_seen_evictions(input, &layout.node(drain.node).name).then_some(Drainer::Eviction);
     }
     drains.into_values().collect()
+}
+
+/// Why the Eviction API will refuse a pod until somebody changes its budgets.
+fn held_for_good(draft: &Draft<'_>, pod: &Pod) -> Option<Reason> {
+    let refusal = draft.simulation.ledger().check_budgets(pod).err()?;
+    if refusal.cause == Cause::SeveralBudgets {
+        return Some(refusal);
+    }
+    let shut = draft.layout().cluster().budgets_of(pod).find(|budget| budget.is_shut())?;
+    Some(Cause::BudgetNeverOpens.with(format_args!("PodDisruptionBudget {}", pod.key.sibling(&shut.name))))
 }
 
 fn refuses_eviction(cluster: &Cluster, vm: &Vm) -> bool {
@@ -210,17 +247,27 @@ fn report(draft: &Draft<'_>, drain: &ForeignDrain, outlook: &DrainOutlook) -> No
         }
     }
     let left = drain.vms.len();
-    let (state, message) = match (&stuck[..], &outlook.way) {
-        ([StuckVm { vm, why, remedy, .. }, others @ ..], _) => {
-            let others = some_of(others.iter().map(|it| &it.vm)).map(|names| format!("; nor can {names}"));
-            let obstacle = format!("VM {vm} cannot leave, as {why}{}. {remedy}", others.unwrap_or_default());
-            match drain.by {
-                Some(_) => (DrainState::Stuck, obstacle),
-                None => (DrainState::Suspected, format!("if it is being drained, {obstacle}")),
-            }
+    let held_up = |first: String, others: Option<String>, remedy: &str| {
+        let others = others.map(|names| format!("; nor can {names}")).unwrap_or_default();
+        match drain.by {
+            Some(_) => (DrainState::Stuck, format!("{first}{others}. {remedy}")),
+            None => (DrainState::Suspected, format!("if it is being drained, {first}{others}. {remedy}")),
         }
-        ([], Some(way)) => (DrainState::MakingRoom, format!("{left} still to leave, with room once {way}")),
-        ([], None) => (DrainState::Draining, format!("{left} still to leave, with room for each")),
+    };
+    let (state, message) = match (&stuck[..], &outlook.way, &drain.held[..]) {
+        ([StuckVm { vm, why, remedy, .. }, others @ ..], ..) => held_up(
+            format!("VM {vm} cannot leave, as {why}"),
+            some_of(others.iter().map(|it| &it.vm)),
+            remedy,
+        ),
+        ([], Some(way), _) => {
+            (DrainState::MakingRoom, format!("{left} still to leave, with room once {way}"))
+        }
+        ([], None, [(id, why), others @ ..]) => {
+            let others = some_of(others.iter().map(|(id, _)| &layout.pod(*id).key));
+            held_up(format!("pod {} cannot leave, as {why}", layout.pod(*id).key), others, why.cause.remedy())
+        }
+        ([], None, []) => (DrainState::Draining, format!("{left} still to leave, with room for each")),
     };
     let (node, by) = (layout.node(drain.node).name.clone(), drain.by.unwrap_or(Drainer::Eviction));
     NodeDrain { node, by, state, left, stuck, message }

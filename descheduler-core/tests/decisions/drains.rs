@@ -78,6 +78,22 @@ fn each_drainer_is_known_by_its_mark_and_gets_room() {
 }
 
 #[test]
+fn a_drain_is_stuck_on_a_pod_only_if_no_wait_opens_its_budget() {
+    let marked = || cordoned().annotate("machineconfiguration.openshift.io/desiredDrain", "drain-x");
+    let wanting =
+        |healthy: u32| budget("web", 0).status(json!({"expectedPods": 2, "desiredHealthy": healthy}));
+    let drains =
+        |objects: Vec<Value>| step(&hosts(2).and([pod("web-1", "n1")]).and(objects), &drs(json!({}))).drains;
+    let [stuck] = &drains(vec![marked(), wanting(2)])[..] else { panic!() };
+    assert_eq!(stuck.state, DrainState::Stuck);
+    assert!(stuck.message.starts_with("pod shop/web-1 cannot leave"), "{}", stuck.message);
+    assert_eq!(drains(vec![cordoned(), wanting(2)])[0].state, DrainState::Suspected);
+    assert_eq!(drains(vec![marked(), wanting(1)]), []);
+    assert_eq!(drains(vec![cordoned(), wanting(2), pod("api-1", "n1")]), []);
+    assert_eq!(drains(vec![host("n1").tainted("kubevirt.io/drain", "NoSchedule"), wanting(2)]), []);
+}
+
+#[test]
 fn a_step_makes_room_and_no_move_that_could_wait() {
     let policy = joined([evict_all(json!({})), policy("MakeRoomForVirtualMachines", json!({}), json!({}))]);
     let scene = crowded().and(pending("new", 55, 1)).and([pod("web", "n1")]);

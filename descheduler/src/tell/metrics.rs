@@ -188,7 +188,7 @@ impl Metrics {
             "imbalance_ratio": gauges.imbalance, "The highest node load less the mean";
             "failover_reserve_missing": gauges.reserve_missing, "Whether fewer hosts may fail than failoverHosts asks for";
             "failover_reserve_unproven": gauges.reserve_unproven, "Whether the failover reserve is not proven either way";
-            "drain_stuck": gauges.stuck_drains, "Whether a VM holds up someone else's drain of a node";
+            "drain_stuck": gauges.stuck_drains, "Whether a VM or a pod holds up someone else's drain of a node";
             "vms_without_room": gauges.vms_without_room, "VMs that cannot start, as the scheduler finds no room for them";
             "node_overloaded": gauges.overloaded, "The hosts that are over their CPU limit, or whose memory could run out";
             "node_spare": gauges.spare, "The hosts that the goal Packing has emptied, and that could be switched off";

@@ -35,6 +35,10 @@ fn of_drain(drain: &NodeDrain, is_acting: bool) -> Vec<Finding> {
         DrainState::Suspected => (Level::Warning, format!("{node} is cordoned, and a drain would wait on")),
         DrainState::Stuck => (Level::Problem, format!("The drain of {node} by {by} waits on")),
     };
+    if stuck.is_empty() {
+        let remedy = format!("`descheduler plan --drain {node}` lists all that is in the way.");
+        return vec![level.finding(format_args!("{lead} an ordinary pod: {message}"), remedy)];
+    }
     stuck
         .iter()
         .map(|it| level.finding(format_args!("{lead} VM {}, as {}", it.vm, it.why), &it.remedy))
