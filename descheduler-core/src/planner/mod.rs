@@ -4,6 +4,7 @@ mod advice;
 mod drains;
 mod evacuation;
 pub(crate) mod gaps;
+mod headroom;
 mod mobility;
 mod rearrangement;
 mod recheck;

@@ -4,12 +4,17 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Input, Refusals, gaps, pause, size::Batch};
+use super::{
+    Input, Refusals, gaps,
+    headroom::{Change, Headroom},
+    pause,
+    size::Batch,
+};
 use crate::{
     framework::{Draft, Found, Leavers, Mover, NodeId, Permits, PodId, Request, some_of},
     model::{Cluster, Drained, Ground, Key, Name, Pod},
     placement::Fit,
-    plan::{Note, Plan, Severity, Strategy},
+    plan::{Move, Note, Plan, Severity, Strategy},
     rearrange::{Effort, Miss, SearchGoal},
     reason::{Cause, Reason},
 };
@@ -51,7 +56,9 @@ pub enum Feasibility {
 
 /// Such a plan is often made ahead of its time, so a window or a pause does not bind it. It warns of them.
 pub fn rearrange(input: &Input<'_>, goal: &Rearrangement) -> Rearranged {
-    let mut found = rearrange_within(&input.at_any_time(), goal, Effort::FULL);
+    let any_time = input.at_any_time();
+    let takes_room = matches!(goal, Rearrangement::FitSize(_) | Rearrangement::Pack);
+    let mut found = search(&any_time, goal, Effort::FULL, takes_room.then(|| Headroom::new(&any_time)));
     let (plan, permits) = (&mut found.plan, Permits::new(input.facts()));
     if let Some(hold) = plan.evictions.iter().find_map(|it| permits.time_hold(input.cluster.pod(&it.pod)?)) {
         let message = format!("Not all of these moves could be made now, as {hold}");
@@ -60,7 +67,17 @@ pub fn rearrange(input: &Input<'_>, goal: &Rearrangement) -> Rearranged {
     found
 }
 
+/// It may spend the failover reserve.
 pub(crate) fn rearrange_within(input: &Input<'_>, goal: &Rearrangement, effort: Effort) -> Rearranged {
+    search(input, goal, effort, None)
+}
+
+fn search(
+    input: &Input<'_>,
+    goal: &Rearrangement,
+    effort: Effort,
+    mut headroom: Option<Headroom<'_>>,
+) -> Rearranged {
     let imagined =
         if let Rearrangement::FitSize(batch) = goal { batch.size.imagine(input.cluster) } else { None };
     let mut refusals = input.refused.clone();
@@ -72,7 +89,7 @@ pub(crate) fn rearrange_within(input: &Input<'_>, goal: &Rearrangement, effort: 
     for gap in gaps::find(input) {
         draft.note(Severity::Warning, None, gap);
     }
-    let paused = pause(input);
+    let (paused, start) = (pause(input), draft.simulation.checkpoint());
     let mut planning = Planning { movers: &input.policy.movers(), draft: &mut draft, effort };
     let found = match goal {
         _ if let Some(paused) = &paused => {
@@ -86,9 +103,13 @@ pub(crate) fn rearrange_within(input: &Input<'_>, goal: &Rearrangement, effort: 
         Rearrangement::FitSize(batch) => imagined
             .as_ref()
             .ok_or_else(|| Miss::proven("no workload has that size"))
-            .and_then(|pod| planning.fit_new(pod, batch.count)),
-        Rearrangement::Pack => planning.pack(),
+            .and_then(|pod| planning.fit_batch(pod, batch.count, headroom.as_mut())),
+        Rearrangement::Pack => planning.pack(headroom.as_mut()),
     };
+    if found.is_err() {
+        draft.simulation.rollback(start);
+        draft.moves.clear();
+    }
     let (verdict, found) = match found {
         Ok(found) => (Feasibility::Reached, found),
         Err(Miss { is_proven: true, why, .. }) => (Feasibility::Impossible(why), Found::default()),
@@ -168,23 +189,37 @@ impl<'s, 'a> Planning<'s, 'a> {
     }
 
     /// Makes room for `count` pods like this one, beside all that needs a host already.
-    fn fit_new(&mut self, pod: &'a Pod, count: usize) -> Result<Found, Miss> {
+    fn fit_batch(
+        &mut self,
+        pod: &'a Pod,
+        count: usize,
+        headroom: Option<&mut Headroom<'_>>,
+    ) -> Result<Found, Miss> {
         self.draft.hold_room_for_homeless();
-        if count == 1 {
-            return self.fit(pod);
+        let found = if count == 1 { self.fit(pod)? } else { Found::default() };
+        let places = if count == 1 { Vec::from_iter(found.place) } else { self.fit_several(pod, count)? };
+        if let Some(headroom) = headroom {
+            let layout = self.draft.layout();
+            let ids = |made: &Move| layout.find_pod(&made.pod).zip(layout.find_node(made.target.as_ref()?));
+            let moves: Vec<_> = self.draft.moves.iter().filter_map(ids).collect();
+            let new_vms: Vec<_> = places.iter().map(|node| (*node, pod.requests())).collect();
+            self.warn(headroom.check(Change { moves: &moves, new_vms: &new_vms, ..Change::default() })?);
         }
-        let start = self.draft.simulation.checkpoint();
-        let mut placed = self.fill_gaps(pod, count);
-        let without_moves = placed;
-        self.effort = Effort((self.effort.0 / (count - placed).max(1) as u64).max(Effort::LEAST.0));
-        while placed < count {
+        Ok(found)
+    }
+
+    /// Returns the node of each.
+    fn fit_several(&mut self, pod: &'a Pod, count: usize) -> Result<Vec<NodeId>, Miss> {
+        let mut places = self.fill_gaps(pod, count);
+        let without_moves = places.len();
+        self.effort = Effort((self.effort.0 / (count - without_moves).max(1) as u64).max(Effort::LEAST.0));
+        while places.len() < count {
+            let placed = places.len();
             let (made, last_step) = (self.draft.moves.len(), self.draft.moves.last().map_or(0, |it| it.step));
             let found = self.fit(pod);
             self.draft.simulation.finish_all();
-            let more = if found.is_ok() { self.fill_gaps(pod, count - placed) } else { 0 };
-            if more == 0 {
-                self.draft.simulation.rollback(start);
-                self.draft.moves.clear();
+            let more = if found.is_ok() { self.fill_gaps(pod, count - placed) } else { Vec::new() };
+            if more.is_empty() {
                 let room = format!(
                     "there is room for {without_moves} now, and room was found for {placed} with moves"
                 );
@@ -196,28 +231,28 @@ impl<'s, 'a> Planning<'s, 'a> {
                     Miss::unproven(room)
                 });
             }
-            placed += more;
+            places.extend(more);
             self.draft.moves[made..].iter_mut().for_each(|it| it.step += last_step);
             for (moved, _) in found.iter().flat_map(|found| found.steps.iter().flatten()) {
                 self.draft.simulation.pin(*moved);
             }
         }
-        Ok(Found::default())
+        Ok(places)
     }
 
-    /// Holds room for up to `most` pods like this one where there is some, and returns for how many.
-    fn fill_gaps(&mut self, pod: &'a Pod, most: usize) -> usize {
-        let mut placed = 0;
+    /// Holds room for up to `most` pods like this one where there is some, and returns the node of each.
+    fn fill_gaps(&mut self, pod: &'a Pod, most: usize) -> Vec<NodeId> {
+        let mut places = Vec::new();
         for node in self.draft.layout().nodes() {
-            while placed < most && Fit::pending(self.draft.layout(), pod).check(node).is_ok() {
+            while places.len() < most && Fit::pending(self.draft.layout(), pod).check(node).is_ok() {
                 self.draft.simulation.hold_room(node, pod.requests());
-                placed += 1;
+                places.push(node);
             }
         }
-        placed
+        places
     }
 
-    fn pack(&mut self) -> Result<Found, Miss> {
+    fn pack(&mut self, headroom: Option<&mut Headroom<'_>>) -> Result<Found, Miss> {
         let layout = self.draft.layout();
         let nodes: Vec<NodeId> =
             self.draft.nodes.iter().copied().filter(|node| !layout.is_opaque(*node)).collect();
@@ -228,9 +263,40 @@ impl<'s, 'a> Planning<'s, 'a> {
                 self.keep(id, &Strategy::Pack, reason);
             }
         }
-        let found = answer.found?;
+        let mut found = answer.found?;
+        if let Some(headroom) = headroom {
+            found = self.leave_reserve(found, headroom)?;
+        }
         self.start_steps(SearchGoal::Pack(&nodes), &found, "pack the cluster")?;
         Ok(found)
+    }
+
+    /// Packs fewer nodes, until the failover reserve holds without those that are emptied.
+    fn leave_reserve(&mut self, mut found: Found, headroom: &mut Headroom<'_>) -> Result<Found, Miss> {
+        let most = found.emptied.len();
+        while !found.emptied.is_empty() {
+            let moves = found.steps.concat();
+            if let Ok(warning) =
+                headroom.check(Change { moves: &moves, switched_off: &found.emptied, ..Change::default() })
+            {
+                self.warn(warning);
+                break;
+            }
+            let spare = headroom.spare_hosts(&found);
+            found = self.draft.rearrange(&self.request(SearchGoal::Pack(&spare), Ground::Optional)).found?;
+        }
+        if let needed @ 1.. = most - found.emptied.len() {
+            let message =
+                format!("{needed} more node(s) could be emptied, but the failover reserve needs them");
+            self.draft.note(Severity::Info, None, message);
+        }
+        Ok(found)
+    }
+
+    fn warn(&mut self, warning: Option<String>) {
+        if let Some(warning) = warning {
+            self.draft.note(Severity::Warning, None, warning);
+        }
     }
 
     fn keep(&mut self, id: PodId, strategy: &Strategy, reason: Reason) {

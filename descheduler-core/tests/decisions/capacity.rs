@@ -184,6 +184,42 @@ fn fit(scene: &Scene, batch: &str) -> Rearranged {
     rearrange(&scene.input(&Policy::default()), &Rearrangement::FitSize(batch.parse().unwrap()))
 }
 
+fn reserving(hosts: u32) -> Policy {
+    parse(&evict_all(json!({})).with(json!({"failoverHosts": hosts})))
+}
+
+#[test]
+fn new_vms_fit_only_beside_the_failover_reserve() {
+    let scene = scene(3, &[("a", "n1", 30), ("b", "n2", 30), ("c", "n3", 30)]);
+    let fit = |batch: &str, hosts| {
+        rearrange(&scene.input(&reserving(hosts)), &Rearrangement::FitSize(batch.parse().unwrap()))
+    };
+    for batch in ["1c,60Gi", "3x1c,30Gi"] {
+        assert_eq!(fit(batch, 1).verdict, Feasibility::Reached, "{batch}");
+        assert!(!notes(&fit(batch, 0).plan).contains("failoverHosts"), "{batch}");
+    }
+    for (batch, hosts) in [("4x1c,30Gi", 1), ("3x1c,60Gi", 1), ("1c,80Gi", 2)] {
+        let refused = fit(batch, hosts);
+        assert_eq!(refused.verdict, Feasibility::NoneFound("the failover reserve would be missing".into()));
+        assert_eq!(refused.plan.evictions, []);
+    }
+    let unguarded = fit("4x1c,30Gi", 0);
+    assert!(
+        unguarded.verdict == Feasibility::Reached && notes(&unguarded.plan).contains("Set failoverHosts")
+    );
+}
+
+#[test]
+fn packing_leaves_the_hosts_that_the_failover_reserve_needs() {
+    let scene = scene(4, &[("a", "n1", 20), ("b", "n2", 20), ("c", "n3", 20), ("d", "n4", 20)]);
+    let packed = |hosts| {
+        let found = rearrange(&scene.input(&reserving(hosts)), &Rearrangement::Pack);
+        assert_eq!(found.verdict, Feasibility::Reached);
+        (found.emptied.len(), found.plan.evictions.len())
+    };
+    assert_eq!([0, 1, 2, 3].map(packed), [(3, 3), (2, 2), (1, 1), (0, 0)]);
+}
+
 #[test]
 fn several_new_vms_fit_in_the_gaps_and_in_those_that_moves_make() {
     let scene = scene(4, &[("a", "n1", 30), ("b", "n2", 30), ("c", "n3", 30)]);

@@ -257,7 +257,7 @@ fn packing_frees_the_most_nodes_with_the_fewest_moves_and_lifts_no_opt_out() {
 
 #[test]
 fn packing_restarts_no_pod_for_a_strategy_that_moves_only_vms() {
-    let scene = Scene::of(nodes(2)).and([pod("web-1", "n1"), pod("api-1", "n2")]);
+    let scene = Scene::of(nodes(3)).and([pod("web-1", "n1"), pod("api-1", "n2"), pod("app-1", "n3")]);
     let packed = |strategy| {
         let mut policy = policy(strategy, json!({}), json!({})).with(json!({"failoverHosts": 1}));
         policy["profiles"][0]["plugins"] = json!({"balance": {"enabled": [strategy]}});
