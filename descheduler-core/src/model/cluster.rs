@@ -5,8 +5,8 @@ use jiff::Timestamp;
 
 use super::{
     Approval, Budget, Claim, ClusterQuota, CsiNode, DeviceClaim, EvictionStrategy, Key, Kind, KubeVirt,
-    Labels, Machine, Migration, MigrationPolicy, Name, Namespace, Node, Pod, Quota, Rows, Selector, Switches,
-    Table, Vm, Volume, target_pod::TargetPods,
+    Labels, Machine, Migration, MigrationPolicy, Mount, Name, Namespace, Node, Pod, Quota, Rows, Selector,
+    Switches, Table, Vm, Volume, target_pod::TargetPods,
 };
 
 /// The scheduler, its preemption and an autoscaler get this many seconds to find a VM room to start.
@@ -49,6 +49,8 @@ pub struct Cluster {
 pub enum Access {
     #[default]
     Visible,
+    /// They come from a file, which may have left some out.
+    Partial,
     /// RBAC hides them.
     Forbidden,
     /// The cluster has no such API.
@@ -193,6 +195,20 @@ impl Cluster {
 
     pub(crate) fn budgets_of<'c>(&'c self, pod: &Pod) -> impl Iterator<Item = &'c Budget> {
         self.budgets.within(&pod.key.namespace).filter(|budget| budget.selects(pod))
+    }
+
+    /// A claim or volume of a pod on a node that is not in view, and so may tie it to any nodes.
+    pub fn unseen_storage(&self, pod: &Pod) -> Option<(Kind, Key)> {
+        pod.spec.mounts.iter().filter(|_| pod.node.is_some() && !pod.is_finished()).find_map(|mount| {
+            let Mount::Claim(name) = mount else { return None };
+            let key = pod.key.sibling(name);
+            let (kind, key) = match self.claims.get(&key) {
+                None => (Kind::PersistentVolumeClaim, key),
+                Some(_) if self.volume_of(&key).is_some() => return None,
+                Some(claim) => (Kind::PersistentVolume, Key::global(claim.volume.clone()?)),
+            };
+            (self.access(kind) != Access::Visible).then_some((kind, key))
+        })
     }
 
     pub(crate) fn volume_of(&self, claim: &Key) -> Option<&Volume> {

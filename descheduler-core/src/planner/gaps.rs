@@ -4,6 +4,8 @@ use super::Input;
 use crate::{
     framework::some_of,
     model::{AUTOMATION, Cluster, Kind, Level, Name, Pod},
+    plan::Move,
+    reason::{Cause, Reason},
     simulation::Simulation,
 };
 
@@ -63,6 +65,17 @@ pub(crate) fn find(input: &Input<'_>) -> Vec<String> {
         ));
     }
     gaps
+}
+
+/// The first of these moves whose target may not reach its storage, for all that can be seen.
+pub(super) fn blind_move<'m>(
+    cluster: &Cluster,
+    moves: impl IntoIterator<Item = &'m Move>,
+) -> Option<(&'m Move, Reason)> {
+    moves.into_iter().filter(|made| made.target.is_some()).find_map(|made| {
+        let (kind, key) = cluster.unseen_storage(cluster.pod(&made.pod)?)?;
+        Some((made, Cause::StorageUnseen.with(format_args!("{kind} {key}"))))
+    })
 }
 
 /// A warning of the hosts that are down, with the VMs that wait for them.

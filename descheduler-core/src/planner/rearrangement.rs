@@ -106,6 +106,12 @@ fn search(
             .and_then(|pod| planning.fit_batch(pod, batch.count, headroom.as_mut())),
         Rearrangement::Pack => planning.pack(headroom.as_mut()),
     };
+    let found = match gaps::blind_move(input.cluster, &draft.moves) {
+        Some((made, why)) if found.is_ok() => {
+            Err(Miss::unproven(format_args!("{} would have to move, but {why}", made.pod)))
+        }
+        _ => found,
+    };
     if found.is_err() {
         draft.simulation.rollback(start);
         draft.moves.clear();

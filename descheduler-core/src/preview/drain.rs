@@ -331,6 +331,9 @@ fn evict(simulation: &mut Simulation<'_>, id: PodId) -> Fate {
             }
         }
     }
+    if let Some((kind, key)) = cluster.unseen_storage(pod) {
+        return Fate::Blocks { reason: Cause::StorageUnseen.with(format_args!("{kind} {key}")) };
+    }
     match simulation.ledger().check_quotas(pod).and_then(|()| simulation.emptiest_fit(id)) {
         Ok(target) => {
             simulation.relocate(id, target);

@@ -140,6 +140,8 @@ causes! {
         "Take these nodes one at a time.";
     StuckTerminating: "it is long past its time to end", "Find the finalizer or the volume that holds it.";
     VmWithoutPod: "it runs, but its pod is not in view", "A saved cluster must include the pods of every namespace.";
+    StorageUnseen: "its storage is not in view, and may tie it to some nodes",
+        "Save every PersistentVolumeClaim and PersistentVolume with the cluster, or get the right to list them.";
 }
 
 impl fmt::Display for Cause {
@@ -159,7 +161,7 @@ impl Cause {
         use Cause::*;
         matches!(self, VmNotMigratable | VmEvictionStrategy | VmNameTooLong | NoOwner | NoFit | NoRoom)
             || matches!(self, MissingRight | SeveralBudgets | EmptyDir | HostDown)
-            || matches!(self, BudgetNeverOpens | SharedBudget)
+            || matches!(self, BudgetNeverOpens | SharedBudget | StorageUnseen)
     }
 
     /// Whether it passes as soon as the moves under way have landed.

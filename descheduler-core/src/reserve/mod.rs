@@ -93,7 +93,7 @@ impl<'a> Reserve<'a> {
                 ReserveState::Missing(lost)
             }
             None if !is_complete => ReserveState::Unproven("there are too many sets of hosts to try"),
-            None if self.table.is_partial => ReserveState::Unproven("some pods are not in view"),
+            None if self.table.is_partial => ReserveState::Unproven("some pods or volumes are not in view"),
             None => ReserveState::Holds,
         }
     }

@@ -37,7 +37,9 @@ pub(super) fn build_table<'a>(layout: &Layout<'a>, load: Option<&Load<'a>>) -> R
         barred: Vec::new(),
         memory: Vec::new(),
         domain_sizes: HashMap::default(),
-        is_partial: layout.nodes().any(|id| layout.is_opaque(id)) || !cluster.vms_without_pod().is_empty(),
+        is_partial: layout.nodes().any(|id| layout.is_opaque(id))
+            || !cluster.vms_without_pod().is_empty()
+            || cluster.pods().any(|pod| cluster.unseen_storage(pod).is_some()),
         shifts_seen: layout.shifts().len(),
     };
     for id in layout.nodes() {

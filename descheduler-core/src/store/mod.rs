@@ -166,7 +166,7 @@ impl Store {
 
     /// Records whether a kind can be listed. One that cannot loses its objects.
     pub fn set_access(&mut self, kind: Kind, access: Access) {
-        if access != Access::Visible {
+        if matches!(access, Access::Forbidden | Access::Absent) {
             self.begin_relist(kind);
             self.finish_relist(kind);
         }

@@ -127,6 +127,7 @@ impl Args {
         }
         let situation = Situation {
             pools: Vec::new(),
+            assumed: Vec::new(),
             origin: live.address(),
             namespace: live.config.default_namespace.clone(),
             settings,

@@ -152,7 +152,7 @@ impl Sources {
             usage: usage.into(),
             history,
             now: Timestamp::now(),
-            pools: Vec::new(),
+            ..Situation::default()
         })
     }
 }
@@ -190,7 +190,8 @@ fn from_file(
     // Nothing is measured, so any URL will do.
     let check = |written: &Written| written.check(Some(PLATFORM_PROMETHEUS), registry, console);
     let given = written.as_ref().map(check).transpose()?;
-    let Dump { cluster, snapshot, mut policies, status, pools } = input::dump::read(source, console)?;
+    let Dump { cluster, snapshot, mut policies, status, pools, assumed } =
+        input::dump::read(source, console)?;
     // A snapshot has only a stub of its KubeDescheduler, and its policy apart.
     policies.retain(|written| snapshot.is_none() || !written.is_resource());
     // A KubeDescheduler outranks the ConfigMap that was made from it.
@@ -224,5 +225,6 @@ fn from_file(
         history,
         now,
         pools,
+        assumed,
     })
 }

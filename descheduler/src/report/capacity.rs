@@ -105,7 +105,7 @@ fn verdict(Capacity { hosts, tolerance, without_place, .. }: &Capacity) -> Span 
         (0, 0) => {
             return Span::new(
                 Tone::Warn,
-                "It is not proven that the cluster can lose a host, as some pods are not in view.",
+                "It is not proven that the cluster can lose a host, as some pods or volumes are not in view.",
             );
         }
         (0, few @ ..=3) => {

@@ -69,6 +69,7 @@ fn new_page(title: impl Display, verdict: Span, situation: &Situation) -> Page {
         page.facts.push(("Policy", situation.settings.origin.as_str().into()));
     }
     page.facts.push(("Time", time(situation.now).into()));
+    page.facts.extend(situation.assumed.iter().map(|it| ("Caveat", Span::new(Tone::Warn, it))));
     page
 }
 

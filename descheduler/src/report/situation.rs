@@ -19,6 +19,8 @@ pub struct Situation {
     pub now: Timestamp,
     /// The MachineConfigPools that were saved with a cluster.
     pub pools: Vec<serde_json::Value>,
+    /// What a file leaves open, in sentences.
+    pub assumed: Vec<String>,
 }
 
 impl Situation {

@@ -135,6 +135,51 @@ fn a_dump_cut_anywhere_is_refused_by_name() {
 }
 
 #[test]
+fn an_answer_says_what_it_assumes_of_a_dump() {
+    let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"namespace": "x", "name": "b"}});
+    let estate = Estate::of(4).with(budget);
+    let (shell, drain) = (estate.saved(), "plan --drain worker-3 --cluster cluster.json");
+    let caveats = ["assumed to have no ResourceQuota, KubeVirt", "Nothing is known of the Namespace data"];
+    says(&shell.text(drain), &caveats);
+    says(&shell.run(0, &format!("{drain} -o json")).1, &caveats);
+
+    let documents: String = estate.objects.iter().map(|it| format!("---\n{}", yaml(it))).collect();
+    let whole = yaml(&list(&estate.objects));
+    let kind_first = format!("kind: List\n{}", whole.replace("kind: List\n", ""));
+    for (text, is_in_doubt) in [(whole, false), (documents, true), (kind_first, true)] {
+        let answer = shell.write("cluster.json", text).text(drain);
+        assert_eq!(answer.contains("assumed to be whole"), is_in_doubt, "{answer}");
+    }
+}
+
+#[test]
+fn no_answer_is_yes_while_a_dump_lacks_the_storage_of_what_would_move() {
+    let mut estate = Estate::of(4);
+    estate.edit("VirtualMachineInstance", "ledger-1")["status"]["conditions"][0]["status"] = json!("True");
+    estate.edit("Pod", "virt-launcher-etl-3")["spec"]["volumes"] =
+        json!([{"name": "root", "persistentVolumeClaim": {"claimName": "disk"}}]);
+    let claim = json!({
+        "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"namespace": "data", "name": "disk"},
+        "spec": {"accessModes": ["ReadWriteMany"], "volumeName": "pv-1"}, "status": {"phase": "Bound"},
+    });
+    let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "pv-1"}});
+    let questions = ["--drain worker-3", "--empty worker-3", "--roll"];
+    let questions = questions.map(|question| format!("plan {question} --cluster cluster.json"));
+    let tolerance = |shell: &Shell| shell.json("capacity --cluster cluster.json")["tolerance"].take();
+    for (lacking, object) in [("PersistentVolumeClaim data/disk", claim), ("PersistentVolume pv-1", volume)] {
+        let shell = estate.saved();
+        for question in &questions {
+            says(&shell.run(3, question).0, &["storage is not in view", lacking]);
+        }
+        assert_eq!(tolerance(&shell)["isExhaustive"], false);
+        estate = estate.with(object);
+    }
+    let shell = estate.saved();
+    questions.iter().for_each(|question| drop(shell.text(question)));
+    assert_eq!(tolerance(&shell)["hosts"], 1);
+}
+
+#[test]
 fn an_object_that_cannot_be_read_is_named_and_left_alone() {
     let mut estate = Estate::of(4);
     estate.edit("Pod", "virt-launcher-etl-2")["spec"]["containers"] = json!("none");

@@ -152,6 +152,12 @@ pub fn roll_observed(
         roll.warn(warning);
     }
     roll.blockers.extend(drains_under_way(input, request));
+    let blind = gaps::blind_move(input.cluster, roll.moves()).map(|(made, why)| Blocker {
+        workload: Some(made.workload.clone()),
+        pod: Some(made.pod.clone()),
+        ..Blocker::of_host(&made.node, &why)
+    });
+    roll.blockers.extend(blind);
     roll.afterwards = afterwards(input).to_owned();
     Ok(roll)
 }

@@ -24,7 +24,7 @@ pub fn check(view: &VisibleCluster) -> Vec<Finding> {
             Access::Absent => Finding::ok("KubeVirt is not installed, so there are only pods to move"),
             Access::Forbidden => Level::Unknown
                 .finding("KubeVirt's release and settings are hidden from you", "Ask for list on kubevirts."),
-            Access::Visible => Level::Warning.finding(
+            Access::Visible | Access::Partial => Level::Warning.finding(
                 "KubeVirt's API is there, but no KubeVirt resource is",
                 "Finish installing KubeVirt, or finish removing it.",
             ),

@@ -1,5 +1,7 @@
 //! A cluster in a file: kubectl's output, or a snapshot.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, bail, ensure};
 use descheduler_core::{
     Store,
@@ -11,6 +13,7 @@ use serde_json::Value;
 use super::{
     MAX_DUMP_BYTES, Source,
     objects::{self, Object},
+    omissions,
 };
 use crate::commands::{output::Console, saved::Snapshot, settings::Written};
 
@@ -23,17 +26,20 @@ pub struct Dump {
     pub status: Option<Status>,
     /// OpenShift's MachineConfigPools.
     pub pools: Vec<Value>,
+    pub assumed: Vec<String>,
 }
 
 pub fn read(source: &Source, console: &Console) -> Result<Dump> {
     let read = || {
         let (mut dump, mut store) = (Dump::default(), Store::default());
         let mut progress = console.counting(format!("Reading {source}"));
-        objects::read(source.open(MAX_DUMP_BYTES)?, &mut |object| {
+        let mut kinds = BTreeSet::new();
+        let ending = objects::read(source.open(MAX_DUMP_BYTES)?, &mut |object| {
             progress();
             let Some(kind) = Kind::of(object.api_version, object.kind) else {
                 return dump.take(object, console);
             };
+            kinds.insert(kind);
             let json = object.json;
             if kind == Kind::KubeDescheduler {
                 dump.take(object, console)?;
@@ -48,6 +54,12 @@ pub fn read(source: &Source, console: &Console) -> Result<Dump> {
         })?;
         for &kind in dump.snapshot.iter().flat_map(|snapshot| &snapshot.forbidden) {
             store.set_access(kind, Access::Forbidden);
+        }
+        if dump.snapshot.is_none() {
+            for kind in [Kind::PersistentVolumeClaim, Kind::PersistentVolume] {
+                store.set_access(kind, Access::Partial);
+            }
+            dump.assumed = omissions::assumptions(store.cluster(), &kinds, ending);
         }
         dump.cluster = store.cluster().clone();
         ensure!(

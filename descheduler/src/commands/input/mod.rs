@@ -3,6 +3,7 @@
 pub mod dump;
 pub mod logbook;
 mod objects;
+mod omissions;
 pub mod plan;
 pub mod policy;
 

@@ -31,13 +31,22 @@ pub struct Object<'a> {
 
 type Sink<'s> = &'s mut dyn FnMut(Object<'_>) -> Result<()>;
 
-pub fn read(text: impl Read, sink: Sink<'_>) -> Result<()> {
+/// Whether a file shows that it was not cut off.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// It closes a list.
+    Marked,
+    /// It could have gone on.
+    Unmarked,
+}
+
+pub fn read(text: impl Read, sink: Sink<'_>) -> Result<Ending> {
     let mut text = BufReader::with_capacity(1 << 16, text);
     ensure!(!text.fill_buf()?.is_empty(), "it is empty");
     if is_json(text.fill_buf()?) { read_json(text, sink) } else { read_yaml(text, sink) }
 }
 
-fn read_json(text: impl Read, sink: Sink<'_>) -> Result<()> {
+fn read_json(text: impl Read, sink: Sink<'_>) -> Result<Ending> {
     let (value_bytes, mut refusal) = (Cell::new(0), None);
     let text = BufReader::with_capacity(1 << 16, Metered { text, value_bytes: &value_bytes });
     let mut json = serde_json::Deserializer::from_reader(text);
@@ -48,14 +57,15 @@ fn read_json(text: impl Read, sink: Sink<'_>) -> Result<()> {
             Some(refusal) => refusal.context(format!("near line {}", error.line())),
             None => json_error(error),
         })?;
+        let ending = if document.is_list { Ending::Marked } else { Ending::Unmarked };
         document.finish()?;
         if json.end().is_ok() {
-            return Ok(());
+            return Ok(ending);
         }
     }
 }
 
-fn read_yaml(mut file: impl Read, sink: Sink<'_>) -> Result<()> {
+fn read_yaml(mut file: impl Read, sink: Sink<'_>) -> Result<Ending> {
     // What its aliases may expand to goes by its length.
     let mut text = Vec::new();
     file.read_to_end(&mut text)?;
@@ -75,7 +85,16 @@ fn read_yaml(mut file: impl Read, sink: Sink<'_>) -> Result<()> {
         };
         take().with_context(|| format!("document {}", index + 1))?;
     }
-    Ok(())
+    Ok(yaml_ending(&text))
+}
+
+/// YAML has no closing bracket, but kubectl writes a list's kind after its items.
+fn yaml_ending(text: &[u8]) -> Ending {
+    let mut lines = text.rsplit(|byte| *byte == b'\n').map(<[u8]>::trim_ascii_end);
+    match lines.find(|line| line.starts_with(b"kind:") || line.starts_with(b"items:")) {
+        Some(line) if line.ends_with(b"List") => Ending::Marked,
+        _ => Ending::Unmarked,
+    }
 }
 
 /// One object, or a list of them.
@@ -222,6 +241,7 @@ impl<'de> Visitor<'de> for Streamed<'_, '_> {
         for (key, value) in [("apiVersion", "v1"), ("kind", "List")] {
             self.document.head.insert(key.to_owned(), to_raw_value(value).map_err(de::Error::custom)?);
         }
+        self.document.is_list = true;
         Items(&mut self).visit_seq(items)
     }
 }

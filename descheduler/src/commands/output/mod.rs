@@ -190,7 +190,8 @@ impl Console {
     /// Data usually goes to a file, where nobody would see a page's warnings.
     pub fn warn_of(&self, page: Page) {
         self.rest();
-        page.notices.into_iter().filter(Span::is_alarming).for_each(|notice| self.warn(notice));
+        let facts = page.facts.into_iter().map(|(_, fact)| fact);
+        page.notices.into_iter().chain(facts).filter(Span::is_alarming).for_each(|notice| self.warn(notice));
     }
 
     pub fn data(&self, format: Data, data: &impl Serialize) -> Result<()> {
