@@ -176,7 +176,7 @@ fn no_answer_is_yes_while_a_dump_lacks_the_storage_of_what_would_move() {
     }
     let shell = estate.saved();
     questions.iter().for_each(|question| drop(shell.text(question)));
-    assert_eq!(tolerance(&shell)["hosts"], 1);
+    assert_eq!(tolerance(&shell)["hosts"], 2, "240 GiB of VMs need two hosts of 160");
 }
 
 #[test]
