@@ -55,6 +55,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     };
 
     let situation = args.sources.load(Need::Any, registry, console).await?;
+    situation.assumed.iter().for_each(|caveat| console.warn(caveat));
     // A plain dump of objects holds no history.
     let moves = input::logbook::read(file).map(|(moves, _)| moves).unwrap_or_default();
     let stored = Stored::new(&moves, Some(situation.history.clone()), situation.now);
