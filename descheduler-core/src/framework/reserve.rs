@@ -104,7 +104,7 @@ impl<'a> Draft<'a> {
             return ReserveState::Holds;
         }
         let hosts = self.nodes.clone();
-        self.ask_reserve(ReserveQuery { hosts: &hosts, count, switched_off, samples: true })
+        self.ask_reserve(ReserveQuery { hosts: &hosts, count, switched_off, new_vms: &[], samples: true })
     }
 
     /// As [`Self::reserve_state`], for any hosts and any count, whatever the policy asks for.

@@ -68,8 +68,9 @@ impl<'a> Headroom<'a> {
             self.draft.simulation.relocate(pod, target);
         }
         let (count, switched_off) = (self.reserve.max(1), change.switched_off);
-        let query = ReserveQuery { hosts: &hosts, count, switched_off, samples: true };
-        let state = self.draft.ask_reserve(query, change.new_vms);
+        let query =
+            ReserveQuery { hosts: &hosts, count, switched_off, new_vms: change.new_vms, samples: true };
+        let state = self.draft.ask_reserve(query);
         self.draft.simulation.rollback(start);
         state
     }

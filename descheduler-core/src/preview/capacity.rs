@@ -257,8 +257,9 @@ fn find_tolerance<'a>(
     simulation: &mut Simulation<'a>,
     hosts: &[NodeId],
 ) -> Tolerance {
-    let mut ask =
-        |count, samples| reserve.check(simulation, ReserveQuery { hosts, count, switched_off: &[], samples });
+    let mut ask = |count, samples| {
+        reserve.check(simulation, ReserveQuery { hosts, count, switched_off: &[], new_vms: &[], samples })
+    };
     let (mut proven, mut too_many) = (0, hosts.len() + 1);
     while proven + 1 < too_many {
         // Small sets are quick to try, and the answer is most often small.

@@ -20,6 +20,7 @@ use self::{sets::LossSets, table::ResourceTable};
 use crate::{
     layout::{Layout, NodeId},
     load::Load,
+    model::Resources,
     simulation::Simulation,
 };
 
@@ -39,6 +40,8 @@ pub(crate) struct ReserveQuery<'q> {
     pub count: usize,
     /// These are gone already, like the hosts that are down or leaving.
     pub switched_off: &'q [NodeId],
+    /// VMs that do not exist yet, each with its host. They count as newcomers do.
+    pub new_vms: &'q [(NodeId, &'q Resources)],
     /// Whether to look for a fatal loss where there are too many sets to try.
     pub samples: bool,
 }
@@ -109,9 +112,12 @@ impl<'a> Reserve<'a> {
             self.table.book(node, &layout.replacement(id).requests);
             self.table.read_room(layout, node);
         }
+        for (node, requests) in question.new_vms {
+            self.table.book(*node, requests);
+        }
 
         let state = self.check_losses(simulation, question);
-        for _ in &newcomers {
+        for _ in 0..newcomers.len() + question.new_vms.len() {
             self.table.cancel_booking();
         }
         for (_, node) in newcomers {

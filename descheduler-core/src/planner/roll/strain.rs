@@ -31,7 +31,8 @@ pub(super) fn peak(draft: &Draft<'_>, hosts: &[NodeId]) -> Option<PeakLoad> {
 
 /// Whether any one of `hosts` could fail.
 pub(super) fn survival(draft: &mut Draft<'_>, hosts: &[NodeId]) -> Survival {
-    match draft.ask_reserve(ReserveQuery { hosts, count: 1, switched_off: &[], samples: true }) {
+    match draft.ask_reserve(ReserveQuery { hosts, count: 1, switched_off: &[], new_vms: &[], samples: true })
+    {
         ReserveState::Missing(lost) => {
             // With no host named, some workload lacks a place already, and any loss is too much.
             let lost = if lost.is_empty() { hosts } else { &lost };
@@ -48,7 +49,13 @@ pub(super) fn spare_hosts(draft: &mut Draft<'_>, hosts: &[NodeId]) -> usize {
     while spare + 1 < too_many {
         // Small counts are the likely ones, and the quickest to try.
         let count = (2 * spare + 1).min(spare.midpoint(too_many));
-        match draft.ask_reserve(ReserveQuery { hosts, count, switched_off: &[], samples: false }) {
+        match draft.ask_reserve(ReserveQuery {
+            hosts,
+            count,
+            switched_off: &[],
+            new_vms: &[],
+            samples: false,
+        }) {
             ReserveState::Holds => spare = count,
             ReserveState::Missing(_) | ReserveState::Unproven(_) => too_many = count,
         }
