@@ -5,6 +5,9 @@
 
 mod search;
 
+use std::cell::OnceCell;
+
+use foldhash::HashMap;
 use jiff::SignedDuration;
 
 use self::search::ours;
@@ -12,7 +15,7 @@ pub use self::search::{EvacuationPlan, plan_evacuation};
 use super::Input;
 use crate::{
     framework::{Draft, HoldMode, some_of},
-    model::{Drained, Fixture, Name, Order, Pod},
+    model::{Drained, Fixture, Name, Order, Pod, Vm},
     plan::{Evacuation, EvacuationState as State, Kept, Move, Pause, Severity, Strategy},
     reason::Cause,
     record::Record,
@@ -58,7 +61,13 @@ pub(super) fn orders(input: &Input<'_>) -> Vec<Order> {
 /// Starts the next step, and reports on each node. Returns whether the strategies must wait, as they could
 /// fill the room that is being cleared.
 pub(super) fn advance(input: &Input<'_>, draft: &mut Draft<'_>, paused: Option<&Pause>) -> bool {
-    let mut evacuator = Evacuator { input, draft, open: Vec::new() };
+    let mut evacuator = Evacuator {
+        input,
+        draft,
+        open: Vec::new(),
+        occupants: OnceCell::new(),
+        vms_without_pod: OnceCell::new(),
+    };
     for order in orders(input) {
         evacuator.admit(order, paused);
     }
@@ -90,6 +99,9 @@ struct Evacuator<'r, 'i, 'a> {
     draft: &'r mut Draft<'a>,
     /// The orders that there is no report on yet.
     open: Vec<Order>,
+    /// By node. Most cycles empty no node, and need neither of these.
+    occupants: OnceCell<HashMap<&'i Name, Vec<&'i Pod>>>,
+    vms_without_pod: OnceCell<Vec<&'i Vm>>,
 }
 
 impl Evacuator<'_, '_, '_> {
@@ -108,7 +120,8 @@ impl Evacuator<'_, '_, '_> {
             return self.report(name, State::NotCordoned, why);
         }
         self.draft.simulation.cordon(id);
-        if let Some(vm) = cluster.vms_without_pod().into_iter().find(|vm| vm.node.as_ref() == Some(name)) {
+        let without_pod = self.vms_without_pod.get_or_init(|| cluster.vms_without_pod());
+        if let Some(vm) = without_pod.iter().find(|vm| vm.node.as_ref() == Some(name)) {
             let why = format!("VM {} runs there, and its pod is not in view", vm.key);
             return self.report(name, State::Waiting, why);
         }
@@ -287,9 +300,18 @@ impl Evacuator<'_, '_, '_> {
 
     /// As for a drain, a pod has left only when it has ended.
     fn occupants(&self, node: &Name) -> impl Iterator<Item = &Pod> {
-        let here = self.input.cluster.pods().filter(move |pod| pod.node.as_ref() == Some(node));
-        let stays = |pod: &Pod| matches!(self.input.cluster.drained(pod), Drained::Stays(it) if it != Fixture::Ending);
-        here.filter(move |pod| !pod.is_finished() && !stays(pod))
+        let cluster = self.input.cluster;
+        let by_node = self.occupants.get_or_init(|| {
+            let mut by_node = HashMap::<_, Vec<_>>::default();
+            for pod in cluster.pods().filter(|pod| !pod.is_finished()) {
+                if let Some(node) = &pod.node {
+                    by_node.entry(node).or_default().push(pod);
+                }
+            }
+            by_node
+        });
+        let stays = |pod: &Pod| matches!(cluster.drained(pod), Drained::Stays(it) if it != Fixture::Ending);
+        by_node.get(node).into_iter().flatten().copied().filter(move |pod| !stays(pod))
     }
 
     /// The VMs that are on their way to a node, and have no pod there yet.
