@@ -82,7 +82,7 @@ fn search(
         if let Rearrangement::FitSize(batch) = goal { batch.size.imagine(input.cluster) } else { None };
     let mut refusals = input.refused.clone();
     if let Rearrangement::Empty { nodes, delete_emptydir_data: false, .. } = goal {
-        refusals.extend(nodes.iter().flat_map(|node| keeping_data(input.cluster, node)));
+        refusals.extend(keeping_data(input.cluster, nodes));
     }
     let input = &input.refusing(&refusals);
     let mut draft = input.draft(None);
@@ -126,9 +126,10 @@ fn search(
     Rearranged { plan: draft.finish(paused, false).0, verdict, emptied, place }
 }
 
-/// The pods of a node that kubectl drains only with `--delete-emptydir-data`. A migration loses nothing.
-pub(super) fn keeping_data(cluster: &Cluster, node: &Name) -> Refusals {
-    let pods = cluster.pods().filter(|pod| pod.node.as_ref() == Some(node));
+/// The pods of some nodes that kubectl drains only with `--delete-emptydir-data`. A migration loses nothing.
+pub(super) fn keeping_data<'n>(cluster: &Cluster, nodes: impl IntoIterator<Item = &'n Name>) -> Refusals {
+    let nodes: BTreeSet<&Name> = nodes.into_iter().collect();
+    let pods = cluster.pods().filter(|pod| pod.node.as_ref().is_some_and(|node| nodes.contains(node)));
     pods.filter_map(|pod| Some((pod.uid.clone(), loss_of_data(pod)?))).collect()
 }
 

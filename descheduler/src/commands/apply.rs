@@ -22,7 +22,7 @@ use super::{
     input::{self, Source},
     live::{Connection, Installation, Live},
     moving::{Moves, check_alone, snapshot, start_engine, stop_engine},
-    output::{Console, Presentation, even_unread},
+    output::{Presentation, Terminal, even_unread},
     saved::{SavedPlan, SavedPolicy},
     settings::PLATFORM_PROMETHEUS,
     words::is_called,
@@ -81,11 +81,11 @@ struct Results<'a> {
     moves: &'a [TrackedMove],
 }
 
-pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
+pub async fn run(args: Args, registry: &Registry, terminal: &Terminal) -> Result<Exit> {
     let SavedPlan { plan, policy: saved, .. } = args.plan.read(input::plan::parse)?;
     let entries = choose(plan.evictions, &args.only, args.namespace.as_deref())?;
-    let policy = saved.compile(registry, console)?;
-    let live = Live::connect(&args.connection, console).await?;
+    let policy = saved.compile(registry, terminal)?;
+    let live = Live::connect(&args.connection, terminal).await?;
     let installation = live.installation_to_obey(args.dry_run).await?;
     if saved.installed {
         let found = installation.as_ref().with_context(|| {
@@ -93,17 +93,17 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         })?;
         check_unchanged(&saved, &policy, found, registry)?;
     }
-    check_alone(installation.as_ref().filter(|_| !args.dry_run), console)?;
+    check_alone(installation.as_ref().filter(|_| !args.dry_run), terminal)?;
     let policy = match &installation {
         Some(found) => with_holds_of(found, &policy, registry)?,
         None => policy,
     };
 
     let mut engine =
-        start_engine(&live, installation.as_ref(), "apply", args.migration_timeout, console).await?;
+        start_engine(&live, installation.as_ref(), "apply", args.migration_timeout, terminal).await?;
     let is_whole = args.only.is_empty() && args.namespace.is_none();
     let mut task = Apply {
-        moves: Moves { entries, policy: Rc::new(policy), console },
+        moves: Moves { entries, policy: Rc::new(policy), terminal },
         // The plan's figures count on all its moves.
         predicted: if is_whole { plan.nodes } else { Vec::new() },
         patience: args.wait,
@@ -115,20 +115,20 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     let holding = task.holding().count();
     if holding > 0 && !args.dry_run {
         if !args.yes {
-            console.preview(&report(&task.moves.entries));
-            if !console.confirm(format_args!("Make {} on {}?", count(holding, "move"), live.address()))? {
-                console.note("Nothing was moved. Answer y, or pass --yes, to make the moves.");
+            terminal.preview(&report(&task.moves.entries));
+            if !terminal.confirm(format_args!("Make {} on {}?", count(holding, "move"), live.address()))? {
+                terminal.note("Nothing was moved. Answer y, or pass --yes, to make the moves.");
                 return Ok(Exit::No);
             }
         }
         for entry in task.moves.entries.iter().filter(|entry| entry.state != MoveState::Holds) {
-            console.note(report::progress(entry));
+            terminal.note(report::progress(entry));
         }
         engine.actuator.stop = shutdown::on_signal()?;
         engine.run(&mut task).await?;
     }
     let was_interrupted = engine.is_stopping();
-    stop_engine(engine, console).await;
+    stop_engine(engine, terminal).await;
 
     let entries = task.moves.entries;
     let is_as_asked = |entry: &TrackedMove| match entry.state {
@@ -141,7 +141,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         (false, true) => Exit::Done,
         (false, false) => Exit::No,
     };
-    even_unread(console.present(&args.presentation, &Results { moves: &entries }, || report(&entries)), exit)
+    even_unread(terminal.present(&args.presentation, &Results { moves: &entries }, || report(&entries)), exit)
 }
 
 struct Apply<'a> {
@@ -157,7 +157,7 @@ impl<'a> Task<'a> for Apply<'a> {
     async fn next(&mut self, engine: &mut Engine) -> Result<Work<'a>> {
         let holding = self.holding().count();
         if holding > 0 {
-            self.moves.console.working(format_args!("Starting {}", count(holding, "move")));
+            self.moves.terminal.working(format_args!("Starting {}", count(holding, "move")));
             self.last_sent = Instant::now();
             let executor = Box::new(self.executor(&snapshot(engine)?));
             return Ok(Work::Make { policy: Rc::clone(&self.moves.policy), executor });
@@ -195,7 +195,7 @@ impl<'a> Task<'a> for Apply<'a> {
         };
         for entry in self.moves.entries.iter_mut().filter(|entry| entry.state == MoveState::Holds) {
             entry.state = MoveState::Skipped(why.to_owned());
-            self.moves.console.note(report::progress(entry));
+            self.moves.terminal.note(report::progress(entry));
         }
         Ok(())
     }
@@ -206,7 +206,7 @@ impl<'a> Task<'a> for Apply<'a> {
 
     async fn tick(&mut self, engine: &mut Engine) {
         let begun = self.moves.entries.iter().filter(|entry| entry.state == MoveState::Begun).count();
-        self.moves.console.working(format_args!("Waiting for {} to end", count(begun, "move")));
+        self.moves.terminal.working(format_args!("Waiting for {} to end", count(begun, "move")));
         self.moves.record(engine).await;
     }
 }
@@ -265,7 +265,7 @@ fn check_unchanged(
     installation: &Installation,
     registry: &Registry,
 ) -> Result<()> {
-    let present = installation.settings(Some(PLATFORM_PROMETHEUS), registry, &Console::silent())?.policy;
+    let present = installation.settings(Some(PLATFORM_PROMETHEUS), registry, &Terminal::silent())?.policy;
     // The way to Prometheus differs between a command and the descheduler, and is not saved whole.
     let decisions = |policy: &Policy| {
         let mut document: Document = policy.document().clone();
@@ -283,7 +283,7 @@ fn check_unchanged(
 
 /// The cluster's pause and windows bind a plan that was made under another policy too.
 fn with_holds_of(installation: &Installation, policy: &Policy, registry: &Registry) -> Result<Policy> {
-    let installed = installation.settings(Some(PLATFORM_PROMETHEUS), registry, &Console::silent());
+    let installed = installation.settings(Some(PLATFORM_PROMETHEUS), registry, &Terminal::silent());
     let installed = installed.context("cannot tell whether moves are paused or frozen")?.policy;
     let (theirs, mut document) = (installed.document(), policy.document().clone());
     // One more Allow window would widen the hours that the cluster allows.

@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     Exit,
     live::{Activity, Connection, Live},
-    output::{Console, Presentation},
+    output::{Presentation, Terminal},
     words::{is_called, length_of_time, time_after},
 };
 use crate::{
@@ -46,8 +46,8 @@ pub struct Args {
     connection: Connection,
 }
 
-pub async fn run(args: Args, console: &Console) -> Result<Exit> {
-    let live = Live::connect(&args.connection, console).await?;
+pub async fn run(args: Args, terminal: &Terminal) -> Result<Exit> {
+    let live = Live::connect(&args.connection, terminal).await?;
     let installation = live.installation().await?;
     let origin = installation.origin();
     let name = installation.require_status("publishes no recommendations")?;
@@ -66,7 +66,7 @@ pub async fn run(args: Args, console: &Console) -> Result<Exit> {
     };
     for approval in given.approvals().filter(|it| it.status.state == Some(ApprovalState::Invalid)) {
         let why = approval.status.message.as_deref().unwrap_or_default();
-        console.warn(format_args!("The approval {} has no effect: {why}", approval.key.name));
+        terminal.warn(format_args!("The approval {} has no effect: {why}", approval.key.name));
     }
     let mut waiting =
         Waiting { time: cycle.time, recommendations: cycle.recommendations.into_iter().map(entry).collect() };
@@ -81,7 +81,7 @@ pub async fn run(args: Args, console: &Console) -> Result<Exit> {
         entry.approved_until = Some(expires);
         if let Some(until) = entry.recommended.hold.until.filter(|until| *until >= expires) {
             let (id, why) = (&entry.recommended.planned.id, &entry.recommended.hold.why);
-            console.warn(format_args!(
+            terminal.warn(format_args!(
                 "The approval of {id} expires first, as {why} until {until:.0}; see --for"
             ));
         }
@@ -90,10 +90,10 @@ pub async fn run(args: Args, console: &Console) -> Result<Exit> {
         let mut index = 0..;
         waiting.recommendations.retain(|_| index.next().is_some_and(|index| chosen.contains(&index)));
         if installation.activity == Activity::Idle {
-            console.warn("Nothing moves, approved or not, until the descheduler is in Automatic mode");
+            terminal.warn("Nothing moves, approved or not, until the descheduler is in Automatic mode");
         }
     }
-    console.present(&args.presentation, &waiting, || report::waiting(&live.address(), &waiting))?;
+    terminal.present(&args.presentation, &waiting, || report::waiting(&live.address(), &waiting))?;
     Ok(Exit::Done)
 }
 

@@ -5,7 +5,7 @@ use descheduler_core::{framework::Registry, preview::capacity};
 
 use super::{
     Exit,
-    output::{Console, Presentation},
+    output::{Presentation, Terminal},
     sources::{Need, Sources},
     supposition::Supposition,
 };
@@ -28,10 +28,10 @@ pub struct Args {
     supposition: Supposition,
 }
 
-pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
-    let mut situation = args.sources.load(Need::Week, registry, console).await?;
-    args.supposition.impose(&mut situation, console)?;
+pub async fn run(args: Args, registry: &Registry, terminal: &Terminal) -> Result<Exit> {
+    let mut situation = args.sources.load(Need::Week, registry, terminal).await?;
+    args.supposition.impose(&mut situation, terminal)?;
     let answer = capacity(&situation.input());
-    console.present(&args.presentation, &answer, || report::capacity(&situation, &answer))?;
+    terminal.present(&args.presentation, &answer, || report::capacity(&situation, &answer))?;
     Ok(Exit::Done)
 }

@@ -13,7 +13,7 @@ use super::{
     explain::Type,
     input::{self, Source},
     live::{Connection, Live, NotInstalled},
-    output::{Console, Presentation},
+    output::{Presentation, Terminal},
     words::{date_and_time, past_time},
 };
 use crate::{
@@ -71,26 +71,26 @@ struct Known {
     only_namespace: Option<String>,
 }
 
-fn logbook_in(stored: &StoredMoves, now: Timestamp, console: &Console) -> Result<Logbook, Unreadable> {
+fn logbook_in(stored: &StoredMoves, now: Timestamp, terminal: &Terminal) -> Result<Logbook, Unreadable> {
     match stored.logbook() {
         Err(damage @ Unreadable::Damaged(_)) if let Some(rest) = stored.salvaged() => {
-            console.warn(format_args!("Moves may be missing, as {damage}"));
+            terminal.warn(format_args!("Moves may be missing, as {damage}"));
             Ok(rest)
         }
         unpacked => Ok(unpacked?.unwrap_or_else(|| Logbook::new(now))),
     }
 }
 
-fn from_file(source: &Source, now: Option<Timestamp>, console: &Console) -> Result<Known> {
+fn from_file(source: &Source, now: Option<Timestamp>, terminal: &Terminal) -> Result<Known> {
     let (stored, snapshot) = input::logbook::read(source)?;
     let now = now.or(snapshot.as_ref().map(|snapshot| snapshot.time)).unwrap_or_else(Timestamp::now);
-    let mut logbook = logbook_in(&stored, now, console).context(source.to_string())?;
+    let mut logbook = logbook_in(&stored, now, terminal).context(source.to_string())?;
     logbook.adopt(&snapshot.map_or_else(|| stored.history(), |snapshot| snapshot.history));
     Ok(Known { origin: source.to_string(), logbook, now, only_namespace: None })
 }
 
-async fn from_cluster(args: &Args, console: &Console) -> Result<Known> {
-    let live = Live::connect(&args.connection, console).await?;
+async fn from_cluster(args: &Args, terminal: &Terminal) -> Result<Known> {
+    let live = Live::connect(&args.connection, terminal).await?;
     let (origin, now) = (live.address(), args.now.unwrap_or_else(Timestamp::now));
     if live.is_tenant().await && live.installation().await.is_err_and(|error| !error.is::<NotInstalled>()) {
         let (_, named) = Type::readings(&args.subject.join("/")).swap_remove(0);
@@ -100,7 +100,7 @@ async fn from_cluster(args: &Args, console: &Console) -> Result<Known> {
         return Ok(Known { origin, logbook, now, only_namespace: Some(namespace.to_owned()) });
     }
     let stored = live.stored_moves().await?;
-    let mut logbook = logbook_in(&stored, now, console).context(origin.clone())?;
+    let mut logbook = logbook_in(&stored, now, terminal).context(origin.clone())?;
     logbook.adopt(&stored.history());
     // The descheduler stores others' migrations only once they have ended, and within a minute.
     let migrations = watch::read_once(
@@ -113,10 +113,10 @@ async fn from_cluster(args: &Args, console: &Console) -> Result<Known> {
     Ok(Known { origin, logbook: logbook.with_present(&migrations), now, only_namespace: None })
 }
 
-pub async fn run(args: Args, console: &Console) -> Result<Exit> {
+pub async fn run(args: Args, terminal: &Terminal) -> Result<Exit> {
     let Known { origin, logbook, now, only_namespace } = match &args.cluster {
-        Some(source) => from_file(source, args.now, console)?,
-        None => from_cluster(&args, console).await?,
+        Some(source) => from_file(source, args.now, terminal)?,
+        None => from_cluster(&args, terminal).await?,
     };
     let since =
         args.since.as_deref().map(|text| past_time(text, now)).transpose().map_err(anyhow::Error::msg)?;
@@ -139,7 +139,7 @@ pub async fn run(args: Args, console: &Console) -> Result<Exit> {
     };
     let scope = [Some(subject), args.namespace.map(|it| format!("the namespace {it}"))];
     let scope = Vec::from_iter(scope.into_iter().flatten().filter(|part| !part.is_empty())).join(" in ");
-    console.present(&args.presentation, &answer, || report::history(&origin, &scope, &answer))?;
+    terminal.present(&args.presentation, &answer, || report::history(&origin, &scope, &answer))?;
     Ok(Exit::Done)
 }
 

@@ -40,7 +40,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use descheduler_core::framework::Registry;
 
-use self::output::{Console, PipeClosed};
+use self::output::{PipeClosed, Terminal};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -97,42 +97,42 @@ enum Exit {
 impl Command {
     /// `cli` is the whole program's parser, for completions and the version.
     pub fn run(self, cli: clap::Command, registry: &Registry) -> ExitCode {
-        let console = Console::new();
-        let exit = match self.block_on(cli, registry, &console) {
+        let terminal = Terminal::new();
+        let exit = match self.block_on(cli, registry, &terminal) {
             Ok(exit) => exit,
             Err(error) if error.is::<PipeClosed>() => Exit::Done,
             Err(error) => {
-                console.error(format_args!("{error:#}"));
+                terminal.error(format_args!("{error:#}"));
                 Exit::Failed
             }
         };
         ExitCode::from(exit as u8)
     }
 
-    fn block_on(self, cli: clap::Command, registry: &Registry, console: &Console) -> Result<Exit> {
+    fn block_on(self, cli: clap::Command, registry: &Registry, terminal: &Terminal) -> Result<Exit> {
         // The worker keeps the watches going while this thread plans or waits at a prompt.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let exit = runtime.block_on(async {
             match self {
-                Self::Status(args) => status::run(args, registry, console).await,
-                Self::Plan(args) => plan::run(args, registry, console).await,
-                Self::Explain(args) => explain::run(args, registry, console).await,
-                Self::Rules(args) => rules::run(args, registry, console).await,
-                Self::Capacity(args) => capacity::run(args, registry, console).await,
-                Self::Ui(args) => ui::run(args, registry, console).await,
-                Self::Doctor(args) => doctor::run(args, registry, console).await,
-                Self::Apply(args) => apply::run(args, registry, console).await,
-                Self::Approve(args) => approve::run(args, console).await,
-                Self::Pause(args) => pause::pause(args, console).await,
-                Self::Resume(connection) => pause::resume(connection, console).await,
-                Self::Evacuate(args) => evacuate::run(args, registry, console).await,
-                Self::History(args) => history::run(args, console).await,
-                Self::Replay(args) => replay::run(args, registry, console).await,
-                Self::Snapshot(args) => snapshot::run(args, registry, console).await,
-                Self::Policy(args) => policy::run(args, registry, console).await,
-                Self::Completion(args) => completion::run(args, cli, console).await,
-                Self::Flags => console.print(crate::flags::help()).map(|()| Exit::Done),
-                Self::Version => console.print(cli.render_version()).map(|()| Exit::Done),
+                Self::Status(args) => status::run(args, registry, terminal).await,
+                Self::Plan(args) => plan::run(args, registry, terminal).await,
+                Self::Explain(args) => explain::run(args, registry, terminal).await,
+                Self::Rules(args) => rules::run(args, registry, terminal).await,
+                Self::Capacity(args) => capacity::run(args, registry, terminal).await,
+                Self::Ui(args) => ui::run(args, registry, terminal).await,
+                Self::Doctor(args) => doctor::run(args, registry, terminal).await,
+                Self::Apply(args) => apply::run(args, registry, terminal).await,
+                Self::Approve(args) => approve::run(args, terminal).await,
+                Self::Pause(args) => pause::pause(args, terminal).await,
+                Self::Resume(connection) => pause::resume(connection, terminal).await,
+                Self::Evacuate(args) => evacuate::run(args, registry, terminal).await,
+                Self::History(args) => history::run(args, terminal).await,
+                Self::Replay(args) => replay::run(args, registry, terminal).await,
+                Self::Snapshot(args) => snapshot::run(args, registry, terminal).await,
+                Self::Policy(args) => policy::run(args, registry, terminal).await,
+                Self::Completion(args) => completion::run(args, cli, terminal).await,
+                Self::Flags => terminal.print(crate::flags::help()).map(|()| Exit::Done),
+                Self::Version => terminal.print(cli.render_version()).map(|()| Exit::Done),
             }
         });
         runtime.shutdown_background();

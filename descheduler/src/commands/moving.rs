@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use super::{
     live::{Activity, Installation, Live},
-    output::Console,
+    output::Terminal,
 };
 use crate::{
     act::Actuator,
@@ -40,10 +40,10 @@ pub async fn start_engine(
     installation: Option<&Installation>,
     command: &'static str,
     migration_timeout: Duration,
-    console: &Console,
+    terminal: &Terminal,
 ) -> Result<Engine> {
     let history = live.history(installation).await;
-    console.working("Reading the cluster");
+    terminal.working("Reading the cluster");
     let (kinds, home) = live.kinds();
     let mut cache = Cache::new(&live.config, watch::DEFAULT_MAX_AGE, Arc::default())?.at_home(home);
     // Only the descheduler may use an approval, or two processes could each use the same.
@@ -64,11 +64,11 @@ pub async fn start_engine(
 }
 
 /// Writes the events and the history that are still to write.
-pub async fn stop_engine(mut engine: Engine, console: &Console) {
+pub async fn stop_engine(mut engine: Engine, terminal: &Terminal) {
     if let Some(recorder) = &mut engine.recorder
         && let Err(why) = recorder.finish().await
     {
-        console.warn(format_args!("Moves are missing from `descheduler history`: {why}"));
+        terminal.warn(format_args!("Moves are missing from `descheduler history`: {why}"));
     }
     engine.reporter.flush().await;
 }
@@ -81,7 +81,7 @@ pub fn snapshot(engine: &mut Engine) -> Result<Cluster> {
 }
 
 /// Two evictors would each count only their own moves against the limits.
-pub fn check_alone(installation: Option<&Installation>, console: &Console) -> Result<()> {
+pub fn check_alone(installation: Option<&Installation>, terminal: &Terminal) -> Result<()> {
     match installation.map(|found| (found.activity, found.origin())) {
         Some((Activity::Evicting, origin)) => {
             bail!(
@@ -90,7 +90,7 @@ pub fn check_alone(installation: Option<&Installation>, console: &Console) -> Re
             )
         }
         Some((Activity::Occasional, origin)) => {
-            console.warn(format_args!("The descheduler of {origin} evicts too, whenever its Job runs"));
+            terminal.warn(format_args!("The descheduler of {origin} evicts too, whenever its Job runs"));
         }
         _ => {}
     }
@@ -101,7 +101,7 @@ pub fn check_alone(installation: Option<&Installation>, console: &Console) -> Re
 pub struct Moves<'a> {
     pub entries: Vec<TrackedMove>,
     pub policy: Rc<Policy>,
-    pub console: &'a Console,
+    pub terminal: &'a Terminal,
 }
 
 impl Moves<'_> {
@@ -126,7 +126,8 @@ impl Moves<'_> {
                 self.change(&stuck.record.made, MoveState::Begun, failed);
             }
             Event::CannotCancel(stuck, error) => {
-                self.console.warn(format_args!("Cannot cancel the stuck migration of {}: {error}", stuck.vm));
+                self.terminal
+                    .warn(format_args!("Cannot cancel the stuck migration of {}: {error}", stuck.vm));
             }
         }
         self.record(engine).await;
@@ -143,7 +144,7 @@ impl Moves<'_> {
     pub fn warn_of(&self, wait: &Wait) {
         if let Some(why) = &wait.fault {
             let seconds = wait.until.duration_since(Instant::now()).as_secs_f64();
-            self.console.warn(format_args!("Waiting {seconds:.0} s: {why}"));
+            self.terminal.warn(format_args!("Waiting {seconds:.0} s: {why}"));
         }
     }
 
@@ -162,7 +163,7 @@ impl Moves<'_> {
         let entry = &mut self.entries[index];
         if entry.state != state {
             entry.state = state;
-            self.console.note(report::progress(entry));
+            self.terminal.note(report::progress(entry));
         }
     }
 

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     Exit,
     live::{Connection, Live},
-    output::Console,
+    output::Terminal,
     words::{date_and_time, length_of_time, time_after},
 };
 use crate::{
@@ -44,30 +44,30 @@ struct End {
     until: Option<Timestamp>,
 }
 
-pub async fn pause(args: Args, console: &Console) -> Result<Exit> {
+pub async fn pause(args: Args, terminal: &Terminal) -> Result<Exit> {
     let until = args.end.until.map_or_else(|| time_after(args.end.lasting.unwrap_or_default()), Ok)?;
     ensure!(Timestamp::now() < until, "{until} has passed");
-    let live = Live::connect(&args.connection, console).await?;
+    let live = Live::connect(&args.connection, terminal).await?;
     let namespace = resource_namespace(&live).await?;
     match holds::pause(&live.client, &namespace, until, args.reason.as_deref()).await? {
         Some(LongerPause { until, reason }) => {
             let reason = reason.map(|it| format!(" ({})", inert(it))).unwrap_or_default();
-            console.print(format!(
+            terminal.print(format!(
                 "Moves are already paused for longer, until {until:.0}{reason}, and stay so.\n"
             ))?;
-            console.note("To shorten that pause, run `descheduler resume` and then pause again.");
+            terminal.note("To shorten that pause, run `descheduler resume` and then pause again.");
         }
-        None => console.print(format!("No move begins until {until:.0}. Migrations under way go on.\n"))?,
+        None => terminal.print(format!("No move begins until {until:.0}. Migrations under way go on.\n"))?,
     }
     Ok(Exit::Done)
 }
 
-pub async fn resume(connection: Connection, console: &Console) -> Result<Exit> {
-    let live = Live::connect(&connection, console).await?;
+pub async fn resume(connection: Connection, terminal: &Terminal) -> Result<Exit> {
+    let live = Live::connect(&connection, terminal).await?;
     let spec = holds::resume(&live.client, &resource_namespace(&live).await?).await?;
     let held = Spec::from_value(&spec).ok().and_then(|spec| spec.held(Timestamp::now()));
-    console.print("Moves are not paused.\n")?;
-    held.into_iter().for_each(|held| console.warn(format_args!("They are still held: {}", held.summary)));
+    terminal.print("Moves are not paused.\n")?;
+    held.into_iter().for_each(|held| terminal.warn(format_args!("They are still held: {}", held.summary)));
     Ok(Exit::Done)
 }
 

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::{
     Exit, explain,
-    output::{Console, Presentation, StreamedList, even_unread},
+    output::{Presentation, StreamedList, Terminal, even_unread},
     roll::{self, Rehearsal},
     saved::SavedPlan,
     sources::{Need, Sources},
@@ -130,7 +130,7 @@ impl Goal {
     }
 }
 
-pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
+pub async fn run(args: Args, registry: &Registry, terminal: &Terminal) -> Result<Exit> {
     let Args {
         cycles,
         drain,
@@ -149,12 +149,12 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         [] => Need::Policy,
         _ => Need::Nothing,
     };
-    let mut situation = sources.load(need, registry, console).await?;
-    let supposed = supposition.impose(&mut situation, console)?;
+    let mut situation = sources.load(need, registry, terminal).await?;
+    let supposed = supposition.impose(&mut situation, terminal)?;
 
     if rehearsal.is_given() {
-        let request = rehearsal.request(delete_emptydir_data, &situation, &sources, console).await?;
-        return roll::rehearse(&request, &situation, &presentation, console);
+        let request = rehearsal.request(delete_emptydir_data, &situation, &sources, terminal).await?;
+        return roll::rehearse(&request, &situation, &presentation, terminal);
     }
     if goal.is_given() {
         let goal = goal.resolve(&situation, leave_behind, delete_emptydir_data, namespace.as_deref())?;
@@ -162,7 +162,8 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         let saved = SavedPlan { supposed, ..SavedPlan::new(found.plan.clone(), &situation) };
         let answer =
             GoalAnswer { verdict: &found.verdict, emptied: &found.emptied, place: &found.place, saved };
-        let shown = console.present(&presentation, &answer, || report::rearranged(&situation, &goal, &found));
+        let shown =
+            terminal.present(&presentation, &answer, || report::rearranged(&situation, &goal, &found));
         return even_unread(shown, if found.verdict == Feasibility::Reached { Exit::Done } else { Exit::No });
     }
     if !drain.is_empty() {
@@ -170,18 +171,18 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         let drain = drain_together(&situation.cluster, &nodes, situation.now)
             .map_err(|node| anyhow!("there is no node {node}"))?
             .weighed(&situation.input());
-        let shown = console.present(&presentation, &drain, || report::drain(&situation, &drain));
+        let shown = terminal.present(&presentation, &drain, || report::drain(&situation, &drain));
         return if drain.is_clear() { shown.map(|()| Exit::Done) } else { even_unread(shown, Exit::No) };
     }
     let namespace = namespace.as_deref();
     if let Some(cycles) = cycles {
-        look_ahead(&situation, cycles.into(), namespace, &presentation, console)?;
+        look_ahead(&situation, cycles.into(), namespace, &presentation, terminal)?;
     } else {
         let mut plan = descheduler_core::plan(&situation.input());
         let elsewhere = narrow(&mut plan, namespace);
         let saved = SavedPlan { supposed, ..SavedPlan::new(plan, &situation) };
         let report = || report::plan(&situation, &saved.plan).narrowed(namespace, elsewhere);
-        console.present(&presentation, &saved, report)?;
+        terminal.present(&presentation, &saved, report)?;
     }
     Ok(Exit::Done)
 }
@@ -192,11 +193,11 @@ fn look_ahead(
     cycles: usize,
     namespace: Option<&str>,
     presentation: &Presentation,
-    console: &Console,
+    terminal: &Terminal,
 ) -> Result<()> {
     let usual = SignedDuration::from_secs(Spec::default().interval_seconds().into());
     let interval = situation.settings.interval.unwrap_or(usual);
-    let mut data = presentation.data().map(|format| StreamedList::new(console, format, "plans"));
+    let mut data = presentation.data().map(|format| StreamedList::new(terminal, format, "plans"));
     let mut outlook =
         Outlook::listing(if presentation.shows_all() && data.is_none() { usize::MAX } else { MOST_LISTED });
     let mut elsewhere = 0;
@@ -210,10 +211,10 @@ fn look_ahead(
     match data {
         Some(data) => {
             data.finish("ending", &ending)?;
-            console.warn_of(page());
+            terminal.warn_of(page());
             Ok(())
         }
-        None => console.present(presentation, &(), page),
+        None => terminal.present(presentation, &(), page),
     }
 }
 

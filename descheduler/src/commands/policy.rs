@@ -8,7 +8,7 @@ use super::{
     Exit,
     input::{self, Source},
     live::{Connection, Live},
-    output::{Console, Data},
+    output::{Data, Terminal},
     settings::PLATFORM_PROMETHEUS,
 };
 
@@ -29,14 +29,14 @@ pub struct Args {
     connection: Connection,
 }
 
-pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
+pub async fn run(args: Args, registry: &Registry, terminal: &Terminal) -> Result<Exit> {
     let settings = if let Some(file) = &args.file {
-        input::policy::read(file)?.check(Some(PLATFORM_PROMETHEUS), registry, console)?
+        input::policy::read(file)?.check(Some(PLATFORM_PROMETHEUS), registry, terminal)?
     } else {
-        let live = Live::connect(&args.connection, console).await?;
+        let live = Live::connect(&args.connection, terminal).await?;
         let prometheus = live.is_openshift().await.then_some(PLATFORM_PROMETHEUS);
-        live.installation().await.context("no FILE was given")?.settings(prometheus, registry, console)?
+        live.installation().await.context("no FILE was given")?.settings(prometheus, registry, terminal)?
     };
-    console.data(args.output, settings.policy.document())?;
+    terminal.data(args.output, settings.policy.document())?;
     Ok(Exit::Done)
 }

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::{
     Exit, input,
     live::Live,
-    output::{Console, Presentation},
+    output::{Presentation, Terminal},
     settings::{Form, Written},
     sources::{Need, Sources},
     words::{date_and_time, length_of_time},
@@ -70,11 +70,11 @@ struct Answer<'a> {
     comparison: Option<&'a Comparison>,
 }
 
-pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
+pub async fn run(args: Args, registry: &Registry, terminal: &Terminal) -> Result<Exit> {
     if args.sources.cluster.is_none() && args.sources.usage.is_none() {
-        return args.compare(registry, console).await;
+        return args.compare(registry, terminal).await;
     }
-    let situation = args.sources.load(Need::Policy, registry, console).await?;
+    let situation = args.sources.load(Need::Policy, registry, terminal).await?;
     check_replayable(&situation.settings)?;
     let from = args.start(situation.usage.end.unwrap_or(situation.now))?;
     let interval = args.interval.map(|it| it.0).or(situation.settings.interval).unwrap_or(DEFAULT_INTERVAL);
@@ -82,13 +82,13 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     // Whoever writes the events wants to see them answered, unless the policy says outright that it does not.
     let places = situation.settings.policy.document().placement != Some(false);
     let script = Script { from, interval, events: &events, places };
-    let replay = play(&situation.input(), script, "Replaying", console).map_err(|error| {
+    let replay = play(&situation.input(), script, "Replaying", terminal).map_err(|error| {
         match (error.downcast_ref(), &args.events) {
             (Some(ReplayError::Events(_)), Some(file)) => error.context(file.to_string()),
             _ => error,
         }
     })?;
-    args.present(&situation, &replay, None, &report::assumed_of_files(script), console)
+    args.present(&situation, &replay, None, &report::assumed_of_files(script), terminal)
 }
 
 impl Args {
@@ -97,14 +97,14 @@ impl Args {
     }
 
     /// Sets what Prometheus remembers beside what each aggressiveness would have done.
-    async fn compare(&self, registry: &Registry, console: &Console) -> Result<Exit> {
+    async fn compare(&self, registry: &Registry, terminal: &Terminal) -> Result<Exit> {
         let Sources { policy, now, connection, monitoring, .. } = &self.sources;
         let given = policy.as_ref().map(input::policy::read).transpose()?;
         let now = now.map_or_else(Timestamp::now, |now| now.min(Timestamp::now()));
         let asked = self.start(now)?;
-        let live = Live::connect(connection, console).await?;
+        let live = Live::connect(connection, terminal).await?;
         let prometheus = monitoring.find(&live).await;
-        let settings = settings(&live, given, prometheus.url(), registry, console).await?;
+        let settings = settings(&live, given, prometheus.url(), registry, terminal).await?;
         check_replayable(&settings)?;
         let named = (prometheus.choose(&settings.policy))
             .context("a replay reads the past from Prometheus, and none was found; pass --prometheus-url")?;
@@ -115,13 +115,13 @@ impl Args {
 
         let (source, progress) = (
             prometheus.source(&live, &settings.policy, Some(&named)),
-            console.progress("Reading Prometheus"),
+            terminal.progress("Reading Prometheus"),
         );
         let recording = measure::record(&source, &cluster, (asked, now), progress).await;
         let Recording { usage, arrivals, events, first, from } =
             recording.map_err(|error| prometheus.advising(error, &named))?;
         if from > asked {
-            console.warn(format_args!(
+            terminal.warn(format_args!(
                 "Prometheus remembers the VMs only from {from}, so the replay starts there"
             ));
         }
@@ -140,7 +140,7 @@ impl Args {
         let Situation { settings, cluster, usage, history, .. } = &situation;
         let own = aggressiveness(settings.policy.document());
         let script = Script { from, interval, events: &events, places: settings.policy.places_vms() };
-        let replay = play(&situation.input(), script, "Replaying the policy", console)?;
+        let replay = play(&situation.input(), script, "Replaying the policy", terminal)?;
         let mut comparison = Comparison::new(recount(&situation.input(), from, &arrivals)?, own);
         for level in LEVELS.into_iter().filter(|_| own.is_some()) {
             let run = if own == Some(level) {
@@ -148,12 +148,12 @@ impl Args {
             } else {
                 let policy = Policy::from_document(with_level(settings.policy.document(), level), registry)?;
                 let input = Input::new(&policy, cluster, usage, history, now);
-                play(&input, script, &format!("Replaying it as {level:?}"), console)?
+                play(&input, script, &format!("Replaying it as {level:?}"), terminal)?
             };
             comparison.add(level, run);
         }
         let assumptions = report::assumed_of_prometheus(script, from.duration_since(first));
-        self.present(&situation, &replay, Some(&comparison), &assumptions, console)
+        self.present(&situation, &replay, Some(&comparison), &assumptions, terminal)
     }
 
     fn present(
@@ -162,10 +162,10 @@ impl Args {
         replay: &Replay,
         comparison: Option<&Comparison>,
         assumptions: &[String],
-        console: &Console,
+        terminal: &Terminal,
     ) -> Result<Exit> {
         let page = || report::replay(situation, replay, comparison, assumptions);
-        console.present(&self.presentation, &Answer { replay, assumptions, comparison }, page)?;
+        terminal.present(&self.presentation, &Answer { replay, assumptions, comparison }, page)?;
         Ok(Exit::Done)
     }
 }
@@ -187,8 +187,8 @@ fn check_replayable(settings: &Settings) -> Result<()> {
     )
 }
 
-fn play(input: &Input<'_>, script: Script<'_>, task: &str, console: &Console) -> Result<Replay> {
-    let mut progress = console.progress(task);
+fn play(input: &Input<'_>, script: Script<'_>, task: &str, terminal: &Terminal) -> Result<Replay> {
+    let mut progress = terminal.progress(task);
     Ok(replay(input, script, &mut |done, cycles| progress(done as f64 / cycles as f64))?)
 }
 
@@ -198,12 +198,12 @@ async fn settings(
     given: Option<Written>,
     prometheus: Option<&str>,
     registry: &Registry,
-    console: &Console,
+    terminal: &Terminal,
 ) -> Result<Settings> {
     if let Some(given) = given {
-        return given.check(prometheus, registry, console);
+        return given.check(prometheus, registry, terminal);
     }
-    let installed = live.installation_if_any().await.map(|it| it.settings(prometheus, registry, console));
+    let installed = live.installation_if_any().await.map(|it| it.settings(prometheus, registry, terminal));
     let (named, client) = match installed.transpose()? {
         Some(installed) if aggressiveness(installed.policy.document()).is_some() => return Ok(installed),
         Some(installed) => {
@@ -212,7 +212,7 @@ async fn settings(
                 Err(_) => "cannot be replayed, as it judges nodes by a query or by metrics.k8s.io".to_owned(),
             };
             let Settings { origin, policy, .. } = installed;
-            console.warn(format_args!("{origin} {why}, so the recommended settings are replayed"));
+            terminal.warn(format_args!("{origin} {why}, so the recommended settings are replayed"));
             (policy.prometheus().map(|named| named.url.clone()), policy.document().prometheus_client.clone())
         }
         None => Default::default(),
@@ -223,7 +223,7 @@ async fn settings(
     });
     let origin = "KubeVirtRelieveAndMigrate with virtualMachines.goal: Contention".to_owned();
     let recommended = Written { origin, form: Form::Resource { manifest, place: None } };
-    let settings = recommended.check(named.as_deref().or(prometheus), registry, console)?;
+    let settings = recommended.check(named.as_deref().or(prometheus), registry, terminal)?;
     let mut document = settings.policy.document().clone();
     document.prometheus_client = client;
     Ok(Settings { policy: Policy::from_document(document, registry)?, ..settings })

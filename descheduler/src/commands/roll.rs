@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{
     Exit,
     live::Live,
-    output::{Console, Presentation, even_unread},
+    output::{Presentation, Terminal, even_unread},
     sources::Sources,
     words::node_name,
 };
@@ -65,7 +65,7 @@ impl Rehearsal {
         delete_emptydir_data: bool,
         situation: &Situation,
         sources: &Sources,
-        console: &Console,
+        terminal: &Terminal,
     ) -> Result<RollRequest> {
         let mut request =
             self.breadth.request(self.roll.as_deref().unwrap_or_default(), delete_emptydir_data)?;
@@ -74,7 +74,7 @@ impl Rehearsal {
         let object = if sources.cluster.is_some() {
             situation.pools.iter().find(|pool| pool["metadata"]["name"] == **name).cloned()
         } else {
-            let live = Live::connect(&sources.connection, console).await?;
+            let live = Live::connect(&sources.connection, terminal).await?;
             let path = api::object_path(
                 "/apis/machineconfiguration.openshift.io/v1",
                 "",
@@ -108,10 +108,10 @@ pub fn rehearse(
     request: &RollRequest,
     situation: &Situation,
     presentation: &Presentation,
-    console: &Console,
+    terminal: &Terminal,
 ) -> Result<Exit> {
     let roll = roll(&situation.input(), request).map_err(|why| anyhow!(why))?;
-    let shown = console.present(presentation, &roll, || report::roll::rehearsed(situation, &roll));
+    let shown = terminal.present(presentation, &roll, || report::roll::rehearsed(situation, &roll));
     even_unread(shown, if roll.blockers.is_empty() { Exit::Done } else { Exit::No })
 }
 

@@ -9,7 +9,7 @@ use descheduler_core::{
 
 use super::{
     Exit,
-    output::{Console, Presentation, even_unread},
+    output::{Presentation, Terminal, even_unread},
     sources::{Need, Sources},
 };
 use crate::report;
@@ -32,8 +32,8 @@ pub struct Args {
     sources: Sources,
 }
 
-pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
-    let situation = args.sources.load(Need::Any, registry, console).await?;
+pub async fn run(args: Args, registry: &Registry, terminal: &Terminal) -> Result<Exit> {
+    let situation = args.sources.load(Need::Any, registry, terminal).await?;
     let (cluster, vms) = (&situation.cluster, Kind::VirtualMachineInstance);
     ensure!(
         cluster.access(vms) != Access::Forbidden,
@@ -52,5 +52,5 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     }
     let holds = book.broken_required().next().is_none() && book.unchecked().is_empty();
     let exit = if holds { Exit::Done } else { Exit::No };
-    even_unread(console.present(&args.presentation, &book, || report::rules(&situation, &book)), exit)
+    even_unread(terminal.present(&args.presentation, &book, || report::rules(&situation, &book)), exit)
 }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{
-    output::Console,
+    output::Terminal,
     settings::{Form, Written},
 };
 use crate::report::{Settings, Situation};
@@ -46,11 +46,11 @@ impl From<&Settings> for SavedPolicy {
 
 impl SavedPolicy {
     /// A plan that was made with no policy holds the empty one.
-    pub fn compile(&self, registry: &Registry, console: &Console) -> Result<Policy> {
+    pub fn compile(&self, registry: &Registry, terminal: &Terminal) -> Result<Policy> {
         if self.document == *Policy::default().document() {
             return Ok(Policy::default());
         }
-        Ok(self.written().check(None, registry, console)?.policy)
+        Ok(self.written().check(None, registry, terminal)?.policy)
     }
 
     pub fn written(&self) -> Written {

@@ -10,7 +10,7 @@ use descheduler_core::{
 use jiff::SignedDuration;
 use serde_json::Value;
 
-use super::output::Console;
+use super::output::Terminal;
 use crate::report::Settings;
 
 pub use descheduler_core::resource::PLATFORM_PROMETHEUS;
@@ -66,13 +66,13 @@ impl Written {
         &self,
         prometheus: Option<&str>,
         registry: &Registry,
-        console: &Console,
+        terminal: &Terminal,
     ) -> Result<Settings> {
         let origin = self.origin.clone();
         let (policy, interval, warnings) = self.compile(prometheus, registry).context(origin.clone())?;
         crate::act::check_plugins(&policy).context(origin.clone())?;
         for warning in warnings.iter().chain(policy.warnings()) {
-            console.warn(format_args!("{origin}: {warning}"));
+            terminal.warn(format_args!("{origin}: {warning}"));
         }
         Ok(Settings { origin, policy, interval, installed: false })
     }

@@ -15,7 +15,7 @@ use super::{
     Exit,
     input::{self, Source},
     live::{Connection, Live, Monitoring},
-    output::Console,
+    output::Terminal,
     saved::{SavedPolicy, Snapshot},
     sources::{Need, reading_load},
 };
@@ -39,19 +39,19 @@ pub struct Args {
     monitoring: Monitoring,
 }
 
-pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
+pub async fn run(args: Args, registry: &Registry, terminal: &Terminal) -> Result<Exit> {
     let written = args.policy.as_ref().map(input::policy::read).transpose()?;
-    let live = Live::connect(&args.connection, console).await?;
+    let live = Live::connect(&args.connection, terminal).await?;
     let prometheus = args.monitoring.find(&live).await;
     let (settings, history) = live.settings(written.as_ref(), prometheus.url(), registry).await;
     let settings = match written {
         Some(_) => Some(settings?),
         None => {
-            settings.inspect_err(|error| console.warn(format_args!("No policy is saved: {error:#}"))).ok()
+            settings.inspect_err(|error| terminal.warn(format_args!("No policy is saved: {error:#}"))).ok()
         }
     };
 
-    let mut list = List::open(console);
+    let mut list = List::open(terminal);
     let on_object =
         |kind, json: &str| list.push(&redact(kind, json).unwrap_or_else(|_| unreadable(kind, json)));
     let cluster = live.read(on_object).await?;
@@ -60,11 +60,11 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
 
     let policy = settings.as_ref().map(|settings| settings.policy.clone()).unwrap_or_default();
     let mut usage = prometheus.measure(&live, &policy, &cluster).await;
-    usage.problems.iter().for_each(|problem| console.warn(problem));
+    usage.problems.iter().for_each(|problem| terminal.warn(problem));
     if let Some(named) = prometheus.choose(&policy).filter(|_| !policy.needs().history) {
         // So that LoadAwareRebalance can be tried on the snapshot of a cluster that does not run it yet.
         let reading = reading_load(named, &policy, Need::Load, registry)?;
-        add_history(&mut usage, prometheus.measure(&live, &reading, &cluster).await, console);
+        add_history(&mut usage, prometheus.measure(&live, &reading, &cluster).await, terminal);
     }
 
     list.close(&Snapshot {
@@ -82,9 +82,9 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     Ok(Exit::Done)
 }
 
-fn add_history(usage: &mut Usage, measured: Usage, console: &Console) {
+fn add_history(usage: &mut Usage, measured: Usage, terminal: &Terminal) {
     if let Some(problem) = measured.problems.first() {
-        return console.warn(format_args!("No usage history is saved: {problem}"));
+        return terminal.warn(format_args!("No usage history is saved: {problem}"));
     }
     (usage.step_seconds, usage.end) = (measured.step_seconds, measured.end);
     (usage.pods, usage.vms, usage.nodes) = (measured.pods, measured.vms, measured.nodes);
@@ -105,7 +105,7 @@ fn unreadable(kind: Kind, json: &str) -> Value {
 
 /// Writes a List as its items arrive, one on each line.
 struct List<'a> {
-    console: &'a Console,
+    terminal: &'a Terminal,
     unwritten: String,
     separator: &'static str,
     written: Result<()>,
@@ -114,9 +114,9 @@ struct List<'a> {
 impl<'a> List<'a> {
     const CHUNK_BYTES: usize = 1 << 20;
 
-    fn open(console: &'a Console) -> Self {
+    fn open(terminal: &'a Terminal) -> Self {
         let unwritten = r#"{"apiVersion":"v1","items":["#.to_owned();
-        Self { console, unwritten, separator: "\n", written: Ok(()) }
+        Self { terminal, unwritten, separator: "\n", written: Ok(()) }
     }
 
     fn push(&mut self, item: &Value) {
@@ -125,7 +125,7 @@ impl<'a> List<'a> {
         if self.unwritten.len() >= Self::CHUNK_BYTES {
             let chunk = std::mem::take(&mut self.unwritten);
             if self.written.is_ok() {
-                self.written = self.console.print_more(chunk);
+                self.written = self.terminal.print_more(chunk);
             }
         }
     }
@@ -133,6 +133,7 @@ impl<'a> List<'a> {
     fn close(self, snapshot: &Snapshot) -> Result<()> {
         self.written?;
         let snapshot = inert_json(serde_json::to_string(snapshot)?);
-        self.console.print(format!("{}\n],\n\"snapshot\":{snapshot},\n\"kind\":\"List\"}}\n", self.unwritten))
+        self.terminal
+            .print(format!("{}\n],\n\"snapshot\":{snapshot},\n\"kind\":\"List\"}}\n", self.unwritten))
     }
 }

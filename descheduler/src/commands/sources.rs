@@ -13,7 +13,7 @@ use serde_json::json;
 use super::{
     input::{self, Source, dump::Dump},
     live::{Connection, Live, Monitoring},
-    output::Console,
+    output::Terminal,
     settings::{PLATFORM_PROMETHEUS, Written},
     words::date_and_time,
 };
@@ -57,8 +57,8 @@ pub enum Need {
 }
 
 impl Sources {
-    pub async fn load(&self, need: Need, registry: &Registry, console: &Console) -> Result<Situation> {
-        self.load_over(None, need, registry, console).await
+    pub async fn load(&self, need: Need, registry: &Registry, terminal: &Terminal) -> Result<Situation> {
+        self.load_over(None, need, registry, terminal).await
     }
 
     /// `live` is a connection that the command has already made.
@@ -67,28 +67,28 @@ impl Sources {
         live: Option<&Live<'_>>,
         need: Need,
         registry: &Registry,
-        console: &Console,
+        terminal: &Terminal,
     ) -> Result<Situation> {
-        self.check_time(console)?;
+        self.check_time(terminal)?;
         // The small files come first, so that a slip in one costs no wait.
         let written = self.policy.as_ref().map(input::policy::read).transpose()?;
         let usage = self.usage.as_ref().map(Source::parse).transpose()?;
         let mut situation = match (&self.cluster, live) {
-            (Some(source), _) => from_file(source, written, usage, need, registry, console)?,
-            (None, Some(live)) => self.read_live(live, written, usage, need, registry, console).await?,
+            (Some(source), _) => from_file(source, written, usage, need, registry, terminal)?,
+            (None, Some(live)) => self.read_live(live, written, usage, need, registry, terminal).await?,
             (None, None) => {
-                let live = Live::connect(&self.connection, console).await?;
-                self.read_live(&live, written, usage, need, registry, console).await?
+                let live = Live::connect(&self.connection, terminal).await?;
+                self.read_live(&live, written, usage, need, registry, terminal).await?
             }
         };
         situation.now = self.now.unwrap_or(situation.now);
         situation.history.observe(&situation.cluster, situation.now);
-        console.working("Planning");
+        terminal.working("Planning");
         Ok(situation)
     }
 
     /// A live cluster shows only the present, whatever `--now` says.
-    fn check_time(&self, console: &Console) -> Result<()> {
+    fn check_time(&self, terminal: &Terminal) -> Result<()> {
         let Some(now) = self.now.filter(|_| self.cluster.is_none()) else { return Ok(()) };
         let ahead = now.duration_since(Timestamp::now());
         if ahead < -PRESENT && self.usage.is_none() {
@@ -98,7 +98,7 @@ impl Sources {
             );
         }
         if ahead.abs() > PRESENT {
-            console.warn(format_args!(
+            terminal.warn(format_args!(
                 "The cluster is read as it is at present; only the clock is set to {now}"
             ));
         }
@@ -112,7 +112,7 @@ impl Sources {
         usage: Option<Usage>,
         need: Need,
         registry: &Registry,
-        console: &Console,
+        terminal: &Terminal,
     ) -> Result<Situation> {
         let prometheus = self.monitoring.find(live).await;
         let (settings, history) = match need {
@@ -120,7 +120,7 @@ impl Sources {
             Need::Any | Need::Load | Need::Week if written.is_none() => {
                 let found = live.installation_if_any().await;
                 let settings =
-                    found.as_ref().map(|found| found.settings(prometheus.url(), registry, console));
+                    found.as_ref().map(|found| found.settings(prometheus.url(), registry, terminal));
                 (settings.transpose()?.unwrap_or_default(), live.history(found.as_ref()).await)
             }
             _ => {
@@ -185,13 +185,13 @@ fn from_file(
     usage: Option<Usage>,
     need: Need,
     registry: &Registry,
-    console: &Console,
+    terminal: &Terminal,
 ) -> Result<Situation> {
     // Nothing is measured, so any URL will do.
-    let check = |written: &Written| written.check(Some(PLATFORM_PROMETHEUS), registry, console);
+    let check = |written: &Written| written.check(Some(PLATFORM_PROMETHEUS), registry, terminal);
     let given = written.as_ref().map(check).transpose()?;
     let Dump { cluster, snapshot, mut policies, status, pools, assumed } =
-        input::dump::read(source, console)?;
+        input::dump::read(source, terminal)?;
     // A snapshot has only a stub of its KubeDescheduler, and its policy apart.
     policies.retain(|written| snapshot.is_none() || !written.is_resource());
     // A KubeDescheduler outranks the ConfigMap that was made from it.

@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::{
     Exit,
     live::{Activity, Connection, Installation, Live, items},
-    output::{Console, Presentation},
+    output::{Presentation, Terminal},
     settings::PLATFORM_PROMETHEUS,
 };
 use crate::{
@@ -38,8 +38,8 @@ pub struct Args {
     connection: Connection,
 }
 
-pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
-    let live = Live::connect(&args.connection, console).await?;
+pub async fn run(args: Args, registry: &Registry, terminal: &Terminal) -> Result<Exit> {
+    let live = Live::connect(&args.connection, terminal).await?;
     let installation = live.installation().await?;
     let origin = installation.origin();
     let name = installation.require_status("publishes no status")?;
@@ -49,7 +49,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
 
     let mut problems = installation.resource().map(complaints).unwrap_or_default();
     // Nothing is measured, so any URL will do.
-    let settings = installation.settings(Some(PLATFORM_PROMETHEUS), registry, &Console::silent());
+    let settings = installation.settings(Some(PLATFORM_PROMETHEUS), registry, &Terminal::silent());
     let settings = settings.map_err(|error| problems.push(format!("{error:#}"))).ok();
     let cluster = watch::read_once(&live.client, [Kind::Node, Kind::KubeVirt], "", |_, _| {}).await;
     let cluster = cluster.map_err(|error| problems.push(format!("The hosts are not known: {error:#}"))).ok();
@@ -63,7 +63,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         hosts: cluster.map(|cluster| TroubledHost::in_trouble(&cluster, &published)),
         published: published.into(),
     };
-    console.present(&args.presentation, &overview, || status::page(&live.address(), origin, &overview))?;
+    terminal.present(&args.presentation, &overview, || status::page(&live.address(), origin, &overview))?;
     Ok(Exit::Done)
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use descheduler_core::preview::{add_node, remove_nodes};
 
-use super::{output::Console, words::node_name};
+use super::{output::Terminal, words::node_name};
 use crate::report::{self, Situation, text::count};
 
 const MOST_ADDED: usize = 1000;
@@ -26,7 +26,7 @@ fn model(text: &str) -> Result<String, &'static str> {
 
 impl Supposition {
     /// Changes the cluster, and returns how, unless nothing was asked.
-    pub fn impose(&self, situation: &mut Situation, console: &Console) -> Result<Option<String>> {
+    pub fn impose(&self, situation: &mut Situation, terminal: &Terminal) -> Result<Option<String>> {
         ensure!(self.add_node.len() <= MOST_ADDED, "--add-node: at most {MOST_ADDED} nodes can be added");
         let mut changes = Vec::new();
         // New nodes come first, so that one can stand in for the node that it is like.
@@ -43,7 +43,7 @@ impl Supposition {
             if let Some(first) = pending.first() {
                 let (all, first) =
                     (count(pending.len(), "workload"), report::name(&situation.cluster, first));
-                console.warn(format_args!("Without {without}, {all} would be pending, such as {first}"));
+                terminal.warn(format_args!("Without {without}, {all} would be pending, such as {first}"));
             }
             changes.push(format!("without {without}"));
         }

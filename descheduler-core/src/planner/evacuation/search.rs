@@ -52,9 +52,8 @@ pub fn plan_evacuation(input: &Input<'_>, orders: &[Order]) -> EvacuationPlan {
     let nodes: Vec<Name> = orders.iter().map(|order| order.node.clone()).collect();
     let mut refusals = failing(input);
     refusals.extend(input.refused.clone());
-    for order in orders.iter().filter(|order| !order.delete_emptydir_data) {
-        refusals.extend(keeping_data(input.cluster, &order.node));
-    }
+    let careful = orders.iter().filter(|order| !order.delete_emptydir_data);
+    refusals.extend(keeping_data(input.cluster, careful.map(|order| &order.node)));
     let input = input.refusing(&refusals);
     let input = if orders.iter().all(|order| order.overrides) { input.at_any_time() } else { input };
     let goal = Rearrangement::Empty { nodes, leave_behind: true, delete_emptydir_data: true };

@@ -12,7 +12,7 @@ use super::{
     Exit,
     grammar::command_first,
     live::{Connection, Live, text},
-    output::Console,
+    output::Terminal,
 };
 use crate::{api, report::text::shell_word};
 
@@ -30,11 +30,11 @@ pub struct Args {
     line: Vec<String>,
 }
 
-pub async fn run(args: Args, mut program: clap::Command, console: &Console) -> Result<Exit> {
+pub async fn run(args: Args, mut program: clap::Command, terminal: &Terminal) -> Result<Exit> {
     if !args.line.is_empty() {
         if let Some(partial) = PartialName::at_end_of(&args.line, program) {
             let words = tokio::time::timeout(PATIENCE, partial.fill()).await??;
-            console.print(words.into_iter().map(|word| word + "\n").collect::<String>())?;
+            terminal.print(words.into_iter().map(|word| word + "\n").collect::<String>())?;
         }
         return Ok(Exit::Done);
     }
@@ -46,7 +46,7 @@ pub async fn run(args: Args, mut program: clap::Command, console: &Console) -> R
         Shell::Fish => include_str!("names.fish").bytes(),
         _ => "".bytes(),
     });
-    console.print(script)?;
+    terminal.print(script)?;
     Ok(Exit::Done)
 }
 
@@ -101,8 +101,8 @@ impl PartialName {
 
     /// The words that could stand there.
     async fn fill(&self) -> Result<BTreeSet<String>> {
-        let console = Console::silent();
-        let live = Live::connect(&self.connection, &console).await?;
+        let terminal = Terminal::silent();
+        let live = Live::connect(&self.connection, &terminal).await?;
         let mut spellings = Vec::new();
         if self.wanted != Wanted::Vm {
             for node in keys(&live, Kind::Node, "").await.unwrap_or_default() {

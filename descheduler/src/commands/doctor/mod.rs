@@ -24,7 +24,7 @@ use super::{
     Exit,
     input::{self, Source},
     live::{Connection, Live, Monitoring, items, text},
-    output::{Console, Presentation, even_unread},
+    output::{Presentation, Terminal, even_unread},
 };
 use crate::report::{
     self,
@@ -51,11 +51,11 @@ pub struct Args {
     monitoring: Monitoring,
 }
 
-pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
+pub async fn run(args: Args, registry: &Registry, terminal: &Terminal) -> Result<Exit> {
     let given = args.policy.as_ref().map(input::policy::read).transpose()?;
-    let live = Live::connect(&args.connection, console).await?;
+    let live = Live::connect(&args.connection, terminal).await?;
     let endpoint = args.monitoring.find(&live).await;
-    let given = given.map(|written| written.check(endpoint.url(), registry, console)).transpose()?;
+    let given = given.map(|written| written.check(endpoint.url(), registry, terminal)).transpose()?;
     let takeover = Takeover::begin(&live).await;
     let (setup, of_setup) = Setup::find(&live, given, takeover.is_ahead(), endpoint.url(), registry).await;
     let policy = &setup.settings.policy;
@@ -69,7 +69,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     let vms = mobility(&input);
     let urgent = descheduler_core::plan(&input.with_scope(PlanScope::Urgent));
 
-    console.working("Checking");
+    terminal.working("Checking");
     let findings = [
         (Topic::Installation, [of_setup, setup.check_against(cluster)].concat()),
         (Topic::Rights, rights::check(&live, &setup, &view).await),
@@ -84,7 +84,7 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     });
     let checkup = Checkup { time, findings: findings.collect(), vms };
     let page = || report::doctor(&live.address(), &setup.settings.origin, &checkup);
-    let shown = console.present(&args.presentation, &checkup, page);
+    let shown = terminal.present(&args.presentation, &checkup, page);
     even_unread(shown, if checkup.count(Level::Problem) > 0 { Exit::No } else { Exit::Done })
 }
 

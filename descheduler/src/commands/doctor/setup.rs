@@ -7,7 +7,7 @@ use super::{Finding, Level, items, text, writers};
 use crate::{
     commands::{
         live::{Activity, Installation, Live, NotInstalled},
-        output::Console,
+        output::Terminal,
     },
     report::Settings,
 };
@@ -40,7 +40,7 @@ impl Setup {
         };
         findings.extend(installation.iter().filter_map(Installation::resource).flat_map(writers::check));
         let installed = installation.as_ref().and_then(|found| {
-            let settings = found.settings(prometheus, registry, &Console::silent());
+            let settings = found.settings(prometheus, registry, &Terminal::silent());
             if is_inherited && found.resource().is_some() {
                 findings.push(Finding::ok(format_args!(
                     "{} is Red Hat's to run; see the takeover",

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::job::Job;
 use crate::{
     act::nodes,
-    commands::{moving::snapshot, output::Console},
+    commands::{moving::snapshot, output::Terminal},
     engine::Engine,
     report::moves,
     tell,
@@ -34,11 +34,11 @@ pub struct Delegation {
 }
 
 impl Delegation {
-    pub async fn begin(engine: &Engine, status: &Key, orders: &[Order], console: &Console) -> Result<Self> {
+    pub async fn begin(engine: &Engine, status: &Key, orders: &[Order], terminal: &Terminal) -> Result<Self> {
         for order @ Order { node, .. } in orders {
             let annotated = nodes::annotate(&engine.actuator.client, order).await;
             annotated.with_context(|| format!("cannot annotate {node}"))?;
-            console.note(format!("Asked the descheduler to empty {node}"));
+            terminal.note(format!("Asked the descheduler to empty {node}"));
         }
         Ok(Self { status: status.clone(), earlier: engine.history.clone(), in_doubt_since: None })
     }
@@ -48,7 +48,7 @@ impl Delegation {
     }
 
     pub async fn look(&mut self, engine: &mut Engine, job: &mut Job<'_>) -> Result<()> {
-        job.moves.console.working("Following the descheduler");
+        job.moves.terminal.working("Following the descheduler");
         let doubt = match tell::status::read(&engine.actuator.client, &self.status).await {
             Ok(stored) => self.take_in(stored.unwrap_or_default(), engine, job).await?,
             Err(error) => Some(format!("cannot read ConfigMap {}: {error}", self.status)),

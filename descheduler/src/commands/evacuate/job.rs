@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::{delegated::Delegation, usage::UsageRefresher};
 use crate::{
     act::nodes,
-    commands::{moving::Moves, output::Console},
+    commands::{moving::Moves, output::Terminal},
     engine::{Engine, Event, Obstacle, Round, Task, Wait, Work},
     report::{self, evacuate::Results},
 };
@@ -36,7 +36,7 @@ pub struct Evacuator<'a> {
     pub usage: &'a UsageRefresher<'a>,
     /// How long one evacuation may take.
     pub patience: Duration,
-    pub console: &'a Console,
+    pub terminal: &'a Terminal,
 }
 
 impl Evacuator<'_> {
@@ -45,7 +45,7 @@ impl Evacuator<'_> {
         let mut job = Job {
             orders,
             nodes: Vec::new(),
-            moves: Moves { entries: Vec::new(), policy: Rc::clone(&self.policy), console: self.console },
+            moves: Moves { entries: Vec::new(), policy: Rc::clone(&self.policy), terminal: self.terminal },
             usage: self.usage,
             delegation: None,
             deadline: Instant::now() + self.patience,
@@ -59,7 +59,7 @@ impl Evacuator<'_> {
             }
         }
         if let Some(status) = self.delegate {
-            job.delegation = Some(Delegation::begin(engine, status, orders, self.console).await?);
+            job.delegation = Some(Delegation::begin(engine, status, orders, self.terminal).await?);
         }
         engine.run(&mut job).await?;
         if let Some(delegation) = job.delegation.take() {
@@ -147,19 +147,19 @@ impl<'a> Job<'a> {
             Ok(cluster) => cluster,
             // A view that is out of date usually recovers, and until then nothing moves.
             Err(pause) => {
-                self.moves.console.working(format_args!("Waiting: {}", pause.message));
+                self.moves.terminal.working(format_args!("Waiting: {}", pause.message));
                 return Work::Sleep(self.next_look);
             }
         };
         if let Some(node) = self.uncordoned(&cluster) {
             return self.give_up(&format!("{node} has been uncordoned"));
         }
-        self.moves.console.working("Emptying");
+        self.moves.terminal.working("Emptying");
         Work::Plan { policy: Rc::clone(&self.moves.policy), cluster, scope: PlanScope::Nodes(self.orders) }
     }
 
     fn give_up(&self, why: &str) -> Work<'a> {
-        self.moves.console.warn(format_args!("Giving up, as {why}"));
+        self.moves.terminal.warn(format_args!("Giving up, as {why}"));
         Work::Done
     }
 
@@ -179,7 +179,7 @@ impl<'a> Job<'a> {
             nodes::cordon(&engine.actuator.client, node)
                 .await
                 .with_context(|| format!("cannot cordon {node}"))?;
-            self.moves.console.note(format!("Cordoned {node}"));
+            self.moves.terminal.note(format!("Cordoned {node}"));
         }
         Ok(())
     }
@@ -190,7 +190,7 @@ impl<'a> Job<'a> {
             if evacuation.state == State::NotCordoned {
                 self.cordon(engine, &evacuation.node).await?;
             } else if !self.nodes.contains(evacuation) {
-                self.moves.console.note(report::evacuation_progress(evacuation));
+                self.moves.terminal.note(report::evacuation_progress(evacuation));
             }
         }
         self.nodes = evacuations;

@@ -31,7 +31,7 @@ use super::{
     Exit,
     live::{Activity, Connection, Live, Monitoring},
     moving::{check_alone, snapshot, start_engine, stop_engine},
-    output::{Console, Presentation, even_unread},
+    output::{Presentation, Terminal, even_unread},
     sources::{Need, reading_load},
     words::node_name,
 };
@@ -101,21 +101,21 @@ impl Args {
     }
 }
 
-pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
+pub async fn run(args: Args, registry: &Registry, terminal: &Terminal) -> Result<Exit> {
     let names: BTreeSet<&str> = args.nodes.iter().map(|node| node_name(node)).collect();
     let mut orders = Vec::from_iter(names.iter().map(|node| args.order(node)));
     let round = args.rolling.breadth.request(&args.nodes, args.delete_emptydir_data)?;
-    let live = Live::connect(&args.connection, console).await?;
+    let live = Live::connect(&args.connection, terminal).await?;
     let installation = live.installation_to_obey(args.dry_run).await?;
     let prometheus = args.monitoring.find(&live).await;
-    let settings = installation.as_ref().map(|found| found.settings(prometheus.url(), registry, console));
+    let settings = installation.as_ref().map(|found| found.settings(prometheus.url(), registry, terminal));
     let Settings { policy, .. } = settings.transpose()?.unwrap_or_default();
     let automatic = installation.as_ref().filter(|found| found.activity == Activity::Evicting);
     let delegate = automatic.and_then(|found| found.status.as_ref());
-    check_alone(installation.as_ref().filter(|_| delegate.is_none() && !args.dry_run), console)?;
+    check_alone(installation.as_ref().filter(|_| delegate.is_none() && !args.dry_run), terminal)?;
 
     let mut engine =
-        start_engine(&live, installation.as_ref(), "evacuate", args.migration_timeout, console).await?;
+        start_engine(&live, installation.as_ref(), "evacuate", args.migration_timeout, terminal).await?;
     let cluster = snapshot(&mut engine)?;
     for name in &names {
         ensure!(cluster.node(name).is_some(), "there is no node {name}");
@@ -129,37 +129,37 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
     let usage = UsageRefresher::new(&live, &prometheus, measured);
     usage.refresh(&mut engine, &cluster).await;
     let evacuator =
-        Evacuator { policy: Rc::clone(&policy), delegate, usage: &usage, patience: args.wait, console };
+        Evacuator { policy: Rc::clone(&policy), delegate, usage: &usage, patience: args.wait, terminal };
     if args.rolling.roll {
         return roll::run(&args, &round, engine, &evacuator, &live).await;
     }
 
-    let mut evacuation = first_plan(&mut engine, &policy, &orders, console).await?;
+    let mut evacuation = first_plan(&mut engine, &policy, &orders, terminal).await?;
     // Neither --yes nor a script's piped answer gives data up.
     let may_ask = !args.yes && !args.dry_run && io::stdin().is_terminal();
-    if may_ask && may_delete_data(&evacuation, console)? {
+    if may_ask && may_delete_data(&evacuation, terminal)? {
         for order in &mut orders {
             order.delete_emptydir_data = true;
         }
-        evacuation = first_plan(&mut engine, &policy, &orders, console).await?;
+        evacuation = first_plan(&mut engine, &policy, &orders, terminal).await?;
     }
     let is_possible = evacuation.is_possible(args.partial);
     let page = || report::evacuation_plan(&live.address(), &cluster, &orders, &evacuation);
     if args.dry_run || !is_possible {
         let exit = if is_possible { Exit::Done } else { Exit::No };
-        return even_unread(console.present(&args.presentation, &evacuation, page), exit);
+        return even_unread(terminal.present(&args.presentation, &evacuation, page), exit);
     }
-    console.preview(&page());
+    terminal.preview(&page());
     let listed = Vec::from_iter(names).join(", ");
-    if !args.yes && !console.confirm(format_args!("Cordon and empty {listed} on {}?", live.address()))? {
-        console.note("Nothing was changed. Answer y, or pass --yes, to go ahead.");
+    if !args.yes && !terminal.confirm(format_args!("Cordon and empty {listed} on {}?", live.address()))? {
+        terminal.note("Nothing was changed. Answer y, or pass --yes, to go ahead.");
         return Ok(Exit::No);
     }
 
     engine.actuator.stop = shutdown::on_signal()?;
     let results = evacuator.evacuate(&mut engine, &orders).await;
     let was_interrupted = engine.is_stopping();
-    stop_engine(engine, console).await;
+    stop_engine(engine, terminal).await;
     let results = results?;
 
     let exit = match (results.is_done, was_interrupted) {
@@ -168,38 +168,38 @@ pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<E
         (false, false) => Exit::No,
     };
     if exit != Exit::Done {
-        console.note("Moves under way go on, and cordons stay. Run this again to carry on.");
+        terminal.note("Moves under way go on, and cordons stay. Run this again to carry on.");
     }
     if exit != Exit::Done && delegate.is_some() {
         let advice = format!("The descheduler keeps trying until you remove the annotation {EVACUATE}.");
-        console.note(advice);
+        terminal.note(advice);
     }
     let page = || report::evacuation_results(&live.address(), &results);
-    even_unread(console.present(&args.presentation, &results, page), exit)
+    even_unread(terminal.present(&args.presentation, &results, page), exit)
 }
 
 /// Lists the pods that would lose data, and asks. It is false if there is none.
-fn may_delete_data(evacuation: &EvacuationPlan, console: &Console) -> Result<bool> {
+fn may_delete_data(evacuation: &EvacuationPlan, terminal: &Terminal) -> Result<bool> {
     let pods: Vec<_> =
         evacuation.plan.kept.iter().filter(|kept| kept.reason.cause == Cause::EmptyDir).collect();
     if pods.is_empty() {
         return Ok(false);
     }
     for kept in &pods {
-        console.note(format!("pod/{} on {}: {}", kept.pod, kept.node, kept.reason));
+        terminal.note(format!("pod/{} on {}: {}", kept.pod, kept.node, kept.reason));
     }
-    console.confirm(format_args!("Delete the emptyDir data of {}?", count(pods.len(), "pod")))
+    terminal.confirm(format_args!("Delete the emptyDir data of {}?", count(pods.len(), "pod")))
 }
 
 async fn first_plan(
     engine: &mut Engine,
     policy: &Policy,
     orders: &[Order],
-    console: &Console,
+    terminal: &Terminal,
 ) -> Result<EvacuationPlan> {
     let patience = Instant::now() + SETTLING;
     loop {
-        console.working("Planning");
+        terminal.working("Planning");
         let cluster = snapshot(engine)?;
         let evacuation = engine.ask(policy, &cluster, |input| plan_evacuation(&input, orders));
         if evacuation.obstacle.is_none() || !evacuation.is_settling || Instant::now() >= patience {

@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use super::{
     Exit,
     live::Live,
-    output::{Console, Presentation},
+    output::{Presentation, Terminal},
     sources::{Need, Sources},
     supposition::Supposition,
     words::past_time,
@@ -67,15 +67,15 @@ fn time(text: &str) -> Result<Timestamp, &'static str> {
     past_time(text, Timestamp::now())
 }
 
-pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
+pub async fn run(args: Args, registry: &Registry, terminal: &Terminal) -> Result<Exit> {
     if args.sources.cluster.is_some() || args.sources.now.is_some() {
-        return present(&args, None, registry, console).await;
+        return present(&args, None, registry, terminal).await;
     }
-    let live = Live::connect(&args.sources.connection, console).await?;
+    let live = Live::connect(&args.sources.connection, terminal).await?;
     match args.at.map(When::At).or(args.since.map(When::Since)) {
-        Some(when) => past::run(&args, when, &live, registry, console).await,
-        None if live.is_tenant().await => tenant::run(&args, &live, console).await,
-        None => present(&args, Some(&live), registry, console).await,
+        Some(when) => past::run(&args, when, &live, registry, terminal).await,
+        None if live.is_tenant().await => tenant::run(&args, &live, terminal).await,
+        None => present(&args, Some(&live), registry, terminal).await,
     }
 }
 
@@ -83,27 +83,27 @@ async fn present(
     args: &Args,
     live: Option<&Live<'_>>,
     registry: &Registry,
-    console: &Console,
+    terminal: &Terminal,
 ) -> Result<Exit> {
-    let mut situation = args.sources.load_over(live, Need::Any, registry, console).await?;
-    args.supposition.impose(&mut situation, console)?;
+    let mut situation = args.sources.load_over(live, Need::Any, registry, terminal).await?;
+    args.supposition.impose(&mut situation, terminal)?;
     let cluster = &situation.cluster;
     let found = find(cluster, &args.subject.join("/"), args.namespace.as_deref(), &situation.namespace)?;
     if let Some(answer) =
         pod_of(cluster, found.clone()).ok().and_then(|pod| explain_pending(&situation.input(), &pod))
     {
-        console.present(&args.presentation, &answer, || report::pending(&situation, &answer))?;
+        terminal.present(&args.presentation, &answer, || report::pending(&situation, &answer))?;
         return Ok(Exit::Done);
     }
     ensure!(!situation.settings.origin.is_empty(), "found no policy in {}; pass --policy", situation.origin);
     if let Some(answer) = explain_start(&situation.input(), &found.1).filter(|_| found.0 == Type::Vm) {
-        console.present(&args.presentation, &answer, || report::start(&situation, &answer))?;
+        terminal.present(&args.presentation, &answer, || report::start(&situation, &answer))?;
         return Ok(Exit::Done);
     }
     let pod = match found {
         (Type::Node, node) => {
             let answer = node_answer(&situation, node.name);
-            console.present(&args.presentation, &answer, || report::node(&situation, &answer))?;
+            terminal.present(&args.presentation, &answer, || report::node(&situation, &answer))?;
             return Ok(Exit::Done);
         }
         found => pod_of(cluster, found)?,
@@ -115,7 +115,7 @@ async fn present(
         scored.score = vm_score(args, live, &situation.settings.policy, &vm).await;
         scored.cluster_score = live.cluster_score().await;
     }
-    console
+    terminal
         .present(&args.presentation, &scored, || scored.onto(report::workload(&situation, &explanation)))?;
     Ok(Exit::Done)
 }

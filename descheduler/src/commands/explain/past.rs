@@ -13,7 +13,7 @@ use jiff::tz::TimeZone;
 
 use super::{Args, Type, find, tenant};
 use crate::{
-    commands::{Exit, input, live::Live, output::Console},
+    commands::{Exit, input, live::Live, output::Terminal},
     measure, report, watch,
 };
 
@@ -24,7 +24,7 @@ pub async fn run(
     when: When,
     live: &Live<'_>,
     registry: &Registry,
-    console: &Console,
+    terminal: &Terminal,
 ) -> Result<Exit> {
     let (now, endpoint) = (Timestamp::now(), args.sources.monitoring.find(live).await);
     let (mut policy, only_namespace, subject, cluster, logbook);
@@ -39,7 +39,7 @@ pub async fn run(
         let installation = live.installation_if_any().await;
         let installed = installation.as_ref().filter(|_| args.sources.policy.is_none());
         policy = installed
-            .map(|it| it.settings(endpoint.url(), registry, console))
+            .map(|it| it.settings(endpoint.url(), registry, terminal))
             .transpose()?
             .unwrap_or_default()
             .policy;
@@ -50,18 +50,18 @@ pub async fn run(
             .unwrap_or_else(|| Logbook::of_migrations(&cluster, now));
     }
     if let Some(source) = &args.sources.policy {
-        policy = input::policy::read(source)?.check(endpoint.url(), registry, console)?.policy;
+        policy = input::policy::read(source)?.check(endpoint.url(), registry, terminal)?.policy;
     }
     let question = Question { subject, when, now, only_namespace };
     question.periods()?;
     let named = endpoint
         .choose(&policy)
         .context("the past is read from Prometheus, and none was found; pass --prometheus-url")?;
-    console.working("Reading the past");
+    terminal.working("Reading the past");
     let source = endpoint.source(live, &policy, Some(&named));
     let past = measure::recall(&source, &question, &cluster, policy.cpu_limit(), &logbook).await;
     let past = past.map_err(|error| endpoint.advising(error, &named))?;
-    console
+    terminal
         .present(&args.presentation, &past, || report::past(&live.address(), &past, &TimeZone::system()))?;
     Ok(Exit::Done)
 }

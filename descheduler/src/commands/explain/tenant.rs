@@ -6,11 +6,11 @@ use jiff::Timestamp;
 
 use super::{Args, Type, vm_score};
 use crate::{
-    commands::{Exit, live::Live, output::Console},
+    commands::{Exit, live::Live, output::Terminal},
     report::{self, history::PastMove, own_vm::OwnAnswer},
 };
 
-pub async fn run(args: &Args, live: &Live<'_>, console: &Console) -> Result<Exit> {
+pub async fn run(args: &Args, live: &Live<'_>, terminal: &Terminal) -> Result<Exit> {
     let (key, now) = (own_key(args, live)?, Timestamp::now());
     let cluster = live.read_namespace(&key.namespace).await?;
     let vm = preview::own_vm(&cluster, &key)
@@ -23,7 +23,7 @@ pub async fn run(args: &Args, live: &Live<'_>, console: &Console) -> Result<Exit
         events: live.events_about(&key).await,
         moves: own.map(|entry| PastMove::of(entry, now)).collect(),
     };
-    console.present(&args.presentation, &answer, || report::own_vm(&live.address(), &answer))?;
+    terminal.present(&args.presentation, &answer, || report::own_vm(&live.address(), &answer))?;
     Ok(Exit::Done)
 }
 

@@ -15,7 +15,7 @@ use super::{
     objects::{self, Object},
     omissions,
 };
-use crate::commands::{output::Console, saved::Snapshot, settings::Written};
+use crate::commands::{output::Terminal, saved::Snapshot, settings::Written};
 
 #[derive(Default)]
 pub struct Dump {
@@ -29,24 +29,24 @@ pub struct Dump {
     pub assumed: Vec<String>,
 }
 
-pub fn read(source: &Source, console: &Console) -> Result<Dump> {
+pub fn read(source: &Source, terminal: &Terminal) -> Result<Dump> {
     let read = || {
         let (mut dump, mut store) = (Dump::default(), Store::default());
-        let mut progress = console.counting(format!("Reading {source}"));
+        let mut progress = terminal.counting(format!("Reading {source}"));
         let mut kinds = BTreeSet::new();
         let ending = objects::read(source.open(MAX_DUMP_BYTES)?, &mut |object| {
             progress();
             let Some(kind) = Kind::of(object.api_version, object.kind) else {
-                return dump.take(object, console);
+                return dump.take(object, terminal);
             };
             kinds.insert(kind);
             let json = object.json;
             if kind == Kind::KubeDescheduler {
-                dump.take(object, console)?;
+                dump.take(object, terminal)?;
             }
             match store.apply(kind, json) {
                 // The planner steers clear of it, as in a live cluster.
-                Err(error) if error.key.is_some() => console.warn(format_args!("{source}: {error}")),
+                Err(error) if error.key.is_some() => terminal.warn(format_args!("{source}: {error}")),
                 Err(error) => bail!(error.to_string()),
                 Ok(_) => {}
             }
@@ -67,11 +67,11 @@ pub fn read(source: &Source, console: &Console) -> Result<Dump> {
             "it holds no Node; save the cluster with `descheduler snapshot`"
         );
         if dump.cluster.pods().next().is_none() {
-            console.warn(format_args!("{source} holds no Pod"));
+            terminal.warn(format_args!("{source} holds no Pod"));
         }
         let is_missing = |node: &&str| dump.cluster.node(node).is_none();
         if let Some(node) = dump.cluster.pods().filter_map(|pod| pod.node.as_deref()).find(is_missing) {
-            console
+            terminal
                 .warn(format_args!("{source} holds pods on a node that it lacks, {node}; they are left out"));
         }
         Ok(dump)
@@ -81,7 +81,7 @@ pub fn read(source: &Source, console: &Console) -> Result<Dump> {
 
 impl Dump {
     /// Takes in an object that the planner does not read, or not all of.
-    fn take(&mut self, object: Object<'_>, console: &Console) -> Result<()> {
+    fn take(&mut self, object: Object<'_>, terminal: &Terminal) -> Result<()> {
         match object.kind {
             "List" => self.snapshot = Snapshot::of_list(object.json)?.or(self.snapshot.take()),
             "KubeDescheduler" | "DeschedulerPolicy" | "ConfigMap" => {
@@ -91,7 +91,7 @@ impl Dump {
                     Some(Err(error))
                         if object["metadata"]["name"] == descheduler_core::status::CONFIG_MAP =>
                     {
-                        console.warn(format_args!("Earlier moves are left out: {error}"));
+                        terminal.warn(format_args!("Earlier moves are left out: {error}"));
                     }
                     _ => self.policies.extend(Written::within(&object)),
                 }

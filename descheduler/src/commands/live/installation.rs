@@ -17,7 +17,7 @@ use super::{Activity, Live, Pod, items, runner::Runner, text};
 use crate::{
     api,
     commands::{
-        output::Console,
+        output::Terminal,
         settings::{Form, Written},
     },
     engine::PolicySource,
@@ -73,9 +73,9 @@ impl Installation {
         &self,
         prometheus: Option<&str>,
         registry: &Registry,
-        console: &Console,
+        terminal: &Terminal,
     ) -> Result<Settings> {
-        let settings = self.written.check(prometheus, registry, console)?;
+        let settings = self.written.check(prometheus, registry, terminal)?;
         Ok(Settings { installed: true, interval: settings.interval.or(self.interval), ..settings })
     }
 }
@@ -122,7 +122,7 @@ impl Live<'_> {
 
     /// Adds to `denied` each resource that may hold a descheduler and may not be listed.
     async fn find(&self, denied: &mut Vec<&str>) -> Result<Option<Installation>> {
-        self.console.working("Looking for the descheduler");
+        self.terminal.working("Looking for the descheduler");
         let found = match self.resource(denied).await? {
             None => self.standalone(denied).await?,
             found => found,
@@ -151,7 +151,7 @@ impl Live<'_> {
         if let Err(error) = &found
             && !matches!(error.downcast_ref(), Some(NotInstalled::Anywhere))
         {
-            self.console.warn(format_args!("Going on as if no descheduler were installed: {error:#}"));
+            self.terminal.warn(format_args!("Going on as if no descheduler were installed: {error:#}"));
         }
         found.ok()
     }
@@ -165,10 +165,10 @@ impl Live<'_> {
     ) -> (Result<Settings>, History) {
         let (settings, installation) = match given {
             Some(given) => {
-                (given.check(prometheus, registry, self.console), self.installation_if_any().await)
+                (given.check(prometheus, registry, self.terminal), self.installation_if_any().await)
             }
             None => match self.installation().await {
-                Ok(found) => (found.settings(prometheus, registry, self.console), Some(found)),
+                Ok(found) => (found.settings(prometheus, registry, self.terminal), Some(found)),
                 Err(error) if error.is::<NotInstalled>() => (Err(anyhow!("{error}; pass --policy")), None),
                 Err(error) => (Err(error), None),
             },

@@ -26,7 +26,7 @@ impl Live<'_> {
         let name = installation?.status.as_ref()?;
         let read = async { anyhow::Ok(StoredMoves::read(&self.client, name).await?.logbook()?) };
         read.await.unwrap_or_else(|error| {
-            self.console.warn(format_args!("The history of moves is left out: {error}"));
+            self.terminal.warn(format_args!("The history of moves is left out: {error}"));
             None
         })
     }

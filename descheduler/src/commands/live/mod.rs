@@ -22,7 +22,7 @@ pub use self::{
     monitoring::{Monitoring, PrometheusEndpoint},
     runner::{Activity, Pod},
 };
-use super::{output::Console, saved::without_secrets};
+use super::{output::Terminal, saved::without_secrets};
 use crate::{api, tell, watch};
 
 #[derive(Debug, clap::Args)]
@@ -64,18 +64,18 @@ pub struct Live<'a> {
     descheduler_namespace: Option<&'a str>,
     /// The kinds of our own that the installed descheduler heeds, and its namespace.
     home: OnceCell<(Vec<Kind>, Name)>,
-    console: &'a Console,
+    terminal: &'a Terminal,
 }
 
 impl<'a> Live<'a> {
-    pub async fn connect(connection: &'a Connection, console: &'a Console) -> Result<Self> {
+    pub async fn connect(connection: &'a Connection, terminal: &'a Terminal) -> Result<Self> {
         let config = connection.config().await?;
         let client =
             client::for_calls(&config).map_err(api::Error::from).context("cannot use the kubeconfig")?;
         let descheduler_namespace = connection.descheduler_namespace.as_deref();
-        let live = Self { client, config, descheduler_namespace, home: OnceCell::new(), console };
+        let live = Self { client, config, descheduler_namespace, home: OnceCell::new(), terminal };
         // Only now, as a login plugin may have asked a question on the terminal.
-        console.working(format_args!("Connecting to {}", live.address()));
+        terminal.working(format_args!("Connecting to {}", live.address()));
         match api::get::<Value>(&live.client, "/version").await {
             Err(error) if error.code() == Some(401) => {
                 Err(error).context(format!("log in to {}", live.address()))
@@ -101,7 +101,7 @@ impl<'a> Live<'a> {
 
     /// The callback sees each object's JSON.
     pub async fn read(&self, mut on_object: impl FnMut(Kind, &str)) -> Result<Cluster> {
-        let mut progress = self.console.counting("Reading the cluster");
+        let mut progress = self.terminal.counting("Reading the cluster");
         let on_object = |kind, json: &str| {
             progress();
             on_object(kind, json);
@@ -116,7 +116,7 @@ impl<'a> Live<'a> {
             return History::default();
         };
         let status = tell::status::read(&self.client, name).await.unwrap_or_else(|error| {
-            self.console.warn(format_args!("Earlier moves and backoffs are left out: {error}"));
+            self.terminal.warn(format_args!("Earlier moves and backoffs are left out: {error}"));
             None
         });
         status.unwrap_or_default().history

@@ -147,8 +147,8 @@ impl PrometheusEndpoint<'_> {
     pub async fn measure(&self, live: &Live<'_>, policy: &Policy, cluster: &Cluster) -> Usage {
         let mut collector = self.collector(live, policy);
         // The week comes first, as the present would not stay fresh for as long as that can take.
-        collector.fetch_week(policy, cluster, live.console.progress("Reading the last week's peaks")).await;
-        live.console.working("Measuring usage");
+        collector.fetch_week(policy, cluster, live.terminal.progress("Reading the last week's peaks")).await;
+        live.terminal.working("Measuring usage");
         let mut usage = collector.measure(policy, cluster).await.clone();
         usage.problems.extend(collector.failure().and(self.advice(policy.prometheus())).map(String::from));
         usage

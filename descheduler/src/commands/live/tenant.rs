@@ -36,7 +36,7 @@ impl Live<'_> {
             .await;
             match listed {
                 Err(error) if kind == Kind::VirtualMachine => {
-                    self.console
+                    self.terminal
                         .warn(format_args!("The VirtualMachines' own settings are left out: {error}"));
                 }
                 listed => drop(listed.with_context(|| {
@@ -57,7 +57,7 @@ impl Live<'_> {
         let listed =
             api::get::<Value>(&self.client, &api::with_query(&path, &[("fieldSelector", &fields)])).await;
         let listed = listed.unwrap_or_else(|error| {
-            self.console.warn(format_args!("Its events are left out: {error}"));
+            self.terminal.warn(format_args!("Its events are left out: {error}"));
             Value::Null
         });
         let told = |event: &Value| {

@@ -3,20 +3,20 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Console, Data};
+use super::{Data, Terminal};
 use crate::report::text::{self, inert_json};
 
 /// The object's first field is the list, which must get at least one item. One more field ends it.
 pub struct StreamedList<'a> {
-    console: &'a Console,
+    terminal: &'a Terminal,
     format: Data,
     /// The list's key, until it has been printed.
     key: Option<&'static str>,
 }
 
 impl<'a> StreamedList<'a> {
-    pub fn new(console: &'a Console, format: Data, key: &'static str) -> Self {
-        Self { console, format, key: Some(key) }
+    pub fn new(terminal: &'a Terminal, format: Data, key: &'static str) -> Self {
+        Self { terminal, format, key: Some(key) }
     }
 
     pub fn push(&mut self, item: &impl Serialize) -> Result<()> {
@@ -36,11 +36,11 @@ impl<'a> StreamedList<'a> {
                 key.map(|key| format!("{key}:\n")).unwrap_or_default() + &yaml
             }
         };
-        self.console.print(chunk)
+        self.terminal.print(chunk)
     }
 
     pub fn finish(self, key: &str, value: &impl Serialize) -> Result<()> {
-        self.console.print(match self.format {
+        self.terminal.print(match self.format {
             Data::Json => format!("\n  ],\n  \"{key}\": {}\n}}\n", serde_json::to_string(value)?),
             Data::Yaml => format!("{key}: {}", serde_saphyr::to_string(value)?),
         })

@@ -74,13 +74,13 @@ pub(super) fn even_unread(printed: Result<()>, exit: Exit) -> Result<Exit> {
     }
 }
 
-pub struct Console {
+pub struct Terminal {
     /// Draws only on a terminal, and only while it has a message.
     spinner: ProgressBar,
     is_silent: bool,
 }
 
-impl Console {
+impl Terminal {
     pub fn new() -> Self {
         Self { spinner: ProgressBar::new_spinner(), is_silent: false }
     }

@@ -17,7 +17,7 @@ use self::observer::Observer;
 use super::{
     Exit, input,
     live::Live,
-    output::Console,
+    output::Terminal,
     sources::{Need, Sources},
 };
 use crate::{
@@ -47,26 +47,26 @@ pub struct Args {
     sources: Sources,
 }
 
-pub async fn run(args: Args, registry: &Registry, console: &Console) -> Result<Exit> {
+pub async fn run(args: Args, registry: &Registry, terminal: &Terminal) -> Result<Exit> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, args.port));
     let listener = listener.with_context(|| format!("cannot listen on port {}", args.port))?;
     let Some(file) = &args.sources.cluster else {
-        return watch_over(args, listener, registry, console).await;
+        return watch_over(args, listener, registry, terminal).await;
     };
 
-    let situation = args.sources.load(Need::Any, registry, console).await?;
-    situation.assumed.iter().for_each(|caveat| console.warn(caveat));
+    let situation = args.sources.load(Need::Any, registry, terminal).await?;
+    situation.assumed.iter().for_each(|caveat| terminal.warn(caveat));
     // A plain dump of objects holds no history.
     let moves = input::logbook::read(file).map(|(moves, _)| moves).unwrap_or_default();
     let stored = Stored::new(&moves, Some(situation.history.clone()), situation.now);
     let feed = Feed::saved(situation, stored);
     let stop = shutdown::on_signal()?;
-    serve(listener, feed, Viewer::of_snapshot(), console).await?;
+    serve(listener, feed, Viewer::of_snapshot(), terminal).await?;
     stop.cancelled().await;
     Ok(Exit::Done)
 }
 
-async fn serve(listener: TcpListener, feed: Feed, viewer: Viewer, console: &Console) -> Result<()> {
+async fn serve(listener: TcpListener, feed: Feed, viewer: Viewer, terminal: &Terminal) -> Result<()> {
     listener.set_nonblocking(true)?;
     let login = Local::new(listener.local_addr()?.port(), viewer);
     let address = login.address();
@@ -76,15 +76,15 @@ async fn serve(listener: TcpListener, feed: Feed, viewer: Viewer, console: &Cons
         Ok(())
     });
     started.await?;
-    console.note("Open this address. Whoever has it acts with your rights, until you press Ctrl-C.");
-    console.print(format!("{address}\n"))
+    terminal.note("Open this address. Whoever has it acts with your rights, until you press Ctrl-C.");
+    terminal.print(format!("{address}\n"))
 }
 
 async fn watch_over(
     args: Args,
     listener: TcpListener,
     registry: &Registry,
-    console: &Console,
+    terminal: &Terminal,
 ) -> Result<Exit> {
     let Sources { policy, usage, now, connection, monitoring, .. } = &args.sources;
     ensure!(now.is_none(), "--now goes with --cluster; a live cluster is shown as it is");
@@ -92,11 +92,11 @@ async fn watch_over(
     let measures = usage.is_none();
     let given = policy.as_ref().map(input::policy::read).transpose()?;
     // What goes wrong later is said on the pages.
-    let silent = Console::silent();
+    let silent = Terminal::silent();
     let live = Live::connect(connection, &silent).await?;
     let viewer = Viewer::identify(live.client.clone()).await.context("cannot tell who you are")?;
 
-    console.working("Reading the cluster");
+    terminal.working("Reading the cluster");
     let namespace = match args.namespace {
         None if live.is_forbidden(Kind::Node).await || live.is_tenant().await => {
             Some(live.config.default_namespace.clone())
@@ -106,7 +106,7 @@ async fn watch_over(
     let mut cache = Cache::new(&live.config, DEFAULT_MAX_AGE, Arc::default())?;
     match &namespace {
         Some(namespace) => {
-            console.note(format!("Reading only the namespace {namespace}; choose another with -n."));
+            terminal.note(format!("Reading only the namespace {namespace}; choose another with -n."));
             cache.follow_in(namespace, &TENANTS_KINDS).await;
         }
         None => cache.follow(Kind::ALL.iter().copied()).await,
@@ -123,13 +123,13 @@ async fn watch_over(
     };
     let installation = observer.look_for_descheduler(&mut cache).await;
     if let Some(given) = &observer.given {
-        given.check(observer.endpoint.url(), registry, console)?;
+        given.check(observer.endpoint.url(), registry, terminal)?;
     }
 
     let feed =
         Feed::live(cache.view(), observer.findings.subscribe(), client::for_calls(&observer.live.config)?);
     let stop = shutdown::on_signal()?;
-    serve(listener, feed, viewer, console).await?;
+    serve(listener, feed, viewer, terminal).await?;
     let (measured, planned) = (cache.view(), cache.view());
     let following = async {
         tokio::join!(

@@ -12,7 +12,7 @@ use tokio::{
 use crate::{
     commands::{
         live::{Activity, Installation, Live, NotInstalled, PrometheusEndpoint},
-        output::Console,
+        output::Terminal,
         settings::Written,
         sources::{Need, reading_load},
     },
@@ -71,7 +71,7 @@ impl Observer<'_> {
             let kinds = if found.resource().is_some() { Kind::OWN } else { &[Kind::MoveApproval] };
             cache.follow_in(&status.namespace, kinds).await;
         }
-        let (url, silent) = (self.endpoint.url(), Console::silent());
+        let (url, silent) = (self.endpoint.url(), Terminal::silent());
         let settings = match (&self.given, installation) {
             (Some(given), _) => given.check(url, self.registry, &silent),
             (None, Some(found)) => found.settings(url, self.registry, &silent),

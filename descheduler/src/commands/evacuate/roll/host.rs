@@ -24,7 +24,7 @@ use super::{
 use crate::{
     act::nodes,
     api,
-    commands::{evacuate::job::PERIOD, output::Console},
+    commands::{evacuate::job::PERIOD, output::Terminal},
 };
 
 /// What all hosts of a run share.
@@ -33,7 +33,7 @@ pub struct RollContext<'a> {
     pub stop: CancellationToken,
     /// How long each thing is waited for.
     pub patience: Duration,
-    pub console: &'a Console,
+    pub terminal: &'a Terminal,
 }
 
 impl RollContext<'_> {
@@ -49,7 +49,7 @@ impl RollContext<'_> {
         loop {
             match call().await {
                 Err(error) if error.code().is_none_or(|code| code == 429 || code >= 500) => {
-                    self.console.working(format_args!("Waiting for the API server: {error}"));
+                    self.terminal.working(format_args!("Waiting for the API server: {error}"));
                     self.rest(since, &format!("the API server ({error})")).await?;
                 }
                 answer => return Ok(answer?),
@@ -109,11 +109,11 @@ impl<'a> RollHost<'a> {
             self.advance(Stage::Patching, Timestamp::now()).await?;
         }
         if self.stage() == Stage::Patching {
-            let (name, console) = (&self.name, self.session.console);
+            let (name, terminal) = (&self.name, self.session.terminal);
             // A yes that was typed before the question was not meant for this host.
             while io::stdin().is_terminal() && yeses.try_recv().is_ok() {}
-            console.note(format!("{name} is empty. Patch it, and then answer y here or uncordon it."));
-            console.rest();
+            terminal.note(format!("{name} is empty. Patch it, and then answer y here or uncordon it."));
+            terminal.rest();
             loop {
                 let node = self.read().await?;
                 let written = mark_of(&node).filter(|mark| mark.stage == Stage::Patched);
@@ -139,7 +139,7 @@ impl<'a> RollHost<'a> {
         let patch = PatchCommand::of(name, now);
         let prepared = patch.prepare().context("no temporary file can be made for the command's outcome")?;
         self.advance(Stage::Patching, now).await?;
-        self.session.console.note(format!("Running the command for {name}"));
+        self.session.terminal.note(format!("Running the command for {name}"));
         patch.start(command, prepared).context("the command cannot be started")
     }
 
@@ -149,7 +149,7 @@ impl<'a> RollHost<'a> {
         let patch = self.mark.get().and_then(|mark| mark.since).map(|since| PatchCommand::of(name, since));
         let was_cordoned = self.mark.get().is_some_and(|mark| mark.was_cordoned);
         let patched = RollMark { stage: Stage::Patched, since: None, was_cordoned };
-        self.session.console.rest();
+        self.session.terminal.rest();
         let status = loop {
             let outcome = patch.as_ref().map_or(Ok(CommandOutcome::Unknown), PatchCommand::outcome);
             match outcome.context("the command's outcome cannot be read")? {
@@ -177,13 +177,13 @@ impl<'a> RollHost<'a> {
     async fn wait_until_back(&self, mut comeback: Comeback) -> Result<()> {
         let (name, since) = (&self.name, Instant::now());
         while let Some(lack) = comeback.lacks(&self.read().await?, Instant::now()) {
-            self.session.console.working(format_args!("Waiting for {name} to {lack}"));
+            self.session.terminal.working(format_args!("Waiting for {name} to {lack}"));
             self.session.rest(since, &format!("{name} to {lack}")).await?;
         }
         self.advance(Stage::Done, Timestamp::now()).await?;
         let stays = self.mark.get().is_some_and(|mark| mark.was_cordoned);
         let state = if stays { "stays cordoned, as it was before" } else { "in service" };
-        self.session.console.note(format!("{name} is back, and {state}"));
+        self.session.terminal.note(format!("{name} is back, and {state}"));
         Ok(())
     }
 

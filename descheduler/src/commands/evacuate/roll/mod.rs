@@ -62,25 +62,25 @@ pub(super) async fn run(
     evacuator: &Evacuator<'_>,
     live: &Live<'_>,
 ) -> Result<Exit> {
-    let (console, address) = (evacuator.console, live.address());
-    console.working("Planning");
+    let (terminal, address) = (evacuator.terminal, live.address());
+    terminal.working("Planning");
     let cluster = snapshot(&mut engine)?;
     let plan =
         engine.ask(&evacuator.policy, &cluster, |input| roll(&input, request)).map_err(|why| anyhow!(why))?;
     let page = || proposed(&address, &cluster, &plan);
     if args.dry_run || plan.blockers.iter().any(|blocker| blocker.lasts) {
         let exit = if plan.blockers.is_empty() { Exit::Done } else { Exit::No };
-        return even_unread(console.present(&args.presentation, &plan, page), exit);
+        return even_unread(terminal.present(&args.presentation, &plan, page), exit);
     }
-    console.preview(&page());
-    if !args.yes && !console.confirm(format_args!("Carry out this round on {address}?"))? {
-        console.note("Nothing was changed. Answer y, or pass --yes, to go ahead.");
+    terminal.preview(&page());
+    if !args.yes && !terminal.confirm(format_args!("Carry out this round on {address}?"))? {
+        terminal.note("Nothing was changed. Answer y, or pass --yes, to go ahead.");
         return Ok(Exit::No);
     }
 
     engine.actuator.stop = shutdown::on_signal()?;
     let (client, stop) = (live.client.clone(), engine.actuator.stop.clone());
-    let session = RollContext { client, stop, patience: args.wait, console };
+    let session = RollContext { client, stop, patience: args.wait, terminal };
     let mut hosts = BTreeMap::new();
     for name in plan.turns.iter().flat_map(|turn| &turn.nodes).chain(&plan.done) {
         let mark = cluster.node(name).and_then(|node| node.roll_mark());
@@ -93,16 +93,16 @@ pub(super) async fn run(
         Err(_) if engine.is_stopping() => Exit::Interrupted,
         Err(_) => Exit::No,
     };
-    stop_engine(engine, console).await;
+    stop_engine(engine, terminal).await;
     if exit != Exit::Done {
-        console.note("Moves and patches under way go on, and cordons stay. Run this again to carry on.");
+        terminal.note("Moves and patches under way go on, and cordons stay. Run this again to carry on.");
     }
     let progress = RollProgress {
         stopped_because: ending.err().map(|error| format!("{error:#}")),
         hosts: run.hosts.values().map(|host| (host.name.clone(), host.stage())).collect(),
         moves: run.moves,
     };
-    even_unread(console.present(&args.presentation, &progress, || results(&address, &plan, &progress)), exit)
+    even_unread(terminal.present(&args.presentation, &progress, || results(&address, &plan, &progress)), exit)
 }
 
 struct Run<'a> {
@@ -130,7 +130,7 @@ impl Run<'_> {
                 None => format!("{} plus the patching", length(moving_left)),
             };
             let (number, all, names) = (index + 1, plan.turns.len(), named(&turn.nodes));
-            self.session.console.note(format!("Turn {number} of {all}: {names}. About {left} to go"));
+            self.session.terminal.note(format!("Turn {number} of {all}: {names}. About {left} to go"));
             self.empty(engine, &turn.nodes).await?;
             let emptied = Instant::now();
             self.patch(&turn.nodes, &mut yeses).await?;
