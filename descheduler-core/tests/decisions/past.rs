@@ -107,3 +107,13 @@ fn others_migrations_are_kept_once_each_with_their_cause() {
         (Finding::Migration, Some("drain"))
     );
 }
+
+#[test]
+fn the_minutes_that_have_just_passed_are_judged_too() {
+    for when in [When::At(minute(2)), When::Since(minute(-7))] {
+        let question = Question { now: minute(3), ..question(when) };
+        let mut series = steady(&question, [Some(2.0), Some(0.0), Some(0.95), Some(0.5)]);
+        series.vm.wait[series.periods.index_of(minute(2)).unwrap()] = Some(0.3);
+        assert_eq!(answer(&question, &series, &Logbook::new(minute(0))).focus.finding, Finding::Contention);
+    }
+}

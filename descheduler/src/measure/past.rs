@@ -1,6 +1,7 @@
 //! Reads what one VM or node went through. It asks about no other host than the subject's own.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 use descheduler_core::model::{Cluster, Key, Name};
@@ -33,19 +34,19 @@ pub async fn recall(
     cpu_limit: f64,
     logbook: &Logbook,
 ) -> Result<Past> {
-    let periods = question.periods()?;
+    let (periods, now) = (question.periods()?, question.now);
     let prometheus = source.connect().await?.commenting("explain");
-    let series = Reader { prometheus: &prometheus, periods }.series(&question.subject, cluster).await?;
+    let series = Reader { prometheus: &prometheus, periods, now }.series(&question.subject, cluster).await?;
     let inquiry =
         Inquiry::new(question, &series, logbook, cpu_limit).context("no period has ended since then")?;
 
     let focus = inquiry.focus();
-    let around = Reader { prometheus: &prometheus, periods: question.around(focus.time) };
+    let around = Reader { prometheus: &prometheus, periods: question.around(focus.time), now };
     let mut surroundings = match &focus.host {
         Some(host) => around.neighbours(host, question.only_namespace.as_deref()).await?,
         None => Surroundings::default(),
     };
-    surroundings.descheduler = descheduler_state(&prometheus, focus.time).await?;
+    surroundings.descheduler = descheduler_state(&prometheus, focus.time, now).await?;
     let score = match &question.subject {
         Subject::Vm(vm) => Some(score_of(&prometheus, vm, question.now).await?),
         Subject::Node(_) => None,
@@ -57,17 +58,34 @@ pub async fn recall(
 pub(super) struct Reader<'a> {
     pub prometheus: &'a Prometheus,
     pub periods: Periods,
+    pub now: Timestamp,
 }
 
 impl Reader<'_> {
+    /// A series that reaches into a period under way comes in two parts.
     pub async fn each(
         &self,
         query: &str,
-        on_series: impl FnMut(Labels<'_>, Samples),
+        mut on_series: impl FnMut(Labels<'_>, Samples),
     ) -> Result<(), api::Error> {
-        // A period's mean stands at its end.
-        let first = (self.periods.first + 1) * PERIOD_SECONDS;
-        self.prometheus.query_range(query, first, PERIOD_SECONDS, self.periods.count, on_series).await
+        let count = self.periods.count;
+        let ended = Periods::between(self.periods.first, Periods::number(self.now)).count.min(count);
+        let mut ask = async |first: i64, places: Range<usize>| {
+            let on_part = |labels: Labels<'_>, part: Samples| {
+                let mut samples = vec![None; count];
+                samples.splice(places.clone(), part);
+                on_series(labels, samples);
+            };
+            self.prometheus.query_range(query, first, PERIOD_SECONDS, places.len(), on_part).await
+        };
+        if ended > 0 {
+            // A period's mean stands at its end.
+            ask((self.periods.first + 1) * PERIOD_SECONDS, 0..ended).await?;
+        }
+        if ended < count {
+            ask(self.now.as_second(), ended..ended + 1).await?;
+        }
+        Ok(())
     }
 
     /// For a query that is about one thing, whose labels may change over time.
@@ -134,8 +152,9 @@ impl Reader<'_> {
         };
         self.each(&filter.vm_wait(), on_wait).await?;
         let on_pod = |labels: Labels<'_>, samples: Samples| {
-            if samples.iter().any(|cores| *cores > Some(BUSY_CORES)) {
-                found.pods.insert(key(&labels, &labels.pod), samples);
+            let key = key(&labels, &labels.pod);
+            if found.pods.contains_key(&key) || samples.iter().any(|cores| *cores > Some(BUSY_CORES)) {
+                join(found.pods.entry(key).or_default(), samples);
             }
         };
         self.each(&filter.pod_cores(), on_pod).await?;
@@ -166,14 +185,16 @@ fn join(all: &mut Samples, more: Samples) {
 async fn descheduler_state(
     prometheus: &Prometheus,
     start: Timestamp,
+    now: Timestamp,
 ) -> Result<Option<DeschedulerState>, api::Error> {
+    let end = (start.as_second() + PERIOD_SECONDS).min(now.as_second());
     let ask = async |series: &str, label: &str| {
         let query = format!(r#"label_replace(max by ({label}) ({series}), "name", "$1", "{label}", "(.*)")"#);
         let mut values = BTreeMap::new();
         let on_sample = |labels: Labels<'_>, value: f64| {
             values.insert(labels.name.into_owned(), value as usize);
         };
-        prometheus.query(&query, Some(start.as_second() + PERIOD_SECONDS), on_sample).await.map(|()| values)
+        prometheus.query(&query, Some(end), on_sample).await.map(|()| values)
     };
     let Some(dry_run) = ask("descheduler_dry_run", "job").await?.into_values().min() else { return Ok(None) };
     Ok(Some(DeschedulerState {

@@ -47,7 +47,9 @@ async fn tally(
     periods: Range<i64>,
 ) -> Result<BTreeMap<i64, Tally>, api::Error> {
     let query = format!(r#"count_values("name", ({}) > bool {CONTENDED})"#, vms.vm_wait());
-    let reader = Reader { prometheus, periods: Periods::between(periods.start, periods.end) };
+    // Only periods that have ended are scored.
+    let reader =
+        Reader { prometheus, periods: Periods::between(periods.start, periods.end), now: Timestamp::MAX };
     let mut tallies = BTreeMap::<i64, Tally>::new();
     let on_series = |labels: Labels<'_>, counts: Vec<Option<f32>>| {
         for (period, count) in periods.clone().zip(counts) {

@@ -250,7 +250,7 @@ fn loads(moves: &[PastMove<'_>]) -> Vec<Block> {
     let is_measured = moves.iter().flat_map(|past| &past.hosts).any(|it| it.before.or(it.after).is_some());
     let legend = if is_measured {
         "Load is measured before a move and some minutes after it; ? marks a reading that is not due yet or \
-         could not be had. A prediction counts all moves of the same plan."
+         could not be had. A prediction counts all moves of the same plan, and the CPU that workloads wait for."
     } else {
         "No load was measured. The descheduler does that some minutes after a move, if its policy reads \
          Prometheus or metrics.k8s.io."

@@ -33,8 +33,13 @@ fn each_planted_incident_gets_its_verdict() -> Result<()> {
         let url = cluster.prometheus().url();
         let explain = |line: &str| descheduler(cluster, &format!("explain {line} --prometheus-url {url}"));
         for (line, finding, words) in [
-            ("vm/vms/db --at 390m", "contention", "with vm/bank/etl (5.7 cores, usually 0.5) the busiest"),
+            (
+                "vm/vms/db --at 390m",
+                "contention",
+                "with vm/bank/etl (5.7 cores, usually 0.5 there) the busiest",
+            ),
             ("vm/vms/db --at 20h", "calm", "The host was not the cause"),
+            ("vm/vms/db --at 1s", "calm", "used 3.0 cores"),
             ("vm/vms/small --at 50h30m", "ownLimit", "was at its own limit"),
             ("vm/vms/roamer --at 100h", "migration", "changed host from n2 to n3"),
             ("vm/vms/db --at 140h30m", "noData", "This cannot be told"),

@@ -74,9 +74,9 @@ impl Periods {
 }
 
 impl Question {
-    /// The periods of the subject's course. One that has not ended is not among them.
+    /// The periods of the subject's course. For one that has not ended, the last five minutes stand in.
     pub fn periods(&self) -> Result<Periods, Unanswerable> {
-        let end = Periods::number(self.now);
+        let end = self.end();
         match self.when {
             When::At(time) | When::Since(time) if time > self.now => Err(Unanswerable::Future),
             When::Since(time) if self.now.duration_since(time) > LONGEST => Err(Unanswerable::TooLong),
@@ -88,7 +88,12 @@ impl Question {
     /// The hours before and after a time.
     pub fn around(&self, time: Timestamp) -> Periods {
         let period = Periods::number(time);
-        Periods::between(period - CONTEXT, (period + CONTEXT).min(Periods::number(self.now)))
+        Periods::between(period - CONTEXT, (period + CONTEXT).min(self.end()))
+    }
+
+    /// The number of the first period that has not begun.
+    fn end(&self) -> i64 {
+        (self.now.as_second() - 1).div_euclid(PERIOD_SECONDS) + 1
     }
 
     /// Whether the period of the course that starts then is asked about, and not just shown.

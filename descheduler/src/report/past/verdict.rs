@@ -33,12 +33,17 @@ pub fn verdict(past: &Past, zone: &TimeZone) -> Span {
         Subject::Node(_) => of_node(past, &when),
     };
     let tone = match focus.finding {
+        Finding::Calm if is_over_limit(past) => Tone::Strong,
         Finding::Calm => Tone::Good,
         Finding::Contention | Finding::HostMemory => Tone::Bad,
         Finding::NoData | Finding::OverLimit => Tone::Warn,
         _ => Tone::Strong,
     };
     Span::new(tone, sentence)
+}
+
+fn is_over_limit(past: &Past) -> bool {
+    past.focus.host_cpu_percent > Some(past.cpu_limit)
 }
 
 /// `45 min`, `2 h 5 min`.
@@ -109,9 +114,11 @@ fn of_vm(past: &Past, when: &str) -> String {
         _ => {
             let waited =
                 focus.wait_percent.map(|_| format!(" and waited {wait} of the time")).unwrap_or_default();
+            let (link, over) =
+                if is_over_limit(past) { ("although", ", over its limit") } else { ("and", "") };
             format!(
-                "The host was not the cause: {when} {name} used {cores:.1} cores{waited}, and {host} had {cpu} of \
-                 its CPU in use."
+                "The host was not the cause: {when} {name} used {cores:.1} cores{waited}, {link} {host} had {cpu} of \
+                 its CPU in use{over}."
             )
         }
     }
@@ -143,7 +150,8 @@ fn culprits(past: &Past) -> String {
     let most = past.neighbours.iter().map(|it| it.cores).fold(0.0, f64::max);
     let heavy = past.neighbours.iter().filter(|it| it.cores >= LEAST_CORES.max(LEAST_SHARE * most));
     let describe = |it: &Neighbour| {
-        let usual = (it.cores > 1.5 * it.usual_cores).then(|| format!(", usually {:.1}", it.usual_cores));
+        let usual =
+            (it.cores > 1.5 * it.usual_cores).then(|| format!(", usually {:.1} there", it.usual_cores));
         format!("{} ({:.1} cores{})", workload(&it.name, it.is_vm), it.cores, usual.unwrap_or_default())
     };
     let names = listed(heavy.take(MOST_NAMED).map(describe));
