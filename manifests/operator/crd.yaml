@@ -73,12 +73,12 @@ spec:
               console:
                 description: >-
                   The web console, in which people see the cluster, approve moves and empty hosts
-                  with their own rights.
+                  with their own rights. It is off without this field.
                 properties:
                   enabled:
                     description: >-
                       Serve it through the Service descheduler-console and, on OpenShift, a Route.
-                      The default is false.
+                      The default is true.
                     type: boolean
                 type: object
               defaultAutomation:

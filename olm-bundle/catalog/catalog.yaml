@@ -255,12 +255,12 @@ properties:
           path: windows[0].labelSelector
         - description: >-
             The web console, in which people see the cluster, approve moves and empty hosts
-            with their own rights.
+            with their own rights. It is off without this field.
           displayName: Web console
           path: console
         - description: >-
             Serve it through the Service descheduler-console and, on OpenShift, a Route.
-            The default is false.
+            The default is true.
           displayName: Serve it
           path: console.enabled
           x-descriptors:

@@ -82,7 +82,7 @@ impl Setup {
     }
 
     pub fn has_console(&self) -> bool {
-        self.spec.console.as_ref().is_some_and(|console| console.enabled == Some(true))
+        self.spec.console.as_ref().is_some_and(|console| console.enabled != Some(false))
     }
 
     pub fn reads_prometheus(&self) -> bool {

@@ -65,6 +65,7 @@ pub struct Spec {
     /// Where to read load. On OpenShift the default is the cluster's own monitoring.
     pub prometheus: Option<Prometheus>,
     /// The web console, in which people see the cluster, approve moves and empty hosts with their own rights.
+    /// It is off without this field.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub console: Option<Console>,
     /// Where and with what resources the descheduler's own pod runs.
@@ -85,7 +86,7 @@ pub struct Spec {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Console {
-    /// Serve it through the Service descheduler-console and, on OpenShift, a Route. The default is false.
+    /// Serve it through the Service descheduler-console and, on OpenShift, a Route. The default is true.
     pub enabled: Option<bool>,
 }
 

@@ -31,7 +31,7 @@ pub fn with_tenants(test: impl AsyncFnOnce(&KubeVirt, &Cluster) -> Result<()>) -
 pub async fn install(cluster: &Cluster) -> Result<String> {
     let spec = json!({
         "profiles": ["AffinityAndTaints", "EvictPodsWithLocalStorage"], "mode": "Automatic",
-        "prometheus": {"url": cluster.prometheus().url()}, "console": {"enabled": true},
+        "prometheus": {"url": cluster.prometheus().url()}, "console": {},
     });
     cluster.configure(spec).await?;
     eventually("the console listens", async || {
