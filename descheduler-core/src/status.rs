@@ -78,6 +78,9 @@ pub struct Status {
     /// The last VMs that a host was chosen for, the newest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub placements: Vec<PlacedVm>,
+    /// Set while VMs start and the API server does not ask the webhook about them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placement_problem: Option<String>,
     pub history: History,
 }
 

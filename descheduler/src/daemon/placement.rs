@@ -44,7 +44,13 @@ impl Controller {
     pub(super) fn supply_webhook(&mut self, engine: &Engine) {
         let Some(webhook) = &self.webhook else { return };
         webhook.set_basis(self.basis(engine));
-        self.publisher.status.placements = webhook.recent();
+        let status = &mut self.publisher.status;
+        status.placements = webhook.recent();
+        let problem = webhook.problem(&engine.cache.last_seen());
+        if let Some(problem) = problem.filter(|_| status.placement_problem.is_none()) {
+            warn!("{problem}");
+        }
+        status.placement_problem = problem.map(str::to_owned);
     }
 
     fn basis(&self, engine: &Engine) -> Option<Basis> {

@@ -52,6 +52,7 @@ pub enum Mode {
 pub struct Published {
     paused: Option<Pause>,
     usage_problem: Option<String>,
+    placement_problem: Option<String>,
     update: Option<String>,
     vms_without_room: Vec<VmWithoutRoom>,
     vms_breaking_rules: Option<usize>,
@@ -64,6 +65,7 @@ impl From<Status> for Published {
         Self {
             paused: status.paused,
             usage_problem: status.usage_problem,
+            placement_problem: status.placement_problem,
             update: status.update,
             vms_without_room: status.vms_without_room,
             vms_breaking_rules: status.broken_rules.map(|broken| broken.vms),
@@ -172,7 +174,8 @@ impl Overview {
     }
 
     fn warnings(&self) -> Vec<Span> {
-        let Published { paused, usage_problem, vms_breaking_rules, last_cycle, .. } = &self.published;
+        let Published { paused, usage_problem, placement_problem, vms_breaking_rules, last_cycle, .. } =
+            &self.published;
         let mut notes = last_cycle.as_ref().map(|cycle| cycle.notes.clone()).unwrap_or_default();
         // Of the routine notes, only this one says why nothing is planned.
         let wait = last_cycle.as_ref().and_then(CycleSummary::wait_for_history);
@@ -181,7 +184,9 @@ impl Overview {
             format!("A required rule is broken for {}; see `descheduler rules`", count(vms, "VM"))
         });
         let cut_short = last_cycle.iter().flat_map(|cycle| &cycle.cut_short);
-        let others = self.problems.iter().chain(usage_problem).chain(cut_short).chain(&rules);
+        let others =
+            self.problems.iter().chain(usage_problem).chain(placement_problem).chain(cut_short).chain(&rules);
+        let others = others.filter(|text| notes.iter().all(|note| note.message != **text));
         let mut warnings = notices(paused.as_ref(), &notes);
         warnings.extend(others.map(|text| Span::new(Tone::Warn, text)));
         warnings

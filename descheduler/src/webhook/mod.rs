@@ -15,6 +15,7 @@ mod placers;
 mod registration;
 mod review;
 mod server;
+mod silence;
 #[cfg(test)]
 mod tests;
 
@@ -23,7 +24,7 @@ use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result};
-use descheduler_core::model::Key;
+use descheduler_core::model::{Cluster, Key};
 use descheduler_core::status::PlacedVm;
 use descheduler_runtime::authority::Presented;
 use descheduler_runtime::tls::Tls;
@@ -89,6 +90,10 @@ impl Webhook {
     /// `None` makes this replica a standby.
     pub fn set_basis(&self, basis: Option<Basis>) {
         self.placers.set_basis(basis);
+    }
+
+    pub fn problem(&self, cluster: &Cluster) -> Option<&'static str> {
+        self.placers.silence.problem(cluster)
     }
 
     /// The newest first.

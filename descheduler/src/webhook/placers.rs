@@ -25,6 +25,7 @@ use typed_arena::Arena;
 use super::landings::{self, Landings};
 use super::ledger::{Launch, Ledger};
 use super::review::{Choice, HOSTNAME, Skip};
+use super::silence::Silence;
 
 const POLL: Duration = Duration::from_millis(250);
 /// A placer serves this many times as long as it took to build, within the two bounds below.
@@ -58,6 +59,7 @@ pub struct Placers {
     ledger: Arc<Mutex<Ledger>>,
     landings: Mutex<Landings>,
     is_dry_run: bool,
+    pub silence: Silence,
 }
 
 /// The placer that answers. Its thread ends once this is dropped.
@@ -82,6 +84,7 @@ impl Placers {
             ledger: Arc::default(),
             landings: Mutex::new(landings),
             is_dry_run,
+            silence: Silence::new(),
         });
         let weak = Arc::downgrade(&placers);
         thread::Builder::new().name("placers".to_owned()).spawn(move || keep_fresh(&weak))?;
@@ -89,7 +92,12 @@ impl Placers {
     }
 
     pub fn set_basis(&self, basis: Option<Basis>) {
-        *self.basis.lock() = basis.map(Arc::new);
+        let places = |basis: Option<&Basis>| basis.is_some_and(|basis| basis.policy.places_vms());
+        let mut current = self.basis.lock();
+        if !places(current.as_deref()) || !places(basis.as_ref()) {
+            self.silence.end();
+        }
+        *current = basis.map(Arc::new);
     }
 
     pub fn recent(&self) -> Vec<PlacedVm> {

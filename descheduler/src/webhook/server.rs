@@ -91,6 +91,7 @@ impl Server {
         B: Body<Error: std::error::Error + Send + Sync + 'static>,
     {
         let started = Instant::now();
+        self.placers.silence.end();
         let (response, outcome) = self.review(body, started + DEADLINE).await;
         self.metrics.count_answer(outcome, started.elapsed());
         response

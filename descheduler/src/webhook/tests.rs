@@ -359,3 +359,21 @@ async fn bench_placement_answers() {
         println!("Wall time {when}: {}; {unpatched} of {ANSWERS} without a patch", percentiles(times));
     }
 }
+
+#[tokio::test]
+async fn launchers_that_we_were_not_asked_about_are_a_problem() {
+    let fixture = Fixture::small(false);
+    let problem = || fixture.placers.silence.problem(fixture.store.lock().cluster());
+    let start = |vm: &str, seconds_from_now: i64| {
+        let mut pod = bound(vm, "n0");
+        let created = Timestamp::now() + jiff::SignedDuration::from_secs(seconds_from_now);
+        pod["metadata"]["creationTimestamp"] = created.to_string().into();
+        fixture.apply(Kind::Pod, &pod);
+    };
+    for (vm, seconds_from_now) in [("old", -600), ("a", 600), ("b", 600)] {
+        start(vm, seconds_from_now);
+    }
+    assert_eq!(problem(), None);
+    start("c", 600);
+    assert!(problem().is_some());
+}

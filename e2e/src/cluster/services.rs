@@ -17,6 +17,10 @@ impl Cluster {
     /// Once the Service `namespace/name` exists, passes connections to its first port on to its pods in turn.
     pub async fn route_service(&self, key: &str) -> Result<()> {
         let service = eventually(&format!("{key} exists"), async || self.get("services", key).await).await?;
+        self.route(service).await
+    }
+
+    pub(crate) async fn route(&self, service: Value) -> Result<()> {
         let number = |field: &str| {
             let port = service["spec"]["ports"][0][field].as_u64().context("the port is not a number")?;
             anyhow::Ok(u16::try_from(port)?)

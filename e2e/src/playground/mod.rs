@@ -4,6 +4,7 @@ mod logs;
 mod machines;
 mod monitoring;
 
+use std::collections::HashSet;
 use std::fs::{Permissions, set_permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
@@ -13,9 +14,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::Json as _;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, OPERATOR_NAMESPACE};
 use crate::exporters::Usage;
 use crate::kubevirt::KubeVirt;
+use crate::kubevirt::monday::WEBHOOK;
 use crate::machine_config::MachineConfigs;
 use crate::process::Process;
 
@@ -40,12 +42,30 @@ pub async fn furnish(kubevirt: &KubeVirt) -> Result<PathBuf> {
     MachineConfigs::install(cluster).await?;
     logs::serve(cluster).await?;
     monitoring::install(cluster).await?;
+    route_placement(cluster);
     if !kubevirt.is_real() {
         machines::install(cluster).await?;
     }
     let oc = cluster.write_file("bin/oc", OC)?;
     set_permissions(&oc, Permissions::from_mode(0o755))?;
     Ok(oc.into())
+}
+
+/// Lets the API server reach the placement webhook, each time that someone turns it on.
+fn route_placement(cluster: &Cluster) {
+    let (task, key) = (cluster.clone(), format!("{OPERATOR_NAMESPACE}/{WEBHOOK}"));
+    cluster.spawn(async move {
+        let (mut routed, mut last_error) = (HashSet::new(), None);
+        loop {
+            let outcome = match task.get("services", &key).await {
+                Ok(service) if routed.insert(service["spec"]["clusterIP"].to_string()) => {
+                    task.route(service).await
+                }
+                _ => Ok(()),
+            };
+            end_pass(outcome, &mut last_error).await;
+        }
+    });
 }
 
 /// Takes the full hosts past the default `cpuLimit`, now and for the week that forecasts and `replay` read.

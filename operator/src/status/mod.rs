@@ -70,6 +70,7 @@ pub fn compose(old: &Status, outcome: &Outcome) -> Status {
     }
     if let Some(report) = outcome.report {
         cycle::mirror(report, old, &mut status);
+        status.warnings.extend(report.placement_problem.iter().map(line));
     }
     status
 }
