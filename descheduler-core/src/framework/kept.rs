@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::{layout::PodId, plan::Kept};
+use crate::{layout::PodId, plan::Kept, reason::Cause};
 
 /// A crowded cluster keeps a quarter of its pods, so the list becomes the plan's own without a copy.
 #[derive(Default)]
@@ -13,10 +13,16 @@ pub(super) struct KeptPods {
 
 impl KeptPods {
     pub fn add(&mut self, id: PodId, kept: Kept) {
-        self.places.entry(id).or_insert_with(|| {
-            self.list.push((id, kept));
-            self.list.len() - 1
-        });
+        match self.places.get(&id) {
+            None => {
+                self.places.insert(id, self.list.len());
+                self.list.push((id, kept));
+            }
+            Some(&place) if is_indifferent(&self.list[place].1) && !is_indifferent(&kept) => {
+                self.list[place].1 = kept;
+            }
+            Some(_) => {}
+        }
     }
 
     pub fn remove(&mut self, id: PodId) {
@@ -31,4 +37,9 @@ impl KeptPods {
         self.list.sort_by_cached_key(|(id, _)| *id);
         self.list.into_iter().map(|(_, kept)| kept).collect()
     }
+}
+
+/// A balancer that has no use for a move must not hide what keeps the pod from a strategy that wants it gone.
+fn is_indifferent(kept: &Kept) -> bool {
+    matches!(kept.reason.cause, Cause::NoUsage | Cause::NotWorthMoving)
 }

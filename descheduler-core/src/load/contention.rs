@@ -122,6 +122,8 @@ impl Contention {
         [from, to]: [&str; 2],
     ) -> String {
         let [was, is, had, has] = [source, relieved, target, burdened].map(|host| self.excess(host));
+        let (before, after) = (was.core_hours + had.core_hours, is.core_hours + has.core_hours);
+        let decimals = usize::from(before.round() == after.round());
         let span = match self.length {
             Peaks::MOST => "a week".to_owned(),
             length => format!(
@@ -131,14 +133,12 @@ impl Contention {
         };
         format!(
             "{from}'s workloads go over its CPU limit of {:.0}% for {} hours {span}; the move makes that {}, and \
-             takes {to} from {} to {}. Together their demand over the limit goes from {:.0} to {:.0} core-hours",
+             takes {to} from {} to {}. Together their demand over the limit goes from {before:.decimals$} to {after:.decimals$} core-hours",
             100.0 * self.limit,
             was.hours,
             is.hours,
             had.hours,
             has.hours,
-            was.core_hours + had.core_hours,
-            is.core_hours + has.core_hours,
         )
     }
 

@@ -12,7 +12,7 @@ pub(crate) struct Budget {
     pub selector: Option<Selector>,
     /// Zero while the status lags behind the spec, as the API then refuses.
     pub allowed: usize,
-    /// It asks for as many healthy pods as there are meant to be.
+    /// It asks for as many healthy pods as there are meant to be, or its controller cannot count them.
     pub never_opens: bool,
     /// Whether a pod that is not ready goes without spending the budget.
     pub spares_unready: bool,

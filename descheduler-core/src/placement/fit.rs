@@ -91,6 +91,12 @@ impl<'l, 'a> Fit<'l, 'a> {
             .all(|it| matches!(it, Misfit::PodAffinity { .. } | Misfit::AttachLimit { .. }))
     }
 
+    pub fn is_too_large_for_any_node(&self) -> bool {
+        let wanted = &self.newcomer.spec.requests;
+        let mut sizes = self.layout.nodes().map(|node| &self.layout.node(node).allocatable);
+        sizes.all(|all| wanted.cpu > all.cpu || wanted.memory > all.memory)
+    }
+
     /// The emptiest of `targets` that `judge` accepts. It must accept no node that [`Self::check`] refuses.
     pub fn emptiest<'m>(
         &self,

@@ -60,7 +60,7 @@ impl<'l, 'a> LocalSearch<'l, 'a> {
             Some(guest) => {
                 let name = self.assignment.eligibility.pod(guest).title();
                 Miss::unproven(format_args!(
-                    "no room could be made for {name} ({})",
+                    "no host was found for {name} ({})",
                     proof::misfits(&self.assignment, guest)
                 ))
                 .blaming(self.assignment.guests[guest].pod)

@@ -80,6 +80,8 @@ impl Effort {
 pub(crate) struct Miss {
     /// No sequence of moves exists. Otherwise the search only found none.
     pub is_proven: bool,
+    /// The proof would hold even if every workload could move.
+    pub is_absolute: bool,
     pub why: String,
     /// The workload that stands most in the way.
     pub culprit: Option<PodId>,
@@ -91,11 +93,11 @@ impl Miss {
     }
 
     pub fn proven(why: impl fmt::Display) -> Self {
-        Self { is_proven: true, why: why.to_string(), culprit: None }
+        Self { is_proven: true, is_absolute: false, why: why.to_string(), culprit: None }
     }
 
     pub fn unproven(why: impl fmt::Display) -> Self {
-        Self { is_proven: false, why: why.to_string(), culprit: None }
+        Self { is_proven: false, is_absolute: false, why: why.to_string(), culprit: None }
     }
 }
 

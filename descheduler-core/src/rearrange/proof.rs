@@ -22,10 +22,9 @@ pub(super) fn check(assignment: &Assignment<'_, '_>, homeless: &[usize]) -> Resu
         };
         if (0..assignment.hosts.len()).all(is_ruled_out) {
             let name = assignment.eligibility.pod(guest).title();
-            return Err(Miss::proven(format_args!(
-                "no node can take {name}, whatever else moves ({misfits})"
-            ))
-            .blaming(assignment.guests[guest].pod));
+            let miss = Miss::proven(format_args!("no node can take {name}, whatever else moves ({misfits})"));
+            let is_absolute = assignment.eligibility.fit(guest).is_too_large_for_any_node();
+            return Err(Miss { is_absolute, ..miss }.blaming(assignment.guests[guest].pod));
         }
     }
     for (index, resource) in assignment.resources.iter().enumerate() {
@@ -38,10 +37,14 @@ pub(super) fn check(assignment: &Assignment<'_, '_>, homeless: &[usize]) -> Resu
             let largest =
                 homeless.iter().map(|guest| &assignment.guests[*guest]).max_by_key(|guest| guest.size[index]);
             let (needed, free) = (amount(resource, needed), amount(resource, free));
-            return Err(Miss::proven(format_args!(
-                "it takes {needed}, and the nodes that can take pods have {free} free in all"
-            ))
-            .blaming(largest.and_then(|guest| guest.pod)));
+            let takers = match homeless.len() {
+                1 => "it takes".to_owned(),
+                count => format!("{count} workloads together take"),
+            };
+            let miss = Miss::proven(format_args!(
+                "{takers} {needed}, and the nodes that can take pods have {free} free in all"
+            ));
+            return Err(Miss { is_absolute: true, ..miss }.blaming(largest.and_then(|guest| guest.pod)));
         }
     }
     Ok(())

@@ -127,7 +127,7 @@ causes! {
     Paused: "an admin has paused all moves", "Wait, or run descheduler resume.";
     OwnerLimit: "the limit for its owner is reached", "Wait for the next cycle, or raise the limit per owner.";
     NoRoom: "no room can be made for it",
-        "Add a host or shut VMs down, or let more VMs make room: none does that is opted out, Manual or held by a window.";
+        "Add a host, shut VMs down, or loosen a required rule. A VM that is opted out, Manual or held by a window makes no room.";
     HostDown: "its node is down, and nothing can be moved off it",
         "Bring the node back, or have it fenced so that its workloads restart elsewhere.";
     Draining: "someone else is draining its node", "Wait for that drain, or uncordon the node.";
@@ -135,7 +135,7 @@ causes! {
     EmptyDir: "it would lose the data in an emptyDir volume",
         "Pass --delete-emptydir-data, or add delete-emptydir-data to the node's annotation.";
     BudgetNeverOpens: "its disruption budget allows no disruption even when all its pods are ready",
-        "Loosen the budget, or add a replica.";
+        "Loosen the budget, or add a replica. A budget on VMs needs minAvailable, as a number.";
     SharedBudget: "its disruption budget is spent on a pod of another of these nodes, until that node is back",
         "Take these nodes one at a time.";
     StuckTerminating: "it is long past its time to end", "Find the finalizer or the volume that holds it.";

@@ -6,7 +6,7 @@ use super::{
     pool::Pools,
     wire::{Metadata, Object, Unread, Wire, stored_in},
 };
-use crate::model::{Budget, Name, Namespace, Selector, VM_KIND};
+use crate::model::{Budget, Many, Name, Namespace, Selector, VM_KIND};
 
 pub(super) type WireNamespace = Object<Unread>;
 
@@ -91,6 +91,13 @@ pub(super) struct BudgetStatus {
     current_healthy: i32,
     desired_healthy: i32,
     expected_pods: i32,
+    conditions: Many<BudgetCondition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct BudgetCondition {
+    reason: Option<Name>,
 }
 
 impl Wire for WireBudget {
@@ -100,12 +107,13 @@ impl Wire for WireBudget {
         let Self { metadata, spec, status } = self;
         let current = status.observed_generation >= metadata.generation;
         let healthy = status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy;
+        let wants_all = current && status.expected_pods > 0 && status.desired_healthy >= status.expected_pods;
+        // As for maxUnavailable on pods whose owner has no scale, such as a VM's.
+        let cannot_be_counted = status.conditions.iter().any(|it| it.reason.as_deref() == Some("SyncFailed"));
         Budget {
             selector: spec.selector,
             allowed: if current { status.disruptions_allowed.try_into().unwrap_or(0) } else { 0 },
-            never_opens: current
-                && status.expected_pods > 0
-                && status.desired_healthy >= status.expected_pods,
+            never_opens: wants_all || cannot_be_counted,
             spares_unready: healthy || spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow"),
             owned_by_vm: metadata.owner_references.iter().any(|owner| &*owner.kind == VM_KIND),
             name: metadata.name,

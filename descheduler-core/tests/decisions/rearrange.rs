@@ -391,9 +391,26 @@ fn a_node_is_not_emptied_of_a_vm_out_of_view_or_against_a_budget_that_never_open
         found.plan.kept.iter().map(|kept| kept.reason.cause).collect::<Vec<_>>()
     };
     assert_eq!(causes(pod("web", "n1"), 1), [Cause::BudgetNeverOpens]);
+    let uncounted = budget("web", 0).status(json!({"conditions": [{"reason": "SyncFailed"}]}));
+    let found = ask(&scene(2, &[]).and([pod("web", "n1"), uncounted]), &emptying("n1"));
+    assert_eq!(kept(&found.plan, "web"), Some(Cause::BudgetNeverOpens));
     assert_eq!(causes(pod("web", "n1"), 2), [Cause::Budget]);
     assert_eq!(
         causes(pod("web", "n1").label("longhorn.io/component", "instance-manager"), 1),
         [Cause::Budget]
     );
+}
+
+#[test]
+fn held_vms_are_not_blamed_where_no_move_could_help() {
+    let mut manual = policy("LoadAwareRebalance", json!({}), json!({}));
+    manual["defaultAutomation"] = "Manual".into();
+    let why = |scene: &Scene, goal| match rearrange(&scene.input(&parse(&manual)), &goal).verdict {
+        Feasibility::Impossible(why) => why,
+        other => panic!("{other:?}"),
+    };
+    let crowded = scene(3, &[("a", "n1", 30), ("b", "n1", 30), ("c", "n2", 65), ("d", "n3", 90)]);
+    assert!(why(&crowded, emptying("n1")).starts_with("2 workloads together take 60 GiB"));
+    let giant = crowded.and([waiting("giant", 256)]);
+    assert!(why(&giant, Rearrangement::Fit("shop/giant".into())).starts_with("no node can take"));
 }

@@ -128,6 +128,9 @@ fn packing_empties_a_host_only_if_the_others_carry_its_vms_all_week() {
     assert_eq!((all_moves(&plans), spare(&plans)), (vec!["a>n2".to_owned()], vec!["n1"]));
     assert!(plans[0].spare_nodes.is_empty(), "a host is not spare while its VM is still leaving");
     assert_eq!(all_moves(&cycles(&thinly_spread(1, 7), &packing)), NOTHING);
+    assert!(
+        notes(&thinly_spread(1, 7).plan(&packing)).contains("No host is emptied, as the others would be")
+    );
 }
 
 #[test]

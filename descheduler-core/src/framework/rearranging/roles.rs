@@ -115,7 +115,7 @@ impl<'r> PodRoles<'r> {
 
     /// A search proves nothing of the VMs that it was not allowed to try.
     pub fn qualify(&self, miss: Miss) -> Miss {
-        if !self.has_held_vms || !miss.is_proven {
+        if !self.has_held_vms || !miss.is_proven || miss.is_absolute {
             return miss;
         }
         let why = format!("while a pause, a window or the need for approval holds some VMs, {}", miss.why);

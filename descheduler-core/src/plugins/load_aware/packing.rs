@@ -36,18 +36,26 @@ impl<'a> Packing<'_> {
             return Ok(false);
         }
         if load.hosts().any(|host| load.contention().overload(host) == Overload::Real) {
+            cycle.note(Severity::Info, "No host is emptied while one is overloaded");
             return Ok(false);
         }
         let mut hosts: Vec<(usize, NodeId)> =
             load.hosts().filter(|host| host.vms > 0).map(|host| (host.vms, host.id)).collect();
         hosts.sort_unstable();
         let settled = hosts.into_iter().filter_map(|(_, host)| Some((host, self.vms_to_move(cycle, host)?)));
-        for (host, vms) in settled.take(HOSTS_TRIED).collect::<Vec<_>>() {
+        let candidates: Vec<_> = settled.take(HOSTS_TRIED).collect();
+        let why = if candidates.is_empty() {
+            "each has a VM that may not move, or that migrated within the last day"
+        } else {
+            "the others would be too busy, lack room or lose the failover reserve"
+        };
+        for (host, vms) in candidates {
             let moves = cycle.rehearse(|cycle| self.place(cycle, host, &vms));
             if let Some(moves) = moves {
                 return self.make(cycle, host, moves);
             }
         }
+        cycle.note(Severity::Info, format!("No host is emptied, as {why}"));
         Ok(false)
     }
 
