@@ -79,7 +79,7 @@ pub fn descheduler_container(name: &str, image: &str, args: Vec<String>, probed:
     Container {
         args: Some(args),
         liveness_probe: probe("/healthz", probed, 30, Some(10)),
-        // Covers about 4,000 nodes; docs/performance.md has the measurements.
+        // Covers about 3,000 nodes; docs/performance.md has the measurements.
         resources: requests("50m", "128Mi"),
         ..container(name, image, "/bin/descheduler", DESCHEDULER_PORT)
     }
