@@ -1,6 +1,6 @@
 //! `RemovePodsViolatingTopologySpreadConstraint`: brings each skew within bounds in the fewest moves.
 
-use std::rc::Rc;
+use std::{collections::BTreeMap, rc::Rc};
 
 use foldhash::HashSet;
 use serde::Deserialize;
@@ -53,9 +53,7 @@ impl Balance for TopologySpread {
         let mut namespaces: Vec<&Name> = spreading.map(|id| &layout.pod(id).key.namespace).collect();
         namespaces.dedup();
         for namespace in namespaces.into_iter().filter(|namespace| self.scope.covers_namespace(namespace)) {
-            let constraints = cycle.constraints(namespace);
-            let all = constraints.all.iter().map(|constraint| constraint.skew(cycle.layout())).collect();
-            let skews = Skews { enforced: &self.enforced, constraints, all };
+            let skews = Skews::new(cycle.layout(), cycle.constraints(namespace), &self.enforced);
             Solver { plugin: self, targets: &mut targets, skews, assumed: Vec::new() }.solve(cycle)?;
         }
         Ok(())
@@ -66,7 +64,7 @@ impl Balance for TopologySpread {
 struct Solver<'s, 'a> {
     plugin: &'s TopologySpread,
     targets: &'s mut Targets,
-    skews: Skews<'s, 'a>,
+    skews: Skews<'a>,
     /// The pods that left with no target, each with a node that would suit every constraint. The scheduler
     /// is trusted to find one like it.
     assumed: Vec<(PodId, NodeId)>,
@@ -74,7 +72,7 @@ struct Solver<'s, 'a> {
 
 impl<'a> Solver<'_, 'a> {
     fn solve(&mut self, cycle: &mut Cycle<'_, 'a>) -> Result<(), Stop> {
-        for index in self.skews.in_order(0..self.skews.all.len()) {
+        for index in self.skews.hard_first() {
             let mut tried = HashSet::default();
             while self.narrow(cycle, index, &mut tried)? {}
         }
@@ -88,7 +86,7 @@ impl<'a> Solver<'_, 'a> {
         index: usize,
         tried: &mut HashSet<PodId>,
     ) -> Result<bool, Stop> {
-        let skew = &self.skews.all[index];
+        let skew = &self.skews.enforced[&index];
         let too_many: Vec<usize> =
             skew.levels().rev().filter(|it| skew.is_skewed(*it, skew.least())).collect();
         for count in too_many {
@@ -112,7 +110,7 @@ impl<'a> Solver<'_, 'a> {
         count: usize,
         tried: &HashSet<PodId>,
     ) -> Vec<PodId> {
-        let (layout, skew) = (cycle.layout(), &self.skews.all[index]);
+        let (layout, skew) = (cycle.layout(), &self.skews.enforced[&index]);
         let members = skew.domains_with(count).flat_map(|(_, pods)| pods).copied();
         let mut pods: Vec<PodId> =
             members.filter(|id| !tried.contains(id) && !layout.has_moved(*id)).collect();
@@ -128,7 +126,7 @@ impl<'a> Solver<'_, 'a> {
     }
 
     fn try_pod(&mut self, cycle: &mut Cycle<'_, 'a>, index: usize, id: PodId) -> Result<bool, Stop> {
-        let (skew, home) = (&self.skews.all[index], cycle.layout().home(id));
+        let (skew, home) = (&self.skews.enforced[&index], cycle.layout().home(id));
         let (Constraint { spread, topology, .. }, Some(source)) = (&skew.constraint, skew.domain_of(home))
         else {
             return Ok(false);
@@ -189,7 +187,7 @@ impl<'a> Solver<'_, 'a> {
     /// Reads the constraints that count a pod from the layout again.
     fn recount(&mut self, layout: &Layout<'a>, moved: PodId) {
         for index in self.skews.constraints.counting(layout.pod(moved)) {
-            let skew = &mut self.skews.all[index];
+            let Some(skew) = self.skews.enforced.get_mut(&index) else { continue };
             let constraint = &skew.constraint;
             let counted = self.assumed.iter().filter(|(id, _)| constraint.selects(layout.pod(*id)));
             let arrivals =
@@ -199,27 +197,34 @@ impl<'a> Solver<'_, 'a> {
     }
 }
 
-/// How each constraint of a namespace stands.
-struct Skews<'s, 'a> {
-    enforced: &'s [Unsatisfiable],
+/// How the enforced constraints of a namespace stand.
+struct Skews<'a> {
     constraints: Rc<NamespaceConstraints<'a>>,
-    /// In the order of the constraints.
-    all: Vec<Skew<'a>>,
+    /// By their places among the constraints.
+    enforced: BTreeMap<usize, Skew<'a>>,
 }
 
-impl<'a> Skews<'_, 'a> {
-    /// Those of `indexes` that are enforced, the hard ones first.
-    fn in_order(&self, indexes: impl IntoIterator<Item = usize>) -> Vec<usize> {
-        let when = |index: &usize| self.all[*index].constraint.spread.when;
-        let mut indexes: Vec<usize> =
-            indexes.into_iter().filter(|it| self.enforced.contains(&when(it))).collect();
-        indexes.sort_by_key(|index| when(index) != Unsatisfiable::DoNotSchedule);
+impl<'a> Skews<'a> {
+    fn new(layout: &Layout<'_>, constraints: Rc<NamespaceConstraints<'a>>, kinds: &[Unsatisfiable]) -> Self {
+        let mut enforced = BTreeMap::new();
+        for (index, constraint) in constraints.all.iter().enumerate() {
+            if kinds.contains(&constraint.spread.when) {
+                enforced.insert(index, constraint.skew(layout));
+            }
+        }
+        Self { constraints, enforced }
+    }
+
+    fn hard_first(&self) -> Vec<usize> {
+        let mut indexes: Vec<usize> = self.enforced.keys().copied().collect();
+        indexes
+            .sort_by_key(|index| self.enforced[index].constraint.spread.when != Unsatisfiable::DoNotSchedule);
         indexes
     }
 
-    /// The enforced constraints that count a pod, apart from constraint `index`.
+    /// Those that count a pod, apart from constraint `index`.
     fn others_on(&self, index: usize, pod: &Pod) -> impl Iterator<Item = &Skew<'a>> {
-        let others = self.constraints.counting(pod).into_iter().filter(|other| *other != index);
-        self.in_order(others).into_iter().map(|other| &self.all[other])
+        let others = self.constraints.counting(pod).into_iter().filter(move |other| *other != index);
+        others.filter_map(|other| self.enforced.get(&other))
     }
 }
