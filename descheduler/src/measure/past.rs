@@ -151,13 +151,11 @@ impl Reader<'_> {
             join(&mut found.vms.entry(key(&labels, &labels.name)).or_default().wait, samples);
         };
         self.each(&filter.vm_wait(), on_wait).await?;
-        let on_pod = |labels: Labels<'_>, samples: Samples| {
-            let key = key(&labels, &labels.pod);
-            if found.pods.contains_key(&key) || samples.iter().any(|cores| *cores > Some(BUSY_CORES)) {
-                join(found.pods.entry(key).or_default(), samples);
-            }
+        let on_pod = |labels: Labels<'_>, samples| {
+            join(found.pods.entry(key(&labels, &labels.pod)).or_default(), samples);
         };
         self.each(&filter.pod_cores(), on_pod).await?;
+        found.pods.retain(|_, samples| samples.iter().any(|cores| *cores > Some(BUSY_CORES)));
 
         let came_or_went = |vm: &VmSeries| vm.cores.values().flatten().any(Option::is_none);
         let visitors = found.vms.iter().filter(|(_, vm)| came_or_went(vm)).take(MOST_VISITORS);
