@@ -275,7 +275,7 @@ impl<'s, 'a> Cycle<'s, 'a> {
         Ok(Some(target))
     }
 
-    /// Records why a pod that the strategy would have moved stays. The first reason given stands.
+    /// Records why a pod that the strategy would have moved stays. The first real obstacle given stands.
     pub fn keep(&mut self, id: PodId, reason: Reason) {
         self.draft.keep(id, &self.pipeline.name, &self.strategy, reason);
     }

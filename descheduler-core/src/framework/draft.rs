@@ -269,7 +269,7 @@ impl<'a> Draft<'a> {
         decision.reason.to_string()
     }
 
-    /// Records why a pod stays. The first reason given stands.
+    /// Records why a pod stays. The first real obstacle given stands.
     pub fn keep(&mut self, id: PodId, profile: &Name, strategy: &Strategy, reason: Reason) {
         let layout = self.layout();
         if layout.has_moved(id) {

@@ -1,4 +1,4 @@
-//! The pods that a draft leaves where they are, each with the first reason that was given.
+//! The pods that a draft leaves where they are, each with the first real obstacle that was given.
 
 use foldhash::HashMap;
 

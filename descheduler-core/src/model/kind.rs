@@ -69,12 +69,6 @@ impl Kind {
         group_of(self.api_version())
     }
 
-    /// The path that lists and watches it across all namespaces.
-    pub fn path(self) -> String {
-        let root = if self.group().is_empty() { "api" } else { "apis" };
-        format!("/{root}/{}/{}", self.api_version(), self.plural())
-    }
-
     /// The name that RBAC rules and kubectl use, such as `csinodes.storage.k8s.io`.
     pub fn resource(self) -> String {
         format!("{}.{}", self.plural(), self.group()).trim_end_matches('.').to_owned()

@@ -219,7 +219,7 @@ impl<'l, 'a> Appraisal<'l, 'a> {
     fn has_rules(&self, aim: Aim) -> bool {
         self.ties(aim).is_some_and(|ties| !ties.own.is_empty() || !ties.foreign.is_empty())
             || self.skews(aim).next().is_some()
-            || aim == Aim::Preferences && !self.node_rules.preferred.is_empty()
+            || aim == Aim::Preferences && self.node_rules.has_preferences()
     }
 
     fn ties(&self, aim: Aim) -> Option<&PodRules<'a>> {

@@ -17,7 +17,7 @@ impl Live<'_> {
 
     /// Whether listing the whole cluster's objects of this kind is refused.
     pub async fn is_forbidden(&self, kind: Kind) -> bool {
-        let first = api::with_query(&kind.path(), &[("limit", "1")]);
+        let first = api::with_query(&api::kind_path(kind, ""), &[("limit", "1")]);
         api::get::<serde::de::IgnoredAny>(&self.client, &first)
             .await
             .is_err_and(|error| error.code() == Some(403))
